@@ -1,0 +1,1 @@
+"""The engine: deletions, their rules, the ledger that stores them, and the upstream client."""

@@ -1,0 +1,31 @@
+"""The ways a request to Icebin can go wrong. Each message is written for the person who will read it."""
+
+
+class IcebinError(Exception):
+    """`code` is for programs and never changes; the message may."""
+
+    code = "failed"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+
+
+class BadInput(IcebinError):
+    code = "bad-input"
+
+
+class NotFound(IcebinError):
+    code = "not-found"
+
+
+class Refused(IcebinError):
+    """The request makes sense, but the state of things does not allow it."""
+
+    code = "refused"
+
+
+class Unavailable(IcebinError):
+    """Something that Icebin depends on did not answer. The same request may work later."""
+
+    code = "unavailable"

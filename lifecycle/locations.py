@@ -1,0 +1,60 @@
+"""Comparing storage locations as text. Keys are opaque: nothing here decodes `%`, `?` or `#`."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+_S3 = re.compile(r"s3[an]?://", re.IGNORECASE)
+_FILE = re.compile(r"file:(?://localhost(?=/)|//(?=/)|(?=/(?!/)))", re.IGNORECASE)
+
+WRITE_PATH_PROPERTIES = (
+    "write.data.path",
+    "write.metadata.path",
+    "write.object-storage.path",
+    "write.folder-storage.path",
+)
+
+
+def canonical(location: str) -> str:
+    """`s3://bucket/key` for each S3 scheme, `/path` for a local file, and anything else as it came."""
+    if match := _S3.match(location):
+        return "s3://" + location[match.end() :]
+    if match := _FILE.match(location):
+        return location[match.end() :]
+    return location
+
+
+def as_directory(location: str) -> str:
+    """The canonical form with one trailing slash, so that `t/` is no prefix of `t2/`."""
+    return canonical(location).rstrip("/") + "/"
+
+
+def parent(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[0] + "/"
+
+
+def ancestors(directory: str) -> Iterator[str]:
+    """Every directory that contains this one, outermost first, and then itself."""
+    start = directory.index("://") + 3 if "://" in directory else 0
+    return (directory[: i + 1] for i in range(start, len(directory)) if directory[i] == "/")
+
+
+def overlap(these: Iterable[str], those: Iterable[str]) -> bool:
+    """Whether a directory on one side is, or contains, a directory on the other."""
+    others = tuple(those)
+    return any(a.startswith(b) or b.startswith(a) for a in these for b in others)
+
+
+def outermost(directories: Iterable[str]) -> list[str]:
+    """The directories, without those that lie in another."""
+    kept: list[str] = []
+    for directory in sorted(set(directories)):
+        if not kept or not directory.startswith(kept[-1]):
+            kept.append(directory)
+    return kept
+
+
+def write_directories(location: str | None, properties: Mapping[str, object]) -> list[str]:
+    """Where the writers of a table put new files."""
+    standard = [as_directory(location) + name for name in ("data/", "metadata/")] if location else []
+    chosen = [properties.get(name) for name in WRITE_PATH_PROPERTIES]
+    return outermost(standard + [as_directory(path) for path in chosen if isinstance(path, str) and path])

@@ -1,0 +1,81 @@
+"""Names of namespaces and tables: as people write them, and as Icebin parks them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from lifecycle.errors import BadInput
+
+Namespace = tuple[str, ...]
+
+_LEVEL = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
+_PARKED = re.compile(r"icebin_([0-9a-f]{32})(?:_sealed)?")
+
+
+@dataclass(frozen=True, order=True)
+class TableName:
+    namespace: Namespace
+    name: str
+
+    @classmethod
+    def parse(cls, text: str, *, within: Sequence[str] = ()) -> Self:
+        """Read `namespace.table`. A bare name belongs to the namespace `within`, if there is one."""
+        *namespace, name = parse_dotted(text)
+        if not namespace and not within:
+            raise BadInput(f"{text!r} names no namespace. Write it as NAMESPACE.TABLE.")
+        return cls(tuple(namespace or within), name)
+
+    @classmethod
+    def from_json(cls, identifier: Any) -> Self:
+        """Read the REST protocol's table identifier."""
+        match identifier:
+            case {"namespace": list(levels), "name": str(name)} if all(isinstance(x, str) for x in levels):
+                return cls(tuple(levels), name)
+        raise BadInput('A table identifier must look like {"namespace": ["sales"], "name": "orders"}.')
+
+    def to_json(self) -> dict[str, Any]:
+        return {"namespace": list(self.namespace), "name": self.name}
+
+    def __str__(self) -> str:
+        return dotted((*self.namespace, self.name))
+
+
+def parse_dotted(text: str) -> Namespace:
+    """Split at dots. A level with a dot in it goes in backticks, and a backtick in those is doubled."""
+    levels, position = [], 0
+    while match := _LEVEL.match(text, position):
+        levels.append(match[2] or match[1].replace("``", "`"))
+        if match.end() == len(text):
+            return tuple(levels)
+        if text[match.end()] != ".":
+            break
+        position = match.end() + 1
+    raise BadInput(f"{text!r} is not a name. Separate levels by dots; put a level with a dot in backticks.")
+
+
+def dotted(levels: Sequence[str]) -> str:
+    return ".".join(
+        "`{}`".format(level.replace("`", "``")) if "." in level or "`" in level else level for level in levels
+    )
+
+
+def parked_name(deletion_id: str) -> str:
+    return f"icebin_{deletion_id}"
+
+
+def sealed_name(deletion_id: str) -> str:
+    return f"icebin_{deletion_id}_sealed"
+
+
+def parked_id(name: str) -> str | None:
+    """The deletion that a parked or sealed name belongs to, in any spelling that an upstream may accept.
+
+    Some catalogs compare names without regard to case, accents, width or trailing spaces.
+    """
+    if not name.isascii() or not name.isprintable():
+        letters = unicodedata.normalize("NFKD", name)
+        name = "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf", "Cc"))
+    match = _PARKED.fullmatch(name.casefold().strip())
+    return match[1] if match else None

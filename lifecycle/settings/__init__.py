@@ -1,0 +1,1 @@
+"""Settings: where they come from (`sources`) and what they may be (`model`)."""

@@ -1,0 +1,133 @@
+"""Every setting, with its type, its default and what it means."""
+
+import json
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+
+from lifecycle.durations import parse_duration
+from lifecycle.errors import BadInput
+from lifecycle.locations import as_directory
+from lifecycle.settings.sources import spelled_plainly
+
+
+def _duration(value: Any) -> timedelta:
+    try:
+        return value if isinstance(value, timedelta) else parse_duration(str(value))
+    except BadInput as error:
+        raise ValueError(str(error)) from None
+
+
+def _list(value: Any) -> Any:
+    """A variable holds a list as JSON or with commas between."""
+    if not isinstance(value, str):
+        return value
+    if value.startswith("["):
+        return json.loads(value)
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it must be a URL that starts with http:// or https://")
+    if parts.username or parts.query or parts.fragment:
+        raise ValueError("the URL must hold no credentials, query or fragment")
+    return url.rstrip("/")
+
+
+def _directory(url: str) -> str:
+    directory = as_directory(url)
+    if not url or not directory.startswith(("/", "s3://")):
+        raise ValueError(f"{url!r} is neither an absolute path, a file:// URL nor an s3:// URL")
+    return directory
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Interval = Annotated[Duration, Field(gt=timedelta(0))]
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Directory = Annotated[str, AfterValidator(_directory)]
+Listed = BeforeValidator(_list)
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class S3Access(Section):
+    """What is unset here comes from the usual AWS chain."""
+
+    endpoint: HttpUrl | None = None
+    region: str | None = None
+    profile: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: SecretStr | None = None
+    session_token: SecretStr | None = None
+
+
+class Root(S3Access):
+    """A directory in which Icebin may delete. What it leaves unset comes from `storage.s3`."""
+
+    url: Directory
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url_or_table(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {spelled_plainly(name): item for name, item in value.items()}
+        return {"url": value}
+
+
+class StorageSettings(Section):
+    roots: Annotated[tuple[Root, ...], Listed] = ()
+    s3: S3Access = S3Access()
+    versions: Annotated[Literal["delete", "keep"], AnyCase] = "delete"
+    protect: Annotated[Literal["all", "neighbours"], AnyCase] = "all"
+    excused: Annotated[tuple[str, ...], Listed] = ()
+
+
+class UpstreamSettings(Section):
+    url: HttpUrl | None = None
+    token: SecretStr | None = None
+    warehouses: Annotated[tuple[str, ...], Listed] = ()
+    timeout: Interval = timedelta(seconds=30)
+
+
+class EmbeddedSettings(Section):
+    warehouse: Directory | None = None
+
+
+class JobSettings(Section):
+    concurrency: int = Field(default=2, ge=1, le=256)
+    # Shorter picks up expired deletions sooner and costs more when idle.
+    sweep_every: Interval = timedelta(seconds=3)
+    # Shorter takes over from a dead worker sooner, and also from a merely slow one.
+    lease: Interval = timedelta(seconds=30)
+    # Shorter is fairer to small tables and costs a huge one more trips through the broker.
+    slice: Interval = timedelta(seconds=10)
+    max_attempts: int = Field(default=10, ge=1)
+    backoff: Interval = timedelta(seconds=5)
+
+
+class Settings(Section):
+    home: Path
+    host: str = "127.0.0.1"
+    port: int = Field(default=8181, ge=0, le=65535)
+    url: HttpUrl | None = None
+    token: SecretStr | None = None
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    upstream: UpstreamSettings = UpstreamSettings()
+    embedded: EmbeddedSettings = EmbeddedSettings()
+    storage: StorageSettings = StorageSettings()
+    jobs: JobSettings = JobSettings()
+
+    @property
+    def ledger_url(self) -> str:
+        if self.database_url:
+            return self.database_url.get_secret_value()
+        return f"sqlite:///{self.home / 'ledger.db'}"

@@ -1,0 +1,102 @@
+"""Gathers raw settings from `icebin.toml` and `ICEBIN_*` variables.
+
+Only the standard library is used here, because every operator command reads settings and must start quickly.
+"""
+
+import codecs
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lifecycle.errors import BadInput
+
+MAX_FILE_BYTES = 1 << 20
+FILE_NAME = "icebin.toml"
+_PREFIX = "ICEBIN_"
+
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Given:
+    """One setting as someone gave it, and where, for error messages."""
+
+    value: Any
+    origin: str
+    from_environment: bool = False
+
+
+def gather(flags: Mapping[str, Any] | None = None) -> dict[Key, Given]:
+    """All that was given, by key. Flags (keyed `a.b`, None when absent) beat variables, which beat the file."""
+    from_flags = {
+        tuple(key.split(".")): Given(value, "the command line")
+        for key, value in (flags or {}).items()
+        if value is not None
+    }
+    outer = _from_environment() | from_flags
+    return _from_file(_settings_file(home_of(outer))) | outer
+
+
+def home_of(given: Mapping[Key, Given]) -> Path:
+    home = given.get(("home",))
+    return Path(os.path.expanduser(str(home.value) if home else "~/.icebin")).absolute()
+
+
+def _from_environment() -> dict[Key, Given]:
+    return {
+        _key(*name.removeprefix(_PREFIX).split("__")): Given(value.strip(), name, from_environment=True)
+        for name, value in os.environ.items()
+        if name.startswith(_PREFIX) and name != "ICEBIN_CONFIG" and value.strip()
+    }
+
+
+def _settings_file(home: Path) -> Path | None:
+    if named := os.environ.get("ICEBIN_CONFIG"):
+        return Path(named)
+    return next((path for path in (Path(FILE_NAME), home / FILE_NAME) if os.path.exists(path)), None)
+
+
+def _from_file(path: Path | None) -> dict[Key, Given]:
+    if path is None:
+        return {}
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of 1 MiB.")
+        document = tomllib.loads(_decode(content))
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+    given: dict[Key, Given] = {}
+    for key, value in _flatten(document):
+        if key in given:
+            raise BadInput(f"{path} sets {'.'.join(key)} twice.")
+        given[key] = Given(value, str(path))
+    return given
+
+
+def _decode(content: bytes) -> str:
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _flatten(table: Mapping[str, Any], *outer: str) -> Iterator[tuple[Key, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, *outer, name)
+        else:
+            yield _key(*outer, name), value
+
+
+def _key(*names: str) -> Key:
+    key = tuple(map(spelled_plainly, names))
+    return ("upstream", "url") if key == ("upstream",) else key
+
+
+def spelled_plainly(name: str) -> str:
+    return name.lower().replace("-", "_")

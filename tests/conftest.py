@@ -1,0 +1,18 @@
+import os
+
+from hypothesis import settings
+
+# No test may reach beyond this machine, or pick up the settings of whoever runs it.
+for name in [name for name in os.environ if name.startswith(("ICEBIN_", "AWS_", "PYICEBERG_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    MINIO_UPDATE="off",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = []
