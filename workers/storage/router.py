@@ -1,0 +1,111 @@
+"""All the storage roots as one, and the last check that nothing outside them is deleted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from lifecycle.settings.model import StorageSettings
+from workers.storage import links
+from workers.storage.directories import is_plain
+from workers.storage.failures import raise_if_any
+from workers.storage.interface import Backend, StorageError, StoredFile, UnknownScheme
+from workers.storage.local import LocalBackend
+
+
+class Storage:
+    """Offers the methods of `Backend` for any mix of paths. Threads may share it."""
+
+    def __init__(self, settings: StorageSettings, wrap: Callable[[Backend], Backend] = lambda b: b) -> None:
+        """Each backend passes through `wrap`, which is how tests inject faults."""
+        self.roots = list(dict.fromkeys(links.resolve([root.url for root in settings.roots])))
+        self._prefixes = tuple(self.roots)
+        self._local = wrap(LocalBackend(self.roots))
+        self._s3_routes: list[tuple[str, Backend]] = []
+
+    def knows_scheme(self, path: str) -> bool:
+        return path.startswith(("/", "s3://"))
+
+    def can_read(self, path: str) -> bool:
+        return self._route(path) is not None
+
+    def in_roots(self, path: str) -> bool:
+        """For a resolved path or directory. A root lies in itself."""
+        return path.startswith(self._prefixes) and (path[0] != "/" or is_plain(path))
+
+    def batch_size_for(self, path: str) -> int:
+        return self._backend(path).batch_size
+
+    def read(self, path: str, limit: int) -> bytes:
+        return self._backend(path).read(path, limit)
+
+    def write(self, path: str, content: bytes) -> None:
+        self._backend(path).write(path, content)
+
+    def scan(self, directory: str) -> Iterator[list[StoredFile]]:
+        self._check_directory("list", directory)
+        return self._backend(directory).scan(directory)
+
+    def find(self, paths: Sequence[str]) -> list[StoredFile]:
+        return [file for backend, share in self._shares(paths) for file in backend.find(share)]
+
+    def delete(self, paths: Sequence[str]) -> None:
+        """One path that is out of bounds shows that the plan is wrong, so then none is deleted."""
+        for path in paths:
+            if not self.in_roots(path):
+                raise self._refusal("delete", path)
+            if path[-1] == "/":
+                raise StorageError(f"Refusing to delete {path!r}: it names a directory.")
+        failures = []
+        for backend, share in self._shares(paths):
+            try:
+                backend.delete(share)
+            except StorageError as failure:
+                failures.append(failure)
+        raise_if_any(failures)
+
+    def prune(self, directory: str, spare: Sequence[str] = ()) -> None:
+        self._check_directory("prune", directory)
+        self._backend(directory).prune(directory, spare)
+
+    def resolve(self, locations: Sequence[str]) -> list[str]:
+        # Only local paths have anything to look up. That backend puts all others in canonical form.
+        return self._local.resolve(locations)
+
+    def aliases(self, paths: Sequence[str]) -> list[str]:
+        readable = [path for path in paths if self.can_read(path)]
+        return [alias for backend, share in self._shares(readable) for alias in backend.aliases(share)]
+
+    def keeps_versions(self, directory: str) -> bool:
+        return self._backend(directory).keeps_versions(directory)
+
+    def _route(self, path: str) -> Backend | None:
+        if path.startswith("/"):
+            return self._local
+        for prefix, backend in self._s3_routes:
+            if path.startswith(prefix):
+                return backend
+        return None
+
+    def _backend(self, path: str) -> Backend:
+        backend = self._route(path)
+        if backend is not None:
+            return backend
+        if self.knows_scheme(path):
+            raise UnknownScheme(f"Cannot reach {path!r}: none of storage.roots is in its bucket.")
+        raise UnknownScheme(f"Cannot reach {path!r}: storage.roots can only name local directories and S3.")
+
+    def _shares(self, paths: Sequence[str]) -> list[tuple[Backend, list[str]]]:
+        shares = defaultdict(list)
+        for path in paths:
+            shares[self._backend(path)].append(path)
+        return list(shares.items())
+
+    def _check_directory(self, verb: str, directory: str) -> None:
+        if not self.in_roots(directory):
+            raise self._refusal(verb, directory)
+        if not directory.endswith("/"):
+            raise StorageError(f"Refusing to {verb} {directory!r}: a directory must end in a slash.")
+
+    def _refusal(self, verb: str, path: str) -> StorageError:
+        if path.startswith(self._prefixes):
+            return StorageError(f"Refusing to {verb} {path!r}: it has a `..`, `.` or empty segment.")
+        return StorageError(f"Refusing to {verb} {path!r}: it lies outside storage.roots.")
