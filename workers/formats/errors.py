@@ -1,0 +1,5 @@
+"""The one way in which a reader fails."""
+
+
+class Unreadable(Exception):
+    """What the file names cannot be known for sure. The message is a clause; the caller names the file."""
