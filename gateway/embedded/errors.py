@@ -1,0 +1,90 @@
+"""The REST protocol's errors. Java clients pick their exception by `type`, so those names are fixed."""
+
+from lifecycle.names import Namespace, TableName, dotted
+
+
+class CatalogError(Exception):
+    status = 500
+    type = "InternalServerError"
+
+
+class BadRequest(CatalogError):
+    status = 400
+    type = "BadRequestException"
+
+
+class NoSuchNamespace(CatalogError):
+    status = 404
+    type = "NoSuchNamespaceException"
+
+    def __init__(self, namespace: Namespace) -> None:
+        super().__init__(f"Namespace does not exist: {dotted(namespace)}")
+
+
+class NoSuchTable(CatalogError):
+    status = 404
+    type = "NoSuchTableException"
+
+    def __init__(self, table: TableName) -> None:
+        super().__init__(f"Table does not exist: {table}")
+
+
+class NoSuchView(CatalogError):
+    status = 404
+    type = "NoSuchViewException"
+
+
+class NoSuchRoute(CatalogError):
+    status = 404
+    type = "NoSuchRouteException"
+
+
+class MissingMetadata(CatalogError):
+    status = 404
+    type = "NotFoundException"
+
+
+class MethodNotAllowed(CatalogError):
+    status = 405
+    type = "MethodNotAllowedException"
+
+
+class Unsupported(CatalogError):
+    status = 406
+    type = "UnsupportedOperationException"
+
+
+class AlreadyExists(CatalogError):
+    status = 409
+    type = "AlreadyExistsException"
+
+
+class NamespaceNotEmpty(CatalogError):
+    status = 409
+    type = "NamespaceNotEmptyException"
+
+
+class CommitFailed(CatalogError):
+    """Nothing was changed. The client may load the table and try again."""
+
+    status = 409
+    type = "CommitFailedException"
+
+
+class BodyTooLarge(CatalogError):
+    status = 413
+    type = "RequestTooLargeException"
+
+
+class Contradictory(CatalogError):
+    status = 422
+    type = "UnprocessableEntityException"
+
+
+class UnreadableMetadata(CatalogError):
+    """The file is there but cannot be served, and asking again will not help."""
+
+
+class StorageUnavailable(CatalogError):
+    status = 503
+    type = "ServiceUnavailableException"

@@ -1,0 +1,190 @@
+"""The routes of the REST protocol that the catalog serves. Each handler blocks, and runs in a thread."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+import orjson
+
+from gateway.embedded import bodies
+from gateway.embedded.database import Database
+from gateway.embedded.errors import BadRequest, NoSuchView, Unsupported
+from gateway.embedded.metadata_files import Metadata, MetadataFiles, without_unreferenced_snapshots
+from gateway.embedded.namespaces import Namespaces
+from gateway.embedded.naming import SEPARATOR, checked_name, checked_namespace
+from gateway.embedded.paging import Page
+from gateway.embedded.pointers import Pointers
+from gateway.embedded.routing import NO_CONTENT, Handler, Request, Response, Router, json_response
+from gateway.embedded.tables import Tables
+from lifecycle.names import Namespace, TableName
+
+_NAMESPACE = "namespaces/{namespace}"
+_TABLE = _NAMESPACE + "/tables/{table}"
+_VIEW = _NAMESPACE + "/views/{view}"
+
+
+def _no_such_view(request: Request) -> Response:
+    raise NoSuchView("View does not exist: this catalog has no views.")
+
+
+def _views_unsupported(request: Request) -> Response:
+    raise Unsupported("This catalog has no views.")
+
+
+_VIEW_ROUTES: dict[str, Handler] = {
+    **{f"{method} {_VIEW}": _no_such_view for method in ("GET", "HEAD", "POST", "DELETE")},
+    f"GET {_NAMESPACE}/views": _views_unsupported,
+    f"POST {_NAMESPACE}/views": _views_unsupported,
+    f"POST {_NAMESPACE}/register-view": _views_unsupported,
+    "POST views/rename": _views_unsupported,
+}
+
+
+class Handlers:
+    def __init__(
+        self, database: Path, warehouse: str, files: MetadataFiles, client_config: Mapping[str, str]
+    ) -> None:
+        self._database = Database(database)
+        self._namespaces = Namespaces(self._database)
+        self._pointers = Pointers(self._database, self._namespaces)
+        self._tables = Tables(self._namespaces, self._pointers, files, warehouse)
+        self._client_config = dict(client_config)
+        self._advertised: dict[str, Handler] = {
+            "GET namespaces": self._list_namespaces,
+            "POST namespaces": self._create_namespace,
+            f"GET {_NAMESPACE}": self._load_namespace,
+            f"HEAD {_NAMESPACE}": self._namespace_exists,
+            f"DELETE {_NAMESPACE}": self._drop_namespace,
+            f"POST {_NAMESPACE}/properties": self._change_properties,
+            f"GET {_NAMESPACE}/tables": self._list_tables,
+            f"POST {_NAMESPACE}/tables": self._create_table,
+            f"POST {_NAMESPACE}/register": self._register_table,
+            f"GET {_TABLE}": self._load_table,
+            f"HEAD {_TABLE}": self._table_exists,
+            f"POST {_TABLE}": self._commit_table,
+            f"DELETE {_TABLE}": self._drop_table,
+            f"POST {_TABLE}/unregister": self._unregister_table,
+            f"POST {_TABLE}/metrics": self._report_metrics,
+            "POST tables/rename": self._rename_table,
+            "POST transactions/commit": self._commit_transaction,
+        }
+
+    def router(self) -> Router:
+        return Router({"GET config": self._config, **self._advertised, **_VIEW_ROUTES})
+
+    def _config(self, request: Request) -> Response:
+        self._database.connection()  # so that a database that cannot be used shows at the first request
+        endpoints = [route.replace(" ", " /v1/{prefix}/") for route in self._advertised]
+        return json_response({"defaults": {}, "overrides": {}, "endpoints": endpoints})
+
+    def _list_namespaces(self, request: Request) -> Response:
+        parent, page = self._parent(request.query.get("parent", "")), Page.from_query(request.query)
+        names, token = page.cut(self._namespaces.children(parent, page))
+        return json_response({"namespaces": [[*parent, name] for name in names], "next-page-token": token})
+
+    def _parent(self, text: str) -> Namespace:
+        if not text:
+            return ()
+        literal = checked_namespace(text.split(SEPARATOR))
+        # PyIceberg encodes this one parameter twice.
+        decoded = tuple(unquote(text).split(SEPARATOR))
+        return (
+            decoded if not self._namespaces.exists(literal) and self._namespaces.exists(decoded) else literal
+        )
+
+    def _create_namespace(self, request: Request) -> Response:
+        body = bodies.CreateNamespace.read(request.body)
+        self._namespaces.create(checked_namespace(body.namespace), body.properties)
+        return json_response({"namespace": body.namespace, "properties": body.properties})
+
+    def _load_namespace(self, request: Request) -> Response:
+        namespace = request.namespace
+        return json_response({"namespace": namespace, "properties": self._namespaces.properties(namespace)})
+
+    def _namespace_exists(self, request: Request) -> Response:
+        self._namespaces.require(request.namespace)
+        return NO_CONTENT
+
+    def _drop_namespace(self, request: Request) -> Response:
+        self._namespaces.drop(request.namespace)
+        return NO_CONTENT
+
+    def _change_properties(self, request: Request) -> Response:
+        body = bodies.ChangeProperties.read(request.body)
+        return json_response(
+            self._namespaces.change_properties(request.namespace, body.updates, body.removals)
+        )
+
+    def _list_tables(self, request: Request) -> Response:
+        namespace, page = request.namespace, Page.from_query(request.query)
+        names, token = page.cut(self._pointers.names(namespace, page))
+        identifiers = [{"namespace": namespace, "name": name} for name in names]
+        return json_response({"identifiers": identifiers, "next-page-token": token})
+
+    def _create_table(self, request: Request) -> Response:
+        body = bodies.CreateTable.read(request.body)
+        table = TableName(request.namespace, checked_name(body.name))
+        return self._table_response(self._tables.create(table, body))
+
+    def _register_table(self, request: Request) -> Response:
+        body = bodies.RegisterTable.read(request.body)
+        table = TableName(request.namespace, checked_name(body.name))
+        metadata = self._tables.register(table, body.metadata_location, overwrite=body.overwrite)
+        return self._table_response(metadata)
+
+    def _load_table(self, request: Request) -> Response:
+        snapshots = request.query.get("snapshots", "all").lower()
+        if snapshots not in ("all", "refs"):
+            raise BadRequest("snapshots must be all or refs.")
+        metadata = self._tables.load(request.table)
+        if snapshots == "refs":
+            metadata = without_unreferenced_snapshots(metadata)
+        response = self._table_response(metadata)
+        known = request.headers.get(b"if-none-match", b"").split(b",")
+        if {tag.strip().removeprefix(b"W/") for tag in known} & {response.headers[b"etag"], b"*"}:
+            return Response(304, headers=response.headers)
+        return response
+
+    def _table_exists(self, request: Request) -> Response:
+        self._pointers.require(request.table)
+        return NO_CONTENT
+
+    def _commit_table(self, request: Request) -> Response:
+        table = request.table
+        return self._table_response(self._tables.commit({table: bodies.Commit.read(request.body)})[table])
+
+    def _drop_table(self, request: Request) -> Response:
+        """`purgeRequested` is ignored: only Icebin's workers know which files are safe to delete."""
+        self._pointers.remove(request.table)
+        return NO_CONTENT
+
+    def _unregister_table(self, request: Request) -> Response:
+        return json_response(_spliced(self._tables.unregister(request.table)))
+
+    def _report_metrics(self, request: Request) -> Response:
+        bodies.Body.read(request.body)
+        return self._table_exists(request)
+
+    def _rename_table(self, request: Request) -> Response:
+        body = bodies.RenameTable.read(request.body)
+        self._pointers.rename(body.source.checked(), body.destination.checked())
+        return NO_CONTENT
+
+    def _commit_transaction(self, request: Request) -> Response:
+        changes = bodies.Transaction.read(request.body).table_changes
+        commits = {change.identifier.checked(): change for change in changes}
+        if len(commits) < len(changes):
+            raise BadRequest("A transaction can change each table only once.")
+        self._tables.commit(commits)
+        return NO_CONTENT
+
+    def _table_response(self, metadata: Metadata) -> Response:
+        body = orjson.dumps({**_spliced(metadata), "config": self._client_config})
+        return Response(200, body, {b"etag": f'"{hashlib.sha256(body).hexdigest()[:32]}"'.encode()})
+
+
+def _spliced(metadata: Metadata) -> dict[str, object]:
+    """The stored bytes go into the response as they are."""
+    location = {"metadata-location": metadata.location} if metadata.location else {}
+    return {**location, "metadata": orjson.Fragment(metadata.text)}

@@ -1,0 +1,129 @@
+"""Reading and writing table metadata as plain JSON, which is quick and loses nothing that Java wrote."""
+
+import gzip
+import io
+import logging
+import re
+import uuid
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import orjson
+
+from gateway.embedded.errors import BadRequest, MissingMetadata, StorageUnavailable, UnreadableMetadata
+from gateway.embedded.naming import checked_location
+from lifecycle.locations import canonical
+from workers.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
+
+log = logging.getLogger(__name__)
+
+Document = dict[str, Any]
+
+FORMAT_VERSIONS = (1, 2, 3)
+# Stored or inflated. A file is parsed in memory, where it takes several times its size.
+MAX_METADATA_BYTES = 128 * 1024 * 1024
+
+
+class MetadataFiles(Protocol):
+    """The part of `workers.storage.interface.Backend` that the catalog needs, with its paths and errors."""
+
+    def read(self, path: str, limit: int) -> bytes: ...
+
+    def write(self, path: str, content: bytes) -> None: ...
+
+    def delete(self, paths: Sequence[str]) -> None: ...
+
+
+class Metadata(NamedTuple):
+    location: str | None  # a staged table has no file yet
+    text: bytes
+    document: Document
+
+
+def read_metadata(files: MetadataFiles, location: str) -> Metadata:
+    try:
+        text = files.read(canonical(location), MAX_METADATA_BYTES)
+        if text.startswith(b"\x1f\x8b"):
+            text = _inflate(text)
+        return Metadata(location, text, _parse(text))
+    except MissingFile:
+        raise MissingMetadata(f"Location does not exist: {location}") from None
+    except TooLarge:
+        raise UnreadableMetadata(f"{location} has more than {MAX_METADATA_BYTES} bytes.") from None
+    except UnknownScheme as error:
+        raise UnreadableMetadata(f"{location} is out of this catalog's reach: {error}") from None
+    except StorageError as error:
+        raise StorageUnavailable(f"Could not read {location}: {error}") from None
+    except ValueError as error:
+        raise UnreadableMetadata(f"{location} is not Iceberg table metadata: {error}") from None
+
+
+def write_metadata(files: MetadataFiles, document: Document, previous: str | None) -> Metadata:
+    """Store the document under a name that nothing else has or will have."""
+    text = orjson.dumps(document)
+    if len(text) > MAX_METADATA_BYTES:
+        raise BadRequest(f"The metadata would outgrow {MAX_METADATA_BYTES} bytes. Expire some snapshots.")
+    properties = document["properties"]
+    directory = properties.get("write.metadata.path") or f"{checked_location(document['location'])}/metadata"
+    compress = properties.get("write.metadata.compression-codec", "").lower() == "gzip"
+    name = f"{_next_version(previous):05d}-{uuid.uuid4()}{'.gz' if compress else ''}.metadata.json"
+    location = f"{checked_location(directory)}/{name}"
+    try:
+        files.write(canonical(location), gzip.compress(text) if compress else text)
+    except UnknownScheme as error:
+        raise BadRequest(f"{directory} is out of this catalog's reach: {error}") from None
+    except StorageError as error:
+        raise StorageUnavailable(f"Could not write {location}: {error}") from None
+    return Metadata(location, text, document)
+
+
+def discard(files: MetadataFiles, unused: Sequence[Metadata]) -> None:
+    """Remove files that one request wrote and no pointer ever named. The catalog deletes nothing else."""
+    paths = [canonical(metadata.location) for metadata in unused if metadata.location]
+    try:
+        if paths:
+            files.delete(paths)
+    except StorageError as error:
+        log.warning("An unused metadata file stays behind: %s", error)
+
+
+def without_unreferenced_snapshots(metadata: Metadata) -> Metadata:
+    """What `snapshots=refs` asks for: only the snapshots that a branch or a tag points at."""
+    document = metadata.document
+    try:
+        wanted = {ref["snapshot-id"] for ref in (document.get("refs") or {}).values()}
+        wanted.add(document.get("current-snapshot-id"))
+        kept = [snapshot for snapshot in document.get("snapshots") or [] if snapshot["snapshot-id"] in wanted]
+    except (AttributeError, KeyError, TypeError):
+        raise UnreadableMetadata(f"{metadata.location} has malformed refs or snapshots.") from None
+    trimmed = document | {"snapshots": kept}
+    return Metadata(metadata.location, orjson.dumps(trimmed), trimmed)
+
+
+def _inflate(compressed: bytes) -> bytes:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(compressed)) as stream:
+            text = stream.read(MAX_METADATA_BYTES + 1)
+    except (EOFError, OSError, zlib.error):
+        raise ValueError("its gzip stream is damaged.") from None
+    if len(text) > MAX_METADATA_BYTES:
+        raise TooLarge
+    return text
+
+
+def _parse(text: bytes) -> Document:
+    document = orjson.loads(text)
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object.")
+    version = document.get("format-version")
+    if type(version) is not int or version not in FORMAT_VERSIONS:
+        raise ValueError("its format-version is not 1, 2 or 3.")
+    if not isinstance(document.get("location"), str) or not document["location"]:
+        raise ValueError("it has no location.")
+    return document
+
+
+def _next_version(previous: str | None) -> int:
+    numbered = re.search(r"/([0-9]{1,9})-[^/]*$", previous or "")
+    return int(numbered[1]) + 1 if numbered else 0
