@@ -30,6 +30,7 @@ def read_columns(container: Container, required: Field, *optional: Field) -> lis
     schema, names = project(container.schema, fields)
     if required not in names:
         raise Unreadable(f"its records have no {required.names[0]}")
+    _check_empty_blocks(container)
     columns: dict[Field, list[Any]] = {field: [] for field in names}
     room = MAX_INFLATED_BYTES
     try:
@@ -48,6 +49,16 @@ def read_columns(container: Container, required: Field, *optional: Field) -> lis
     if any(len(values) != container.records for values in columns.values()):
         raise Unreadable("it is corrupt: its blocks do not hold as many records as they say")
     return [columns.get(field) or [None] * container.records for field in fields]
+
+
+def _check_empty_blocks(container: Container) -> None:
+    """rugo passes over a block that declares no records, whatever it holds."""
+    try:
+        for block in container.blocks:
+            if not block[0] and (data := container.data(block)):
+                inflate(container.codec, data, 0)
+    except PastLimit:
+        raise Unreadable("it is corrupt: a block that declares no records is not empty") from None
 
 
 def _runs(blocks: list[Block]) -> Iterator[list[Block]]:

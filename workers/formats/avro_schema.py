@@ -1,6 +1,6 @@
 """Rewriting a file's Avro schema into the plainest one that has the same encoding.
 
-The native decoder sees only schemas made here. It would refuse some logical types that are valid in a
+rugo sees only schemas made here. It would refuse some logical types that are valid in a
 partition (nanosecond timestamps), and it spins for ever on a long array of items that take no bytes.
 """
 

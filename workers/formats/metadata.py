@@ -1,7 +1,5 @@
 """Table metadata, reduced to the files it names and the settings that govern their deletion."""
 
-import gzip
-import io
 import zlib
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +12,8 @@ from workers.formats.errors import Unreadable
 MAX_METADATA_BYTES = 256 * 2**20
 
 _GZIP_MAGIC = b"\x1f\x8b"
+# Writers make one. Each costs a copy of the rest of the file.
+_MAX_GZIP_MEMBERS = 16
 _KINDS = {str: "a string", int: "an integer", list: "an array", dict: "an object"}
 
 T = TypeVar("T")
@@ -85,18 +85,21 @@ def table_files(document: dict[str, Any]) -> TableFiles:
 
 
 def _gunzip(content: bytes) -> bytes:
-    inflated = io.BytesIO()
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
-            while piece := stream.read(2**18):
-                inflated.write(piece)
-                if inflated.tell() > MAX_METADATA_BYTES:
-                    raise Unreadable(f"it inflates past the limit of {MAX_METADATA_BYTES:,} bytes")
-    except EOFError:
-        raise Unreadable("it is cut short: its gzip stream does not end") from None
-    except (OSError, zlib.error) as error:
-        raise Unreadable(f"its gzip stream is corrupt: {error}") from None
-    return inflated.getvalue()
+    inflated = b""
+    for _ in range(_MAX_GZIP_MEMBERS):
+        member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        try:
+            inflated += member.decompress(content, MAX_METADATA_BYTES + 1 - len(inflated))
+        except zlib.error as error:
+            raise Unreadable(f"its gzip stream is corrupt: {error}") from None
+        if len(inflated) > MAX_METADATA_BYTES:
+            raise Unreadable(f"it inflates past the limit of {MAX_METADATA_BYTES:,} bytes")
+        if not member.eof:
+            raise Unreadable("it is cut short: its gzip stream does not end")
+        content = member.unused_data
+        if not content.startswith(_GZIP_MAGIC):
+            return inflated
+    raise Unreadable(f"its gzip stream has more than {_MAX_GZIP_MEMBERS} members")
 
 
 def _snapshots(document: dict[str, Any]) -> list[Snapshot]:
