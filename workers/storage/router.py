@@ -3,12 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from lifecycle.settings.model import StorageSettings
+from lifecycle.settings.model import Root, S3Access, StorageSettings
 from workers.storage import links
 from workers.storage.directories import is_plain
 from workers.storage.failures import raise_if_any
 from workers.storage.interface import Backend, StorageError, StoredFile, UnknownScheme
 from workers.storage.local import LocalBackend
+from workers.storage.s3 import keys
+from workers.storage.s3.backend import S3Backend
+
+_IDENTITY = {"profile", "access_key_id", "secret_access_key", "session_token"}
 
 
 class Storage:
@@ -19,7 +23,7 @@ class Storage:
         self.roots = list(dict.fromkeys(links.resolve([root.url for root in settings.roots])))
         self._prefixes = tuple(self.roots)
         self._local = wrap(LocalBackend(self.roots))
-        self._s3_routes: list[tuple[str, Backend]] = []
+        self._s3_routes = _s3_routes(settings, wrap)
 
     def knows_scheme(self, path: str) -> bool:
         return path.startswith(("/", "s3://"))
@@ -109,3 +113,27 @@ class Storage:
         if path.startswith(self._prefixes):
             return StorageError(f"Refusing to {verb} {path!r}: it has a `..`, `.` or empty segment.")
         return StorageError(f"Refusing to {verb} {path!r}: it lies outside storage.roots.")
+
+
+def access_for(root: Root, shared: S3Access) -> S3Access:
+    """A root that names an identity of its own inherits no part of another, such as its session token."""
+    own = root.model_dump(exclude={"url"}, exclude_none=True)
+    inherited = shared.model_dump(exclude=_IDENTITY if root.profile or root.access_key_id else None)
+    return S3Access(**(inherited | own))
+
+
+def _s3_routes(settings: StorageSettings, wrap: Callable[[Backend], Backend]) -> list[tuple[str, Backend]]:
+    """Prefixes in the order in which to try them: the roots, longest first, and then their buckets."""
+    roots = [root for root in settings.roots if root.url.startswith("s3://")]
+    urls = [root.url for root in roots]
+    backends: dict[S3Access, Backend] = {}
+    routes = []
+    for root in roots:
+        access = access_for(root, settings.s3)
+        if access not in backends:
+            backends[access] = wrap(
+                S3Backend(access, delete_versions=settings.versions == "delete", roots=urls)
+            )
+        routes.append((root.url, backends[access]))
+    buckets = [(keys.join(keys.split(url)[0], ""), backend) for url, backend in routes]
+    return sorted(routes, key=lambda route: -len(route[0])) + buckets

@@ -1,0 +1,111 @@
+"""A real MinIO on loopback: the `minio` fixture for tests, and the `Minio` class for benchmarks too."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.support.services import free_port, missing, wait_for
+
+_TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "bin"
+
+
+class Minio:
+    """Use it in a `with`. Its data lives in a directory of its own, which goes when it stops."""
+
+    region = "us-east-1"
+
+    def __init__(self):
+        self._binary = shutil.which("minio") or shutil.which("minio", path=_TOOLS)
+        if not self._binary:
+            missing("MinIO", "micromamba create -p .tools -c conda-forge minio-server")
+        self.access_key = "icebin-tests"
+        self.secret_key = secrets.token_hex(16)
+        self._address = f"127.0.0.1:{free_port()}"
+        self.endpoint = f"http://{self._address}"
+
+    def __enter__(self):
+        self._home = Path(tempfile.mkdtemp(prefix="icebin-minio-"))
+        environment = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "HOME": str(self._home),
+            "MINIO_ROOT_USER": self.access_key,
+            "MINIO_ROOT_PASSWORD": self.secret_key,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+            # Without it, MinIO refuses a directory on the disk that holds the operating system.
+            "MINIO_CI_CD": "on",
+        }
+        command = [self._binary, "server", "--quiet", "--address", self._address, str(self._home / "data")]
+        with open(self._home / "log", "wb") as log:
+            self._process = subprocess.Popen(
+                command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            self.client = self.client_for(self.access_key, self.secret_key)
+            wait_for(self._is_ready, "MinIO to start")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._home, ignore_errors=True)
+
+    @property
+    def access(self):
+        """Fields for `S3Access` or a `Root`."""
+        return {
+            "endpoint": self.endpoint,
+            "region": self.region,
+            "access_key_id": self.access_key,
+            "secret_access_key": self.secret_key,
+        }
+
+    @property
+    def pyiceberg_properties(self):
+        return {
+            "s3.endpoint": self.endpoint,
+            "s3.region": self.region,
+            "s3.access-key-id": self.access_key,
+            "s3.secret-access-key": self.secret_key,
+        }
+
+    def client_for(self, access_key, secret_key, service="s3"):
+        # Imported here, since every test run loads this plugin and few need S3.
+        import boto3
+        from botocore.config import Config
+
+        return boto3.Session(access_key, secret_key, region_name=self.region).client(
+            service, endpoint_url=self.endpoint, config=Config(max_pool_connections=16, proxies={})
+        )
+
+    def make_bucket(self, versioned=False, locked=False):
+        """The name of a new bucket. One with object lock is always versioned."""
+        name = f"bucket-{secrets.token_hex(6)}"
+        self.client.create_bucket(Bucket=name, **({"ObjectLockEnabledForBucket": True} if locked else {}))
+        if versioned and not locked:
+            self.client.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
+        return name
+
+    def _is_ready(self):
+        assert self._process.poll() is None, f"MinIO exited:\n{(self._home / 'log').read_text()}"
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(f"{self.endpoint}/minio/health/cluster", timeout=5):
+                return True
+        except OSError:
+            return False
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with Minio() as server:
+        yield server

@@ -1,0 +1,1 @@
+"""The backend for S3 and the servers that speak its protocol."""

@@ -1,0 +1,92 @@
+"""Object keys as text: which of them a server may mistake for another, and where a listing finds them."""
+
+import os.path
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+_MAX_KEY_BYTES = 1024
+_LAST_CHARACTER = "\U0010ffff"
+
+_DOT_SEGMENT = re.compile(r"(?:^|/)\.\.?(?:/|\Z)")
+# An empty segment, dots that a lenient server reads as `.` or `..`, or a NUL.
+_PATH_LIKE = re.compile(r"(?:^|(?<=/))/|(?:^|(?<=[/\\]))\s*\.\.?\s*(?:[/\\]|\Z)|\x00")
+# What XML forbids, and what a parser may change: line ends, and blanks around the text.
+_UNFIT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s\Z")
+
+
+def split(path: str) -> tuple[str, str]:
+    bucket, _, key = path.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+def join(bucket: str, key: str) -> str:
+    return f"s3://{bucket}/{key}"
+
+
+def by_bucket(paths: Iterable[str]) -> dict[str, list[str]]:
+    """The distinct keys in listing order, without those that no object can have."""
+    buckets = defaultdict(set)
+    for path in paths:
+        bucket, key = split(path)
+        if _can_exist(key):
+            buckets[bucket].add(key)
+    # Code points sort as their UTF-8 bytes do, which is the order of a listing.
+    return {bucket: sorted(keys) for bucket, keys in buckets.items()}
+
+
+def has_dot_segment(key: str) -> bool:
+    return ("/." in key or key.startswith(".")) and _DOT_SEGMENT.search(key) is not None
+
+
+def may_be_mistaken(key: str) -> bool:
+    """Whether a server that keeps objects as files might take this key for another."""
+    return _PATH_LIKE.search(key) is not None
+
+
+def fits_xml(key: str) -> bool:
+    return _UNFIT_FOR_XML.search(key) is None
+
+
+def normalised(key: str) -> str:
+    """The key that a reader asks for if it treats this one as a file path, as Hadoop does."""
+    segments: list[str] = []
+    for segment in key.split("/"):
+        if segment == "..":
+            del segments[-1:]
+        elif segment not in ("", "."):
+            segments.append(segment)
+    return "/".join(segments) + ("/" if segments and key.endswith("/") else "")
+
+
+def plain_part(key: str) -> str:
+    """The key up to anything that MinIO would refuse in the parameters of a listing."""
+    match = _PATH_LIKE.search(key)
+    return key[: match.start()] if match else key
+
+
+def listing_prefix(first: str, last: str) -> str:
+    """A prefix of every key from `first` to `last`."""
+    return plain_part(os.path.commonprefix([plain_part(first), last]))  # noqa: RUF071 (keys are not paths)
+
+
+def subdirectory(prefix: str, key: str) -> str:
+    """The outermost directory in the key's plain part that is longer than the prefix, or else ""."""
+    return key[: plain_part(key).find("/", len(prefix)) + 1]
+
+
+def just_before(key: str) -> str:
+    """Where to start a listing, which excludes its start, so that it opens at or shortly before this key."""
+    if not key or key[-1] <= "\x01":
+        return plain_part(key[:-1])
+    # A slash would put the start into a subdirectory.
+    previous = "." if key[-1] == "0" else chr(ord(key[-1]) - 1)
+    close = key[:-1] + previous + _LAST_CHARACTER
+    return close if _can_exist(close) else plain_part(key[:-1])
+
+
+def _can_exist(key: str) -> bool:
+    try:
+        return 0 < len(key.encode()) <= _MAX_KEY_BYTES
+    except UnicodeEncodeError:
+        return False
