@@ -83,8 +83,13 @@ class Minio:
         import boto3
         from botocore.config import Config
 
-        return boto3.Session(access_key, secret_key, region_name=self.region).client(
-            service, endpoint_url=self.endpoint, config=Config(max_pool_connections=16, proxies={})
+        return boto3.client(
+            service,
+            endpoint_url=self.endpoint,
+            region_name=self.region,
+            aws_access_key_id=access_key,
+            aws_secret_access_key=secret_key,
+            config=Config(max_pool_connections=16, proxies={}),
         )
 
     def make_bucket(self, versioned=False, locked=False):

@@ -16,9 +16,12 @@ from workers.storage.failures import raise_if_any
 from workers.storage.interface import MissingFile, Nature, StorageError, StoredFile, TooLarge
 
 _PAGE = 4_000
+# Threads overlap the waits for the disk. Eight were no faster than four.
 _UNLINK_THREADS = 4
 # Fewer paths than this are gone before a thread would have started.
 _PATHS_PER_THREAD = 250
+# Reading this much of a directory costs less than looking up one name.
+_DIRECTORY_BYTES_PER_LOOKUP = 1_024
 _NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY)
 
 
@@ -93,7 +96,7 @@ class LocalBackend:
             for directory, names in _by_directory(dict.fromkeys(paths)):
                 with _reporting("look into", directory):
                     dir_fd = cursor.enter(directory)
-                    if dir_fd is None:
+                    if dir_fd is None or _is_quickly_seen_empty(cursor, directory, dir_fd, len(names)):
                         continue
                     for name in names:
                         try:
@@ -190,6 +193,17 @@ def _entries(cursor: DirectoryCursor, directory: str) -> Iterator[Iterable[os.Di
             yield entries
     finally:
         os.close(readable)
+
+
+def _is_quickly_seen_empty(cursor: DirectoryCursor, directory: str, dir_fd: int, lookups: int) -> bool:
+    """An emptied directory keeps its size and must be read through, so a huge one is not worth a look."""
+    if lookups < 10 or os.fstat(dir_fd).st_size > lookups * _DIRECTORY_BYTES_PER_LOOKUP:
+        return False
+    try:
+        with _entries(cursor, directory) as entries:
+            return next(iter(entries), None) is None
+    except PermissionError:
+        return False
 
 
 def _unlink(paths: Sequence[str]) -> list[StorageError]:

@@ -120,6 +120,14 @@ def test_one_failure_among_thousands_is_named_and_the_rest_go(folder, monkeypatc
     assert [file.path for file in folder.storage.find(paths)] == [paths[4001]]
 
 
+def test_find_sees_the_last_file_of_a_directory_and_then_none(folder):
+    paths = folder.put(*(f"t/{i}" for i in range(50)))
+    folder.storage.delete(paths[1:])
+    assert [file.path for file in folder.storage.find(paths)] == paths[:1]
+    folder.storage.delete(paths)
+    assert folder.storage.find(paths) == []
+
+
 def test_a_tree_deeper_than_any_path_or_stack_is_purged_without_leaking_descriptors(folder):
     descriptor = os.open(folder.lake, os.O_RDONLY)
     for _ in range(1_100):

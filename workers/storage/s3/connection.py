@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import SecretStr
@@ -108,6 +109,7 @@ def _make_client(access: S3Access) -> Any:
         profile_name=access.profile,
         botocore_session=core,
     )
+    core.register_component("data_loader", _model_loader())
     config = Config(
         connect_timeout=5,
         # A slow server needs many seconds for 1,000 deletes.
@@ -122,6 +124,14 @@ def _make_client(access: S3Access) -> Any:
     client = session.client("s3", endpoint_url=access.endpoint, config=config)
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
     return client
+
+
+@cache
+def _model_loader() -> Any:
+    """Shared, because reading the description of S3 is most of what a new client costs."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
 
 
 def _add_content_md5(request: Any, **_: object) -> None:
