@@ -24,11 +24,8 @@ _SECONDS_PER_UNIT = {
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
 _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 _ISO_UNITS = ("y", "months", "w", "d", "h", "min", "s")
-_ISO = re.compile(
-    "p(?=.)(?:({0})y)?(?:({0})m)?(?:({0})w)?(?:({0})d)?(?:t(?=.)(?:({0})h)?(?:({0})m)?(?:({0})s)?)?".format(
-        _NUMBER
-    )
-)
+_ISO_DATE, _ISO_TIME = ("".join(f"(?:({_NUMBER}){unit})?" for unit in units) for units in ("ymwd", "hms"))
+_ISO = re.compile(f"p(?=.){_ISO_DATE}(?:t(?=.){_ISO_TIME})?")
 
 
 def parse_duration(text: str) -> timedelta:

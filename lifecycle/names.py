@@ -4,14 +4,24 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Self
 
 from lifecycle.errors import BadInput
 
 Namespace = tuple[str, ...]
 
+MAX_NAME_LENGTH = 2000
+
+_UNSTORABLE = re.compile("[\x00\x1f\ud800-\udfff]")
 _LEVEL = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
 _PARKED = re.compile(r"icebin_([0-9a-f]{32})(?:_sealed)?")
+
+
+class Kind(StrEnum):
+    TABLE = "table"
+    VIEW = "view"
+    NAMESPACE = "namespace"
 
 
 @dataclass(frozen=True, order=True)
@@ -35,11 +45,22 @@ class TableName:
                 return cls(tuple(levels), name)
         raise BadInput('A table identifier must look like {"namespace": ["sales"], "name": "orders"}.')
 
+    def __post_init__(self) -> None:
+        check_storable(*self.namespace, self.name)
+
     def to_json(self) -> dict[str, Any]:
         return {"namespace": list(self.namespace), "name": self.name}
 
     def __str__(self) -> str:
         return dotted((*self.namespace, self.name))
+
+
+def check_storable(*names: str) -> None:
+    for name in names:
+        if len(name) > MAX_NAME_LENGTH:
+            raise BadInput(f"The name {name[:40]!r}... is longer than {MAX_NAME_LENGTH} characters.")
+        if _UNSTORABLE.search(name):
+            raise BadInput(f"The name {name!r} holds a NUL, a unit separator or broken Unicode.")
 
 
 def parse_dotted(text: str) -> Namespace:
@@ -48,6 +69,7 @@ def parse_dotted(text: str) -> Namespace:
     while match := _LEVEL.match(text, position):
         levels.append(match[2] or match[1].replace("``", "`"))
         if match.end() == len(text):
+            check_storable(*levels)
             return tuple(levels)
         if text[match.end()] != ".":
             break

@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    SecretStr,
+    model_validator,
+)
 
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput
@@ -93,8 +102,20 @@ class StorageSettings(Section):
 class UpstreamSettings(Section):
     url: HttpUrl | None = None
     token: SecretStr | None = None
+    credential: SecretStr | None = None
+    oauth_url: HttpUrl | None = None
+    oauth_scope: str = "catalog"
+    ca_file: FilePath | None = None
     warehouses: Annotated[tuple[str, ...], Listed] = ()
+    aliases: Annotated[tuple[HttpUrl, ...], Listed] = ()
     timeout: Interval = timedelta(seconds=30)
+
+
+class GatewaySettings(Section):
+    public_url: HttpUrl | None = None
+    max_body_bytes: int = Field(default=64 << 20, ge=1024)
+    allow_routes: Annotated[tuple[str, ...], Listed] = ()
+    allow_parameters: Annotated[tuple[str, ...], Listed] = ()
 
 
 class EmbeddedSettings(Section):
@@ -122,6 +143,7 @@ class Settings(Section):
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     upstream: UpstreamSettings = UpstreamSettings()
+    gateway: GatewaySettings = GatewaySettings()
     embedded: EmbeddedSettings = EmbeddedSettings()
     storage: StorageSettings = StorageSettings()
     jobs: JobSettings = JobSettings()

@@ -30,7 +30,7 @@ class Given:
 
 
 def gather(flags: Mapping[str, Any] | None = None) -> dict[Key, Given]:
-    """All that was given, by key. Flags (keyed `a.b`, None when absent) beat variables, which beat the file."""
+    """Flags (keyed `a.b`, None when absent) beat variables, which beat the file."""
     from_flags = {
         tuple(key.split(".")): Given(value, "the command line")
         for key, value in (flags or {}).items()

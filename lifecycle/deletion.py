@@ -1,0 +1,142 @@
+"""The deletion record: the fact that something was dropped, with all that a restore or a purge needs."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import CheckConstraint, Index
+
+from lifecycle.ledger.changes import ChangeSet, Row, note, update
+from lifecycle.ledger.columns import big_number, document, key, levels, one_of, partial_index
+from lifecycle.names import Kind, Namespace, TableName, parked_name, sealed_name
+from lifecycle.states import CLOSED, TRANSITIONS, Event, State, follow
+
+# The actor of what nobody asked for just now: expiry and repairs.
+SYSTEM = "icebin"
+
+
+class Phase(StrEnum):
+    """How far a purge has got with the upstream."""
+
+    SEALED = "sealed"
+    DROPPED = "dropped"
+
+
+class Outcome(StrEnum):
+    ERASED = "erased"
+    PARTIAL = "partial"
+    FILES_KEPT = "files-kept"
+
+
+class Deletion(Row, table=True):
+    __tablename__ = "deletion"
+    __table_args__ = (
+        CheckConstraint(
+            "(closed_at IS NOT NULL) = (state IN ('aborted', 'restored', 'purged'))", name="deletion_closed"
+        ),
+        CheckConstraint("state != 'purged' OR outcome IS NOT NULL", name="deletion_purged_has_outcome"),
+        CheckConstraint("phase IS NULL OR state IN ('purging', 'purged')", name="deletion_phase_in_purge"),
+        Index("deletion_by_time", "deleted_at", "id"),
+        Index("deletion_by_name", "namespace", "name"),
+        Index("deletion_by_deadline", "state", "expires_at"),
+        partial_index("deletion_open", "deleted_at", "id", where="closed_at IS NULL"),
+        partial_index("deletion_open_by_leaf", "location_leaf", where="closed_at IS NULL"),
+        partial_index("deletion_open_by_uuid", "uuid", where="closed_at IS NULL"),
+        partial_index("deletion_ordered", "ordered_by", where="ordered_by IS NOT NULL"),
+        partial_index("deletion_in_doubt", "doubted_at", where="doubted_at IS NOT NULL"),
+        partial_index("deletion_unsurveyed", "unsurveyed_since", where="unsurveyed_since IS NOT NULL"),
+    )
+    audited: ClassVar[bool] = True
+    bookkeeping: ClassVar[frozenset[str]] = frozenset({"progress", "doubted_at", "unsurveyed_since"})
+
+    id: str = key()
+    kind: Kind = one_of(Kind, default=Kind.TABLE)
+    warehouse: str
+    prefix: str
+    namespace: Namespace = levels()
+    name: str
+
+    state: State = one_of(State)
+    state_since: datetime
+    closed_at: datetime | None = None
+    # Set while a rename that was given up may still land.
+    doubted_at: datetime | None = None
+
+    deleted_at: datetime
+    deleted_by: str
+    deleted_by_verified: bool = False
+    purge_requested: bool
+    # None never expires.
+    expires_at: datetime | None
+    erase_at_expiry: bool = False
+    policy: str | None = None
+
+    uuid: str | None = None
+    location: str | None = None
+    # The last part of the location, to tell quickly whether a new table would default to it.
+    location_leaf: str | None = None
+    metadata_location: str | None = None
+    # Where its writers put files; during a purge, where files may be deleted.
+    directories: list[str] = document(default_factory=list)
+    gc_enabled: bool = True
+    rows: int | None = big_number(nullable=True, default=None)
+    files: int | None = big_number(nullable=True, default=None)
+    bytes: int | None = big_number(nullable=True, default=None)
+    damage: str | None = None
+    # Set until a survey has noted which directories the table points into.
+    unsurveyed_since: datetime | None = None
+
+    restore_namespace: Namespace | None = levels(nullable=True, default=None)
+    restore_name: str | None = None
+
+    # An operator's order to purge now. It stands until the purge ends, or a restore or extension cancels it.
+    ordered_by: str | None = None
+    ordered_erase: bool = False
+    phase: Phase | None = one_of(Phase, nullable=True, default=None)
+    # The purge's cursor and counts. They live here, not on the job, so that losing a job loses nothing.
+    progress: dict[str, Any] = document(default_factory=dict)
+    outcome: Outcome | None = one_of(Outcome, nullable=True, default=None)
+
+    @property
+    def table(self) -> TableName:
+        return TableName(self.namespace, self.name)
+
+    @property
+    def parked(self) -> TableName:
+        return TableName(self.namespace, parked_name(self.id))
+
+    @property
+    def sealed(self) -> TableName:
+        return TableName(self.namespace, sealed_name(self.id))
+
+    @property
+    def restore_target(self) -> TableName | None:
+        if self.restore_namespace is None or self.restore_name is None:
+            return None
+        return TableName(self.restore_namespace, self.restore_name)
+
+    @property
+    def erases_files(self) -> bool:
+        return self.ordered_erase if self.ordered_by else self.erase_at_expiry
+
+    @property
+    def ref(self) -> str:
+        """Enough of the id to name this deletion in a command."""
+        return self.id[:12]
+
+    def __str__(self) -> str:
+        return str(self.table)
+
+
+def move(deletion: Deletion, event: Event, now: datetime, **values: Any) -> ChangeSet:
+    """The only way that a deletion's state changes."""
+    state = follow(TRANSITIONS, deletion.state, event, str(deletion))
+    return update(
+        deletion, state=state, state_since=now, closed_at=now if state in CLOSED else None, **values
+    )
+
+
+def note_on(deletion: Deletion, action: str, actor: str, /, **details: Any) -> ChangeSet:
+    """An audit entry that names its subject, so that it can be read without the record."""
+    subject = {"kind": deletion.kind, "warehouse": deletion.warehouse, "uuid": deletion.uuid}
+    return note(action, actor, deletion.id, **(subject | deletion.table.to_json() | details))

@@ -1,0 +1,165 @@
+"""A drop: record the intent, park the table with the caller's own credentials, record the result."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from lifecycle import warehouses
+from lifecycle.deletion import Deletion, move, note_on
+from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
+from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Reader
+from lifecycle.names import Kind, TableName, parked_id
+from lifecycle.policies import terms_for
+from lifecycle.states import Event, State
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+
+
+@dataclass(frozen=True)
+class Drop:
+    catalog: Catalog
+    table: TableName
+    actor: str
+    purge_requested: bool = False
+    actor_verified: bool = False
+    kind: Kind = Kind.TABLE
+
+
+def drop(ledger: Ledger, request: Drop) -> Deletion:
+    before = _look_at(request)
+    warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
+
+    def intend(moment: Moment) -> ChangeSet:
+        deletion = _intent(moment, request, warehouse, before, moment.now)
+        return create(deletion) + note_on(deletion, "drop.begun", request.actor)
+
+    deletion = ledger.transact(intend).one(Deletion)
+    _park(ledger, request.catalog, deletion)
+    # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
+    entry = before
+    with suppress(UpstreamRefused, UpstreamDown):
+        entry = request.catalog.load(deletion.parked, deletion.kind)
+    try:
+        written = ledger.transact(lambda moment: settle_parked(moment, deletion, entry))
+        return written.one(Deletion) if written else ledger.current(deletion)
+    except LedgerDown:
+        return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
+
+
+def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
+    """The record that `drop` would leave."""
+    warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
+    return _intent(ledger, request, warehouse, _look_at(request), now).changed(state=State.RETAINED)
+
+
+def settle_parked(moment: Moment, deletion: Deletion, entry: Entry | None) -> ChangeSet:
+    """The table is under its parked name. Its window starts now, however long that took to learn."""
+    deletion = moment.current(deletion)
+    if deletion.state not in (State.DROPPING, State.ABORTED):
+        return NOTHING
+    values = (entry.facts() if entry else {}) | _terms(moment, deletion, entry, moment.now)
+    unsurveyed = moment.now if deletion.kind is Kind.TABLE else None
+    parked = deletion.changed(**values)
+    return (
+        move(deletion, Event.PARK, moment.now, doubted_at=None, unsurveyed_since=unsurveyed, **values)
+        + warehouses.remember(moment, deletion.prefix)
+        + note_on(
+            parked,
+            "dropped",
+            deletion.deleted_by,
+            purge_requested=parked.purge_requested,
+            metadata_location=parked.metadata_location,
+            expires_at=parked.expires_at,
+            policy=parked.policy,
+        )
+    )
+
+
+def settle_aborted(moment: Moment, deletion: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
+    deletion = moment.current(deletion)
+    if deletion.state is not State.DROPPING:
+        return NOTHING
+    aborted = move(deletion, Event.ABORT, moment.now, doubted_at=None if certain else moment.now)
+    return aborted + note_on(deletion, "drop.aborted", actor, why=why)
+
+
+def _look_at(request: Drop) -> Entry | None:
+    """Spares the ledger a record for each DROP IF EXISTS and each caller with a bad token."""
+    try:
+        found = None if parked_id(request.table.name) else request.catalog.find(request.table, request.kind)
+    except UpstreamRefused as refusal:
+        if refusal.status == 403:
+            return None  # The right to drop need not include the right to read. The rename decides.
+        raise
+    if found is None:
+        raise NotFound(f"There is no {request.kind} {request.table}.")
+    found.asked_retention()
+    return found
+
+
+def _intent(ledger: Reader, request: Drop, warehouse: str, entry: Entry | None, now: datetime) -> Deletion:
+    deletion = Deletion(
+        id=new_id(),
+        kind=request.kind,
+        warehouse=warehouse,
+        prefix=request.catalog.prefix,
+        namespace=request.table.namespace,
+        name=request.table.name,
+        state=State.DROPPING,
+        state_since=now,
+        deleted_at=now,
+        deleted_by=request.actor,
+        deleted_by_verified=request.actor_verified,
+        purge_requested=request.purge_requested,
+        expires_at=None,
+        **(entry.facts() if entry else {}),
+    )
+    return deletion.changed(**_terms(ledger, deletion, entry, now))
+
+
+def _terms(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime) -> dict[str, object]:
+    try:
+        asked, readable = entry.asked_retention() if entry else None, True
+    except BadInput:
+        asked, readable = None, False  # Too late to refuse the drop, so it waits for an operator.
+    terms = terms_for(ledger, deletion.warehouse, deletion.table, asked)
+    return {
+        "deleted_at": now,
+        "expires_at": now + terms.retain if readable else None,
+        "erase_at_expiry": terms.erases(deletion.purge_requested),
+        "policy": terms.policy,
+    }
+
+
+def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> None:
+    def abort(why: IcebinError) -> None:
+        ledger.transact(lambda m: settle_aborted(m, deletion, deletion.deleted_by, why.code, certain=True))
+
+    try:
+        catalog.rename(deletion.table, deletion.parked, deletion.kind)
+    except UpstreamRefused as refusal:
+        # A proxy may have repeated the rename, and the refusal be of the repeat.
+        if refusal.status in (404, 409) and _is_parked(catalog, deletion):
+            return
+        abort(refusal)
+        if refusal.status in (405, 406, 501) or (refusal.status == 404 and "NoSuch" not in refusal.type):
+            raise Refused(
+                f"{deletion} was not dropped: Icebin keeps a dropped {deletion.kind} by renaming it, and the "
+                f"upstream catalog does not support that ({refusal.status}).",
+                code="cannot-rename",
+            ) from refusal
+        raise
+    except UpstreamDown as failure:
+        if not failure.sent:
+            abort(failure)
+        elif _is_parked(catalog, deletion):
+            return
+        raise
+
+
+def _is_parked(catalog: Catalog, deletion: Deletion) -> bool:
+    with suppress(UpstreamRefused, UpstreamDown):
+        return catalog.find(deletion.parked, deletion.kind) is not None
+    return False

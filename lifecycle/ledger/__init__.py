@@ -1,0 +1,1 @@
+"""The ledger: the one durable record of everything, written only through change sets."""

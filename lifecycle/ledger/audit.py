@@ -1,0 +1,84 @@
+"""The audit chain. Each entry's hash covers its text and the hash before it."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import BigInteger, Column
+from sqlmodel import Field, SQLModel
+
+from lifecycle.ledger.changes import Note
+from lifecycle.ledger.columns import big_number
+
+FIRST_HASH = "0" * 64
+
+
+class Head(SQLModel, table=True):
+    """The ledger's only row of this kind. Every writer locks it, so writers take turns."""
+
+    __tablename__ = "head"
+
+    id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
+    # Counts change sets. It orders events across machines whose clocks differ.
+    revision: int = big_number()
+    sequence: int = big_number()
+    hash: str
+    # Keys the fingerprints of callers' tokens, so that they cannot be compared with another ledger's.
+    salt: str
+
+
+class AuditEntry(SQLModel, table=True):
+    """`text` is the entry, exactly as hashed. The other columns only help to find it."""
+
+    __tablename__ = "audit_entry"
+
+    sequence: int = Field(sa_column=Column(BigInteger, primary_key=True, autoincrement=False))
+    at: datetime
+    action: str
+    deletion_id: str | None = Field(index=True)
+    text: str
+    hash: str
+
+    @property
+    def content(self) -> dict[str, Any]:
+        content: dict[str, Any] = json.loads(self.text)
+        return content
+
+
+def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) -> list[AuditEntry]:
+    """The entries that follow the one with this sequence number and hash."""
+    entries = []
+    for number, note in enumerate(notes, sequence + 1):
+        content = {
+            "sequence": number,
+            "previous": previous,
+            "at": now,
+            "action": note.action,
+            "actor": note.actor,
+            "deletion_id": note.deletion_id,
+            "details": note.details,
+        }
+        text = json.dumps(content, sort_keys=True, separators=(",", ":"), default=timestamp)
+        previous = hash_of(text)
+        entries.append(
+            AuditEntry(
+                sequence=number,
+                at=now,
+                action=note.action,
+                deletion_id=note.deletion_id,
+                text=text,
+                hash=previous,
+            )
+        )
+    return entries
+
+
+def hash_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def timestamp(moment: datetime) -> str:
+    """RFC 3339 in UTC, always with microseconds, so that it also sorts as text."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,0 +1,104 @@
+"""Change sets: plain values that say what to write. Building one writes nothing."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from sqlmodel import SQLModel
+
+
+class Row(SQLModel):
+    """A row of the ledger. What was read is never modified; `update` describes a change to it."""
+
+    # Whether changing such a row is a lifecycle change, which needs an audit entry...
+    audited: ClassVar[bool] = False
+    # ...unless only these fields change.
+    bookkeeping: ClassVar[frozenset[str]] = frozenset()
+
+    id: str
+    version: int = 0
+
+    def changed(self, **values: Any) -> Self:
+        if unknown := values.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(unknown)}")
+        return type(self)(**(self.as_values() | values))
+
+    def as_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).model_fields}
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class Update:
+    row: Row
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Note:
+    """An audit entry before it has a time and a place in the chain."""
+
+    action: str
+    actor: str
+    deletion_id: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    creates: tuple[Row, ...] = ()
+    updates: tuple[Update, ...] = ()
+    deletes: tuple[Row, ...] = ()
+    notes: tuple[Note, ...] = ()
+
+    def __add__(self, other: "ChangeSet") -> "ChangeSet":
+        return combine((self, other))
+
+    def __bool__(self) -> bool:
+        return bool(self.creates or self.updates or self.deletes or self.notes)
+
+    @property
+    def needs_audit(self) -> bool:
+        return any(row.audited for row in self.creates + self.deletes) or any(
+            update.row.audited and not update.values.keys() <= update.row.bookkeeping
+            for update in self.updates
+        )
+
+
+NOTHING = ChangeSet()
+
+
+def create(*rows: Row) -> ChangeSet:
+    return ChangeSet(creates=rows)
+
+
+def update(row: Row, **values: Any) -> ChangeSet:
+    return ChangeSet(updates=(Update(row, values),))
+
+
+def delete(*rows: Row) -> ChangeSet:
+    return ChangeSet(deletes=rows)
+
+
+def note(action: str, actor: str, deletion_id: str | None = None, /, **details: Any) -> ChangeSet:
+    return ChangeSet(notes=(Note(action, actor, deletion_id, details),))
+
+
+def combine(change_sets: Iterable[ChangeSet]) -> ChangeSet:
+    """One change set that does all of them. Updates of one version of a row merge, later values winning."""
+    parts = list(change_sets)
+    updates: dict[tuple[type, str, int], Update] = {}
+    for later in (update for part in parts for update in part.updates):
+        target = (type(later.row), later.row.id, later.row.version)
+        earlier = updates[target].values if target in updates else {}
+        updates[target] = Update(later.row, {**earlier, **later.values})
+    return ChangeSet(
+        creates=tuple(row for part in parts for row in part.creates),
+        updates=tuple(updates.values()),
+        deletes=tuple(row for part in parts for row in part.deletes),
+        notes=tuple(note for part in parts for note in part.notes),
+    )

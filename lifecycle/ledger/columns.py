@@ -1,0 +1,66 @@
+"""Column types that mean the same on SQLite and PostgreSQL."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Column, ColumnElement, Dialect, Enum, Index, Text, and_, text
+from sqlalchemy.types import TypeDecorator
+from sqlmodel import Field
+
+from lifecycle.names import Namespace
+
+# Compared byte by byte, so that all values with one prefix lie together in an index.
+ORDERED_TEXT = Text().with_variant(Text(collation="C"), "postgresql")
+_LEVEL_END = "\x1f"
+
+
+class Levels(TypeDecorator[Namespace]):
+    """A namespace, stored so that it is a prefix of its children and of nothing else."""
+
+    impl = ORDERED_TEXT
+    cache_ok = True
+
+    def process_bind_param(self, value: Namespace | str | None, dialect: Dialect) -> str | None:
+        return value if value is None or isinstance(value, str) else _joined(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Namespace | None:
+        return None if value is None else tuple(value.split(_LEVEL_END)[:-1])
+
+
+def _joined(namespace: Namespace) -> str:
+    return "".join(level + _LEVEL_END for level in namespace)
+
+
+def starts_with(column: Any, prefix: str) -> ColumnElement[bool]:
+    """As a range, which an index serves on both databases; LIKE ignores case on SQLite."""
+    return and_(column >= prefix, column < prefix[:-1] + chr(ord(prefix[-1]) + 1))
+
+
+def at_or_below(column: Any, namespace: Namespace) -> ColumnElement[bool]:
+    return starts_with(column, _joined(namespace))
+
+
+def key(**options: Any) -> Any:
+    return Field(sa_column=Column(ORDERED_TEXT, primary_key=True), **options)
+
+
+def levels(*, nullable: bool = False, **options: Any) -> Any:
+    return Field(sa_column=Column(Levels(), nullable=nullable), **options)
+
+
+def document(**options: Any) -> Any:
+    return Field(sa_column=Column(JSON, nullable=False), **options)
+
+
+def big_number(*, nullable: bool = False, **options: Any) -> Any:
+    return Field(sa_column=Column(BigInteger, nullable=nullable), **options)
+
+
+def one_of(choices: type[StrEnum], *, nullable: bool = False, **options: Any) -> Any:
+    """Stored as plain text, so that a new choice needs no migration."""
+    stored = Enum(choices, native_enum=False, length=32, values_callable=lambda e: [x.value for x in e])
+    return Field(sa_column=Column(stored, nullable=nullable), **options)
+
+
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where), unique=unique)

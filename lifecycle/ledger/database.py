@@ -1,0 +1,50 @@
+"""Connects to SQLite or PostgreSQL with the options that the ledger's guarantees rest on."""
+
+import sqlite3
+
+from sqlalchemy import Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from lifecycle.errors import BadInput
+
+_LOCK_WAIT_SECONDS = 20
+# A writer that freezes while it holds the ledger's lock is thrown out after this long.
+_FROZEN_WRITER_SECONDS = 10
+
+
+def connect(url: str) -> Engine:
+    try:
+        address = make_url(url.replace("postgres://", "postgresql://", 1))
+    except (ArgumentError, ValueError):
+        raise BadInput("The setting database_url is not a database URL.") from None
+    match address.get_backend_name():
+        case "sqlite":
+            engine = create_engine(
+                address,
+                connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"},
+                max_overflow=-1,
+                hide_parameters=True,
+            )
+            event.listen(engine, "connect", _make_durable)
+            return engine
+        case "postgresql":
+            limits = (
+                f"-c lock_timeout={_LOCK_WAIT_SECONDS}s"
+                f" -c idle_in_transaction_session_timeout={_FROZEN_WRITER_SECONDS}s"
+            )
+            options = f"{limits} {address.query.get('options', '')}"
+            return create_engine(
+                address.set(drivername="postgresql+psycopg"),
+                connect_args={"connect_timeout": 5, "options": options, "tcp_user_timeout": 30_000},
+                isolation_level="READ COMMITTED",
+                pool_pre_ping=True,
+                pool_size=8,
+                hide_parameters=True,
+            )
+    raise BadInput("The setting database_url must start with sqlite:// or postgresql://.")
+
+
+def _make_durable(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA journal_mode = WAL")
+    # An intent must be on disk before the upstream hears of it.
+    connection.execute("PRAGMA synchronous = FULL")

@@ -1,0 +1,199 @@
+"""Reading the ledger, and the only way to write it: `Ledger.transact`."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Executable, Table, bindparam
+from sqlalchemy.exc import DBAPIError, IntegrityError, TimeoutError
+from sqlmodel import Session, SQLModel, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from lifecycle.errors import Refused, Unavailable
+from lifecycle.ledger.audit import AuditEntry, Head, chain
+from lifecycle.ledger.changes import ChangeSet, Row
+from lifecycle.ledger.database import connect
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Row)
+
+
+class Stale(Refused):
+    """A change set was built on a row that has since changed. None of it was written."""
+
+    code = "stale"
+
+
+class LedgerDown(Unavailable):
+    code = "ledger-down"
+
+
+class Reader(ABC):
+    """Rows come back detached: changing one changes nothing in the ledger."""
+
+    @abstractmethod
+    def _connection(self) -> AbstractContextManager[Connection]: ...
+
+    def all(self, query: SelectOfScalar[T]) -> list[T]:
+        with self._connection() as connection, Session(connection, autoflush=False) as session:
+            return list(session.exec(query))
+
+    def first(self, query: SelectOfScalar[T]) -> T | None:
+        return next(iter(self.all(query.limit(1))), None)
+
+    def get(self, kind: type[R], row_id: str) -> R | None:
+        with self._connection() as connection, Session(connection, autoflush=False) as session:
+            return session.get(kind, row_id)
+
+    def current(self, row: R) -> R:
+        """The row as it is now."""
+        if (found := self.get(type(row), row.id)) is None:
+            raise Stale(f"The {type(row).__name__.lower()} {row.id} is no longer in the ledger.")
+        return found
+
+
+@dataclass(frozen=True)
+class Moment(Reader):
+    """What a decision sees: the ledger with no other writer, one time, and its change set's revision."""
+
+    now: datetime
+    revision: int
+    _locked: Connection
+
+    def _connection(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self._locked)
+
+
+@dataclass(frozen=True)
+class Written:
+    """The rows that a change set created or updated, as they now stand."""
+
+    rows: tuple[Row, ...] = ()
+    anything: bool = False
+
+    def __bool__(self) -> bool:
+        return self.anything
+
+    def every(self, kind: type[R]) -> list[R]:
+        return [row for row in self.rows if isinstance(row, kind)]
+
+    def one(self, kind: type[R]) -> R:
+        [row] = self.every(kind)
+        return row
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+def table_of(model: type[SQLModel]) -> Table:
+    return SQLModel.metadata.tables[str(model.__tablename__)]
+
+
+_HEAD = table_of(Head)
+_TAKE_LOCK = (
+    _HEAD.update()
+    .values(revision=_HEAD.c.revision + 1)
+    .returning(_HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash)
+)
+
+
+class Ledger(Reader):
+    def __init__(self, url: str) -> None:
+        self.engine = connect(url)
+        # Threads queue here, in order, instead of polling SQLite's lock or using up the pool.
+        self._turn = threading.Lock()
+
+    def transact(self, decide: Callable[[Moment], ChangeSet]) -> Written:
+        """Write all of the change set that `decide` returns, or none of it.
+
+        `decide` runs under the ledger-wide write lock, so it must do no network I/O of its own.
+        """
+        with self._writing() as connection:
+            revision, sequence, last_hash = connection.execute(_TAKE_LOCK).one()
+            moment = Moment(utc_now(), revision, connection)
+            changes = decide(moment)
+            if not changes:
+                return Written()
+            if changes.needs_audit and not changes.notes:
+                raise ValueError("a lifecycle change needs an audit entry in its change set")
+            written = _apply(connection, changes)
+            _append(connection, chain(changes.notes, sequence, last_hash, moment.now))
+            connection.commit()
+            return written
+
+    def write(self, changes: ChangeSet) -> Written:
+        """For a change that depends on nothing but the rows it names."""
+        return self.transact(lambda _: changes)
+
+    def revision(self) -> int:
+        return self.all(select(Head.revision))[0]
+
+    @cached_property
+    def salt(self) -> str:
+        return self.all(select(Head.salt))[0]
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        if not self._turn.acquire(timeout=30):
+            raise LedgerDown("The ledger is not available: its write lock stayed taken.")
+        try:
+            with self._connection() as connection:
+                yield connection
+        finally:
+            self._turn.release()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        with reporting_outage(), self.engine.connect() as connection:
+            yield connection
+
+
+@contextmanager
+def reporting_outage() -> Iterator[None]:
+    try:
+        yield
+    except IntegrityError:
+        raise
+    except DBAPIError as error:
+        cause = str(error.orig).strip().partition("\n")[0]
+        raise LedgerDown(f"The ledger is not available: {cause}.") from error
+    except TimeoutError as error:
+        raise LedgerDown("The ledger is not available: all connections to it are busy.") from error
+
+
+def _apply(connection: Connection, changes: ChangeSet) -> Written:
+    written = []
+    for row in changes.deletes:
+        _guarded(connection, row, table_of(type(row)).delete(), {})
+    for update in changes.updates:
+        values = {**update.values, "version": update.row.version + 1}
+        written.append(update.row.changed(**values))
+        _guarded(connection, update.row, table_of(type(update.row)).update(), values)
+    for row in changes.creates:
+        connection.execute(table_of(type(row)).insert(), row.as_values())
+    return Written((*changes.creates, *written), anything=True)
+
+
+def _guarded(connection: Connection, row: Row, statement: Any, values: dict[str, Any]) -> None:
+    columns = statement.table.c
+    guarded: Executable = statement.where(
+        columns.id == bindparam("guard_id"), columns.version == bindparam("guard_version")
+    )
+    result = connection.execute(guarded, {**values, "guard_id": row.id, "guard_version": row.version})
+    if result.rowcount != 1:
+        raise Stale(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
+
+
+def _append(connection: Connection, entries: list[AuditEntry]) -> None:
+    if entries:
+        connection.execute(table_of(AuditEntry).insert(), [entry.model_dump() for entry in entries])
+        connection.execute(_HEAD.update(), {"sequence": entries[-1].sequence, "hash": entries[-1].hash})

@@ -1,0 +1,127 @@
+"""A restore: record the intent, rename the parked table back, record the result."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+from lifecycle import claims
+from lifecycle.deletion import Deletion, move, note_on
+from lifecycle.eligibility import require_restorable
+from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
+from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
+from lifecycle.ledger.store import Ledger, Moment
+from lifecycle.names import Kind, TableName, dotted, parked_id
+from lifecycle.parking import Parked, find_parked, require_same_table
+from lifecycle.states import Event, State
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+
+
+def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> Parked:
+    """Raises if the deletion cannot come back as `target`, whatever may be under that name now."""
+    require_restorable(deletion, now)
+    if parked_id(target.name):
+        raise BadInput(f"Names like {target.name} are reserved for dropped tables. Choose another.")
+    if (parked := find_parked(catalog, deletion, all_snapshots=True)) is None:
+        raise Refused(
+            f"{deletion} cannot be restored: the upstream no longer has it as {deletion.parked}. "
+            f"Its last metadata file was {deletion.metadata_location}.",
+            code="missing-upstream",
+        )
+    require_same_table(deletion, parked)
+    if target.namespace != deletion.namespace and catalog.namespace_properties(target.namespace) is None:
+        raise NotFound(f"There is no namespace {dotted(target.namespace)} to restore {deletion} into.")
+    return parked
+
+
+def occupant(catalog: Catalog, name: TableName) -> Kind | None:
+    """What has the name now. Tables and views compete for names."""
+    if catalog.find(name):
+        return Kind.TABLE
+    with suppress(UpstreamRefused):  # Not every catalog has views.
+        catalog.load(name, Kind.VIEW)
+        return Kind.VIEW
+    return None
+
+
+def name_taken(deletion: Deletion, target: TableName) -> Refused:
+    return Refused(
+        f"{target} exists again, so the dropped {deletion.kind} cannot have that name. "
+        f"To restore it beside the new one: icebin restore {deletion.ref} --as NEW_NAME",
+        code="name-taken",
+    )
+
+
+def restore(
+    ledger: Ledger,
+    catalog: Catalog,
+    deletion: Deletion,
+    source: TableName,
+    target: TableName,
+    actor: str,
+    prepare: Callable[[], object] = lambda: None,
+) -> Deletion:
+    """`prepare` makes room for it, and runs only once no purge can win any more."""
+
+    def intend(moment: Moment) -> ChangeSet:
+        current = moment.current(deletion)
+        require_restorable(current, moment.now)
+        named = {"restore_namespace": target.namespace, "restore_name": target.name}
+        return move(current, Event.BEGIN_RESTORE, moment.now, **named) + note_on(
+            current, "restore.begun", actor, to=target.to_json()
+        )
+
+    def give_up(why: str) -> Callable[[Moment], ChangeSet]:
+        return lambda moment: settle_given_up(moment, deletion, actor, why, certain=True)
+
+    ledger.transact(intend)
+    try:
+        prepare()
+    except IcebinError as error:
+        ledger.transact(give_up(error.code))
+        raise
+    try:
+        catalog.rename(source, target, deletion.kind)
+    except UpstreamRefused as refusal:
+        # A proxy may have repeated the rename, and the refusal be of the repeat.
+        if refusal.status not in (404, 409) or not _has_landed(catalog, deletion, target):
+            ledger.transact(give_up(refusal.code))
+            raise name_taken(deletion, target) if refusal.status == 409 else refusal from None
+    except UpstreamDown as failure:
+        if not failure.sent:
+            ledger.transact(give_up(failure.code))
+            raise
+        if not _has_landed(catalog, deletion, target):
+            failure.args = (f"{failure} The restore may yet take effect. See: icebin show {deletion.ref}",)
+            raise
+    ledger.transact(lambda moment: settle_restored(moment, deletion, actor))
+    return ledger.current(deletion)
+
+
+def settle_restored(moment: Moment, deletion: Deletion, actor: str) -> ChangeSet:
+    deletion = moment.current(deletion)
+    target = deletion.restore_target
+    if deletion.state not in (State.RESTORING, State.RETAINED) or target is None:
+        return NOTHING
+    changes = move(
+        deletion, Event.RESTORE, moment.now, ordered_by=None, doubted_at=None, unsurveyed_since=None
+    )
+    if deletion.kind is Kind.TABLE:
+        # From here on this record no longer guards the table's files, so surveys must hear of the table.
+        changes += claims.stake(moment, new_id(), deletion.prefix, [target], uuid=deletion.uuid, landed=True)
+    return changes + note_on(deletion, "restored", actor, to=target.to_json())
+
+
+def settle_given_up(moment: Moment, deletion: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
+    deletion = moment.current(deletion)
+    if deletion.state is not State.RESTORING:
+        return NOTHING
+    doubted_at = deletion.doubted_at if certain else moment.now
+    given_up = move(deletion, Event.GIVE_UP_RESTORE, moment.now, doubted_at=doubted_at)
+    return given_up + note_on(deletion, "restore.given-up", actor, why=why)
+
+
+def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
+    with suppress(UpstreamRefused, UpstreamDown):
+        return find_parked(catalog, deletion) is None and catalog.find(target, deletion.kind) is not None
+    return False

@@ -1,0 +1,56 @@
+"""The deletion state machine."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import TypeVar
+
+from lifecycle.errors import Refused
+
+S = TypeVar("S", bound=StrEnum)
+E = TypeVar("E", bound=StrEnum)
+
+
+class State(StrEnum):
+    DROPPING = "dropping"
+    RETAINED = "retained"
+    ABORTED = "aborted"
+    RESTORING = "restoring"
+    RESTORED = "restored"
+    PURGING = "purging"
+    PURGED = "purged"
+
+
+class Event(StrEnum):
+    PARK = "park"
+    ABORT = "abort"
+    BEGIN_RESTORE = "begin-restore"
+    GIVE_UP_RESTORE = "give-up-restore"
+    RESTORE = "restore"
+    BEGIN_PURGE = "begin-purge"
+    PURGE = "purge"
+
+
+TRANSITIONS = {
+    (State.DROPPING, Event.PARK): State.RETAINED,
+    (State.DROPPING, Event.ABORT): State.ABORTED,
+    (State.ABORTED, Event.PARK): State.RETAINED,  # the rename landed after it was given up
+    (State.RETAINED, Event.BEGIN_RESTORE): State.RESTORING,
+    (State.RESTORING, Event.GIVE_UP_RESTORE): State.RETAINED,
+    (State.RESTORING, Event.RESTORE): State.RESTORED,
+    (State.RETAINED, Event.RESTORE): State.RESTORED,  # likewise
+    (State.RETAINED, Event.BEGIN_PURGE): State.PURGING,
+    (State.PURGING, Event.PURGE): State.PURGED,
+    (State.PURGED, Event.BEGIN_PURGE): State.PURGING,  # an operator erases what a purge kept
+}
+
+CLOSED = frozenset({State.ABORTED, State.RESTORED, State.PURGED})
+
+
+class IllegalTransition(Refused):
+    code = "illegal-transition"
+
+
+def follow(transitions: Mapping[tuple[S, E], S], state: S, event: E, subject: str) -> S:
+    if (state, event) not in transitions:
+        raise IllegalTransition(f"{subject} is {state}, which does not allow '{event}'.")
+    return transitions[state, event]

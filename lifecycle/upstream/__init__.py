@@ -1,0 +1,1 @@
+"""The client of the catalog that Icebin stands in front of."""

@@ -1,0 +1,174 @@
+"""The few REST catalog calls that Icebin makes on its own account."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from lifecycle.errors import BadInput
+from lifecycle.names import Kind, Namespace, TableName
+from lifecycle.settings.model import UpstreamSettings
+from lifecycle.upstream.credentials import Credentials, service_credentials
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import Http, UpstreamDown, UpstreamRefused, garbage, json_object
+
+
+class Upstream:
+    def __init__(self, settings: UpstreamSettings) -> None:
+        self.settings = settings
+        self._http = Http(settings)
+        self._service = service_credentials(self._http, settings)
+
+    def catalog(self, prefix: str, caller: Credentials | None = None) -> "Catalog":
+        """The catalog under a URL prefix, as the caller, or else with Icebin's service credential."""
+        return Catalog(self, prefix, caller or self._service)
+
+    def prefix_of(self, warehouse: str | None) -> str:
+        query = f"?warehouse={quote(warehouse, safe='')}" if warehouse else ""
+        config = json_object(self.call(self._service, "GET", f"config{query}"))
+        parts = [config.get("overrides"), config.get("defaults")]
+        return next((str(p["prefix"]).strip("/") for p in parts if isinstance(p, dict) and "prefix" in p), "")
+
+    @cached_property
+    def configured(self) -> dict[str, str]:
+        """The prefix of each warehouse that the settings name."""
+        return {name: self.prefix_of(name) for name in self.settings.warehouses}
+
+    def call(self, credentials: Credentials, method: str, path: str, document: Any = None) -> bytes:
+        body = None if document is None else orjson.dumps(document)
+        content = {"Accept": "application/json"} | ({"Content-Type": "application/json"} if body else {})
+        url = f"{self.settings.url}/v1/{path}"
+        try:
+            return self._http.request(method, url, {**credentials.headers(), **content}, body)
+        except UpstreamRefused as refusal:
+            if refusal.status not in (401, 419) or not credentials.renew():
+                raise
+        return self._http.request(method, url, {**credentials.headers(), **content}, body)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    upstream: Upstream
+    prefix: str
+    credentials: Credentials
+
+    def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
+        query = f"?snapshots={'all' if all_snapshots else 'refs'}" if kind is Kind.TABLE else ""
+        return self.load_path(_entry_path(table, kind) + query)
+
+    def load_path(self, path: str) -> Entry:
+        return Entry.from_answer(json_object(self._call("GET", path)))
+
+    def find(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry | None:
+        """None only if it certainly does not exist. One that is listed but does not load has `damage`."""
+        try:
+            return self.load(table, kind, all_snapshots=all_snapshots)
+        except UpstreamRefused as refusal:
+            if is_absence(refusal):
+                return None
+            if refusal.status not in (400, 404, 422):
+                raise
+            damage = f"the upstream cannot load it ({refusal.type} {refusal.reason})"
+        except UpstreamDown as failure:
+            if failure.status != 500:
+                raise
+            damage = f"the upstream cannot load it ({failure})"
+        listed = any(name == table for name in self.entries(table.namespace, kind))
+        return Entry(damage=damage.replace("\0", "")) if listed else None
+
+    def rename(self, source: TableName, destination: TableName, kind: Kind = Kind.TABLE) -> None:
+        self._call(
+            "POST", f"{kind}s/rename", {"source": source.to_json(), "destination": destination.to_json()}
+        )
+
+    def drop_entry(self, table: TableName, kind: Kind = Kind.TABLE) -> None:
+        # Some catalogs erase the table's whole directory when the flag is absent.
+        query = "?purgeRequested=false" if kind is Kind.TABLE else ""
+        self._call("DELETE", _entry_path(table, kind) + query)
+
+    def entries(self, namespace: Namespace, kind: Kind = Kind.TABLE) -> Iterator[TableName]:
+        """The tables or views of a namespace; none if the namespace does not exist."""
+        for identifier in self._pages(f"{_namespace_path(namespace)}/{kind}s?", "identifiers"):
+            try:
+                yield TableName.from_json(identifier)
+            except BadInput as error:
+                raise garbage(f"a list of {kind}s ({error})") from None
+
+    def children(self, parent: Namespace) -> Iterator[Namespace]:
+        query = f"parent={_encoded(parent)}&" if parent else ""
+        for levels in self._pages(f"namespaces?{query}", "namespaces"):
+            if not isinstance(levels, list) or not all(isinstance(level, str) for level in levels):
+                raise garbage("a list of namespaces")
+            # A catalog without nesting ignores `parent` and answers with its top level again.
+            if len(levels) > len(parent) and tuple(levels[: len(parent)]) == parent:
+                yield tuple(levels)
+
+    def namespaces(self) -> Iterator[Namespace]:
+        """Every namespace, at any depth."""
+        waiting, seen = list(self.children(())), set()
+        while waiting:
+            if (namespace := waiting.pop()) not in seen:
+                seen.add(namespace)
+                yield namespace
+                waiting.extend(self.children(namespace))
+
+    def namespace_properties(self, namespace: Namespace) -> dict[str, str] | None:
+        try:
+            properties = json_object(self._call("GET", _namespace_path(namespace))).get("properties")
+        except UpstreamRefused as refusal:
+            if is_absence(refusal):
+                return None
+            raise
+        return properties if isinstance(properties, dict) else {}
+
+    def create_namespace(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
+        self._call("POST", "namespaces", {"namespace": namespace, "properties": dict(properties)})
+
+    def drop_namespace(self, namespace: Namespace) -> None:
+        self._call("DELETE", _namespace_path(namespace))
+
+    def _pages(self, path: str, field: str) -> Iterator[Any]:
+        token, seen = "", set()
+        while token not in seen:
+            seen.add(token)
+            try:
+                page = json_object(self._call("GET", f"{path}pageToken={quote(token, safe='')}"))
+            except UpstreamRefused as refusal:
+                if refusal.status == 404 and refusal.type == "NoSuchNamespaceException":
+                    return
+                raise
+            items = page.get(field)
+            if "error" in page or not isinstance(items, list | None):
+                raise garbage("a listing")
+            yield from items or ()
+            if not (token := str(page.get("next-page-token") or "")):
+                return
+        raise garbage("a listing that ends")
+
+    def _call(self, method: str, path: str, document: Any = None) -> bytes:
+        full = f"{self.prefix}/{path}" if self.prefix else path
+        return self.upstream.call(self.credentials, method, full, document)
+
+
+def is_absence(refusal: UpstreamRefused) -> bool:
+    """A bare 404 may come from a proxy, and `NotFoundException` means that a metadata file is missing."""
+    return refusal.status == 404 and refusal.type.startswith("NoSuch") and "Warehouse" not in refusal.type
+
+
+def _encoded(levels: Namespace) -> str:
+    text = quote("\x1f".join(levels), safe="")
+    if text in (".", ".."):
+        # HTTP libraries and servers resolve these, and the request would reach something else.
+        raise BadInput(f"The name {text!r} cannot be put in a URL.")
+    return text
+
+
+def _namespace_path(namespace: Namespace) -> str:
+    return f"namespaces/{_encoded(namespace)}"
+
+
+def _entry_path(table: TableName, kind: Kind) -> str:
+    return f"{_namespace_path(table.namespace)}/{kind}s/{_encoded((table.name,))}"

@@ -1,0 +1,93 @@
+"""One request to the upstream. It is never repeated here: only the caller knows whether that is safe."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+import urllib3
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationValueError, NewConnectionError
+from urllib3.exceptions import TimeoutError as Timeout
+
+from lifecycle.errors import IcebinError, Unavailable
+from lifecycle.settings.model import UpstreamSettings
+
+MAX_ANSWER_BYTES = 512 << 20
+
+
+class UpstreamRefused(IcebinError):
+    """The upstream said no, so nothing happened."""
+
+    code = "upstream-refused"
+
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        self.status, self.headers, self.body = status, headers, body
+        self.type, self.reason = _explanation(body)
+        super().__init__(f"The upstream catalog refused: {status} {self.type} {self.reason}".strip())
+
+
+class UpstreamDown(Unavailable):
+    """No usable answer. If `sent`, the request may have taken effect, or may yet."""
+
+    code = "upstream-down"
+
+    def __init__(self, message: str, *, sent: bool, status: int | None = None, timed_out: bool = False):
+        super().__init__(message)
+        self.sent, self.status, self.timed_out = sent, status, timed_out
+
+
+class Http:
+    def __init__(self, settings: UpstreamSettings) -> None:
+        seconds = settings.timeout.total_seconds()
+        self._pool = urllib3.PoolManager(
+            maxsize=40,
+            retries=False,
+            timeout=urllib3.Timeout(connect=min(seconds, 10), read=seconds),
+            ca_certs=str(settings.ca_file) if settings.ca_file else None,
+        )
+
+    def request(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> bytes:
+        origin = "/".join(url.split("/")[:3])
+        try:
+            answer = self._pool.request(method, url, headers=headers, body=body, preload_content=False)
+            content = answer.read(MAX_ANSWER_BYTES + 1)
+        except (NewConnectionError, ConnectTimeoutError, LocationValueError) as error:
+            cause = str(error.__cause__ or error)
+            raise UpstreamDown(f"Cannot reach the upstream at {origin}: {cause}.", sent=False) from error
+        except (HTTPError, OSError) as error:
+            message = f"The upstream at {origin} did not answer: {error}."
+            raise UpstreamDown(message, sent=True, timed_out=isinstance(error, Timeout)) from error
+        if len(content) > MAX_ANSWER_BYTES:
+            answer.close()
+            raise UpstreamDown(f"The upstream at {origin} answered with more than 512 MiB.", sent=True)
+        answer.release_conn()
+        if 200 <= answer.status < 300:
+            return content
+        if (400 <= answer.status < 500 and answer.status != 408) or answer.status == 501:
+            raise UpstreamRefused(answer.status, answer.headers, content)
+        explanation = " ".join(_explanation(content))
+        message = f"The upstream at {origin} failed: {answer.status} {explanation}".strip()
+        raise UpstreamDown(message, sent=True, status=answer.status)
+
+
+def json_object(content: bytes) -> dict[str, Any]:
+    try:
+        document = orjson.loads(content)
+    except ValueError:
+        document = None
+    if not isinstance(document, dict):
+        raise garbage("a JSON object")
+    return document
+
+
+def garbage(expected: str) -> UpstreamDown:
+    return UpstreamDown(f"The upstream's answer is not {expected}.", sent=True)
+
+
+def _explanation(body: bytes) -> tuple[str, str]:
+    try:
+        error = orjson.loads(body)["error"]
+        if isinstance(error, str):
+            return error[:100], ""  # OAuth's shape
+        return str(error.get("type") or "")[:100], str(error.get("message") or "")[:500]
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return "", ""

@@ -1,0 +1,65 @@
+"""Warehouses: people know them by name, the protocol by URL prefix."""
+
+from urllib.parse import quote, unquote
+
+from sqlmodel import select
+
+from lifecycle.errors import BadInput, NotFound
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create
+from lifecycle.ledger.columns import key
+from lifecycle.ledger.store import Reader
+from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.http import UpstreamRefused
+
+DEFAULT = "default"
+
+
+class UsedPrefix(Row, table=True):
+    """A prefix through which something was changed. Surveys cover it even if the settings omit it."""
+
+    __tablename__ = "used_prefix"
+
+    id: str = key()
+
+
+def normal_prefix(prefix: str) -> str:
+    """One spelling for `main|wh`, `main%7cwh` and `main%7Cwh`."""
+    return "/".join(quote(unquote(segment), safe="") for segment in prefix.split("/"))
+
+
+def remember(ledger: Reader, prefix: str) -> ChangeSet:
+    return NOTHING if ledger.get(UsedPrefix, prefix) else create(UsedPrefix(id=prefix))
+
+
+def name_of(upstream: Upstream, prefix: str) -> str:
+    named = (name for name, its in upstream.configured.items() if normal_prefix(its) == prefix)
+    return next(named, unquote(prefix) or DEFAULT)
+
+
+def configured_prefixes(upstream: Upstream) -> list[str]:
+    if upstream.settings.warehouses:
+        return [normal_prefix(prefix) for prefix in upstream.configured.values()]
+    try:
+        return [normal_prefix(upstream.prefix_of(None))]
+    except UpstreamRefused as refusal:
+        if refusal.status in (400, 404):
+            return []  # It has no default warehouse.
+        raise
+
+
+def used_prefixes(ledger: Reader) -> list[str]:
+    return ledger.all(select(UsedPrefix.id))
+
+
+def prefixes(ledger: Reader, upstream: Upstream, warehouse: str | None = None) -> list[str]:
+    """The prefixes of all known warehouses, or of the one named."""
+    known = list(dict.fromkeys(configured_prefixes(upstream) + used_prefixes(ledger)))
+    if not known:
+        raise BadInput(
+            "The upstream has no default warehouse. Name yours in the setting upstream.warehouses."
+        )
+    chosen = [prefix for prefix in known if warehouse in (None, name_of(upstream, prefix))]
+    if not chosen:
+        names = ", ".join(name_of(upstream, prefix) for prefix in known)
+        raise NotFound(f"There is no warehouse {warehouse}. Icebin knows: {names}.")
+    return chosen
