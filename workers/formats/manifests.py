@@ -24,6 +24,8 @@ _LIST_FIELDS = (
     Field(519, ("key_metadata",), "bytes"),
 )
 _FILE_PATH = Field(100, ("file_path",), "string", within=Field(2, ("data_file",), "record"))
+_STATUS = Field(0, ("status",), "long")
+_DELETED = 2
 
 # Avro libraries start a new block once one has this many bytes (Java's, Rust's) or records (Go's).
 _FULL_BLOCK_BYTES = (64_000, 16_000)
@@ -62,13 +64,15 @@ def read_manifest_list(content: bytes, total_files: int | None = None) -> list[M
     return manifests
 
 
-def read_manifest(content: bytes, expected: Manifest) -> list[str]:
+def read_manifest(content: bytes, expected: Manifest, *, live_only: bool = False) -> list[str]:
     """The path of every entry, whatever its status. Deletion vectors in one Puffin file repeat its path."""
     container = _open(content)
     _check_whole(container, expected)
-    (paths,) = read_columns(container, _FILE_PATH)
+    paths, *statuses = read_columns(container, _FILE_PATH, *([_STATUS] if live_only else []))
     if not all(paths):
         raise Unreadable("one of its entries has no path")
+    if live_only:
+        return [path for path, status in zip(paths, statuses[0], strict=True) if status != _DELETED]
     return paths
 
 

@@ -1,0 +1,66 @@
+"""The Celery app, and sending through it. A message holds a job's id and does no more than wake a worker."""
+
+import logging
+from typing import Any
+
+from celery import Celery
+
+from lifecycle.settings.model import Settings
+
+log = logging.getLogger(__name__)
+
+PURGE_TASK = "icebin.purge"
+SWEEP_TASK = "icebin.sweep"
+
+
+def create_app(settings: Settings) -> Celery:
+    app = Celery("icebin", set_as_current=False)
+    every = settings.jobs.sweep_every.total_seconds()
+    app.conf.update(
+        task_default_queue="icebin",
+        task_ignore_result=True,
+        accept_content=["json"],
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        task_publish_retry=False,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+        worker_concurrency=settings.jobs.concurrency,
+        beat_schedule={"sweep": {"task": SWEEP_TASK, "schedule": every}},
+        **(_server(settings.broker_url.get_secret_value()) if settings.broker_url else _folder(settings)),
+    )
+    return app
+
+
+def _server(url: str) -> dict[str, Any]:
+    return {
+        "broker_read_url": url,
+        "broker_write_url": url,
+        "broker_transport_options": {"socket_timeout": 5, "socket_connect_timeout": 2, "max_retries": 0},
+        # A slice is long, so a worker takes no message that it cannot start at once.
+        "worker_prefetch_multiplier": 1,
+    }
+
+
+def _folder(settings: Settings) -> dict[str, Any]:
+    folder = str(settings.home / "broker")
+    return {
+        "broker_read_url": "filesystem://",
+        "broker_write_url": "filesystem://",
+        "broker_transport": "workers.folder_broker:Transport",
+        "broker_transport_options": {
+            "data_folder_in": folder,
+            "data_folder_out": folder,
+            "polling_interval": 0.05,
+        },
+        # On this transport Celery acknowledges only every two seconds, and a limit would stall it that long.
+        "worker_prefetch_multiplier": 0,
+    }
+
+
+def wake(app: Celery, job_id: str) -> None:
+    try:
+        app.send_task(PURGE_TASK, args=[job_id])
+    except Exception as error:  # Each transport has errors of its own.
+        log.warning("Job %s was not sent, and waits for a later sweep: %s", job_id, error)

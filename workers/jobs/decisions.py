@@ -1,0 +1,86 @@
+"""What becomes of a job, as change sets."""
+
+import random
+from datetime import timedelta
+
+from lifecycle.deletion import SYSTEM
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, note, update
+from lifecycle.ledger.store import Moment
+from lifecycle.settings.model import JobSettings
+from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
+
+_LONGEST_BACKOFF = timedelta(minutes=15)
+
+
+def new_job(moment: Moment, deletion_id: str) -> ChangeSet:
+    now = moment.now
+    return create(
+        Job(id=new_id(), deletion_id=deletion_id, created_at=now, due_at=now, armed_revision=moment.revision)
+    )
+
+
+def start_now(moment: Moment, deletion_id: str, actor: str) -> ChangeSet:
+    """Make sure that the deletion has a job which runs at once."""
+    job = open_job(moment, deletion_id)
+    return retry(moment, job, actor) if job else new_job(moment, deletion_id)
+
+
+def retry(moment: Moment, job: Job, actor: str) -> ChangeSet:
+    if job.state is JobState.RUNNING:
+        return NOTHING
+    at_once = {"due_at": moment.now, "sent_at": None}
+    if job.state is JobState.PENDING:
+        return update(job, **at_once)
+    rearmed = move_job(
+        job, JobEvent.REARM, moment.now, tries=0, error=None, armed_revision=moment.revision, **at_once
+    )
+    return rearmed + note("job.retried", actor, job.deletion_id, job=job.id)
+
+
+def call_off(moment: Moment, deletion_id: str) -> ChangeSet:
+    """A job that is running finds out by itself, before it does anything that cannot be undone."""
+    job = open_job(moment, deletion_id)
+    return cancel(moment, job) if job and job.state is not JobState.RUNNING else NOTHING
+
+
+def hand_back(moment: Moment, job: Job) -> ChangeSet:
+    """The attempt ended in good order with work left, so it does not count as a try."""
+    tries = max(job.tries - 1, 0)
+    return move_job(
+        job, JobEvent.HAND_BACK, moment.now, due_at=moment.now, sent_at=None, tries=tries, error=None
+    )
+
+
+def back_off(moment: Moment, job: Job, error: str, settings: JobSettings) -> ChangeSet:
+    if job.tries >= settings.max_attempts:
+        return _stuck(moment, job, JobEvent.FAIL, "job.failed", error)
+    due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
+    # Time passes before the next attempt, so that one surveys and plans afresh.
+    fresh = {"armed_revision": moment.revision, "sent_at": None}
+    return move_job(job, JobEvent.HAND_BACK, moment.now, due_at=due_at, error=_storable(error), **fresh)
+
+
+def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
+    """Doubles with each try. The lower half is certain and the upper half jitter, to spread a herd."""
+    ceiling: timedelta = min(first * 2 ** min(max(tries - 1, 0), 20), max(first, _LONGEST_BACKOFF))
+    return ceiling * (1 + chance) / 2
+
+
+def block(moment: Moment, job: Job, reason: str) -> ChangeSet:
+    return _stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason)
+
+
+def cancel(moment: Moment, job: Job) -> ChangeSet:
+    return move_job(job, JobEvent.CANCEL, moment.now, error=job.error if job.state in STUCK else None)
+
+
+def _stuck(moment: Moment, job: Job, event: JobEvent, action: str, why: str) -> ChangeSet:
+    why = _storable(why)
+    return move_job(job, event, moment.now, error=why) + note(
+        action, SYSTEM, job.deletion_id, job=job.id, why=why
+    )
+
+
+def _storable(message: str) -> str:
+    """Errors quote paths, and a table's writer can put anything in those."""
+    return message[:4000].replace("\0", "\\0").encode(errors="backslashreplace").decode()

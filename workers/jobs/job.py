@@ -1,0 +1,97 @@
+"""The purge job and its state machine."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import CheckConstraint, Index
+from sqlmodel import col, select
+
+from lifecycle.ledger.changes import ChangeSet, Row, update
+from lifecycle.ledger.columns import big_number, key, one_of, partial_index
+from lifecycle.ledger.store import Reader
+from lifecycle.states import follow
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    CANCELLED = "cancelled"
+    BLOCKED = "blocked"
+    FAILED = "failed"
+
+
+class JobEvent(StrEnum):
+    CLAIM = "claim"
+    SUCCEED = "succeed"
+    HAND_BACK = "hand-back"
+    BLOCK = "block"
+    FAIL = "fail"
+    CANCEL = "cancel"
+    REARM = "re-arm"
+
+
+JOB_TRANSITIONS = {
+    (JobState.PENDING, JobEvent.CLAIM): JobState.RUNNING,
+    (JobState.PENDING, JobEvent.CANCEL): JobState.CANCELLED,
+    (JobState.RUNNING, JobEvent.SUCCEED): JobState.SUCCEEDED,
+    (JobState.RUNNING, JobEvent.HAND_BACK): JobState.PENDING,  # after a slice, or to back off
+    (JobState.RUNNING, JobEvent.BLOCK): JobState.BLOCKED,
+    (JobState.RUNNING, JobEvent.FAIL): JobState.FAILED,
+    (JobState.RUNNING, JobEvent.CANCEL): JobState.CANCELLED,
+    (JobState.BLOCKED, JobEvent.REARM): JobState.PENDING,
+    (JobState.BLOCKED, JobEvent.CANCEL): JobState.CANCELLED,
+    (JobState.FAILED, JobEvent.REARM): JobState.PENDING,
+    (JobState.FAILED, JobEvent.CANCEL): JobState.CANCELLED,
+}
+
+FINISHED = frozenset({JobState.SUCCEEDED, JobState.CANCELLED})
+STUCK = frozenset({JobState.BLOCKED, JobState.FAILED})
+
+
+class Job(Row, table=True):
+    __tablename__ = "purge_job"
+    __table_args__ = (
+        CheckConstraint("(lease_until IS NOT NULL) = (state = 'running')", name="purge_job_lease"),
+        CheckConstraint(
+            "(finished_at IS NOT NULL) = (state IN ('succeeded', 'cancelled'))", name="purge_job_finished"
+        ),
+        Index("purge_job_by_deletion", "deletion_id", "created_at"),
+        Index("purge_job_by_state", "state", "due_at"),
+        Index("purge_job_by_time", "created_at", "id"),
+        partial_index("purge_job_one_open", "deletion_id", where="finished_at IS NULL", unique=True),
+    )
+
+    id: str = key()
+    deletion_id: str
+    state: JobState = one_of(JobState, default=JobState.PENDING)
+    created_at: datetime
+    finished_at: datetime | None = None
+    due_at: datetime
+    # When a message last went out for it. One that is lost is simply sent again.
+    sent_at: datetime | None = None
+    lease_until: datetime | None = None
+    # Grows with every claim, and fences the claimant's writes.
+    attempt: int = 0
+    # Claims since it last got anywhere. Counted at the claim, so a job that kills its worker cannot loop.
+    tries: int = 0
+    # Only a survey begun at or after this revision of the ledger is fresh enough for it.
+    armed_revision: int = big_number()
+    error: str | None = None
+
+
+def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeSet:
+    """The only way that a job's state changes."""
+    state = follow(JOB_TRANSITIONS, job.state, event, f"Job {job.id}")
+    finished_at = now if state in FINISHED else None
+    return update(job, **({"state": state, "finished_at": finished_at, "lease_until": None} | values))
+
+
+def open_job(ledger: Reader, deletion_id: str) -> Job | None:
+    return ledger.first(select(Job).where(Job.deletion_id == deletion_id, col(Job.finished_at).is_(None)))
+
+
+def latest_job(ledger: Reader, deletion_id: str) -> Job | None:
+    newest = select(Job).where(Job.deletion_id == deletion_id).order_by(col(Job.created_at).desc())
+    return open_job(ledger, deletion_id) or ledger.first(newest)

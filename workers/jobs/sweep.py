@@ -1,0 +1,114 @@
+"""The sweep: makes the jobs agree with the deletions, and sends those that are due. Safe to run twice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from sqlalchemy import exists
+from sqlmodel import and_, col, func, or_, select
+
+from lifecycle import claims
+from lifecycle.deletion import Deletion
+from lifecycle.eligibility import needs_purge_work
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
+from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
+from lifecycle.states import State
+from workers.jobs import decisions
+from workers.jobs.job import STUCK, Job, JobState
+from workers.runtime import Runtime
+
+R = TypeVar("R", bound=Row)
+
+# Rows changed in one transaction. More would keep drops waiting for the ledger's lock.
+_STEP = 100
+# Shorter recovers a lost message sooner, and adds more idle duplicates to a long queue.
+RESEND_AFTER = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Swept:
+    leases_expired: int
+    cancelled: int
+    created: int
+    sent: int
+
+
+def sweep(runtime: Runtime) -> Swept:
+    ledger, jobs = runtime.ledger, runtime.settings.jobs
+    lost = "Its worker stopped without a word: it crashed, was killed, or lost the ledger."
+    expired = _settle(ledger, _with_expired_lease, lambda m, job: decisions.back_off(m, job, lost, jobs))
+    cancelled = _settle(ledger, _no_longer_needed, decisions.cancel)
+    created = _settle(ledger, _lacking_a_job, _job_if_needed)
+    _settle(ledger, lambda reader, now: claims.outlived(reader, now, _STEP), lambda _, claim: delete(claim))
+    return Swept(len(expired), len(cancelled), len(created), send_due(runtime))
+
+
+def preview(runtime: Runtime) -> Swept:
+    """What the first step of a sweep would find."""
+    finders = (_with_expired_lease, _no_longer_needed, _lacking_a_job, _due)
+    expired, cancelled, created, due = (len(find(runtime.ledger, utc_now())) for find in finders)
+    return Swept(expired, cancelled, created, created + due)
+
+
+def send_due(runtime: Runtime) -> int:
+    marked = _settle(runtime.ledger, _due, lambda moment, job: update(job, sent_at=moment.now))
+    for job in marked:
+        runtime.wake(job.id)
+    return len(marked)
+
+
+def _settle(
+    ledger: Ledger, find: Callable[[Reader, datetime], Sequence[R]], decide: Callable[[Moment, R], ChangeSet]
+) -> list[Row]:
+    """Looks without the lock first, so that an idle sweep writes nothing."""
+    written: list[Row] = []
+    while find(ledger, utc_now()):
+        step = ledger.transact(lambda moment: combine(decide(moment, r) for r in find(moment, moment.now)))
+        if not step:
+            break
+        written += step.rows
+    return written
+
+
+def _job_if_needed(moment: Moment, deletion: Deletion) -> ChangeSet:
+    return decisions.new_job(moment, deletion.id) if needs_purge_work(deletion, moment.now) else NOTHING
+
+
+def _needing_work(now: datetime) -> list[Any]:
+    """`needs_purge_work` in SQL, as alternatives that each have an index."""
+    return [
+        col(Deletion.state) == State.PURGING,
+        and_(col(Deletion.state) == State.RETAINED, col(Deletion.expires_at) <= now),
+        # Wrapping the state keeps SQLite from choosing its index, which holds every purged record.
+        and_(col(Deletion.ordered_by).is_not(None), func.lower(Deletion.state).in_(["retained", "purged"])),
+    ]
+
+
+def _lacking_a_job(ledger: Reader, now: datetime) -> list[Deletion]:
+    has_job = exists().where(col(Job.deletion_id) == Deletion.id, col(Job.finished_at).is_(None))
+    queries = (select(Deletion).where(condition, ~has_job).limit(_STEP) for condition in _needing_work(now))
+    return next(filter(None, map(ledger.all, queries)), [])
+
+
+def _no_longer_needed(ledger: Reader, now: datetime) -> list[Job]:
+    needed = exists().where(col(Deletion.id) == Job.deletion_id, or_(*_needing_work(now)))
+    return ledger.all(select(Job).where(col(Job.state).in_([JobState.PENDING, *STUCK]), ~needed).limit(_STEP))
+
+
+def _with_expired_lease(ledger: Reader, now: datetime) -> list[Job]:
+    return ledger.all(
+        select(Job).where(Job.state == JobState.RUNNING, col(Job.lease_until) <= now).limit(_STEP)
+    )
+
+
+def _due(ledger: Reader, now: datetime) -> list[Job]:
+    """Small tables first, so that none waits behind a huge one."""
+    unsent = or_(col(Job.sent_at).is_(None), col(Job.sent_at) <= now - RESEND_AFTER)
+    return ledger.all(
+        select(Job)
+        .join(Deletion, col(Deletion.id) == Job.deletion_id)
+        .where(Job.state == JobState.PENDING, Job.due_at <= now, unsent)
+        .order_by(func.coalesce(Deletion.files, 0), col(Job.due_at))
+        .limit(_STEP)
+    )

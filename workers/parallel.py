@@ -1,0 +1,27 @@
+"""Overlapping waits for storage and the upstream, without reading far ahead."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# More hides more latency, and holds more whole files in memory at once.
+IN_FLIGHT = 4
+
+
+def each(work: Callable[[T], R], items: Collection[T]) -> Iterator[tuple[T, R]]:
+    """Each item with its result, in order."""
+    if len(items) < 2:
+        yield from ((item, work(item)) for item in items)
+        return
+    with ThreadPoolExecutor(IN_FLIGHT) as pool:
+        running: deque[tuple[T, Future[R]]] = deque()
+        for item in items:
+            running.append((item, pool.submit(work, item)))
+            if len(running) > IN_FLIGHT:
+                oldest, future = running.popleft()
+                yield oldest, future.result()
+        yield from ((item, future.result()) for item, future in running)

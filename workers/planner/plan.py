@@ -1,0 +1,113 @@
+"""What a plan says: what goes, what stays, and why."""
+
+from enum import IntEnum, StrEnum
+
+from pydantic import BaseModel
+
+from lifecycle.errors import Refused
+
+EXAMPLES = 5
+
+
+class Blocked(Refused):
+    """The purge cannot go on safely, and trying again will not help until a person has acted."""
+
+    code = "blocked"
+
+
+class Role(IntEnum):
+    """What a file is to its table."""
+
+    DATA = 0  # also delete files and deletion vectors
+    ORPHAN = 1
+    MANIFEST = 2
+    MANIFEST_LIST = 3
+    STATISTICS = 4
+    METADATA = 5
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+
+class Reason(StrEnum):
+    SHARED = "shared"
+    OUTSIDE_TABLE = "outside-table"
+    OUTSIDE_ROOTS = "outside-roots"
+    GC_DISABLED = "gc-disabled"
+    ORPHANS_NOT_SWEPT = "orphans-not-swept"
+    UNREFERENCED = "unreferenced"
+    NEWER = "newer-than-purge"
+    SPECIAL = "not-a-regular-file"
+    VERSIONS = "versions-remain"
+    NOT_REQUESTED = "not-requested"
+    KEEP_FILES = "keep-files"
+
+
+EXPLANATIONS = {
+    Reason.SHARED: "Another table uses them.",
+    Reason.OUTSIDE_TABLE: "They lie outside the table's own directories, as imported files do.",
+    Reason.OUTSIDE_ROOTS: "They lie outside storage.roots.",
+    Reason.GC_DISABLED: "The table has gc.enabled=false, so its data files may be shared.",
+    Reason.ORPHANS_NOT_SWEPT: "The table does not refer to them, and they may be another table's.",
+    Reason.UNREFERENCED: "The table does not refer to them, and they lie outside its data/ and metadata/.",
+    Reason.NEWER: "They were written after the purge began.",
+    Reason.SPECIAL: "They are links, devices or names that cannot be deleted safely.",
+    Reason.VERSIONS: "The bucket is versioned and storage.versions is 'keep', so old versions remain.",
+    Reason.NOT_REQUESTED: "Neither the drop nor a policy asked for the files to be erased.",
+    Reason.KEEP_FILES: "The operator asked for the files to be kept.",
+}
+
+
+class Going(BaseModel):
+    role: str
+    files: int
+    bytes: int
+    examples: list[str]
+
+
+class Kept(BaseModel):
+    reason: Reason
+    detail: str
+    files: int
+    examples: list[str]
+    # The other tables on whose account they stay.
+    tables: list[str] = []
+
+
+def kept(reason: Reason, files: int, examples: list[str], tables: list[str] | None = None) -> Kept:
+    return Kept(
+        reason=reason, detail=EXPLANATIONS[reason], files=files, examples=examples, tables=tables or []
+    )
+
+
+class Plan(BaseModel):
+    """The summary of a plan. Its list of files is in a spool."""
+
+    id: str
+    metadata_location: str | None = None
+    going: list[Going] = []
+    kept: list[Kept] = []
+    notes: list[str] = []
+    # The table's own directories inside the roots. Nothing is deleted anywhere else.
+    directories: list[str] = []
+    # Where orphans go too, if they were last modified before `cutoff`.
+    swept: list[str] = []
+    cutoff: float = 0
+    gc_enabled: bool = True
+    # Other tables' directories, which stay even if empty.
+    spare: list[str] = []
+    # What the plan took into account: claims up to this revision, and these dropped tables' files.
+    revision: int = 0
+    guarding_deletions: list[str] = []
+    # The parked table also shows under another prefix, which is either an alias or a branch.
+    echoed: bool = False
+    seconds: float = 0
+
+    @property
+    def files(self) -> int:
+        return sum(group.files for group in self.going)
+
+    @property
+    def bytes(self) -> int:
+        return sum(group.bytes for group in self.going)

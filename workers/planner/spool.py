@@ -1,0 +1,91 @@
+"""A plan's lists of files, in a scratch SQLite file, so that memory does not grow with the table."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workers.planner.plan import Reason, Role
+from workers.storage.interface import StoredFile
+
+_SCHEMA = """
+-- What the table reaches in its own directories, and elsewhere.
+CREATE TABLE reached (path TEXT PRIMARY KEY, role INT, rank INT) WITHOUT ROWID;
+CREATE TABLE outside (path TEXT PRIMARY KEY, reason TEXT) WITHOUT ROWID;
+-- What storage holds in those directories, and which of it other tables reach.
+CREATE TABLE found (path TEXT, size INT, modified REAL, nature INT);
+CREATE TABLE guarded (path TEXT PRIMARY KEY, owner TEXT) WITHOUT ROWID;
+-- The result. `going` is in the order of deletion, and a row's id is its position.
+CREATE TABLE going (rank INT, path TEXT, size INT, role INT, nature INT);
+CREATE TABLE staying (reason TEXT, path TEXT, owner TEXT);
+"""
+
+
+class Doomed(NamedTuple):
+    rank: int
+    path: str
+    size: int
+
+
+class Spool:
+    def __init__(self, file: Path, *, new: bool) -> None:
+        self._db = sqlite3.connect(f"{file.as_uri()}?mode={'rwc' if new else 'rw'}", uri=True)
+        # After a crash the plan is made anew, so nothing here needs to be durable.
+        self._db.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -24000;"
+        )
+        if new:
+            self._db.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._db.commit()
+        self._db.close()
+
+    def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> sqlite3.Cursor:
+        return self._db.execute(sql, parameters)
+
+    def add_reached(self, paths: Iterable[str], role: Role, rank: int) -> None:
+        """Parents are added first, so a file that is named in two roles keeps the one deleted later."""
+        self._db.executemany(f"INSERT OR IGNORE INTO reached VALUES (?, {role:d}, {rank:d})", zip(paths))
+
+    def add_outside(self, paths: Iterable[tuple[str, Reason]]) -> None:
+        self._db.executemany("INSERT OR IGNORE INTO outside VALUES (?, ?)", paths)
+
+    def add_found(self, files: Iterable[StoredFile]) -> None:
+        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?)", files)
+
+    def add_guarded(self, paths: Iterable[str], owner: str) -> None:
+        self._db.executemany("INSERT OR IGNORE INTO guarded VALUES (?, ?)", ((path, owner) for path in paths))
+
+    def guard_all_below(self, directory: str, owner: str) -> None:
+        self.query(
+            f"INSERT OR IGNORE INTO guarded SELECT path, ? FROM found WHERE {below([directory])}", [owner]
+        )
+
+    def batch_after(self, position: int, limit: int) -> list[Doomed]:
+        """The next files to delete, all of one rank."""
+        rows = self.query(
+            "SELECT rank, path, size FROM going WHERE rowid > ?1 AND rowid <= ?1 + ?2"
+            " AND rank = (SELECT rank FROM going WHERE rowid = ?1 + 1) ORDER BY rowid",
+            [position, limit],
+        )
+        return list(map(Doomed._make, rows))
+
+    def going_between(self, rank: int, first: str, last: str) -> tuple[int, int]:
+        """The number and size of the files in that run."""
+        files, size = self.query(
+            "SELECT count(*), total(size) FROM going WHERE rank = ? AND path BETWEEN ? AND ?",
+            [rank, first, last],
+        ).fetchone()
+        return files, int(size)
+
+
+def below(directories: Iterable[str]) -> str:
+    """SQL for "`path` lies below one of these". They are written in hex, so no name can break out."""
+
+    def literal(text: str) -> str:
+        return f"CAST(X'{text.encode().hex()}' AS TEXT)"
+
+    # "0" is the character after the slash that each directory ends in.
+    ranges = [f"(path >= {literal(d)} AND path < {literal(d[:-1] + '0')})" for d in directories]
+    return f"(CASE {' '.join(f'WHEN {r} THEN 1' for r in ranges)} ELSE 0 END)" if ranges else "0"

@@ -1,0 +1,92 @@
+"""The rules that decide, file by file, what goes and what stays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workers.planner.plan import EXAMPLES, Going, Kept, Reason, Role, kept
+from workers.planner.spool import Spool, below
+from workers.planner.walk import LEAF_RANK
+from workers.storage.interface import Nature
+
+_GOES, _THEIRS = "goes", "theirs"
+_FILES = "found LEFT JOIN reached USING (path) LEFT JOIN guarded USING (path)"
+
+
+@dataclass(frozen=True)
+class Grounds:
+    gc_enabled: bool
+    # The table's data/ and metadata/, and whether orphans there may go if last modified before the cutoff.
+    standard: Sequence[str]
+    sweep: bool
+    cutoff: float
+    # Directories in which only other tables write.
+    theirs: Sequence[str]
+
+
+def judge(spool: Spool, grounds: Grounds) -> None:
+    # The first line that applies decides. Only files that storage listed in the table's own directories,
+    # inside the roots, are here at all. `role` is NULL for a file that the table does not reach.
+    verdict = f"""CASE
+        WHEN owner IS NOT NULL THEN iif(role IS NULL, '{_THEIRS}', '{Reason.SHARED}')
+        WHEN role IS NULL AND {below(grounds.theirs)} THEN '{_THEIRS}'
+        WHEN nature = {Nature.SPECIAL:d} THEN '{Reason.SPECIAL}'
+        WHEN role = {Role.DATA:d} AND NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
+        WHEN role IS NOT NULL THEN '{_GOES}'
+        WHEN NOT {below(grounds.standard)} THEN '{Reason.UNREFERENCED}'
+        WHEN NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
+        WHEN NOT :sweep THEN '{Reason.ORPHANS_NOT_SWEPT}'
+        WHEN modified >= :cutoff THEN '{Reason.NEWER}'
+        ELSE '{_GOES}'
+    END"""
+    given = {"gc_enabled": grounds.gc_enabled, "sweep": grounds.sweep, "cutoff": grounds.cutoff}
+    going = spool.query(
+        f"INSERT INTO going SELECT coalesce(rank, {LEAF_RANK}), path, size, coalesce(role, {Role.ORPHAN:d}),"
+        f" nature FROM {_FILES} WHERE {verdict} = '{_GOES}' ORDER BY 1, 2",
+        given,
+    ).rowcount
+    if going < (spool.query("SELECT max(rowid) FROM found").fetchone()[0] or 0):
+        spool.query(
+            f"INSERT INTO staying SELECT {verdict} AS verdict, path, owner FROM {_FILES}"
+            f" WHERE verdict NOT IN ('{_GOES}', '{_THEIRS}')",
+            given,
+        )
+    spool.query("INSERT INTO staying SELECT reason, path, NULL FROM outside")
+
+
+def going(spool: Spool) -> list[Going]:
+    totals = ", ".join(
+        f"count(*) FILTER (WHERE role = {r:d}), sum(size) FILTER (WHERE role = {r:d})" for r in Role
+    )
+    numbers = spool.query(f"SELECT {totals} FROM going").fetchone()
+    return [
+        Going(
+            role=role.label, files=files, bytes=size, examples=_examples(spool, "going", "role", role, files)
+        )
+        for role, files, size in zip(Role, numbers[::2], numbers[1::2], strict=True)
+        if files
+    ]
+
+
+def staying(spool: Spool) -> list[Kept]:
+    groups = []
+    for reason, files in spool.query("SELECT reason, count(*) FROM staying GROUP BY reason").fetchall():
+        owners = spool.query(
+            "SELECT DISTINCT owner FROM staying WHERE reason = ? AND owner NOT NULL", [reason]
+        )
+        examples = _examples(spool, "staying", "reason", reason, files)
+        groups.append(kept(Reason(reason), files, examples, sorted(owner for (owner,) in owners)))
+    return groups
+
+
+def first_locked(spool: Spool) -> str | None:
+    row = spool.query(f"SELECT path FROM going WHERE nature = {Nature.LOCKED:d} LIMIT 1").fetchone()
+    return row[0] if row else None
+
+
+def _examples(spool: Spool, table: str, column: str, value: object, files: int) -> list[str]:
+    # The last ones, because the few files of higher rank lie behind all the data files.
+    rows = spool.query(
+        f"SELECT path FROM {table} WHERE {column} = ? ORDER BY rowid DESC LIMIT ?",
+        [value, min(files, EXAMPLES)],
+    )
+    return sorted(path for (path,) in rows)

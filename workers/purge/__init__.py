@@ -1,0 +1,1 @@
+"""Carrying out a purge, from its plan to its receipt."""

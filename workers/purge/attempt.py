@@ -1,0 +1,69 @@
+"""One attempt at a job: claim it, do a slice of its work, and record how that ended."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from lifecycle.errors import IcebinError, Refused
+from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.store import Moment, Stale
+from lifecycle.upstream.http import UpstreamRefused
+from workers.jobs import decisions
+from workers.jobs.job import Job, JobState
+from workers.jobs.lease import Lease, LeaseLost
+from workers.purge.control import Control, NoLongerDue, OutOfTime
+from workers.purge.spools import remove_spools
+from workers.purge.steps import purge
+from workers.runtime import Runtime
+from workers.storage.interface import Locked, StorageError
+
+log = logging.getLogger(__name__)
+
+Ending = Callable[[Moment, Job], ChangeSet]
+
+
+def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lambda: False) -> bool:
+    """Returns whether the job was handed back with work left that can go on at once."""
+    lease = None if should_stop() else Lease.claim(runtime.ledger, job_id, runtime.settings.jobs.lease)
+    if lease is None:
+        return False
+    ending = None
+    with suppress(LeaseLost), lease:
+        if ending := _work(runtime, lease, should_stop):
+            job = lease.transact(ending).one(Job)
+            if job.error and job.state is not JobState.CANCELLED:
+                log.warning("Job %s is %s. %s", job.id, job.state, job.error, extra=_ids(job))
+    if ending is not decisions.hand_back:
+        remove_spools(runtime, lease.job)
+    return ending is decisions.hand_back
+
+
+def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> Ending | None:
+    """None if the purge is complete, which has also ended the job."""
+    try:
+        purge(Control(runtime, lease, should_stop))
+        return None
+    except LeaseLost:
+        raise
+    except OutOfTime:
+        return decisions.hand_back
+    except NoLongerDue:
+        return decisions.cancel
+    except Exception as error:
+        message = str(error)
+        if _needs_a_person(error):
+            return lambda moment, job: decisions.block(moment, job, message)
+        if not isinstance(error, IcebinError | StorageError):
+            log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_ids(lease.job))
+            message = f"{type(error).__name__}: {error}"
+        return lambda moment, job: decisions.back_off(moment, job, message, runtime.settings.jobs)
+
+
+def _needs_a_person(error: Exception) -> bool:
+    if isinstance(error, UpstreamRefused):
+        return error.status in (400, 403, 405, 406, 501)
+    return isinstance(error, Refused | Locked) and not isinstance(error, Stale)
+
+
+def _ids(job: Job) -> dict[str, str]:
+    return {"job_id": job.id, "deletion_id": job.deletion_id}

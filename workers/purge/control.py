@@ -1,0 +1,71 @@
+"""What every step of a purge goes through to write, and to learn that it must stop."""
+
+import time
+from collections.abc import Callable
+
+from lifecycle.deletion import Deletion
+from lifecycle.eligibility import needs_purge_work
+from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.store import Moment, utc_now
+from workers.jobs.job import Job
+from workers.jobs.lease import Lease
+from workers.purge.progress import Progress
+from workers.runtime import Runtime
+
+
+class OutOfTime(Exception):
+    """The slice is used up, or the worker is shutting down. The job goes on later."""
+
+
+class NoLongerDue(Exception):
+    """A restore or an extension won."""
+
+
+class Outdated(Exception):
+    """What the plan rested on has changed, so the purge starts again from the record."""
+
+
+class Control:
+    def __init__(self, runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> None:
+        self.runtime, self.lease = runtime, lease
+        self._should_stop = should_stop
+        self._began = time.monotonic()
+        self.deletion = self._due(runtime.ledger.get(Deletion, lease.job.deletion_id))
+        self.catalog = runtime.upstream.catalog(self.deletion.prefix)
+
+    @property
+    def progress(self) -> Progress:
+        return Progress.of(self.deletion)
+
+    def reload(self) -> None:
+        self.deletion = self._due(self.runtime.ledger.get(Deletion, self.deletion.id))
+
+    def write(self, decide: Callable[[Moment, Deletion, Job], ChangeSet]) -> None:
+        """Only while the lease holds, the purge is still wanted, and its orders are those it was begun on."""
+
+        def checked(moment: Moment, job: Job) -> ChangeSet:
+            deletion = moment.current(self.deletion)
+            if not needs_purge_work(deletion, moment.now):
+                raise NoLongerDue
+            if (deletion.state, deletion.erases_files) != (self.deletion.state, self.deletion.erases_files):
+                raise Outdated
+            return decide(moment, deletion, job)
+
+        self.deletion = next(iter(self.lease.transact(checked).every(Deletion)), self.deletion)
+
+    def pulse(self) -> None:
+        """Called often during long reading."""
+        self.lease.check()
+        if self._should_stop():
+            raise OutOfTime
+
+    def slice_is_over(self, planning_seconds: float) -> bool:
+        """The next slice may run where the spool is not, so each does far more deleting than planning."""
+        length = max(self.runtime.settings.jobs.slice.total_seconds(), 3 * planning_seconds)
+        return self._should_stop() or time.monotonic() - self._began >= length
+
+    @staticmethod
+    def _due(deletion: Deletion | None) -> Deletion:
+        if deletion is None or not needs_purge_work(deletion, utc_now()):
+            raise NoLongerDue
+        return deletion

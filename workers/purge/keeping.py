@@ -1,0 +1,41 @@
+"""What the receipt says when a purge leaves a table's files where they are."""
+
+from collections.abc import Callable
+
+from lifecycle.deletion import Deletion
+from lifecycle.locations import outermost
+from lifecycle.names import Kind
+from workers.planner.plan import EXAMPLES, Kept, Reason, kept
+from workers.purge.progress import Progress
+from workers.storage.interface import StorageError
+from workers.storage.router import Storage
+
+
+def account_for_files(
+    storage: Storage, deletion: Deletion, pulse: Callable[[], None]
+) -> tuple[list[Kept], list[str]]:
+    """Reads no metadata, because this is also how a table that cannot be planned leaves the bin."""
+    if deletion.kind is not Kind.TABLE:
+        return [], []
+    reason = Reason.KEEP_FILES if deletion.ordered_by else Reason.NOT_REQUESTED
+    notes = [f"The table was damaged: {deletion.damage}."] if deletion.damage else []
+    if batch := Progress.of(deletion).in_flight:
+        notes.append(f"Up to {batch.files:,} more files were deleted by an attempt that did not finish.")
+    try:
+        files, examples = _count(storage, outermost(storage.resolve(deletion.directories)), pulse)
+    except StorageError:
+        files, examples = deletion.files or 0, deletion.directories[:EXAMPLES]
+        notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
+    return [kept(reason, files, examples)], notes
+
+
+def _count(storage: Storage, directories: list[str], pulse: Callable[[], None]) -> tuple[int, list[str]]:
+    count, examples = 0, list[str]()
+    for directory in directories:
+        for files in storage.scan(directory):
+            pulse()
+            count, examples = (
+                count + len(files),
+                (examples + [file.path for file in files[:EXAMPLES]])[:EXAMPLES],
+            )
+    return count, examples

@@ -1,0 +1,46 @@
+"""How far a purge has got. It is stored on the deletion, so it outlives any job, worker and spool."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from lifecycle.deletion import Deletion
+from workers.planner.plan import Plan
+
+
+class Batch(BaseModel):
+    """A run of a plan's files, described so that it can be recognised in a later plan."""
+
+    rank: int
+    first: str
+    last: str
+    files: int
+    bytes: int
+
+
+class Progress(BaseModel):
+    started_at: datetime | None = None
+    plan: Plan | None = None
+    # The job and arming that the plan was made for, and the attempt whose spool holds its files.
+    planned_for: str | None = None
+    planned_in: int = 0
+    # The plan's files up to this position are verified gone.
+    position: int = 0
+    # Recorded before its deletes are sent: after a crash, storage cannot tell who deleted what.
+    in_flight: Batch | None = None
+    files_deleted: int = 0
+    bytes_deleted: int = 0
+    files_total: int = 0
+    # Stays set when the files that a purge kept are erased later, and the counts start again.
+    has_deleted: bool = False
+
+    @classmethod
+    def of(cls, deletion: Deletion) -> Self:
+        return cls.model_validate(deletion.progress)
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)

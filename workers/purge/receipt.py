@@ -1,0 +1,81 @@
+"""The receipt: an entry of the audit chain that says what a purge did."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+from sqlmodel import col, select
+
+from lifecycle.deletion import SYSTEM, Deletion, Outcome, move
+from lifecycle.ledger.audit import AuditEntry
+from lifecycle.ledger.changes import NOTHING, ChangeSet, note
+from lifecycle.ledger.store import Moment, Reader
+from lifecycle.states import Event
+from workers.planner.plan import Kept
+from workers.purge.progress import Progress
+from workers.survey.dropped import note_reach
+
+_ACTION = "purged"
+
+
+class Receipt(BaseModel):
+    deletion_id: str
+    kind: str
+    warehouse: str
+    namespace: list[str]
+    name: str
+    uuid: str | None
+    location: str | None
+    metadata_location: str | None
+    directories: list[str]
+    outcome: Outcome
+    files_deleted: int
+    bytes_deleted: int
+    kept: list[Kept]
+    notes: list[str]
+    policy: str | None
+    purge_requested: bool
+    deleted_at: datetime
+    deleted_by: str
+    expires_at: datetime | None
+    purge_started_at: datetime | None
+    purged_at: datetime
+    # The operator who ordered it, or "icebin" for an expiry.
+    purged_by: str
+
+
+class ChainedReceipt(Receipt):
+    """A receipt with its place in the audit chain."""
+
+    sequence: int
+    hash: str
+
+
+def close(
+    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Moment
+) -> ChangeSet:
+    """Write the receipt and close the record, as one change."""
+    now, outcome, forgotten = moment.now, Outcome.FILES_KEPT, NOTHING
+    if deletion.erases_files or progress.has_deleted or not kept:
+        outcome = Outcome.PARTIAL if kept else Outcome.ERASED
+        # Other purges need to know of it from now on only if it has left data files without their metadata.
+        forgotten = note_reach(moment, deletion, [] if deletion.gc_enabled else deletion.directories)
+    receipt = Receipt.model_validate(
+        deletion.as_values()
+        | progress.model_dump(include={"files_deleted", "bytes_deleted"})
+        | {"deletion_id": deletion.id, "outcome": outcome, "kept": kept, "notes": notes}
+        | {
+            "purge_started_at": progress.started_at,
+            "purged_at": now,
+            "purged_by": deletion.ordered_by or SYSTEM,
+        }
+    )
+    closed = move(deletion, Event.PURGE, now, outcome=outcome, ordered_by=None, progress=progress.stored())
+    return closed + forgotten + note(_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
+
+
+def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:
+    receipts = select(AuditEntry).where(AuditEntry.deletion_id == deletion.id, AuditEntry.action == _ACTION)
+    entry = ledger.first(receipts.order_by(col(AuditEntry.sequence).desc()))
+    if entry is None:
+        return None
+    return ChainedReceipt(**entry.content["details"], sequence=entry.sequence, hash=entry.hash)

@@ -1,0 +1,45 @@
+"""Where a worker keeps its plans' spools, and when they are cleared away."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from workers.jobs.job import Job, JobState
+from workers.planner.spool import Spool
+from workers.runtime import Runtime
+
+
+def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:
+    """Named for the attempt that made it, so a worker that wakes after losing its lease harms no other."""
+    return _folder(runtime) / f"{job.id}.{attempt}"
+
+
+@contextmanager
+def scratch_spool() -> Iterator[Spool]:
+    with (
+        tempfile.TemporaryDirectory(prefix="icebin-plan-") as folder,
+        closing(Spool(Path(folder) / "spool", new=True)) as spool,
+    ):
+        yield spool
+
+
+def remove_spools(runtime: Runtime, job: Job) -> None:
+    """Those of this attempt and of earlier ones."""
+    for file in _folder(runtime).glob(f"{job.id}.*"):
+        if int(file.suffix[1:]) <= job.attempt:
+            file.unlink(missing_ok=True)
+
+
+def remove_stale_spools(runtime: Runtime) -> None:
+    """Those whose job was finished by a worker on another machine, or lost."""
+    for file in _folder(runtime).glob("?" * 32 + ".[0-9]*"):
+        job = runtime.ledger.get(Job, file.stem)
+        if job is None or job.state not in (JobState.PENDING, JobState.RUNNING):
+            file.unlink(missing_ok=True)
+
+
+def _folder(runtime: Runtime) -> Path:
+    folder = runtime.settings.home / "spool"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,103 @@
+"""Reading a table's files from storage, and deciding which damage is an obstacle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from typing import TypeVar
+
+from workers.formats.errors import Unreadable
+from workers.formats.manifests import MAX_MANIFEST_BYTES, Manifest, read_manifest, read_manifest_list
+from workers.formats.metadata import MAX_METADATA_BYTES, TableFiles, read_metadata
+from workers.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
+from workers.storage.router import Storage
+
+T = TypeVar("T")
+
+UNKNOWN_SCHEME = "its storage scheme is unknown; Icebin handles local files and S3"
+
+
+class Harm(Enum):
+    MISSING = auto()
+    CORRUPT = auto()
+    UNREACHABLE = auto()
+
+
+class Damaged(Exception):
+    def __init__(self, path: str, harm: Harm, cause: str, *, in_roots: bool, historic: bool) -> None:
+        super().__init__(f"{path} cannot be read: {cause}")
+        self.harm, self.in_roots = harm, in_roots
+        # Only an earlier version of the table names the file, so maintenance may well have removed it.
+        self.historic = historic
+
+
+Forgive = Callable[[Damaged], bool]
+
+
+def in_own_table(damage: Damaged) -> bool:
+    return damage.historic and damage.harm is not Harm.CORRUPT
+
+
+def in_half_purged_table(damage: Damaged) -> bool:
+    return in_own_table(damage) or damage.harm is Harm.MISSING
+
+
+def in_other_table(damage: Damaged) -> bool:
+    return damage.historic or not damage.in_roots
+
+
+def anything(_: Damaged) -> bool:
+    return True
+
+
+@dataclass
+class TableReader:
+    """Each method takes a location as metadata spells it. A file whose damage is forgiven names nothing."""
+
+    storage: Storage
+    forgive: Forgive
+    # Leaves out entries that record a file's removal. Such a file may rightly be gone.
+    live_only: bool = False
+    # Whether a file of the table's present version was passed over.
+    incomplete: bool = False
+
+    def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
+        return self._read(location, MAX_METADATA_BYTES, read_metadata, historic)
+
+    def manifest_list(
+        self, location: str, total_files: int | None, *, historic: bool = False
+    ) -> list[Manifest]:
+        parse = partial(read_manifest_list, total_files=total_files)
+        return self._read(location, MAX_MANIFEST_BYTES, parse, historic) or []
+
+    def manifest(self, manifest: Manifest, *, historic: bool = False) -> list[str]:
+        parse = partial(read_manifest, expected=manifest, live_only=self.live_only)
+        return self._read(manifest.path, MAX_MANIFEST_BYTES, parse, historic) or []
+
+    def _read(self, location: str, limit: int, parse: Callable[[bytes], T], historic: bool) -> T | None:
+        [path] = self.storage.resolve([location])
+        try:
+            return parse(self.storage.read(path, limit))
+        except MissingFile:
+            harm, cause = Harm.MISSING, "it is missing"
+        except TooLarge:
+            harm, cause = Harm.CORRUPT, f"it is larger than the limit of {limit:,} bytes"
+        except Unreadable as error:
+            harm, cause = Harm.CORRUPT, str(error)
+        except UnknownScheme:
+            known = self.storage.knows_scheme(path)
+            harm, cause = Harm.UNREACHABLE, "it lies outside storage.roots" if known else UNKNOWN_SCHEME
+        except StorageError:
+            if self.storage.in_roots(path):
+                raise  # It may be an outage, which says nothing about the file.
+            harm, cause = Harm.UNREACHABLE, "it lies outside storage.roots, and storage refused"
+        self.report(location, harm, cause, historic=historic)
+        return None
+
+    def report(self, location: str, harm: Harm, cause: str, *, historic: bool) -> None:
+        """Raises unless the damage is forgiven."""
+        in_roots = self.storage.in_roots(self.storage.resolve([location])[0])
+        damage = Damaged(location, harm, cause, in_roots=in_roots, historic=historic)
+        if not self.forgive(damage):
+            raise damage
+        self.incomplete |= not historic

@@ -1,0 +1,1 @@
+"""Finding out which directories the other tables point into."""

@@ -1,0 +1,134 @@
+"""Surveying the live tables. The catalog changes meanwhile, so nothing that is missing is taken for empty."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sqlmodel import col, select
+
+from lifecycle import warehouses
+from lifecycle.deletion import Deletion
+from lifecycle.errors import Unavailable
+from lifecycle.names import TableName, parked_id
+from lifecycle.states import State
+from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamRefused
+from workers.formats.errors import Unreadable
+from workers.parallel import each
+from workers.reading import Damaged, in_other_table
+from workers.storage.interface import StorageError
+from workers.survey.sighting import Looker, Sighting, files_of
+
+MOST_ROUNDS = 25
+_LOADS = 3
+
+
+class Place(NamedTuple):
+    prefix: str
+    table: TableName
+
+
+class Restless(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("Tables kept moving while the catalog was surveyed.")
+
+
+def load(upstream: Upstream, place: Place) -> Entry | None:
+    try:
+        return upstream.catalog(place.prefix).find(place.table, all_snapshots=True)
+    except UpstreamRefused as refusal:
+        if refusal.status != 403:
+            raise
+        return Entry(damage="the upstream does not let Icebin's service credential load it")
+
+
+@dataclass
+class LiveTables:
+    upstream: Upstream
+    looker: Looker
+    # Earlier sightings by metadata location and UUID. A table that has not changed is not read again.
+    earlier: Mapping[tuple[str | None, str | None], Sighting]
+
+    def sight_all(self) -> list[Sighting]:
+        sighted: dict[Place, Sighting] = {}
+        for _ in range(MOST_ROUNDS):
+            listed = self._listed()
+            unseen = [place for place in listed if place not in sighted]
+            found = self.sight(unseen)
+            sighted |= found
+            # One that was listed and is gone may have been renamed to where the listing had already passed.
+            if len(found) == len(unseen):
+                return list(sighted.values())
+        raise Restless
+
+    def sight(self, places: Iterable[Place]) -> dict[Place, Sighting]:
+        """Those of the tables that exist."""
+        found = {}
+        for place, sighting in each(self.sight_one, list(places)):
+            if sighting:
+                found[place] = sighting
+            self.looker.remember(now=False)
+        return found
+
+    def sight_one(self, place: Place) -> Sighting | None:
+        sighting = None
+        for _ in range(_LOADS):
+            self.looker.pulse()
+            if (entry := load(self.upstream, place)) is None:
+                return None
+            # A missing manifest may only mean that its snapshot has just expired, so it is loaded again.
+            if not (sighting := self._look_at(place, entry)).unreadable:
+                break
+        return sighting
+
+    def _look_at(self, place: Place, entry: Entry) -> Sighting:
+        known = self.earlier.get((entry.metadata_location, entry.uuid))
+        if known and known.metadata_location and not known.unreadable:
+            return replace(known, prefix=place.prefix, table=place.table)
+        writes = tuple(self.looker.storage.resolve(entry.directories))
+        sighting = Sighting(*place, entry.uuid, entry.metadata_location, writes, reach=writes)
+        try:
+            reach, _ = self.looker.reach(files_of(entry), entry.metadata_location, in_other_table)
+        except Unreadable as error:
+            under_roots = not writes or any(map(self.looker.storage.in_roots, writes))
+            return replace(sighting, unreadable=str(error)) if under_roots else sighting
+        except Damaged as damage:
+            return replace(sighting, unreadable=str(damage))
+        except StorageError as error:
+            if str(place.table) not in self.looker.settings.excused:
+                raise StorageError(f"{place.table} could not be surveyed. {error}") from error
+            return replace(sighting, unreadable=str(error))
+        return replace(sighting, reach=reach)
+
+    def _listed(self) -> list[Place]:
+        configured = warehouses.configured_prefixes(self.upstream)
+        places = []
+        for prefix in dict.fromkeys(configured + warehouses.used_prefixes(self.looker.ledger)):
+            try:
+                places += self._listed_under(prefix)
+            except UpstreamRefused as refusal:
+                if prefix in configured or refusal.type != "NoSuchWarehouseException":
+                    raise
+        return places
+
+    def _listed_under(self, prefix: str) -> list[Place]:
+        catalog, places = self.upstream.catalog(prefix), []
+        for _, tables in each(lambda namespace: list(catalog.entries(namespace)), list(catalog.namespaces())):
+            self.looker.pulse()
+            recorded = self._recorded(prefix, [found for t in tables if (found := parked_id(t.name))])
+            places += [Place(prefix, table) for table in tables if parked_id(table.name) not in recorded]
+        return places
+
+    def _recorded(self, prefix: str, deletion_ids: list[str]) -> set[str]:
+        """Those that the ledger accounts for. Any other parked table counts as a live one."""
+        accounted = select(Deletion.id).where(
+            Deletion.prefix == prefix, col(Deletion.state).not_in([State.ABORTED, State.RESTORED])
+        )
+        return {
+            found
+            for start in range(0, len(deletion_ids), 500)
+            for found in self.looker.ledger.all(
+                accounted.where(col(Deletion.id).in_(deletion_ids[start : start + 500]))
+            )
+        }

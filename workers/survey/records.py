@@ -1,0 +1,52 @@
+"""What surveys keep in the ledger. All of it can be worked out again from the catalog and storage."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Column, Index
+from sqlmodel import Field
+
+from lifecycle.ledger.changes import Row
+from lifecycle.ledger.columns import ORDERED_TEXT, big_number, document, key
+
+
+class StoredSurvey(Row, table=True):
+    """The newest finished survey of the live tables."""
+
+    __tablename__ = "survey"
+
+    id: str = key()
+    # The ledger's revision and the time when it began.
+    revision: int = big_number()
+    began_at: datetime
+    ended_at: datetime
+    # A digest of the settings that decide how deeply it read.
+    scope: str
+    sightings: list[dict[str, Any]] = document()
+
+
+class ManifestMemory(Row, table=True):
+    """For one table: which directories each manifest and manifest list that was read points into."""
+
+    __tablename__ = "manifest_memory"
+
+    id: str = key()
+    revision: int = big_number()
+    # Pairs of some directories and the digests of the files that point into just those.
+    groups: list[tuple[list[str], list[str]]] = document()
+
+
+class DroppedReach(Row, table=True):
+    """A directory that a dropped table points into. Such a table no longer changes, so this is found once."""
+
+    __tablename__ = "dropped_reach"
+    __table_args__ = (
+        Index("dropped_reach_by_directory", "directory"),
+        Index("dropped_reach_by_deletion", "deletion_id"),
+    )
+
+    id: str = key()
+    deletion_id: str
+    # Empty in one extra row if the table was not read in full under the settings that `scope` stands for.
+    directory: str = Field(sa_column=Column(ORDERED_TEXT, nullable=False))
+    scope: str

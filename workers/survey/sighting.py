@@ -1,0 +1,96 @@
+"""Looking at one table: where it writes, and which directories it points into."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, update
+from lifecycle.ledger.store import Ledger, Moment
+from lifecycle.names import TableName
+from lifecycle.settings.model import StorageSettings
+from lifecycle.upstream.entries import Entry
+from workers.formats.errors import Unreadable
+from workers.formats.metadata import TableFiles, table_files
+from workers.reading import Forgive, TableReader
+from workers.storage.router import Storage
+from workers.survey.reach import Reach, ReachFinder, digest
+from workers.survey.records import ManifestMemory
+
+_REMEMBER_EVERY = 200
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A live table as a survey saw it."""
+
+    prefix: str
+    table: TableName
+    uuid: str | None = None
+    metadata_location: str | None = None
+    writes: Reach = ()
+    reach: Reach = ()
+    # Why its reach is not known.
+    unreadable: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"table": self.table.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        typed: dict[str, Any] = {"table": TableName.from_json(stored["table"])}
+        typed |= {name: tuple(stored[name]) for name in ("writes", "reach")}
+        return cls(**(stored | typed))
+
+
+def files_of(entry: Entry) -> TableFiles:
+    if entry.damage:
+        raise Unreadable(entry.damage)
+    return table_files(entry.metadata)
+
+
+def scope_of(storage: Storage, settings: StorageSettings) -> str:
+    return digest(settings.protect, sorted(storage.roots))
+
+
+@dataclass
+class Looker:
+    """Finds reaches with the help of what earlier surveys remembered."""
+
+    ledger: Ledger
+    storage: Storage
+    settings: StorageSettings
+    pulse: Callable[[], None]
+    _to_remember: dict[str, list[tuple[list[str], list[str]]]] = field(default_factory=dict)
+
+    def reach(self, table: TableFiles, metadata_location: str | None, forgive: Forgive) -> tuple[Reach, bool]:
+        """Also whether every manifest was read."""
+        deep = self.settings.protect == "all"
+        key = memory_key(table.uuid)
+        memory = self.ledger.get(ManifestMemory, key) if deep and table.snapshots else None
+        remembered = {
+            file: tuple(reach) for reach, files in (memory.groups if memory else ()) for file in files
+        }
+        reader = TableReader(self.storage, forgive)
+        finder = ReachFinder(reader, remembered, self.pulse)
+        reach = finder.find(table, metadata_location, deep=deep)
+        if finder.learnt and not reader.incomplete and table.uuid:
+            self._to_remember[key] = finder.groups()
+        return reach, deep and not reader.incomplete
+
+    def remember(self, *, now: bool) -> None:
+        """Saves as it goes, so that a long first survey which is cut short is not wasted."""
+        if len(self._to_remember) >= (1 if now else _REMEMBER_EVERY):
+            self.pulse()
+            keys = list(self._to_remember)
+            self.ledger.transact(lambda moment: combine(self._stored(moment, key) for key in keys))
+
+    def _stored(self, moment: Moment, key: str) -> ChangeSet:
+        if (groups := self._to_remember.pop(key, None)) is None:
+            return NOTHING
+        if memory := moment.get(ManifestMemory, key):
+            return update(memory, groups=groups, revision=moment.revision)
+        return create(ManifestMemory(id=key, groups=groups, revision=moment.revision))
+
+
+def memory_key(uuid: str | None) -> str:
+    return digest(uuid)

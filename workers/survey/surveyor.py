@@ -1,0 +1,150 @@
+"""One survey serves every job that was waiting when it began; each plan then catches up with the claims."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sqlmodel import col, select
+
+from lifecycle import claims
+from lifecycle.claims import Claim
+from lifecycle.deletion import Deletion
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
+from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
+from lifecycle.settings.model import StorageSettings
+from lifecycle.states import State
+from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.http import UpstreamRefused
+from workers.storage.router import Storage
+from workers.survey.dropped import DroppedTables
+from workers.survey.live import MOST_ROUNDS, LiveTables, Place, Restless
+from workers.survey.records import ManifestMemory, StoredSurvey
+from workers.survey.sighting import Looker, Sighting, memory_key, scope_of
+
+# An ordinary commit leaves no claim, so what it points to is only learnt by a new survey.
+_GOOD_FOR = timedelta(minutes=5)
+_TIDY_AT_MOST = 2000
+
+
+@dataclass(frozen=True)
+class Survey:
+    revision: int
+    began_at: datetime
+    ended_at: datetime
+    sightings: dict[tuple[Place, str | None], Sighting]
+    # The revision up to which claims are accounted for.
+    caught_up: int
+    # Claims whose owner may not exist yet, though it may already write.
+    open_claims: tuple[Claim, ...] = ()
+    unreadable_deletions: tuple[tuple[Deletion, str], ...] = ()
+
+
+def stored_sightings(ledger: Reader) -> list[Sighting]:
+    stored = ledger.first(select(StoredSurvey))
+    return [Sighting.from_json(sighting) for sighting in stored.sightings] if stored else []
+
+
+class Surveyor:
+    def __init__(
+        self, ledger: Ledger, upstream: Upstream, storage: Storage, settings: StorageSettings
+    ) -> None:
+        self._ledger, self._upstream, self._storage, self._settings = ledger, upstream, storage, settings
+        self._scope = scope_of(storage, settings)
+        self._last: Survey | None = None
+        self._turn = threading.Lock()
+
+    def survey(self, since_revision: int | None, for_deletion: str, pulse: Callable[[], None]) -> Survey:
+        """A survey begun at that revision or later, or with None a new one, caught up with the ledger."""
+        with self._turn:
+            looker = Looker(self._ledger, self._storage, self._settings, pulse)
+            survey = self._last
+            if since_revision is None:
+                survey = self._take(looker)
+            elif not survey or not _serves(survey.revision, survey.ended_at, since_revision):
+                survey = self._stored(since_revision) or self._take(looker)
+            self._last = survey = self._catch_up(survey, looker, for_deletion)
+            looker.remember(now=True)
+            return survey
+
+    def _stored(self, since_revision: int) -> Survey | None:
+        stored = self._ledger.first(select(StoredSurvey).where(StoredSurvey.revision >= since_revision))
+        if not stored or stored.scope != self._scope or not _serves(stored.revision, stored.ended_at, 0):
+            return None
+        return _survey(stored, [Sighting.from_json(sighting) for sighting in stored.sightings])
+
+    def _take(self, looker: Looker) -> Survey:
+        began_at, revision = utc_now(), self._ledger.revision()
+        previous = self._ledger.first(select(StoredSurvey).where(StoredSurvey.scope == self._scope))
+        earlier = map(Sighting.from_json, previous.sightings if previous else ())
+        sightings = LiveTables(self._upstream, looker, {_version(s): s for s in earlier}).sight_all()
+        stored = StoredSurvey(
+            id=new_id(),
+            revision=revision,
+            began_at=began_at,
+            ended_at=utc_now(),
+            scope=self._scope,
+            sightings=[sighting.to_json() for sighting in sightings],
+        )
+        looker.pulse()
+        self._ledger.transact(lambda moment: _replace_stored(moment, stored, sightings))
+        return _survey(stored, sightings)
+
+    def _catch_up(self, survey: Survey, looker: Looker, for_deletion: str) -> Survey:
+        """Look at whatever moved since. That takes time too, so repeat until nothing has moved meanwhile."""
+        live = LiveTables(self._upstream, looker, {_version(s): s for s in survey.sightings.values()})
+        sightings, looked_at = dict(survey.sightings), set[tuple[str, int]]()
+        for _ in range(MOST_ROUNDS):
+            revision = self._ledger.revision()
+            dropping = self._ledger.all(select(Deletion).where(Deletion.state == State.DROPPING))
+            unreadable = DroppedTables(self._upstream, looker).survey(but=for_deletion)
+            unseen = claims.unseen_by_listing(self._ledger, survey.caught_up)
+            moves = [(d, [d.table, d.parked]) for d in dropping] + [(c, c.tables) for c in unseen]
+            fresh = [(row, names) for row, names in moves if (row.id, row.version) not in looked_at]
+            if not fresh:
+                return replace(
+                    survey,
+                    sightings=sightings,
+                    caught_up=revision,
+                    open_claims=tuple(claim for claim in unseen if not claim.landed),
+                    unreadable_deletions=tuple(unreadable),
+                )
+            for row, names in fresh:
+                looked_at.add((row.id, row.version))
+                for place in (Place(row.prefix, name) for name in names):
+                    if sighting := _sight_claimed(live, place):
+                        sightings[place, sighting.uuid] = sighting
+        raise Restless
+
+
+def _sight_claimed(live: LiveTables, place: Place) -> Sighting | None:
+    try:
+        return live.sight_one(place)
+    except UpstreamRefused as refusal:
+        if refusal.type == "NoSuchWarehouseException":
+            return None  # A claim is made before the upstream has checked anything.
+        raise
+
+
+def _serves(revision: int, ended_at: datetime, since_revision: int) -> bool:
+    return revision >= since_revision and utc_now() - ended_at < _GOOD_FOR
+
+
+def _version(sighting: Sighting) -> tuple[str | None, str | None]:
+    return sighting.metadata_location, sighting.uuid
+
+
+def _survey(stored: StoredSurvey, sightings: list[Sighting]) -> Survey:
+    by_place = {(Place(s.prefix, s.table), s.uuid): s for s in sightings}
+    return Survey(stored.revision, stored.began_at, stored.ended_at, by_place, caught_up=stored.revision)
+
+
+def _replace_stored(moment: Moment, survey: StoredSurvey, sightings: list[Sighting]) -> ChangeSet:
+    older = moment.all(select(StoredSurvey))
+    if any(other.revision > survey.revision for other in older):
+        return NOTHING
+    in_use = {memory_key(sighting.uuid) for sighting in sightings}
+    remembered = moment.all(select(ManifestMemory.id).where(ManifestMemory.revision <= survey.revision))
+    unused = [key for key in remembered if key not in in_use][:_TIDY_AT_MOST]
+    forgotten = moment.all(select(ManifestMemory).where(col(ManifestMemory.id).in_(unused)))
+    return delete(*older, *forgotten) + create(survey)
