@@ -1,0 +1,63 @@
+"""Requests and answers as plain values, straight from and to ASGI. A framework here costs milliseconds."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+
+JSON_HEADERS = [(b"content-type", b"application/json")]
+
+
+class TooLarge(Exception):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"The request's body is larger than the limit of {limit:,} bytes.")
+
+
+class Disconnected(Exception):
+    """The client left before it had sent all of its request."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    headers: Headers
+    body: bytes = b""
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    async def send_to(self, send: Send) -> None:
+        length = [] if self.status in (204, 304) else [(b"content-length", b"%d" % len(self.body))]
+        await send({"type": "http.response.start", "status": self.status, "headers": self.headers + length})
+        await send({"type": "http.response.body", "body": self.body})
+
+
+def json_answer(status: int, document: Any, headers: Headers | None = None) -> Answer:
+    return Answer(status, JSON_HEADERS + (headers or []), orjson.dumps(document))
+
+
+def header(scope: Scope, name: bytes) -> str | None:
+    return next((value.decode("latin-1") for key, value in scope["headers"] if key == name), None)
+
+
+async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
+    if int(header(scope, b"content-length") or 0) > limit:
+        raise TooLarge(limit)
+    parts, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise Disconnected
+        parts.append(message.get("body", b""))
+        if (size := size + len(parts[-1])) > limit:
+            raise TooLarge(limit)
+        if not message.get("more_body"):
+            return b"".join(parts)

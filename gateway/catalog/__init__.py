@@ -1,0 +1,1 @@
+"""The visibility filter: what engines take for their catalog."""

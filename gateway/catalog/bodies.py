@@ -1,0 +1,118 @@
+"""What a request's body names, and which claims it needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.catalog.errors import no_such
+from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
+from lifecycle.errors import BadInput
+from lifecycle.locations import as_directory, parent, write_directories
+from lifecycle.names import Kind, TableName, parked_id
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A table that is about to appear, move, or write somewhere new."""
+
+    names: list[TableName]
+    directories: list[str] = field(default_factory=list)
+    metadata_location: str | None = None
+    uuid: str | None = None
+    staged: bool = False
+
+
+def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
+    """Raises if the body names a parked object."""
+    kind = request.route.kind
+    match request.route.action:
+        case Action.CREATE:
+            directories = write_directories(_text(document, "location"), _object(document, "properties"))
+            staged = document.get("stage-create") in (True, "true")
+            found = [Arrival(_new_names(request, document), directories, staged=staged)]
+        case Action.REGISTER:
+            if not (location := _text(document, "metadata-location")):
+                raise BadInput('The request\'s body needs a "metadata-location".')
+            found = [Arrival(_new_names(request, document), [as_directory(parent(location))], location)]
+        case Action.RENAME:
+            source = _existing(TableName.from_json(document.get("source")), kind)
+            found = [Arrival([source, _allowed(TableName.from_json(document.get("destination")))])]
+        case Action.COMMIT:
+            if document.get("identifier") is not None:
+                _existing(TableName.from_json(document["identifier"]), kind)
+            found = list(_of_commit(request.readings(), document))
+        case _:
+            found = [
+                arrival
+                for change in _objects(document, "table-changes")
+                for arrival in _of_commit(
+                    [_existing(TableName.from_json(change.get("identifier")), kind)], change
+                )
+            ]
+    # A view has no files that a purge could take.
+    return found if kind is Kind.TABLE else []
+
+
+def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
+    creates = any(
+        _is(requirement, "type", "assert-create") for requirement in _objects(commit, "requirements")
+    )
+    directories, uuid = [], None
+    for change in _objects(commit, "updates"):
+        if _is(change, "action", "set-location"):
+            directories += write_directories(_text(change, "location"), {})
+        elif _is(change, "action", "set-properties"):
+            # Older Java clients spell the field "updated".
+            directories += write_directories(None, _object(change, "updates") or _object(change, "updated"))
+        elif _is(change, "action", "assign-uuid"):
+            uuid = _text(change, "uuid")
+    if creates or directories:
+        yield Arrival(names, directories, uuid=uuid.lower() if creates and uuid else None)
+
+
+def _new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
+    if not (name := _text(document, "name")):
+        raise BadInput('The request\'s body needs a "name".')
+    return [_allowed(table) for table in request.readings(name)]
+
+
+def _existing(table: TableName, kind: Kind) -> TableName:
+    if any(map(parked_id, (*table.namespace, table.name))):
+        raise no_such(kind, table)
+    return table
+
+
+def _allowed(table: TableName) -> TableName:
+    refuse_reserved(*table.namespace, table.name)
+    return table
+
+
+def refuse_reserved(*names: object) -> None:
+    for name in names:
+        if isinstance(name, str) and parked_id(name):
+            raise BadInput(f"Names like {name} are reserved for what Icebin keeps in its bin.")
+
+
+def _is(item: dict[str, Any], key: str, value: str) -> bool:
+    return str(item.get(key)).lower() == value
+
+
+def _text(document: dict[str, Any], key: str) -> str | None:
+    value = document.get(key)
+    if value is not None and (not isinstance(value, str) or "\0" in value):
+        raise BadInput(f'"{key}" in the request\'s body must be a string without NUL.')
+    return value
+
+
+def _object(document: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(value := document.get(key) or {}, dict):
+        raise BadInput(f'"{key}" in the request\'s body must be an object.')
+    return value
+
+
+def _objects(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    items = document.get(key) or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise BadInput(f'"{key}" in the request\'s body must be an array of objects.')
+    return items

@@ -1,0 +1,27 @@
+"""Who made a catalog request, for the record. The upstream, not this, decides what they may do."""
+
+import base64
+import hmac
+
+import orjson
+
+ANONYMOUS = "anonymous"
+_NAMING_CLAIMS = ("preferred_username", "email", "sub", "client_id")
+
+
+def caller_of(authorization: str | None, salt: str) -> str:
+    """A JWT's own, unverified word for its holder, or else a fingerprint. Never the credential itself."""
+    if not authorization:
+        return ANONYMOUS
+    fingerprint = hmac.new(salt.encode(), authorization.encode(), "sha256").hexdigest()
+    return _named_in(authorization.rpartition(" ")[2]) or f"token:{fingerprint[:12]}"
+
+
+def _named_in(token: str) -> str | None:
+    try:
+        _, payload, _ = token.split(".")
+        claims = orjson.loads(base64.urlsafe_b64decode(payload + "=="))
+        name = next(claims[claim] for claim in _NAMING_CLAIMS if claims.get(claim))
+    except (ValueError, AttributeError, StopIteration):
+        return None
+    return name[:200] if isinstance(name, str) and name.isprintable() else None

@@ -1,0 +1,55 @@
+"""Errors in the REST protocol's shape. Java goes by the body's code and type, PyIceberg by the status."""
+
+from gateway.asgi import Answer, TooLarge, json_answer
+from lifecycle.errors import BadInput, NotFound, Refused, Unavailable
+from lifecycle.names import Kind
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+
+_RELAYED_HEADERS = ("content-type", "www-authenticate", "retry-after")
+
+
+class CatalogError(Exception):
+    def __init__(self, status: int, error_type: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.type = status, error_type
+
+
+def no_such(kind: Kind, name: object) -> CatalogError:
+    return CatalogError(404, f"NoSuch{kind.title()}Exception", f"{kind.title()} does not exist: {name}")
+
+
+def unsupported(message: str) -> CatalogError:
+    return CatalogError(406, "UnsupportedOperationException", message)
+
+
+def answer_for(error: Exception, kind: Kind) -> Answer | None:
+    """None for an error that nobody foresaw."""
+    match error:
+        case CatalogError():
+            return error_answer(error.status, error.type, error)
+        case UpstreamRefused() if error.type:
+            relayed = [(n, value) for n in _RELAYED_HEADERS if (value := error.headers.get(n))]
+            return Answer(error.status, [(n.encode(), v.encode("latin-1")) for n, v in relayed], error.body)
+        case UpstreamRefused():
+            return error_answer(error.status, "RESTException", error)
+        case UpstreamDown() if error.sent:
+            # Never a 4xx: on a definite failure, a client deletes the files of the commit that it sent.
+            return error_answer(504 if error.timed_out else 502, "ServiceFailureException", error)
+        case Unavailable():
+            return error_answer(503, "ServiceUnavailableException", error)
+        case TooLarge():
+            return error_answer(413, "BadRequestException", error)
+        case BadInput():
+            return error_answer(400, "BadRequestException", error)
+        case NotFound():
+            return error_answer(404, f"NoSuch{kind.title()}Exception", error)
+        case Refused(code="cannot-rename"):
+            return error_answer(406, "UnsupportedOperationException", error)
+        case Refused():
+            return error_answer(409, "AlreadyExistsException", error)
+    return None
+
+
+def error_answer(status: int, error_type: str, message: object) -> Answer:
+    text = str(message).encode(errors="replace").decode()
+    return json_answer(status, {"error": {"message": text, "type": error_type, "code": status}})

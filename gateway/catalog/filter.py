@@ -1,0 +1,163 @@
+"""The catalog that engines see: the upstream, less what is parked, with drops that can be undone.
+
+Parked names are hidden by their pattern, so loads, listings and ordinary commits need no ledger.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import orjson
+
+from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
+from gateway.catalog import bodies, claiming, drops, listings, routes
+from gateway.catalog.addresses import Readdresser
+from gateway.catalog.errors import answer_for, error_answer, no_such, unsupported
+from gateway.catalog.proxy import CutShort, Proxy
+from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
+from lifecycle import siblings
+from lifecycle.errors import BadInput
+from lifecycle.names import Kind, parked_id
+from lifecycle.upstream.http import UpstreamDown, json_object
+from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_READING = ("GET", "HEAD", "OPTIONS")
+_KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
+
+
+class CatalogFilter:
+    """An ASGI app for the paths under `/v1/`. Create it inside the event loop."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._settings = runtime, runtime.settings.gateway
+        upstream = runtime.settings.upstream
+        self._proxy = Proxy(upstream)
+        self._threads = ThreadPoolExecutor(32, "ledger")
+        # Both grow with what the upstream says in its config.
+        self._upstream_urls = {str(upstream.url), *upstream.aliases}
+        self._separator: str | None = None
+
+    async def close(self) -> None:
+        await self._proxy.close()
+        self._threads.shutdown(wait=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["raw_path"][len("/v1/") :].decode("latin-1")
+        route = routes.match(scope["method"], path)
+        try:
+            body = await read_body(scope, receive, self._settings.max_body_bytes)
+            request = Request(scope, path, route, body, self._separator)
+            self._screen(request)
+            answer = await self._handle(request, send)
+        except Disconnected:
+            return
+        except CutShort as error:
+            log.warning("The upstream's answer broke off: %s", error)
+            return
+        except Exception as error:
+            if (answer := answer_for(error, route.kind)) is None:
+                log.exception("A catalog request failed unexpectedly.")
+                answer = error_answer(500, "ServiceFailureException", "Icebin failed. Its log has the cause.")
+        if answer:
+            await answer.send_to(send)
+
+    def _screen(self, request: Request) -> None:
+        """Refuse what names a parked object, and what could destroy one in ways unknown to Icebin."""
+        names = routes.possible_names(request.path)
+        if request.route.action is Action.LIST_NAMESPACES:
+            names += [level for _, value in request.parameters() for level in value.split("\x1f")]
+        if parked := next(filter(parked_id, names), None):
+            in_name = any(map(parked_id, routes.possible_names(request.route.raw_name)))
+            known = request.route.action is not Action.UNKNOWN
+            raise no_such(Kind.NAMESPACE if known and not in_name else request.route.kind, parked)
+        if request.method in _READING:
+            return
+        target = f"{request.method} /v1/{request.path}"
+        if request.route.action is Action.UNKNOWN:
+            if not any(fnmatchcase(target, allowed) for allowed in self._settings.allow_routes):
+                raise unsupported(f"Icebin does not know {target}. See the setting gateway.allow_routes.")
+            return
+        for name, _ in request.parameters():
+            if name not in _KNOWN_PARAMETERS and name not in self._settings.allow_parameters:
+                raise BadInput(
+                    f"Icebin does not know the parameter {name!r}, which might destroy what is in the bin. "
+                    "See the setting gateway.allow_parameters."
+                )
+
+    async def _handle(self, request: Request, send: Send) -> Answer | None:
+        """None if the answer has been sent already."""
+        match request.route.action:
+            case Action.CONFIG:
+                return self._config(request, await self._proxy.fetch(request))
+            case Action.LIST:
+                return listings.without_parked(await self._proxy.fetch(request), "identifiers")
+            case Action.LIST_NAMESPACES:
+                return listings.without_parked(await self._proxy.fetch(request), "namespaces")
+            case Action.DROP:
+                await self._in_thread(drops.drop, self._runtime, request)
+                return Answer(204, [])
+            case Action.CREATE_NAMESPACE:
+                levels = request.document().get("namespace")
+                bodies.refuse_reserved(*levels if isinstance(levels, list) else ())
+            case Action.CREATE | Action.REGISTER | Action.RENAME | Action.COMMIT | Action.TRANSACTION:
+                document = request.document()
+                if arrivals := bodies.arrivals(request, document):
+                    return await self._with_claims(request, document, arrivals)
+        await self._proxy.relay(request, send, self._readdresser(request))
+        return None
+
+    async def _with_claims(
+        self, request: Request, document: dict[str, Any], arrivals: list[bodies.Arrival]
+    ) -> Answer:
+        runtime = self._runtime
+        if request.route.action is Action.CREATE and not document.get("location"):
+            catalog, table = drops.as_caller(runtime, request), arrivals[0].names[0]
+            if location := await self._in_thread(siblings.free_location, runtime.ledger, catalog, table):
+                document = document | {"location": location}
+                request, arrivals = (
+                    replace(request, body=orjson.dumps(document)),
+                    bodies.arrivals(request, document),
+                )
+        staked = await self._in_thread(claiming.stake, runtime, request.route.prefix, arrivals)
+        try:
+            answer = await self._proxy.fetch(request)
+        except UpstreamDown as failure:
+            if not failure.sent:
+                await self._in_thread(staked.withdraw)
+            raise
+        await self._in_thread(staked.settle, answer)
+        return replace(answer, body=self._readdresser(request).feed(answer.body, last=True))
+
+    def _config(self, request: Request, answer: Answer) -> Answer:
+        if answer.status != 200:
+            return answer
+        config = json_object(answer.body)
+        for part in ("defaults", "overrides"):
+            if isinstance(settings := config.get(part), dict):
+                # The client already has the right address: the one at which it asked.
+                if isinstance(uri := settings.pop("uri", None), str):
+                    self._upstream_urls.add(uri.rstrip("/"))
+                if isinstance(separator := settings.get("namespace-separator"), str):
+                    self._separator = unquote(separator)
+        for part in ("defaults", "overrides"):
+            if isinstance(settings := config.get(part), dict):
+                config[part] = self._readdresser(request).settings(settings)
+        return replace(answer, body=orjson.dumps(config))
+
+    def _readdresser(self, request: Request) -> Readdresser:
+        return Readdresser(request, self._settings.public_url, self._upstream_urls)
+
+    async def _in_thread(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, copy_context().run, blocking, *arguments
+        )

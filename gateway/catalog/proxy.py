@@ -1,0 +1,124 @@
+"""Passing a request to the upstream and its answer back, byte for byte unless a rewriter says otherwise."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import aiohttp
+from yarl import URL
+
+from gateway.asgi import Answer, Headers, Send
+from gateway.catalog.request import Request
+from lifecycle.settings.model import UpstreamSettings
+from lifecycle.upstream.http import MAX_ANSWER_BYTES, UpstreamDown, garbage
+
+_NOT_RELAYED = frozenset(
+    {
+        b"connection",
+        b"keep-alive",
+        b"transfer-encoding",
+        b"trailer",
+        b"upgrade",
+        b"content-length",
+        b"date",
+        b"server",
+    }
+)
+# A larger answer is streamed.
+_SMALL = 256 << 10
+
+
+class Rewriter(Protocol):
+    def feed(self, chunk: bytes, *, last: bool) -> bytes: ...
+
+
+class CutShort(Exception):
+    """The upstream's answer broke off after its start had been passed on."""
+
+
+class Proxy:
+    def __init__(self, settings: UpstreamSettings) -> None:
+        self._base = f"{settings.url}/v1/"
+        seconds = settings.timeout.total_seconds()
+        tls = ssl.create_default_context(cafile=settings.ca_file) if self._base.startswith("https") else True
+        self._session = aiohttp.ClientSession(
+            # Shorter than any server's own limit: a commit sent just as that runs out would be in doubt.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2, ssl=tls),
+            timeout=aiohttp.ClientTimeout(sock_connect=min(seconds, 10), sock_read=seconds),
+            # One client's cookies must never reach the upstream on another's request.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            max_field_size=65_536,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def fetch(self, request: Request) -> Answer:
+        """The whole answer, for a caller that must read it."""
+        with self._reporting_failure():
+            async with self._open(request) as response:
+                parts, size = [], 0
+                async for chunk in response.content.iter_any():
+                    parts.append(chunk)
+                    if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+                        raise garbage("within the limit of 512 MiB")
+                return Answer(response.status, _relayed(response), b"".join(parts))
+
+    async def relay(self, request: Request, send: Send, rewriter: Rewriter) -> None:
+        """Holds no more than a chunk of a large answer at a time."""
+        with self._reporting_failure():
+            async with self._open(request) as response:
+                start, size = [], 0
+                while size <= _SMALL and (chunk := await response.content.readany()):
+                    start.append(chunk)
+                    size += len(chunk)
+                body = rewriter.feed(b"".join(start), last=size <= _SMALL)
+                if size <= _SMALL:
+                    return await Answer(response.status, _relayed(response), body).send_to(send)
+                await send(
+                    {"type": "http.response.start", "status": response.status, "headers": _relayed(response)}
+                )
+                try:
+                    while True:
+                        await send({"type": "http.response.body", "body": body, "more_body": True})
+                        chunk = await response.content.readany()
+                        body = rewriter.feed(chunk, last=not chunk)
+                        if not chunk:
+                            return await send({"type": "http.response.body", "body": body})
+                except (aiohttp.ClientError, OSError) as error:
+                    raise CutShort(str(error)) from error
+
+    def _open(self, request: Request) -> "aiohttp.client._RequestContextManager":
+        # The query goes as it came: an empty `pageToken` and an absent one mean different things.
+        target = self._base + request.path + (f"?{request.query}" if request.query else "")
+        return self._session.request(
+            request.method,
+            URL(target, encoded=True),
+            headers=request.forwarded_headers(),
+            data=request.body or None,
+            allow_redirects=False,
+        )
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        origin = self._base.removesuffix("/v1/")
+        try:
+            yield
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise UpstreamDown(f"Cannot reach the upstream at {origin}: {error}.", sent=False) from error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            message = f"The upstream at {origin} did not answer ({type(error).__name__})."
+            raise UpstreamDown(message, sent=True, timed_out=isinstance(error, TimeoutError)) from error
+
+
+def _relayed(response: aiohttp.ClientResponse) -> Headers:
+    if 300 <= response.status < 400 and response.status != 304:
+        # A client that followed it would go on without Icebin.
+        raise garbage(f"a catalog's: it redirects with {response.status}. Is upstream.url right?")
+    headers = ((name.lower(), value) for name, value in response.raw_headers)
+    # The body has been decompressed, should the upstream have compressed it unasked.
+    return [
+        (name, value) for name, value in headers if name not in _NOT_RELAYED and name != b"content-encoding"
+    ]

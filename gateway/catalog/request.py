@@ -1,0 +1,102 @@
+"""A catalog request, and what it says."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import orjson
+
+from gateway.asgi import Scope, header
+from gateway.catalog.routes import Route
+from lifecycle.errors import BadInput
+from lifecycle.names import Namespace, TableName
+
+_NOT_FORWARDED = frozenset(
+    {
+        *(b"connection", b"keep-alive", b"proxy-authorization", b"te", b"trailer", b"transfer-encoding"),
+        *(b"upgrade", b"expect", b"host", b"content-length"),
+        # Answers are read on their way back.
+        b"accept-encoding",
+        # They would turn a harmless request into a real drop.
+        *(b"x-http-method-override", b"x-http-method", b"x-method-override"),
+        # Without these the upstream builds URLs from its own address, which is the one that gets rewritten.
+        *(
+            b"forwarded",
+            b"x-forwarded-host",
+            b"x-forwarded-port",
+            b"x-forwarded-prefix",
+            b"x-forwarded-proto",
+        ),
+    }
+)
+# These are about the client's own request, not about who the client is.
+_NOT_FOR_OWN_CALLS = ("if-", "content-", "accept", "idempotency-key", "x-iceberg-access-delegation", "range")
+
+
+@dataclass(frozen=True)
+class Request:
+    scope: Scope
+    # Raw, and without the leading `/v1/`.
+    path: str
+    route: Route
+    body: bytes
+    # What may join a namespace's levels in a path, besides the unit separator.
+    separator: str | None = None
+
+    @property
+    def method(self) -> str:
+        method: str = self.scope["method"]
+        return method
+
+    @property
+    def query(self) -> str:
+        query: bytes = self.scope["query_string"]
+        return query.decode("latin-1")
+
+    def parameters(self) -> list[tuple[str, str]]:
+        return parse_qsl(self.query, keep_blank_values=True)
+
+    def header(self, name: bytes) -> str | None:
+        return header(self.scope, name)
+
+    def forwarded_headers(self) -> list[tuple[str, str]]:
+        return [
+            (name.decode("latin-1"), value.decode("latin-1"))
+            for name, value in self.scope["headers"]
+            if name not in _NOT_FORWARDED
+        ]
+
+    def caller_headers(self) -> dict[str, str]:
+        """For calls that Icebin makes with the caller's authority."""
+        return {
+            name: value for name, value in self.forwarded_headers() if not name.startswith(_NOT_FOR_OWN_CALLS)
+        }
+
+    def document(self) -> dict[str, Any]:
+        try:
+            document = orjson.loads(self.body)
+        except ValueError as error:
+            raise BadInput(f"The request's body is not valid JSON: {error}.") from None
+        if not isinstance(document, dict):
+            raise BadInput("The request's body must be a JSON object.")
+        return document
+
+    def namespace(self, *, plus: str = " ") -> Namespace:
+        """Java sends a space as `+`, so that is the usual reading; others send `%20` and `%2B`."""
+        joined = _decoded(self.route.raw_namespace, plus)
+        return tuple((joined.replace(self.separator, "\x1f") if self.separator else joined).split("\x1f"))
+
+    def table(self, *, plus: str = " ") -> TableName:
+        return TableName(self.namespace(plus=plus), _decoded(self.route.raw_name, plus))
+
+    def readings(self, name: str | None = None) -> list[TableName]:
+        """Each table that the upstream may take the path for, or that name in the path's namespace."""
+        tables = (TableName(self.namespace(plus=p), name) if name else self.table(plus=p) for p in " +")
+        return list(dict.fromkeys(tables))
+
+
+def _decoded(segment: str, plus: str) -> str:
+    try:
+        return unquote(segment.replace("+", plus), errors="strict")
+    except UnicodeDecodeError:
+        raise BadInput(f"The name {segment!r} is not UTF-8.") from None

@@ -1,0 +1,125 @@
+"""The REST protocol's routes, matched on the raw path: a name may hold `%2F`, or be the word `tables`."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import Enum, auto
+from urllib.parse import unquote
+
+from lifecycle.errors import BadInput
+from lifecycle.names import Kind
+from lifecycle.warehouses import normal_prefix
+
+
+class Action(Enum):
+    """What the filter has to do about a route."""
+
+    FORWARD = auto()
+    CONFIG = auto()
+    LIST = auto()
+    LIST_NAMESPACES = auto()
+    LOAD = auto()
+    CREATE = auto()
+    CREATE_NAMESPACE = auto()
+    REGISTER = auto()
+    COMMIT = auto()
+    TRANSACTION = auto()
+    RENAME = auto()
+    DROP = auto()
+    DROP_NAMESPACE = auto()
+    UNKNOWN = auto()
+
+
+_N = "namespaces/{namespace}"
+_T, _V = f"{_N}/tables/{{name}}", f"{_N}/views/{{name}}"
+
+ROUTES: dict[tuple[str, str], Action] = {
+    ("GET", "namespaces"): Action.LIST_NAMESPACES,
+    ("POST", "namespaces"): Action.CREATE_NAMESPACE,
+    ("GET", _N): Action.FORWARD,
+    ("HEAD", _N): Action.FORWARD,
+    ("DELETE", _N): Action.DROP_NAMESPACE,
+    ("POST", f"{_N}/properties"): Action.FORWARD,
+    ("GET", f"{_N}/functions"): Action.FORWARD,
+    ("GET", f"{_N}/functions/{{id}}"): Action.FORWARD,
+    ("GET", f"{_N}/tables"): Action.LIST,
+    ("POST", f"{_N}/tables"): Action.CREATE,
+    ("POST", f"{_N}/register"): Action.REGISTER,
+    ("GET", _T): Action.LOAD,
+    ("HEAD", _T): Action.FORWARD,
+    ("POST", _T): Action.COMMIT,
+    ("DELETE", _T): Action.DROP,
+    ("POST", f"{_T}/unregister"): Action.FORWARD,
+    ("GET", f"{_T}/credentials"): Action.FORWARD,
+    ("POST", f"{_T}/sign"): Action.FORWARD,
+    ("POST", f"{_T}/plan"): Action.FORWARD,
+    ("GET", f"{_T}/plan/{{id}}"): Action.FORWARD,
+    ("DELETE", f"{_T}/plan/{{id}}"): Action.FORWARD,
+    ("POST", f"{_T}/tasks"): Action.FORWARD,
+    ("POST", f"{_T}/metrics"): Action.FORWARD,
+    ("POST", "tables/rename"): Action.RENAME,
+    ("POST", "transactions/commit"): Action.TRANSACTION,
+    ("GET", f"{_N}/views"): Action.LIST,
+    ("POST", f"{_N}/views"): Action.CREATE,
+    ("POST", f"{_N}/register-view"): Action.REGISTER,
+    ("GET", _V): Action.FORWARD,
+    ("HEAD", _V): Action.FORWARD,
+    ("POST", _V): Action.COMMIT,
+    ("DELETE", _V): Action.DROP,
+    ("POST", "views/rename"): Action.RENAME,
+}
+UNPREFIXED = {("GET", "config"): Action.CONFIG, ("POST", "oauth/tokens"): Action.FORWARD}
+
+_BY_LENGTH: dict[tuple[str, int], list[str]] = defaultdict(list)
+for _method, _template in ROUTES:
+    _BY_LENGTH[_method, _template.count("/") + 1].append(_template)
+_LONGEST = max(length for _, length in _BY_LENGTH)
+# What a server, or a proxy before it, may take for the end of a name.
+_SEPARATORS = re.compile(r"[/\\;\x1f]")
+
+
+@dataclass(frozen=True)
+class Route:
+    action: Action
+    template: str = ""
+    raw_prefix: str = ""
+    # Still encoded as the client sent them.
+    raw_namespace: str = ""
+    raw_name: str = ""
+
+    @property
+    def prefix(self) -> str:
+        return normal_prefix(self.raw_prefix)
+
+    @property
+    def kind(self) -> Kind:
+        if "view" in self.template:
+            return Kind.VIEW
+        return Kind.NAMESPACE if self.template in ("namespaces", _N) else Kind.TABLE
+
+
+def match(method: str, path: str) -> Route:
+    """`path` is the raw path after `/v1/`. The prefix is as short as it can be."""
+    if action := UNPREFIXED.get((method, path)):
+        return Route(action, path)
+    segments = path.split("/")
+    for length in range(min(len(segments), _LONGEST), 0, -1):
+        tail = segments[-length:]
+        for template in _BY_LENGTH.get((method, length), ()):
+            parts = template.split("/")
+            if all(
+                part == given or (part[0] == "{" and given) for part, given in zip(parts, tail, strict=True)
+            ):
+                named = dict(zip(parts, tail, strict=True))
+                prefix = "/".join(segments[:-length])
+                action = ROUTES[method, template]
+                return Route(action, template, prefix, named.get("{namespace}", ""), named.get("{name}", ""))
+    return Route(Action.UNKNOWN)
+
+
+def possible_names(path: str) -> list[str]:
+    """Whatever any server could read as a name in the path. Refuses one that could lead to another route."""
+    names = _SEPARATORS.split(unquote(path.replace("+", " ")))
+    if ".." in names or "." in names:
+        raise BadInput("The path holds '.' or '..' as a segment, which servers resolve in different ways.")
+    return names

@@ -1,0 +1,1 @@
+"""The management API, of which the operator commands are a thin client."""

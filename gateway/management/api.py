@@ -1,0 +1,100 @@
+"""Puts the management routes together, behind the admin token, with one shape for every error."""
+
+import hmac
+import logging
+from collections.abc import MutableMapping
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, TooLarge, header, json_answer, read_body
+from gateway.management import deletions, jobs, policies, purges, restores
+from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
+from lifecycle.upstream.http import UpstreamRefused
+from workers.runtime import Runtime
+from workers.storage.interface import StorageError
+
+log = logging.getLogger(__name__)
+
+ROOT = "/icebin/v1"
+ADMIN = "admin"
+MAX_BODY_BYTES = 1 << 20
+_GONE = ("expired", "purging", "purged")
+
+
+class ManagementApi:
+    def __init__(self, runtime: Runtime, admin_token: str) -> None:
+        self._expected = admin_token.encode()
+        self.app = FastAPI(title="Icebin", openapi_url=f"{ROOT}/openapi.json", docs_url=None, redoc_url=None)
+        self.app.state.runtime = runtime
+        for routes in (deletions, restores, purges, jobs, policies):
+            self.app.include_router(routes.router, prefix=ROOT)
+        for expected in (IcebinError, StorageError, RequestValidationError, HTTPException):
+            self.app.add_exception_handler(expected, _handled)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._is_admin(scope):
+            message = "The token is missing or wrong. Set ICEBIN_TOKEN to the admin token."
+            return await _error(401, "unauthorized", message, (b"www-authenticate", b"Bearer")).send_to(send)
+        try:
+            body = await read_body(scope, receive, MAX_BODY_BYTES)
+        except TooLarge as error:
+            return await _error(413, "too-large", error).send_to(send)
+        except Disconnected:
+            return None
+        if b"\\u0000" in body or b"%00" in scope["raw_path"] + scope["query_string"]:
+            return await _error(400, BadInput.code, "No name or value may hold a NUL.").send_to(send)
+
+        async def replay() -> MutableMapping[str, Any]:
+            return {"type": "http.request", "body": body}
+
+        return await self.app({**scope, "icebin.actor": ADMIN}, replay, send)
+
+    def _is_admin(self, scope: Scope) -> bool:
+        scheme, _, token = (header(scope, b"authorization") or "").partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(
+            token.strip().encode("latin-1"), self._expected
+        )
+
+
+async def _handled(_: Request, error: Exception) -> Any:
+    answer = _answer_for(error)
+
+    async def respond(_scope: Scope, _receive: Receive, send: Send) -> None:
+        await answer.send_to(send)
+
+    return respond
+
+
+def _answer_for(error: Exception) -> Answer:
+    match error:
+        case RequestValidationError():
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            return _error(400, BadInput.code, f"Bad request at {where}: {problem['msg']}.")
+        case HTTPException():
+            return _error(
+                error.status_code, "bad-route" if error.status_code > 400 else BadInput.code, error.detail
+            )
+        case BadInput():
+            return _error(400, error.code, error)
+        case NotFound():
+            return _error(404, error.code, error)
+        case Refused():
+            return _error(410 if error.code in _GONE else 409, error.code, error)
+        case UpstreamRefused() if error.status in (401, 403):
+            return _error(
+                502, error.code, f"{error}. Check the setting upstream.token or upstream.credential."
+            )
+        case Unavailable():
+            return _error(503, error.code, error)
+        case IcebinError():
+            return _error(502, error.code, error)
+    return _error(503, "storage", error)
+
+
+def _error(status: int, code: str, message: object, *headers: tuple[bytes, bytes]) -> Answer:
+    text = str(message).encode(errors="replace").decode()
+    return json_answer(status, {"error": {"message": text, "type": code, "code": status}}, list(headers))

@@ -1,0 +1,99 @@
+"""Routes for purge jobs and the sweep."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+from sqlalchemy import tuple_
+from sqlmodel import col, select
+
+from gateway.management.context import Actor, Order, Running, deletion_by_id
+from gateway.management.views import JobPage, JobView
+from lifecycle.deletion import Deletion
+from lifecycle.errors import BadInput, NotFound, Refused
+from lifecycle.ledger.columns import starts_with
+from lifecycle.lookup import ID_PREFIX
+from workers.jobs import decisions
+from workers.jobs.job import FINISHED, Job, JobState
+from workers.jobs.sweep import preview, send_due, sweep
+from workers.reconciler import reconcile
+from workers.runtime import Runtime
+
+router = APIRouter(tags=["jobs"])
+
+
+class SweepView(BaseModel):
+    created: int
+    sent: int
+    cancelled: int
+    leases_expired: int
+    reconciled: int
+
+
+@router.get("/jobs")
+def list_jobs(
+    runtime: Running,
+    state: Annotated[list[JobState] | None, Query()] = None,
+    warehouse: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    after: str | None = None,
+) -> JobPage:
+    """Newest first."""
+    query = select(Job).order_by(col(Job.created_at).desc(), col(Job.id).desc()).limit(limit + 1)
+    if state:
+        query = query.where(col(Job.state).in_(state))
+    if warehouse:
+        query = query.join(Deletion, col(Deletion.id) == Job.deletion_id).where(
+            Deletion.warehouse == warehouse
+        )
+    if after:
+        last = _job(runtime, after)
+        query = query.where(tuple_(col(Job.created_at), col(Job.id)) < (last.created_at, last.id))
+    jobs = runtime.ledger.all(query)
+    theirs = select(Deletion).where(col(Deletion.id).in_([job.deletion_id for job in jobs]))
+    deletions = {deletion.id: deletion for deletion in runtime.ledger.all(theirs)}
+    return JobPage(
+        jobs=[JobView.of(job, deletions[job.deletion_id]) for job in jobs[:limit]],
+        next=jobs[limit - 1].id if len(jobs) > limit else None,
+    )
+
+
+@router.get("/jobs/{job_id}")
+def show_job(runtime: Running, job_id: str) -> JobView:
+    """By its id, or a unique prefix of that."""
+    job = _job(runtime, job_id)
+    return JobView.of(job, deletion_by_id(runtime, job.deletion_id))
+
+
+@router.post("/jobs/{job_id}/retry")
+def retry_job(runtime: Running, actor: Actor, job_id: str, order: Order | None = None) -> JobView:
+    """Run a blocked, failed or waiting job now."""
+    job = _job(runtime, job_id)
+    if job.state in FINISHED:
+        raise Refused(f"Job {job.id} has {job.state}, so there is nothing to retry. See: icebin jobs list")
+    if not (order and order.dry_run):
+        runtime.ledger.transact(lambda moment: decisions.retry(moment, moment.current(job), actor))
+        send_due(runtime)
+    return show_job(runtime, job.id)
+
+
+@router.post("/sweep")
+def sweep_now(runtime: Running, order: Order | None = None) -> SweepView:
+    """Do now what the schedule does anyway: settle intents, make jobs for what is due, and send them."""
+    if order and order.dry_run:
+        return SweepView(reconciled=0, **vars(preview(runtime)))
+    return SweepView(reconciled=reconcile(runtime), **vars(sweep(runtime)))
+
+
+def _job(runtime: Runtime, ref: str) -> Job:
+    query = (
+        select(Job).where(starts_with(Job.id, ref.lower())).limit(2)
+        if ID_PREFIX.fullmatch(ref.lower())
+        else None
+    )
+    found = runtime.ledger.all(query) if query is not None else []
+    if len(found) > 1:
+        raise BadInput(f"Several jobs' ids begin with {ref}. Give more of it.", code="ambiguous")
+    if not found:
+        raise NotFound(f"There is no job {ref}. See: icebin jobs list")
+    return found[0]

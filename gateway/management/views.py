@@ -1,0 +1,160 @@
+"""The JSON that the management API answers with."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
+
+from lifecycle.deletion import Deletion, Outcome, Phase
+from lifecycle.durations import format_duration
+from lifecycle.eligibility import is_expired, is_restorable
+from lifecycle.ledger.store import utc_now
+from lifecycle.names import Kind
+from lifecycle.policies import Files, Policy
+from lifecycle.states import State
+from workers.inspection import Inspection
+from workers.jobs.job import Job, JobState
+from workers.planner.plan import Going, Kept
+from workers.purge.progress import Progress
+
+
+class Name(BaseModel):
+    namespace: list[str]
+    name: str
+
+
+class ProgressView(BaseModel):
+    phase: Phase | None
+    files_deleted: int
+    bytes_deleted: int
+    files_total: int
+
+
+class JobView(BaseModel):
+    id: str
+    deletion_id: str
+    warehouse: str
+    namespace: list[str]
+    name: str
+    state: JobState
+    attempt: int
+    tries: int
+    created_at: datetime
+    due_at: datetime
+    lease_until: datetime | None
+    finished_at: datetime | None
+    error: str | None
+
+    @classmethod
+    def of(cls, job: Job, deletion: Deletion) -> Self:
+        return cls.model_validate(deletion.as_values() | job.as_values())
+
+
+class DeletionView(BaseModel):
+    id: str
+    kind: Kind
+    warehouse: str
+    namespace: list[str]
+    name: str
+    state: State
+    deleted_at: datetime
+    deleted_by: str
+    deleted_by_verified: bool
+    # None never expires.
+    expires_at: datetime | None
+    expired: bool
+    restorable: bool
+    held: bool = False
+    purge_requested: bool
+    # Whether its purge erases its files, by the policy at the drop or by an operator's order.
+    erases_files: bool
+    ordered_by: str | None
+    policy: str | None
+    uuid: str | None
+    location: str | None
+    metadata_location: str | None
+    # Of the current snapshot, as its summary gives them.
+    rows: int | None
+    files: int | None
+    bytes: int | None
+    damage: str | None
+    restored_as: Name | None
+    outcome: Outcome | None
+    closed_at: datetime | None
+    progress: ProgressView | None
+    # Its open or else latest job. Left out of listings.
+    job: JobView | None = None
+
+    @classmethod
+    def of(cls, deletion: Deletion, job: Job | None = None, **more: Any) -> Self:
+        now, target = utc_now(), deletion.restore_target
+        progress = Progress.of(deletion).model_dump() if deletion.progress else None
+        derived = {
+            "expired": deletion.state is State.RETAINED and is_expired(deletion, now),
+            "restorable": is_restorable(deletion, now),
+            "erases_files": deletion.erases_files,
+            "restored_as": target.to_json() if target and deletion.state is State.RESTORED else None,
+            "progress": progress and progress | {"phase": deletion.phase},
+            "job": job and JobView.of(job, deletion),
+        }
+        return cls.model_validate(deletion.as_values() | derived | more)
+
+
+class DeletionPage(BaseModel):
+    deletions: list[DeletionView]
+    # Pass it as `after` for the next page.
+    next: str | None
+
+
+class JobPage(BaseModel):
+    jobs: list[JobView]
+    next: str | None
+
+
+class Resolved(BaseModel):
+    deletion: DeletionView
+    # Other deletions of the same name, newest first.
+    generations: list[DeletionView]
+
+
+class HistoryEntry(BaseModel):
+    sequence: int
+    at: datetime
+    action: str
+    actor: str
+    details: dict[str, Any]
+
+
+class RestoreView(DeletionView):
+    result: Literal["restored", "already-restored", "skipped", "would-restore"]
+    target: Name
+    inspection: Inspection = Inspection()
+    # What had the name, and was dropped into the bin to make room (or, in a dry run, would be).
+    replaced: DeletionView | None = None
+    warnings: list[str] = []
+
+
+class PlanView(BaseModel):
+    deletion: DeletionView
+    # Why an order with these options would be refused now, if it would.
+    refusal: str | None
+    files: int
+    bytes: int
+    going: list[Going]
+    kept: list[Kept]
+    notes: list[str]
+    directories: list[str]
+
+
+class PolicyView(BaseModel):
+    name: str
+    warehouse: str | None
+    namespace: list[str]
+    match: str
+    retain: str | None
+    files: Files | None
+
+    @classmethod
+    def of(cls, policy: Policy) -> Self:
+        retain = None if policy.retain is None else format_duration(policy.retain)
+        return cls.model_validate(policy.as_values() | {"retain": retain})

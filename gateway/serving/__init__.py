@@ -1,0 +1,1 @@
+"""`icebin serve`: the processes, and the supervisor that starts and stops them."""
