@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 # No test may reach beyond this machine, or pick up the settings of whoever runs it.
@@ -16,3 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.minio"]
+
+
+@pytest.fixture
+def stack(tmp_path):
+    from tests.support.stack import Stack
+
+    with Stack(tmp_path) as running:
+        yield running

@@ -18,11 +18,11 @@ class Channel(filesystem.Channel):
     def get_table(self, exchange: str) -> Any:
         return self.state.exchanges[exchange]["table"]
 
-    def _put(self, queue: str, message: Any, **_: Any) -> None:
+    def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         folder = Path(self.data_folder_out)
         folder.mkdir(mode=0o700, exist_ok=True)
         draft = folder / f"{time.time_ns()}_{uuid.uuid4().hex}"
-        draft.write_text(json.dumps(message))
+        draft.write_text(json.dumps(payload))
         draft.rename(f"{draft}.{queue}.msg")
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:

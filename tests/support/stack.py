@@ -1,0 +1,260 @@
+"""Icebin in this process: a real gateway and embedded catalog, with jobs run when a test says so."""
+
+import asyncio
+import json
+import threading
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+import pyarrow as pa
+import urllib3
+import uvicorn
+from pyiceberg.catalog.rest import RestCatalog
+
+from gateway.app import Gateway
+from gateway.asgi import json_answer
+from gateway.embedded.app import create_catalog_app
+from gateway.serving.listeners import listen, local_url
+from lifecycle.deletion import Deletion
+from lifecycle.ledger import schema
+from lifecycle.ledger.store import Ledger
+from lifecycle.names import TableName
+from lifecycle.settings.model import Settings
+from lifecycle.upstream.client import Upstream
+from workers.jobs.job import latest_job
+from workers.jobs.sweep import send_due, sweep
+from workers.purge.attempt import run_job
+from workers.reconciler import reconcile
+from workers.runtime import Runtime
+from workers.storage.router import Storage
+
+TOKEN = "admin-token-for-tests"
+
+
+@contextmanager
+def serving(app, lifespan="off"):
+    """Serves an ASGI app from a thread, and gives its URL."""
+    config = uvicorn.Config(app, interface="asgi3", lifespan=lifespan, log_config=None, ws="none")
+    server = uvicorn.Server(config)
+    with listen("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
+        thread.start()
+        try:
+            yield local_url(listener)
+        finally:
+            server.should_exit = True
+            if lifespan == "on":
+                thread.join(10)
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: dict
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def error(self):
+        return self.json["error"]
+
+    def ok(self):
+        assert 200 <= self.status < 300, (self.status, self.body)
+        return self.json if self.body else None
+
+
+@dataclass
+class Fault:
+    """Applies to the next `times` upstream requests with this method whose path and query hold `path`."""
+
+    method: str
+    path: str
+    # Runs before the upstream sees the request.
+    before: object = None
+    # The status to answer with in the upstream's place, and whether the upstream carries it out all the same.
+    status: int | None = None
+    error_type: str = "ServiceFailureException"
+    lands: bool = False
+    times: int = 1
+
+
+@dataclass
+class Wire:
+    """Sits in front of the upstream, to record requests and inject faults."""
+
+    app: object
+    requests: list = field(default_factory=list)
+    faults: list = field(default_factory=list)
+
+    def fail(self, *args, **kwargs):
+        self.faults.append(fault := Fault(*args, **kwargs))
+        return fault
+
+    async def __call__(self, scope, receive, send):
+        target = (scope["raw_path"] + b"?" + scope["query_string"]).decode().removesuffix("?")
+        self.requests.append((scope["method"], target, dict(scope["headers"])))
+        fault = next(
+            (f for f in self.faults if f.times and f.method == scope["method"] and f.path in target), None
+        )
+        if fault:
+            fault.times -= 1
+        if fault and fault.before:
+            await asyncio.to_thread(fault.before)
+        if not fault or fault.status is None:
+            return await self.app(scope, receive, send)
+        if fault.lands:
+            await self.app(scope, receive, _discard)
+        error = {"message": "injected", "type": fault.error_type, "code": fault.status}
+        return await json_answer(fault.status, {"error": error}).send_to(send)
+
+
+async def _discard(_):
+    pass
+
+
+class Stack:
+    """`minio` puts the warehouse in a new bucket. `settings` are merged, a section at a time, over the rest."""
+
+    def __init__(self, folder, *, minio=None, bucket=None, wrap_storage=None, wrap_upstream=None, **settings):
+        self.folder, self.minio = folder, minio
+        self.bucket = bucket or (minio and minio.make_bucket())
+        self.root = f"s3://{self.bucket}/root" if minio else str(folder / "root")
+        self.warehouse = f"{self.root}/warehouse"
+        self.woken = []
+        self._given, self._wrap_storage, self._wrap_upstream = settings, wrap_storage, wrap_upstream
+        self._http = urllib3.PoolManager(retries=False, maxsize=16)
+        self._exits = ExitStack()
+
+    def __enter__(self):
+        (self.folder / "home").mkdir(parents=True, exist_ok=True)
+        storage = {"roots": [self.root], "s3": self.minio.access if self.minio else {}}
+        values = {"home": self.folder / "home", "storage": storage}
+        catalog = create_catalog_app(
+            self.folder / "catalog.db", f"{self.warehouse}/", Storage(Settings(**values).storage)
+        )
+        self.wire = Wire(self._wrap_upstream(catalog) if self._wrap_upstream else catalog)
+        self.upstream_url = self._exits.enter_context(serving(self.wire))
+        values["upstream"] = {"url": self.upstream_url}
+        for name, value in self._given.items():
+            values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
+        self.settings = Settings(**values)
+        self.ledger = Ledger(self.settings.ledger_url)
+        self._exits.callback(self.ledger.close)
+        schema.upgrade(self.ledger)
+        self.runtime = self.new_runtime()
+        self.url = self._exits.enter_context(serving(Gateway(self.runtime, TOKEN), lifespan="on"))
+        return self
+
+    def __exit__(self, *_):
+        self._http.clear()
+        self._exits.close()
+
+    def new_runtime(self, **storage_settings):
+        """As another worker would have. Assign it to `runtime` for `work` to use it."""
+        storage = self.settings.storage.model_copy(update=storage_settings)
+        settings = self.settings.model_copy(update={"storage": storage})
+        wrapped = Storage(storage, self._wrap_storage or (lambda backend: backend))
+        return Runtime(settings, self.ledger, Upstream(settings.upstream), wrapped, self.woken.append)
+
+    # As a client of the catalog.
+
+    def request(self, method, path, body=None, headers=None, *, base=None):
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        headers = {"content-type": "application/json", **(headers or {})}
+        reply = self._http.request(method, (base or self.url) + path, body=content, headers=headers)
+        return Reply(reply.status, reply.headers, reply.data)
+
+    def catalog(self, **properties):
+        storage = self.minio.pyiceberg_properties if self.minio else {}
+        return RestCatalog("icebin", **({"uri": self.url} | storage | properties))
+
+    def create(self, name, rows=3, **options):
+        """A PyIceberg table of real Parquet."""
+        catalog, data = self.catalog(), pa.table({"id": pa.array(range(rows), pa.int64())})
+        catalog.create_namespace_if_not_exists(TableName.parse(name).namespace)
+        table = catalog.create_table(identifier(name), data.schema, **options)
+        if rows:
+            table.append(data)
+        return table
+
+    def rows(self, name):
+        return sorted(self.catalog().load_table(identifier(name)).scan().to_arrow()["id"].to_pylist())
+
+    def register(self, name, metadata_location):
+        table = TableName.parse(name)
+        self.request("POST", "/v1/namespaces", {"namespace": table.namespace})
+        body = {"name": table.name, "metadata-location": metadata_location}
+        return self.request("POST", f"{namespace_path(table.namespace)}/register", body)
+
+    def rename(self, source, destination):
+        names = {"source": source, "destination": destination}
+        body = {key: TableName.parse(name).to_json() for key, name in names.items()}
+        return self.request("POST", "/v1/tables/rename", body)
+
+    def drop(self, name, *, purge=False):
+        """Drops it as an engine would, and returns the deletion's id."""
+        self.request("DELETE", f"{table_path(name)}?purgeRequested={purge}").ok()
+        return self.api("GET", f"/deletions/resolve?ref={quote(name)}").ok()["deletion"]["id"]
+
+    def exists(self, name):
+        return self.request("HEAD", table_path(name)).status == 204
+
+    # As an operator.
+
+    def api(self, method, path, body=None):
+        return self.request(method, f"/icebin/v1{path}", body, {"authorization": f"Bearer {TOKEN}"})
+
+    def restore(self, deletion_id, **order):
+        return self.api("POST", f"/deletions/{deletion_id}/restore", order)
+
+    def order_purge(self, deletion_id, **order):
+        return self.api("POST", f"/deletions/{deletion_id}/purge", {"early": True} | order)
+
+    def purge(self, deletion_id, **order):
+        """Purges it now, and returns the receipt."""
+        self.order_purge(deletion_id, **order).ok()
+        self.work()
+        job = self.job(deletion_id)
+        assert job.state == "succeeded", (job.state, job.error)
+        return self.receipt(deletion_id)
+
+    def receipt(self, deletion_id):
+        return self.api("GET", f"/deletions/{deletion_id}/receipt").ok()
+
+    def deletion(self, deletion_id):
+        return self.ledger.get(Deletion, deletion_id)
+
+    def job(self, deletion_id):
+        return latest_job(self.ledger, deletion_id)
+
+    # As the workers.
+
+    def work(self):
+        """Runs every job that has been sent, slice by slice, in the order of a queue."""
+        while self.woken:
+            if run_job(self.runtime, self.woken.pop(0)):
+                send_due(self.runtime)
+
+    def tick(self):
+        """What one beat leads to."""
+        reconcile(self.runtime)
+        sweep(self.runtime)
+        self.work()
+
+
+def identifier(name):
+    table = TableName.parse(name)
+    return (*table.namespace, table.name)
+
+
+def namespace_path(namespace):
+    return "/v1/namespaces/" + quote("\x1f".join(namespace), safe="")
+
+
+def table_path(name):
+    table = TableName.parse(name)
+    return f"{namespace_path(table.namespace)}/tables/{quote(table.name, safe='')}"
