@@ -83,6 +83,8 @@ class Deletion(Row, table=True):
     files: int | None = big_number(nullable=True, default=None)
     bytes: int | None = big_number(nullable=True, default=None)
     damage: str | None = None
+    # A namespace's, with None for each value that looked secret. A table's are never stored.
+    properties: dict[str, str | None] = document(default_factory=dict)
     # Set until a survey has noted which directories the table points into.
     unsurveyed_since: datetime | None = None
 
@@ -114,6 +116,10 @@ class Deletion(Row, table=True):
         if self.restore_namespace is None or self.restore_name is None:
             return None
         return TableName(self.restore_namespace, self.restore_name)
+
+    @property
+    def kept_properties(self) -> dict[str, str]:
+        return {name: value for name, value in self.properties.items() if value is not None}
 
     @property
     def erases_files(self) -> bool:

@@ -28,24 +28,36 @@ class Drop:
 
 
 def drop(ledger: Ledger, request: Drop) -> Deletion:
-    before = _look_at(request)
-    warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
-
-    def intend(moment: Moment) -> ChangeSet:
-        deletion = _intent(moment, request, warehouse, before, moment.now)
-        return create(deletion) + note_on(deletion, "drop.begun", request.actor)
-
-    deletion = ledger.transact(intend).one(Deletion)
+    """Drop a table or a view."""
+    entry = _look_at(request)
+    deletion = record_intent(ledger, request, entry)
     _park(ledger, request.catalog, deletion)
     # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
-    entry = before
     with suppress(UpstreamRefused, UpstreamDown):
         entry = request.catalog.load(deletion.parked, deletion.kind)
+    return record_parked(ledger, deletion, entry)
+
+
+def record_intent(ledger: Ledger, request: Drop, entry: Entry | None, **more: object) -> Deletion:
+    warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
+
+    def decide(moment: Moment) -> ChangeSet:
+        deletion = _intent(moment, request, warehouse, entry, moment.now).changed(**more)
+        return create(deletion) + note_on(deletion, "drop.begun", request.actor)
+
+    return ledger.transact(decide).one(Deletion)
+
+
+def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> Deletion:
     try:
         written = ledger.transact(lambda moment: settle_parked(moment, deletion, entry))
         return written.one(Deletion) if written else ledger.current(deletion)
     except LedgerDown:
         return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
+
+
+def abort(ledger: Ledger, deletion: Deletion, why: IcebinError) -> None:
+    ledger.transact(lambda m: settle_aborted(m, deletion, deletion.deleted_by, why.code, certain=True))
 
 
 def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
@@ -124,7 +136,9 @@ def _terms(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetim
         asked, readable = entry.asked_retention() if entry else None, True
     except BadInput:
         asked, readable = None, False  # Too late to refuse the drop, so it waits for an operator.
-    terms = terms_for(ledger, deletion.warehouse, deletion.table, asked)
+    # A namespace comes under the policies of the tables in it.
+    subject = TableName(deletion.table.levels, "") if deletion.kind is Kind.NAMESPACE else deletion.table
+    terms = terms_for(ledger, deletion.warehouse, subject, asked)
     return {
         "deleted_at": now,
         "expires_at": now + terms.retain if readable else None,
@@ -134,16 +148,13 @@ def _terms(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetim
 
 
 def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> None:
-    def abort(why: IcebinError) -> None:
-        ledger.transact(lambda m: settle_aborted(m, deletion, deletion.deleted_by, why.code, certain=True))
-
     try:
         catalog.rename(deletion.table, deletion.parked, deletion.kind)
     except UpstreamRefused as refusal:
         # A proxy may have repeated the rename, and the refusal be of the repeat.
         if refusal.status in (404, 409) and _is_parked(catalog, deletion):
             return
-        abort(refusal)
+        abort(ledger, deletion, refusal)
         if refusal.status in (405, 406, 501) or (refusal.status == 404 and "NoSuch" not in refusal.type):
             raise Refused(
                 f"{deletion} was not dropped: Icebin keeps a dropped {deletion.kind} by renaming it, and the "
@@ -153,7 +164,7 @@ def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> None:
         raise
     except UpstreamDown as failure:
         if not failure.sent:
-            abort(failure)
+            abort(ledger, deletion, failure)
         elif _is_parked(catalog, deletion):
             return
         raise

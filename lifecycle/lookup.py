@@ -17,7 +17,7 @@ from lifecycle.eligibility import kept_files
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.columns import at_or_below, starts_with
 from lifecycle.ledger.store import Reader
-from lifecycle.names import Namespace, TableName, parse_dotted
+from lifecycle.names import Kind, Namespace, TableName, parse_dotted
 from lifecycle.states import State
 
 ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
@@ -61,7 +61,8 @@ def resolve(ledger: Reader, ref: str, verb: Verb, warehouse: str | None) -> tupl
                 code="ambiguous",
             )
         deletion = next((d for fits in _PREFERRED[verb] for d in named if fits(d)), named[0])
-    return deletion, [other for other in named if other.id != deletion.id]
+    alike = [other for other in named if (other.kind is Kind.NAMESPACE) == (deletion.kind is Kind.NAMESPACE)]
+    return deletion, [other for other in alike if other.id != deletion.id]
 
 
 def _by_id(ledger: Reader, ref: str, warehouse: str | None) -> Deletion | None:

@@ -12,6 +12,8 @@ from lifecycle.errors import BadInput
 Namespace = tuple[str, ...]
 
 MAX_NAME_LENGTH = 2000
+# Where parked objects go when their namespace is dropped. Its name is hidden as theirs are.
+VAULT: Namespace = ("icebin_" + "0" * 32,)
 
 _UNSTORABLE = re.compile("[\x00\x1f\ud800-\udfff]")
 _LEVEL = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
@@ -26,16 +28,18 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, order=True)
 class TableName:
+    """Also of a view, or of a namespace within its parent."""
+
     namespace: Namespace
     name: str
 
     @classmethod
-    def parse(cls, text: str, *, within: Sequence[str] = ()) -> Self:
-        """Read `namespace.table`. A bare name belongs to the namespace `within`, if there is one."""
+    def parse(cls, text: str) -> Self:
+        """Read `namespace.table`."""
         *namespace, name = parse_dotted(text)
-        if not namespace and not within:
+        if not namespace:
             raise BadInput(f"{text!r} names no namespace. Write it as NAMESPACE.TABLE.")
-        return cls(tuple(namespace or within), name)
+        return cls(tuple(namespace), name)
 
     @classmethod
     def from_json(cls, identifier: Any) -> Self:
@@ -51,8 +55,12 @@ class TableName:
     def to_json(self) -> dict[str, Any]:
         return {"namespace": list(self.namespace), "name": self.name}
 
+    @property
+    def levels(self) -> Namespace:
+        return (*self.namespace, self.name)
+
     def __str__(self) -> str:
-        return dotted((*self.namespace, self.name))
+        return dotted(self.levels)
 
 
 def check_storable(*names: str) -> None:

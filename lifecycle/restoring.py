@@ -14,14 +14,17 @@ from lifecycle.names import Kind, TableName, dotted, parked_id
 from lifecycle.parking import Parked, find_parked, require_same_table
 from lifecycle.states import Event, State
 from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
 
 def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> Parked:
     """Raises if the deletion cannot come back as `target`, whatever may be under that name now."""
     require_restorable(deletion, now)
-    if parked_id(target.name):
-        raise BadInput(f"Names like {target.name} are reserved for dropped tables. Choose another.")
+    if any(map(parked_id, target.levels)):
+        raise BadInput(f"Names like {target} are reserved for dropped tables. Choose another.")
+    if deletion.kind is Kind.NAMESPACE:
+        return Parked(deletion.table, Entry())
     if (parked := find_parked(catalog, deletion, all_snapshots=True)) is None:
         raise Refused(
             f"{deletion} cannot be restored: the upstream no longer has it as {deletion.parked}. "
@@ -34,8 +37,10 @@ def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime
     return parked
 
 
-def occupant(catalog: Catalog, name: TableName) -> Kind | None:
+def occupant(catalog: Catalog, name: TableName, kind: Kind) -> Kind | None:
     """What has the name now. Tables and views compete for names."""
+    if kind is Kind.NAMESPACE:
+        return None if catalog.namespace_properties(name.levels) is None else kind
     if catalog.find(name):
         return Kind.TABLE
     with suppress(UpstreamRefused):  # Not every catalog has views.
@@ -81,7 +86,10 @@ def restore(
         ledger.transact(give_up(error.code))
         raise
     try:
-        catalog.rename(source, target, deletion.kind)
+        if deletion.kind is Kind.NAMESPACE:
+            catalog.create_namespace(target.levels, deletion.kept_properties)
+        else:
+            catalog.rename(source, target, deletion.kind)
     except UpstreamRefused as refusal:
         # A proxy may have repeated the rename, and the refusal be of the repeat.
         if refusal.status not in (404, 409) or not _has_landed(catalog, deletion, target):
@@ -123,5 +131,6 @@ def settle_given_up(moment: Moment, deletion: Deletion, actor: str, why: str, *,
 
 def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
     with suppress(UpstreamRefused, UpstreamDown):
-        return find_parked(catalog, deletion) is None and catalog.find(target, deletion.kind) is not None
+        arrived = occupant(catalog, target, deletion.kind) is deletion.kind
+        return arrived and (deletion.kind is Kind.NAMESPACE or find_parked(catalog, deletion) is None)
     return False

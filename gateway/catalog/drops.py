@@ -1,15 +1,20 @@
-"""A client's DELETE of a table or view. It never reaches the upstream."""
+"""A client's DELETE. That of a table or view never reaches the upstream."""
 
 from contextlib import suppress
+
+from sqlmodel import col, select
 
 from gateway.catalog.callers import caller_of
 from gateway.catalog.errors import no_such
 from gateway.catalog.request import Request
-from lifecycle import dropping
+from lifecycle import dropping, namespace_drops
+from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
-from lifecycle.names import TableName
+from lifecycle.ledger.store import LedgerDown
+from lifecycle.names import Kind, Namespace, TableName
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.credentials import Fixed
+from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from workers.runtime import Runtime
 
@@ -34,6 +39,31 @@ def drop(runtime: Runtime, request: Request) -> None:
     )
 
 
+def drop_namespace(runtime: Runtime, request: Request) -> None:
+    catalog = as_caller(runtime, request)
+    *parent, name = _namespace_meant(catalog, request)
+    namespace = TableName(tuple(parent), name)
+    namespace_drops.drop_namespace(
+        runtime.ledger, dropping.Drop(catalog, namespace, caller(runtime, request), kind=Kind.NAMESPACE)
+    )
+
+
+def refuse_signing_if_dropped(runtime: Runtime, uuid: str) -> None:
+    """Lakekeeper signs by a table's id, which a rename does not change."""
+    dropped = select(Deletion.id).where(Deletion.uuid == uuid.lower(), col(Deletion.closed_at).is_(None))
+    with suppress(LedgerDown):
+        if runtime.ledger.first(dropped):
+            raise no_such(Kind.TABLE, uuid)
+
+
+def _namespace_meant(catalog: Catalog, request: Request) -> Namespace:
+    usual, literal = request.namespace(), request.namespace(plus="+")
+    if usual == literal:
+        return usual
+    answered = catalog.fetch(f"namespaces/{request.route.raw_namespace}").get("namespace")
+    return literal if answered == list(literal) else usual
+
+
 def _purge_requested(request: Request) -> bool:
     said = {value.lower() for name, value in request.parameters() if name == _FLAG} or {"false"}
     if len(said) > 1 or not said <= _SPELLINGS.keys():
@@ -48,7 +78,9 @@ def _table_meant(catalog: Catalog, request: Request) -> TableName:
         return first
     route = request.route
     try:
-        meant = catalog.load_path(f"namespaces/{route.raw_namespace}/{route.kind}s/{route.raw_name}")
+        meant = Entry.from_answer(
+            catalog.fetch(f"namespaces/{route.raw_namespace}/{route.kind}s/{route.raw_name}")
+        )
     except UpstreamRefused as refusal:
         raise no_such(route.kind, first) if is_absence(refusal) else refusal from None
     for table in (first, *others):

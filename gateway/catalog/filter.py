@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import orjson
 
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
-from gateway.catalog import bodies, claiming, drops, listings, routes
+from gateway.catalog import bodies, claiming, client_deletes, drops, listings, routes
 from gateway.catalog.addresses import Readdresser
 from gateway.catalog.errors import answer_for, error_answer, no_such, unsupported
 from gateway.catalog.proxy import CutShort, Proxy
@@ -105,7 +105,18 @@ class CatalogFilter:
                 return listings.without_parked(await self._proxy.fetch(request), "namespaces")
             case Action.DROP:
                 await self._in_thread(drops.drop, self._runtime, request)
+                if request.route.kind is Kind.TABLE and client_deletes.hides_drop(self._settings, request):
+                    raise no_such(Kind.TABLE, request.table())
                 return Answer(204, [])
+            case Action.DROP_NAMESPACE:
+                await self._in_thread(drops.drop_namespace, self._runtime, request)
+                return Answer(204, [])
+            case Action.LOAD if self._settings.client_deletes == "disable-gc":
+                return client_deletes.with_gc_disabled(
+                    self._readdressed(request, await self._proxy.fetch(request))
+                )
+            case Action.VENDOR_SIGN if uuid := unquote(request.route.raw_name):
+                await self._in_thread(drops.refuse_signing_if_dropped, self._runtime, uuid)
             case Action.CREATE_NAMESPACE:
                 levels = request.document().get("namespace")
                 bodies.refuse_reserved(*levels if isinstance(levels, list) else ())
@@ -136,6 +147,9 @@ class CatalogFilter:
                 await self._in_thread(staked.withdraw)
             raise
         await self._in_thread(staked.settle, answer)
+        return self._readdressed(request, answer)
+
+    def _readdressed(self, request: Request, answer: Answer) -> Answer:
         return replace(answer, body=self._readdresser(request).feed(answer.body, last=True))
 
     def _config(self, request: Request, answer: Answer) -> Answer:
@@ -152,6 +166,8 @@ class CatalogFilter:
         for part in ("defaults", "overrides"):
             if isinstance(settings := config.get(part), dict):
                 config[part] = self._readdresser(request).settings(settings)
+        if defaults := client_deletes.config_defaults(self._settings):
+            config["defaults"] = (config.get("defaults") or {}) | defaults
         return replace(answer, body=orjson.dumps(config))
 
     def _readdresser(self, request: Request) -> Readdresser:

@@ -27,6 +27,7 @@ class Action(Enum):
     RENAME = auto()
     DROP = auto()
     DROP_NAMESPACE = auto()
+    VENDOR_SIGN = auto()
     UNKNOWN = auto()
 
 
@@ -74,6 +75,10 @@ _BY_LENGTH: dict[tuple[str, int], list[str]] = defaultdict(list)
 for _method, _template in ROUTES:
     _BY_LENGTH[_method, _template.count("/") + 1].append(_template)
 _LONGEST = max(length for _, length in _BY_LENGTH)
+# Where Lakekeeper and Nessie tell clients to have S3 requests signed.
+_VENDOR_SIGN = re.compile(
+    r"signer/[^/]+/tabular-id/(?P<uuid>[^/]+)/v1/aws/s3/sign|(?:.+/)?aws/s3/sign|[^/]+/s3-?sign/[^/]+"
+)
 # What a server, or a proxy before it, may take for the end of a name.
 _SEPARATORS = re.compile(r"[/\\;\x1f]")
 
@@ -114,6 +119,8 @@ def match(method: str, path: str) -> Route:
                 prefix = "/".join(segments[:-length])
                 action = ROUTES[method, template]
                 return Route(action, template, prefix, named.get("{namespace}", ""), named.get("{name}", ""))
+    if method == "POST" and (signing := _VENDOR_SIGN.fullmatch(path)):
+        return Route(Action.VENDOR_SIGN, raw_name=signing["uuid"] or "")
     return Route(Action.UNKNOWN)
 
 

@@ -1,6 +1,6 @@
 """The route that brings a dropped table back."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -11,7 +11,8 @@ from lifecycle import dropping, restoring
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
 from lifecycle.ledger.store import utc_now
-from lifecycle.names import Kind, TableName
+from lifecycle.names import Kind, TableName, parse_dotted
+from lifecycle.namespace_restores import last_drop, missing_namespaces, recreate, what_is_lost
 from lifecycle.states import State
 from workers.inspection import Inspection, inspect
 from workers.runtime import Runtime
@@ -28,39 +29,59 @@ class RestoreOrder(Order):
 @router.post("/{deletion_id}/restore")
 def restore(runtime: Running, actor: Actor, deletion: Addressed, order: RestoreOrder) -> RestoreView:
     """A damaged table is restored too, since it would otherwise expire. `inspection` says what is missing."""
-    named = order.new_name is not None
-    target = TableName.parse(order.new_name or "", within=deletion.namespace) if named else deletion.table
-
-    def view(result: str, of: Deletion = deletion, **more: Any) -> RestoreView:
-        return RestoreView.of(of, None, result=result, **({"target": target.to_json()} | more))
-
-    if deletion.state is State.RESTORED and (was := deletion.restore_target) and (was == target or not named):
-        return view("already-restored", target=was.to_json())
-    catalog = runtime.upstream.catalog(deletion.prefix)
+    ledger, catalog = runtime.ledger, runtime.upstream.catalog(deletion.prefix)
+    target = _target(deletion, order.new_name)
+    if (
+        deletion.state is State.RESTORED
+        and (was := deletion.restore_target)
+        and (was == target or not order.new_name)
+    ):
+        return RestoreView.of(deletion, result="already-restored", target=was.to_json())
     parked = restoring.check(catalog, deletion, target, utc_now())
-    occupant = restoring.occupant(catalog, target)
-    if occupant and order.on_conflict == "skip":
-        return view("skipped")
-    if occupant and order.on_conflict == "fail":
-        raise restoring.name_taken(deletion, target)
-    _refuse_beside_twin(runtime, deletion, leaving=target if occupant else None)
-    inspection = inspect(runtime.storage, parked.entry) if deletion.kind is Kind.TABLE else Inspection()
-    make_room = occupant and dropping.Drop(catalog, target, actor, actor_verified=True, kind=occupant)
+    in_the_way = None
+    if occupant := restoring.occupant(catalog, target, deletion.kind):
+        if order.on_conflict == "skip":
+            return RestoreView.of(deletion, result="skipped", target=target.to_json())
+        if order.on_conflict == "fail" or occupant is Kind.NAMESPACE:
+            raise restoring.name_taken(deletion, target)
+        in_the_way = dropping.Drop(catalog, target, actor, actor_verified=True, kind=occupant)
+    inspection = Inspection()
+    if deletion.kind is Kind.TABLE:
+        _refuse_beside_twin(runtime, deletion, leaving=target if occupant else None)
+        inspection = inspect(runtime.storage, parked.entry)
+    missing = missing_namespaces(catalog, target.namespace)
+    warnings = [
+        what_is_lost(namespace, last_drop(ledger, deletion.prefix, namespace)) for namespace in missing
+    ]
+    if deletion.kind is Kind.NAMESPACE:
+        warnings.append(what_is_lost(target.levels, deletion))
+    replaced: Deletion | None = None
+
+    def make_room() -> None:
+        nonlocal replaced
+        for namespace in missing:
+            recreate(ledger, catalog, namespace, actor)
+        replaced = dropping.drop(ledger, in_the_way) if in_the_way else None
+
     if order.dry_run:
-        replaced = make_room and DeletionView.of(dropping.preview(runtime.ledger, make_room, utc_now()))
-        return view("would-restore", inspection=inspection, replaced=replaced)
-    made_room: list[Deletion] = []
-    restored = restoring.restore(
-        runtime.ledger,
-        catalog,
+        replaced = dropping.preview(ledger, in_the_way, utc_now()) if in_the_way else None
+    else:
+        deletion = restoring.restore(ledger, catalog, deletion, parked.name, target, actor, make_room)
+    return RestoreView.of(
         deletion,
-        parked.name,
-        target,
-        actor,
-        prepare=lambda: made_room.append(dropping.drop(runtime.ledger, make_room)) if make_room else None,
+        result="would-restore" if order.dry_run else "restored",
+        target=target.to_json(),
+        inspection=inspection,
+        replaced=DeletionView.of(replaced) if replaced else None,
+        warnings=warnings,
     )
-    replaced = DeletionView.of(made_room[0]) if made_room else None
-    return view("restored", restored, inspection=inspection, replaced=replaced)
+
+
+def _target(deletion: Deletion, new_name: str | None) -> TableName:
+    if new_name is None:
+        return deletion.table
+    *namespace, name = parse_dotted(new_name)
+    return TableName(tuple(namespace) or deletion.namespace, name)
 
 
 def _refuse_beside_twin(runtime: Runtime, deletion: Deletion, leaving: TableName | None) -> None:

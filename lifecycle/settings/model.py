@@ -116,6 +116,8 @@ class GatewaySettings(Section):
     max_body_bytes: int = Field(default=64 << 20, ge=1024)
     allow_routes: Annotated[tuple[str, ...], Listed] = ()
     allow_parameters: Annotated[tuple[str, ...], Listed] = ()
+    client_deletes: Annotated[Literal["allow", "disable-s3-deletes", "disable-gc"], AnyCase] = "allow"
+    hide_drop_on_request: bool = False
 
 
 class EmbeddedSettings(Section):

@@ -57,10 +57,10 @@ class Catalog:
 
     def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
         query = f"?snapshots={'all' if all_snapshots else 'refs'}" if kind is Kind.TABLE else ""
-        return self.load_path(_entry_path(table, kind) + query)
+        return Entry.from_answer(self.fetch(_entry_path(table, kind) + query))
 
-    def load_path(self, path: str) -> Entry:
-        return Entry.from_answer(json_object(self._call("GET", path)))
+    def fetch(self, path: str) -> dict[str, Any]:
+        return json_object(self._call("GET", path))
 
     def find(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry | None:
         """None only if it certainly does not exist. One that is listed but does not load has `damage`."""
@@ -97,6 +97,15 @@ class Catalog:
             except BadInput as error:
                 raise garbage(f"a list of {kind}s ({error})") from None
 
+    def entries_if_any(self, namespace: Namespace, kind: Kind) -> list[TableName]:
+        """Like `entries`, but a catalog that has no views need not have the route to list them."""
+        try:
+            return list(self.entries(namespace, kind))
+        except UpstreamRefused as refusal:
+            if kind is Kind.VIEW and refusal.status in (400, 404, 405, 406, 501):
+                return []
+            raise
+
     def children(self, parent: Namespace) -> Iterator[Namespace]:
         query = f"parent={_encoded(parent)}&" if parent else ""
         for levels in self._pages(f"namespaces?{query}", "namespaces"):
@@ -117,12 +126,15 @@ class Catalog:
 
     def namespace_properties(self, namespace: Namespace) -> dict[str, str] | None:
         try:
-            properties = json_object(self._call("GET", _namespace_path(namespace))).get("properties")
+            answer = self.fetch(_namespace_path(namespace))
         except UpstreamRefused as refusal:
             if is_absence(refusal):
                 return None
             raise
-        return properties if isinstance(properties, dict) else {}
+        if "namespace" not in answer:
+            # A proxy that decodes `%2F` can lead a namespace's path to a table, and a DELETE must not follow.
+            raise garbage("a namespace")
+        return properties if isinstance(properties := answer.get("properties"), dict) else {}
 
     def create_namespace(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
         self._call("POST", "namespaces", {"namespace": namespace, "properties": dict(properties)})
@@ -135,7 +147,7 @@ class Catalog:
         while token not in seen:
             seen.add(token)
             try:
-                page = json_object(self._call("GET", f"{path}pageToken={quote(token, safe='')}"))
+                page = self.fetch(f"{path}pageToken={quote(token, safe='')}")
             except UpstreamRefused as refusal:
                 if refusal.status == 404 and refusal.type == "NoSuchNamespaceException":
                     return

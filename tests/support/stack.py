@@ -117,7 +117,7 @@ async def _discard(_):
 
 
 class Stack:
-    """`minio` puts the warehouse in a new bucket. `settings` are merged, a section at a time, over the rest."""
+    """`minio` puts the warehouse in a new bucket. `settings` go over the rest, a section at a time."""
 
     def __init__(self, folder, *, minio=None, bucket=None, wrap_storage=None, wrap_upstream=None, **settings):
         self.folder, self.minio = folder, minio

@@ -5,15 +5,18 @@ from dataclasses import replace
 from lifecycle.deletion import SYSTEM, Deletion, Phase, note_on
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import update
+from lifecycle.names import Kind
 from lifecycle.parking import Parked, find_parked, require_same_table
-from lifecycle.upstream.client import Catalog, is_absence
-from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.http import UpstreamDown
 from workers.planner.plan import Blocked
 from workers.purge.control import Control
 
 
 def locate(catalog: Catalog, deletion: Deletion) -> Parked | None:
-    """None if there is no entry of its own, and an operator has said to close the record all the same."""
+    """None for a namespace, and for a lost entry whose record an operator has said to close all the same."""
+    if deletion.kind is Kind.NAMESPACE:
+        return None
     try:
         if (parked := find_parked(catalog, deletion)) is None:
             raise Blocked(
@@ -43,7 +46,7 @@ def seal(control: Control) -> None:
         catalog.rename(parked.name, replace(parked.name, name=deletion.sealed.name), deletion.kind)
         parked = locate(catalog, deletion)
     if parked is None:
-        _record(control, Phase.DROPPED, "purge.entry-left", {})
+        _record(control, Phase.DROPPED, "purge.no-entry", {})
         return
     facts = parked.entry.facts()
     # During a purge these are what the plan found, which covers more than the last metadata file says.
@@ -54,14 +57,12 @@ def seal(control: Control) -> None:
 
 def drop_entry(control: Control) -> None:
     deletion, catalog = control.deletion, control.catalog
-    control.lease.check()
-    try:
-        catalog.drop_entry(deletion.sealed, deletion.kind)
-    except UpstreamRefused as refusal:
-        if not is_absence(refusal):
-            raise
-    if catalog.find(deletion.sealed, deletion.kind):
-        raise UpstreamDown(f"The upstream still has {deletion.sealed} after dropping it.", sent=True)
+    if parked := find_parked(catalog, deletion):
+        require_same_table(deletion, parked)
+        control.lease.check()
+        catalog.drop_entry(parked.name, deletion.kind)
+        if catalog.find(parked.name, deletion.kind):
+            raise UpstreamDown(f"The upstream still has {parked.name} after dropping it.", sent=True)
     _record(control, Phase.DROPPED, "purge.entry-dropped", {})
 
 

@@ -76,6 +76,7 @@ def upgrade() -> None:
         sa.Column("files", sa.BigInteger()),
         sa.Column("bytes", sa.BigInteger()),
         sa.Column("damage", sa.String()),
+        sa.Column("properties", sa.JSON(), nullable=False),
         sa.Column("unsurveyed_since", sa.DateTime(timezone=True)),
         sa.Column("restore_namespace", ORDERED_TEXT),
         sa.Column("restore_name", sa.String()),

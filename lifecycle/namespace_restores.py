@@ -1,0 +1,56 @@
+"""Bringing back the namespaces that a restored object needs."""
+
+from sqlmodel import col, select
+
+from lifecycle import restoring
+from lifecycle.deletion import Deletion
+from lifecycle.eligibility import is_restorable
+from lifecycle.errors import Refused
+from lifecycle.ledger.store import Ledger, Reader, utc_now
+from lifecycle.names import Kind, Namespace, TableName, dotted
+from lifecycle.states import State
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.http import UpstreamRefused
+
+
+def missing_namespaces(catalog: Catalog, namespace: Namespace) -> list[Namespace]:
+    """The namespace and those above it, as far as they do not exist, outermost first."""
+    if not namespace or catalog.namespace_properties(namespace) is not None:
+        return []
+    return [*missing_namespaces(catalog, namespace[:-1]), namespace]
+
+
+def recreate(ledger: Ledger, catalog: Catalog, namespace: Namespace, actor: str) -> None:
+    """With the properties that it had at its last drop. Several restores may be doing the same at once."""
+    deletion = last_drop(ledger, catalog.prefix, namespace)
+    if deletion and is_restorable(deletion, utc_now()):
+        try:
+            restoring.restore(ledger, catalog, deletion, deletion.table, deletion.table, actor)
+            return
+        except Refused:
+            pass
+    try:
+        catalog.create_namespace(namespace, deletion.kept_properties if deletion else {})
+    except UpstreamRefused:
+        if catalog.namespace_properties(namespace) is None:
+            raise
+
+
+def last_drop(ledger: Reader, prefix: str, namespace: Namespace) -> Deletion | None:
+    name = TableName(namespace[:-1], namespace[-1])
+    drops = select(Deletion).where(
+        Deletion.namespace == name.namespace,
+        Deletion.name == name.name,
+        Deletion.kind == Kind.NAMESPACE,
+        Deletion.prefix == prefix,
+        Deletion.state != State.ABORTED,
+    )
+    return ledger.first(drops.order_by(col(Deletion.deleted_at).desc()))
+
+
+def what_is_lost(namespace: Namespace, deletion: Deletion | None) -> str:
+    secrets = sorted(deletion.properties.keys() - deletion.kept_properties.keys()) if deletion else []
+    warning = f"Namespace {dotted(namespace)} is created anew, so grants on it do not come back."
+    if secrets:
+        warning += f" Nor do these properties, which looked secret and were not stored: {', '.join(secrets)}."
+    return warning
