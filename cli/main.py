@@ -1,32 +1,61 @@
-"""The entry point of the `icebin` command."""
+"""The entry point of the `icebin` command. It ends with a message and a status, never a traceback."""
 
+import io
+import os
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 
 import typer
 
+from cli.app import build_command
+from cli.output import notices
+from cli.status import Status, status_of
 from lifecycle.errors import BadInput, IcebinError
-
-app = typer.Typer()
-
-
-@app.callback()
-def icebin() -> None:
-    """A recycle bin for Apache Iceberg REST catalogs."""
-
-
-@app.command()
-def serve(port: int | None = None, host: str | None = None, upstream: str | None = None) -> None:
-    """Run the gateway, a worker and the schedule."""
-    from gateway.serving.serve import serve as run
-    from lifecycle.settings.loading import load_settings
-
-    settings = load_settings({"port": port, "host": host, "upstream.url": upstream})
-    run(settings, lambda url: print(f"Icebin's catalog is at {url}", flush=True))
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    status = run(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    if status != Status.DONE:
+        # An ordinary exit would wait for requests still in flight, and complain of output that nobody reads.
+        os._exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
     try:
-        app(prog_name="icebin")
+        words = [_readable(argument) for argument in arguments]
+        return int(build_command().main(words, prog_name="icebin", standalone_mode=False) or Status.DONE)
     except IcebinError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
+        notices.error(error)
+        return status_of(error)
+    except typer.TyperException as error:
+        notices.error(_with_way_to_help(error))
+        return Status.USAGE
+    except (KeyboardInterrupt, typer.Abort):
+        return Status.INTERRUPTED
+    except SystemExit as leaving:
+        return leaving.code if isinstance(leaving.code, int) else Status.FAILED
+    except Exception as error:
+        notices.error(IcebinError(f"Unexpected {type(error).__name__}: {error}"))
+        return Status.FAILED
+
+
+def _readable(argument: str) -> str:
+    """Under an ASCII locale, Python leaves the bytes of any other text undecoded."""
+    try:
+        return argument.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise BadInput(f"The argument {argument!a} is not valid UTF-8.") from None
+
+
+def _with_way_to_help(error: typer.TyperException) -> BadInput:
+    context = getattr(error, "ctx", None)
+    usage = BadInput(error.format_message())
+    usage.add_note(f"See: {context.command_path if context else 'icebin'} --help")
+    return usage

@@ -1,0 +1,66 @@
+"""Finds the server and the token for it."""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from lifecycle.errors import BadInput, Unavailable
+from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note
+from lifecycle.settings.sources import gather, home_of
+
+_VISIBLE_ASCII = re.compile("[!-~]+")
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    token: str = field(repr=False)
+
+
+def find_server() -> Server:
+    """By the settings `url` and `token`, or else by what `icebin serve` has noted in its home."""
+    settings = gather()
+    home = home_of(settings)
+    noted = read_note(home, ADDRESS)
+    if given := settings.get(("url",)):
+        url = _checked(str(given.value), given.origin)
+    elif noted:
+        url = _checked(noted, str(home / ADDRESS))
+    else:
+        error = Unavailable(f"No server is running in {home}.")
+        error.add_note("To start one: icebin serve")
+        error.add_note("To use one elsewhere, set ICEBIN_URL and ICEBIN_TOKEN.")
+        raise error
+
+    token = None
+    if given := settings.get(("token",)):
+        token = str(given.value)
+    elif url == noted or _is_loopback(url):
+        # This token rules the local server, so it must not travel to any other host.
+        token = read_note(home, ADMIN_TOKEN)
+    if not token:
+        raise BadInput(f"There is no token for {url}. Set ICEBIN_TOKEN to that server's admin token.")
+    if not (token.isascii() and token.isprintable()):
+        raise BadInput("The token holds characters that HTTP cannot carry. Check ICEBIN_TOKEN.")
+    return Server(url, token)
+
+
+def _checked(url: str, origin: str) -> str:
+    try:
+        parts = urlsplit(url)
+        whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if whole and _VISIBLE_ASCII.fullmatch(url) and not set(url) & set("@?#"):
+            return url.rstrip("/")
+    except ValueError:
+        pass
+    # The URL is left out, since it may hold a password.
+    raise BadInput(f"Bad setting url in {origin}: write it like https://icebin.example.com:8181.")
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,63 @@
+"""Puts the commands together."""
+
+from typing import Annotated
+
+import typer
+from typer.core import TyperGroup
+
+from cli.commands import browse, deadlines, jobs, policies, purge, restore, serve
+from cli.options import Output
+from cli.output import terminal
+from cli.parsing import HELP_OPTIONS, descendants, make_plain
+from cli.session import Session
+
+_BIN, _SERVICE = "The bin", "The service"
+
+app = typer.Typer(context_settings={"help_option_names": HELP_OPTIONS})
+app.command("list", rich_help_panel=_BIN)(browse.list_deletions)
+app.command(rich_help_panel=_BIN)(browse.show)
+app.command(rich_help_panel=_BIN)(deadlines.drop)
+app.command(rich_help_panel=_BIN)(restore.restore)
+app.command(rich_help_panel=_BIN)(deadlines.extend)
+app.command(rich_help_panel=_BIN)(purge.purge)
+app.command(rich_help_panel=_BIN)(browse.receipt)
+app.command(rich_help_panel=_SERVICE)(serve.serve)
+app.command(rich_help_panel=_SERVICE)(jobs.sweep)
+app.add_typer(jobs.app, name="jobs", rich_help_panel=_SERVICE)
+app.add_typer(policies.app, name="policy", rich_help_panel=_SERVICE)
+
+
+@app.callback(invoke_without_command=True)
+def icebin(
+    context: typer.Context,
+    output: Output = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """A recycle bin for Apache Iceberg REST catalogs.
+
+    Engines connect to Icebin in place of the catalog. What they drop can then be restored until its deadline.
+
+    Examples:
+      icebin serve
+      icebin list
+      icebin restore sales.orders
+    """
+    if version:
+        from importlib import metadata
+
+        about = {"version": metadata.version("icebin")}
+        Session.of(context).renderer.one(about, lambda about: [f"icebin {about['version']}"])
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        # With Rich, Typer prints the help itself and returns no text.
+        terminal.write(context.get_help().splitlines())
+
+
+def build_command() -> TyperGroup:
+    root = typer.main.get_group(app)
+    root.params.extend(typer.main.get_install_completion_arguments())
+    [output] = [parameter for parameter in root.params if parameter.name == "output"]
+    for command in descendants(root):
+        command.params.append(output)
+    make_plain(root)
+    return root

@@ -1,0 +1,151 @@
+"""The management API's client. `http.client` loads quickly, and follows no redirect and uses no proxy."""
+
+import http.client
+import json
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from cli.address import Server
+from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
+
+Json = dict[str, Any]
+
+_ROOT = "/icebin/v1"
+_LARGEST_PAGE = 1000
+_MAX_ANSWER_BYTES = 64 << 20
+_CONNECT_SECONDS = 10
+_READ_SECONDS = 60
+# A restore or a dry run answers only once it has looked at every file of the table.
+_ORDER_SECONDS = 3600
+_ERRORS: dict[int, type[IcebinError]] = {
+    400: BadInput,
+    404: NotFound,
+    409: Refused,
+    410: Refused,
+    413: BadInput,
+}
+# Whatever their HTTP status, these say nothing about the thing that was asked for.
+_PLAIN_FAILURES = ("blocked", "bad-route")
+
+
+class Client:
+    """Each request has a connection of its own, so threads can share a client and none is ever stale."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._address = urlsplit(server.url)
+
+    def get(self, path: str, /, **query: Any) -> Json:
+        return self._object(self._request("GET", path, query))
+
+    def get_all(self, path: str) -> list[Json]:
+        return self._array(self._request("GET", path, {}))
+
+    def post(self, path: str, order: Mapping[str, Any]) -> Json:
+        return self._object(self._request("POST", path, {}, json.dumps(order).encode()))
+
+    def delete(self, path: str, /, **query: Any) -> Json:
+        return self._object(self._request("DELETE", path, query))
+
+    def pages(self, path: str, /, size: int | None = None, **query: Any) -> Iterator[Json]:
+        """The items of a listing, which is fetched as far as it is read."""
+        after, limit = None, min(size or _LARGEST_PAGE, _LARGEST_PAGE)
+        while True:
+            page = self.get(path, limit=limit, after=after, **query)
+            yield from self._array(page.get(path))
+            if page["next"] is None:
+                return
+            if page["next"] == after:
+                raise self._strange("the same page twice")
+            after = page["next"]
+
+    def _request(self, method: str, path: str, query: Mapping[str, Any], body: bytes | None = None) -> Any:
+        given = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
+        target = f"{self._address.path}{_ROOT}/{path}?{given}".removesuffix("?")
+        headers = {"Authorization": f"Bearer {self._server.token}", "Content-Type": "application/json"}
+        with closing(self._connect()) as connection:
+            try:
+                connection.sock.settimeout(_READ_SECONDS if method == "GET" else _ORDER_SECONDS)
+                connection.request(method, target, body, headers)
+                answer = connection.getresponse()
+                content = answer.read(_MAX_ANSWER_BYTES)
+            except (OSError, http.client.HTTPException) as failure:
+                error = Unavailable(f"{self._server.url} gave no whole answer: {_cause(failure)}.")
+                if method != "GET":
+                    error.add_note("The change may have been made all the same. See: icebin list --all")
+                raise error from None
+        return self._understand(answer.status, content)
+
+    def _connect(self) -> http.client.HTTPConnection:
+        host = self._address.netloc
+        if self._address.scheme == "https":
+            connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+                host, timeout=_CONNECT_SECONDS, context=self._tls
+            )
+        else:
+            connection = http.client.HTTPConnection(host, timeout=_CONNECT_SECONDS)
+        try:
+            connection.connect()
+        except (OSError, UnicodeError) as failure:
+            connection.close()
+            error = Unavailable(f"Cannot reach Icebin at {self._server.url}: {_cause(failure)}.")
+            if isinstance(failure, ssl.SSLCertVerificationError):
+                error.add_note("To trust a private authority, set SSL_CERT_FILE to its certificate.")
+            else:
+                error.add_note("If it is not running, start it: icebin serve")
+            raise error from None
+        return connection
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context()
+
+    def _understand(self, status: int, content: bytes) -> Any:
+        if 300 <= status < 400:
+            raise self._strange("a redirect, which is never followed")
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError):
+            raise self._strange(f"status {status} and no JSON") from None
+        if status < 300:
+            return document
+        match document:
+            case {"error": {"message": str(message), "type": str(code)}}:
+                kind = IcebinError if code in _PLAIN_FAILURES else _ERRORS.get(status, IcebinError)
+                raise kind(message, code=code)
+        raise self._strange(f"status {status}")
+
+    def _object(self, document: Any) -> Json:
+        if not isinstance(document, dict):
+            raise self._strange("JSON of another shape")
+        return _Answer(document, self._strange("JSON of another shape"))
+
+    def _array(self, document: Any) -> list[Json]:
+        if not isinstance(document, list):
+            raise self._strange("JSON of another shape")
+        return [self._object(item) for item in document]
+
+    def _strange(self, what: str) -> IcebinError:
+        error = IcebinError(f"{self._server.url} answered with {what}.", code="strange-answer")
+        error.add_note("Check that ICEBIN_URL names an Icebin server of this version.")
+        return error
+
+
+class _Answer(Json):
+    """An object from the server. A field that it lacks is the server's fault, and is reported as that."""
+
+    def __init__(self, fields: Json, complaint: IcebinError) -> None:
+        super().__init__(fields)
+        self._complaint = complaint
+
+    def __missing__(self, _: str) -> Any:
+        raise self._complaint
+
+
+def _cause(failure: Exception) -> str:
+    described = getattr(failure, "verify_message", None) or getattr(failure, "strerror", None) or failure
+    return str(described).strip().rstrip(".")[:200] or type(failure).__name__

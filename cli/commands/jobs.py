@@ -1,0 +1,126 @@
+"""`icebin jobs` and `icebin sweep`."""
+
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from cli.batch import Result, attempt, report
+from cli.client import Json
+from cli.commands.listings import show_listing
+from cli.options import DryRun, Limit, Warehouse
+from cli.output import notices
+from cli.session import Session
+from cli.status import Status
+from cli.views import jobs
+from lifecycle.errors import BadInput, NotFound
+
+app = typer.Typer()
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    CANCELLED = "cancelled"
+    BLOCKED = "blocked"
+    FAILED = "failed"
+
+
+States = Annotated[
+    list[JobState] | None,
+    typer.Option("--state", metavar="STATE", help=f"Only these: {', '.join(JobState)}. Repeatable."),
+]
+_ID_HELP = "A job's id, or a unique start of it."
+
+
+@app.callback(invoke_without_command=True)
+def group(context: typer.Context) -> None:
+    """List, show and retry purge jobs.
+
+    Examples:
+      icebin jobs
+      icebin jobs retry --all
+    """
+    if context.invoked_subcommand is None:
+        list_jobs(context)
+
+
+@app.command("list")
+def list_jobs(
+    context: typer.Context, states: States = None, warehouse: Warehouse = None, limit: Limit = None
+) -> None:
+    """List purge jobs, newest first.
+
+    Examples:
+      icebin jobs list --state blocked --state failed
+    """
+    empty = "No job matches." if states or warehouse else "There are no jobs."
+    query = {"state": states, "warehouse": warehouse}
+    show_listing(Session.of(context), "jobs", query, jobs.listing, limit, empty)
+
+
+@app.command()
+def show(context: typer.Context, job: Annotated[str, typer.Argument(metavar="ID", help=_ID_HELP)]) -> None:
+    """Show one job, with its last error.
+
+    Examples:
+      icebin jobs show 8d41e0
+    """
+    session = Session.of(context)
+    session.renderer.one(session.api.get(_path(job)), jobs.details)
+
+
+@app.command()
+def retry(
+    context: typer.Context,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help=_ID_HELP)] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every blocked or failed job.")] = False,
+    warehouse: Warehouse = None,
+    dry_run: DryRun = False,
+) -> Status:
+    """Run blocked, failed or waiting jobs now.
+
+    Examples:
+      icebin jobs retry 8d41e0
+      icebin jobs retry --all --dry-run
+    """
+    if bool(ids) == every:
+        raise BadInput("Name the jobs to retry, or else give --all. See: icebin jobs list")
+    if warehouse is not None and not every:
+        raise BadInput("--warehouse goes with --all.")
+    session, view = Session.of(context), partial(jobs.retried, dry_run=dry_run)
+
+    def work(job: Json) -> Result:
+        return Result(session.api.post(f"{_path(job['id'])}/retry", {"dry_run": dry_run}))
+
+    chosen = [{"id": each} for each in ids or ()]
+    if len(chosen) == 1:
+        session.renderer.one(work(chosen[0]).value, view)
+        return Status.DONE
+    if every:
+        chosen = list(
+            session.api.pages("jobs", state=[JobState.BLOCKED, JobState.FAILED], warehouse=warehouse)
+        )
+    if not chosen:
+        notices.tell("No job is blocked or failed.")
+    return report(session.renderer, map(partial(attempt, work), chosen), view)
+
+
+def sweep(context: typer.Context, dry_run: DryRun = False) -> None:
+    """Start whatever is due now, without waiting for the schedule.
+
+    Examples:
+      icebin sweep
+    """
+    session = Session.of(context)
+    counts = session.api.post("sweep", {"dry_run": dry_run})
+    session.renderer.one(counts, partial(jobs.swept, dry_run=dry_run))
+
+
+def _path(job_id: str) -> str:
+    if not job_id.isalnum():
+        raise NotFound(f"There is no job {job_id}. See: icebin jobs list")
+    return f"jobs/{quote(job_id)}"

@@ -1,0 +1,80 @@
+"""Arguments and options that several commands share."""
+
+import shlex
+from datetime import UTC, datetime
+from enum import StrEnum
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from cli.address import find_server
+from cli.client import Client
+from cli.output.renderers import JsonRenderer, TextRenderer
+from cli.output.words import name_of, short_id
+from cli.session import Session
+from lifecycle.durations import parse_duration
+from lifecycle.errors import BadInput, IcebinError
+
+# Rows that a table shows unless asked for more. JSON has them all.
+SCREENFUL = 100
+_MOST_COMPLETIONS = 1000
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _choose_format(context: typer.Context, chosen: Format | None) -> None:
+    if chosen:
+        Session.of(context).renderer = JsonRenderer() if chosen is Format.JSON else TextRenderer()
+
+
+def complete_ref(incomplete: str) -> list[str]:
+    """What is in the bin, by name; or by id, since a shell inserts a completion without quoting it."""
+    try:
+        deletions = list(islice(Client(find_server()).pages("deletions"), _MOST_COMPLETIONS))
+    except IcebinError:
+        return []
+    refs = {name if (name := name_of(each)) == shlex.quote(name) else short_id(each) for each in deletions}
+    return sorted(ref for ref in refs if ref.startswith(incomplete))
+
+
+Output = Annotated[
+    Format | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FORMAT",
+        help="text, or json for programs.",
+        callback=_choose_format,
+        expose_value=False,
+    ),
+]
+REF_HELP = "NAMESPACE.TABLE, or a deletion's id or a unique start of it."
+Ref = Annotated[str, typer.Argument(metavar="REF", help=REF_HELP, autocompletion=complete_ref)]
+Warehouse = Annotated[str | None, typer.Option(metavar="NAME", help="Only in this warehouse.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
+Match = Annotated[str | None, typer.Option(metavar="GLOB", help="Only tables named like this: 'tmp_*'.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Only drops since then: 2h, or 2026-03-01T09:00 (UTC).")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only drops up to then.")]
+DeletedBy = Annotated[str | None, typer.Option(metavar="WHO", help="Only drops by this principal.")]
+Limit = Annotated[
+    int | None, typer.Option(metavar="N", help=f"The newest N. Otherwise {SCREENFUL} in text, all in JSON.")
+]
+
+
+def moment(text: str | None) -> str | None:
+    """A TIME, which is a date and time or a duration before now, in RFC 3339."""
+    if text is None:
+        return None
+    if "-" not in text and ":" not in text:
+        return (datetime.now(UTC) - parse_duration(text)).isoformat()
+    try:
+        at = datetime.fromisoformat(text)
+        return at.replace(tzinfo=at.tzinfo or UTC).astimezone(UTC).isoformat()
+    except (ValueError, OverflowError):
+        raise BadInput(f"{text!r} is not a time. Write it like 2h, 2026-03-01 or 2026-03-01T09:00.") from None

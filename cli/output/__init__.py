@@ -1,0 +1,1 @@
+"""How things reach the screen. What is said about each kind of thing is in `cli.views`."""

@@ -1,0 +1,40 @@
+"""All that is not a result. It goes to standard error, and is text in either format."""
+
+import re
+import sys
+from contextlib import suppress
+
+from cli.output import terminal
+from cli.output.terminal import Line, Styled
+from lifecycle.errors import IcebinError
+
+# Messages end in a sentence that names the next command, which is easier to find on a line of its own.
+_ADVICE = re.compile(r"(.*[.!?]) ([A-Z][^.]*: icebin .*)", re.DOTALL)
+
+
+def tell(*lines: Line) -> None:
+    with suppress(OSError):  # With nowhere to say it, the exit status still does.
+        terminal.write(lines, sys.stderr)
+
+
+def warn(message: str) -> None:
+    _announce(Styled("Warning: ", "bold yellow"), message, [])
+
+
+def error(problem: IcebinError) -> None:
+    _announce(Styled("Error: ", "bold red"), str(problem), getattr(problem, "__notes__", []))
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def ask(question: str) -> bool:
+    print(f"{terminal.inert(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+
+
+def _announce(label: Styled, message: str, notes: list[str]) -> None:
+    if parts := _ADVICE.fullmatch(message):
+        message, notes = parts[1], [parts[2], *notes]
+    tell([label, message], *notes)

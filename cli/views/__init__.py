@@ -1,0 +1,1 @@
+"""The text form of each of the API's objects: functions from JSON to lines."""

@@ -1,0 +1,148 @@
+"""Deletions as text."""
+
+from collections.abc import Iterator
+
+from cli.client import Json
+from cli.output.layout import Column, facts, heading, table
+from cli.output.terminal import Line, Styled
+from cli.output.words import NOTHING, exact, name_of, number, plural, relative, short_id, size, when
+from cli.views import jobs
+from cli.views.purges import ways_out
+
+_COLOURS = {"retained": "green", "held": "cyan", "purged": "dim", "restored": "dim", "aborted": "dim"}
+_OUTCOMES = {"erased": "erased", "partial": "some erased, some kept", "files-kept": "kept"}
+_GENERATIONS_MENTIONED = 5
+
+
+def _state(deletion: Json) -> Styled:
+    state = deletion["state"]
+    if state == "retained":
+        state = "held" if deletion["held"] else "expired" if deletion["expired"] else state
+        state = "ordered" if deletion["ordered_by"] and not deletion["held"] else state
+    return Styled(state, _COLOURS.get(state, "yellow"))
+
+
+def _expiry(deletion: Json) -> str:
+    if deletion["state"] != "retained":
+        return NOTHING
+    return relative(deletion["expires_at"]) if deletion["expires_at"] else "never"
+
+
+_ID = Column("ID", lambda deletion: Styled(short_id(deletion), "cyan"))
+_STATE = Column("STATE", _state)
+_ROWS = Column("ROWS", lambda deletion: number(deletion["rows"]), right=True, expendable=2)
+_SIZE = Column("SIZE", lambda deletion: size(deletion["bytes"]), right=True, expendable=4)
+_DROPPED = Column("DROPPED", lambda deletion: relative(deletion["deleted_at"]), expendable=1)
+_BY = Column("BY", lambda deletion: deletion["deleted_by"], expendable=3)
+_EXPIRES = Column("EXPIRES", _expiry)
+_GENERATION = (_ID, _STATE, _ROWS, _SIZE, _DROPPED, _BY)
+
+
+def listing(deletions: list[Json]) -> Iterator[Line]:
+    columns = [_ID, Column("NAME", name_of)]
+    if any(deletion["kind"] != "table" for deletion in deletions):
+        columns.append(Column("KIND", lambda deletion: deletion["kind"]))
+    if len({deletion["warehouse"] for deletion in deletions}) > 1:
+        columns.append(Column("WAREHOUSE", lambda deletion: deletion["warehouse"]))
+    return table([*columns, _STATE, _ROWS, _SIZE, _DROPPED, _BY, _EXPIRES], deletions)
+
+
+def choice(chosen: Json, others: list[Json]) -> Iterator[Line]:
+    yield f"Taking {name_of(chosen)} to mean {short_id(chosen)}. Its other generations:"
+    yield from table(_GENERATION, others[:_GENERATIONS_MENTIONED], indent="  ")
+    if more := others[_GENERATIONS_MENTIONED:]:
+        yield f"  and {len(more):,} more. See: icebin show {short_id(chosen)}"
+    yield ""
+
+
+def details(deletion: Json) -> Iterator[Line]:
+    yield [Styled(name_of(deletion), "bold"), f" ({deletion['kind']})"]
+    yield from _facts(deletion)
+    if job := deletion["job"]:
+        yield from heading("Purge job")
+        yield from jobs.job_facts(job)
+    if deletion["generations"]:
+        yield from heading("Other generations")
+        yield from table(_GENERATION, deletion["generations"], indent="  ")
+    if deletion["history"]:
+        yield from heading("History")
+        yield from table(_HISTORY, deletion["history"], indent="  ")
+
+
+def next_steps(deletion: Json) -> list[str]:
+    ref, job = short_id(deletion), deletion["job"]
+    if job and job["state"] in ("blocked", "failed"):
+        return ways_out(deletion, job)
+    if deletion["restorable"]:
+        return [f"To bring it back: icebin restore {ref}"]
+    if deletion["expired"]:
+        return [f"To make it restorable again: icebin extend {ref} --by 1d"]
+    return [f"For what was erased and kept: icebin receipt {ref}"] if deletion["outcome"] else []
+
+
+def dropped(deletion: Json, dry_run: bool) -> Iterator[Line]:
+    name = Styled(name_of(deletion), "bold")
+    yield ["Would drop ", name, "."] if dry_run else ["Dropped ", name, f" as {short_id(deletion)}."]
+    yield from _deadline(deletion)
+
+
+def extended(deletion: Json, dry_run: bool) -> Iterator[Line]:
+    yield ["Would extend " if dry_run else "Extended ", Styled(name_of(deletion), "bold"), "."]
+    yield from _deadline(deletion)
+
+
+def _deadline(deletion: Json) -> Iterator[Line]:
+    return facts(("Expires", _expires(deletion)), ("Files", _files(deletion)))
+
+
+def _expires(deletion: Json) -> str:
+    policy = f", by policy {deletion['policy']}" if deletion["policy"] else ""
+    return when(deletion["expires_at"]) + policy if deletion["expires_at"] else "never"
+
+
+def _files(deletion: Json) -> str:
+    return "to be erased by the purge" if deletion["erases_files"] else "to be kept by the purge"
+
+
+def _facts(deletion: Json) -> Iterator[Line]:
+    state, progress, closed_at = deletion["state"], deletion["progress"], deletion["closed_at"]
+    unverified = "" if deletion["deleted_by_verified"] else " (unverified)"
+    files = _files(deletion) if state == "retained" else _OUTCOMES.get(deletion["outcome"])
+    if state == "purging" and progress:
+        files = f"{progress['files_deleted']:,} of {progress['files_total']:,} erased"
+    return facts(
+        ("Id", Styled(deletion["id"], "cyan")),
+        ("State", _state(deletion)),
+        ("Damage", deletion["damage"] and Styled(deletion["damage"], "red")),
+        ("Dropped", when(deletion["deleted_at"])),
+        ("Dropped by", deletion["deleted_by"] + unverified),
+        ("Expires", _expires(deletion) if state == "retained" else None),
+        ("Ordered by", deletion["ordered_by"]),
+        (state.capitalize(), closed_at and when(closed_at)),
+        ("Restored as", deletion["restored_as"] and name_of(deletion["restored_as"])),
+        ("Files", files),
+        ("Contents", contents(deletion)),
+        ("Warehouse", deletion["warehouse"]),
+        ("UUID", deletion["uuid"]),
+        ("Location", deletion["location"]),
+    )
+
+
+def contents(deletion: Json) -> str:
+    counts = [
+        plural(deletion[f"{noun}s"], noun) for noun in ("row", "file") if deletion[f"{noun}s"] is not None
+    ]
+    return ", ".join(counts if deletion["bytes"] is None else [*counts, size(deletion["bytes"])])
+
+
+def _event(entry: Json) -> str:
+    about = entry["details"]
+    more = f" as {name_of(about['to'])}" if entry["action"] == "restored" and "to" in about else ""
+    return f"{entry['action']}{more}" + (f": {about['why']}" if about.get("why") else "")
+
+
+_HISTORY = (
+    Column("WHEN", lambda entry: exact(entry["at"])),
+    Column("WHO", lambda entry: entry["actor"]),
+    Column("WHAT", _event),
+)

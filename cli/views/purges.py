@@ -1,0 +1,101 @@
+"""Plans and receipts as text."""
+
+from collections.abc import Iterator
+
+from cli.client import Json
+from cli.output.layout import Column, facts, heading, table
+from cli.output.terminal import Line, Styled
+from cli.output.words import name_of, number, plural, short_id, size, when
+
+_OUTCOMES = {
+    "erased": Styled("erased", "green"),
+    "partial": Styled("partial: some files had to be kept", "yellow"),
+    "files-kept": Styled("files kept"),
+}
+_GOING = (
+    Column("KIND", lambda group: group["role"]),
+    Column("FILES", lambda group: number(group["files"]), right=True),
+    Column("SIZE", lambda group: size(group["bytes"]), right=True),
+)
+
+
+def plan(plan: Json) -> Iterator[Line]:
+    deletion = plan["deletion"]
+    erased = f"{plural(plan['files'], 'file')}, {size(plan['bytes'])}" if plan["files"] else "no files"
+    yield ["Purging ", Styled(name_of(deletion), "bold"), f" ({short_id(deletion)}) would erase {erased}."]
+    yield from table(_GOING, plan["going"], indent="  ")
+    if plan["files"]:
+        yield from (f"  In {directory}" for directory in plan["directories"])
+    yield from _kept("Would keep", plan)
+
+
+def ordered(deletion: Json) -> Iterator[Line]:
+    name = Styled(name_of(deletion), "bold")
+    if deletion["state"] == "purged" and not deletion["ordered_by"]:
+        yield [name, f" is purged. See: icebin receipt {short_id(deletion)}"]
+    else:
+        yield ["Ordered the purge of ", name, f". To follow it: icebin show {short_id(deletion)}"]
+
+
+def purged(receipt: Json) -> Iterator[Line]:
+    """A receipt in brief."""
+    erased = f"erased {_erased(receipt)}" if receipt["files_deleted"] else "erased no files"
+    yield ["Purged ", Styled(name_of(receipt), "bold"), f" ({receipt['deletion_id'][:12]}): {erased}."]
+    yield from _kept("Kept", receipt)
+
+
+def receipt(receipt: Json) -> Iterator[Line]:
+    yield ["Receipt for ", Styled(name_of(receipt), "bold"), f" ({receipt['kind']})"]
+    yield from facts(
+        ("Deletion", Styled(receipt["deletion_id"], "cyan")),
+        ("Outcome", _OUTCOMES.get(receipt["outcome"], receipt["outcome"])),
+        ("Erased", _erased(receipt)),
+        ("Dropped", f"{when(receipt['deleted_at'])} by {receipt['deleted_by']}"),
+        ("Purged", f"{when(receipt['purged_at'])} by {receipt['purged_by']}"),
+        ("Policy", receipt["policy"]),
+        ("Warehouse", receipt["warehouse"]),
+        ("UUID", receipt["uuid"]),
+        ("Location", receipt["location"]),
+        ("Audit entry", str(receipt["sequence"])),
+        ("Hash", receipt["hash"]),
+    )
+    yield from _kept("Kept", receipt)
+
+
+def failed(deletion: Json) -> Iterator[Line]:
+    subject = Styled(name_of(deletion), "bold")
+    yield [
+        Styled("Cannot purge ", "red"),
+        subject,
+        f" ({short_id(deletion)}): {deletion['error']['message']}",
+    ]
+
+
+def ways_out(deletion: Json, job: Json | None) -> list[str]:
+    """What an operator can do about a purge that cannot go on."""
+    ref = short_id(deletion)
+    ways = [f"Once that is put right: icebin jobs retry {short_id(job)}"] if job else []
+    early = " --early" if deletion["restorable"] and not deletion["ordered_by"] else ""
+    ways.append(f"To close it and keep its files: icebin purge {ref}{early} --keep-files")
+    if deletion["restorable"]:
+        ways.append(f"To have it back instead: icebin restore {ref}")
+    elif deletion["expired"]:
+        ways.append(f"To have it back instead: icebin extend {ref} --by 1d && icebin restore {ref}")
+    return ways
+
+
+def _erased(receipt: Json) -> str:
+    return f"{plural(receipt['files_deleted'], 'file')}, {size(receipt['bytes_deleted'])}"
+
+
+def _kept(verb: str, account: Json) -> Iterator[Line]:
+    for group in account["kept"]:
+        count = plural(group["files"], "file") if group["files"] else "files"
+        yield from heading(f"{verb} {count} ({group['reason']})")
+        yield f"  {group['detail']}"
+        if group["tables"]:
+            yield f"  On account of: {', '.join(group['tables'])}"
+        yield from (Styled(f"    {example}", "dim") for example in group["examples"])
+        if group["examples"] and (more := group["files"] - len(group["examples"])) > 0:
+            yield Styled(f"    and {more:,} more", "dim")
+    yield from (f"Note: {note}" for note in account["notes"])

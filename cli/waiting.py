@@ -1,0 +1,86 @@
+"""Follows an ordered purge until it ends, or until waiting longer makes no sense."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+from cli.client import Client, Json
+from cli.output import notices
+from cli.output.progress import progress_bar
+from cli.output.words import name_of, plural, relative, short_id
+from cli.views.purges import ways_out
+from lifecycle.errors import IcebinError, Refused, Unavailable
+
+_QUICKEST_POLL, _SLOWEST_POLL = 0.025, 0.25
+# Polling at this fraction of the time so far makes the command late by no more than that.
+_POLL_SHARE = 0.03
+UNCLAIMED_SECONDS = 10.0
+_TRIES_WORTH_WAITING = 3
+_PAUSE_WORTH_WAITING = timedelta(seconds=2)
+
+
+def wait_for_purge(api: Client, deletion: Json) -> None:
+    """`deletion` is the answer to the order. Returns once there is a receipt for that order."""
+    goes_on = f"The order to purge {name_of(deletion)} stands. See: icebin show {short_id(deletion)}"
+    try:
+        _follow(api, deletion)
+    except KeyboardInterrupt:
+        notices.tell("", goes_on)
+        raise
+    except Unavailable as error:
+        error.add_note(goes_on)
+        raise
+
+
+def _follow(api: Client, deletion: Json) -> None:
+    started = last_worked_on = time.monotonic()
+    told: set[str] = set()
+    with progress_bar() as show_progress:
+        # One that had kept its files is `purged` from the start. Only the receipt clears the order.
+        while deletion["state"] != "purged" or deletion["ordered_by"]:
+            now, job = time.monotonic(), deletion["job"]
+            _require_hope(deletion, job)
+            if job and (job["state"] == "running" or _is_backing_off(job)):
+                last_worked_on = now
+            if (news := _news(job, now - last_worked_on)) and news not in told:
+                told.add(news)
+                notices.warn(news)
+            show_progress(deletion)
+            time.sleep(min(max((now - started) * _POLL_SHARE, _QUICKEST_POLL), _SLOWEST_POLL))
+            deletion = api.get(f"deletions/{deletion['id']}")
+
+
+def _require_hope(deletion: Json, job: Json | None) -> None:
+    name, state, job_state = name_of(deletion), deletion["state"], job and job["state"]
+    see = f"See: icebin show {short_id(deletion)}"
+    if state == "restored" or (state == "restoring" and job_state == "cancelled"):
+        raise Refused(f"The purge was cancelled, because a restore of {name} came first. {see}")
+    if state == "retained" and not deletion["ordered_by"]:
+        raise Refused(f"The purge was cancelled, because the deadline of {name} was extended. {see}")
+    if job is None:
+        return  # The sweep makes another.
+    if job_state in ("blocked", "failed"):
+        ended = "is blocked" if job_state == "blocked" else f"failed after {plural(job['tries'], 'attempt')}"
+        error = IcebinError(f"The purge of {name} {ended}. {job['error']}", code=job["state"])
+    elif job["tries"] >= _TRIES_WORTH_WAITING and _is_backing_off(job):
+        error = IcebinError(
+            f"The purge of {name} has failed {job['tries']} times. {job['error']}", code="retrying"
+        )
+        error.add_note(f"It goes on in the background, next {relative(job['due_at'])}.")
+    else:
+        return
+    for way in ways_out(deletion, job):
+        error.add_note(way)
+    raise error
+
+
+def _is_backing_off(job: Json) -> bool:
+    pause = datetime.fromisoformat(job["due_at"]) - datetime.now(UTC)
+    return job["state"] == "pending" and pause > _PAUSE_WORTH_WAITING
+
+
+def _news(job: Json | None, unclaimed_seconds: float) -> str | None:
+    if unclaimed_seconds >= UNCLAIMED_SECONDS:
+        return "No worker has taken up the purge yet: all are busy, or none is running. See: icebin jobs"
+    if job and job["error"]:
+        return f"An attempt failed, and will be repeated. {job['error']}"
+    return None
