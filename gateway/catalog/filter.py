@@ -5,6 +5,7 @@ Parked names are hidden by their pattern, so loads, listings and ordinary commit
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -25,6 +26,7 @@ from gateway.catalog.routes import Action
 from lifecycle import siblings
 from lifecycle.errors import BadInput
 from lifecycle.names import Kind, parked_id
+from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.http import UpstreamDown, json_object
 from workers.runtime import Runtime
 
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _READING = ("GET", "HEAD", "OPTIONS")
+_ONE_LEVEL = re.compile(r"\w*")
 _KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
 
 
@@ -43,9 +46,8 @@ class CatalogFilter:
         upstream = runtime.settings.upstream
         self._proxy = Proxy(upstream)
         self._threads = ThreadPoolExecutor(32, "ledger")
-        # Both grow with what the upstream says in its config.
+        # It grows with what the upstream says in its config.
         self._upstream_urls = {str(upstream.url), *upstream.aliases}
-        self._separator: str | None = None
 
     async def close(self) -> None:
         await self._proxy.close()
@@ -56,9 +58,9 @@ class CatalogFilter:
         route = routes.match(scope["method"], path)
         try:
             body = await read_body(scope, receive, self._settings.max_body_bytes)
-            request = Request(scope, path, route, body, self._separator)
+            request = Request(scope, path, route, body)
             self._screen(request)
-            answer = await self._handle(request, send)
+            answer = await self._handle(await self._with_separator(request), send)
         except Disconnected:
             return
         except CutShort as error:
@@ -93,6 +95,14 @@ class CatalogFilter:
                     f"Icebin does not know the parameter {name!r}, which might destroy what is in the bin. "
                     "See the setting gateway.allow_parameters."
                 )
+
+    async def _with_separator(self, request: Request) -> Request:
+        """The client may have had its config from another replica, or before a restart."""
+        if request.method in _READING or _ONE_LEVEL.fullmatch(request.route.raw_namespace):
+            return request
+        upstream, caller = self._runtime.upstream, Fixed(request.caller_headers())
+        separator = upstream.separator or await self._in_thread(upstream.find_separator, caller)
+        return replace(request, separator=unquote(separator))
 
     async def _handle(self, request: Request, send: Send) -> Answer | None:
         """None if the answer has been sent already."""
@@ -157,12 +167,11 @@ class CatalogFilter:
             return answer
         config = json_object(answer.body)
         for part in ("defaults", "overrides"):
-            if isinstance(settings := config.get(part), dict):
-                # The client already has the right address: the one at which it asked.
-                if isinstance(uri := settings.pop("uri", None), str):
-                    self._upstream_urls.add(uri.rstrip("/"))
-                if isinstance(separator := settings.get("namespace-separator"), str):
-                    self._separator = unquote(separator)
+            settings = config.get(part)
+            # The client already has the right address: the one at which it asked.
+            if isinstance(settings, dict) and isinstance(uri := settings.pop("uri", None), str):
+                self._upstream_urls.add(uri.rstrip("/"))
+        self._runtime.upstream.learn_separator(config)
         for part in ("defaults", "overrides"):
             if isinstance(settings := config.get(part), dict):
                 config[part] = self._readdresser(request).settings(settings)

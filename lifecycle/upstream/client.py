@@ -1,10 +1,11 @@
 """The few REST catalog calls that Icebin makes on its own account."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import orjson
 
@@ -15,22 +16,39 @@ from lifecycle.upstream.credentials import Credentials, service_credentials
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import Http, UpstreamDown, UpstreamRefused, garbage, json_object
 
+_UNIT_SEPARATOR = "%1F"
+
 
 class Upstream:
     def __init__(self, settings: UpstreamSettings) -> None:
         self.settings = settings
         self._http = Http(settings)
         self._service = service_credentials(self._http, settings)
+        # What joins a namespace's levels in a URL, encoded. None until the upstream's config has been seen.
+        self.separator: str | None = None
 
     def catalog(self, prefix: str, caller: Credentials | None = None) -> "Catalog":
         """The catalog under a URL prefix, as the caller, or else with Icebin's service credential."""
         return Catalog(self, prefix, caller or self._service)
 
     def prefix_of(self, warehouse: str | None) -> str:
+        return _setting(self._config(self._service, warehouse), "prefix").strip("/")
+
+    def learn_separator(self, config: dict[str, Any]) -> None:
+        self.separator = quote(_setting(config, "namespace-separator"), safe="%") or _UNIT_SEPARATOR
+
+    def find_separator(self, credentials: Credentials) -> str:
+        """The spec has every server accept the unit separator too, but Jetty refuses it in a path."""
+        if self.separator is None:
+            with suppress(UpstreamRefused, UpstreamDown):
+                self._config(credentials, next(iter(self.settings.warehouses), None))
+        return self.separator or _UNIT_SEPARATOR
+
+    def _config(self, credentials: Credentials, warehouse: str | None) -> dict[str, Any]:
         query = f"?warehouse={quote(warehouse, safe='')}" if warehouse else ""
-        config = json_object(self.call(self._service, "GET", f"config{query}"))
-        parts = [config.get("overrides"), config.get("defaults")]
-        return next((str(p["prefix"]).strip("/") for p in parts if isinstance(p, dict) and "prefix" in p), "")
+        config = json_object(self.call(credentials, "GET", f"config{query}"))
+        self.learn_separator(config)
+        return config
 
     @cached_property
     def configured(self) -> dict[str, str]:
@@ -57,7 +75,7 @@ class Catalog:
 
     def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
         query = f"?snapshots={'all' if all_snapshots else 'refs'}" if kind is Kind.TABLE else ""
-        return Entry.from_answer(self.fetch(_entry_path(table, kind) + query))
+        return Entry.from_answer(self.fetch(self._entry_path(table, kind) + query))
 
     def fetch(self, path: str) -> dict[str, Any]:
         return json_object(self._call("GET", path))
@@ -87,11 +105,11 @@ class Catalog:
     def drop_entry(self, table: TableName, kind: Kind = Kind.TABLE) -> None:
         # Some catalogs erase the table's whole directory when the flag is absent.
         query = "?purgeRequested=false" if kind is Kind.TABLE else ""
-        self._call("DELETE", _entry_path(table, kind) + query)
+        self._call("DELETE", self._entry_path(table, kind) + query)
 
     def entries(self, namespace: Namespace, kind: Kind = Kind.TABLE) -> Iterator[TableName]:
         """The tables or views of a namespace; none if the namespace does not exist."""
-        for identifier in self._pages(f"{_namespace_path(namespace)}/{kind}s?", "identifiers"):
+        for identifier in self._pages(f"{self._namespace_path(namespace)}/{kind}s?", "identifiers"):
             try:
                 yield TableName.from_json(identifier)
             except BadInput as error:
@@ -107,7 +125,7 @@ class Catalog:
             raise
 
     def children(self, parent: Namespace) -> Iterator[Namespace]:
-        query = f"parent={_encoded(parent)}&" if parent else ""
+        query = f"parent={self._encoded(parent)}&" if parent else ""
         for levels in self._pages(f"namespaces?{query}", "namespaces"):
             if not isinstance(levels, list) or not all(isinstance(level, str) for level in levels):
                 raise garbage("a list of namespaces")
@@ -126,7 +144,7 @@ class Catalog:
 
     def namespace_properties(self, namespace: Namespace) -> dict[str, str] | None:
         try:
-            answer = self.fetch(_namespace_path(namespace))
+            answer = self.fetch(self._namespace_path(namespace))
         except UpstreamRefused as refusal:
             if is_absence(refusal):
                 return None
@@ -140,7 +158,7 @@ class Catalog:
         self._call("POST", "namespaces", {"namespace": namespace, "properties": dict(properties)})
 
     def drop_namespace(self, namespace: Namespace) -> None:
-        self._call("DELETE", _namespace_path(namespace))
+        self._call("DELETE", self._namespace_path(namespace))
 
     def _pages(self, path: str, field: str) -> Iterator[Any]:
         token, seen = "", set()
@@ -160,6 +178,20 @@ class Catalog:
                 return
         raise garbage("a listing that ends")
 
+    def _encoded(self, levels: Namespace) -> str:
+        separator = self.upstream.find_separator(self.credentials) if len(levels) > 1 else ""
+        text = separator.join(quote(level, safe="") for level in levels)
+        if unquote(text) in (".", ".."):
+            # HTTP libraries and servers resolve these, and the request would reach something else.
+            raise BadInput(f"The name {text!r} cannot be put in a URL.")
+        return text
+
+    def _namespace_path(self, namespace: Namespace) -> str:
+        return f"namespaces/{self._encoded(namespace)}"
+
+    def _entry_path(self, table: TableName, kind: Kind) -> str:
+        return f"{self._namespace_path(table.namespace)}/{kind}s/{self._encoded((table.name,))}"
+
     def _call(self, method: str, path: str, document: Any = None) -> bytes:
         full = f"{self.prefix}/{path}" if self.prefix else path
         return self.upstream.call(self.credentials, method, full, document)
@@ -170,17 +202,6 @@ def is_absence(refusal: UpstreamRefused) -> bool:
     return refusal.status == 404 and refusal.type.startswith("NoSuch") and "Warehouse" not in refusal.type
 
 
-def _encoded(levels: Namespace) -> str:
-    text = quote("\x1f".join(levels), safe="")
-    if text in (".", ".."):
-        # HTTP libraries and servers resolve these, and the request would reach something else.
-        raise BadInput(f"The name {text!r} cannot be put in a URL.")
-    return text
-
-
-def _namespace_path(namespace: Namespace) -> str:
-    return f"namespaces/{_encoded(namespace)}"
-
-
-def _entry_path(table: TableName, kind: Kind) -> str:
-    return f"{_namespace_path(table.namespace)}/{kind}s/{_encoded((table.name,))}"
+def _setting(config: dict[str, Any], name: str) -> str:
+    parts = [config.get("overrides"), config.get("defaults")]
+    return next((str(part[name]) for part in parts if isinstance(part, dict) and name in part), "")
