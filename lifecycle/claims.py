@@ -32,6 +32,7 @@ class Claim(Row, table=True):
         Index("claim_by_landing", "landed"),
         Index("claim_by_uuid", "uuid"),
         Index("claim_by_age", "made_at"),
+        Index("claim_by_old_name", "old_name"),
     )
 
     id: str = key()
@@ -46,6 +47,8 @@ class Claim(Row, table=True):
     revision: int = big_number()
     # The upstream has confirmed the change, so any listing begun later shows the owner.
     landed: bool = False
+    # The name that the owner gives up in a rename, and after which its directory may be named.
+    old_name: str | None = None
 
     @property
     def tables(self) -> list[TableName]:
@@ -61,6 +64,7 @@ def stake(moment: Moment, claim_id: str, prefix: str, names: Sequence[TableName]
         id=claim_id,
         prefix=prefix,
         names=[name.to_json() for name in names],
+        old_name=names[0].name if len(names) > 1 else None,
         made_at=moment.now,
         revision=moment.revision,
         **place,

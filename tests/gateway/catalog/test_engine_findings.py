@@ -38,3 +38,16 @@ def test_nested_namespaces_work_with_the_upstreams_own_separator(tmp_path, confi
         assert deletion["namespace"] == ["a", "b"]
         stack.runtime = stack.new_runtime()
         assert stack.purge(deletion["id"])["outcome"] == "erased"
+
+
+@pytest.mark.parametrize("directory", ["model__dbt_tmp", "elsewhere"])
+def test_a_new_table_stays_out_of_the_directory_that_a_renamed_table_kept(stack, directory):
+    kept = f"{stack.warehouse}/sales/{directory}"
+    stack.create("sales.model__dbt_tmp", location=kept)
+    stack.rename("sales.model__dbt_tmp", "sales.model").ok()
+
+    location = stack.create("sales.model__dbt_tmp").location()
+
+    # Where the directories would not collide, the choice is left to the upstream.
+    assert location.startswith(f"{kept}-") is (directory == "model__dbt_tmp")
+    assert location != kept

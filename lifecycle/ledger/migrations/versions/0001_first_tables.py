@@ -40,10 +40,12 @@ def upgrade() -> None:
         sa.Column("made_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("landed", sa.Boolean(), nullable=False),
+        sa.Column("old_name", sa.String()),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("claim_by_age", "claim", ["made_at"])
     op.create_index("claim_by_landing", "claim", ["landed"])
+    op.create_index("claim_by_old_name", "claim", ["old_name"])
     op.create_index("claim_by_revision", "claim", ["revision"])
     op.create_index("claim_by_uuid", "claim", ["uuid"])
     op.create_table(
