@@ -16,7 +16,7 @@ os.environ.update(
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.minio"]
+pytest_plugins = ["tests.support.minio", "tests.support.postgres", "tests.support.redis"]
 
 
 @pytest.fixture
@@ -24,4 +24,12 @@ def stack(tmp_path):
     from tests.support.stack import Stack
 
     with Stack(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def stack_on_each_database(tmp_path, database_url):
+    from tests.support.stack import Stack
+
+    with Stack(tmp_path, database_url=database_url) as running:
         yield running

@@ -1,0 +1,138 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy.exc import IntegrityError
+from sqlmodel import select
+
+from lifecycle.deletion import Deletion, note_on
+from lifecycle.errors import BadInput
+from lifecycle.ledger.audit import FIRST_HASH, AuditEntry, Head, hash_of
+from lifecycle.ledger.changes import NOTHING, create, delete, note, update
+from lifecycle.ledger.columns import at_or_below
+from lifecycle.ledger.store import Ledger, LedgerDown, Stale
+from lifecycle.states import State
+from tests.support.records import NOON, a_deletion, clock_at
+from tests.support.services import free_port
+
+NOTE = note("test", "tester")
+
+
+def stored(ledger, **values):
+    return ledger.write(create(a_deletion(**values)) + NOTE).one(Deletion)
+
+
+def everything(ledger):
+    rows = ledger.all(select(Deletion).order_by(Deletion.id)) + ledger.all(select(AuditEntry))
+    return [row.model_dump() for row in rows], ledger.revision()
+
+
+def test_a_row_comes_back_as_it_was_written(ledger):
+    written = stored(ledger, namespace=("a.b", "ü", "100%"), directories=["s3://b/x/"], bytes=2**50)
+    assert ledger.get(Deletion, written.id).as_values() == written.as_values()
+
+
+@pytest.mark.parametrize("stale_change", [lambda row: update(row, name="lost"), delete])
+def test_a_change_set_with_one_stale_guard_writes_nothing(ledger, stale_change):
+    fresh, doomed, stale = stored(ledger), stored(ledger), stored(ledger)
+    ledger.write(update(stale, name="moved") + NOTE)
+    before = everything(ledger)
+    with pytest.raises(Stale):
+        ledger.write(
+            create(a_deletion()) + delete(doomed) + update(fresh, name="x") + stale_change(stale) + NOTE
+        )
+    assert everything(ledger) == before
+
+
+def test_a_change_set_that_breaks_a_constraint_writes_nothing(ledger):
+    row = stored(ledger)
+    before = everything(ledger)
+    with pytest.raises(IntegrityError):
+        ledger.write(update(row, name="x") + create(a_deletion(State.RETAINED, closed_at=NOON)) + NOTE)
+    assert everything(ledger) == before
+
+
+def test_a_lifecycle_change_without_an_audit_entry_is_refused(ledger):
+    row = stored(ledger)
+    for change in (create(a_deletion()), update(row, expires_at=None), delete(row)):
+        with pytest.raises(ValueError, match="audit entry"):
+            ledger.write(change)
+    assert ledger.write(update(row, progress={"position": 1})).one(Deletion).version == 1
+
+
+def test_changing_a_row_that_was_read_writes_nothing(ledger):
+    row = stored(ledger)
+
+    def decide(moment):
+        moment.get(Deletion, row.id).name = "sneaked"
+        moment.all(select(Deletion))
+        return NOTE
+
+    ledger.transact(decide)
+    assert ledger.current(row).name == "orders"
+
+
+def test_an_empty_change_set_leaves_no_trace(ledger):
+    before = everything(ledger)
+    assert not ledger.transact(lambda _: NOTHING)
+    assert everything(ledger) == before
+
+
+def test_two_updates_of_one_row_merge(ledger):
+    row = stored(ledger)
+    after = ledger.write(update(row, name="a", rows=1) + update(row, name="b") + NOTE).one(Deletion)
+    assert (after.name, after.rows, after.version) == ("b", 1, 1)
+    assert ledger.current(row).as_values() == after.as_values()
+
+
+def test_a_decision_and_its_audit_entry_share_one_time(ledger):
+    with clock_at(NOON):
+        ledger.transact(lambda moment: note_on(a_deletion(), "looked", "tester", when=moment.now))
+    [entry] = ledger.all(select(AuditEntry))
+    assert entry.at == NOON
+    assert entry.content["at"] == entry.content["details"]["when"] == "2030-01-01T12:00:00.000000Z"
+
+
+def test_writers_on_separate_connections_take_turns_and_never_fork_the_chain(ledger, database_url):
+    row = stored(ledger, rows=0)
+
+    def count_up(_):
+        own = Ledger(database_url)
+        for _ in range(15):
+            own.transact(lambda m: update(now := m.current(row), rows=now.rows + 1) + NOTE + NOTE)
+        own.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count_up, range(4)))
+
+    assert ledger.current(row).rows == 60
+    previous = FIRST_HASH
+    for number, entry in enumerate(ledger.all(select(AuditEntry).order_by(AuditEntry.sequence)), 1):
+        content = json.loads(entry.text)
+        assert (content["sequence"], content["previous"], entry.hash) == (
+            number,
+            previous,
+            hash_of(entry.text),
+        )
+        previous = entry.hash
+    assert (number, previous) == (121, ledger.first(select(Head)).hash)
+
+
+def test_a_namespace_covers_its_children_and_no_look_alike(ledger):
+    for namespace in [("a",), ("a", "b"), ("a.b",), ("ab",), ("A",), ("a ",), ("b", "a")]:
+        stored(ledger, namespace=namespace)
+    found = ledger.all(select(Deletion).where(at_or_below(Deletion.namespace, ("a",))))
+    assert sorted(row.namespace for row in found) == [("a",), ("a", "b")]
+
+
+def test_an_unreachable_ledger_says_so_without_its_password():
+    ledger = Ledger(f"postgresql://icebin:hunter2@127.0.0.1:{free_port()}/icebin")
+    with pytest.raises(LedgerDown, match="not available") as raised:
+        ledger.write(NOTE)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("url", ["nonsense", "mysql://127.0.0.1/icebin"])
+def test_a_bad_database_url_names_the_setting(url):
+    with pytest.raises(BadInput, match="database_url"):
+        Ledger(url)
