@@ -33,9 +33,9 @@ TOKEN = "admin-token-for-tests"
 
 
 @contextmanager
-def serving(app, lifespan="off"):
+def serving(app, lifespan="off", **options):
     """Serves an ASGI app from a thread, and gives its URL."""
-    config = uvicorn.Config(app, interface="asgi3", lifespan=lifespan, log_config=None, ws="none")
+    config = uvicorn.Config(app, interface="asgi3", lifespan=lifespan, log_config=None, ws="none", **options)
     server = uvicorn.Server(config)
     with listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)

@@ -1,0 +1,148 @@
+import pytest
+
+from gateway.management.api import ROOT, ManagementApi
+from tests.support.stack import TOKEN
+
+
+def listed(stack, query=""):
+    return [deletion["name"] for deletion in stack.api("GET", f"/deletions?{query}").ok()["deletions"]]
+
+
+def resolved(stack, ref, verb):
+    return stack.api("GET", f"/deletions/resolve?ref={ref}&verb={verb}").ok()["deletion"]["id"]
+
+
+def dropped(stack, name, **options):
+    stack.create(name, **({"rows": 0} | options))
+    return stack.drop(name)
+
+
+@pytest.mark.parametrize("authorization", [None, "Bearer wrong", f"Basic {TOKEN}", TOKEN, "Bearer \xe9"])
+def test_every_route_needs_the_token(stack, authorization):
+    paths = ManagementApi(stack.runtime, TOKEN).app.openapi()["paths"]
+    assert len(paths) > 10
+    for path, operations in paths.items():
+        for method in operations:
+            headers = {"authorization": authorization} if authorization else {}
+            assert stack.request(method.upper(), path, headers=headers).status == 401
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status"),
+    [
+        ("POST", "/deletions", b"{", 400),
+        ("POST", "/deletions", b"\xff\xfe", 400),
+        ("POST", "/deletions", b"[" * 100_000, 400),
+        ("POST", "/deletions", b'{"table": "a.\\ud800"}', 400),
+        ("POST", "/deletions", {"table": "a.b", "force": True}, 400),
+        ("POST", "/deletions", {"table": "orders"}, 400),
+        ("POST", "/deletions", {"table": "a.`..`"}, 400),
+        ("POST", "/deletions", {"table": "a.b"}, 404),
+        ("POST", "/deletions", b" " * 2**21, 413),
+        ("POST", "/policies", {"name": "p", "retain": "30"}, 400),
+        ("POST", "/policies", {"name": "p"}, 400),
+        ("DELETE", "/policies?name=p", None, 404),
+        ("GET", "/deletions/%00", None, 400),
+        ("GET", "/deletions/nothing", None, 404),
+        ("GET", "/deletions?limit=0", None, 400),
+        ("GET", "/deletions?since=yesterday", None, 400),
+        ("GET", "/jobs/nothing", None, 404),
+        ("GET", "/nothing", None, 404),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_bad_input_gets_a_clear_error_and_changes_nothing(stack, method, path, body, status):
+    reply = stack.api(method, path, body)
+    assert (reply.status, reply.error["code"]) == (status, status)
+    assert stack.ledger.revision() == 0
+
+
+def test_listing_filters_and_pages_newest_first(stack_on_each_database):
+    stack = stack_on_each_database
+    ids = [dropped(stack, name) for name in ("a.t1", "a.b.t2", "ab.t3", "a.u4")]
+    stack.restore(ids[0]).ok()
+    assert listed(stack) == ["u4", "t3", "t2"]
+    assert listed(stack, "all=true&namespace=a") == ["u4", "t2", "t1"]
+    assert listed(stack, "match=t*&limit=1") == ["t3"]
+    assert listed(stack, "deleted_by=nobody") == []
+    moment = stack.api("GET", f"/deletions/{ids[2]}").ok()["deleted_at"]
+    assert (listed(stack, f"since={moment}"), listed(stack, f"until={moment}")) == (
+        ["u4", "t3"],
+        ["t3", "t2"],
+    )
+    first = stack.api("GET", "/deletions?limit=2").ok()
+    rest = stack.api("GET", f"/deletions?limit=2&after={first['next']}").ok()
+    assert ([d["name"] for d in rest["deletions"]], rest["next"]) == (["t2"], None)
+
+
+def test_a_name_means_the_newest_deletion_that_the_verb_can_act_on(stack):
+    oldest, purged, restored = (dropped(stack, "a.t") for _ in range(3))
+    stack.purge(purged), stack.restore(restored).ok()
+    verbs = ("show", "restore", "purge", "receipt")
+    assert [resolved(stack, "a.t", verb) for verb in verbs] == [restored, oldest, oldest, purged]
+    assert resolved(stack, purged[:8].upper(), "restore") == purged
+
+
+def test_a_dry_run_changes_nothing(stack):
+    deletion_id = dropped(stack, "a.t")
+    stack.create("a.t")
+    before = stack.api("GET", "/deletions?all=true").ok()
+    for path, order in [
+        ("/deletions", {"table": "a.t"}),
+        (f"/deletions/{deletion_id}/restore", {"on_conflict": "replace"}),
+        (f"/deletions/{deletion_id}/extend", {"by": "1d"}),
+        (f"/deletions/{deletion_id}/purge", {"early": True}),
+        ("/policies", {"name": "p", "retain": "0"}),
+        ("/sweep", {}),
+    ]:
+        stack.api("POST", path, order | {"dry_run": True}).ok()
+    assert stack.api("GET", "/deletions?all=true").ok() == before
+    assert (stack.api("GET", "/policies").ok(), stack.job(deletion_id), stack.rows("a.t")) == (
+        [],
+        None,
+        [0, 1, 2],
+    )
+
+
+def test_a_taken_name_fails_is_skipped_or_has_its_table_dropped_into_the_bin(stack):
+    old = dropped(stack, "a.t", rows=1)
+    stack.create("a.t", rows=2)
+    assert stack.restore(old).error["type"] == "name-taken"
+    assert stack.restore(old, on_conflict="skip").ok()["result"] == "skipped"
+    replaced = stack.restore(old, on_conflict="replace").ok()["replaced"]
+    assert (stack.rows("a.t"), replaced["rows"], replaced["erases_files"]) == ([0], 2, False)
+    assert stack.restore(old).ok()["result"] == "already-restored"
+    assert stack.restore(replaced["id"], **{"as": "nowhere.t"}).status == 404
+    stack.restore(replaced["id"], **{"as": "newer"}).ok()
+    assert stack.rows("a.newer") == [0, 1]
+
+
+def test_a_table_is_not_restored_beside_its_twin_even_after_a_rename(stack):
+    location = stack.create("a.t").metadata_location
+    deletion_id = stack.drop("a.t")
+    stack.register("a.twin", location).ok()
+    stack.rename("a.twin", "a.renamed").ok()
+    assert "a.renamed" in stack.restore(deletion_id).error["message"]
+    twin = stack.drop("a.renamed")
+    stack.restore(deletion_id).ok()
+    assert stack.restore(twin).error["type"] == "twin-is-live"
+
+
+def test_every_step_of_a_deletions_life_is_in_its_history(stack):
+    deletion_id = dropped(stack, "a.t")
+    stack.api("POST", f"/deletions/{deletion_id}/extend", {"by": "1d"}).ok()
+    receipt = stack.purge(deletion_id)
+    history = stack.request(
+        "GET", f"{ROOT}/deletions/{deletion_id}/history", None, {"authorization": f"bearer {TOKEN}"}
+    )
+    actions = [entry["action"] for entry in history.ok()]
+    assert actions[:5] == ["drop.begun", "dropped", "extended", "purge.ordered", "purge.begun"]
+    assert (actions[-1], history.json[-1]["sequence"]) == ("purged", receipt["sequence"])
+
+
+def test_policies_of_one_name_in_two_namespaces_stay_apart(stack):
+    for namespace, retain in [("a.b", "1d"), ("`a.b`", "2d")]:
+        stack.api("POST", "/policies", {"name": "p", "namespace": namespace, "retain": retain}).ok()
+    stack.api("POST", "/policies", {"name": "p", "namespace": "a.b", "files": "never"}).ok()
+    policies = [(p["namespace"], p["retain"], p["files"]) for p in stack.api("GET", "/policies").ok()]
+    assert policies == [(["a", "b"], "1d", "never"), (["a.b"], "2d", None)]
