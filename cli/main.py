@@ -1,5 +1,6 @@
 """The entry point of the `icebin` command. It ends with a message and a status, never a traceback."""
 
+import gc
 import io
 import os
 import sys
@@ -25,6 +26,8 @@ def main() -> None:
     if status != Status.DONE:
         # An ordinary exit would wait for requests still in flight, and complain of output that nobody reads.
         os._exit(status)
+    # Spares the exit its last collection, which takes a tenth of a quick command's time.
+    gc.freeze()
 
 
 def run(arguments: Sequence[str]) -> int:
