@@ -1,5 +1,6 @@
 """The route that brings a dropped table back."""
 
+import shlex
 from typing import Literal
 
 from fastapi import APIRouter
@@ -89,6 +90,7 @@ def _refuse_beside_twin(runtime: Runtime, deletion: Deletion, leaving: TableName
     if twin:
         raise Refused(
             f"{deletion} lives on as {twin}, which has the same UUID and files. Side by side, each one's "
-            f"maintenance would delete the other's files. To restore it, first: icebin drop {twin}",
+            "maintenance would delete the other's files. "
+            f"To restore it, first: icebin drop {shlex.quote(str(twin))}",
             code="twin-is-live",
         )
