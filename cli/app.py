@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 from typer.core import TyperGroup
 
-from cli.commands import browse, deadlines, jobs, policies, purge, restore, serve
+from cli.commands import browse, deadlines, jobs, policies, purge, restore, serve, service
 from cli.options import Output
 from cli.output import terminal
 from cli.parsing import HELP_OPTIONS, descendants, make_plain
 from cli.session import Session
 
-_BIN, _SERVICE = "The bin", "The service"
+_BIN, _SERVICE, _PROCESSES = "The bin", "The service", "Processes"
 
 app = typer.Typer(context_settings={"help_option_names": HELP_OPTIONS})
 app.command("list", rich_help_panel=_BIN)(browse.list_deletions)
@@ -21,7 +21,13 @@ app.command(rich_help_panel=_BIN)(restore.restore)
 app.command(rich_help_panel=_BIN)(deadlines.extend)
 app.command(rich_help_panel=_BIN)(purge.purge)
 app.command(rich_help_panel=_BIN)(browse.receipt)
-app.command(rich_help_panel=_SERVICE)(serve.serve)
+app.command(rich_help_panel=_PROCESSES)(serve.serve)
+app.command(rich_help_panel=_PROCESSES)(service.worker)
+app.command(rich_help_panel=_PROCESSES)(service.beat)
+app.command(rich_help_panel=_PROCESSES)(serve.catalog)
+app.add_typer(service.db, name="db", rich_help_panel=_PROCESSES)
+app.command(rich_help_panel=_SERVICE)(service.pause)
+app.command(rich_help_panel=_SERVICE)(service.resume)
 app.command(rich_help_panel=_SERVICE)(jobs.sweep)
 app.add_typer(jobs.app, name="jobs", rich_help_panel=_SERVICE)
 app.add_typer(policies.app, name="policy", rich_help_panel=_SERVICE)

@@ -27,6 +27,7 @@ _ERRORS: dict[int, type[IcebinError]] = {
     409: Refused,
     410: Refused,
     413: BadInput,
+    503: Unavailable,
 }
 # Whatever their HTTP status, these say nothing about the thing that was asked for.
 _PLAIN_FAILURES = ("blocked", "bad-route")

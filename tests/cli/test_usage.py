@@ -1,0 +1,103 @@
+import re
+import shlex
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from typer.core import TyperGroup
+
+from cli.app import build_command
+from cli.commands.jobs import JobState
+from cli.commands.policies import Files
+from lifecycle import policies
+from workers.jobs import job
+
+REFERENCE = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+
+
+def walk(command, *path):
+    yield " ".join(path), command
+    for name, inner in command.commands.items() if isinstance(command, TyperGroup) else ():
+        yield from walk(inner, *path, name)
+
+
+COMMANDS = dict(walk(build_command()))
+
+
+def options_of(command):
+    return {name for parameter in command.params for name in parameter.opts if name.startswith("-")}
+
+
+@pytest.mark.parametrize("path", COMMANDS)
+def test_the_reference_names_the_command_with_each_of_its_options(path):
+    everywhere, *sections = REFERENCE.split("\n### ")
+    text = everywhere + "".join(
+        section for section in sections if f"icebin {path}" in section.split("```")[1]
+    )
+    assert f"icebin {path}" in text
+    assert options_of(COMMANDS[path]) <= set(re.findall(r"-[-a-z]+", text))
+
+
+@pytest.mark.parametrize("path", COMMANDS)
+def test_the_help_has_examples_that_parse(command, path):
+    ran = command(*path.split(), "--help")
+    assert (ran.status, "Examples:" in ran.out, "--output" in ran.out) == (0, True, True)
+    for example in COMMANDS[path].help.partition("Examples:")[2].strip().splitlines():
+        words = shlex.split(example.partition(">")[0])[1:]
+        if words[0] != "serve":
+            assert "No server is running" in command(*words).err
+
+
+def test_every_mutation_has_a_dry_run():
+    reading = {
+        "",
+        "list",
+        "show",
+        "receipt",
+        "serve",
+        "jobs",
+        "jobs list",
+        "jobs show",
+        "policy",
+        "policy list",
+    }
+    assert {path for path, each in COMMANDS.items() if "--dry-run" not in options_of(each)} == reading
+
+
+def test_the_choices_are_the_servers():
+    assert (set(JobState), set(Files)) == (set(job.JobState), set(policies.Files))
+
+
+def test_version_and_no_command_need_no_server(command):
+    assert command("--version").out == f"icebin {metadata.version('icebin')}\n"
+    assert command("--version", "-o", "json").json == {"version": metadata.version("icebin")}
+    assert "restore" in command().out
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("lst", "'list'"),
+        ("list --force", "icebin list --help"),
+        ("list -o yaml", "text, json"),
+        ("list --limit many", "whole number"),
+        ("list --limit 0", "--limit"),
+        ("list --since 2026-13-01", "not a time"),
+        ("list --since 5m", "minutes or months"),
+        ("show", "REF"),
+        ("show \udcff", "UTF-8"),
+        ("extend a.b", "--by"),
+        ("restore", "--namespace"),
+        ("restore a.b --since 2h", "--namespace"),
+        ("restore a.b a.c --as d", "one REF"),
+        ("restore a.b --on-conflict merge", "fail, skip, replace"),
+        ("jobs list --state stuck", "blocked"),
+        ("jobs retry", "--all"),
+        ("jobs retry abcd --all", "--all"),
+        ("jobs retry abcd --warehouse w", "--all"),
+    ],
+)
+def test_a_usage_error_exits_2_and_says_what_to_type(command, typed, said):
+    ran = command(*typed.split())
+    assert (ran.status, ran.out) == (2, "")
+    assert said in ran.err
