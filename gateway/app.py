@@ -1,13 +1,22 @@
-"""The gateway: one port, with the catalog, the management API and the health checks."""
+"""The gateway: one port, with the catalog, the management API, the health checks and the metrics."""
 
 import asyncio
+import os
+import re
+import time
+from collections.abc import MutableMapping
+from typing import Any
 
-from gateway import health
-from gateway.asgi import Answer, Receive, Scope, Send
+from gateway.asgi import Answer, App, Receive, Scope, Send, header
 from gateway.catalog.errors import error_answer
 from gateway.catalog.filter import CatalogFilter
+from gateway.health import ALIVE, Health
 from gateway.management.api import ROOT, ManagementApi
+from gateway.metrics import Metrics
+from workers import logs
 from workers.runtime import Runtime
+
+_REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 
 
 class Gateway:
@@ -16,25 +25,52 @@ class Gateway:
     def __init__(self, runtime: Runtime, admin_token: str) -> None:
         self._runtime = runtime
         self._management = ManagementApi(runtime, admin_token)
+        self._health, self._metrics = Health(runtime), Metrics(runtime.ledger)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
         elif scope["raw_path"].startswith(b"/v1/"):
-            await self._catalog(scope, receive, send)
+            await self._observed(self._catalog, scope, receive, send)
         elif scope["path"].startswith(f"{ROOT}/"):
-            await self._management(scope, receive, send)
+            await self._observed(self._management, scope, receive, send)
         else:
-            await (await self._other(scope["path"])).send_to(send)
+            await (await self._other(scope)).send_to(send)
 
-    async def _other(self, path: str) -> Answer:
-        match path:
+    async def _observed(self, app: App, scope: Scope, receive: Receive, send: Send) -> None:
+        """Gives the request an id, for the log and the answer, and notes how long it took."""
+        given = header(scope, b"x-request-id")
+        logs.request_id.set(
+            request_id := given if given and _REQUEST_ID.fullmatch(given) else os.urandom(8).hex()
+        )
+        began, status = time.perf_counter(), 500
+
+        async def labelled(message: MutableMapping[str, Any]) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-icebin-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            await app(scope, receive, labelled)
+        finally:
+            self._metrics.observe(
+                scope.get("icebin.route", "management"), status, time.perf_counter() - began
+            )
+
+    async def _other(self, scope: Scope) -> Answer:
+        match scope["path"]:
             case "/healthz":
-                return health.ALIVE
+                return ALIVE
             case "/readyz":
-                return await asyncio.to_thread(health.readiness, self._runtime)
+                return await asyncio.to_thread(
+                    self._health.readiness, strict=b"strict" in scope["query_string"]
+                )
+            case "/metrics":
+                return await asyncio.to_thread(self._metrics.answer)
         where = f"The catalog is under /v1/ and the management API under {ROOT}/."
-        return error_answer(404, "NotFoundException", f"There is nothing at {path}. {where}")
+        return error_answer(404, "NotFoundException", f"There is nothing at {scope['path']}. {where}")
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

@@ -1,25 +1,79 @@
-"""Whether this gateway can do its work."""
+"""Whether this gateway can do its work, and whether the rest of Icebin is doing its own."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from datetime import timedelta
 
 from gateway.asgi import Answer, json_answer
-from lifecycle.errors import IcebinError
+from lifecycle.errors import IcebinError, Unavailable
+from lifecycle.ledger import schema
+from lifecycle.ledger.store import utc_now
+from lifecycle.pausing import current_pause
+from lifecycle.settings.model import UpstreamSettings
+from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
+from workers import broker, last_runs
 from workers.runtime import Runtime
 
 ALIVE = json_answer(200, {"status": "ok"})
+_OK = "ok"
+# Sweeps wait their turn behind slices of purges, so a few can be missed in good health.
+_SILENCE = timedelta(seconds=90)
+_PROBE_TIMEOUT = timedelta(seconds=3)
 
 
-def readiness(runtime: Runtime) -> Answer:
-    def upstream() -> None:
-        # A refusal is an answer, and clients bring their own credentials and warehouses.
-        with suppress(UpstreamRefused):
-            runtime.upstream.prefix_of(next(iter(runtime.settings.upstream.warehouses), None))
+def impatient(settings: UpstreamSettings) -> Upstream:
+    return Upstream(settings.model_copy(update={"timeout": min(settings.timeout, _PROBE_TIMEOUT)}))
 
-    checks = {"ledger": _outcome(runtime.ledger.revision), "upstream": _outcome(upstream)}
-    ready = all(outcome == "ok" for outcome in checks.values())
-    return json_answer(200 if ready else 503, {"status": "ok" if ready else "unavailable", "checks": checks})
+
+def ask_upstream(upstream: Upstream) -> None:
+    upstream.prefix_of(next(iter(upstream.settings.warehouses), None))
+
+
+class Health:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._upstream = impatient(runtime.settings.upstream)
+
+    def readiness(self, *, strict: bool) -> Answer:
+        """Engines need neither broker nor workers, so trouble there fails only a strict check."""
+        upstream, credential = self._upstream_and_credential()
+        needed = {"ledger": _outcome(self._ledger), "upstream": upstream}
+        wanted = {
+            "credential": credential,
+            "broker": _outcome(self._broker),
+            "workers": _outcome(self._workers),
+        }
+        status = _OK if set(wanted.values()) == {_OK} else "degraded"
+        if set(needed.values()) != {_OK}:
+            status = "unavailable"
+        ready = status == _OK or (status == "degraded" and not strict)
+        return json_answer(200 if ready else 503, {"status": status, "checks": needed | wanted})
+
+    def _upstream_and_credential(self) -> tuple[str, str]:
+        try:
+            ask_upstream(self._upstream)
+        except UpstreamRefused as refusal:
+            # A refusal is an answer, and clients bring their own credentials and warehouses.
+            if refusal.status in (401, 403):
+                return _OK, "The upstream refuses Icebin's service credential."
+        except Unavailable as outage:
+            return str(outage), "Not checked."
+        return _OK, _OK
+
+    def _ledger(self) -> None:
+        schema.require_current(self._runtime.ledger)
+
+    def _broker(self) -> None:
+        broker.require_reachable(self._runtime.settings)
+
+    def _workers(self) -> None:
+        ledger, every = self._runtime.ledger, self._runtime.settings.jobs.sweep_every
+        if (swept := last_runs.last_run(ledger, last_runs.SWEEP)) is None:
+            raise Unavailable("No worker has swept yet.")
+        if utc_now() - swept > _SILENCE + 2 * every:
+            raise Unavailable(f"No worker has swept since {swept:%Y-%m-%d %H:%M:%S} UTC.")
+        if paused := current_pause(ledger):
+            raise Unavailable(f"Purging has been paused since {paused.since:%Y-%m-%d %H:%M:%S} UTC.")
 
 
 def _outcome(check: Callable[[], object]) -> str:
@@ -27,4 +81,4 @@ def _outcome(check: Callable[[], object]) -> str:
         check()
     except IcebinError as error:
         return str(error)
-    return "ok"
+    return _OK

@@ -22,7 +22,7 @@ def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime
     """Raises if the deletion cannot come back as `target`, whatever may be under that name now."""
     require_restorable(deletion, now)
     if any(map(parked_id, target.levels)):
-        raise BadInput(f"Names like {target} are reserved for dropped tables. Choose another.")
+        raise BadInput(f"The name {target} is reserved for the bin. Give another with --as NAMESPACE.NAME.")
     if deletion.kind is Kind.NAMESPACE:
         return Parked(deletion.table, Entry())
     if (parked := find_parked(catalog, deletion, all_snapshots=True)) is None:
@@ -108,16 +108,19 @@ def restore(
 
 def settle_restored(moment: Moment, deletion: Deletion, actor: str) -> ChangeSet:
     deletion = moment.current(deletion)
-    target = deletion.restore_target
-    if deletion.state not in (State.RESTORING, State.RETAINED) or target is None:
+    if deletion.state not in (State.RESTORING, State.RETAINED) or deletion.restore_target is None:
         return NOTHING
-    changes = move(
-        deletion, Event.RESTORE, moment.now, ordered_by=None, doubted_at=None, unsurveyed_since=None
-    )
+    return record_restored(moment, deletion, deletion.restore_target, actor)
+
+
+def record_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+    named = {"restore_namespace": name.namespace, "restore_name": name.name}
+    cleared = dict.fromkeys(("ordered_by", "doubted_at", "unsurveyed_since"))
+    changes = move(deletion, Event.RESTORE, moment.now, **named, **cleared)
     if deletion.kind is Kind.TABLE:
         # From here on this record no longer guards the table's files, so surveys must hear of the table.
-        changes += claims.stake(moment, new_id(), deletion.prefix, [target], uuid=deletion.uuid, landed=True)
-    return changes + note_on(deletion, "restored", actor, to=target.to_json())
+        changes += claims.stake(moment, new_id(), deletion.prefix, [name], uuid=deletion.uuid, landed=True)
+    return changes + note_on(deletion, "restored", actor, to=name.to_json())
 
 
 def settle_given_up(moment: Moment, deletion: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:

@@ -5,19 +5,23 @@ from typing import Any
 
 from celery import Celery
 
+from lifecycle.errors import BadInput, Unavailable
 from lifecycle.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
 PURGE_TASK = "icebin.purge"
 SWEEP_TASK = "icebin.sweep"
+_PURGE_QUEUE, _SWEEP_QUEUE = "icebin", "icebin-sweep"
+# Sweeps that piled up while no worker ran are of no use.
+_SWEEP_OPTIONS = {"queue": _SWEEP_QUEUE, "expires": 120}
 
 
 def create_app(settings: Settings) -> Celery:
     app = Celery("icebin", set_as_current=False)
     every = settings.jobs.sweep_every.total_seconds()
     app.conf.update(
-        task_default_queue="icebin",
+        task_default_queue=_PURGE_QUEUE,
         task_ignore_result=True,
         accept_content=["json"],
         broker_connection_retry_on_startup=True,
@@ -26,14 +30,19 @@ def create_app(settings: Settings) -> Celery:
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_concurrency=settings.jobs.concurrency,
-        beat_schedule={"sweep": {"task": SWEEP_TASK, "schedule": every}},
+        beat_schedule={"sweep": {"task": SWEEP_TASK, "schedule": every, "options": _SWEEP_OPTIONS}},
+        # A queue of its own, so that a sweep does not wait behind every purge.
+        task_queues={name: {"exchange": name, "routing_key": name} for name in (_PURGE_QUEUE, _SWEEP_QUEUE)},
         **(_server(settings.broker_url.get_secret_value()) if settings.broker_url else _folder(settings)),
     )
     return app
 
 
 def _server(url: str) -> dict[str, Any]:
+    if not url.startswith(("redis://", "rediss://", "redis+socket://")):
+        raise BadInput("The setting broker_url must start with redis://, rediss:// or redis+socket://.")
     return {
         "broker_read_url": url,
         "broker_write_url": url,
@@ -57,6 +66,14 @@ def _folder(settings: Settings) -> dict[str, Any]:
         # On this transport Celery acknowledges only every two seconds, and a limit would stall it that long.
         "worker_prefetch_multiplier": 0,
     }
+
+
+def require_reachable(settings: Settings) -> None:
+    try:
+        with create_app(settings) as app, app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0).channel().close()
+    except Exception as error:
+        raise Unavailable(f"The broker is not available: {error}") from error
 
 
 def wake(app: Celery, job_id: str) -> None:

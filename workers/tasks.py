@@ -2,21 +2,26 @@
 
 import logging
 import mmap
+from datetime import timedelta
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
-from celery import signals
+from celery import bootsteps, signals
 
 from lifecycle.errors import IcebinError
 from lifecycle.settings.model import Settings
-from workers import broker
+from workers import broker, last_runs, logs
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
 from workers.purge.spools import remove_stale_spools
 from workers.reconciler import reconcile
 from workers.runtime import Runtime
+from workers.stocktaking import take_stock
 
 log = logging.getLogger(__name__)
+
+_SIGN_OF_LIFE_EVERY = timedelta(seconds=10)
 
 
 def run_worker(settings: Settings) -> int:
@@ -29,21 +34,28 @@ def run_worker(settings: Settings) -> int:
         return Runtime.open(settings, partial(broker.wake, app))
 
     def purge_task(job_id: str) -> None:
-        if run_job(runtime(), job_id, should_stop=lambda: bool(stopping[0])):
-            send_due(runtime())
+        working_on = logs.job_id.set(job_id)
+        try:
+            if run_job(runtime(), job_id, should_stop=lambda: bool(stopping[0])):
+                send_due(runtime())
+        except IcebinError as error:
+            log.warning("Job %s was left to a later sweep. %s", job_id, error)
+        finally:
+            logs.job_id.reset(working_on)
 
     def sweep_task() -> None:
-        sweep(runtime())
-        reconcile(runtime())
-        remove_stale_spools(runtime())
+        try:
+            upkeep(runtime())
+        except IcebinError as error:
+            log.warning("A sweep failed. %s", error)
 
     def stop(**_: Any) -> None:
         stopping[0] = 1
 
-    app.task(name=broker.PURGE_TASK, throws=(IcebinError,), shared=False)(purge_task)
-    app.task(name=broker.SWEEP_TASK, throws=(IcebinError,), shared=False)(sweep_task)
+    app.task(name=broker.PURGE_TASK, shared=False)(purge_task)
+    app.task(name=broker.SWEEP_TASK, shared=False)(sweep_task)
+    app.steps["consumer"].add(_sign_of_life(settings.home / "worker.alive"))
     signals.worker_shutting_down.connect(stop)
-    signals.task_failure.connect(_log_expected_failure)
     signals.setup_logging.connect(_leave_logging_alone)
     worker = app.Worker(
         pool="prefork", quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True
@@ -52,16 +64,43 @@ def run_worker(settings: Settings) -> int:
     return int(worker.exitcode or 0)
 
 
+def upkeep(runtime: Runtime) -> None:
+    """What each beat leads to. The sweep comes first, since it alone needs no upstream."""
+    sweep(runtime)
+    last_runs.take_turn(runtime.ledger, last_runs.SWEEP, _SIGN_OF_LIFE_EVERY)
+    remove_stale_spools(runtime)
+    reconcile(runtime)
+    if last_runs.take_turn(runtime.ledger, last_runs.STOCKTAKING, runtime.settings.jobs.take_stock_every):
+        take_stock(runtime)
+
+
 def run_beat(settings: Settings) -> int:
+    def sent(**_: Any) -> None:
+        (settings.home / "beat.alive").touch()
+
     signals.setup_logging.connect(_leave_logging_alone)
+    signals.after_task_publish.connect(sent)
     # The plain scheduler keeps no file: when the last sweep ran does not matter.
     broker.create_app(settings).Beat(scheduler="celery.beat:Scheduler", quiet=True, socket_timeout=5).run()
     return 0
 
 
-def _log_expected_failure(exception: Exception, **_: Any) -> None:
-    if isinstance(exception, IcebinError):
-        log.warning("%s", exception)
+def _sign_of_life(file: Path) -> type:
+    class SignOfLife(bootsteps.StartStopStep):  # type: ignore[misc]
+        """Touches the file for as long as the worker is consuming, for a container's health check."""
+
+        requires = ("celery.worker.consumer.tasks:Tasks",)
+        _timer: Any = None
+
+        def start(self, consumer: Any) -> None:
+            file.touch()
+            self._timer = consumer.timer.call_repeatedly(_SIGN_OF_LIFE_EVERY.total_seconds(), file.touch)
+
+        def stop(self, consumer: Any) -> None:
+            if self._timer:
+                self._timer.cancel()
+
+    return SignOfLife
 
 
 def _leave_logging_alone(**_: Any) -> None:

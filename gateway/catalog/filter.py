@@ -56,6 +56,7 @@ class CatalogFilter:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["raw_path"][len("/v1/") :].decode("latin-1")
         route = routes.match(scope["method"], path)
+        scope["icebin.route"] = route.action.name.lower()
         try:
             body = await read_body(scope, receive, self._settings.max_body_bytes)
             request = Request(scope, path, route, body)

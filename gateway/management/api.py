@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, TooLarge, header, json_answer, read_body
-from gateway.management import deletions, jobs, policies, purges, restores
+from gateway.management import deletions, jobs, policies, purges, restores, service
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
 from lifecycle.upstream.http import UpstreamRefused
 from workers.runtime import Runtime
@@ -29,7 +29,7 @@ class ManagementApi:
         self._expected = admin_token.encode()
         self.app = FastAPI(title="Icebin", openapi_url=f"{ROOT}/openapi.json", docs_url=None, redoc_url=None)
         self.app.state.runtime = runtime
-        for routes in (deletions, restores, purges, jobs, policies):
+        for routes in (deletions, restores, purges, jobs, policies, service):
             self.app.include_router(routes.router, prefix=ROOT)
         for expected in (IcebinError, StorageError, RequestValidationError, HTTPException):
             self.app.add_exception_handler(expected, _handled)

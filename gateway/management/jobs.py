@@ -1,9 +1,8 @@
-"""Routes for purge jobs and the sweep."""
+"""Routes for purge jobs."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel
 from sqlalchemy import tuple_
 from sqlmodel import col, select
 
@@ -15,19 +14,10 @@ from lifecycle.ledger.columns import starts_with
 from lifecycle.lookup import ID_PREFIX
 from workers.jobs import decisions
 from workers.jobs.job import FINISHED, Job, JobState
-from workers.jobs.sweep import preview, send_due, sweep
-from workers.reconciler import reconcile
+from workers.jobs.sweep import send_due
 from workers.runtime import Runtime
 
 router = APIRouter(tags=["jobs"])
-
-
-class SweepView(BaseModel):
-    created: int
-    sent: int
-    cancelled: int
-    leases_expired: int
-    reconciled: int
 
 
 @router.get("/jobs")
@@ -75,14 +65,6 @@ def retry_job(runtime: Running, actor: Actor, job_id: str, order: Order | None =
         runtime.ledger.transact(lambda moment: decisions.retry(moment, moment.current(job), actor))
         send_due(runtime)
     return show_job(runtime, job.id)
-
-
-@router.post("/sweep")
-def sweep_now(runtime: Running, order: Order | None = None) -> SweepView:
-    """Do now what the schedule does anyway: settle intents, make jobs for what is due, and send them."""
-    if order and order.dry_run:
-        return SweepView(reconciled=0, **vars(preview(runtime)))
-    return SweepView(reconciled=reconcile(runtime), **vars(sweep(runtime)))
 
 
 def _job(runtime: Runtime, ref: str) -> Job:

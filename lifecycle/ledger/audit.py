@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -11,8 +12,19 @@ from sqlmodel import Field, SQLModel
 
 from lifecycle.ledger.changes import Note
 from lifecycle.ledger.columns import big_number
+from lifecycle.names import dotted
+
+log = logging.getLogger(__name__)
 
 FIRST_HASH = "0" * 64
+_STEPS = (
+    "drop.begun",
+    "restore.begun",
+    "purge.planned",
+    "purge.sealed",
+    "purge.entry-dropped",
+    "purge.no-entry",
+)
 
 
 class Head(SQLModel, table=True):
@@ -73,6 +85,14 @@ def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) ->
             )
         )
     return entries
+
+
+def log_note(note: Note) -> None:
+    name = note.details.get("name")
+    subject = f" {dotted([*note.details.get('namespace', ()), name])}" if name else ""
+    level = logging.DEBUG if note.action in _STEPS else logging.INFO
+    ids = {"action": note.action, "deletion_id": note.deletion_id}
+    log.log(level, "%s%s, by %s", note.action, subject, note.actor, extra=ids)
 
 
 def hash_of(text: str) -> str:

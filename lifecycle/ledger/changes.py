@@ -54,12 +54,13 @@ class ChangeSet:
     updates: tuple[Update, ...] = ()
     deletes: tuple[Row, ...] = ()
     notes: tuple[Note, ...] = ()
+    counts: tuple[tuple[str, int], ...] = ()
 
     def __add__(self, other: "ChangeSet") -> "ChangeSet":
         return combine((self, other))
 
     def __bool__(self) -> bool:
-        return bool(self.creates or self.updates or self.deletes or self.notes)
+        return bool(self.creates or self.updates or self.deletes or self.notes or self.counts)
 
     @property
     def needs_audit(self) -> bool:
@@ -88,6 +89,10 @@ def note(action: str, actor: str, deletion_id: str | None = None, /, **details: 
     return ChangeSet(notes=(Note(action, actor, deletion_id, details),))
 
 
+def count(**amounts: int) -> ChangeSet:
+    return ChangeSet(counts=tuple(amounts.items()))
+
+
 def combine(change_sets: Iterable[ChangeSet]) -> ChangeSet:
     """One change set that does all of them. Updates of one version of a row merge, later values winning."""
     parts = list(change_sets)
@@ -101,4 +106,5 @@ def combine(change_sets: Iterable[ChangeSet]) -> ChangeSet:
         updates=tuple(updates.values()),
         deletes=tuple(row for part in parts for row in part.deletes),
         notes=tuple(note for part in parts for note in part.notes),
+        counts=tuple(amount for part in parts for amount in part.counts),
     )

@@ -9,15 +9,17 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Executable, Table, bindparam
+from sqlalchemy import Connection, Executable, String, Table, bindparam, literal_column
 from sqlalchemy.exc import DBAPIError, IntegrityError, TimeoutError
 from sqlmodel import Session, SQLModel, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle.errors import Refused, Unavailable
-from lifecycle.ledger.audit import AuditEntry, Head, chain
+from lifecycle.ledger.audit import AuditEntry, Head, chain, log_note
 from lifecycle.ledger.changes import ChangeSet, Row
 from lifecycle.ledger.database import connect
+from lifecycle.ledger.revisions import require_known
+from lifecycle.ledger.totals import add_to_totals
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Row)
@@ -96,10 +98,11 @@ def table_of(model: type[SQLModel]) -> Table:
 
 
 _HEAD = table_of(Head)
+_TABLES_REVISION = literal_column("(SELECT version_num FROM alembic_version)", String)
 _TAKE_LOCK = (
     _HEAD.update()
     .values(revision=_HEAD.c.revision + 1)
-    .returning(_HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash)
+    .returning(_HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _TABLES_REVISION)
 )
 
 
@@ -115,7 +118,8 @@ class Ledger(Reader):
         `decide` runs under the ledger-wide write lock, so it must do no network I/O of its own.
         """
         with self._writing() as connection:
-            revision, sequence, last_hash = connection.execute(_TAKE_LOCK).one()
+            revision, sequence, last_hash, tables_revision = connection.execute(_TAKE_LOCK).one()
+            require_known(tables_revision)
             moment = Moment(utc_now(), revision, connection)
             changes = decide(moment)
             if not changes:
@@ -125,7 +129,9 @@ class Ledger(Reader):
             written = _apply(connection, changes)
             _append(connection, chain(changes.notes, sequence, last_hash, moment.now))
             connection.commit()
-            return written
+        for note in changes.notes:
+            log_note(note)
+        return written
 
     def write(self, changes: ChangeSet) -> Written:
         """For a change that depends on nothing but the rows it names."""
@@ -180,6 +186,7 @@ def _apply(connection: Connection, changes: ChangeSet) -> Written:
         _guarded(connection, update.row, table_of(type(update.row)).update(), values)
     for row in changes.creates:
         connection.execute(table_of(type(row)).insert(), row.as_values())
+    add_to_totals(connection, changes.counts)
     return Written((*changes.creates, *written), anything=True)
 
 

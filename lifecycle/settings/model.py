@@ -112,6 +112,7 @@ class UpstreamSettings(Section):
 
 
 class GatewaySettings(Section):
+    processes: int = Field(default=1, ge=1, le=256)
     public_url: HttpUrl | None = None
     max_body_bytes: int = Field(default=64 << 20, ge=1024)
     allow_routes: Annotated[tuple[str, ...], Listed] = ()
@@ -122,6 +123,7 @@ class GatewaySettings(Section):
 
 class EmbeddedSettings(Section):
     warehouse: Directory | None = None
+    client_s3_endpoint: HttpUrl | None = None
 
 
 class JobSettings(Section):
@@ -132,8 +134,15 @@ class JobSettings(Section):
     lease: Interval = timedelta(seconds=30)
     # Shorter is fairer to small tables and costs a huge one more trips through the broker.
     slice: Interval = timedelta(seconds=10)
+    # Each time lists every namespace of the upstream.
+    take_stock_every: Interval = timedelta(minutes=10)
     max_attempts: int = Field(default=10, ge=1)
     backoff: Interval = timedelta(seconds=5)
+
+
+class LogSettings(Section):
+    format: Annotated[Literal["text", "json"], AnyCase] = "text"
+    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
 
 
 class Settings(Section):
@@ -144,6 +153,8 @@ class Settings(Section):
     token: SecretStr | None = None
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
+    start_paused: bool = False
+    log: LogSettings = LogSettings()
     upstream: UpstreamSettings = UpstreamSettings()
     gateway: GatewaySettings = GatewaySettings()
     embedded: EmbeddedSettings = EmbeddedSettings()

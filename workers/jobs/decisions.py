@@ -3,8 +3,11 @@
 import random
 from datetime import timedelta
 
+from sqlmodel import select
+
+from lifecycle import pausing
 from lifecycle.deletion import SYSTEM
-from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, note, update
+from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
 from lifecycle.ledger.store import Moment
 from lifecycle.settings.model import JobSettings
 from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
@@ -43,6 +46,14 @@ def call_off(moment: Moment, deletion_id: str) -> ChangeSet:
     return cancel(moment, job) if job and job.state is not JobState.RUNNING else NOTHING
 
 
+def resume(moment: Moment, actor: str) -> ChangeSet:
+    """A pause can be long, so each job that it interrupted surveys and plans afresh."""
+    if not (resumed := pausing.resume(moment, actor)):
+        return NOTHING
+    waiting = moment.all(select(Job).where(Job.state == JobState.PENDING))
+    return resumed + combine(update(job, armed_revision=moment.revision, sent_at=None) for job in waiting)
+
+
 def hand_back(moment: Moment, job: Job) -> ChangeSet:
     """The attempt ended in good order with work left, so it does not count as a try."""
     tries = max(job.tries - 1, 0)
@@ -57,7 +68,8 @@ def back_off(moment: Moment, job: Job, error: str, settings: JobSettings) -> Cha
     due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
     # Time passes before the next attempt, so that one surveys and plans afresh.
     fresh = {"armed_revision": moment.revision, "sent_at": None}
-    return move_job(job, JobEvent.HAND_BACK, moment.now, due_at=due_at, error=_storable(error), **fresh)
+    waiting = move_job(job, JobEvent.HAND_BACK, moment.now, due_at=due_at, error=_storable(error), **fresh)
+    return waiting + count(job_retried=1)
 
 
 def backoff(tries: int, first: timedelta, chance: float) -> timedelta:

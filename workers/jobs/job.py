@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import CheckConstraint, Index
 from sqlmodel import col, select
 
-from lifecycle.ledger.changes import ChangeSet, Row, update
+from lifecycle.ledger.changes import ChangeSet, Row, count, update
 from lifecycle.ledger.columns import big_number, key, one_of, partial_index
 from lifecycle.ledger.store import Reader
 from lifecycle.states import follow
@@ -85,7 +85,8 @@ def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeS
     """The only way that a job's state changes."""
     state = follow(JOB_TRANSITIONS, job.state, event, f"Job {job.id}")
     finished_at = now if state in FINISHED else None
-    return update(job, **({"state": state, "finished_at": finished_at, "lease_until": None} | values))
+    moved = update(job, **({"state": state, "finished_at": finished_at, "lease_until": None} | values))
+    return moved + count(**{f"job_{state}": 1}) if state in FINISHED | STUCK else moved
 
 
 def open_job(ledger: Reader, deletion_id: str) -> Job | None:

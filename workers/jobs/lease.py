@@ -8,6 +8,7 @@ from typing import Self
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Written, utc_now
+from lifecycle.pausing import current_pause
 from workers.jobs.job import Job, JobEvent, JobState, move_job
 
 log = logging.getLogger(__name__)
@@ -29,11 +30,16 @@ class Lease:
 
     @classmethod
     def claim(cls, ledger: Ledger, job_id: str, length: timedelta) -> Self | None:
-        """None if the job is gone, taken or not due: a message is only a hint."""
+        """None if the job is gone, taken, not due or paused: a message is only a hint."""
 
         def decide(moment: Moment) -> ChangeSet:
             job = moment.get(Job, job_id)
-            if job is None or job.state is not JobState.PENDING or moment.now < job.due_at:
+            if (
+                not job
+                or job.state is not JobState.PENDING
+                or moment.now < job.due_at
+                or current_pause(moment)
+            ):
                 return NOTHING
             counted = {"attempt": job.attempt + 1, "tries": job.tries + 1}
             return move_job(job, JobEvent.CLAIM, moment.now, lease_until=moment.now + length, **counted)

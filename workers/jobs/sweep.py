@@ -13,6 +13,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
 from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
+from lifecycle.pausing import current_pause
 from lifecycle.states import State
 from workers.jobs import decisions
 from workers.jobs.job import STUCK, Job, JobState
@@ -104,6 +105,8 @@ def _with_expired_lease(ledger: Reader, now: datetime) -> list[Job]:
 
 def _due(ledger: Reader, now: datetime) -> list[Job]:
     """Small tables first, so that none waits behind a huge one."""
+    if current_pause(ledger):
+        return []
     unsent = or_(col(Job.sent_at).is_(None), col(Job.sent_at) <= now - RESEND_AFTER)
     return ledger.all(
         select(Job)

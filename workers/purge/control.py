@@ -7,6 +7,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.store import Moment, utc_now
+from lifecycle.pausing import current_pause
 from workers.jobs.job import Job
 from workers.jobs.lease import Lease
 from workers.purge.progress import Progress
@@ -14,7 +15,7 @@ from workers.runtime import Runtime
 
 
 class OutOfTime(Exception):
-    """The slice is used up, or the worker is shutting down. The job goes on later."""
+    """The slice is used up, purging is paused, or the worker is shutting down. The job goes on later."""
 
 
 class NoLongerDue(Exception):
@@ -47,6 +48,8 @@ class Control:
             deletion = moment.current(self.deletion)
             if not needs_purge_work(deletion, moment.now):
                 raise NoLongerDue
+            if current_pause(moment):
+                raise OutOfTime
             if (deletion.state, deletion.erases_files) != (self.deletion.state, self.deletion.erases_files):
                 raise Outdated
             return decide(moment, deletion, job)

@@ -7,7 +7,7 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, move
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.changes import NOTHING, ChangeSet, note
+from lifecycle.ledger.changes import NOTHING, ChangeSet, count, note
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.states import Event
 from workers.planner.plan import Kept
@@ -70,7 +70,10 @@ def close(
         }
     )
     closed = move(deletion, Event.PURGE, now, outcome=outcome, ordered_by=None, progress=progress.stored())
-    return closed + forgotten + note(_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
+    counted = count(files=receipt.files_deleted, bytes=receipt.bytes_deleted, **{f"purge_{outcome}": 1})
+    return (
+        closed + forgotten + counted + note(_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
+    )
 
 
 def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:

@@ -1,0 +1,39 @@
+# Example Prometheus rules. docs/operations.md says what each alert means and what to do.
+groups:
+  - name: icebin
+    rules:
+      - alert: IcebinLedgerDown
+        expr: min(icebin_ledger_up) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "A gateway cannot reach the ledger, so drops and creates fail."}
+      - alert: IcebinRequestsFailing
+        expr: >
+          sum(rate(icebin_request_duration_seconds_count{status=~"5.."}[5m]))
+          / sum(rate(icebin_request_duration_seconds_count[5m])) > 0.05
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "More than 5% of requests fail."}
+      - alert: IcebinNoSweeps
+        expr: min(icebin_last_sweep_age_seconds) > 300
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "No worker is sweeping, so nothing is purged or reconciled."}
+      - alert: IcebinIntentUnsettled
+        expr: max(icebin_oldest_intent_seconds) > 600
+        labels: {severity: ticket}
+        annotations: {summary: "The outcome of a drop or restore has been unknown for ten minutes."}
+      - alert: IcebinPurgeStuck
+        expr: max(icebin_jobs{state=~"blocked|failed"}) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "A purge needs a person."}
+      - alert: IcebinPurgeOverdue
+        expr: max(icebin_oldest_overdue_purge_seconds) > 21600
+        labels: {severity: ticket}
+        annotations: {summary: "A purge has been due for six hours."}
+      - alert: IcebinPaused
+        expr: max(icebin_paused) == 1
+        for: 1d
+        labels: {severity: ticket}
+        annotations: {summary: "Purging has been paused for a day."}

@@ -1,0 +1,65 @@
+"""Routes for the service as a whole: sweeping now, and pausing all purging."""
+
+from datetime import datetime
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from gateway.management.context import Actor, Order, Running
+from lifecycle import pausing
+from workers.jobs import decisions
+from workers.jobs.sweep import preview, send_due, sweep
+from workers.reconciler import reconcile
+from workers.stocktaking import take_stock
+
+router = APIRouter(tags=["service"])
+
+
+class SweepView(BaseModel):
+    created: int
+    sent: int
+    cancelled: int
+    leases_expired: int
+    reconciled: int
+
+
+class PauseOrder(Order):
+    reason: str | None = Field(default=None, max_length=2000)
+
+
+class PauseView(BaseModel):
+    paused: bool
+    since: datetime | None = None
+    paused_by: str | None = None
+    reason: str | None = None
+
+
+@router.post("/sweep")
+def sweep_now(runtime: Running, order: Order | None = None) -> SweepView:
+    """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
+    if order and order.dry_run:
+        return SweepView(reconciled=0, **vars(preview(runtime)))
+    return SweepView(reconciled=reconcile(runtime) + take_stock(runtime), **vars(sweep(runtime)))
+
+
+@router.get("/pause")
+def show_pause(runtime: Running) -> PauseView:
+    paused = pausing.current_pause(runtime.ledger)
+    return PauseView(paused=paused is not None, **(paused.as_values() if paused else {}))
+
+
+@router.post("/pause")
+def pause(runtime: Running, actor: Actor, order: PauseOrder | None = None) -> PauseView:
+    """No purge begins, and a running one stops before its next batch."""
+    order = order or PauseOrder()
+    if not order.dry_run:
+        runtime.ledger.transact(lambda moment: pausing.pause(moment, actor, order.reason))
+    return show_pause(runtime)
+
+
+@router.post("/resume")
+def resume(runtime: Running, actor: Actor, order: Order | None = None) -> PauseView:
+    if not (order and order.dry_run):
+        runtime.ledger.transact(lambda moment: decisions.resume(moment, actor))
+        send_due(runtime)
+    return show_pause(runtime)

@@ -1,0 +1,135 @@
+"""Prometheus metrics. Those of the bin and the workers come from the ledger, so all gateways agree."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest, values
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from sqlmodel import col, func, select
+
+from gateway.asgi import Answer
+from lifecycle.deletion import Deletion, Outcome
+from lifecycle.errors import Unavailable
+from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.totals import Total
+from lifecycle.pausing import current_pause
+from lifecycle.states import State
+from workers import last_runs
+from workers.jobs.job import FINISHED, Job, JobState
+
+_SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+_ENDINGS = ("succeeded", "retried", "blocked", "failed", "cancelled")
+
+
+def share_between_processes(folder: Path) -> None:
+    """Call before forking, so that whichever process answers a scrape reports the requests of all."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700)
+    os.environ[_SHARED_FOLDER] = str(folder)
+    values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
+
+
+class Metrics:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._registry = ledger, CollectorRegistry()
+        shared = _SHARED_FOLDER in os.environ
+        if shared:
+            MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        latency = Histogram(
+            "icebin_request_duration_seconds",
+            "Time to answer a request, the upstream's included.",
+            ["route", "status"],
+            buckets=_BUCKETS,
+            registry=None if shared else self._registry,
+        )
+        self._latency_of = cache(latency.labels)
+        self._registry.register(self)
+
+    def observe(self, route: str, status: int, seconds: float) -> None:
+        self._latency_of(route, status).observe(seconds)
+
+    def answer(self) -> Answer:
+        return Answer(200, [(b"content-type", CONTENT_TYPE_LATEST.encode())], generate_latest(self._registry))
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            found = list(self._from_ledger())
+        except Unavailable:
+            found = []
+        yield GaugeMetricFamily("icebin_ledger_up", "Whether the ledger answered.", bool(found))
+        yield from found
+
+    def _from_ledger(self) -> Iterator[Metric]:
+        ledger, now = self._ledger, utc_now()
+        totals = {total.id: total.value for total in ledger.all(select(Total))}
+
+        def number(state_column: Any, state: str) -> int:
+            return ledger.all(select(func.count()).where(state_column == state))[0]
+
+        def age(moment: datetime | None) -> float:
+            return max((now - moment).total_seconds(), 0) if moment else 0
+
+        def earliest(column: Any, *conditions: Any) -> datetime | None:
+            found: datetime | None = ledger.first(select(column).where(*conditions).order_by(column))
+            return found
+
+        deletions = {state.value: number(Deletion.state, state) for state in State}
+        yield _by(GaugeMetricFamily("icebin_deletions", "Deletions.", labels=["state"]), deletions)
+        jobs = {state.value: number(Job.state, state) for state in JobState if state not in FINISHED}
+        yield _by(
+            GaugeMetricFamily("icebin_jobs", "Purge jobs that have not finished.", labels=["state"]), jobs
+        )
+        endings = {ending: totals.get(f"job_{ending}", 0) for ending in _ENDINGS}
+        yield _by(
+            CounterMetricFamily("icebin_job_outcomes", "How jobs' attempts ended.", labels=["outcome"]),
+            endings,
+        )
+        purges = {outcome.value: totals.get(f"purge_{outcome}", 0) for outcome in Outcome}
+        yield _by(CounterMetricFamily("icebin_purges", "Receipts.", labels=["outcome"]), purges)
+        yield CounterMetricFamily(
+            "icebin_freed_files", "Files on receipts as deleted.", totals.get("files", 0)
+        )
+        yield CounterMetricFamily(
+            "icebin_freed_bytes", "Bytes on receipts as deleted.", totals.get("bytes", 0)
+        )
+        due = [
+            earliest(Deletion.expires_at, Deletion.state == State.RETAINED, col(Deletion.expires_at) <= now),
+            earliest(
+                Deletion.expires_at,
+                Deletion.state == State.PURGING,
+                col(Deletion.outcome).is_(None),
+                col(Deletion.expires_at) <= now,
+            ),
+            earliest(Job.created_at, col(Job.state).in_(jobs)),
+        ]
+        yield GaugeMetricFamily(
+            "icebin_oldest_overdue_purge_seconds",
+            "How long the oldest unfinished purge has been due.",
+            max(map(age, due)),
+        )
+        intent = earliest(Deletion.state_since, col(Deletion.state).in_([State.DROPPING, State.RESTORING]))
+        yield GaugeMetricFamily(
+            "icebin_oldest_intent_seconds", "Age of the oldest unsettled drop or restore.", age(intent)
+        )
+        swept = last_runs.last_run(ledger, last_runs.SWEEP)
+        yield GaugeMetricFamily(
+            "icebin_last_sweep_age_seconds",
+            "Time since a worker finished a sweep.",
+            age(swept) if swept else float("inf"),
+        )
+        yield GaugeMetricFamily(
+            "icebin_paused", "Whether purging is paused.", current_pause(ledger) is not None
+        )
+
+
+def _by(family: GaugeMetricFamily | CounterMetricFamily, numbers: dict[str, int]) -> Metric:
+    for label, value in numbers.items():
+        family.add_metric([label], value)
+    return family

@@ -1,0 +1,36 @@
+"""The switch that stops all purging. Drops and restores go on."""
+
+from datetime import datetime
+from typing import ClassVar
+
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, note
+from lifecycle.ledger.columns import key
+from lifecycle.ledger.store import Moment, Reader
+
+_PURGING = "purging"
+
+
+class Pause(Row, table=True):
+    __tablename__ = "pause"
+    audited: ClassVar[bool] = True
+
+    id: str = key()
+    since: datetime
+    paused_by: str
+    reason: str | None
+
+
+def current_pause(ledger: Reader) -> Pause | None:
+    return ledger.get(Pause, _PURGING)
+
+
+def pause(moment: Moment, actor: str, reason: str | None) -> ChangeSet:
+    if current_pause(moment):
+        return NOTHING
+    paused = Pause(id=_PURGING, since=moment.now, paused_by=actor, reason=reason)
+    return create(paused) + note("paused", actor, reason=reason)
+
+
+def resume(moment: Moment, actor: str) -> ChangeSet:
+    paused = current_pause(moment)
+    return delete(paused) + note("resumed", actor) if paused else NOTHING

@@ -1,0 +1,38 @@
+"""When each periodic task last ran, on whichever worker."""
+
+from datetime import datetime, timedelta
+
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, update
+from lifecycle.ledger.columns import key
+from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
+
+SWEEP, STOCKTAKING = "sweep", "stocktaking"
+
+
+class LastRun(Row, table=True):
+    __tablename__ = "last_run"
+
+    id: str = key()
+    at: datetime
+
+
+def last_run(ledger: Reader, task: str) -> datetime | None:
+    run = ledger.get(LastRun, task)
+    return run.at if run else None
+
+
+def take_turn(ledger: Ledger, task: str, every: timedelta) -> bool:
+    """Notes a run unless one was noted within that time. Of several callers, one gets True."""
+
+    def is_due(reader: Reader, now: datetime) -> bool:
+        at = last_run(reader, task)
+        # A time in the future comes from a clock that was wrong.
+        return at is None or abs(now - at) >= every
+
+    def decide(moment: Moment) -> ChangeSet:
+        if not is_due(moment, moment.now):
+            return NOTHING
+        run = moment.get(LastRun, task)
+        return update(run, at=moment.now) if run else create(LastRun(id=task, at=moment.now))
+
+    return is_due(ledger, utc_now()) and bool(ledger.transact(decide))

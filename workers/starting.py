@@ -1,0 +1,37 @@
+"""What a long-running process does before its work."""
+
+from contextlib import closing
+
+from lifecycle import pausing
+from lifecycle.deletion import SYSTEM
+from lifecycle.errors import BadInput, IcebinError
+from lifecycle.ledger import schema
+from lifecycle.ledger.store import Ledger
+from lifecycle.settings.model import Settings
+from workers.logs import set_up_logging
+
+
+def prepare_process(settings: Settings) -> None:
+    set_up_logging(settings.log)
+    try:
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise IcebinError(f"Cannot use {settings.home} as ICEBIN_HOME: {error.strerror}.") from None
+
+
+def prepare_ledger(settings: Settings, *, upgrade: bool) -> None:
+    """Only a process that is the whole service upgrades by itself. Otherwise an operator picks the time."""
+    with closing(Ledger(settings.ledger_url)) as ledger:
+        if upgrade:
+            schema.upgrade(ledger)
+        schema.require_current(ledger)
+        if settings.start_paused:
+            ledger.transact(lambda moment: pausing.pause(moment, SYSTEM, "the setting start_paused"))
+
+
+def require_upstream(settings: Settings, command: str) -> None:
+    if settings.upstream.url is None:
+        raise BadInput(
+            f"{command} needs the setting upstream.url (ICEBIN_UPSTREAM). "
+            "To run everything with the embedded catalog: icebin serve"
+        )

@@ -1,0 +1,144 @@
+"""Compares all that is parked in the upstream with all that the ledger retains.
+
+They differ after a rename that landed very late, and after the ledger or the catalog went back to a backup.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from sqlmodel import col, select
+
+from lifecycle import dropping, restoring, warehouses
+from lifecycle.deletion import SYSTEM, Deletion, note_on
+from lifecycle.errors import IcebinError
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
+from lifecycle.ledger.store import Moment
+from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
+from lifecycle.parking import find_parked
+from lifecycle.states import State
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.entries import Entry
+from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+UNKNOWN = "unknown"
+LOST = "the upstream no longer has it"
+_STEP = 500
+
+
+def take_stock(runtime: Runtime) -> int:
+    """Returns how many deletions it made or changed."""
+    changed = 0
+    known = warehouses.configured_prefixes(runtime.upstream) + warehouses.used_prefixes(runtime.ledger)
+    for prefix in dict.fromkeys(known):
+        try:
+            changed += sum(_Stock(runtime, runtime.upstream.catalog(prefix)).settle())
+        except IcebinError as error:
+            log.warning("The parked tables under the prefix %r were not all checked. %s", prefix, error)
+    return changed
+
+
+@dataclass
+class _Stock:
+    runtime: Runtime
+    catalog: Catalog
+
+    def settle(self) -> Iterator[bool]:
+        ledger = self.runtime.ledger
+        retained = select(Deletion.id).where(
+            Deletion.state == State.RETAINED, Deletion.prefix == self.catalog.prefix
+        )
+        expected = set(ledger.all(retained.where(Deletion.kind != Kind.NAMESPACE)))
+        parked = {
+            found: (kind, name)
+            for kind, name in self._listed
+            if (found := parked_id(name.name)) and name.name in (parked_name(found), sealed_name(found))
+        }
+        for deletion_id in parked.keys() - expected:
+            yield self._adopt(deletion_id, *parked[deletion_id])
+        missing = sorted(expected - parked.keys())
+        for start in range(0, len(missing), _STEP):
+            for deletion in ledger.all(
+                select(Deletion).where(col(Deletion.id).in_(missing[start : start + _STEP]))
+            ):
+                yield self._account_for(deletion)
+
+    @cached_property
+    def _listed(self) -> list[tuple[Kind, TableName]]:
+        return [
+            (kind, name)
+            for namespace in self.catalog.namespaces()
+            for kind in (Kind.TABLE, Kind.VIEW)
+            for name in self.catalog.entries_if_any(namespace, kind)
+        ]
+
+    @cached_property
+    def _by_uuid(self) -> dict[str | None, TableName]:
+        """Loads everything, so it is asked for only when a retained table has newly gone missing."""
+        return {entry.uuid: name for kind, name in self._listed if (entry := self.catalog.find(name, kind))}
+
+    def _adopt(self, deletion_id: str, kind: Kind, name: TableName) -> bool:
+        ledger = self.runtime.ledger
+        record = ledger.get(Deletion, deletion_id)
+        if record and (record.closed_at is None or record.prefix != self.catalog.prefix):
+            return False
+        # Asked after the record was read: the listing may be from before a restore or a purge.
+        if (entry := self.catalog.find(name, kind)) is None:
+            return False
+        if record and record.state is State.ABORTED:
+            return bool(ledger.transact(lambda moment: dropping.settle_parked(moment, record, entry)))
+        # Only the ledger knew what it was called.
+        was = record.table if record else replace(name, name=f"recovered_{deletion_id[:12]}")
+        if record:
+            deletion_id = new_id()
+            self.catalog.rename(name, replace(name, name=parked_name(deletion_id)), kind)
+        warehouse = warehouses.name_of(self.runtime.upstream, self.catalog.prefix)
+        found = {"id": deletion_id, "kind": kind, "warehouse": warehouse, "prefix": self.catalog.prefix}
+        return bool(ledger.transact(lambda moment: _adopted(moment, found, was, entry)))
+
+    def _account_for(self, deletion: Deletion) -> bool:
+        if (
+            deletion.state is not State.RETAINED
+            or deletion.damage == LOST
+            or find_parked(self.catalog, deletion)
+        ):
+            return False
+        now_called = self._by_uuid.get(deletion.uuid) if deletion.uuid else None
+        if now_called and parked_id(now_called.name):
+            now_called = deletion.table  # It has been dropped again since, and that drop is adopted.
+
+        def decide(moment: Moment) -> ChangeSet:
+            current = moment.current(deletion)
+            if (current.state, current.state_since) != (deletion.state, deletion.state_since):
+                return NOTHING
+            if now_called:
+                return restoring.record_restored(moment, current, now_called, SYSTEM)
+            # Whether its files went too is not known, so no receipt is made up for it.
+            return update(current, damage=LOST) + note_on(current, "lost", SYSTEM)
+
+        return bool(self.runtime.ledger.transact(decide))
+
+
+def _adopted(moment: Moment, found: dict[str, Any], was: TableName, entry: Entry) -> ChangeSet:
+    """It never expires: its policy, and whether anyone asked for a purge, are not known."""
+    if moment.get(Deletion, found["id"]):
+        return NOTHING
+    deletion = Deletion(
+        **found,
+        namespace=was.namespace,
+        name=was.name,
+        state=State.RETAINED,
+        state_since=moment.now,
+        deleted_at=moment.now,
+        deleted_by=UNKNOWN,
+        purge_requested=False,
+        expires_at=None,
+        unsurveyed_since=moment.now if found["kind"] == Kind.TABLE else None,
+        **entry.facts(),
+    )
+    remembered = warehouses.remember(moment, deletion.prefix)
+    return create(deletion) + remembered + note_on(deletion, "adopted", SYSTEM, location=deletion.location)
