@@ -1,0 +1,45 @@
+# Every target sets up what it needs, in .venv.
+
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do $$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest
+
+.PHONY: serve install test test-engines soak bench lint constraints
+
+serve: install
+	@exec $(BIN)/icebin serve $(ARGS)
+
+install: .venv/has-product
+
+test: .venv/has-test
+	$(PYTEST) --ignore tests/engines --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-engines: .venv/has-test .venv/has-engines
+	$(PYTEST) tests/engines $(ARGS)
+
+soak: .venv/has-test
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: .venv/has-test
+	$(BIN)/python -m bench $(ARGS)
+
+lint: .venv/has-lint .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Moves every pin to the newest version that pyproject.toml allows.
+constraints: $(BIN)/pip
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[test,lint,engines]'
+	(head -n 1 constraints.txt && $(BIN)/pip freeze --exclude-editable) > constraints.new
+	mv constraints.new constraints.txt
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Icebin needs Python 3.11 or later. Name yours: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter product,$*),,[$*])'
+	@touch $@
