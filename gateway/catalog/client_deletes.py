@@ -10,6 +10,8 @@ import orjson
 
 from gateway.asgi import Answer
 from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
+from lifecycle.names import Kind
 from lifecycle.settings.model import GatewaySettings
 from lifecycle.upstream.http import json_object
 
@@ -19,6 +21,16 @@ HIDE_DROP = b"x-icebin-hide-drop"
 def config_defaults(settings: GatewaySettings) -> dict[str, Any]:
     """Defaults, not overrides, so that a maintenance job can turn its deletes on again."""
     return {"s3.delete-enabled": "false"} if settings.client_deletes == "disable-s3-deletes" else {}
+
+
+def disables_gc(settings: GatewaySettings, request: Request) -> bool:
+    """In each answer that holds a table, since Spark caches the one that its last commit returned."""
+    if settings.client_deletes != "disable-gc" or request.route.kind is not Kind.TABLE:
+        return False
+    if request.route.action is Action.CREATE:
+        # A client commits a staged table's properties, so this one would become real.
+        return request.document().get("stage-create") not in (True, "true")
+    return request.route.action in (Action.LOAD, Action.COMMIT, Action.REGISTER)
 
 
 def with_gc_disabled(answer: Answer) -> Answer:

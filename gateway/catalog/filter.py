@@ -122,10 +122,6 @@ class CatalogFilter:
             case Action.DROP_NAMESPACE:
                 await self._in_thread(drops.drop_namespace, self._runtime, request)
                 return Answer(204, [])
-            case Action.LOAD if self._settings.client_deletes == "disable-gc":
-                return client_deletes.with_gc_disabled(
-                    self._readdressed(request, await self._proxy.fetch(request))
-                )
             case Action.VENDOR_SIGN if uuid := unquote(request.route.raw_name):
                 await self._in_thread(drops.refuse_signing_if_dropped, self._runtime, uuid)
             case Action.CREATE_NAMESPACE:
@@ -135,6 +131,8 @@ class CatalogFilter:
                 document = request.document()
                 if arrivals := bodies.arrivals(request, document):
                     return await self._with_claims(request, document, arrivals)
+        if client_deletes.disables_gc(self._settings, request):
+            return self._rewritten(request, await self._proxy.fetch(request))
         await self._proxy.relay(request, send, self._readdresser(request))
         return None
 
@@ -158,9 +156,11 @@ class CatalogFilter:
                 await self._in_thread(staked.withdraw)
             raise
         await self._in_thread(staked.settle, answer)
-        return self._readdressed(request, answer)
+        return self._rewritten(request, answer)
 
-    def _readdressed(self, request: Request, answer: Answer) -> Answer:
+    def _rewritten(self, request: Request, answer: Answer) -> Answer:
+        if client_deletes.disables_gc(self._settings, request):
+            answer = client_deletes.with_gc_disabled(answer)
         return replace(answer, body=self._readdresser(request).feed(answer.body, last=True))
 
     def _config(self, request: Request, answer: Answer) -> Answer:
