@@ -12,7 +12,7 @@ from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Reader
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.policies import terms_for
 from lifecycle.states import Event, State
-from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
@@ -155,6 +155,12 @@ def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> None:
         if refusal.status in (404, 409) and _is_parked(catalog, deletion):
             return
         abort(ledger, deletion, refusal)
+        if deletion.damage and is_missing_metadata(refusal):
+            raise Refused(
+                f"{deletion} was not dropped: its metadata file is missing, so the upstream cannot rename it "
+                f"into the bin ({refusal.reason}). To be rid of it, drop it at the upstream directly.",
+                code="cannot-rename",
+            ) from refusal
         if refusal.status in (405, 406, 501) or (refusal.status == 404 and "NoSuch" not in refusal.type):
             raise Refused(
                 f"{deletion} was not dropped: Icebin keeps a dropped {deletion.kind} by renaming it, and the "

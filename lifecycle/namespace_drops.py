@@ -8,7 +8,7 @@ from lifecycle.errors import IcebinError, NotFound, Unavailable
 from lifecycle.ledger.store import Ledger
 from lifecycle.names import VAULT, Kind, Namespace, TableName, parked_id
 from lifecycle.redaction import redacted
-from lifecycle.upstream.client import Catalog, is_absence
+from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
 
@@ -24,7 +24,7 @@ def drop_namespace(ledger: Ledger, request: Drop) -> Deletion:
         raise NotFound(f"There is no namespace {request.table}.")
     deletion = record_intent(ledger, request, None, properties=redacted(properties))
     try:
-        _drop_upstream(caller, namespace)
+        _drop_upstream(ledger, caller, namespace)
     except IcebinError as error:
         if not (isinstance(error, UpstreamDown) and error.sent):
             abort(ledger, deletion, error)
@@ -32,13 +32,13 @@ def drop_namespace(ledger: Ledger, request: Drop) -> Deletion:
     return record_parked(ledger, deletion, None)
 
 
-def _drop_upstream(caller: Catalog, namespace: Namespace) -> None:
+def _drop_upstream(ledger: Ledger, caller: Catalog, namespace: Namespace) -> None:
     try:
         return caller.drop_namespace(namespace)
     except UpstreamRefused as refusal:
         # "Not empty" is said only to a caller who may drop it, so only then is the service credential used.
         not_empty = refusal.status == 409 or refusal.type == "NamespaceNotEmptyException"
-        if not not_empty or not _clear_out(caller.upstream.catalog(caller.prefix), namespace):
+        if not not_empty or not _clear_out(ledger, caller.upstream.catalog(caller.prefix), namespace):
             raise
     try:
         return caller.drop_namespace(namespace)
@@ -48,7 +48,7 @@ def _drop_upstream(caller: Catalog, namespace: Namespace) -> None:
             raise
 
 
-def _clear_out(service: Catalog, namespace: Namespace) -> bool:
+def _clear_out(ledger: Ledger, service: Catalog, namespace: Namespace) -> bool:
     """Move the parked objects to the vault, if they are all that the namespace holds."""
     try:
         held = [
@@ -62,7 +62,7 @@ def _clear_out(service: Catalog, namespace: Namespace) -> bool:
             with suppress(UpstreamRefused):  # Another drop may just have made it. If not, the renames say so.
                 service.create_namespace(VAULT, {"comment": "Icebin keeps dropped tables here. Leave it be."})
         for kind, name in held:
-            _move(service, name, kind)
+            _move(ledger, service, name, kind)
     except (UpstreamRefused, UpstreamDown) as error:
         raise Unavailable(
             f"The namespace holds only dropped tables or views, but Icebin's service credential could not "
@@ -71,10 +71,20 @@ def _clear_out(service: Catalog, namespace: Namespace) -> bool:
     return True
 
 
-def _move(service: Catalog, name: TableName, kind: Kind) -> None:
+def _move(ledger: Ledger, service: Catalog, name: TableName, kind: Kind) -> None:
     try:
         service.rename(name, TableName(VAULT, name.name), kind)
     except UpstreamRefused as refusal:
         # A restore or a purge may have taken it meanwhile.
-        if refusal.status != 404 or service.find(name, kind):
+        if refusal.status == 404 and not service.find(name, kind):
+            return
+        if not (is_missing_metadata(refusal) and _points_to_recorded_file(ledger, name, refusal)):
             raise
+        # As after Spark's own purge: all that is left is a pointer to nothing, and the ledger has a copy.
+        service.drop_entry(name, kind)
+
+
+def _points_to_recorded_file(ledger: Ledger, parked: TableName, refusal: UpstreamRefused) -> bool:
+    deletion = ledger.get(Deletion, parked_id(parked.name) or "")
+    location = deletion.metadata_location if deletion else None
+    return location is not None and location.rpartition("/")[2] in refusal.reason

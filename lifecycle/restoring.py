@@ -13,7 +13,7 @@ from lifecycle.ledger.store import Ledger, Moment
 from lifecycle.names import Kind, TableName, dotted, parked_id
 from lifecycle.parking import Parked, find_parked, require_same_table
 from lifecycle.states import Event, State
-from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
@@ -94,6 +94,13 @@ def restore(
         # A proxy may have repeated the rename, and the refusal be of the repeat.
         if refusal.status not in (404, 409) or not _has_landed(catalog, deletion, target):
             ledger.transact(give_up(refusal.code))
+            if is_missing_metadata(refusal):
+                raise Refused(
+                    f"{deletion} is damaged: its metadata file {deletion.metadata_location} is missing, and "
+                    "the upstream does not rename it without that. Spark's DROP TABLE ... PURGE deletes "
+                    "files itself. Put them back from a backup, then restore again.",
+                    code="damaged",
+                ) from refusal
             raise name_taken(deletion, target) if refusal.status == 409 else refusal from None
     except UpstreamDown as failure:
         if not failure.sent:

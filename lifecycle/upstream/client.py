@@ -202,6 +202,11 @@ def is_absence(refusal: UpstreamRefused) -> bool:
     return refusal.status == 404 and refusal.type.startswith("NoSuch") and "Warehouse" not in refusal.type
 
 
+def is_missing_metadata(refusal: UpstreamRefused) -> bool:
+    """Some catalogs read a table's metadata file before they rename it."""
+    return refusal.status == 404 and refusal.type == "NotFoundException"
+
+
 def _setting(config: dict[str, Any], name: str) -> str:
     parts = [config.get("overrides"), config.get("defaults")]
     return next((str(part[name]) for part in parts if isinstance(part, dict) and name in part), "")
