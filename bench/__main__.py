@@ -1,0 +1,38 @@
+"""`python -m bench [NAME...]` runs the named benchmarks, or all of them."""
+
+import importlib
+import os
+import sys
+
+import pytest
+
+BENCHMARKS = {
+    "commands": "commands:run",
+    "purge-local": "purges:local",
+    "purge-s3": "purges:on_minio",
+    "purge-million": "scale:million_files",
+    "survey": "scale:among_many_tables",
+    "pass-through": "pass_through:run",
+    "drops": "drops:run",
+    "recovery": "production:recovery",
+    "concurrent-drops": "production:concurrent_drops",
+    "due-together": "production:due_together",
+    "large-ledger": "large_ledger:run",
+}
+
+
+def main(names):
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        sys.exit(f"No benchmark {unknown[0]}. There are: {', '.join(BENCHMARKS)}")
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", MINIO_UPDATE="off")
+    for name in names or BENCHMARKS:
+        module, function = BENCHMARKS[name].split(":")
+        print(f"\n{name}", flush=True)
+        try:
+            for what, figure in getattr(importlib.import_module(f"bench.{module}"), function)():
+                print(f"  {what:<58} {figure}", flush=True)
+        except pytest.skip.Exception as skipped:
+            print(f"  skipped: {skipped}")
+
+
+main(sys.argv[1:])
