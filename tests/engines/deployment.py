@@ -1,0 +1,65 @@
+"""A real `icebin serve` in front of Iceberg's REST fixture, and what an operator does with it."""
+
+import json
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+from tests.engines.reference_catalog import ReferenceCatalog
+from tests.support.served import Served
+from tests.support.services import wait_for
+
+
+class ApiError(Exception):
+    pass
+
+
+@contextmanager
+def deployed(minio=None, **gateway_settings):
+    """Each Icebin gets an upstream of its own, since it would adopt what another one has parked."""
+    with ReferenceCatalog(minio=minio) as upstream:
+        env = {"ICEBIN_STORAGE__ROOTS": upstream.warehouse}
+        env |= {f"ICEBIN_GATEWAY__{name.upper()}": value for name, value in gateway_settings.items()}
+        if minio:
+            env |= {f"ICEBIN_STORAGE__S3__{name.upper()}": value for name, value in minio.access.items()}
+        with Served(env=env, args=("--upstream", upstream.url)) as served:
+            yield Deployment(upstream, served)
+
+
+class Deployment:
+    def __init__(self, upstream, served):
+        self.upstream, self.served = upstream, served
+        self.url, self.minio, self.files = served.url, upstream.minio, upstream.files
+
+    def catalog(self):
+        return self.served.catalog(**(self.minio.pyiceberg_properties if self.minio else {}))
+
+    def deletions(self, namespace):
+        """The open ones, newest first."""
+        return self._api("GET", "/deletions?" + urlencode({"namespace": namespace}))["deletions"]
+
+    def deletion(self, ref):
+        return self._api("GET", "/deletions/resolve?" + urlencode({"ref": ref}))["deletion"]
+
+    def restore(self, ref, **order):
+        return self._api("POST", f"/deletions/{self.deletion(ref)['id']}/restore", order)
+
+    def purge(self, ref):
+        """Orders an early purge, waits for the workers, and returns the receipt."""
+        path = f"/deletions/{self.deletion(ref)['id']}"
+        self._api("POST", f"{path}/purge", {"early": True})
+
+        def has_succeeded():
+            job = self._api("GET", path)["job"]
+            assert job["state"] in ("pending", "running", "succeeded") and not job["error"], job["error"]
+            return job["state"] == "succeeded"
+
+        wait_for(has_succeeded, f"the purge of {ref}")
+        return self._api("GET", f"{path}/receipt")
+
+    def _api(self, method, path, body=None):
+        headers = {"authorization": f"Bearer {self.served.token}", "content-type": "application/json"}
+        content = None if body is None else json.dumps(body)
+        status, answer = self.served.request(method, f"/icebin/v1{path}", content, headers)
+        if status >= 300:
+            raise ApiError(f"{status} {answer.decode()}")
+        return json.loads(answer)
