@@ -75,7 +75,13 @@ class Catalog:
 
     def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
         query = f"?snapshots={'all' if all_snapshots else 'refs'}" if kind is Kind.TABLE else ""
-        return Entry.from_answer(self.fetch(self._entry_path(table, kind) + query))
+        try:
+            return Entry.from_answer(self.fetch(self._entry_path(table, kind) + query))
+        except UpstreamRefused as refusal:
+            # Java Iceberg's handlers fail to leave out an old snapshot that has statistics.
+            if refusal.status != 400 or not query.endswith("refs"):
+                raise
+        return self.load(table, kind, all_snapshots=True)
 
     def fetch(self, path: str) -> dict[str, Any]:
         return json_object(self._call("GET", path))

@@ -126,3 +126,13 @@ def test_the_drop_of_a_live_wreck_is_refused_with_the_reason(stack):
 
     assert refusal.status == 406
     assert "its metadata file is missing" in refusal.error["message"]
+
+
+def test_a_table_that_loads_only_with_all_its_snapshots_is_not_taken_for_damaged(stack):
+    table = stack.create("sales.t")
+    stack.wire.fail("GET", "snapshots=refs", status=400, error_type="IllegalArgumentException", times=100)
+
+    deletion_id = stack.drop("sales.t")
+
+    assert stack.deletion(deletion_id).metadata_location == table.metadata_location
+    assert stack.purge(deletion_id)["outcome"] == "erased"
