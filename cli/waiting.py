@@ -80,7 +80,7 @@ def _is_backing_off(job: Json) -> bool:
 
 def _news(job: Json | None, unclaimed_seconds: float) -> str | None:
     if unclaimed_seconds >= UNCLAIMED_SECONDS:
-        return "No worker has taken up the purge yet: all are busy, or none is running. See: icebin jobs"
+        return "No worker has taken up the purge: all are busy, none runs, or purging is paused."
     if job and job["error"]:
         return f"An attempt failed, and will be repeated. {job['error']}"
     return None

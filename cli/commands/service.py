@@ -8,9 +8,10 @@ import typer
 from cli.client import Json
 from cli.options import DryRun
 from cli.output.words import relative
+from cli.running import running
 from cli.session import Session
 
-db = typer.Typer(help="The ledger's database.")
+db = typer.Typer(help="Look after the ledger's database.\n\nExamples:\n  icebin db upgrade")
 
 
 def worker(
@@ -23,15 +24,14 @@ def worker(
     Examples:
       icebin worker --concurrency 4
     """
-    from lifecycle.settings.loading import load_settings
     from workers.starting import prepare_ledger, prepare_process, require_upstream
     from workers.tasks import run_worker
 
-    settings = load_settings({"jobs.concurrency": concurrency})
-    require_upstream(settings, "icebin worker")
-    prepare_process(settings)
-    prepare_ledger(settings, upgrade=False)
-    return run_worker(settings)
+    with running({"jobs.concurrency": concurrency}) as settings:
+        require_upstream(settings, "icebin worker")
+        prepare_process(settings)
+        prepare_ledger(settings, upgrade=False)
+        return run_worker(settings)
 
 
 def beat() -> int:
@@ -40,13 +40,12 @@ def beat() -> int:
     Examples:
       icebin beat
     """
-    from lifecycle.settings.loading import load_settings
     from workers.starting import prepare_process
     from workers.tasks import run_beat
 
-    settings = load_settings()
-    prepare_process(settings)
-    return run_beat(settings)
+    with running() as settings:
+        prepare_process(settings)
+        return run_beat(settings)
 
 
 @db.command()
@@ -59,13 +58,12 @@ def upgrade(context: typer.Context, dry_run: DryRun = False) -> None:
     from lifecycle.ledger import schema
     from lifecycle.ledger.revisions import REVISIONS
     from lifecycle.ledger.store import Ledger
-    from lifecycle.settings.loading import load_settings
     from workers.starting import prepare_process
 
-    settings = load_settings()
-    prepare_process(settings)
-    with closing(Ledger(settings.ledger_url)) as ledger:
-        found = schema.revision_of(ledger) if dry_run else schema.upgrade(ledger)
+    with running() as settings:
+        prepare_process(settings)
+        with closing(Ledger(settings.ledger_url)) as ledger:
+            found = schema.revision_of(ledger) if dry_run else schema.upgrade(ledger)
     verb = "is already at" if found == REVISIONS[-1] else "would go to" if dry_run else "is now at"
     Session.of(context).renderer.one(
         {"from": found, "to": REVISIONS[-1]}, lambda _: [f"The ledger {verb} revision {REVISIONS[-1]}."]

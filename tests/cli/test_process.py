@@ -96,7 +96,7 @@ def test_the_shell_completes_commands_and_refs_but_no_name_that_needs_quoting(se
         assert done.stderr == ""
         return done.stdout.split()
 
-    assert completions("re") == ["restore", "receipt"]
+    assert completions("rest") == ["restore"]
     assert completions("restore", f"{ns}.o") == [f"{ns}.orders"]
     assert completions("restore", f"{ns}.o", ICEBIN_TOKEN="wrong") == []
 

@@ -112,3 +112,17 @@ def test_namespaces_are_restored_first_and_from_the_outermost_in(command, impost
     impostor.answers = [{"deletions": in_bin, "next": None}, restored]
     assert command("restore", "--namespace", "a", "-o", "json").status == 0
     assert [request.path.split("/")[-2] for request in impostor.requests[1:]] == ["a", "b", "0"]
+
+
+def test_a_dropped_namespace_comes_back_with_its_properties_and_tables(icebin, catalog, dropped, ns):
+    catalog.create_namespace(ns, {"owner": "finance"})
+    dropped()
+    catalog.drop_namespace(ns)
+    assert "namespace" in icebin("list", "--limit", "1").out
+    assert icebin("show", ns).status == 0
+
+    ran = icebin("restore", f"{ns}.orders", ns, "-o", "json")
+
+    assert (ran.status, results(ran)) == (0, {ns: "restored", "orders": "restored"})
+    assert catalog.load_namespace_properties(ns)["owner"] == "finance"
+    assert ids_in(catalog, f"{ns}.orders") == [0, 1, 2]

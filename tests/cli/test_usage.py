@@ -42,26 +42,20 @@ def test_the_reference_names_the_command_with_each_of_its_options(path):
 def test_the_help_has_examples_that_parse(command, path):
     ran = command(*path.split(), "--help")
     assert (ran.status, "Examples:" in ran.out, "--output" in ran.out) == (0, True, True)
+    inactive, reached = build_command(), []
+    for name, each in walk(inactive):
+        each.callback = lambda where=name, /, **_: reached.append(where)
     for example in COMMANDS[path].help.partition("Examples:")[2].strip().splitlines():
-        words = shlex.split(example.partition(">")[0])[1:]
-        if words[0] != "serve":
-            assert "No server is running" in command(*words).err
+        inactive.main(shlex.split(example.partition(">")[0])[1:], standalone_mode=False)
+        assert reached[-1].startswith(path)
 
 
 def test_every_mutation_has_a_dry_run():
-    reading = {
-        "",
-        "list",
-        "show",
-        "receipt",
-        "serve",
-        "jobs",
-        "jobs list",
-        "jobs show",
-        "policy",
-        "policy list",
-    }
-    assert {path for path, each in COMMANDS.items() if "--dry-run" not in options_of(each)} == reading
+    groups = {"", "jobs", "policy", "db"}
+    reading = {"list", "show", "receipt", "jobs list", "jobs show", "policy list"}
+    running = {"serve", "worker", "beat", "catalog"}
+    without = {path for path, each in COMMANDS.items() if "--dry-run" not in options_of(each)}
+    assert without == groups | reading | running
 
 
 def test_the_choices_are_the_servers():

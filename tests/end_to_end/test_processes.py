@@ -1,0 +1,80 @@
+import os
+import signal
+
+import psutil
+import pytest
+
+from tests.end_to_end.tables import files_of, write_table
+from tests.support.served import Served
+from tests.support.services import wait_for
+
+# The catalog, the gateway, beat, and the worker with its pool of two.
+SERVICES = 6
+
+
+def family_of(server):
+    supervisor = psutil.Process(server.pid)
+    wait_for(lambda: len(supervisor.children(recursive=True)) >= SERVICES, "every service to start")
+    return supervisor.children(recursive=True)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    "send",
+    [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)],
+    ids=["ctrl-c", "sigterm"],
+)
+def test_a_request_to_stop_leaves_no_process_behind(server, send):
+    family = family_of(server)
+    assert {os.getpgid(process.pid) for process in family} == {server.pid}
+
+    send(server.pid)
+
+    assert server.process.wait(60) == 0
+    assert list(filter(is_alive, family)) == []
+    assert "Traceback" not in server.log
+    after = server.run("list")
+    assert after.returncode == 1
+    assert "icebin serve" in after.stderr
+
+
+def test_killing_the_supervisor_leaves_no_process_behind_and_the_home_usable(server):
+    family = family_of(server)
+
+    server.process.kill()
+
+    wait_for(lambda: not any(map(is_alive, family)), "the services to end")
+    after = server.run("list")
+    assert after.returncode == 1
+    assert "icebin serve" in after.stderr
+    server.restart()
+    assert server.json("list") == []
+
+
+def test_a_killed_worker_is_started_again_and_purges(server):
+    catalog = server.catalog()
+    table = write_table(catalog, "sales.orders")
+    catalog.drop_table("sales.orders")
+    family_of(server)
+    [worker] = [service for service in psutil.Process(server.pid).children() if service.children()]
+    pool = worker.children()
+
+    worker.kill()
+
+    wait_for(lambda: not any(map(is_alive, pool)), "the old pool to end")
+    assert server.json("purge", "sales.orders", "--early", "--yes")["outcome"] == "erased"
+    assert files_of(table) == set()
+    assert "The worker stopped" in server.log
+
+
+def test_listening_beyond_loopback_warns_that_there_is_no_authentication(tmp_path):
+    with Served(tmp_path, args=["--host", "0.0.0.0"]) as server:
+        assert "no authentication" in server.log
+        assert f"serving at {server.url}" in server.log
+        assert server.json("list") == []
