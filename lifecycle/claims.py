@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Index, false
-from sqlmodel import col, or_, select
+from sqlmodel import and_, col, or_, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
@@ -23,6 +23,8 @@ from lifecycle.states import State
 # How long a staged create may write before it commits. A claim that has landed could go sooner, once every
 # survey in use has seen its owner, but only time makes that certain on all workers.
 LIFETIME = timedelta(days=7)
+# How long a request that the upstream never answered may yet take effect. Meanwhile purges keep its files.
+PATIENCE = timedelta(hours=1)
 
 
 class Claim(Row, table=True):
@@ -57,6 +59,11 @@ class Claim(Row, table=True):
     @property
     def owner(self) -> TableName:
         return self.tables[-1]
+
+    @property
+    def is_of_a_restore(self) -> bool:
+        """Every other claim that knows its table's UUID has learnt the directories with it."""
+        return self.landed and self.uuid is not None and not self.directories
 
 
 def stake(moment: Moment, claim_id: str, prefix: str, names: Sequence[TableName], **place: Any) -> ChangeSet:
@@ -110,8 +117,11 @@ def since(ledger: Reader, revision: int) -> list[Claim]:
     return ledger.all(select(Claim).where(Claim.revision > revision).order_by(col(Claim.revision)))
 
 
-def unseen_by_listing(ledger: Reader, begun_at_revision: int) -> list[Claim]:
-    unseen = or_(col(Claim.revision) > begun_at_revision, col(Claim.landed) == false())
+def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list[Claim]:
+    """The claims whose owners may be missing from a listing begun at that revision and time."""
+    # Only the upstream's answer changes a claim, so one that is still in its first version has had none.
+    may_yet_land = or_(col(Claim.version) > 0, col(Claim.made_at) > begun_at - PATIENCE)
+    unseen = or_(col(Claim.revision) > revision, and_(col(Claim.landed) == false(), may_yet_land))
     return sorted(ledger.all(select(Claim).where(unseen)), key=lambda claim: claim.revision)
 
 

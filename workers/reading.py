@@ -1,7 +1,7 @@
 """Reading a table's files from storage, and deciding which damage is an obstacle."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from typing import TypeVar
@@ -46,6 +46,11 @@ def in_other_table(damage: Damaged) -> bool:
     return damage.historic or not damage.in_roots
 
 
+def in_dropped_table(damage: Damaged) -> bool:
+    """No commit can explain a missing file here, and an engine's own purge leaves many such tables."""
+    return in_other_table(damage) or damage.harm is Harm.MISSING
+
+
 def anything(_: Damaged) -> bool:
     return True
 
@@ -58,8 +63,8 @@ class TableReader:
     forgive: Forgive
     # Leaves out entries that record a file's removal. Such a file may rightly be gone.
     live_only: bool = False
-    # Whether a file of the table's present version was passed over.
-    incomplete: bool = False
+    # The files of the table's present version whose damage was forgiven.
+    passed_over: dict[str, Harm] = field(default_factory=dict)
 
     def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
         return self._read(location, MAX_METADATA_BYTES, read_metadata, historic)
@@ -100,4 +105,5 @@ class TableReader:
         damage = Damaged(location, harm, cause, in_roots=in_roots, historic=historic)
         if not self.forgive(damage):
             raise damage
-        self.incomplete |= not historic
+        if not historic:
+            self.passed_over[location] = harm

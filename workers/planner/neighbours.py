@@ -1,27 +1,31 @@
 """The other tables that point into a purge's directories, and exactly which files they reach there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from lifecycle import claims
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import guards_its_files
 from lifecycle.locations import overlap, write_directories
-from lifecycle.names import parked_id
+from lifecycle.names import TableName, parked_id
 from lifecycle.states import State
-from lifecycle.upstream.entries import Entry
 from workers.formats.errors import Unreadable
 from workers.formats.metadata import TableFiles
 from workers.planner.plan import Blocked
 from workers.planner.spool import Spool
 from workers.planner.walk import Walk
-from workers.reading import Damaged, Forgive, TableReader, anything, in_other_table
+from workers.reading import Damaged, Harm, TableReader, anything
 from workers.runtime import Runtime
+from workers.storage.interface import StorageError
 from workers.survey import dropped
+from workers.survey.excuses import forgiveness_for, has_left_the_catalog, is_excused
 from workers.survey.live import Place, load
 from workers.survey.sighting import Sighting, files_of
 from workers.survey.surveyor import Survey
+
+_FAILURES = (Unreadable, Damaged, StorageError)
 
 
 class Moved(Exception):
@@ -40,20 +44,17 @@ class Neighbours:
     # Each directory in which another table writes, with that table's name.
     writes: list[tuple[str, str]] = field(default_factory=list)
     guarding_deletions: list[str] = field(default_factory=list)
+    has_live_twin: bool = False
     echoed: bool = False
 
     def guard(self, survey: Survey) -> None:
         for sighting in survey.sightings.values():
-            if sighting.unreadable:
-                if self._load(sighting) is None:
-                    raise Moved
-                self._excuse(str(sighting.table), [str(sighting.table)], sighting.writes, sighting.unreadable)
-            elif overlap(sighting.reach, self.directories):
-                self._guard_live(sighting)
+            if sighting.unreadable or overlap(sighting.reach, self.directories):
+                self._guard_sighted(sighting)
         for claim in survey.open_claims:
             self._guard_claimed(claim)
         for other, cause in survey.unreadable_deletions:
-            self._excuse_dropped(other, cause)
+            self._require_excuse(other, cause)
         others = dropped.pointing_into(self.runtime.ledger, self.directories)
         # One that was restored since the survey caught up is neither among its sightings nor guarded here.
         restored = {other.uuid for other in others if other.state is State.RESTORED}
@@ -63,89 +64,122 @@ class Neighbours:
             if other.id != self.deletion.id:
                 self._guard_dropped(other)
 
-    def _load(self, sighting: Sighting) -> Entry | None:
-        if sighting.prefix == self.deletion.prefix and parked_id(sighting.table.name) == self.deletion.id:
-            return None  # It is this very table, seen while it was being dropped.
-        return load(self.runtime.upstream, Place(sighting.prefix, sighting.table))
-
-    def _guard_live(self, sighting: Sighting) -> None:
+    def _guard_sighted(self, sighting: Sighting) -> None:
         label = str(sighting.table)
+        if self._has_reached_the_bin(sighting):
+            raise Moved
         if parked_id(sighting.table.name) == self.deletion.id:
             self.echoed, label = True, f"{self.deletion} under the prefix {sighting.prefix!r}"
-        tried: list[str | None] = []
-        while (entry := self._load(sighting)) and (entry.damage or entry.uuid == sighting.uuid):
+        elif sighting.uuid and sighting.uuid == self.deletion.uuid:
+            self.has_live_twin = True
+        if sighting.unreadable and not self._is_listed(sighting):
+            raise Moved
+        if sighting.unreadable:
+            self._require_excuse(sighting.table, sighting.unreadable)
+        if sighting.unreadable or not self._guard_live(label, sighting):
+            self._guard_directories(label, sighting.writes)
+
+    def _has_reached_the_bin(self, sighting: Sighting) -> bool:
+        """Whether it was seen while being dropped. Its record speaks for it now."""
+        deletion_id = parked_id(sighting.table.name)
+        other = self.runtime.ledger.get(Deletion, deletion_id) if deletion_id else None
+        unsettled = (State.DROPPING, State.ABORTED, State.RESTORED)
+        return other is not None and other.prefix == sighting.prefix and other.state not in unsettled
+
+    def _is_listed(self, sighting: Sighting) -> bool:
+        return sighting.table in self.runtime.upstream.catalog(sighting.prefix).entries(
+            sighting.table.namespace
+        )
+
+    def _guard_live(self, label: str, sighting: Sighting) -> bool:
+        """Returns whether all of the table could be read."""
+        place, tried = Place(sighting.prefix, sighting.table), list[str | None]()
+        while (entry := load(self.runtime.upstream, place)) and (entry.damage or entry.uuid == sighting.uuid):
+            reader = self._reader_for(sighting.table)
             try:
-                self._guard_files(label, files_of(entry), entry.metadata_location, in_other_table)
-                return
-            except (Unreadable, Damaged) as error:
+                self._guard_files(label, reader, files_of(entry), entry.metadata_location)
+                return not reader.passed_over
+            except _FAILURES as error:
                 # After a commit, the missing file may only be that of a snapshot which has just expired.
                 if entry.metadata_location in tried:
-                    self._excuse(label, [str(sighting.table)], sighting.writes, str(error))
-                    return
+                    self._require_excuse(sighting.table, error)
+                    return False
                 tried.append(entry.metadata_location)
         raise Moved
 
     def _guard_claimed(self, claim: Claim) -> None:
         if claim.uuid and claim.uuid == self.deletion.uuid and not claim.metadata_location:
             return  # This very table's, from when it was created.
-        label = f"{claim.owner} (being created)"
-        directories = self.runtime.storage.resolve(claim.directories)
+        label, storage = f"{claim.owner} (being created)", self.runtime.storage
+        directories = storage.resolve(claim.directories)
         self.writes += [(directory, label) for directory in directories]
         if claim.metadata_location:
-            reader = TableReader(self.runtime.storage, anything)
+            reader = TableReader(storage, anything)
             if table := reader.metadata(claim.metadata_location):
-                self._guard_files(label, table, claim.metadata_location, anything)
+                self._guard_files(label, reader, table, claim.metadata_location)
 
     def _guard_dropped(self, other: Deletion) -> None:
-        label, storage = _label(other), self.runtime.storage
+        label, writes = dropped.label_of(other), self.runtime.storage.resolve(other.directories)
         if not guards_its_files(other):
-            if other.state in (State.PURGING, State.PURGED) and not other.gc_enabled:
+            if has_left_the_catalog(other) and not other.gc_enabled:
                 # Its data files were kept without their metadata, so here they look like orphans.
-                self.writes += [(directory, label) for directory in storage.resolve(other.directories)]
+                self.writes += [(directory, label) for directory in writes]
             return
         self.guarding_deletions.append(other.id)
-        try:
-            table, location = dropped.last_version(self.runtime.upstream, storage, other)
-            if table is None or not self._guard_files(label, table, location, dropped.forgiveness_for(other)):
-                self._guard_directories(label, storage.resolve(other.directories))
-        except (Unreadable, Damaged) as error:
-            self._excuse_dropped(other, str(error))
+        self.writes += [(directory, label) for directory in writes]
+        if self._guard_last_version(label, other):
+            return
+        # A table that was made in the same place since must not inherit the doubt.
+        self._guard_directories(label, writes, written_by=other.deleted_at)
 
-    def _guard_files(self, label: str, table: TableFiles, location: str | None, forgive: Forgive) -> bool:
-        """Returns whether all of the table could be read."""
+    def _guard_last_version(self, label: str, other: Deletion) -> bool:
+        """Returns whether it can use no other file than those that could be read."""
+        reader = self._reader_for(other)
+        try:
+            table, location = dropped.last_version(self.runtime.upstream, reader, other)
+            if table:
+                self._guard_files(label, reader, table, location)
+        except _FAILURES as error:
+            self._require_excuse(other, error)
+            return False
+        harms = set(reader.passed_over.values())
+        if has_left_the_catalog(other) and other.uuid != self.deletion.uuid:
+            # Someone has cleaned up after it. Only a twin goes on to use the same files in a later version.
+            return harms <= {Harm.MISSING}
+        return table is not None and not harms
+
+    def _reader_for(self, other: TableName | Deletion) -> TableReader:
+        return TableReader(self.runtime.storage, forgiveness_for(self.runtime.settings.storage, other))
+
+    def _guard_files(self, label: str, reader: TableReader, table: TableFiles, location: str | None) -> None:
         storage = self.runtime.storage
         writes = storage.resolve(write_directories(table.location, table.properties))
         self.writes += [(directory, label) for directory in writes]
-        reader = TableReader(storage, forgive)
-        for paths in self._paths(Walk(reader, table, location)):
-            self.spool.add_guarded([path for path in paths if path.startswith(self.directories)], label)
-        return not reader.incomplete
-
-    def _paths(self, walk: Walk) -> Iterator[list[str]]:
-        for reached in walk:
+        for reached in Walk(reader, table, location):
             self.pulse()
-            paths = self.runtime.storage.resolve(reached.locations)
-            yield paths + self.runtime.storage.aliases(paths)
+            paths = storage.resolve(reached.locations)
+            paths += storage.aliases(paths)
+            self.spool.add_guarded([path for path in paths if path.startswith(self.directories)], label)
 
-    def _excuse_dropped(self, other: Deletion, cause: str) -> None:
-        writes = self.runtime.storage.resolve(other.directories)
-        self._excuse(_label(other), [other.id, other.ref, str(other)], writes, cause)
-
-    def _excuse(self, label: str, names: list[str], writes: Sequence[str], cause: str) -> None:
-        if not set(names) & set(self.runtime.settings.storage.excused):
-            raise Blocked(
-                f"{label} cannot be read, so it is not known whether it uses files of {self.deletion}: "
-                f"{cause}. Repair or remove it, or add {names[0]} to the setting storage.excused."
-            )
-        self._guard_directories(label, writes)
-
-    def _guard_directories(self, label: str, directories: Sequence[str]) -> None:
-        """For a table whose files are not known, all that lies where it wrote is taken to be its own."""
-        self.writes += [(directory, label) for directory in directories]
-        for directory in directories:
+    def _guard_directories(
+        self, label: str, writes: Sequence[str], written_by: datetime | None = None
+    ) -> None:
+        """For a table whose files are not all known, all that lies where it wrote is taken to be its own."""
+        self.writes += [(directory, label) for directory in writes]
+        for directory in writes:
             if overlap([directory], self.directories):
-                self.spool.guard_all_below(directory, label)
+                self.spool.guard_all_below(directory, label, written_by)
 
-
-def _label(deletion: Deletion) -> str:
-    return f"{deletion} (deletion {deletion.ref})"
+    def _require_excuse(self, other: TableName | Deletion, cause: str | Exception) -> None:
+        if is_excused(self.runtime.settings.storage, other):
+            return
+        if isinstance(other, Deletion):
+            label, name, remedy = dropped.label_of(other), other.ref, "purge"
+        else:
+            label, name, remedy = str(other), str(other), "drop and purge"
+        if isinstance(cause, StorageError):
+            raise StorageError(f"{label} could not be read. {cause}") from cause  # It may be an outage.
+        raise Blocked(
+            f"It is not known whether {label} uses files of {self.deletion}: {cause}. Repair that table, "
+            f"{remedy} it with --keep-files, or add {name} to the setting storage.excused."
+        )

@@ -1,11 +1,15 @@
 """Whether files that the table does not refer to can safely be taken for its own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
+from sqlmodel import col, select
+
 from lifecycle.deletion import Deletion
+from lifecycle.ledger.store import Reader
 from lifecycle.locations import overlap
-from workers.formats.metadata import TableFiles
+from lifecycle.states import State
 from workers.parallel import each
 from workers.planner.plan import Blocked
 from workers.planner.spool import Spool, below
@@ -14,7 +18,18 @@ from workers.storage.interface import Nature
 from workers.storage.router import Storage
 
 # A commit that raced with the drop and lost leaves a metadata file about this close to it.
-_RACE = timedelta(seconds=10)
+_RACE = timedelta(seconds=10).total_seconds()
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A metadata file in the table's directories that neither it nor a neighbour names."""
+
+    path: str
+    uuid: str | None = None
+    written_at: float = 0
+    # The version that it was made from.
+    parent: str | None = None
 
 
 def tables_in_the_way(spool: Spool, standard: Sequence[str], writes: Sequence[tuple[str, str]]) -> list[str]:
@@ -24,29 +39,45 @@ def tables_in_the_way(spool: Spool, standard: Sequence[str], writes: Sequence[tu
     return sorted(writing | {owner for (owner,) in pointing})
 
 
-def strange_metadata(
-    storage: Storage, spool: Spool, deletion: Deletion, uuid: str | None, pulse: Callable[[], None]
-) -> list[str]:
-    """Metadata files in the table's directories that may be those of a table which no survey knows of."""
+def find_strays(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> list[Stray]:
     unknown = spool.query(
-        "SELECT path FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
+        "SELECT path, nature FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
         f" AND nature != {Nature.VERSIONS_ONLY:d}"
         " AND path NOT IN (SELECT path FROM reached) AND path NOT IN (SELECT path FROM guarded)"
-    )
-    strange = []
-    for path, version in each(TableReader(storage, anything).metadata, [path for (path,) in unknown]):
+    ).fetchall()
+    reader = TableReader(storage, anything)
+
+    def describe(file: tuple[str, int]) -> Stray:
         pulse()
-        if version is None or uuid is None or version.uuid != uuid:
-            strange.append(path)
-        elif _continues(storage, version, deletion):
-            raise Blocked(
-                f"{deletion} has had commits since it was dropped ({path}), so it probably lives on in "
-                "another catalog."
-            )
-    return strange
+        path, nature = file
+        if nature == Nature.SPECIAL or (version := reader.metadata(path)) is None:
+            return Stray(path)
+        parent = next(iter(storage.resolve(version.previous[-1:])), None)
+        return Stray(path, version.uuid, version.last_updated_ms / 1000, parent)
+
+    return [stray for _, stray in each(describe, unknown)]
 
 
-def _continues(storage: Storage, version: TableFiles, deletion: Deletion) -> bool:
-    after_drop = timedelta(seconds=version.last_updated_ms / 1000 - deletion.deleted_at.timestamp())
-    *earlier, last = storage.resolve([*version.previous, deletion.metadata_location or ""])
-    return after_drop > _RACE or (after_drop > timedelta(0) and last in earlier[:-1])
+def block_if_it_lives_on(ledger: Reader, storage: Storage, deletion: Deletion, strays: list[Stray]) -> None:
+    """A table can be registered in another catalog, before or after its drop, and be written to there."""
+    versions = [stray for stray in strays if stray.uuid and stray.uuid == deletion.uuid]
+    if not versions:
+        return
+    drops = ledger.all(
+        select(Deletion.deleted_at).where(
+            Deletion.uuid == deletion.uuid, col(Deletion.state).not_in([State.ABORTED, State.RESTORED])
+        )
+    )
+    dropped_at = max(drops, default=deletion.deleted_at).timestamp()
+    signs = [version for version in versions if version.written_at > dropped_at + _RACE]
+    # Otherwise a dropped twin explains whatever was written before its own drop.
+    if len(drops) < 2:
+        [last] = storage.resolve([deletion.metadata_location or ""])
+        children = {version.path: version for version in versions if version.parent == last}
+        signs += [child for child in children.values() if child.written_at < dropped_at - _RACE]
+        signs += [version for version in versions if version.parent in children]
+    if signs:
+        raise Blocked(
+            f"{signs[0].path} is a version of {deletion} that this catalog never had, so the table probably "
+            "lives on in another one. If it is only left from a failed commit, delete that file."
+        )

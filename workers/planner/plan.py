@@ -95,6 +95,8 @@ class Plan(BaseModel):
     swept: list[str] = []
     cutoff: float = 0
     gc_enabled: bool = True
+    # Where every empty directory goes. Elsewhere only those go in which the table had files.
+    exclusive: list[str] = []
     # Other tables' directories, which stay even if empty.
     spare: list[str] = []
     # What the plan took into account: claims up to this revision, and these dropped tables' files.

@@ -2,25 +2,31 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.ledger.changes import new_id
-from lifecycle.locations import outermost, overlap, write_directories
+from lifecycle.locations import as_directory, outermost, overlap, write_directories
 from workers.formats.metadata import TableFiles
 from workers.planner import orphans, verdicts
 from workers.planner.neighbours import Moved, Neighbours
-from workers.planner.plan import Blocked, Kept, Plan, Reason, kept
+from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool
 from workers.planner.walk import Reached, Walk
 from workers.reading import UNKNOWN_SCHEME, Damaged, TableReader, in_half_purged_table, in_own_table
 from workers.runtime import Runtime
+from workers.storage.interface import StorageError
 from workers.survey.live import MOST_ROUNDS, Restless
 from workers.survey.surveyor import Survey
 
 # Files kept for these reasons are only found by way of manifests, which an earlier pass may have deleted.
 _KNOWN_FROM_MANIFESTS = (Reason.OUTSIDE_TABLE, Reason.OUTSIDE_ROOTS, Reason.SHARED)
+_ECHOED = (
+    "The upstream also shows the table under another prefix. Its files stay only if it is still there once "
+    "its entry under this one has been dropped."
+)
 
 
 @dataclass
@@ -28,7 +34,7 @@ class Planner:
     runtime: Runtime
     deletion: Deletion
     spool: Spool
-    # The plan that deletes have already followed, if any have.
+    # The plan that a purge of this table has already taken up, if one has. Files may be gone since.
     earlier: Plan | None
     pulse: Callable[[], None]
 
@@ -47,9 +53,10 @@ class Planner:
                 self.spool.add_found(files)
         survey, neighbours = self._guard_neighbours(directories, since_revision)
         plan = self._judge(table, directories, survey, neighbours)
-        if self.earlier and reader.incomplete:
+        if self.earlier and reader.passed_over:
             plan.kept = self._with_earlier(plan.kept, self.earlier.kept)
         plan.seconds = time.monotonic() - began
+        self.spool.finish(plan.id)
         return plan
 
     def _current_version(self, reader: TableReader) -> TableFiles | None:
@@ -71,6 +78,8 @@ class Planner:
         walk = table and Walk(reader, table, self.deletion.metadata_location)
         versions = list(walk.versions()) if walk else []
         own = storage.resolve(sorted(walk.directories)) if walk else []
+        # These add something only where a root is narrower than the location.
+        own += self._standard(self._location(table))
         own += self.earlier.directories if self.earlier else []
         directories = tuple(outermost(filter(storage.in_roots, own)))
         for reached in chain(versions, walk.contents() if walk else ()):
@@ -78,17 +87,34 @@ class Planner:
             self._spool(reached, directories)
         return directories
 
+    def _location(self, table: TableFiles | None) -> str | None:
+        location = table.location if table else self.deletion.location
+        return self.runtime.storage.resolve([as_directory(location)])[0] if location else None
+
+    def _standard(self, location: str | None) -> list[str]:
+        """Its data/ and metadata/, but not one that is a link: what that leads to is not the table's."""
+        named = write_directories(location, {})
+        return [d for d, real in zip(named, self.runtime.storage.resolve(named), strict=True) if d == real]
+
     def _spool(self, reached: Reached, directories: tuple[str, ...]) -> None:
         paths = self.runtime.storage.resolve(reached.locations)
         inside = [path for path in paths if path.startswith(directories)]
         self.spool.add_reached(inside, reached.role, reached.rank)
         if len(inside) < len(paths):
-            self.spool.add_outside((p, self._why_outside(p)) for p in paths if not p.startswith(directories))
+            self._spool_outside([path for path in paths if not path.startswith(directories)])
 
-    def _why_outside(self, path: str) -> Reason:
-        if not self.runtime.storage.knows_scheme(path):
-            raise Blocked(f"{path} cannot be deleted: {UNKNOWN_SCHEME}.")
-        return Reason.OUTSIDE_TABLE if self.runtime.storage.in_roots(path) else Reason.OUTSIDE_ROOTS
+    def _spool_outside(self, paths: list[str]) -> None:
+        storage = self.runtime.storage
+        for path in paths:
+            if not storage.knows_scheme(path):
+                raise Blocked(f"{path} cannot be deleted: {UNKNOWN_SCHEME}.")
+        # A file that is known to be gone is not kept. One that cannot be looked for may well be there.
+        with suppress(StorageError):
+            there = storage.find([path for path in paths if storage.can_read(path)])
+            paths = [file.path for file in there] + [path for path in paths if not storage.can_read(path)]
+        self.spool.add_outside(
+            (path, Reason.OUTSIDE_TABLE if storage.in_roots(path) else Reason.OUTSIDE_ROOTS) for path in paths
+        )
 
     def _guard_neighbours(
         self, directories: tuple[str, ...], since_revision: int | None
@@ -107,24 +133,18 @@ class Planner:
     def _judge(
         self, table: TableFiles | None, own: tuple[str, ...], survey: Survey, others: Neighbours
     ) -> Plan:
-        storage, deletion = self.runtime.storage, self.deletion
-        standard = storage.resolve(write_directories(table.location if table else deletion.location, {}))
-        standard = [directory for directory in standard if directory.startswith(own)]
-        ours = storage.resolve(write_directories(table.location, table.properties)) if table else standard
+        storage, location = self.runtime.storage, self._location(table)
+        standard = [directory for directory in self._standard(location) if directory.startswith(own)]
+        ours = standard + storage.resolve(write_directories(None, table.properties if table else {}))
+        nearby = {directory for directory, _ in others.writes if overlap([directory], own)}
+        in_the_way = self._in_the_way(standard, others)
         # Some catalogs set the property only in their answers, to say that they look after the files.
-        gc_enabled = deletion.gc_enabled and (table is None or table.gc_enabled)
-        in_the_way = orphans.tables_in_the_way(self.spool, standard, others.writes)
-        strange = orphans.strange_metadata(storage, self.spool, deletion, deletion.uuid, self.pulse)
-        in_the_way += [
-            f"a table unknown to the catalog ({p})" for p in strange if p.startswith(tuple(standard))
-        ][:3]
-        nearby = sorted({directory for directory, _ in others.writes if overlap([directory], own)})
+        gc_enabled = self.deletion.gc_enabled and (table is None or table.gc_enabled)
         grounds = verdicts.Grounds(
             gc_enabled=gc_enabled,
             standard=standard,
             sweep=gc_enabled and not in_the_way,
-            # What was written after the survey began may belong to a table that it missed.
-            cutoff=self.earlier.cutoff if self.earlier else self._cutoff(survey),
+            cutoff=self._cutoff(survey),
             theirs=[directory for directory in nearby if not overlap([directory], ours)],
         )
         verdicts.judge(self.spool, grounds)
@@ -132,31 +152,55 @@ class Planner:
             raise Blocked(f"{locked} has a version that object lock protects.")
         plan = Plan(
             id=new_id(),
-            metadata_location=deletion.metadata_location,
+            metadata_location=self.deletion.metadata_location,
             going=verdicts.going(self.spool),
             kept=verdicts.staying(self.spool),
-            notes=[f"Orphans were not swept: the directories also hold {', '.join(in_the_way)}."]
-            * bool(in_the_way),
             directories=list(own),
             swept=standard if grounds.sweep else [],
             cutoff=grounds.cutoff,
             gc_enabled=gc_enabled,
-            spare=nearby,
+            spare=outermost(nearby),
             revision=survey.caught_up,
             guarding_deletions=others.guarding_deletions,
             echoed=others.echoed,
         )
+        plan.exclusive = _exclusive(plan, location)
+        self._explain(plan, in_the_way)
+        return plan
+
+    def _in_the_way(self, standard: list[str], others: Neighbours) -> list[str]:
+        """The tables, known or not, whose files may be among the orphans."""
+        runtime, uuid = self.runtime, self.deletion.uuid
+        strays = orphans.find_strays(runtime.storage, self.spool, self.pulse)
+        # A live twin's own failed commits look just like commits in another catalog.
+        if not others.has_live_twin:
+            orphans.block_if_it_lives_on(runtime.ledger, runtime.storage, self.deletion, strays)
+        foreign = [
+            s.path for s in strays if (not uuid or s.uuid != uuid) and s.path.startswith(tuple(standard))
+        ]
+        unknown = [f"a table unknown to the catalog ({path})" for path in sorted(foreign)[:EXAMPLES]]
+        return orphans.tables_in_the_way(self.spool, standard, others.writes) + unknown
+
+    def _cutoff(self, survey: Survey) -> float:
+        """What was written after the survey began may belong to a table that it missed."""
+        if self.earlier:
+            return self.earlier.cutoff
+        # Once a table has left the catalog, whatever is written at its old place is someone else's.
+        left = self.deletion.outcome is Outcome.FILES_KEPT
+        return (self.deletion.deleted_at if left else survey.began_at).timestamp()
+
+    def _explain(self, plan: Plan, in_the_way: list[str]) -> None:
+        if in_the_way:
+            more = f" and {len(in_the_way) - EXAMPLES:,} more" if len(in_the_way) > EXAMPLES else ""
+            named = ", ".join(in_the_way[:EXAMPLES]) + more
+            plan.notes.append(f"Orphans were not swept: the directories also hold {named}.")
         for group in plan.kept:
             if group.reason is Reason.ORPHANS_NOT_SWEPT:
                 group.tables = in_the_way
-        if versioned := [directory for directory in own if storage.keeps_versions(directory)]:
+        if plan.echoed and self.deletion.phase is None:
+            plan.notes.append(_ECHOED)
+        if versioned := [d for d in plan.directories if self.runtime.storage.keeps_versions(d)]:
             plan.kept.append(kept(Reason.VERSIONS, plan.files, versioned))
-        return plan
-
-    def _cutoff(self, survey: Survey) -> float:
-        """Once a table has left the catalog, whatever is written at its old place is someone else's."""
-        left = self.deletion.outcome is Outcome.FILES_KEPT
-        return (self.deletion.deleted_at if left else survey.began_at).timestamp()
 
     def _with_earlier(self, now: list[Kept], earlier: list[Kept]) -> list[Kept]:
         groups = {group.reason: group for group in now}
@@ -168,3 +212,11 @@ class Planner:
             if group.reason in _KNOWN_FROM_MANIFESTS and group.files > found_again:
                 groups[group.reason] = group
         return list(groups.values())
+
+
+def _exclusive(plan: Plan, location: str | None) -> list[str]:
+    """The whole location, unless there is a sign that others use it too."""
+    shared = any(group.reason is Reason.UNREFERENCED for group in plan.kept)
+    if location and plan.swept and not shared and not overlap([location], plan.spare):
+        return [location]
+    return plan.swept

@@ -2,9 +2,12 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lifecycle.locations import outermost
 from workers.planner.plan import Reason, Role
 from workers.storage.interface import StoredFile
 
@@ -15,9 +18,13 @@ CREATE TABLE outside (path TEXT PRIMARY KEY, reason TEXT) WITHOUT ROWID;
 -- What storage holds in those directories, and which of it other tables reach.
 CREATE TABLE found (path TEXT, size INT, modified REAL, nature INT);
 CREATE TABLE guarded (path TEXT PRIMARY KEY, owner TEXT) WITHOUT ROWID;
+-- Directories in which only other tables write. None lies in another.
+CREATE TABLE theirs (directory TEXT PRIMARY KEY) WITHOUT ROWID;
 -- The result. `going` is in the order of deletion, and a row's id is its position.
 CREATE TABLE going (rank INT, path TEXT, size INT, role INT, nature INT);
 CREATE TABLE staying (reason TEXT, path TEXT, owner TEXT);
+-- Written last: the plan whose lists these are.
+CREATE TABLE finished (plan_id TEXT);
 """
 
 
@@ -57,10 +64,25 @@ class Spool:
     def add_guarded(self, paths: Iterable[str], owner: str) -> None:
         self._db.executemany("INSERT OR IGNORE INTO guarded VALUES (?, ?)", ((path, owner) for path in paths))
 
-    def guard_all_below(self, directory: str, owner: str) -> None:
+    def guard_all_below(self, directory: str, owner: str, written_by: datetime | None) -> None:
         self.query(
-            f"INSERT OR IGNORE INTO guarded SELECT path, ? FROM found WHERE {below([directory])}", [owner]
+            f"INSERT OR IGNORE INTO guarded SELECT path, ?1 FROM found WHERE {below([directory])}"
+            " AND (?2 IS NULL OR modified <= ?2)",
+            [owner, written_by and written_by.timestamp()],
         )
+
+    def add_theirs(self, directories: Iterable[str]) -> None:
+        self._db.executemany("INSERT INTO theirs VALUES (?)", zip(outermost(directories)))
+
+    def finish(self, plan_id: str) -> None:
+        self.query("INSERT INTO finished VALUES (?)", [plan_id])
+
+    def reaches_below(self, directory: str) -> bool:
+        try:
+            rows = self.query("SELECT 1 FROM reached WHERE path > ? AND path < ? LIMIT 1", _bounds(directory))
+        except UnicodeEncodeError:
+            return False  # No metadata can spell such a name.
+        return rows.fetchone() is not None
 
     def batch_after(self, position: int, limit: int) -> list[Doomed]:
         """The next files to delete, all of one rank."""
@@ -80,12 +102,25 @@ class Spool:
         return files, int(size)
 
 
+def is_spool_of(file: Path, plan_id: str) -> bool:
+    """False also for one that is missing, half made or spoilt by a crash."""
+    try:
+        with closing(Spool(file, new=False)) as spool:
+            return spool.query("SELECT 1 FROM finished WHERE plan_id = ?", [plan_id]).fetchone() is not None
+    except sqlite3.Error:
+        return False
+
+
 def below(directories: Iterable[str]) -> str:
-    """SQL for "`path` lies below one of these". They are written in hex, so no name can break out."""
+    """SQL for "`path` lies below one of these few". They are written in hex, so no name can break out."""
 
     def literal(text: str) -> str:
         return f"CAST(X'{text.encode().hex()}' AS TEXT)"
 
+    ranges = [f"path >= {literal(low)} AND path < {literal(high)}" for low, high in map(_bounds, directories)]
+    return f"({' OR '.join(ranges) or 0})"
+
+
+def _bounds(directory: str) -> tuple[str, str]:
     # "0" is the character after the slash that each directory ends in.
-    ranges = [f"(path >= {literal(d)} AND path < {literal(d[:-1] + '0')})" for d in directories]
-    return f"(CASE {' '.join(f'WHEN {r} THEN 1' for r in ranges)} ELSE 0 END)" if ranges else "0"
+    return directory, directory[:-1] + "0"

@@ -10,6 +10,10 @@ from workers.storage.interface import Nature
 
 _GOES, _THEIRS = "goes", "theirs"
 _FILES = "found LEFT JOIN reached USING (path) LEFT JOIN guarded USING (path)"
+# There may be thousands, and only the nearest before a path can contain it.
+_IN_THEIRS = (
+    "(SELECT instr(path, directory) = 1 FROM theirs WHERE directory <= path ORDER BY directory DESC LIMIT 1)"
+)
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,12 @@ class Grounds:
 
 
 def judge(spool: Spool, grounds: Grounds) -> None:
+    spool.add_theirs(grounds.theirs)
     # The first line that applies decides. Only files that storage listed in the table's own directories,
     # inside the roots, are here at all. `role` is NULL for a file that the table does not reach.
     verdict = f"""CASE
         WHEN owner IS NOT NULL THEN iif(role IS NULL, '{_THEIRS}', '{Reason.SHARED}')
-        WHEN role IS NULL AND {below(grounds.theirs)} THEN '{_THEIRS}'
+        WHEN role IS NULL AND {_IN_THEIRS} THEN '{_THEIRS}'
         WHEN nature = {Nature.SPECIAL:d} THEN '{Reason.SPECIAL}'
         WHEN role = {Role.DATA:d} AND NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
         WHEN role IS NOT NULL THEN '{_GOES}'

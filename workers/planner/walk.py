@@ -29,7 +29,7 @@ class Walk:
         self, reader: TableReader, current: TableFiles, location: str | None, *, history: bool = True
     ):
         self._reader, self._current, self._location, self._history = reader, current, location, history
-        # The table's directories, now and earlier. Complete once `versions` has run to its end.
+        # Its locations and write paths, now and earlier. Complete once `versions` has run to its end.
         self.directories: set[str] = set()
         # Each with whether only earlier versions name it.
         self._lists: dict[str, tuple[int | None, bool]] = {}
@@ -75,7 +75,9 @@ class Walk:
             yield Reached(Role.DATA, LEAF_RANK, paths)
 
     def _note(self, version: TableFiles, *, historic: bool) -> None:
-        self.directories.update(own_directories(version))
+        self.directories.update(
+            [as_directory(version.location), *write_directories(None, version.properties)]
+        )
         self._statistics.update(version.statistics)
         for snapshot in version.snapshots:
             if snapshot.manifest_list:
@@ -103,7 +105,3 @@ class Walk:
 
     def _read_manifest(self, item: tuple[Manifest, bool]) -> list[str]:
         return self._reader.manifest(item[0], historic=item[1])
-
-
-def own_directories(version: TableFiles) -> list[str]:
-    return [as_directory(version.location), *write_directories(version.location, version.properties)]

@@ -1,10 +1,13 @@
 """Deleting a plan's files, leaves first, and making sure that they are gone."""
 
+from functools import partial
+
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.store import Moment
+from lifecycle.locations import overlap
 from workers.jobs.job import Job
-from workers.planner.plan import EXAMPLES, Kept, Reason, kept
+from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
 from workers.purge.control import Control, OutOfTime
 from workers.purge.planning import Planned
 from workers.purge.progress import Batch, Progress
@@ -22,6 +25,7 @@ def delete_files(control: Control, plan: Planned) -> Progress:
         if advanced and control.slice_is_over(plan.summary.seconds):
             _checkpoint(control, plan, progress, advanced)
             raise OutOfTime
+        progress = plan.require_no_newcomer(control, progress)
         ranks, paths, sizes = zip(*files, strict=True)
         batch = Batch(rank=ranks[0], first=paths[0], last=paths[-1], files=len(paths), bytes=sum(sizes))
         _checkpoint(control, plan, progress.but(in_flight=batch, has_deleted=True), advanced)
@@ -34,6 +38,8 @@ def delete_files(control: Control, plan: Planned) -> Progress:
             bytes_deleted=progress.bytes_deleted + batch.bytes,
         )
     _checkpoint(control, plan, progress, progress.position > started_at)
+    if progress.position != plan.summary.files:
+        plan.discard(control)  # The spool has lost rows since the slice before.
     return progress
 
 
@@ -41,19 +47,37 @@ def verify_and_tidy(control: Control, plan: Planned, progress: Progress) -> list
     """Remove the empty directories, and return all that was kept, with whatever has turned up meanwhile."""
     storage, summary = control.runtime.storage, plan.summary
     groups = {group.reason: group for group in summary.kept}
-    late, examples = 0, list[str]()
-    for directory in summary.swept:
-        for files in storage.scan(directory):
-            paths = [file.path for file in files if file.nature is not Nature.SPECIAL]
-            late, examples = late + len(paths), (examples + paths)[:EXAMPLES]
-    if late:
-        groups[Reason.NEWER] = kept(Reason.NEWER, late, examples)
+    groups.pop(Reason.NEWER, None)
+    if (newer := _only_newer_files(storage, summary)).files:
+        groups[Reason.NEWER] = newer
     if Reason.VERSIONS in groups:
         groups[Reason.VERSIONS] = groups[Reason.VERSIONS].model_copy(update={"files": progress.files_deleted})
     for directory in summary.directories:
         control.lease.check()
-        storage.prune(directory, summary.spare)
+        storage.prune(directory, summary.spare, partial(_was_its_own, plan))
     return list(groups.values())
+
+
+def _only_newer_files(storage: Storage, plan: Plan) -> Kept:
+    """Raises if anything else is left where orphans were swept."""
+    count, examples = 0, list[str]()
+    for directory in plan.swept:
+        for page in storage.scan(directory):
+            files = [file for file in page if file.nature is not Nature.SPECIAL]
+            if old := next((file for file in files if file.modified < plan.cutoff), None):
+                raise StorageError(f"{old.path} should be gone, and is still there.")
+            count, examples = count + len(files), (examples + [file.path for file in files])[:EXAMPLES]
+    return kept(Reason.NEWER, count, examples)
+
+
+def _was_its_own(plan: Planned, directory: str) -> bool:
+    """In a shared write path, or a location that is a whole warehouse, an empty directory may be anyone's."""
+    summary = plan.summary
+    return (
+        directory in summary.directories
+        or overlap([directory], summary.exclusive)
+        or plan.spool.reaches_below(directory)
+    )
 
 
 def _checkpoint(control: Control, plan: Planned, progress: Progress, advanced: bool) -> None:

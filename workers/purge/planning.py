@@ -12,16 +12,20 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.locations import overlap
 from lifecycle.names import Kind
+from lifecycle.states import State
+from workers.jobs.job import Job
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
-from workers.planner.spool import Spool
+from workers.planner.spool import Spool, is_spool_of
 from workers.purge import keeping
 from workers.purge.control import Control, Outdated
 from workers.purge.progress import Progress
 from workers.purge.spools import remove_spools, scratch_spool, spool_file
 from workers.purge.upstream_steps import as_it_stands
 from workers.runtime import Runtime
+from workers.survey import newcomers
 from workers.survey.dropped import reach_rows
+from workers.survey.sighting import Looker
 
 
 def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool) -> Plan:
@@ -32,7 +36,7 @@ def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool) -> Plan
         kept, notes = keeping.account_for_files(runtime.storage, deletion, lambda: None)
         return Plan(id="", metadata_location=deletion.metadata_location, kept=kept, notes=notes)
     with scratch_spool() as spool:
-        return Planner(runtime, deletion, spool, _followed(Progress.of(deletion)), lambda: None).plan(None)
+        return Planner(runtime, deletion, spool, _taken_up(deletion), lambda: None).plan(None)
 
 
 @dataclass
@@ -47,7 +51,18 @@ class Planned:
         if _overtaken(ledger, self.summary, deletion):
             raise Outdated
 
-    def take_up(self, moment: Moment, deletion: Deletion, progress: Progress) -> ChangeSet:
+    def require_no_newcomer(self, control: Control, progress: Progress) -> Progress:
+        """This reads tables, so unlike `require_current` it cannot be part of the write that it guards."""
+        runtime, directories = control.runtime, self.summary.directories
+        looker = Looker(runtime.ledger, runtime.storage, runtime.settings.storage, control.lease.check)
+        revision = newcomers.clear_up_to(
+            runtime.upstream, looker, progress.clear_up_to, directories, control.deletion.id
+        )
+        if revision is None:
+            self.discard(control)
+        return progress.but(clear_up_to=revision)
+
+    def take_up(self, moment: Moment, deletion: Deletion, job: Job, progress: Progress) -> ChangeSet:
         plan = self.summary
         self.require_current(moment, deletion)
         if self.made_for is None or self.table is None:
@@ -56,11 +71,13 @@ class Planned:
         others = (moment.get(Deletion, other_id) for other_id in plan.guarding_deletions)
         if not all(other and guards_its_files(other) for other in others):
             raise Outdated
+        counted = progress.files_deleted
         progress = self._after_interruption(progress)
         progress = progress.but(
             plan=plan,
             planned_for=self.made_for[0],
             planned_in=self.made_for[1],
+            clear_up_to=plan.revision,
             position=0,
             files_total=progress.files_deleted + plan.files,
         )
@@ -72,6 +89,8 @@ class Planned:
             gc_enabled=plan.gc_enabled,
             **learnt,
         )
+        if progress.files_deleted > counted:
+            changes += update(job, tries=1)  # The attempt that was cut short got somewhere.
         if not plan.gc_enabled:
             changes += create(*reach_rows(deletion, plan.directories))
         return changes + note_on(deletion, "purge.planned", SYSTEM, files=plan.files, bytes=plan.bytes)
@@ -109,7 +128,7 @@ def planned(control: Control) -> Iterator[Planned]:
         (plan := progress.plan)
         and progress.planned_for == arming
         and progress.in_flight is None
-        and file.exists()
+        and is_spool_of(file, plan.id)
         and not _overtaken(runtime.ledger, plan, control.deletion)
         and plan.metadata_location == control.deletion.metadata_location
     ):
@@ -120,18 +139,14 @@ def planned(control: Control) -> Iterator[Planned]:
     attempt = control.lease.job.attempt
     deletion = as_it_stands(control.catalog, control.deletion)
     with closing(Spool(spool_file(runtime, job, attempt), new=True)) as spool:
-        try:
-            plan = Planner(runtime, deletion, spool, _followed(progress), control.pulse).plan(
-                job.armed_revision
-            )
-        except BaseException:
-            remove_spools(runtime, control.lease.job)  # Half a spool must not be taken for a plan's.
-            raise
+        plan = Planner(runtime, deletion, spool, _taken_up(deletion), control.pulse).plan(job.armed_revision)
         yield Planned(plan, spool, (arming, attempt), deletion)
 
 
-def _followed(progress: Progress) -> Plan | None:
-    return progress.plan if progress.has_deleted else None
+def _taken_up(deletion: Deletion) -> Plan | None:
+    """From the moment that it is `purging` it guards nothing, so a twin's purge may delete its files too."""
+    progress = Progress.of(deletion)
+    return progress.plan if progress.has_deleted or deletion.state is State.PURGING else None
 
 
 def _overtaken(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:

@@ -25,6 +25,8 @@ class Progress(BaseModel):
     # The job and arming that the plan was made for, and the attempt whose spool holds its files.
     planned_for: str | None = None
     planned_in: int = 0
+    # Up to this revision of the ledger, no table has arrived that points into the plan's directories.
+    clear_up_to: int = 0
     # The plan's files up to this position are verified gone.
     position: int = 0
     # Recorded before its deletes are sent: after a crash, storage cannot tell who deleted what.

@@ -57,7 +57,7 @@ def _keep_files(control: Control) -> None:
 def _begin(control: Control, plan: Planned | None) -> None:
     """Step into `purging`, from which there is no restore, and take up the plan in the same change."""
 
-    def decide(moment: Moment, deletion: Deletion, _job: Job) -> ChangeSet:
+    def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
         progress, changes = Progress.of(deletion), ChangeSet()
         if deletion.state is not State.PURGING:
             progress = Progress(started_at=moment.now, has_deleted=progress.has_deleted)
@@ -67,7 +67,7 @@ def _begin(control: Control, plan: Planned | None) -> None:
             changes += note_on(
                 deletion, "purge.begun", deletion.ordered_by or SYSTEM, erases_files=bool(plan)
             )
-        return changes + plan.take_up(moment, deletion, progress) if plan else changes
+        return changes + plan.take_up(moment, deletion, job, progress) if plan else changes
 
     control.write(decide)
 

@@ -3,7 +3,7 @@
 Every path is canonical (`lifecycle.locations`): `/a/b` or `s3://bucket/key`. A directory ends in a slash.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -45,6 +45,10 @@ class UnknownScheme(StorageError):
     """The path is on a kind of storage, or in a bucket, that no root gives access to."""
 
 
+def everywhere(_directory: str) -> bool:
+    return True
+
+
 class Backend(Protocol):
     # How many paths one call of `delete` should get. A lease is checked between calls.
     batch_size: int
@@ -67,8 +71,13 @@ class Backend(Protocol):
     def delete(self, paths: Sequence[str]) -> None:
         """Try every path, then raise if any failed. A missing file is no failure. No link is followed."""
 
-    def prune(self, directory: str, spare: Sequence[str] = ()) -> None:
-        """Remove the empty directories and marker keys at and below `directory`, but for those in `spare`."""
+    def prune(
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+    ) -> None:
+        """Remove the empty directories and marker keys at and below `directory`, but for those in `spare`.
+
+        One that `only` turns down stays too. It must then turn down all below that one.
+        """
 
     def resolve(self, locations: Sequence[str]) -> list[str]:
         """For each location as metadata spells it, the one path under which `scan` would report it.

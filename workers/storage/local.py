@@ -5,7 +5,7 @@ import os
 import stat
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -13,7 +13,7 @@ from lifecycle.locations import parent
 from workers.storage import links
 from workers.storage.directories import DirectoryCursor, is_absent
 from workers.storage.failures import raise_if_any
-from workers.storage.interface import MissingFile, Nature, StorageError, StoredFile, TooLarge
+from workers.storage.interface import MissingFile, Nature, StorageError, StoredFile, TooLarge, everywhere
 
 _PAGE = 4_000
 # Threads overlap the waits for the disk. Eight were no faster than four.
@@ -120,14 +120,16 @@ class LocalBackend:
             results = pool.map(_unlink, [paths[i : i + share] for i in range(0, len(paths), share)])
         raise_if_any([failure for failures in results for failure in failures])
 
-    def prune(self, directory: str, spare: Sequence[str] = ()) -> None:
+    def prune(
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+    ) -> None:
         spared = tuple(spare)
         visited = []
         pending = [directory]
         with DirectoryCursor() as cursor:
             while pending:
                 current = pending.pop()
-                if current.startswith(spared):
+                if current.startswith(spared) or not only(current):
                     continue
                 visited.append(current)
                 with _reporting("list", current), _entries(cursor, current) as entries:

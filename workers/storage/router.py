@@ -7,7 +7,7 @@ from lifecycle.settings.model import Root, S3Access, StorageSettings
 from workers.storage import links
 from workers.storage.directories import is_plain
 from workers.storage.failures import raise_if_any
-from workers.storage.interface import Backend, StorageError, StoredFile, UnknownScheme
+from workers.storage.interface import Backend, StorageError, StoredFile, UnknownScheme, everywhere
 from workers.storage.local import LocalBackend
 from workers.storage.s3 import keys
 from workers.storage.s3.backend import S3Backend
@@ -66,9 +66,11 @@ class Storage:
                 failures.append(failure)
         raise_if_any(failures)
 
-    def prune(self, directory: str, spare: Sequence[str] = ()) -> None:
+    def prune(
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+    ) -> None:
         self._check_directory("prune", directory)
-        self._backend(directory).prune(directory, spare)
+        self._backend(directory).prune(directory, spare, only)
 
     def resolve(self, locations: Sequence[str]) -> list[str]:
         # Only local paths have anything to look up. That backend puts all others in canonical form.

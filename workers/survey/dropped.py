@@ -11,14 +11,16 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete
 from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.locations import ancestors
-from lifecycle.parking import find_parked
+from lifecycle.parking import Parked, find_parked
 from lifecycle.states import State
 from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.http import UpstreamRefused
 from workers.formats.errors import Unreadable
 from workers.formats.metadata import TableFiles
 from workers.parallel import each
-from workers.reading import Damaged, Forgive, Harm, TableReader, anything, in_other_table
-from workers.storage.router import Storage
+from workers.reading import Damaged, TableReader
+from workers.storage.interface import StorageError
+from workers.survey.excuses import forgiveness_for, is_excused, may_write_in_roots
 from workers.survey.reach import Reach, coarse
 from workers.survey.records import DroppedReach
 from workers.survey.sighting import Looker, files_of, scope_of
@@ -27,23 +29,28 @@ _STEP = 200
 _NOT_READ_IN_FULL = ""
 
 
-def forgiveness_for(deletion: Deletion) -> Forgive:
-    """A table that has left the catalog may have been changed or cleaned up by anyone since."""
-    return anything if deletion.state in (State.PURGING, State.PURGED) else in_other_table
-
-
 def last_version(
-    upstream: Upstream, storage: Storage, deletion: Deletion
+    upstream: Upstream, reader: TableReader, deletion: Deletion
 ) -> tuple[TableFiles | None, str | None]:
-    """Its metadata, or None if that file is gone, and the file's location."""
+    """Its metadata, or None if that is unknown or its damage is forgiven, and the file's location."""
+    parked = _still_parked(upstream, deletion)
+    if parked and not parked.entry.damage:
+        return files_of(parked.entry), parked.entry.metadata_location
     location = deletion.metadata_location
-    if deletion.state is not State.PURGED:
-        parked = find_parked(upstream.catalog(deletion.prefix), deletion, all_snapshots=True)
-        if parked and not parked.entry.damage:
-            return files_of(parked.entry), parked.entry.metadata_location
-    forgive = forgiveness_for(deletion)
-    reader = TableReader(storage, lambda damage: damage.harm is Harm.MISSING or forgive(damage))
     return reader.metadata(location) if location else None, location
+
+
+def _still_parked(upstream: Upstream, deletion: Deletion) -> Parked | None:
+    if deletion.state is State.PURGED:
+        return None
+    try:
+        return find_parked(upstream.catalog(deletion.prefix), deletion, all_snapshots=True)
+    except UpstreamRefused as refusal:
+        if refusal.status != 403 and refusal.type != "NoSuchWarehouseException":
+            raise
+        if deletion.metadata_location is None:
+            raise Unreadable(f"the upstream will not load it ({refusal.status} {refusal.type})") from None
+        return None  # The record knows its metadata file just as well.
 
 
 @dataclass
@@ -53,54 +60,75 @@ class DroppedTables:
 
     def survey(self, *, but: str) -> list[tuple[Deletion, str]]:
         """Note the reach of each that lacks one. Returns those that cannot be read, with the cause."""
-        unreadable = []
-        for deletions in self._unsurveyed():
-            guarding = [d for d in deletions if d.id != but and guards_its_files(d)]
-            reaches = {}
-            for deletion, outcome in each(self._reach, guarding):
-                if isinstance(outcome, str):
-                    unreadable.append((deletion, outcome))
-                else:
-                    reaches[deletion.id] = outcome
-            if reaches:
-                self._store(reaches)
-        return unreadable
-
-    def _unsurveyed(self) -> Iterator[list[Deletion]]:
-        ledger = self.looker.ledger
+        ledger, unreadable = self.looker.ledger, []
         ids = ledger.all(select(Deletion.id).where(col(Deletion.unsurveyed_since).is_not(None)))
         ids += ledger.all(
             select(DroppedReach.deletion_id).where(
                 DroppedReach.directory == _NOT_READ_IN_FULL, DroppedReach.scope != self._scope
             )
         )
+        for outcomes in self._look_at(ids, but):
+            unreadable += [(deletion, cause) for deletion, cause in outcomes if isinstance(cause, str)]
+            self._store({d.id: reach for d, reach in outcomes if not isinstance(reach, str)})
+        return unreadable
+
+    def survey_damaged_again(self, *, but: str) -> None:
+        """One that is still in the bin may have been repaired, or only have been out of reach for a while."""
+        if self.looker.settings.protect != "all":
+            return
+        in_part = select(DroppedReach.deletion_id).where(DroppedReach.directory == _NOT_READ_IN_FULL)
+        still_open = select(Deletion.id).where(
+            col(Deletion.id).in_(in_part), col(Deletion.closed_at).is_(None)
+        )
+        for outcomes in self._look_at(self.looker.ledger.all(still_open), but):
+            self._store(
+                {d.id: r for d, r in outcomes if not isinstance(r, str) and _NOT_READ_IN_FULL not in r}
+            )
+
+    def _look_at(self, ids: list[str], but: str) -> Iterator[list[tuple[Deletion, Reach | str]]]:
         for start in range(0, len(ids), _STEP):
-            yield ledger.all(select(Deletion).where(col(Deletion.id).in_(ids[start : start + _STEP])))
+            step = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _STEP]))
+            guarding = [d for d in self.looker.ledger.all(step) if d.id != but and guards_its_files(d)]
+            yield list(each(self._reach, guarding))
 
     def _reach(self, deletion: Deletion) -> Reach | str:
-        self.looker.pulse()
-        writes = tuple(self.looker.storage.resolve(deletion.directories))
+        """Or why it cannot be read."""
+        looker, storage = self.looker, self.looker.storage
+        looker.pulse()
+        writes, forgive = storage.resolve(deletion.directories), forgiveness_for(looker.settings, deletion)
+        excused = is_excused(looker.settings, deletion)
         try:
-            table, location = last_version(self.upstream, self.looker.storage, deletion)
-            if table is None:
-                return (*writes, _NOT_READ_IN_FULL)
-            reach, in_full = self.looker.reach(table, location, forgiveness_for(deletion))
+            table, location = last_version(self.upstream, TableReader(storage, forgive), deletion)
+            if table:
+                reach, in_full = looker.reach(table, location, forgive)
+                return reach if in_full else (*reach, _NOT_READ_IN_FULL)
         except (Unreadable, Damaged) as error:
-            under_roots = not writes or any(map(self.looker.storage.in_roots, writes))
-            return str(error) if under_roots else (*writes, _NOT_READ_IN_FULL)
-        return reach if in_full else (*reach, _NOT_READ_IN_FULL)
+            if not excused and may_write_in_roots(storage, writes):
+                return str(error)
+        except StorageError as error:
+            if not excused:
+                raise StorageError(f"{label_of(deletion)} could not be surveyed. {error}") from error
+        return (*writes, _NOT_READ_IN_FULL)
 
     def _store(self, reaches: dict[str, Reach]) -> None:
         def stored(moment: Moment, deletion_id: str) -> ChangeSet:
             deletion = moment.get(Deletion, deletion_id)
-            return note_reach(moment, deletion, reaches[deletion_id], self._scope) if deletion else NOTHING
+            # Its own purge may have ended meanwhile, and noted what is left of it.
+            if deletion is None or not guards_its_files(deletion):
+                return NOTHING
+            return note_reach(moment, deletion, reaches[deletion_id], self._scope)
 
-        self.looker.pulse()
-        self.looker.ledger.transact(lambda moment: combine(stored(moment, each_id) for each_id in reaches))
+        if reaches:
+            self.looker.pulse()
+            self.looker.ledger.transact(lambda moment: combine(stored(moment, key) for key in reaches))
 
     @property
     def _scope(self) -> str:
         return scope_of(self.looker.storage, self.looker.settings)
+
+
+def label_of(deletion: Deletion) -> str:
+    return f"{deletion} (deletion {deletion.ref})"
 
 
 def reach_rows(deletion: Deletion, reach: Iterable[str], scope: str = "") -> list[DroppedReach]:

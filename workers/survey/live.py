@@ -1,5 +1,6 @@
 """Surveying the live tables. The catalog changes meanwhile, so nothing that is missing is taken for empty."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,12 +17,14 @@ from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamRefused
 from workers.formats.errors import Unreadable
 from workers.parallel import each
-from workers.reading import Damaged, in_other_table
+from workers.reading import Damaged
 from workers.storage.interface import StorageError
+from workers.survey.excuses import forgiveness_for, is_excused, may_write_in_roots
 from workers.survey.sighting import Looker, Sighting, files_of
 
 MOST_ROUNDS = 25
 _LOADS = 3
+_PHANTOM = "the upstream lists it, yet says that there is no such table"
 
 
 class Place(NamedTuple):
@@ -52,14 +55,16 @@ class LiveTables:
 
     def sight_all(self) -> list[Sighting]:
         sighted: dict[Place, Sighting] = {}
+        misses = Counter[Place]()
         for _ in range(MOST_ROUNDS):
-            listed = self._listed()
-            unseen = [place for place in listed if place not in sighted]
-            found = self.sight(unseen)
-            sighted |= found
+            unseen = [place for place in self._listed() if place not in sighted]
+            sighted |= self.sight(unseen)
+            gone = [place for place in unseen if place not in sighted]
             # One that was listed and is gone may have been renamed to where the listing had already passed.
-            if len(found) == len(unseen):
+            if not gone:
                 return list(sighted.values())
+            misses.update(gone)
+            sighted |= {p: Sighting(*p, unreadable=_PHANTOM) for p in gone if misses[p] >= _LOADS}
         raise Restless
 
     def sight(self, places: Iterable[Place]) -> dict[Place, Sighting]:
@@ -84,22 +89,23 @@ class LiveTables:
 
     def _look_at(self, place: Place, entry: Entry) -> Sighting:
         known = self.earlier.get((entry.metadata_location, entry.uuid))
-        if known and known.metadata_location and not known.unreadable:
+        if known and known.metadata_location and known.read_in_full:
             return replace(known, prefix=place.prefix, table=place.table)
         writes = tuple(self.looker.storage.resolve(entry.directories))
         sighting = Sighting(*place, entry.uuid, entry.metadata_location, writes, reach=writes)
+        forgive = forgiveness_for(self.looker.settings, place.table)
         try:
-            reach, _ = self.looker.reach(files_of(entry), entry.metadata_location, in_other_table)
+            reach, in_full = self.looker.reach(files_of(entry), entry.metadata_location, forgive)
         except Unreadable as error:
-            under_roots = not writes or any(map(self.looker.storage.in_roots, writes))
-            return replace(sighting, unreadable=str(error)) if under_roots else sighting
+            matters = may_write_in_roots(self.looker.storage, writes)
+            return replace(sighting, unreadable=str(error)) if matters else sighting
         except Damaged as damage:
             return replace(sighting, unreadable=str(damage))
         except StorageError as error:
-            if str(place.table) not in self.looker.settings.excused:
+            if not is_excused(self.looker.settings, place.table):
                 raise StorageError(f"{place.table} could not be surveyed. {error}") from error
             return replace(sighting, unreadable=str(error))
-        return replace(sighting, reach=reach)
+        return replace(sighting, reach=reach, read_in_full=in_full)
 
     def _listed(self) -> list[Place]:
         configured = warehouses.configured_prefixes(self.upstream)

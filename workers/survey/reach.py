@@ -31,8 +31,13 @@ def coarse(directories: Iterable[str]) -> Reach:
         deepest = max(len(list(ancestors(directory))) for directory in reach)
         if deepest <= 1:
             break
-        reach = outermost(list(ancestors(directory))[: deepest - 1][-1] for directory in reach)
+        reach = outermost(_at_most_deep(directory, deepest - 1) for directory in reach)
     return tuple(reach)
+
+
+def _at_most_deep(directory: str, depth: int) -> str:
+    above = list(ancestors(directory))
+    return above[depth - 1] if len(above) > depth else directory
 
 
 def _shortened(directory: str) -> str:
@@ -48,6 +53,8 @@ class ReachFinder:
     remembered: dict[str, Reach]
     pulse: Callable[[], None]
     _used: dict[str, Reach] = field(default_factory=dict)
+    # Files that were passed over, or name one that was. They must be read again next time.
+    _doubtful: set[str] = field(default_factory=set)
     _writes: Reach = ()
     learnt: bool = False
 
@@ -65,7 +72,8 @@ class ReachFinder:
         keep = self.remembered if len(self.remembered) <= 2 * len(self._used) + _SLACK else {}
         groups = defaultdict(list)
         for key, reach in (keep | self._used).items():
-            groups[reach].append(key)
+            if key not in self._doubtful:
+                groups[reach].append(key)
         return [(list(reach), keys) for reach, keys in groups.items()]
 
     def _of_snapshot(self, snapshot: Snapshot) -> Reach:
@@ -75,14 +83,15 @@ class ReachFinder:
         if (reach := self._recall(digest(location))) is None:
             self.pulse()
             manifests = self.reader.manifest_list(location, snapshot.total_files)
-            reach = self._learn(digest(location), [*self._around([location]), *self._of_manifests(manifests)])
+            directories = [*self._around([location]), *self._of_manifests(manifests)]
+            reach = self._learn(digest(location), directories, [location, *(m.path for m in manifests)])
         return reach + inline
 
     def _of_manifests(self, manifests: list[Manifest]) -> Reach:
         unread = [manifest for manifest in manifests if self._recall(digest(*manifest)) is None]
         for manifest, paths in each(self.reader.manifest, unread):
             self.pulse()
-            self._learn(digest(*manifest), self._around([manifest.path, *paths]))
+            self._learn(digest(*manifest), self._around([manifest.path, *paths]), [manifest.path])
         return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})
 
     def _around(self, locations: list[str]) -> Reach:
@@ -98,7 +107,10 @@ class ReachFinder:
             self._used[key] = self.remembered[key]
         return self._used.get(key)
 
-    def _learn(self, key: str, directories: Iterable[str]) -> Reach:
-        self.learnt = True
+    def _learn(self, key: str, directories: Iterable[str], sources: list[str]) -> Reach:
+        if any(source in self.reader.passed_over for source in sources):
+            self._doubtful.add(key)
+        else:
+            self.learnt = True
         self._used[key] = coarse(directories)
         return self._used[key]

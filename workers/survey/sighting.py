@@ -29,6 +29,8 @@ class Sighting:
     metadata_location: str | None = None
     writes: Reach = ()
     reach: Reach = ()
+    # Whether every manifest went into its reach.
+    read_in_full: bool = False
     # Why its reach is not known.
     unreadable: str | None = None
 
@@ -49,7 +51,7 @@ def files_of(entry: Entry) -> TableFiles:
 
 
 def scope_of(storage: Storage, settings: StorageSettings) -> str:
-    return digest(settings.protect, sorted(storage.roots))
+    return digest(settings.protect, sorted(storage.roots), sorted(settings.excused))
 
 
 @dataclass
@@ -66,16 +68,13 @@ class Looker:
         """Also whether every manifest was read."""
         deep = self.settings.protect == "all"
         key = memory_key(table.uuid)
-        memory = self.ledger.get(ManifestMemory, key) if deep and table.snapshots else None
-        remembered = {
-            file: tuple(reach) for reach, files in (memory.groups if memory else ()) for file in files
-        }
         reader = TableReader(self.storage, forgive)
-        finder = ReachFinder(reader, remembered, self.pulse)
-        reach = finder.find(table, metadata_location, deep=deep)
-        if finder.learnt and not reader.incomplete and table.uuid:
-            self._to_remember[key] = finder.groups()
-        return reach, deep and not reader.incomplete
+        finder = ReachFinder(reader, self._remembered(key) if deep and table.snapshots else {}, self.pulse)
+        try:
+            return finder.find(table, metadata_location, deep=deep), deep and not reader.passed_over
+        finally:
+            if finder.learnt and table.uuid:
+                self._to_remember[key] = finder.groups()
 
     def remember(self, *, now: bool) -> None:
         """Saves as it goes, so that a long first survey which is cut short is not wasted."""
@@ -83,6 +82,13 @@ class Looker:
             self.pulse()
             keys = list(self._to_remember)
             self.ledger.transact(lambda moment: combine(self._stored(moment, key) for key in keys))
+
+    def _remembered(self, key: str) -> dict[str, Reach]:
+        """Twins share a key. That is safe, since a reach holds all of a file's paths whoever found it."""
+        if (groups := self._to_remember.get(key)) is None:
+            memory = self.ledger.get(ManifestMemory, key)
+            groups = memory.groups if memory else []
+        return {file: tuple(reach) for reach, files in groups for file in files}
 
     def _stored(self, moment: Moment, key: str) -> ChangeSet:
         if (groups := self._to_remember.pop(key, None)) is None:

@@ -7,18 +7,16 @@ from datetime import datetime, timedelta
 
 from sqlmodel import col, select
 
-from lifecycle import claims
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
-from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger, Moment, utc_now
 from lifecycle.settings.model import StorageSettings
-from lifecycle.states import State
 from lifecycle.upstream.client import Upstream
-from lifecycle.upstream.http import UpstreamRefused
 from workers.storage.router import Storage
+from workers.survey.catching_up import catch_up
 from workers.survey.dropped import DroppedTables
-from workers.survey.live import MOST_ROUNDS, LiveTables, Place, Restless
+from workers.survey.live import LiveTables, Place
 from workers.survey.records import ManifestMemory, StoredSurvey
 from workers.survey.sighting import Looker, Sighting, memory_key, scope_of
 
@@ -40,11 +38,6 @@ class Survey:
     unreadable_deletions: tuple[tuple[Deletion, str], ...] = ()
 
 
-def stored_sightings(ledger: Reader) -> list[Sighting]:
-    stored = ledger.first(select(StoredSurvey))
-    return [Sighting.from_json(sighting) for sighting in stored.sightings] if stored else []
-
-
 class Surveyor:
     def __init__(
         self, ledger: Ledger, upstream: Upstream, storage: Storage, settings: StorageSettings
@@ -60,9 +53,9 @@ class Surveyor:
             looker = Looker(self._ledger, self._storage, self._settings, pulse)
             survey = self._last
             if since_revision is None:
-                survey = self._take(looker)
+                survey = self._take(looker, for_deletion)
             elif not survey or not _serves(survey.revision, survey.ended_at, since_revision):
-                survey = self._stored(since_revision) or self._take(looker)
+                survey = self._stored(since_revision) or self._take(looker, for_deletion)
             self._last = survey = self._catch_up(survey, looker, for_deletion)
             looker.remember(now=True)
             return survey
@@ -73,11 +66,12 @@ class Surveyor:
             return None
         return _survey(stored, [Sighting.from_json(sighting) for sighting in stored.sightings])
 
-    def _take(self, looker: Looker) -> Survey:
+    def _take(self, looker: Looker, for_deletion: str) -> Survey:
         began_at, revision = utc_now(), self._ledger.revision()
         previous = self._ledger.first(select(StoredSurvey).where(StoredSurvey.scope == self._scope))
         earlier = map(Sighting.from_json, previous.sightings if previous else ())
         sightings = LiveTables(self._upstream, looker, {_version(s): s for s in earlier}).sight_all()
+        DroppedTables(self._upstream, looker).survey_damaged_again(but=for_deletion)
         stored = StoredSurvey(
             id=new_id(),
             revision=revision,
@@ -91,39 +85,15 @@ class Surveyor:
         return _survey(stored, sightings)
 
     def _catch_up(self, survey: Survey, looker: Looker, for_deletion: str) -> Survey:
-        """Look at whatever moved since. That takes time too, so repeat until nothing has moved meanwhile."""
         live = LiveTables(self._upstream, looker, {_version(s): s for s in survey.sightings.values()})
-        sightings, looked_at = dict(survey.sightings), set[tuple[str, int]]()
-        for _ in range(MOST_ROUNDS):
-            revision = self._ledger.revision()
-            dropping = self._ledger.all(select(Deletion).where(Deletion.state == State.DROPPING))
-            unreadable = DroppedTables(self._upstream, looker).survey(but=for_deletion)
-            unseen = claims.unseen_by_listing(self._ledger, survey.caught_up)
-            moves = [(d, [d.table, d.parked]) for d in dropping] + [(c, c.tables) for c in unseen]
-            fresh = [(row, names) for row, names in moves if (row.id, row.version) not in looked_at]
-            if not fresh:
-                return replace(
-                    survey,
-                    sightings=sightings,
-                    caught_up=revision,
-                    open_claims=tuple(claim for claim in unseen if not claim.landed),
-                    unreadable_deletions=tuple(unreadable),
-                )
-            for row, names in fresh:
-                looked_at.add((row.id, row.version))
-                for place in (Place(row.prefix, name) for name in names):
-                    if sighting := _sight_claimed(live, place):
-                        sightings[place, sighting.uuid] = sighting
-        raise Restless
-
-
-def _sight_claimed(live: LiveTables, place: Place) -> Sighting | None:
-    try:
-        return live.sight_one(place)
-    except UpstreamRefused as refusal:
-        if refusal.type == "NoSuchWarehouseException":
-            return None  # A claim is made before the upstream has checked anything.
-        raise
+        found = catch_up(live, survey.caught_up, survey.began_at, for_deletion)
+        return replace(
+            survey,
+            sightings=survey.sightings | _by_place(found.sightings),
+            caught_up=found.revision,
+            open_claims=found.open_claims,
+            unreadable_deletions=found.unreadable_deletions,
+        )
 
 
 def _serves(revision: int, ended_at: datetime, since_revision: int) -> bool:
@@ -135,15 +105,20 @@ def _version(sighting: Sighting) -> tuple[str | None, str | None]:
 
 
 def _survey(stored: StoredSurvey, sightings: list[Sighting]) -> Survey:
-    by_place = {(Place(s.prefix, s.table), s.uuid): s for s in sightings}
+    by_place = _by_place(sightings)
     return Survey(stored.revision, stored.began_at, stored.ended_at, by_place, caught_up=stored.revision)
+
+
+def _by_place(sightings: list[Sighting]) -> dict[tuple[Place, str | None], Sighting]:
+    return {(Place(s.prefix, s.table), s.uuid): s for s in sightings}
 
 
 def _replace_stored(moment: Moment, survey: StoredSurvey, sightings: list[Sighting]) -> ChangeSet:
     older = moment.all(select(StoredSurvey))
     if any(other.revision > survey.revision for other in older):
         return NOTHING
-    in_use = {memory_key(sighting.uuid) for sighting in sightings}
+    just_dropped = moment.all(select(Deletion).where(col(Deletion.unsurveyed_since).is_not(None)))
+    in_use = {memory_key(s.uuid) for s in sightings} | {memory_key(d.uuid) for d in just_dropped}
     remembered = moment.all(select(ManifestMemory.id).where(ManifestMemory.revision <= survey.revision))
     unused = [key for key in remembered if key not in in_use][:_TIDY_AT_MOST]
     forgotten = moment.all(select(ManifestMemory).where(col(ManifestMemory.id).in_(unused)))

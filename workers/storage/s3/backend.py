@@ -1,12 +1,12 @@
 """The storage interface in terms of S3 requests."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from lifecycle.locations import ancestors, canonical
 from lifecycle.settings.model import S3Access
 from workers.storage.failures import raise_if_any
-from workers.storage.interface import MissingFile, Nature, StorageError, StoredFile, TooLarge
+from workers.storage.interface import MissingFile, Nature, StorageError, StoredFile, TooLarge, everywhere
 from workers.storage.s3 import keys
 from workers.storage.s3.connection import IN_FLIGHT, Connection, Refused, content_md5
 from workers.storage.s3.deletes import KEYS_PER_REQUEST, Deleter, Target
@@ -77,7 +77,9 @@ class S3Backend:
                 failures.append(failure)
         raise_if_any(failures)
 
-    def prune(self, directory: str, spare: Sequence[str] = ()) -> None:
+    def prune(
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+    ) -> None:
         bucket, prefix = keys.split(directory)
         spared = tuple(spare)
         markers = []
@@ -85,7 +87,7 @@ class S3Backend:
         for page in self._listing(bucket).below(prefix):
             for entry in page:
                 path = keys.join(bucket, entry.key)
-                if entry.is_directory_marker and not keys.has_dot_segment(entry.key):
+                if entry.is_directory_marker and not keys.has_dot_segment(entry.key) and only(path):
                     markers.append((path, entry))
                 else:
                     occupied.add(path[: path.rindex("/") + 1])

@@ -152,7 +152,8 @@ def _versions_page(answer: dict[str, Any]) -> _Page:
         for item in answer.get(field, ()):
             version = Version(item.get("VersionId") or "null", is_marker)
             is_visible = item["IsLatest"] and not is_marker
-            modified = item["LastModified"].timestamp()
+            # Deleting a file does not make it new, or a second purge would keep all that the first hid.
+            modified = 0 if is_marker else item["LastModified"].timestamp()
             _merge(entries, Listed(item["Key"], item.get("Size", 0), modified, is_visible, [version]))
     onward = {
         name: answer["Next" + name] for name in ("KeyMarker", "VersionIdMarker") if answer.get("Next" + name)
