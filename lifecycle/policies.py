@@ -9,6 +9,7 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import ClassVar
 
+from sqlalchemy import bindparam
 from sqlmodel import col, select
 
 from lifecycle.ledger.changes import Row
@@ -85,8 +86,9 @@ def resolve(policies: Iterable[Policy], warehouse: str, table: TableName, asked:
     return Terms(max(retain, asked or retain), max(files)[2] if files else Files.IF_REQUESTED, policy)
 
 
+_IN_NAMESPACES = select(Policy).where(col(Policy.namespace).in_(bindparam("namespaces")))
+
+
 def terms_for(ledger: Reader, warehouse: str, table: TableName, asked: timedelta | None = None) -> Terms:
     above = [table.namespace[:depth] for depth in range(len(table.namespace) + 1)]
-    return resolve(
-        ledger.all(select(Policy).where(col(Policy.namespace).in_(above))), warehouse, table, asked
-    )
+    return resolve(ledger.all(_IN_NAMESPACES, namespaces=above), warehouse, table, asked)

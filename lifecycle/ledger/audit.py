@@ -59,8 +59,8 @@ class AuditEntry(SQLModel, table=True):
         return content
 
 
-def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) -> list[AuditEntry]:
-    """The entries that follow the one with this sequence number and hash."""
+def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) -> list[dict[str, Any]]:
+    """The rows of the entries that follow the one with this sequence number and hash."""
     entries = []
     for number, note in enumerate(notes, sequence + 1):
         content = {
@@ -74,16 +74,8 @@ def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) ->
         }
         text = json.dumps(content, sort_keys=True, separators=(",", ":"), default=timestamp)
         previous = hash_of(text)
-        entries.append(
-            AuditEntry(
-                sequence=number,
-                at=now,
-                action=note.action,
-                deletion_id=note.deletion_id,
-                text=text,
-                hash=previous,
-            )
-        )
+        found_by = {name: content[name] for name in ("sequence", "at", "action", "deletion_id")}
+        entries.append(found_by | {"text": text, "hash": previous})
     return entries
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
+from sqlalchemy.orm import class_mapper
 from sqlmodel import SQLModel
 
 
@@ -19,13 +20,21 @@ class Row(SQLModel):
     id: str
     version: int = 0
 
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        """Made as the ORM makes a row that it has loaded, which is far quicker than the constructor."""
+        row: Self = class_mapper(cls).class_manager.new_instance()
+        vars(row).update(values)
+        return row
+
     def changed(self, **values: Any) -> Self:
         if unknown := values.keys() - type(self).model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no field {', '.join(unknown)}")
-        return type(self)(**(self.as_values() | values))
+        return self.from_values(self.as_values() | values)
 
     def as_values(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in type(self).model_fields}
+        stored = vars(self)
+        return {name: stored[name] for name in type(self).model_fields}
 
 
 def new_id() -> str:

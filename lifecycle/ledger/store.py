@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cache, cached_property
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Executable, String, Table, bindparam, literal_column
 from sqlalchemy.exc import DBAPIError, IntegrityError, TimeoutError
@@ -41,16 +41,17 @@ class Reader(ABC):
     @abstractmethod
     def _connection(self) -> AbstractContextManager[Connection]: ...
 
-    def all(self, query: SelectOfScalar[T]) -> list[T]:
+    def all(self, query: SelectOfScalar[T], **parameters: Any) -> list[T]:
         with self._connection() as connection, Session(connection, autoflush=False) as session:
-            return list(session.exec(query))
+            return list(session.exec(query, params=parameters))
 
     def first(self, query: SelectOfScalar[T]) -> T | None:
         return next(iter(self.all(query.limit(1))), None)
 
     def get(self, kind: type[R], row_id: str) -> R | None:
-        with self._connection() as connection, Session(connection, autoflush=False) as session:
-            return session.get(kind, row_id)
+        with self._connection() as connection:
+            values = connection.execute(_statements(kind).get, {"row_id": row_id}).mappings().first()
+        return None if values is None else kind.from_values(dict(values))
 
     def current(self, row: R) -> R:
         """The row as it is now."""
@@ -97,7 +98,29 @@ def table_of(model: type[SQLModel]) -> Table:
     return SQLModel.metadata.tables[str(model.__tablename__)]
 
 
+class _Statements(NamedTuple):
+    get: Executable
+    insert: Executable
+    update: Executable
+    delete: Executable
+
+
+@cache
+def _statements(kind: type[Row]) -> _Statements:
+    """Built once, because building one takes longer than running it, and most run under the lock."""
+    table = table_of(kind)
+    this_row = table.c.id == bindparam("row_id")
+    unchanged = this_row & (table.c.version == bindparam("row_version"))
+    return _Statements(
+        table.select().where(this_row),
+        table.insert(),
+        table.update().where(unchanged),
+        table.delete().where(unchanged),
+    )
+
+
 _HEAD = table_of(Head)
+_MOVE_HEAD, _ADD_ENTRY = _HEAD.update(), table_of(AuditEntry).insert()
 _TABLES_REVISION = literal_column("(SELECT version_num FROM alembic_version)", String)
 _TAKE_LOCK = (
     _HEAD.update()
@@ -179,28 +202,24 @@ def reporting_outage() -> Iterator[None]:
 def _apply(connection: Connection, changes: ChangeSet) -> Written:
     written = []
     for row in changes.deletes:
-        _guarded(connection, row, table_of(type(row)).delete(), {})
+        _guarded(connection, row, _statements(type(row)).delete, {})
     for update in changes.updates:
         values = {**update.values, "version": update.row.version + 1}
         written.append(update.row.changed(**values))
-        _guarded(connection, update.row, table_of(type(update.row)).update(), values)
+        _guarded(connection, update.row, _statements(type(update.row)).update, values)
     for row in changes.creates:
-        connection.execute(table_of(type(row)).insert(), row.as_values())
+        connection.execute(_statements(type(row)).insert, row.as_values())
     add_to_totals(connection, changes.counts)
     return Written((*changes.creates, *written), anything=True)
 
 
-def _guarded(connection: Connection, row: Row, statement: Any, values: dict[str, Any]) -> None:
-    columns = statement.table.c
-    guarded: Executable = statement.where(
-        columns.id == bindparam("guard_id"), columns.version == bindparam("guard_version")
-    )
-    result = connection.execute(guarded, {**values, "guard_id": row.id, "guard_version": row.version})
+def _guarded(connection: Connection, row: Row, statement: Executable, values: dict[str, Any]) -> None:
+    result = connection.execute(statement, {**values, "row_id": row.id, "row_version": row.version})
     if result.rowcount != 1:
         raise Stale(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
 
 
-def _append(connection: Connection, entries: list[AuditEntry]) -> None:
+def _append(connection: Connection, entries: list[dict[str, Any]]) -> None:
     if entries:
-        connection.execute(table_of(AuditEntry).insert(), [entry.model_dump() for entry in entries])
-        connection.execute(_HEAD.update(), {"sequence": entries[-1].sequence, "hash": entries[-1].hash})
+        connection.execute(_ADD_ENTRY, entries)
+        connection.execute(_MOVE_HEAD, {name: entries[-1][name] for name in ("sequence", "hash")})
