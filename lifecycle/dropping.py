@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from lifecycle import warehouses
 from lifecycle.deletion import Deletion, move, note_on
@@ -66,12 +67,24 @@ def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
     return _intent(ledger, request, warehouse, _look_at(request), now).changed(state=State.RETAINED)
 
 
-def settle_parked(moment: Moment, deletion: Deletion, entry: Entry | None) -> ChangeSet:
-    """The table is under its parked name. Its window starts now, however long that took to learn."""
+def settle_parked(
+    moment: Moment, deletion: Deletion, entry: Entry | None, *, late: bool = False
+) -> ChangeSet:
+    """The table is under its parked name. Its window starts now, however long that took to learn.
+
+    It is `late` if the request that asked for the drop did not see it take effect.
+    """
     deletion = moment.current(deletion)
     if deletion.state not in (State.DROPPING, State.ABORTED):
         return NOTHING
     values = (entry.facts() if entry else {}) | _terms(moment, deletion, entry, moment.now)
+    if entry and entry.damage and deletion.expires_at:
+        # Its properties cannot be read now, but the intent knows how long they asked for.
+        by_policy = values["expires_at"]
+        values["expires_at"] = max(by_policy, moment.now + (deletion.expires_at - deletion.deleted_at))
+    if late and entry and entry.uuid and deletion.uuid not in (None, entry.uuid):
+        # The rename caught a table that took the name afterwards, and that nobody asked to drop.
+        values |= {"expires_at": None, "purge_requested": False, "erase_at_expiry": False}
     unsurveyed = moment.now if deletion.kind is Kind.TABLE else None
     parked = deletion.changed(**values)
     return (
@@ -131,7 +144,7 @@ def _intent(ledger: Reader, request: Drop, warehouse: str, entry: Entry | None, 
     return deletion.changed(**_terms(ledger, deletion, entry, now))
 
 
-def _terms(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime) -> dict[str, object]:
+def _terms(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime) -> dict[str, Any]:
     try:
         asked, readable = entry.asked_retention() if entry else None, True
     except BadInput:

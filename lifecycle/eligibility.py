@@ -35,7 +35,8 @@ def guards_its_files(deletion: Deletion) -> bool:
     if deletion.state in (State.ABORTED, State.RESTORED):
         return False  # It is a live table, and is spared as one.
     if deletion.state is State.PURGING:
-        return not deletion.erases_files
+        # Until the seal, the rename of a restore that was given up can still make it a live table.
+        return not deletion.erases_files or (deletion.phase is None and deletion.restore_name is not None)
     return deletion.state is not State.PURGED or deletion.outcome is Outcome.FILES_KEPT
 
 

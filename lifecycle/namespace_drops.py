@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 
+from sqlmodel import col, select
+
 from lifecycle.deletion import Deletion
 from lifecycle.dropping import Drop, abort, record_intent, record_parked
 from lifecycle.errors import IcebinError, NotFound, Unavailable
-from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.store import Ledger, Reader
 from lifecycle.names import VAULT, Kind, Namespace, TableName, parked_id
 from lifecycle.redaction import redacted
+from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
@@ -30,6 +33,19 @@ def drop_namespace(ledger: Ledger, request: Drop) -> Deletion:
             abort(ledger, deletion, error)
         raise
     return record_parked(ledger, deletion, None)
+
+
+def is_superseded(ledger: Reader, deletion: Deletion) -> bool:
+    """Whether a later drop explains the namespace's absence, which is the only trace that a drop leaves."""
+    later = select(Deletion.id).where(
+        Deletion.namespace == deletion.namespace,
+        Deletion.name == deletion.name,
+        Deletion.kind == Kind.NAMESPACE,
+        Deletion.prefix == deletion.prefix,
+        Deletion.deleted_at >= deletion.deleted_at,
+        col(Deletion.state).in_([State.RETAINED, State.PURGING, State.PURGED]),
+    )
+    return deletion.kind is Kind.NAMESPACE and ledger.first(later) is not None
 
 
 def _drop_upstream(ledger: Ledger, caller: Catalog, namespace: Namespace) -> None:

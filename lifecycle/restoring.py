@@ -2,20 +2,29 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from sqlmodel import col, select
 
 from lifecycle import claims
 from lifecycle.deletion import Deletion, move, note_on
 from lifecycle.eligibility import require_restorable
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
+from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
-from lifecycle.ledger.store import Ledger, Moment
+from lifecycle.ledger.store import Ledger, Moment, Reader
 from lifecycle.names import Kind, TableName, dotted, parked_id
 from lifecycle.parking import Parked, find_parked, require_same_table
 from lifecycle.states import Event, State
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+
+# The least time that is left to try again once an unanswered restore has been given up. Until then the
+# deletion can be neither restored nor extended, and its deadline may pass meanwhile.
+SECOND_CHANCE = timedelta(days=1)
+_BEGUN = "restore.begun"
 
 
 def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> Parked:
@@ -73,14 +82,15 @@ def restore(
         require_restorable(current, moment.now)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
         return move(current, Event.BEGIN_RESTORE, moment.now, **named) + note_on(
-            current, "restore.begun", actor, to=target.to_json()
+            current, _BEGUN, actor, to=target.to_json()
         )
 
     def give_up(why: str) -> Callable[[Moment], ChangeSet]:
-        return lambda moment: settle_given_up(moment, deletion, actor, why, certain=True)
+        return lambda moment: settle_given_up(moment, intent, actor, why, certain=True)
 
-    ledger.transact(intend)
+    intent = ledger.transact(intend).one(Deletion)
     try:
+        source = _unsealed(catalog, deletion, source)
         prepare()
     except IcebinError as error:
         ledger.transact(give_up(error.code))
@@ -109,15 +119,26 @@ def restore(
         if not _has_landed(catalog, deletion, target):
             failure.args = (f"{failure} The restore may yet take effect. See: icebin show {deletion.ref}",)
             raise
-    ledger.transact(lambda moment: settle_restored(moment, deletion, actor))
+    ledger.transact(lambda moment: settle_restored(moment, deletion, target, actor))
     return ledger.current(deletion)
 
 
-def settle_restored(moment: Moment, deletion: Deletion, actor: str) -> ChangeSet:
+def name_restored_under(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
+    """For a deletion that is no longer parked. An earlier restore's rename may be the one that landed."""
+    begun = select(AuditEntry).where(AuditEntry.deletion_id == deletion.id, AuditEntry.action == _BEGUN)
+    entries = ledger.all(begun.order_by(col(AuditEntry.sequence).desc()))
+    tried = dict.fromkeys(TableName.from_json(entry.content["details"]["to"]) for entry in entries)
+    if len(tried) < 2:
+        return deletion.restore_target
+    # It is under none of them if it has been renamed or dropped since.
+    return next((name for name in tried if _is_under(catalog, deletion, name)), deletion.restore_target)
+
+
+def settle_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
     deletion = moment.current(deletion)
-    if deletion.state not in (State.RESTORING, State.RETAINED) or deletion.restore_target is None:
+    if deletion.state not in (State.RESTORING, State.RETAINED):
         return NOTHING
-    return record_restored(moment, deletion, deletion.restore_target, actor)
+    return record_restored(moment, deletion, name, actor)
 
 
 def record_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
@@ -130,17 +151,38 @@ def record_restored(moment: Moment, deletion: Deletion, name: TableName, actor: 
     return changes + note_on(deletion, "restored", actor, to=name.to_json())
 
 
-def settle_given_up(moment: Moment, deletion: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
-    deletion = moment.current(deletion)
-    if deletion.state is not State.RESTORING:
+def settle_given_up(moment: Moment, intent: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
+    deletion, now = moment.current(intent), moment.now
+    if (deletion.state, deletion.state_since) != (State.RESTORING, intent.state_since):
         return NOTHING
-    doubted_at = deletion.doubted_at if certain else moment.now
-    given_up = move(deletion, Event.GIVE_UP_RESTORE, moment.now, doubted_at=doubted_at)
-    return given_up + note_on(deletion, "restore.given-up", actor, why=why)
+    if certain:
+        given_up = move(deletion, Event.GIVE_UP_RESTORE, now)
+        return given_up + note_on(deletion, "restore.given-up", actor, why=why)
+    # Someone asked for it in time and was never told no, so a purge must not win by this failure.
+    deadline = deletion.expires_at and max(deletion.expires_at, now + SECOND_CHANCE)
+    given_up = move(
+        deletion, Event.GIVE_UP_RESTORE, now, doubted_at=now, expires_at=deadline, ordered_by=None
+    )
+    return given_up + note_on(deletion, "restore.given-up", actor, why=why, expires_at=deadline)
+
+
+def _unsealed(catalog: Catalog, deletion: Deletion, source: TableName) -> TableName:
+    """A ledger from a backup can retain a sealed table. No later seal would stop a rename from that name."""
+    if source.name != deletion.sealed.name:
+        return source
+    catalog.rename(source, parked := replace(source, name=deletion.parked.name), deletion.kind)
+    return parked
+
+
+def _is_under(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
+    if deletion.kind is Kind.NAMESPACE:
+        return catalog.namespace_properties(name.levels) is not None
+    entry = catalog.find(name, deletion.kind)
+    return entry is not None and (entry.uuid == deletion.uuid or None in (entry.uuid, deletion.uuid))
 
 
 def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
     with suppress(UpstreamRefused, UpstreamDown):
-        arrived = occupant(catalog, target, deletion.kind) is deletion.kind
+        arrived = _is_under(catalog, deletion, target)
         return arrived and (deletion.kind is Kind.NAMESPACE or find_parked(catalog, deletion) is None)
     return False

@@ -5,11 +5,12 @@ from datetime import timedelta
 
 from sqlmodel import col, select
 
-from lifecycle import dropping, restoring
+from lifecycle import dropping, namespace_drops, restoring
 from lifecycle.deletion import SYSTEM, Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.store import Moment, utc_now
+from lifecycle.names import TableName
 from lifecycle.parking import Parked, find_parked
 from lifecycle.states import State
 from lifecycle.upstream.http import UpstreamDown
@@ -42,7 +43,9 @@ def reconcile(runtime: Runtime) -> int:
 
 
 def settle(runtime: Runtime, deletion: Deletion) -> bool:
-    parked = find_parked(runtime.upstream.catalog(deletion.prefix), deletion)
+    catalog = runtime.upstream.catalog(deletion.prefix)
+    parked = find_parked(catalog, deletion)
+    back_as = None if parked else restoring.name_restored_under(runtime.ledger, catalog, deletion)
     patience = runtime.settings.upstream.timeout + GRACE
 
     def decide(moment: Moment) -> ChangeSet:
@@ -50,21 +53,23 @@ def settle(runtime: Runtime, deletion: Deletion) -> bool:
         current = moment.current(deletion)
         if (current.state, current.state_since) != (deletion.state, deletion.state_since):
             return NOTHING
-        return _verdict(moment, current, parked, overdue=moment.now >= current.state_since + patience)
+        return _verdict(
+            moment, current, parked, back_as, overdue=moment.now >= current.state_since + patience
+        )
 
     return bool(runtime.ledger.transact(decide))
 
 
-def _verdict(moment: Moment, deletion: Deletion, parked: Parked | None, *, overdue: bool) -> ChangeSet:
+def _verdict(
+    moment: Moment, deletion: Deletion, parked: Parked | None, back_as: TableName | None, *, overdue: bool
+) -> ChangeSet:
     match deletion.state:
-        case State.DROPPING | State.ABORTED if parked:
-            return dropping.settle_parked(moment, deletion, parked.entry)
+        case State.DROPPING | State.ABORTED if parked and not namespace_drops.is_superseded(moment, deletion):
+            return dropping.settle_parked(moment, deletion, parked.entry, late=True)
         case State.DROPPING if overdue:
             return dropping.settle_aborted(moment, deletion, SYSTEM, _UNANSWERED, certain=False)
-        case State.RESTORING if not parked:
-            return restoring.settle_restored(moment, deletion, SYSTEM)
-        case State.RETAINED if not parked and deletion.restore_target:
-            return restoring.settle_restored(moment, deletion, SYSTEM)
+        case State.RESTORING | State.RETAINED if back_as:
+            return restoring.settle_restored(moment, deletion, back_as, SYSTEM)
         case State.RESTORING if overdue:
             return restoring.settle_given_up(moment, deletion, SYSTEM, _UNANSWERED, certain=False)
     if deletion.doubted_at and moment.now >= deletion.doubted_at + DOUBT:

@@ -90,7 +90,7 @@ class _Stock:
         if (entry := self.catalog.find(name, kind)) is None:
             return False
         if record and record.state is State.ABORTED:
-            return bool(ledger.transact(lambda moment: dropping.settle_parked(moment, record, entry)))
+            return bool(ledger.transact(lambda m: dropping.settle_parked(m, record, entry, late=True)))
         # Only the ledger knew what it was called.
         was = record.table if record else replace(name, name=f"recovered_{deletion_id[:12]}")
         if record:

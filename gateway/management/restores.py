@@ -10,7 +10,7 @@ from gateway.management.context import Actor, Addressed, Order, Running
 from gateway.management.views import DeletionView, RestoreView
 from lifecycle import dropping, restoring
 from lifecycle.deletion import Deletion
-from lifecycle.errors import Refused
+from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind, TableName, parse_dotted
 from lifecycle.namespace_restores import last_drop, missing_namespaces, recreate, what_is_lost
@@ -67,7 +67,12 @@ def restore(runtime: Running, actor: Actor, deletion: Addressed, order: RestoreO
     if order.dry_run:
         replaced = dropping.preview(ledger, in_the_way, utc_now()) if in_the_way else None
     else:
-        deletion = restoring.restore(ledger, catalog, deletion, parked.name, target, actor, make_room)
+        try:
+            deletion = restoring.restore(ledger, catalog, deletion, parked.name, target, actor, make_room)
+        except IcebinError as error:
+            if replaced:
+                error.args = (f"{str(error).rstrip('.')}. {_where_it_went(replaced)}",)
+            raise
     return RestoreView.of(
         deletion,
         result="would-restore" if order.dry_run else "restored",
@@ -83,6 +88,13 @@ def _target(deletion: Deletion, new_name: str | None) -> TableName:
         return deletion.table
     *namespace, name = parse_dotted(new_name)
     return TableName(tuple(namespace) or deletion.namespace, name)
+
+
+def _where_it_went(replaced: Deletion) -> str:
+    return (
+        f"The {replaced.kind} that was {replaced} had already been dropped to make room. "
+        f"To bring that one back: icebin restore {replaced.ref}"
+    )
 
 
 def _refuse_beside_twin(runtime: Runtime, deletion: Deletion, leaving: TableName | None) -> None:

@@ -38,6 +38,8 @@ def clock_at(moment):
     """Freezes the clock for Icebin's own code. The servers around it keep real time."""
     others = ["asyncio", "uvicorn", "aiohttp", "urllib3", "psycopg", "botocore", "pyiceberg", "pyarrow"]
     with freeze_time(
-        moment, real_asyncio=True, ignore=[*others, "anyio", "threading", "tests.support"]
+        moment,
+        real_asyncio=True,
+        ignore=[*others, "anyio", "threading", "_pytest", "hypothesis", "tests.support"],
     ) as clock:
         yield clock

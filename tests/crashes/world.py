@@ -1,0 +1,251 @@
+"""All that outlasts a process: ledger, catalog, files and clock. And the processes that act on them."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from datetime import timedelta
+from unittest import mock
+
+import orjson
+from sqlmodel import SQLModel, select
+
+from gateway.asgi import Answer
+from gateway.catalog import claiming
+from gateway.catalog.bodies import Arrival
+from gateway.management import deletions, purges, restores, service
+from lifecycle import dropping, namespace_drops
+from lifecycle.deletion import Deletion
+from lifecycle.errors import IcebinError
+from lifecycle.ledger import schema
+from lifecycle.ledger.store import utc_now
+from lifecycle.locations import as_directory, parent
+from lifecycle.names import Kind, TableName
+from lifecycle.settings.model import Settings
+from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.http import UpstreamRefused
+from tests.crashes.edges import EmbeddedCatalog, MortalBackend, MortalHttp, MortalLedger, NoThreads
+from tests.crashes.mishaps import Crash, Life, Violation
+from tests.support.records import clock_at
+from tests.support.synthetic import SyntheticTable, put_local
+from workers.jobs.job import Job
+from workers.jobs.sweep import send_due
+from workers.purge.attempt import run_job
+from workers.runtime import Runtime
+from workers.storage.router import Storage
+from workers.tasks import upkeep
+
+SECRET = "hunter2-hunter2"
+# So long that the thread which renews it never wakes, however slow the machine.
+LEASE = timedelta(hours=1)
+_BATCH_TAKES = timedelta(seconds=4)
+
+
+@contextmanager
+def a_world(folder, database_url=None):
+    # Ahead of the real clock, by which files get their times.
+    with (
+        clock_at(utc_now() + timedelta(days=1)) as clock,
+        mock.patch("workers.parallel.ThreadPoolExecutor", NoThreads),
+    ):
+        world = World(folder, database_url, clock)
+        try:
+            yield world
+        finally:
+            world.ledger.close()
+            world.catalog.database.close()
+
+
+class World:
+    def __init__(self, folder, database_url, clock):
+        self.clock, self.disk = clock, folder / "disk"
+        self.root = self.disk / "root"
+        self.root.mkdir(parents=True)
+        self.settings = Settings(
+            home=folder,
+            database_url=database_url,
+            storage={"roots": [str(self.root)]},
+            upstream={"url": "http://127.0.0.1:1", "token": SECRET},
+            jobs={"lease": LEASE},
+        )
+        self.ledger = MortalLedger(self.settings.ledger_url)
+        schema.upgrade(self.ledger)
+        self.catalog = EmbeddedCatalog(folder / "catalog.db", f"{self.root}/", Storage(self.settings.storage))
+        # The broker's messages.
+        self.woken = []
+        self.empty = self.snapshot()
+
+    def process(self, life=None):
+        return Process(self, life or Life())
+
+    def attempt(self, life, act):
+        """What `act` returns in a process that lives this life, or None if it dies or fails."""
+        try:
+            return act(self.process(life))
+        except (Crash, IcebinError):
+            return None
+        except Violation as violation:
+            raise violation.__cause__ from None
+
+    def beat(self, after=timedelta(0)):
+        self.clock.tick(after)
+        self.process().beat()
+
+    def settle(self):
+        """Leave Icebin to itself until every lease and doubt has run out and nothing is waiting."""
+        for _ in range(5):
+            self.beat(after=LEASE)
+            if not self.unfinished():
+                return
+        raise AssertionError(f"stuck: {self.unfinished()}")
+
+    def unfinished(self):
+        jobs = [(job.state, job.error) for job in self.ledger.all(select(Job)) if not job.finished_at]
+        return jobs + [
+            (str(deletion), deletion.state)
+            for deletion in self.deletions()
+            if deletion.state in ("dropping", "restoring", "purging")
+            or deletion.doubted_at
+            or deletion.ordered_by
+        ]
+
+    def deletions(self):
+        return self.ledger.all(select(Deletion))
+
+    def deletion(self, deletion_id):
+        return self.ledger.get(Deletion, deletion_id)
+
+    def write_table(self, directory, data_files=2, **options):
+        table = SyntheticTable(put_local, self.root / directory, **options)
+        table.commit(data_files)
+        return table
+
+    def files(self):
+        return {os.path.join(folder, name) for folder, _, names in os.walk(self.disk) for name in names}
+
+    def snapshot(self):
+        """Returns the function that puts everything back as it is now."""
+        now, contents = utc_now(), {}
+        for path in self.files():
+            with open(path, "rb") as file:
+                contents[path] = file.read()
+        with self.ledger.engine.connect() as connection:
+            rows = {
+                table: connection.execute(table.select()).mappings().all()
+                for table in SQLModel.metadata.sorted_tables
+            }
+        pointers = {
+            table: self.catalog.database.execute(f"SELECT * FROM {table}").fetchall()
+            for table in ("namespaces", "tables")
+        }
+
+        def go_back():
+            self.clock.move_to(now)
+            self.woken.clear()
+            self.catalog.observers.clear()
+            shutil.rmtree(self.settings.home / "spool", ignore_errors=True)
+            self._put_back_files(contents)
+            self._put_back_rows(rows)
+            self._put_back_pointers(pointers)
+
+        return go_back
+
+    def _put_back_files(self, contents):
+        present = self.files()
+        for path in present - contents.keys():
+            os.remove(path)
+        for path in contents.keys() - present:
+            put_local(path, contents[path])
+
+    def _put_back_rows(self, rows):
+        with self.ledger.engine.begin() as connection:
+            for table, its_rows in rows.items():
+                connection.execute(table.delete())
+                if its_rows:
+                    connection.execute(table.insert(), its_rows)
+
+    def _put_back_pointers(self, pointers):
+        database = self.catalog.database
+        database.executescript("DELETE FROM tables; DELETE FROM namespaces")
+        for table, rows in pointers.items():
+            for row in rows:
+                database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+
+class Process:
+    """A gateway and a worker in one, started afresh. Requests enter just behind the HTTP layer."""
+
+    def __init__(self, world, life):
+        self._world, settings = world, world.settings
+        world.ledger.life = life
+        with mock.patch("lifecycle.upstream.client.Http", lambda _: MortalHttp(world.catalog, life)):
+            upstream = Upstream(settings.upstream)
+        storage = Storage(
+            settings.storage, lambda real: MortalBackend(real, life, lambda: world.clock.tick(_BATCH_TAKES))
+        )
+        self.runtime = Runtime(settings, world.ledger, upstream, storage, world.woken.append)
+        self.catalog = upstream.catalog("")
+
+    # As a client of the catalog.
+
+    def register(self, name, table):
+        name, location = TableName.parse(name), table.metadata_location
+        if self.catalog.namespace_properties(name.namespace) is None:
+            self.catalog.create_namespace(name.namespace, {"owner": "ada", "password": SECRET})
+        path = f"namespaces/{'%1F'.join(name.namespace)}/register"
+        arrival = Arrival([name], [as_directory(parent(location))], location)
+        self._forward(arrival, path, {"name": name.name, "metadata-location": location})
+
+    def rename(self, source, destination):
+        names = [TableName.parse(source), TableName.parse(destination)]
+        body = {"source": names[0].to_json(), "destination": names[1].to_json()}
+        self._forward(Arrival(names), "tables/rename", body)
+
+    def drop(self, name, *, purge=False):
+        request = dropping.Drop(self.catalog, TableName.parse(name), "client", purge)
+        return dropping.drop(self.runtime.ledger, request).id
+
+    def drop_namespace(self, name):
+        *above, last = name.split(".")
+        request = dropping.Drop(self.catalog, TableName(tuple(above), last), "client", kind=Kind.NAMESPACE)
+        return namespace_drops.drop_namespace(self.runtime.ledger, request).id
+
+    def _forward(self, arrival, path, body):
+        staked = claiming.stake(self.runtime, "", [arrival])
+        try:
+            answer = self.runtime.upstream.call(self.catalog.credentials, "POST", path, body)
+        except UpstreamRefused:
+            staked.withdraw()
+            raise
+        staked.settle(Answer(200, [], answer or orjson.dumps({})))
+
+    # As an operator.
+
+    def restore(self, deletion_id, new_name=None, on_conflict="fail"):
+        order = restores.RestoreOrder(**{"as": new_name, "on_conflict": on_conflict})
+        return restores.restore(self.runtime, "operator", self._world.deletion(deletion_id), order)
+
+    def extend(self, deletion_id, by):
+        order = deletions.ExtendOrder(by=by)
+        return deletions.extend(self.runtime, "operator", self._world.deletion(deletion_id), order)
+
+    def order_purge(self, deletion_id, *, early=True, keep_files=False):
+        order = purges.PurgeOrder(early=early, keep_files=keep_files)
+        return purges.purge(self.runtime, "operator", self._world.deletion(deletion_id), order)
+
+    def pause(self):
+        return service.pause(self.runtime, "operator")
+
+    def resume(self):
+        return service.resume(self.runtime, "operator")
+
+    # As a worker.
+
+    def work(self):
+        woken = self._world.woken
+        while woken:
+            if run_job(self.runtime, woken.pop(0)):
+                send_due(self.runtime)
+
+    def beat(self):
+        upkeep(self.runtime)
+        self.work()
