@@ -9,6 +9,7 @@ from sqlmodel import select
 from lifecycle import claims
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
+from lifecycle.names import Kind
 from lifecycle.states import State
 from lifecycle.upstream.http import UpstreamRefused
 from workers.survey.dropped import DroppedTables
@@ -45,7 +46,9 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
     just_looked_at: set[Place] | None = None
     for _ in range(MOST_ROUNDS):
         # In the order that a table goes from one to the next.
-        dropping = ledger.all(select(Deletion).where(Deletion.state == State.DROPPING))
+        dropping = ledger.all(
+            select(Deletion).where(Deletion.state == State.DROPPING, Deletion.kind == Kind.TABLE)
+        )
         unreadable = DroppedTables(live.upstream, live.looker).survey(but=for_deletion)
         unseen = claims.unseen_by_listing(ledger, revision, listed_at)
         moves = [*map(_of_drop, dropping), *map(_of_claim, unseen)]
