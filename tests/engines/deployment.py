@@ -22,13 +22,18 @@ def deployed(minio=None, **gateway_settings):
         if minio:
             env |= {f"ICEBIN_STORAGE__S3__{name.upper()}": value for name, value in minio.access.items()}
         with Served(env=env, args=("--upstream", upstream.url)) as served:
-            yield Deployment(upstream, served)
+            yield Deployment(served, upstream)
 
 
 class Deployment:
-    def __init__(self, upstream, served):
-        self.upstream, self.served = upstream, served
-        self.url, self.minio, self.files = served.url, upstream.minio, upstream.files
+    """Without an `upstream`, Icebin serves its embedded catalog."""
+
+    def __init__(self, served, upstream=None):
+        self.served, self.upstream = served, upstream
+        self.url, self.minio = served.url, upstream and upstream.minio
+
+    def files(self, location):
+        return self.upstream.files(location)
 
     def catalog(self):
         return self.served.catalog(**(self.minio.pyiceberg_properties if self.minio else {}))

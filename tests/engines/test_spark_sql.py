@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.engines.deployment import Deployment
 from tests.engines.spark import SparkSql
+from tests.support.served import Served
 
 ORDERS = [(1, "kept", "eu"), (2, "changed", "eu"), (4, "new", "us")]
 
@@ -181,3 +183,22 @@ def test_orphan_removal_on_a_new_table_spares_the_dropped_one_of_that_name(sql, 
 
     assert_sound(lake.restore(table, **{"as": "before"}))
     assert (sql.ids(f"{ns}.before"), sql.ids(table)) == ([1], [2])
+
+
+def test_the_embedded_catalog_serves_spark_too(spark):
+    with Served() as served:
+        lake = Deployment(served)
+        sql = SparkSql(spark, lake, {"rest-catalog-purge": "true"})
+        sql("CREATE NAMESPACE sales")
+        write_orders(sql, "sales.orders")
+        sql("CREATE TABLE sales.copy USING iceberg AS SELECT * FROM sales.orders")
+        sql("DROP TABLE sales.orders PURGE")
+        sql("DROP TABLE sales.copy PURGE")
+        sql("DROP NAMESPACE sales")
+
+        assert_sound(lake.restore("sales.orders"))
+        assert sql("SELECT * FROM sales.orders ORDER BY id") == ORDERS
+
+        sql("DROP TABLE sales.orders PURGE")
+        assert [lake.purge(name)["outcome"] for name in ("sales.orders", "sales.copy")] == ["erased"] * 2
+        assert [path for path in (served.home / "warehouse").rglob("*") if path.is_file()] == []
