@@ -7,8 +7,8 @@ from lifecycle.errors import Refused
 from lifecycle.ledger.changes import update
 from lifecycle.names import Kind
 from lifecycle.parking import Parked, find_parked, require_same_table
-from lifecycle.upstream.client import Catalog
-from lifecycle.upstream.http import UpstreamDown
+from lifecycle.upstream.client import Catalog, is_missing_metadata
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from workers.planner.plan import Blocked
 from workers.purge.control import Control
 
@@ -43,7 +43,12 @@ def seal(control: Control) -> None:
     parked = locate(catalog, deletion)
     if parked and parked.name.name != deletion.sealed.name:
         control.lease.check()
-        catalog.rename(parked.name, replace(parked.name, name=deletion.sealed.name), deletion.kind)
+        try:
+            catalog.rename(parked.name, replace(parked.name, name=deletion.sealed.name), deletion.kind)
+        except UpstreamRefused as refusal:
+            # As after Spark's own purge. No restore can rename it either, and no file is at stake.
+            if deletion.erases_files or not is_missing_metadata(refusal):
+                raise
         parked = locate(catalog, deletion)
     if parked is None:
         _record(control, Phase.DROPPED, "purge.no-entry", {})

@@ -136,3 +136,15 @@ def test_a_table_that_loads_only_with_all_its_snapshots_is_not_taken_for_damaged
 
     assert stack.deletion(deletion_id).metadata_location == table.metadata_location
     assert stack.purge(deletion_id)["outcome"] == "erased"
+
+
+def test_a_wreck_in_the_bin_leaves_it_although_it_cannot_be_sealed(stack):
+    table = stack.create("sales.t")
+    deletion_id = stack.drop("sales.t")
+    wreck(stack, table)
+
+    assert stack.purge(deletion_id, keep_files=True)["outcome"] == "files-kept"
+
+    assert (
+        stack.request("GET", "/v1/namespaces/sales/tables", base=stack.upstream_url).ok()["identifiers"] == []
+    )
