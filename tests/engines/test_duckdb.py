@@ -1,0 +1,79 @@
+"""DuckDB with its iceberg extension, against Iceberg's REST fixture on MinIO."""
+
+from importlib import metadata
+
+import duckdb
+import pytest
+
+from tests.engines.deployment import deployed
+
+
+@pytest.fixture(scope="module")
+def lake(minio):
+    with deployed(minio) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def attach(lake, minio, tmp_path):
+    """A third party packages the extensions for PyPI. DuckDB loads them only if its makers signed them."""
+    offline = {"autoinstall_known_extensions": False, "extension_directory": str(tmp_path)}
+    with duckdb.connect(config=offline | {"allow_community_extensions": False}) as db:
+        for name in ("httpfs", "avro", "iceberg"):
+            [file] = [
+                f for f in metadata.files(f"duckdb-extension-{name}") if f.suffix == ".duckdb_extension"
+            ]
+            db.install_extension(str(file.locate()))
+            db.load_extension(name)
+        db.execute(
+            f"CREATE SECRET (TYPE s3, KEY_ID '{minio.access_key}', SECRET '{minio.secret_key}', USE_SSL false,"
+            f" REGION '{minio.region}', ENDPOINT '{minio.endpoint.removeprefix('http://')}', URL_STYLE 'path')"
+        )
+
+        def attached(options=""):
+            return db.execute(
+                f"ATTACH '' AS lake (TYPE iceberg, ENDPOINT '{lake.url}', AUTHORIZATION_TYPE 'none'{options})"
+            )
+
+        yield attached
+
+
+def ids(db, table):
+    return [row[0] for row in db.execute(f"SELECT id FROM lake.{table} ORDER BY id").fetchall()]
+
+
+@pytest.mark.parametrize("purge", [False, True])
+def test_duckdb_drops_a_table_that_is_then_restored_and_purged(lake, attach, ns, purge):
+    db = attach(f", PURGE_REQUESTED {purge}")
+    db.execute(f"CREATE SCHEMA lake.{ns}")
+    db.execute(f"CREATE TABLE lake.{ns}.t AS SELECT range AS id FROM range(4)")
+    db.execute(f"DELETE FROM lake.{ns}.t WHERE id = 2")
+
+    db.execute(f"DROP TABLE lake.{ns}.t")
+
+    assert db.execute("SELECT table_name FROM duckdb_tables() WHERE schema_name = ?", [ns]).fetchall() == []
+    assert lake.deletion(f"{ns}.t")["purge_requested"] is purge
+    db.execute(f"DROP SCHEMA lake.{ns}")
+    assert lake.restore(f"{ns}.t")["inspection"]["damaged_files"] == 0
+    assert ids(db, f"{ns}.t") == [0, 1, 3]
+
+    db.execute(f"DROP TABLE lake.{ns}.t")
+    location = lake.deletion(f"{ns}.t")["location"]
+    files, receipt = lake.files(location), lake.purge(f"{ns}.t")
+    assert (receipt["outcome"], receipt["files_deleted"], lake.files(location)) == (
+        "erased",
+        len(files),
+        set(),
+    )
+
+
+def test_duckdb_replaces_a_table_by_dropping_and_creating_it(lake, attach, ns):
+    db = attach()
+    db.execute(f"CREATE SCHEMA lake.{ns}")
+    db.execute(f"CREATE TABLE lake.{ns}.t AS SELECT 1 AS id")
+    db.execute(f"DROP TABLE lake.{ns}.t")
+    db.execute(f"CREATE TABLE lake.{ns}.t AS SELECT 2 AS id")
+
+    assert lake.purge(f"{ns}.t")["outcome"] == "erased"
+
+    assert ids(db, f"{ns}.t") == [2]
