@@ -74,10 +74,9 @@ def _with_way_out(moment: Moment, job: Job, cause: str) -> str:
     deletion = moment.get(Deletion, job.deletion_id)
     if len(cause) > _LONGEST_CAUSE:
         cause = f"{cause[: _LONGEST_CAUSE // 2]}...{cause[-_LONGEST_CAUSE // 2 :]}"
-    message = f"{cause} To try again: icebin jobs retry {job.id[:12]}"
-    if deletion and deletion.kind is Kind.TABLE and deletion.erases_files:
-        message += f". To give up on its files: icebin purge {deletion.ref} --keep-files"
-    return message
+    if deletion and deletion.kind is Kind.TABLE and deletion.erases_files and not deletion.closed_at:
+        return f"{cause} If that cannot be put right: icebin purge {deletion.ref} --keep-files"
+    return cause
 
 
 def _ids(job: Job) -> dict[str, str]:

@@ -1,0 +1,26 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.workers.purge.lake import Lake
+
+
+@pytest.fixture
+def open_lake(tmp_path):
+    with ExitStack() as exits:
+        yield lambda **options: exits.enter_context(Lake(tmp_path.resolve(), **options))
+
+
+@pytest.fixture
+def local(open_lake):
+    return open_lake()
+
+
+@pytest.fixture
+def s3(open_lake, minio):
+    return open_lake(minio=minio)
+
+
+@pytest.fixture(params=["local", "s3"])
+def lake(request):
+    return request.getfixturevalue(request.param)
