@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import exists
@@ -23,8 +24,6 @@ R = TypeVar("R", bound=Row)
 
 # Rows changed in one transaction. More would keep drops waiting for the ledger's lock.
 _STEP = 100
-# Shorter recovers a lost message sooner, and adds more idle duplicates to a long queue.
-RESEND_AFTER = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,16 @@ def sweep(runtime: Runtime) -> Swept:
 
 def preview(runtime: Runtime) -> Swept:
     """What the first step of a sweep would find."""
-    finders = (_with_expired_lease, _no_longer_needed, _lacking_a_job, _due)
+    unsent = partial(_due, resend_after=runtime.settings.jobs.lease)
+    finders = (_with_expired_lease, _no_longer_needed, _lacking_a_job, unsent)
     expired, cancelled, created, due = (len(find(runtime.ledger, utc_now())) for find in finders)
     return Swept(expired, cancelled, created, created + due)
 
 
 def send_due(runtime: Runtime) -> int:
-    marked = _settle(runtime.ledger, _due, lambda moment, job: update(job, sent_at=moment.now))
+    # A lost message is waited for as long as a lost worker.
+    due = partial(_due, resend_after=runtime.settings.jobs.lease)
+    marked = _settle(runtime.ledger, due, lambda moment, job: update(job, sent_at=moment.now))
     for job in marked:
         runtime.wake(job.id)
     return len(marked)
@@ -103,11 +105,11 @@ def _with_expired_lease(ledger: Reader, now: datetime) -> list[Job]:
     )
 
 
-def _due(ledger: Reader, now: datetime) -> list[Job]:
+def _due(ledger: Reader, now: datetime, resend_after: timedelta) -> list[Job]:
     """Small tables first, so that none waits behind a huge one."""
     if current_pause(ledger):
         return []
-    unsent = or_(col(Job.sent_at).is_(None), col(Job.sent_at) <= now - RESEND_AFTER)
+    unsent = or_(col(Job.sent_at).is_(None), col(Job.sent_at) <= now - resend_after)
     return ledger.all(
         select(Job)
         .join(Deletion, col(Deletion.id) == Job.deletion_id)

@@ -11,7 +11,7 @@ from lifecycle.ledger.store import utc_now
 from tests.support.records import INSTANT, clock_at
 from workers.jobs.job import Job
 from workers.jobs.lease import Lease, LeaseLost
-from workers.jobs.sweep import RESEND_AFTER, sweep
+from workers.jobs.sweep import sweep
 from workers.purge.attempt import run_job
 
 LEASE = timedelta(seconds=30)
@@ -77,7 +77,7 @@ def test_an_idle_sweep_writes_nothing(stack, dropped):
 
 
 def test_a_lost_message_is_sent_again(stack, job):
-    with clock_at(job.sent_at + RESEND_AFTER - INSTANT) as clock:
+    with clock_at(job.sent_at + stack.settings.jobs.lease - INSTANT) as clock:
         assert sweep(stack.runtime).sent == 0
         clock.tick(INSTANT)
         stack.tick()
