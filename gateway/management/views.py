@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.durations import format_duration
@@ -88,7 +88,11 @@ class DeletionView(BaseModel):
     @classmethod
     def of(cls, deletion: Deletion, job: Job | None = None, **more: Any) -> Self:
         now, target = utc_now(), deletion.restore_target
-        progress = Progress.of(deletion).model_dump() if deletion.progress else None
+        try:
+            progress = Progress.of(deletion).model_dump() if deletion.progress else None
+        except ValidationError:
+            # One bad row must not take every listing that holds it down too.
+            progress, more = None, more | {"damage": "the progress of its purge is unreadable in the ledger"}
         derived = {
             "expired": deletion.state is State.RETAINED and is_expired(deletion, now),
             "restorable": is_restorable(deletion, now),
