@@ -1,9 +1,12 @@
 """Whether this gateway can do its work, and whether the rest of Icebin is doing its own."""
 
 from collections.abc import Callable
+from concurrent.futures import wait
 from datetime import timedelta
+from functools import partial
 
 from gateway.asgi import Answer, json_answer
+from gateway.probe import Probe
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger import schema
 from lifecycle.ledger.store import utc_now
@@ -19,6 +22,7 @@ _OK = "ok"
 # Sweeps wait their turn behind slices of purges, so a few can be missed in good health.
 _SILENCE = timedelta(seconds=90)
 _PROBE_TIMEOUT = timedelta(seconds=3)
+_PATIENCE_SECONDS = 5
 
 
 def impatient(settings: UpstreamSettings) -> Upstream:
@@ -33,16 +37,18 @@ class Health:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._upstream = impatient(runtime.settings.upstream)
+        checks = {"ledger": self._ledger, "broker": self._broker, "workers": self._workers}
+        self._probes = {name: Probe(partial(_outcome, check)) for name, check in checks.items()}
 
     def readiness(self, *, strict: bool) -> Answer:
         """Engines need neither broker nor workers, so trouble there fails only a strict check."""
+        asked = {name: probe.ask() for name, probe in self._probes.items()}
         upstream, credential = self._upstream_and_credential()
-        needed = {"ledger": _outcome(self._ledger), "upstream": upstream}
-        wanted = {
-            "credential": credential,
-            "broker": _outcome(self._broker),
-            "workers": _outcome(self._workers),
-        }
+        wait(asked.values(), _PATIENCE_SECONDS)
+        silent = f"No answer within {_PATIENCE_SECONDS} s."
+        found = {name: answer.result() if answer.done() else silent for name, answer in asked.items()}
+        needed = {"ledger": found.pop("ledger"), "upstream": upstream}
+        wanted = {"credential": credential} | found
         status = _OK if set(wanted.values()) == {_OK} else "degraded"
         if set(needed.values()) != {_OK}:
             status = "unavailable"

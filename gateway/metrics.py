@@ -14,6 +14,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
+from gateway.probe import Probe
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger, utc_now
@@ -25,6 +26,8 @@ from workers.jobs.job import FINISHED, Job, JobState
 
 _SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+# Less than the 10 s that Prometheus waits, so that it learns that the ledger hangs.
+_PATIENCE_SECONDS = 8
 _ENDINGS = ("succeeded", "retried", "blocked", "failed", "cancelled")
 
 
@@ -50,6 +53,7 @@ class Metrics:
             registry=None if shared else self._registry,
         )
         self._latency_of = cache(latency.labels)
+        self._probe = Probe(lambda: list(self._from_ledger()))
         self._registry.register(self)
 
     def observe(self, route: str, status: int, seconds: float) -> None:
@@ -60,8 +64,8 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         try:
-            found = list(self._from_ledger())
-        except Unavailable:
+            found = self._probe.ask().result(_PATIENCE_SECONDS)
+        except (Unavailable, TimeoutError):
             found = []
         yield GaugeMetricFamily("icebin_ledger_up", "Whether the ledger answered.", bool(found))
         yield from found
