@@ -1,7 +1,10 @@
 """The Celery app, and sending through it. A message holds a job's id and does no more than wake a worker."""
 
 import logging
+import re
+import socket
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery
 
@@ -15,6 +18,12 @@ SWEEP_TASK = "icebin.sweep"
 _PURGE_QUEUE, _SWEEP_QUEUE = "icebin", "icebin-sweep"
 # Sweeps that piled up while no worker ran are of no use.
 _SWEEP_OPTIONS = {"queue": _SWEEP_QUEUE, "expires": 120}
+# A worker that waits for a message sends nothing, so only these tell it that Redis's machine has vanished.
+_KEEPALIVE = {
+    getattr(socket, name): value
+    for name, value in {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}.items()
+    if hasattr(socket, name)
+}
 
 
 def create_app(settings: Settings) -> Celery:
@@ -30,7 +39,10 @@ def create_app(settings: Settings) -> Celery:
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
-        worker_cancel_long_running_tasks_on_connection_loss=False,
+        # This concerns only tasks that are acknowledged late, and none is. While it is off, Celery warns.
+        worker_cancel_long_running_tasks_on_connection_loss=True,
+        # A task has no result to wait for, and until this has passed a killed process counts as busy.
+        worker_lost_wait=1,
         worker_concurrency=settings.jobs.concurrency,
         beat_schedule={"sweep": {"task": SWEEP_TASK, "schedule": every, "options": _SWEEP_OPTIONS}},
         # A queue of its own, so that a sweep does not wait behind every purge.
@@ -43,13 +55,41 @@ def create_app(settings: Settings) -> Celery:
 def _server(url: str) -> dict[str, Any]:
     if not url.startswith(("redis://", "rediss://", "redis+socket://")):
         raise BadInput("The setting broker_url must start with redis://, rediss:// or redis+socket://.")
+    if not _is_unambiguous(url):
+        raise BadInput(
+            "The setting broker_url must look like redis://[USER]:PASSWORD@HOST:PORT/NUMBER, with any "
+            "punctuation in the password percent-encoded."
+        )
     return {
         "broker_read_url": url,
         "broker_write_url": url,
-        "broker_transport_options": {"socket_timeout": 5, "socket_connect_timeout": 2, "max_retries": 0},
+        "broker_transport_options": {
+            "socket_timeout": 5,
+            "socket_connect_timeout": 2,
+            "socket_keepalive": True,
+            "socket_keepalive_options": _KEEPALIVE,
+            "max_retries": 0,
+        },
         # A slice is long, so a worker takes no message that it cannot start at once.
         "worker_prefetch_multiplier": 1,
+        "worker_disable_prefetch": True,
     }
+
+
+def _is_unambiguous(url: str) -> bool:
+    """Otherwise part of the password is taken for the user, host or port, which Celery's errors quote."""
+    try:
+        parts = urlsplit(url)
+        return (
+            parts.port != 0
+            and ";" not in url  # Celery splits a list of brokers there.
+            and url.count("@") == parts.netloc.count("@")
+            and not (parts.username and parts.password is None)
+            and "password" not in parse_qs(parts.query)
+            and (parts.scheme == "redis+socket" or re.fullmatch("/?[0-9]*", parts.path) is not None)
+        )
+    except ValueError:
+        return False
 
 
 def _folder(settings: Settings) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def set_up_logging(settings: LogSettings) -> None:
     handler.setFormatter(_Json() if settings.format == "json" else _Text())
     # The libraries stay at warnings whatever the level: below that, they print headers and credentials.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("lifecycle", "workers", "gateway"):
+    for package in ("lifecycle", "workers", "gateway", "cli"):
         logging.getLogger(package).setLevel(settings.level.upper())
     logging.captureWarnings(True)
     # The warning is about pickled messages, and only JSON is accepted.

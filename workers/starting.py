@@ -1,14 +1,20 @@
 """What a long-running process does before its work."""
 
+import logging
+import time
 from contextlib import closing
 
 from lifecycle import pausing
 from lifecycle.deletion import SYSTEM
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.ledger import schema
-from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.settings.model import Settings
 from workers.logs import set_up_logging
+
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT_SECONDS = 10
 
 
 def prepare_process(settings: Settings) -> None:
@@ -27,6 +33,18 @@ def prepare_ledger(settings: Settings, *, upgrade: bool) -> None:
         schema.require_current(ledger)
         if settings.start_paused:
             ledger.transact(lambda moment: pausing.pause(moment, SYSTEM, "the setting start_paused"))
+
+
+def await_ledger(settings: Settings) -> None:
+    """As `prepare_ledger`, for a part that may well be started before its database."""
+    seconds = 1
+    while True:
+        try:
+            return prepare_ledger(settings, upgrade=False)
+        except LedgerDown as outage:
+            log.warning("%s Trying again in %d s.", outage, seconds)
+        time.sleep(seconds)
+        seconds = min(2 * seconds, _LONGEST_WAIT_SECONDS)
 
 
 def require_upstream(settings: Settings, command: str) -> None:

@@ -2,12 +2,14 @@
 
 import logging
 import mmap
+import os
 from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from celery import bootsteps, signals
+from celery.utils.log import get_multiprocessing_logger
 
 from lifecycle.errors import IcebinError
 from lifecycle.settings.model import Settings
@@ -57,6 +59,7 @@ def run_worker(settings: Settings) -> int:
     app.steps["consumer"].add(_sign_of_life(settings.home / "worker.alive"))
     signals.worker_shutting_down.connect(stop)
     signals.setup_logging.connect(_leave_logging_alone)
+    _keep_to_the_log()
     worker = app.Worker(
         pool="prefork", quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True
     )
@@ -87,7 +90,7 @@ def run_beat(settings: Settings) -> int:
 
 def _sign_of_life(file: Path) -> type:
     class SignOfLife(bootsteps.StartStopStep):  # type: ignore[misc]
-        """Touches the file for as long as the worker is consuming, for a container's health check."""
+        """Keeps the file, freshly touched, only while the worker is consuming, for a health check."""
 
         requires = ("celery.worker.consumer.tasks:Tasks",)
         _timer: Any = None
@@ -99,8 +102,18 @@ def _sign_of_life(file: Path) -> type:
         def stop(self, consumer: Any) -> None:
             if self._timer:
                 self._timer.cancel()
+            file.unlink(missing_ok=True)
+
+        shutdown = stop
 
     return SignOfLife
+
+
+def _keep_to_the_log() -> None:
+    """Left alone, Celery tells of a killed process and of its own shutdown in bare lines of text."""
+    get_multiprocessing_logger().propagate = True
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
 
 
 def _leave_logging_alone(**_: Any) -> None:

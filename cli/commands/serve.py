@@ -1,11 +1,14 @@
 """The commands that listen on a port."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from cli.output import notices
-from cli.output.terminal import Styled
+from cli.output.renderers import TextRenderer
+from cli.output.terminal import Line, Styled
+from cli.running import running
 from cli.session import Session
 
 Port = Annotated[int | None, typer.Option(metavar="N", help="8181 unless set; 0 takes a free one.")]
@@ -33,18 +36,14 @@ def serve(
       icebin serve
       icebin serve --port 9000 --upstream https://catalog.example.com
     """
-    # These take seconds to import, which no other command must pay.
+    # This takes seconds to import, which no other command must pay.
     from gateway.serving.serve import serve as run
-    from lifecycle.settings.loading import load_settings
-
-    def announce(url: str) -> None:
-        Session.of(context).renderer.one(
-            {"url": url}, lambda _: [["Icebin is serving at ", Styled(url, "bold")]]
-        )
-        notices.tell("Give your engine that as its REST catalog URI, drop a table, and run: icebin list")
 
     flags = {"port": port, "host": host, "upstream.url": upstream, "gateway.processes": processes}
-    run(load_settings(flags), announce, gateway_only=gateway_only)
+    advice = "Give your engine that as its REST catalog URI, drop a table, and run: icebin list"
+    with running(flags) as settings:
+        announce = partial(_announce, context, settings.log.format, "Icebin", [advice])
+        run(settings, announce, gateway_only=gateway_only)
 
 
 def catalog(context: typer.Context, port: Port = None, host: Host = None) -> None:
@@ -54,9 +53,19 @@ def catalog(context: typer.Context, port: Port = None, host: Host = None) -> Non
       icebin catalog --port 8182
     """
     from gateway.serving.serve import serve_catalog
-    from lifecycle.settings.loading import load_settings
 
-    def announce(url: str) -> None:
-        Session.of(context).renderer.one({"url": url}, lambda _: [f"A plain catalog is serving at {url}"])
+    with running({"port": port, "host": host}) as settings:
+        serve_catalog(settings, partial(_announce, context, settings.log.format, "A plain catalog", []))
 
-    serve_catalog(load_settings({"port": port, "host": host}), announce)
+
+def _announce(context: typer.Context, log_format: str, what: str, advice: list[Line], url: str) -> None:
+    """A log collector reads both streams, so beside JSON logs nothing is written as text."""
+    renderer = Session.of(context).renderer
+    if log_format == "text" or not isinstance(renderer, TextRenderer):
+        renderer.one({"url": url}, lambda _: [[f"{what} is serving at ", Styled(url, "bold")]])
+    if log_format == "text":
+        notices.tell(*advice)
+    else:
+        import logging
+
+        logging.getLogger(__name__).info("%s is serving at %s", what, url)

@@ -24,13 +24,13 @@ def worker(
     Examples:
       icebin worker --concurrency 4
     """
-    from workers.starting import prepare_ledger, prepare_process, require_upstream
+    from workers.starting import await_ledger, prepare_process, require_upstream
     from workers.tasks import run_worker
 
     with running({"jobs.concurrency": concurrency}) as settings:
         require_upstream(settings, "icebin worker")
         prepare_process(settings)
-        prepare_ledger(settings, upgrade=False)
+        await_ledger(settings)
         return run_worker(settings)
 
 
@@ -40,11 +40,12 @@ def beat() -> int:
     Examples:
       icebin beat
     """
-    from workers.starting import prepare_process
+    from workers.starting import await_ledger, prepare_process
     from workers.tasks import run_beat
 
     with running() as settings:
         prepare_process(settings)
+        await_ledger(settings)
         return run_beat(settings)
 
 

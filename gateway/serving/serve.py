@@ -18,11 +18,12 @@ from gateway.serving.embedded import run_catalog, warn_if_exposed, with_embedded
 from gateway.serving.listeners import listen, local_url, serve_app
 from gateway.serving.supervisor import Closable, Service, Supervisor
 from lifecycle.errors import IcebinError
+from lifecycle.ledger.store import LedgerDown
 from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
 from lifecycle.settings.model import Settings
 from workers import broker
 from workers.runtime import Runtime
-from workers.starting import prepare_ledger, prepare_process, require_upstream
+from workers.starting import await_ledger, prepare_ledger, prepare_process, require_upstream
 from workers.tasks import run_beat, run_worker
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,10 @@ def serve(settings: Settings, announce: Callable[[str], None], *, gateway_only: 
             )
         else:
             _warn_of_outside_upstream(settings)
-        prepare_ledger(settings, upgrade=not gateway_only)
+        if gateway_only:
+            _check_ledger(settings)
+        else:
+            prepare_ledger(settings, upgrade=True)
         broker.create_app(settings)  # Refuses a bad broker_url while that can still be said plainly.
         metrics.share_between_processes(settings.home / "metrics")
         gateway = partial(_run_gateway, settings, listener, _admin_token(settings))
@@ -99,6 +103,16 @@ def _warn_of_outside_upstream(settings: Settings) -> None:
         ask_upstream(impatient(settings.upstream))
     except IcebinError as error:
         log.warning("%s Icebin starts all the same; see /readyz.", error)
+
+
+def _check_ledger(settings: Settings) -> None:
+    """Loads and commits need no ledger, so a gateway waits for it only if it has a pause to record."""
+    if settings.start_paused:
+        return await_ledger(settings)
+    try:
+        prepare_ledger(settings, upgrade=False)
+    except LedgerDown as outage:
+        log.warning("%s Icebin starts all the same; see /readyz.", outage)
 
 
 def _admin_token(settings: Settings) -> str:

@@ -10,6 +10,8 @@ from lifecycle.errors import BadInput
 _LOCK_WAIT_SECONDS = 20
 # A writer that freezes while it holds the ledger's lock is thrown out after this long.
 _FROZEN_WRITER_SECONDS = 10
+# Without keepalives, a query whose server has vanished, as in a failover, waits two hours for its answer.
+_NETWORK = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 10, "keepalives_interval": 5}
 
 
 def connect(url: str) -> Engine:
@@ -28,6 +30,9 @@ def connect(url: str) -> Engine:
             event.listen(engine, "connect", _make_durable)
             return engine
         case "postgresql":
+            # The rest of the password would be taken for the host, and errors quote the host.
+            if url.count("@") > 1 + (address.username or "").count("@"):
+                raise BadInput("The setting database_url has an @ in its password. Write that as %40.")
             limits = (
                 f"-c lock_timeout={_LOCK_WAIT_SECONDS}s"
                 f" -c idle_in_transaction_session_timeout={_FROZEN_WRITER_SECONDS}s"
@@ -35,7 +40,7 @@ def connect(url: str) -> Engine:
             options = f"{limits} {address.query.get('options', '')}"
             return create_engine(
                 address.set(drivername="postgresql+psycopg"),
-                connect_args={"connect_timeout": 5, "options": options, "tcp_user_timeout": 30_000},
+                connect_args=_NETWORK | {"options": options},
                 isolation_level="READ COMMITTED",
                 pool_pre_ping=True,
                 pool_size=8,
