@@ -54,9 +54,9 @@ class _Controlled:
     def freeze(self):
         """Returns once it and all its children have stopped."""
         leader = psutil.Process(self.pid)
-        _stop(leader)
+        freeze(leader)
         for child in self.children():
-            _stop(child)
+            freeze(child)
 
     def thaw(self):
         if self.running:
@@ -69,7 +69,7 @@ class _Controlled:
         self.start()
 
 
-def _stop(process):
+def freeze(process):
     with suppress(psutil.NoSuchProcess):
         process.suspend()
         wait_for(lambda: process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE), "it to freeze")

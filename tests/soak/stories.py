@@ -1,0 +1,172 @@
+"""The clients of the soak. Each story makes one table, drops it, and notes what Icebin promised."""
+
+import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from threading import Event, Lock
+
+from tests.support.cluster import NoAnswer
+from tests.support.stack import table_path
+from tests.support.synthetic import PLACEHOLDER, SyntheticTable, put_local
+
+# Tables in this namespace expire soon after their drop. The others stay for days.
+BRIEF, LASTING = "brief", "lasting"
+_BRIEF_SECONDS = 1
+
+# What happens after the drop, how often, and the states in which the deletion may end.
+PLOTS = {
+    "purge": (25, {"purged"}),
+    "restore": (10, {"restored"}),
+    "leave": (5, {"retained"}),
+    "expire": (10, {"purged"}),
+    "expire, keeping the files": (5, {"purged"}),
+    "restore against purge": (25, {"restored", "purged"}),
+    "extension against purge": (10, {"retained", "purged"}),
+    "restore against expiry": (10, {"restored", "purged"}),
+}
+# Where its live neighbour is, if it has one, and how often.
+LAYOUTS = {"alone": 70, "same directory": 12, "inside it": 5, "longer name": 5, "shares a data file": 8}
+
+
+class GaveUp(Exception):
+    pass
+
+
+@dataclass
+class Story:
+    number: int
+    plot: str
+    layout: str
+    name: str
+    table: SyntheticTable
+    # Its files, with one that no commit names, and their sizes.
+    files: dict
+    neighbour: SyntheticTable | None = None
+    # Those that a purge of it must leave: its neighbour's, and one outside the storage roots.
+    untouchable: dict = field(default_factory=dict)
+    # A register that got no clear answer may yet take effect, so purges spare its files for a while.
+    registered_cleanly: bool = True
+    answered_restored: bool = False
+
+    @property
+    def erases(self):
+        return self.plot != "expire, keeping the files"
+
+    @property
+    def may_end_as(self):
+        return {"restored"} if self.answered_restored else PLOTS[self.plot][1]
+
+
+class Clients:
+    """As patient as a scheduler: whatever gets no answer, or a 502 to 504, is sent again."""
+
+    def __init__(self, cluster, seed):
+        self._cluster, self._seed = cluster, seed
+        self.stop, self.answers, self._lock = Event(), Counter(), Lock()
+
+    def prepare(self):
+        gateway = self._cluster.gateway
+        for namespace in (BRIEF, LASTING):
+            gateway.request("POST", "/v1/namespaces", {"namespace": [namespace]}).ok()
+        gateway.api(
+            "POST", "/policies", {"name": "brief", "namespace": BRIEF, "retain": f"{_BRIEF_SECONDS}s"}
+        ).ok()
+
+    def tell(self, number):
+        rng = random.Random(f"{self._seed}/{number}")
+        story = self._write_files(number, rng)
+        self._register(story, story.name, story.table)
+        if story.neighbour:
+            self._register(story, f"{story.name}_neighbour", story.neighbour)
+        self._act(story, self._drop(story), rng)
+        return story
+
+    def _write_files(self, number, rng):
+        [plot] = rng.choices(list(PLOTS), [weight for weight, _ in PLOTS.values()])
+        [layout] = rng.choices(list(LAYOUTS), list(LAYOUTS.values()))
+        location = f"{self._cluster.warehouse}/t{number:06}"
+        table = SyntheticTable(put_local, location, format_version=rng.choice([1, 2, 3]))
+        # A few are big enough for a fault to land in the middle of their deletes.
+        table.commit(1500 if rng.random() < 0.03 else rng.randint(1, 30), manifests=rng.randint(1, 3))
+        table.commit(rng.randint(1, 5), statistics=rng.random() < 0.3)
+        name = f"{BRIEF if 'expir' in plot else LASTING}.t{number:06}"
+        story = Story(number, plot, layout, name, table, files={})
+        if rng.random() < 0.1:
+            put_local(outside := f"{self._cluster.folder}/landing/{number}.parquet", PLACEHOLDER)
+            table.commit([outside], write_files=False)
+            story.untouchable[outside] = len(PLACEHOLDER)
+        put_local(orphan := f"{location}/data/uncommitted.parquet", PLACEHOLDER)
+        story.files = table.files | {orphan: len(PLACEHOLDER)}
+        if layout != "alone":
+            suffix = {"same directory": "", "inside it": "/data/inner", "longer name": "2"}.get(layout, "-x")
+            story.neighbour = SyntheticTable(put_local, location + suffix)
+            story.neighbour.commit(3)
+            if layout == "shares a data file":
+                story.neighbour.commit(table.data_files[:1], write_files=False)
+                story.untouchable[table.data_files[0]] = len(PLACEHOLDER)
+            story.untouchable |= story.neighbour.files
+        return story
+
+    def _register(self, story, name, table):
+        namespace, name = name.split(".")
+        body = {"name": name, "metadata-location": table.metadata_location}
+        path = f"/v1/namespaces/{namespace}/register"
+        _, repeated = self._send(lambda gateway: gateway.request("POST", path, body), {200}, repeats={409})
+        story.registered_cleanly &= not repeated
+
+    def _drop(self, story):
+        """The deletion's id, once the drop has been settled."""
+        path = f"{table_path(story.name)}?purgeRequested={story.erases}"
+        self._send(lambda gateway: gateway.request("DELETE", path), {204}, repeats={404})
+        while True:
+            listing = f"/deletions/resolve?ref={story.name}"
+            found = self._send(lambda gateway, path=listing: gateway.api("GET", path), {200})[0].json
+            for deletion in (found["deletion"], *found["generations"]):
+                if deletion["state"] not in ("dropping", "aborted"):
+                    return deletion["id"]
+            self._pause(0.3)
+
+    def _act(self, story, deletion_id, rng):
+        def post(verb, order, after=0.0):
+            """A loser of a race is refused. A restore that is still unsettled makes everyone wait."""
+            self._pause(after)
+            allowed = {200, 409, 410} if "against" in story.plot else {200}
+            path = f"/deletions/{deletion_id}/{verb}"
+            reply, _ = self._send(lambda gateway: gateway.api("POST", path, order), allowed)
+            story.answered_restored |= verb == "restore" and reply.status == 200
+
+        purge, soon = ("purge", {"early": True}), rng.expovariate(4)
+        steps = {
+            "purge": [purge],
+            "restore": [("restore", {})],
+            "restore against purge": [purge, ("restore", {}, soon), ("restore", {}, soon)],
+            "extension against purge": [purge, ("extend", {"by": "1d"}, soon)],
+            "restore against expiry": [("restore", {}, _BRIEF_SECONDS * rng.uniform(0.5, 1.1))],
+        }.get(story.plot, [])
+        with ThreadPoolExecutor(3) as racers:
+            list(racers.map(lambda step: post(*step), steps))
+
+    def _send(self, call, allowed, repeats=frozenset()):
+        """The final reply, and whether it took several tries. Only then may its status be in `repeats`."""
+        repeated = False
+        while True:
+            try:
+                reply = call(random.choice(self._cluster.gateways))
+            except NoAnswer:
+                reply = None
+            with self._lock:
+                self.answers[reply.status if reply else "none"] += 1
+            if reply and reply.status not in (502, 503, 504) and not _is_unsettled(reply):
+                assert reply.status in allowed | (repeats if repeated else set()), (reply.status, reply.body)
+                return reply, repeated
+            repeated = True
+            self._pause(0.25)
+
+    def _pause(self, seconds):
+        if self.stop.wait(seconds):
+            raise GaveUp
+
+
+def _is_unsettled(reply):
+    return reply.status == 409 and reply.error["type"] in ("restoring", "stale")
