@@ -1,0 +1,40 @@
+import pytest
+
+from tests.production.watched import Dropped
+from tests.support.services import wait_for
+
+
+@pytest.fixture(scope="module")
+def worker(start_worker):
+    worker = start_worker(concurrency=1)
+    worker.process.wait_until_ready()
+    return worker
+
+
+def test_a_busy_worker_leaves_messages_for_the_others(cluster, worker):
+    running, waiting, redis = Dropped(cluster), Dropped(cluster), cluster.redis.client
+    hold = running.purge_until_first_batch(worker)
+    waiting.order_purge()
+    sweeps = redis.llen("icebin-sweep")
+    wait_for(lambda: redis.llen("icebin-sweep") > sweeps + 1, "sweeps to pile up")
+    assert (redis.llen("icebin") > 0, redis.hlen("unacked")) == (True, 0)
+
+    hold.release()
+    running.expect_purged()
+    waiting.expect_purged()
+
+
+def test_a_warm_shutdown_finishes_the_batch_and_hands_the_job_back(cluster, worker):
+    dropped = Dropped(cluster)
+    hold = dropped.purge_until_first_batch(worker)
+    worker.process.terminate()
+    wait_for(lambda: not worker.process.is_ready(), "the worker to stop consuming")
+    hold.release()
+    assert worker.process.wait() == 0
+    shown = dropped.shown
+    assert (shown["job"]["state"], shown["job"]["tries"], shown["job"]["error"]) == ("pending", 0, None)
+    assert shown["progress"]["files_deleted"] == len(dropped.table.data_files)
+    assert dropped.files == set(dropped.table.files) - set(dropped.table.data_files)
+
+    worker.process.start()
+    dropped.expect_purged()
