@@ -45,6 +45,9 @@ def set_up_logging(settings: LogSettings) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("lifecycle", "workers", "gateway", "cli"):
         logging.getLogger(package).setLevel(settings.level.upper())
+    # Celery's pool reports a killed process here, and keeps this logger's records from the root's handler.
+    pool = logging.getLogger("multiprocessing")
+    pool.handlers, pool.propagate = [handler], False
     logging.captureWarnings(True)
     # The warning is about pickled messages, and only JSON is accepted.
     warnings.filterwarnings("ignore", message="You're running the worker with superuser privileges")

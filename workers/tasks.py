@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from celery import bootsteps, signals
-from celery.utils.log import get_multiprocessing_logger
 
 from lifecycle.errors import IcebinError
 from lifecycle.settings.model import Settings
@@ -59,7 +58,7 @@ def run_worker(settings: Settings) -> int:
     app.steps["consumer"].add(_sign_of_life(settings.home / "worker.alive"))
     signals.worker_shutting_down.connect(stop)
     signals.setup_logging.connect(_leave_logging_alone)
-    _keep_to_the_log()
+    _discard_standard_output()
     worker = app.Worker(
         pool="prefork", quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True
     )
@@ -109,9 +108,8 @@ def _sign_of_life(file: Path) -> type:
     return SignOfLife
 
 
-def _keep_to_the_log() -> None:
-    """Left alone, Celery tells of a killed process and of its own shutdown in bare lines of text."""
-    get_multiprocessing_logger().propagate = True
+def _discard_standard_output() -> None:
+    """Celery tells of its shutdown there, past the log and its format. A worker has no other output."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
 
