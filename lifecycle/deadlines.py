@@ -33,7 +33,8 @@ def order_purge(
 ) -> ChangeSet:
     """The deadline itself stays, so that a table whose early purge blocks can simply be restored."""
     if deletion.state is State.PURGED:
-        if keep_files or not kept_files(deletion):
+        # Keeping the files is news only as the way out of an order to erase them that cannot be met.
+        if (keep_files and not deletion.ordered_by) or not kept_files(deletion):
             return NOTHING
     elif deletion.state is not State.PURGING:
         require_retained(deletion, "purged")

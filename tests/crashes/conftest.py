@@ -1,3 +1,5 @@
+# Its compiled parts must be loaded before the clock is frozen, which replaces the types of dates.
+import psycopg  # noqa: F401
 import pytest
 
 from tests.crashes.world import a_world

@@ -72,6 +72,8 @@ class Drop(Scenario):
     def check_outcome(self, life, answer):
         if answer or self.is_parked(self.table):
             self.bring_back(self.table, None)
+        else:
+            assert {d.state for d in self.world.deletions() if d.uuid == self.table.uuid} <= {"aborted"}
         assert self.name_of(self.table) == ORDERS
 
 

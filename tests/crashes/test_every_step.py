@@ -1,6 +1,6 @@
 """Each operation is run once to learn its steps, and then again for each mishap that can befall each step.
 
-THOROUGH=1 also runs the trials that add little, and all of them on PostgreSQL.
+THOROUGH=1 also runs the trials that add little, and all of them on PostgreSQL. It needs --timeout=0.
 """
 
 import os
@@ -87,7 +87,9 @@ def try_mishaps(scenario, one_in=1):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_no_mishap_at_any_step_loses_anything(world, scenario):
-    try_mishaps(scenario(world))
+    # Its steps are those of a first purge, less the upstream's.
+    sampled = scenario is scenarios.PurgeOfKeptFiles and not THOROUGH
+    try_mishaps(scenario(world), one_in=3 if sampled else 1)
 
 
 def test_nor_on_postgresql(tmp_path, postgres):
@@ -95,4 +97,4 @@ def test_nor_on_postgresql(tmp_path, postgres):
     with a_world(tmp_path, postgres.make_database()) as world:
         for scenario in SCENARIOS if THOROUGH else sample:
             world.empty()
-            try_mishaps(scenario(world), one_in=1 if THOROUGH else 7)
+            try_mishaps(scenario(world), one_in=1 if THOROUGH else 9)

@@ -1,5 +1,6 @@
 """What happens between a mishap and its repair: deadlines pass, people try again, names are reused."""
 
+import os
 from datetime import timedelta
 from unittest import mock
 
@@ -197,3 +198,39 @@ def test_a_namespace_drop_that_is_under_way_does_not_block_a_purge(world, droppe
     world.process().order_purge(dropped)
     world.process().work()
     assert (world.deletion(dropped).state, world.files()) == ("purged", set())
+
+
+def test_giving_up_a_second_purge_does_not_claim_to_guard_what_the_first_gave_up(world, table, dropped):
+    """Files-kept promises that other purges spare them, which they have not done since the first one."""
+    world.process().register("sales.twin", table)
+    world.process().order_purge(dropped)
+    world.process().work()
+    world.process().order_purge(dropped)
+    world.attempt(Life(Mishap.CRASH_BEFORE, among=(Effect.PRUNE,)), Process.work)
+    assert world.deletion(dropped).state == "purging"
+    world.process().order_purge(dropped, keep_files=True)
+    world.settle()
+    assert world.deletion(dropped).outcome == "partial"
+
+
+def test_a_second_purge_finishes_when_a_twins_purge_has_erased_what_the_first_had_to_keep(
+    world, table, dropped
+):
+    world.process().register("sales.twin", table)
+    twin = world.process().drop("sales.twin")
+    for deletion_id in (dropped, twin, dropped):
+        world.process().order_purge(deletion_id)
+        world.process().work()
+    assert (world.deletion(dropped).outcome, world.unfinished()) == ("erased", [])
+
+
+def test_a_second_purge_that_blocks_can_be_given_up(world, table, dropped):
+    world.process().order_purge(dropped, keep_files=True)
+    world.process().work()
+    os.remove(table.metadata_location)
+    world.process().order_purge(dropped)
+    world.process().work()
+    assert world.unfinished()
+    world.process().order_purge(dropped, keep_files=True)
+    world.process().work()
+    assert (world.deletion(dropped).outcome, world.unfinished()) == ("files-kept", [])

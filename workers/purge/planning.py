@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from lifecycle import claims
-from lifecycle.deletion import SYSTEM, Deletion, note_on
+from lifecycle.deletion import SYSTEM, Deletion, Outcome, note_on
 from lifecycle.eligibility import guards_its_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.store import Moment, Reader
@@ -146,7 +146,8 @@ def planned(control: Control) -> Iterator[Planned]:
 def _taken_up(deletion: Deletion) -> Plan | None:
     """From the moment that it is `purging` it guards nothing, so a twin's purge may delete its files too."""
     progress = Progress.of(deletion)
-    return progress.plan if progress.has_deleted or deletion.state is State.PURGING else None
+    given_up = deletion.state is State.PURGING or deletion.outcome is Outcome.PARTIAL
+    return progress.plan if progress.has_deleted or given_up else None
 
 
 def _overtaken(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:

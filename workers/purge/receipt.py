@@ -55,7 +55,8 @@ def close(
 ) -> ChangeSet:
     """Write the receipt and close the record, as one change."""
     now, outcome, forgotten = moment.now, Outcome.FILES_KEPT, NOTHING
-    if deletion.erases_files or progress.has_deleted or not kept:
+    given_up_before = progress.has_deleted or deletion.outcome is Outcome.PARTIAL
+    if deletion.erases_files or given_up_before or not kept:
         outcome = Outcome.PARTIAL if kept else Outcome.ERASED
         # Other purges need to know of it from now on only if it has left data files without their metadata.
         forgotten = note_reach(moment, deletion, [] if deletion.gc_enabled else deletion.directories)
