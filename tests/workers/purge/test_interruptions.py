@@ -141,6 +141,14 @@ def test_a_restore_during_the_planning_wins(local):
     local.assert_whole("db.t", table)
 
 
+def test_an_extension_during_the_planning_wins(local):
+    deletion, before = local.dropped(local.build("t"), purge=True), local.files()
+    local.tap.before(
+        "keeps_versions", lambda: local.api("POST", f"/deletions/{deletion}/extend", {"by": "1d"}).ok()
+    )
+    assert (local.attempt(deletion).state, local.files()) == ("cancelled", before)
+
+
 def test_an_order_to_keep_the_files_stops_a_purge_at_the_next_batch(local):
     table = local.build("t")
     deletion = local.dropped(table)

@@ -9,9 +9,11 @@ from sqlmodel import select
 from gateway.embedded.app import create_catalog_app
 from lifecycle import claims, warehouses
 from lifecycle.claims import Claim
+from lifecycle.deletion import Deletion
 from lifecycle.ledger.store import table_of
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept, kept_for
+from workers.reconciler import settle
 from workers.storage.router import Storage
 
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
@@ -119,9 +121,35 @@ def test_a_table_that_is_restored_during_the_survey_is_found(
     target = "/tables/staged?" if when == "a claim is followed" else "/tables/nested?"
     local.wire.fail("GET", target, times=when == "neighbours are read")
     local.wire.fail("GET", target, before=lambda: local.restore(theirs).ok())
+    assert kept(local.dry_run(deletion).ok()) == {"shared": 1}
     assert kept(local.purge(deletion)) == {"shared": 1}
     assert borrower.data_files[-1] in local.files()
     local.assert_whole("db.b", borrower)
+
+
+def test_a_table_that_is_dropped_and_restored_while_it_is_looked_for_is_found(local, deletion, borrower):
+    local.publish("db.b", borrower)
+    move_out_of_the_listings_way(local, "db.b", "late.c")
+    local.wire.fail(
+        "GET", "/tables/c?", before=lambda: local.restore(local.drop("late.c"), **{"as": "d"}).ok()
+    )
+    assert kept(local.dry_run(deletion).ok()) == {"shared": 1}
+    assert_spared(local, deletion, "late.d", borrower)
+
+
+def test_a_damaged_table_seen_in_mid_drop_stops_blocking_once_it_is_in_the_bin(local, deletion):
+    broken, second = local.live("db.broken", "broken"), local.dropped(local.build("second"))
+    local.remove(broken.manifests[0])
+    local.wire.fail("POST", "/rename", status=503, lands=True)
+    local.wire.fail("GET", "/tables/icebin_", status=503)
+    assert local.request("DELETE", table_path("db.broken")).status >= 500
+    for waiting in (deletion, second):
+        local.order_purge(waiting).ok()
+    local.run_slice()
+    assert local.job(deletion).state == "blocked"
+    settle(local.runtime, local.ledger.first(select(Deletion).where(Deletion.name == "broken")))
+    local.work()
+    assert local.receipt(second)["outcome"] == "erased"
 
 
 def test_a_table_whose_drop_is_still_unsettled_is_found(local, deletion, borrower):

@@ -270,6 +270,17 @@ def test_a_twin_whose_files_another_has_deleted_since_its_purge_began_still_ends
     assert (local.recover(first).state, local.receipt(first)["outcome"]) == ("succeeded", "erased")
 
 
+def test_a_twin_that_left_the_catalog_keeps_its_files_even_once_its_metadata_is_trimmed(local):
+    table = local.build("t")
+    local.purge(local.dropped(table), keep_files=True)
+    theirs, trimmed = table.live_files(), table.metadata_location
+    own = table.commit(1).data_files
+    local.touch(own)
+    local.remove(trimmed)
+    local.purge(local.dropped(table))
+    assert theirs <= local.files() and not local.files() & set(own)
+
+
 def test_a_failed_commit_of_a_live_twin_blocks_nothing(local):
     table = local.build("t")
     deletion = local.dropped(table)

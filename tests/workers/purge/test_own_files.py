@@ -153,9 +153,9 @@ def test_files_in_an_earlier_location_and_write_path_go_but_their_orphans_stay(l
     table.commit(2)
     table.set_location(lake.at("second"))
     table.commit(2)
-    strangers = lake.add("pool/stranger", "first/data/stranger", "second/notes.txt")
+    strangers = lake.add("pool/stranger", "first/data/stranger", "second/data2/x", "second/data.txt")
     lake.add("second/data/orphan")
-    assert kept(lake.purge(lake.dropped(table))) == {"unreferenced": 3}
+    assert kept(lake.purge(lake.dropped(table))) == {"unreferenced": 4}
     assert lake.files() == set(strangers)
 
 
