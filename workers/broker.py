@@ -95,8 +95,8 @@ def _is_unambiguous(url: str) -> bool:
 def _folder(settings: Settings) -> dict[str, Any]:
     folder = str(settings.home / "broker")
     return {
-        "broker_read_url": "filesystem://",
-        "broker_write_url": "filesystem://",
+        "broker_read_url": "filesystem://localhost",
+        "broker_write_url": "filesystem://localhost",
         "broker_transport": "workers.folder_broker:Transport",
         "broker_transport_options": {
             "data_folder_in": folder,

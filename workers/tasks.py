@@ -3,12 +3,16 @@
 import logging
 import mmap
 import os
+import signal
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import billiard
 from celery import bootsteps, signals
+from celery.worker import state
 
 from lifecycle.errors import IcebinError
 from lifecycle.settings.model import Settings
@@ -29,6 +33,7 @@ def run_worker(settings: Settings) -> int:
     app = broker.create_app(settings)
     # Shared with the pool's processes, which get no signal of their own on a warm shutdown.
     stopping = mmap.mmap(-1, 1)
+    alive = settings.home / "worker.alive"
 
     @cache
     def runtime() -> Runtime:
@@ -52,10 +57,13 @@ def run_worker(settings: Settings) -> int:
 
     def stop(**_: Any) -> None:
         stopping[0] = 1
+        # On the folder broker Celery takes seconds to wind down, even with nothing to finish.
+        if not settings.broker_url and not state.reserved_requests:
+            _leave_at_once(alive)
 
     app.task(name=broker.PURGE_TASK, shared=False)(purge_task)
     app.task(name=broker.SWEEP_TASK, shared=False)(sweep_task)
-    app.steps["consumer"].add(_sign_of_life(settings.home / "worker.alive"))
+    app.steps["consumer"].add(_sign_of_life(alive))
     signals.worker_shutting_down.connect(stop)
     signals.setup_logging.connect(_leave_logging_alone)
     _discard_standard_output()
@@ -106,6 +114,15 @@ def _sign_of_life(file: Path) -> type:
         shutdown = stop
 
     return SignOfLife
+
+
+def _leave_at_once(alive: Path) -> None:
+    for process in billiard.active_children():
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(process.pid, signal.SIGKILL)
+            os.waitpid(process.pid, 0)
+    alive.unlink(missing_ok=True)
+    os._exit(0)
 
 
 def _discard_standard_output() -> None:
