@@ -25,10 +25,9 @@ def attach(lake, minio, tmp_path):
             ]
             db.install_extension(str(file.locate()))
             db.load_extension(name)
-        db.execute(
-            f"CREATE SECRET (TYPE s3, KEY_ID '{minio.access_key}', SECRET '{minio.secret_key}', USE_SSL false,"
-            f" REGION '{minio.region}', ENDPOINT '{minio.endpoint.removeprefix('http://')}', URL_STYLE 'path')"
-        )
+        keys = f"KEY_ID '{minio.access_key}', SECRET '{minio.secret_key}', REGION '{minio.region}'"
+        server = f"ENDPOINT '{minio.endpoint.removeprefix('http://')}', URL_STYLE 'path', USE_SSL false"
+        db.execute(f"CREATE SECRET (TYPE s3, {keys}, {server})")
 
         def attached(options=""):
             return db.execute(

@@ -1,4 +1,4 @@
-"""Plays the quirks of catalogs that cannot run here, in front of the embedded one. Pass one as `wrap_upstream`."""
+"""Plays the quirks of other catalogs in front of the embedded one. Pass one to Stack as `wrap_upstream`."""
 
 import json
 import shutil
@@ -127,7 +127,7 @@ class Polaris(Vendor):
 
 
 class Lakekeeper(Vendor):
-    """Names without case, its own address in its answers, signing by id, and a purge when the flag is absent."""
+    """Names without case, its own address in answers, signing by id, and a purge when the flag is absent."""
 
     ADDRESS = "https://lakekeeper.invalid/catalog"
 
