@@ -2,10 +2,12 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lifecycle.locations import outermost
 from workers.planner.plan import Reason, Role
@@ -28,41 +30,67 @@ CREATE TABLE finished (plan_id TEXT);
 """
 
 
-class Doomed(NamedTuple):
-    rank: int
-    path: str
-    size: int
+# One statement takes this many rows, and with that up to 32,000 of the 32,766 values that SQLite allows.
+_ROWS_AT_ONCE = 8000
+# Fewer rows than this are in before a thread would have woken.
+_WORTH_A_THREAD = 500
 
 
 class Spool:
+    """Large inserts run on a second thread, while the caller reads the next manifest or page."""
+
     def __init__(self, file: Path, *, new: bool) -> None:
-        self._db = sqlite3.connect(f"{file.as_uri()}?mode={'rwc' if new else 'rw'}", uri=True)
+        uri = f"{file.as_uri()}?mode={'rwc' if new else 'rw'}"
+        self._db = sqlite3.connect(uri, uri=True, check_same_thread=False, cached_statements=16)
+        self._inserter = ThreadPoolExecutor(1, "spool")
+        self._inserting: Future[sqlite3.Cursor] | None = None
         # After a crash the plan is made anew, so nothing here needs to be durable.
         self._db.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -24000;"
+            " PRAGMA page_size = 16384;"
         )
         if new:
             self._db.executescript(_SCHEMA)
 
     def close(self) -> None:
+        self._inserter.shutdown()
         self._db.commit()
         self._db.close()
 
     def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> sqlite3.Cursor:
+        self._catch_up()
         return self._db.execute(sql, parameters)
 
-    def add_reached(self, paths: Iterable[str], role: Role, rank: int) -> None:
+    def add_reached(self, paths: Sequence[str], role: Role, rank: int) -> None:
         """Parents are added first, so a file that is named in two roles keeps the one deleted later."""
-        self._db.executemany(f"INSERT OR IGNORE INTO reached VALUES (?, {role:d}, {rank:d})", zip(paths))
+        self._insert(f"reached SELECT column1, {role:d}, {rank:d} FROM ({{}})", zip(sorted(paths)))
 
     def add_outside(self, paths: Iterable[tuple[str, Reason]]) -> None:
-        self._db.executemany("INSERT OR IGNORE INTO outside VALUES (?, ?)", paths)
+        self._insert("outside {}", paths)
 
     def add_found(self, files: Iterable[StoredFile]) -> None:
-        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?)", files)
+        self._insert("found {}", files)
 
     def add_guarded(self, paths: Iterable[str], owner: str) -> None:
-        self._db.executemany("INSERT OR IGNORE INTO guarded VALUES (?, ?)", ((path, owner) for path in paths))
+        self._insert("guarded {}", ((path, owner) for path in paths))
+
+    def _insert(self, into: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Many rows in one statement, which SQLite then works through without Python's global lock."""
+        remaining = iter(rows)
+        while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
+            values = "VALUES " + ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
+            statement = f"INSERT OR IGNORE INTO {into.format(values)}", list(chain.from_iterable(chunk))
+            self._catch_up()
+            if len(chunk) < _WORTH_A_THREAD:
+                self._db.execute(*statement)
+            else:
+                self._inserting = self._inserter.submit(self._db.execute, *statement)
+
+    def _catch_up(self) -> None:
+        """Raises what the last insert raised. Only one thread uses the connection at a time."""
+        inserting, self._inserting = self._inserting, None
+        if inserting:
+            inserting.result()
 
     def guard_all_below(self, directory: str, owner: str, written_by: datetime | None) -> None:
         self.query(
@@ -72,7 +100,7 @@ class Spool:
         )
 
     def add_theirs(self, directories: Iterable[str]) -> None:
-        self._db.executemany("INSERT INTO theirs VALUES (?)", zip(outermost(directories)))
+        self._insert("theirs {}", zip(outermost(directories)))
 
     def finish(self, plan_id: str) -> None:
         self.query("INSERT INTO finished VALUES (?)", [plan_id])
@@ -84,14 +112,13 @@ class Spool:
             return False  # No metadata can spell such a name.
         return rows.fetchone() is not None
 
-    def batch_after(self, position: int, limit: int) -> list[Doomed]:
-        """The next files to delete, all of one rank."""
-        rows = self.query(
+    def batch_after(self, position: int, limit: int) -> list[tuple[int, str, int]]:
+        """The rank, path and size of the next files to delete, all of one rank."""
+        return self.query(
             "SELECT rank, path, size FROM going WHERE rowid > ?1 AND rowid <= ?1 + ?2"
             " AND rank = (SELECT rank FROM going WHERE rowid = ?1 + 1) ORDER BY rowid",
             [position, limit],
-        )
-        return list(map(Doomed._make, rows))
+        ).fetchall()
 
     def going_between(self, rank: int, first: str, last: str) -> tuple[int, int]:
         """The number and size of the files in that run."""

@@ -59,15 +59,18 @@ def judge(spool: Spool, grounds: Grounds) -> None:
 
 
 def going(spool: Spool) -> list[Going]:
-    totals = ", ".join(
-        f"count(*) FILTER (WHERE role = {r:d}), sum(size) FILTER (WHERE role = {r:d})" for r in Role
-    )
-    numbers = spool.query(f"SELECT {totals} FROM going").fetchone()
+    # Nearly all are data files, and totals without groups need no sorting.
+    of_data = f"SELECT role, count(*), sum(size) FROM going WHERE role = {Role.DATA:d}"
+    of_others = f"SELECT role, count(*), sum(size) FROM going WHERE role != {Role.DATA:d} GROUP BY role"
+    totals = spool.query(f"{of_data} UNION ALL {of_others}").fetchall()
     return [
         Going(
-            role=role.label, files=files, bytes=size, examples=_examples(spool, "going", "role", role, files)
+            role=Role(role).label,
+            files=files,
+            bytes=size,
+            examples=_examples(spool, "going", "role", role, files),
         )
-        for role, files, size in zip(Role, numbers[::2], numbers[1::2], strict=True)
+        for role, files, size in totals
         if files
     ]
 

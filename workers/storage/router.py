@@ -100,6 +100,8 @@ class Storage:
         raise UnknownScheme(f"Cannot reach {path!r}: storage.roots can only name local directories and S3.")
 
     def _shares(self, paths: Sequence[str]) -> list[tuple[Backend, list[str]]]:
+        if paths and min(paths)[:1] == max(paths)[:1] == "/":
+            return [(self._local, list(paths))]  # Spares a large local batch a look-up for each path.
         shares = defaultdict(list)
         for path in paths:
             shares[self._backend(path)].append(path)
