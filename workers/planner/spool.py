@@ -18,7 +18,7 @@ _SCHEMA = """
 CREATE TABLE reached (path TEXT PRIMARY KEY, role INT, rank INT) WITHOUT ROWID;
 CREATE TABLE outside (path TEXT PRIMARY KEY, reason TEXT) WITHOUT ROWID;
 -- What storage holds in those directories, and which of it other tables reach.
-CREATE TABLE found (path TEXT, size INT, modified REAL, nature INT);
+CREATE TABLE found (path TEXT, size INT, modified REAL, nature INT, role INT, rank INT);
 CREATE TABLE guarded (path TEXT PRIMARY KEY, owner TEXT) WITHOUT ROWID;
 -- Directories in which only other tables write. None lies in another.
 CREATE TABLE theirs (directory TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -69,7 +69,10 @@ class Spool:
         self._insert("outside {}", paths)
 
     def add_found(self, files: Iterable[StoredFile]) -> None:
-        self._insert("found {}", files)
+        """After all that the table reaches has been added, since each file is looked up there."""
+        self._insert(
+            "found SELECT listed.*, role, rank FROM ({}) AS listed LEFT JOIN reached ON path = column1", files
+        )
 
     def add_guarded(self, paths: Iterable[str], owner: str) -> None:
         self._insert("guarded {}", ((path, owner) for path in paths))

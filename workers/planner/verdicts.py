@@ -9,7 +9,7 @@ from workers.planner.walk import LEAF_RANK
 from workers.storage.interface import Nature
 
 _GOES, _THEIRS = "goes", "theirs"
-_FILES = "found LEFT JOIN reached USING (path) LEFT JOIN guarded USING (path)"
+_FILES = "found LEFT JOIN guarded USING (path)"
 # There may be thousands, and only the nearest before a path can contain it.
 _IN_THEIRS = (
     "(SELECT instr(path, directory) = 1 FROM theirs WHERE directory <= path ORDER BY directory DESC LIMIT 1)"
