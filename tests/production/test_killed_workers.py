@@ -44,7 +44,7 @@ def worker(start_worker):
 @pytest.fixture(scope="module")
 def crash(running_cluster, worker):
     """A worker is killed with a purge at each step, Redis is emptied, and the worker is started again."""
-    cluster, crash = running_cluster, SimpleNamespace(dropped={}, neighbours={}, before={})
+    cluster, crash = running_cluster, SimpleNamespace(dropped={}, neighbours={})
     for step, (hold_at, _, _) in STEPS.items():
         dropped = crash.dropped[step] = Dropped(cluster)
         crash.neighbours[step] = cluster.add_table(f"{dropped.name}2")

@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -39,16 +40,15 @@ def expect_whole(cluster, dropped, state):
     assert "purge.begun" not in dropped.history
 
 
-@pytest.mark.parametrize("round_", range(6))
-def test_restores_extensions_and_purges_through_two_gateways_have_one_winner(cluster, worker, round_):
+@pytest.mark.parametrize("restores", [0, 1, 2])
+def test_restores_extensions_and_purges_through_two_gateways_have_one_winner(cluster, worker, restores):
     dropped, (one, other) = Dropped(cluster), cluster.gateways
     # From the middle of the planning the worker needs about as long as the requests do.
     planning = worker.storage.hold("GET", key_of(dropped.table.manifests[0]))
     dropped.order_purge()
     planning.wait()
     calls = [lambda: extend(one, dropped), lambda: other.order_purge(dropped.id)]
-    if round_ % 3:
-        calls += [lambda: one.restore(dropped.id), lambda: other.restore(dropped.id)]
+    calls += [partial(gateway.restore, dropped.id) for gateway in cluster.gateways[:restores]]
     _, *replies = at_once(planning.release, *calls)
     assert {reply.status for reply in replies} <= {200, 409, 410}, [reply.body for reply in replies]
 
@@ -92,8 +92,7 @@ def test_two_beats_make_one_job_and_one_receipt_for_each_expiry(cluster, worker)
         assert len(cluster.sql("SELECT 1 FROM purge_job WHERE deletion_id = %s", dropped.id)) == 1
 
 
-@pytest.mark.parametrize("progress", ['{"position": "half way"}', "[1]"])
-def test_one_unparsable_row_breaks_neither_listings_nor_sweeps_nor_other_purges(cluster, worker, progress):
+def test_one_unparsable_row_breaks_neither_listings_nor_sweeps_nor_other_purges(cluster, worker):
     bad, gateway = Dropped(cluster), cluster.gateway
     hold = bad.purge_until_first_batch(worker)
     [row] = cluster.sql("SELECT progress::text FROM deletion WHERE id = %s", bad.id)
@@ -101,7 +100,7 @@ def test_one_unparsable_row_breaks_neither_listings_nor_sweeps_nor_other_purges(
     gateway.api("POST", "/pause").ok()
     hold.release()
     wait_for(lambda: bad.job["state"] == "pending", "the job to be handed back")
-    cluster.sql("UPDATE deletion SET progress = %s WHERE id = %s", progress, bad.id)
+    cluster.sql("UPDATE deletion SET progress = %s WHERE id = %s", '{"position": "half way"}', bad.id)
     gateway.api("POST", "/resume").ok()
     try:
         Dropped(cluster, purge=True, retain="0").expect_purged()

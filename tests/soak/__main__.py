@@ -13,6 +13,10 @@ _FIGURES = {
     "Receipts": "SELECT outcome, count(*) FROM deletion WHERE state = 'purged' GROUP BY 1 ORDER BY 1",
     "Jobs": "SELECT state, count(*) FROM purge_job GROUP BY 1 ORDER BY 1",
     "Totals": "SELECT id, value FROM total WHERE id IN ('files', 'job_retried') ORDER BY 1",
+    "Purges that kept files": """
+        SELECT 'for a register left in doubt', count(*) FROM audit_entry
+        WHERE action = 'purged' AND strpos(text, '(being created)') > 0
+    """,
     "Audit": "SELECT 'entries', count(*) FROM audit_entry",
 }
 

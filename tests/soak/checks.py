@@ -31,6 +31,11 @@ def problems(cluster, stories):
         if content["action"] == "purged":
             receipts[content["deletion_id"]].append(content["details"])
 
+    # A register whose answer never reached the ledger may yet make a twin, so purges spare its files.
+    in_doubt = {
+        claim["names"][0]["name"] for claim in cluster.sql("SELECT names FROM claim WHERE NOT landed")
+    }
+
     found, expected_upstream = defaultdict(list), {}
     for story in stories:
         namespace, name = story.name.split(".")
@@ -48,7 +53,8 @@ def problems(cluster, stories):
             expected_upstream[listed_as] = story.table.metadata_location
         erased = state == "purged" and story.erases
         found["wrongly deleted"] += _missing(story.untouchable | ({} if erased else story.files))
-        found["receipts"] += _receipt_problems(story, state, receipts[deletion["id"]])
+        must_erase = story.erases and name not in in_doubt
+        found["receipts"] += _receipt_problems(story, state, receipts[deletion["id"]], must_erase)
     differing = expected_upstream.items() ^ _upstream_tables(cluster).items()
     found["lost"] += [f"{name} in the upstream is not as expected" for name in sorted(dict(differing))]
     found["stuck"] += unfinished(cluster)
@@ -61,7 +67,7 @@ def _missing(files):
     return [path for path, size in files.items() if not os.path.isfile(path) or os.path.getsize(path) != size]
 
 
-def _receipt_problems(story, state, receipts):
+def _receipt_problems(story, state, receipts, must_erase):
     if len(receipts) != (state == "purged"):
         yield f"{story.name} is {state} and has {len(receipts)} receipts"
         return
@@ -75,7 +81,7 @@ def _receipt_problems(story, state, receipts):
             yield f"{story.name}: {len(left)} files are left, and the receipt does not say so"
         # Among a neighbour's files nobody can tell whose an uncommitted one is.
         excused = story.files.keys() - story.table.files.keys() if story.neighbour else set()
-        if story.erases and story.registered_cleanly and left - story.untouchable.keys() - excused:
+        if must_erase and left - story.untouchable.keys() - excused:
             yield f"{story.name} ({story.layout}): {len(left)} files kept needlessly: {receipt['kept']}"
 
 

@@ -35,7 +35,6 @@ class GaveUp(Exception):
 
 @dataclass
 class Story:
-    number: int
     plot: str
     layout: str
     name: str
@@ -45,8 +44,6 @@ class Story:
     neighbour: SyntheticTable | None = None
     # Those that a purge of it must leave: its neighbour's, and one outside the storage roots.
     untouchable: dict = field(default_factory=dict)
-    # A register that got no clear answer may yet take effect, so purges spare its files for a while.
-    registered_cleanly: bool = True
     answered_restored: bool = False
 
     @property
@@ -76,9 +73,9 @@ class Clients:
     def tell(self, number):
         rng = random.Random(f"{self._seed}/{number}")
         story = self._write_files(number, rng)
-        self._register(story, story.name, story.table)
+        self._register(story.name, story.table)
         if story.neighbour:
-            self._register(story, f"{story.name}_neighbour", story.neighbour)
+            self._register(f"{story.name}_neighbour", story.neighbour)
         self._act(story, self._drop(story), rng)
         return story
 
@@ -91,7 +88,7 @@ class Clients:
         table.commit(1500 if rng.random() < 0.03 else rng.randint(1, 30), manifests=rng.randint(1, 3))
         table.commit(rng.randint(1, 5), statistics=rng.random() < 0.3)
         name = f"{BRIEF if 'expir' in plot else LASTING}.t{number:06}"
-        story = Story(number, plot, layout, name, table, files={})
+        story = Story(plot, layout, name, table, files={})
         if rng.random() < 0.1:
             put_local(outside := f"{self._cluster.folder}/landing/{number}.parquet", PLACEHOLDER)
             table.commit([outside], write_files=False)
@@ -108,12 +105,11 @@ class Clients:
             story.untouchable |= story.neighbour.files
         return story
 
-    def _register(self, story, name, table):
+    def _register(self, name, table):
         namespace, name = name.split(".")
         body = {"name": name, "metadata-location": table.metadata_location}
         path = f"/v1/namespaces/{namespace}/register"
-        _, repeated = self._send(lambda gateway: gateway.request("POST", path, body), {200}, repeats={409})
-        story.registered_cleanly &= not repeated
+        self._send(lambda gateway: gateway.request("POST", path, body), {200}, repeats={409})
 
     def _drop(self, story):
         """The deletion's id, once the drop has been settled."""
@@ -121,7 +117,7 @@ class Clients:
         self._send(lambda gateway: gateway.request("DELETE", path), {204}, repeats={404})
         while True:
             listing = f"/deletions/resolve?ref={story.name}"
-            found = self._send(lambda gateway, path=listing: gateway.api("GET", path), {200})[0].json
+            found = self._send(lambda gateway, path=listing: gateway.api("GET", path), {200}).json
             for deletion in (found["deletion"], *found["generations"]):
                 if deletion["state"] not in ("dropping", "aborted"):
                     return deletion["id"]
@@ -133,7 +129,7 @@ class Clients:
             self._pause(after)
             allowed = {200, 409, 410} if "against" in story.plot else {200}
             path = f"/deletions/{deletion_id}/{verb}"
-            reply, _ = self._send(lambda gateway: gateway.api("POST", path, order), allowed)
+            reply = self._send(lambda gateway: gateway.api("POST", path, order), allowed)
             story.answered_restored |= verb == "restore" and reply.status == 200
 
         purge, soon = ("purge", {"early": True}), rng.expovariate(4)
@@ -148,7 +144,7 @@ class Clients:
             list(racers.map(lambda step: post(*step), steps))
 
     def _send(self, call, allowed, repeats=frozenset()):
-        """The final reply, and whether it took several tries. Only then may its status be in `repeats`."""
+        """The final reply. Only after several tries may its status be one of `repeats`."""
         repeated = False
         while True:
             try:
@@ -159,7 +155,7 @@ class Clients:
                 self.answers[reply.status if reply else "none"] += 1
             if reply and reply.status not in (502, 503, 504) and not _is_unsettled(reply):
                 assert reply.status in allowed | (repeats if repeated else set()), (reply.status, reply.body)
-                return reply, repeated
+                return reply
             repeated = True
             self._pause(0.25)
 
