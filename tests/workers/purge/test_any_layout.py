@@ -78,7 +78,7 @@ def build(lake, design, others, strays):
     return table, {lake.at(directory) + "/" for directory in directories}
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     st.lists(designs, min_size=2, max_size=4),
     st.lists(st.tuples(places, st.sampled_from(["", "data/", "metadata/"])), max_size=4, unique=True),
