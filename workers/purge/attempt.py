@@ -74,7 +74,7 @@ def _with_way_out(moment: Moment, job: Job, cause: str) -> str:
     deletion = moment.get(Deletion, job.deletion_id)
     if len(cause) > _LONGEST_CAUSE:
         cause = f"{cause[: _LONGEST_CAUSE // 2]}...{cause[-_LONGEST_CAUSE // 2 :]}"
-    if deletion and deletion.kind is Kind.TABLE and deletion.erases_files and not deletion.closed_at:
+    if deletion and deletion.kind is Kind.TABLE and deletion.erases_files:
         return f"{cause} If that cannot be put right: icebin purge {deletion.ref} --keep-files"
     return cause
 

@@ -60,7 +60,8 @@ def _begin(control: Control, plan: Planned | None) -> None:
     def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
         progress, changes = Progress.of(deletion), ChangeSet()
         if deletion.state is not State.PURGING:
-            progress = Progress(started_at=moment.now, has_deleted=progress.has_deleted)
+            # Once the metadata is deleted, only the plan that did it knows the table's directories.
+            progress = Progress(started_at=moment.now, has_deleted=progress.has_deleted, plan=progress.plan)
             changes = move(
                 deletion, Event.BEGIN_PURGE, moment.now, progress=progress.stored(), doubted_at=None
             )

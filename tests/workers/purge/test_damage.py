@@ -129,6 +129,20 @@ def test_a_blocked_job_names_the_way_out_and_can_also_be_retried(local):
     assert (local.receipt(repaired)["outcome"], local.files("a/")) == ("erased", set())
 
 
+def test_a_second_purge_that_was_blocked_and_given_up_can_still_be_done_later(local):
+    table = local.build("t")
+    local.publish("db.borrower", local.borrower(table.data_files))
+    deletion = local.dropped(table)
+    assert kept(local.purge(deletion)) == {"shared": 3}
+    local.purge(local.drop("db.borrower"))
+    broken = local.live("db.broken", "broken")
+    corrupt_manifest(local, broken)
+    assert f"icebin purge {deletion[:12]} --keep-files" in local.attempt(deletion).error
+    assert kept(local.purge(deletion, keep_files=True)) == {"keep-files": 3}
+    local.configure(excused=("db.broken",))
+    assert (local.purge(deletion)["outcome"], local.files()) == ("erased", set(broken.files))
+
+
 def test_the_way_out_survives_a_very_long_path(local):
     error = local.blocked(local.dropped(local.borrower(["gs://bucket/" + "x" * 5000])))
     assert "storage scheme is unknown" in error and error.endswith("--keep-files")
