@@ -14,14 +14,13 @@ from bench.tables import Client, table_of, timed_purge
 from tests.support.minio import Minio
 from tests.support.served import Served
 
-ROUNDS = 3
 # PyIceberg takes minutes, so QUICK=1 leaves it out.
 WITH_PYICEBERG = not os.environ.get("QUICK")
 
 
-def _in_turns(contenders, make_table):
+def _in_turns(contenders, make_table, counted):
     """The median of each. A first round warms all of them up and is not counted."""
-    rounds = [{name: purge(make_table()) for name, purge in contenders.items()} for _ in range(ROUNDS + 1)]
+    rounds = [{name: purge(make_table()) for name, purge in contenders.items()} for _ in range(counted + 1)]
     return {name: statistics.median(times[name] for times in rounds[1:]) for name in contenders}
 
 
@@ -37,7 +36,7 @@ def local():
             "icebin purge": lambda t: timed_purge(served, client, t),
             "Java": java,
         }
-        times = _in_turns(contenders, table)
+        times = _in_turns(contenders, table, 3)
         if WITH_PYICEBERG:
             times["PyIceberg"] = peers.pyiceberg(table(), served.folder)
     for name, took in times.items():
@@ -59,7 +58,9 @@ def on_minio():
             return built
 
         with _serving_from(root, minio, minio.endpoint) as (served, client):
-            times = _in_turns({"icebin purge": lambda t: timed_purge(served, client, t), "Java": java}, table)
+            times = _in_turns(
+                {"icebin purge": lambda t: timed_purge(served, client, t), "Java": java}, table, 2
+            )
             if WITH_PYICEBERG:
                 times["PyIceberg"] = peers.pyiceberg(table(), served.folder, minio)
         for name, took in times.items():

@@ -21,12 +21,12 @@ _UNLINK_THREADS = 4
 # Fewer paths than this are gone before a thread would have started.
 _PATHS_PER_THREAD = 250
 # Reading this much of a directory costs less than looking up one name.
-_DIRECTORY_BYTES_PER_LOOKUP = 1_024
+_DIRECTORY_BYTES_PER_LOOKUP = 512
 _NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY)
 
 
 class LocalBackend:
-    batch_size = 10_000
+    batch_size = 25_000
 
     def __init__(self, roots: Sequence[str] = ()) -> None:
         """`prune` leaves the `roots` themselves standing."""
@@ -70,7 +70,7 @@ class LocalBackend:
 
     def scan(self, directory: str) -> Iterator[list[StoredFile]]:
         page: list[StoredFile] = []
-        pending = [directory]
+        pending, plain = [directory], Nature.FILE
         with DirectoryCursor() as cursor:
             while pending:
                 current = pending.pop()
@@ -80,10 +80,16 @@ class LocalBackend:
                             status = entry.stat(follow_symlinks=False)
                         except FileNotFoundError:
                             continue
-                        if stat.S_ISDIR(status.st_mode):
-                            pending.append(f"{current}{entry.name}/")
-                            continue
-                        page.append(_describe(current + entry.name, status))
+                        path, mode = current + entry.name, status.st_mode
+                        if stat.S_ISREG(mode) and path.isascii():
+                            # Nearly every file comes this way, so it is spared two calls.
+                            page.append(
+                                tuple.__new__(StoredFile, (path, status.st_size, status.st_mtime, plain))
+                            )
+                        elif stat.S_ISDIR(mode):
+                            pending.append(f"{path}/")
+                        else:
+                            page.append(_describe(path, status))
                         if len(page) == _PAGE:
                             yield page
                             page = []
@@ -96,9 +102,9 @@ class LocalBackend:
             for directory, names in _by_directory(dict.fromkeys(paths)):
                 with _reporting("look into", directory):
                     dir_fd = cursor.enter(directory)
-                    if dir_fd is None or _is_quickly_seen_empty(cursor, directory, dir_fd, len(names)):
+                    if dir_fd is None:
                         continue
-                    for name in names:
+                    for name in _worth_looking_up(dir_fd, names):
                         try:
                             status = os.lstat(name, dir_fd=dir_fd)
                         except (OSError, ValueError) as error:
@@ -197,15 +203,18 @@ def _entries(cursor: DirectoryCursor, directory: str) -> Iterator[Iterable[os.Di
         os.close(readable)
 
 
-def _is_quickly_seen_empty(cursor: DirectoryCursor, directory: str, dir_fd: int, lookups: int) -> bool:
-    """An emptied directory keeps its size and must be read through, so a huge one is not worth a look."""
-    if lookups < 10 or os.fstat(dir_fd).st_size > lookups * _DIRECTORY_BYTES_PER_LOOKUP:
-        return False
+def _worth_looking_up(dir_fd: int, names: list[str]) -> list[str]:
+    """Less those that a listing lacks, where reading the whole directory is the quicker way to tell."""
+    if len(names) < 10 or os.fstat(dir_fd).st_size > len(names) * _DIRECTORY_BYTES_PER_LOOKUP:
+        return names
     try:
-        with _entries(cursor, directory) as entries:
-            return next(iter(entries), None) is None
+        readable = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=dir_fd)
     except PermissionError:
-        return False
+        return names
+    try:
+        return sorted(set(names).intersection(os.listdir(readable)))
+    finally:
+        os.close(readable)
 
 
 def _unlink(paths: Sequence[str]) -> list[StorageError]:
