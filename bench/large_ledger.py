@@ -1,12 +1,13 @@
 """Whether a page, a look-up and an idle sweep cost more in a ledger that is a hundred times larger."""
 
-import random
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
+from sqlalchemy import BigInteger, String, cast, func, literal, select
+
 from bench.measuring import median_time, seconds
-from lifecycle.deletion import Deletion, Outcome
+from lifecycle.deletion import Outcome
 from lifecycle.ledger.store import table_of, utc_now
 from lifecycle.states import State
 from tests.support.postgres import Postgres
@@ -14,8 +15,6 @@ from tests.support.records import a_deletion
 from tests.support.stack import Stack
 from workers.jobs.job import Job, JobState
 from workers.tasks import upkeep
-
-_STEP = 10_000
 
 
 def run():
@@ -28,20 +27,18 @@ def run():
                 upkeep(
                     stack.runtime
                 )  # Takes stock while there is nothing, since these records have no tables.
-                _fill(stack.ledger, range(10_000))
+                _fill(stack.ledger, 1, 10_000)
                 small = _measure(stack)
-                _fill(stack.ledger, range(10_000, 1_000_000))
+                _fill(stack.ledger, 10_001, 1_000_000)
                 for what, large in _measure(stack).items():
                     yield f"{database}, 1,000,000 deletions: {what}", seconds(large, small[what], "10,000")
 
 
-def _fill(ledger, numbers):
+def _fill(ledger, first, last):
     """One in ten is in the bin. The rest are purged, and each of those has a job."""
-    now, chance = utc_now(), random.Random(numbers.start)
-    retained = a_deletion(expires_at=now + timedelta(days=7)).as_values()
-    purged = a_deletion(
-        State.PURGED, outcome=Outcome.FILES_KEPT, expires_at=now, unsurveyed_since=now
-    ).as_values()
+    now = utc_now()
+    retained = a_deletion(expires_at=now + timedelta(days=7))
+    purged = a_deletion(State.PURGED, outcome=Outcome.FILES_KEPT, expires_at=now, unsurveyed_since=now)
     job = Job(
         id="",
         deletion_id="",
@@ -50,18 +47,24 @@ def _fill(ledger, numbers):
         due_at=now,
         finished_at=now,
         armed_revision=0,
-    ).as_values()
-    for start in numbers[::_STEP]:
-        deletions = [
-            (purged if n % 10 else retained)
-            | {"id": f"{chance.getrandbits(128):032x}", "namespace": (f"ns{n % 97}",), "name": f"t{n}"}
-            | {"deleted_at": now - timedelta(seconds=n)}
-            for n in range(start, start + _STEP)
-        ]
-        jobs = [job | {"id": row["id"], "deletion_id": row["id"]} for row in deletions if row["closed_at"]]
-        with ledger.engine.begin() as connection:
-            connection.execute(table_of(Deletion).insert(), deletions)
-            connection.execute(table_of(Job).insert(), jobs)
+    )
+    n = select(literal(first, BigInteger).label("n")).cte(recursive=True)
+    n = n.union_all(select(n.c.n + 1).where(n.c.n < last))
+    scattered = cast(n.c.n * 2_654_435_761 % 2**32, String).concat("a" * 22)
+    seconds_ago = (
+        func.to_timestamp(now.timestamp() - n.c.n)
+        if ledger.engine.name == "postgresql"
+        else func.datetime(now.timestamp() - n.c.n, "unixepoch")
+    )
+    varying = {"id": scattered, "deletion_id": scattered, "deleted_at": seconds_ago}
+    varying["namespace"] = literal("ns").concat(cast(n.c.n % 97, String)).concat("\x1f")
+    varying["name"] = literal("t").concat(cast(n.c.n, String))
+    with ledger.engine.begin() as connection:
+        for row, in_the_bin in [(retained, True), (purged, False), (job, False)]:
+            table = table_of(type(row))
+            values = [varying.get(c.name, literal(getattr(row, c.name), c.type)) for c in table.columns]
+            chosen = select(*values).where(n.c.n % 10 == 0 if in_the_bin else n.c.n % 10 != 0)
+            connection.execute(table.insert().from_select(list(table.columns), chosen))
     if ledger.engine.name == "postgresql":
         with ledger.engine.begin() as connection:
             connection.exec_driver_sql("ANALYZE")  # As autovacuum would have, over the years.

@@ -46,19 +46,25 @@ def _recovered(client, warehouse, kill):
 
 def concurrent_drops():
     with Cluster(processes=2, durable=True) as cluster:
-        for name, url in {"the upstream alone": cluster.catalog.url, "Icebin": cluster.gateway.url}.items():
-            client = Client(url)
-            names = [client.register(table_of(1, 1, 1, cluster.warehouse)) for _ in range(1050)]
-            with ThreadPoolExecutor(50) as clients:
-                list(clients.map(client.drop, names[:50]))  # Opens the connections.
-                began = time.perf_counter()
-                times = list(clients.map(timed, [client.drop] * 1000, names[50:]))
-                rate = len(times) / (time.perf_counter() - began)
-            median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
-            yield (
-                f"50 clients dropping: {name}",
-                f"median {seconds(median)}, p99 {seconds(p99)}, {rate:.0f} a second",
-            )
+        yield (
+            "50 clients dropping: the upstream alone",
+            _fifty_clients(cluster.catalog.url, cluster.warehouse),
+        )
+        yield "Icebin on PostgreSQL, two processes", _fifty_clients(cluster.gateway.url, cluster.warehouse)
+    with Served(args=["--processes", 2]) as served:
+        yield "Icebin on SQLite, two processes", _fifty_clients(served.url, served.home / "warehouse")
+
+
+def _fifty_clients(url, warehouse):
+    client = Client(url)
+    with ThreadPoolExecutor(50) as clients:
+        names = list(clients.map(client.register, [table_of(1, 1, 1, warehouse) for _ in range(650)]))
+        list(clients.map(client.drop, names[:50]))  # Opens the connections.
+        began = time.perf_counter()
+        times = list(clients.map(timed, [client.drop] * 600, names[50:]))
+        rate = len(times) / (time.perf_counter() - began)
+    median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
+    return f"median {seconds(median)}, p99 {seconds(p99)}, {rate:.0f} a second"
 
 
 def due_together():

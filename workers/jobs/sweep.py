@@ -90,7 +90,12 @@ def _needing_work(now: datetime) -> list[Any]:
 
 def _lacking_a_job(ledger: Reader, now: datetime) -> list[Deletion]:
     has_job = exists().where(col(Job.deletion_id) == Deletion.id, col(Job.finished_at).is_(None))
-    queries = (select(Deletion).where(condition, ~has_job).limit(_STEP) for condition in _needing_work(now))
+    # Each in its index's order. Otherwise PostgreSQL reads every row, expecting to reach the limit soon.
+    orders = (col(Deletion.expires_at), col(Deletion.expires_at), col(Deletion.ordered_by))
+    queries = (
+        select(Deletion).where(condition, ~has_job).order_by(order).limit(_STEP)
+        for condition, order in zip(_needing_work(now), orders, strict=True)
+    )
     return next(filter(None, map(ledger.all, queries)), [])
 
 
