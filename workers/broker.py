@@ -101,7 +101,8 @@ def _folder(settings: Settings) -> dict[str, Any]:
         "broker_transport_options": {
             "data_folder_in": folder,
             "data_folder_out": folder,
-            "polling_interval": 0.05,
+            # Half of this starts a purge a little sooner, and takes an idle service past 2% of a core.
+            "polling_interval": 0.1,
         },
         # On this transport Celery acknowledges only every two seconds, and a limit would stall it that long.
         "worker_prefetch_multiplier": 0,

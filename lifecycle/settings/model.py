@@ -129,7 +129,7 @@ class EmbeddedSettings(Section):
 class JobSettings(Section):
     concurrency: int = Field(default=2, ge=1, le=256)
     # Shorter picks up expired deletions sooner and costs more when idle.
-    sweep_every: Interval = timedelta(seconds=3)
+    sweep_every: Interval = timedelta(seconds=5)
     # Shorter takes over from a dead worker sooner, and also from a merely slow one.
     lease: Interval = timedelta(seconds=30)
     # Shorter is fairer to small tables and costs a huge one more trips through the broker.
