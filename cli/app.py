@@ -5,13 +5,27 @@ from typing import Annotated
 import typer
 from typer.core import TyperGroup
 
-from cli.commands import browse, deadlines, jobs, policies, purge, restore, serve, service
+from cli.commands import (
+    audit,
+    browse,
+    deadlines,
+    events,
+    jobs,
+    policies,
+    purge,
+    restore,
+    roles,
+    serve,
+    service,
+    setup,
+    tokens,
+)
 from cli.options import Output
 from cli.output import terminal
 from cli.parsing import HELP_OPTIONS, descendants, make_plain
 from cli.session import Session
 
-_BIN, _SERVICE, _PROCESSES = "The bin", "The service", "Processes"
+_BIN, _COMPLIANCE, _SERVICE, _PROCESSES = "The bin", "Compliance", "The service", "Processes"
 
 app = typer.Typer(context_settings={"help_option_names": HELP_OPTIONS})
 app.command("list", rich_help_panel=_BIN)(browse.list_deletions)
@@ -30,7 +44,12 @@ app.command(rich_help_panel=_SERVICE)(service.pause)
 app.command(rich_help_panel=_SERVICE)(service.resume)
 app.command(rich_help_panel=_SERVICE)(jobs.sweep)
 app.add_typer(jobs.app, name="jobs", rich_help_panel=_SERVICE)
-app.add_typer(policies.app, name="policy", rich_help_panel=_SERVICE)
+app.add_typer(events.app, name="events", rich_help_panel=_SERVICE)
+app.add_typer(tokens.app, name="token", rich_help_panel=_SERVICE)
+app.add_typer(roles.app, name="role", rich_help_panel=_SERVICE)
+app.add_typer(policies.app, name="policy", rich_help_panel=_COMPLIANCE)
+app.add_typer(audit.app, name="audit", rich_help_panel=_COMPLIANCE)
+app.add_typer(setup.app, name="setup", rich_help_panel=_COMPLIANCE)
 
 
 @app.callback(invoke_without_command=True)

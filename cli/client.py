@@ -23,6 +23,7 @@ _READ_SECONDS = 60
 _ORDER_SECONDS = 3600
 _ERRORS: dict[int, type[IcebinError]] = {
     400: BadInput,
+    403: Refused,
     404: NotFound,
     409: Refused,
     410: Refused,

@@ -7,6 +7,7 @@ import time
 from collections.abc import MutableMapping
 from typing import Any
 
+from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, App, Receive, Scope, Send, header
 from gateway.catalog.errors import error_answer
 from gateway.catalog.filter import CatalogFilter
@@ -24,7 +25,8 @@ class Gateway:
 
     def __init__(self, runtime: Runtime, admin_token: str) -> None:
         self._runtime = runtime
-        self._management = ManagementApi(runtime, admin_token)
+        self._authenticator = Authenticator(runtime, admin_token)
+        self._management = ManagementApi(runtime, self._authenticator)
         self._health, self._metrics = Health(runtime), Metrics(runtime.ledger)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -22,6 +22,11 @@ def page(name):
     return (REPOSITORY / name).read_text()
 
 
+def tables_headed(start):
+    manual = "\n".join(file.read_text() for file in PAGES)
+    return "".join(re.findall(rf"^\| {re.escape(start)}.*\n((?:\|.*\n)+)", manual, re.MULTILINE))
+
+
 def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
@@ -35,7 +40,7 @@ def test_the_state_diagrams_are_the_transition_tables():
 
 
 def test_every_setting_is_listed_and_nothing_else():
-    first_column = " ".join(re.findall(r"^\| (`.*?) \|", page("docs/settings.md"), re.MULTILINE))
+    first_column = " ".join(re.findall(r"^\| (`.*?) \|", tables_headed("Setting | Default"), re.MULTILINE))
     assert set(re.findall(r"`(.*?)`", first_column)) == {".".join(key) for key in setting_keys()}
 
 
@@ -46,11 +51,11 @@ def test_the_sample_settings_load(tmp_path, monkeypatch):
 
 
 def test_every_management_route_is_listed_and_nothing_else():
-    paths = ManagementApi(None, "").app.openapi()["paths"]
+    paths = ManagementApi(None, None).app.openapi()["paths"]
     routes = {
         f"{method.upper()} {path.removeprefix(ROOT)}" for path, methods in paths.items() for method in methods
     }
-    assert set(re.findall(r"`([A-Z]+ /\S*)`", page("docs/api.md"))) == routes
+    assert set(re.findall(r"`([A-Z]+ /\S*)`", tables_headed("Route |"))) == routes
 
 
 @pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)

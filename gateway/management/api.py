@@ -1,6 +1,6 @@
-"""Puts the management routes together, behind the admin token, with one shape for every error."""
+"""Puts the management routes together, for known callers only, with one shape for every error."""
 
-import hmac
+import asyncio
 import logging
 from collections.abc import MutableMapping
 from typing import Any
@@ -9,8 +9,10 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from gateway.access.authentication import Authenticator
+from gateway.access.roles import Forbidden, Unauthorized
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, TooLarge, header, json_answer, read_body
-from gateway.management import deletions, jobs, policies, purges, restores, service
+from gateway.management import access, audit, deletions, jobs, policies, purges, restores, service, setup
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
 from lifecycle.upstream.http import UpstreamRefused
 from workers.runtime import Runtime
@@ -19,27 +21,26 @@ from workers.storage.interface import StorageError
 log = logging.getLogger(__name__)
 
 ROOT = "/icebin/v1"
-ADMIN = "admin"
 MAX_BODY_BYTES = 1 << 20
 _GONE = ("expired", "purging", "purged")
 
 
 class ManagementApi:
-    def __init__(self, runtime: Runtime, admin_token: str) -> None:
-        self._expected = admin_token.encode()
+    def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
         self.app = FastAPI(title="Icebin", openapi_url=f"{ROOT}/openapi.json", docs_url=None, redoc_url=None)
         self.app.state.runtime = runtime
-        for routes in (deletions, restores, purges, jobs, policies, service):
+        for routes in (deletions, restores, purges, jobs, policies, audit, access, setup, service):
             self.app.include_router(routes.router, prefix=ROOT)
         for expected in (IcebinError, StorageError, RequestValidationError, HTTPException):
             self.app.add_exception_handler(expected, _handled)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not self._is_admin(scope):
-            message = "The token is missing or wrong. Set ICEBIN_TOKEN to the admin token."
-            return await _error(401, "unauthorized", message, (b"www-authenticate", b"Bearer")).send_to(send)
         try:
+            caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
             body = await read_body(scope, receive, MAX_BODY_BYTES)
+        except IcebinError as error:
+            return await _answer_for(error).send_to(send)
         except TooLarge as error:
             return await _error(413, "too-large", error).send_to(send)
         except Disconnected:
@@ -50,13 +51,7 @@ class ManagementApi:
         async def replay() -> MutableMapping[str, Any]:
             return {"type": "http.request", "body": body}
 
-        return await self.app({**scope, "icebin.actor": ADMIN}, replay, send)
-
-    def _is_admin(self, scope: Scope) -> bool:
-        scheme, _, token = (header(scope, b"authorization") or "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(
-            token.strip().encode("latin-1"), self._expected
-        )
+        return await self.app({**scope, "icebin.caller": caller}, replay, send)
 
 
 async def _handled(_: Request, error: Exception) -> Any:
@@ -78,6 +73,10 @@ def _answer_for(error: Exception) -> Answer:
             return _error(
                 error.status_code, "bad-route" if error.status_code > 400 else BadInput.code, error.detail
             )
+        case Unauthorized():
+            return _error(401, error.code, error, (b"www-authenticate", b"Bearer"))
+        case Forbidden():
+            return _error(403, error.code, error)
         case BadInput():
             return _error(400, error.code, error)
         case NotFound():

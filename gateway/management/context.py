@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict
 
+from gateway.access.roles import Caller
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
 from workers.runtime import Runtime
@@ -23,12 +24,17 @@ async def _runtime(request: Request) -> Runtime:
     return runtime
 
 
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["icebin.caller"]
+    return caller
+
+
 async def _actor(request: Request) -> str:
-    actor: str = request.scope["icebin.actor"]
-    return actor
+    return (await _caller(request)).name
 
 
 Running = Annotated[Runtime, Depends(_runtime)]
+Calling = Annotated[Caller, Depends(_caller)]
 Actor = Annotated[str, Depends(_actor)]
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from lifecycle.errors import BadInput
-from lifecycle.settings.model import Section, Settings
+from lifecycle.settings.kinds import Section
+from lifecycle.settings.model import Settings
 from lifecycle.settings.sources import Given, Key, gather, home_of
 
 

@@ -12,7 +12,7 @@ from cli.commands.policies import Files
 from lifecycle import policies
 from workers.jobs import job
 
-REFERENCE = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+REFERENCE = "".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
 
 
 def walk(command, *path):

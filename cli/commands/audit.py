@@ -1,0 +1,5 @@
+"""`icebin audit`."""
+
+import typer
+
+app = typer.Typer()

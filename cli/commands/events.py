@@ -1,0 +1,5 @@
+"""`icebin events`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`icebin role`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`icebin setup`."""
+
+import typer
+
+app = typer.Typer()

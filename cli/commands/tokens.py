@@ -1,0 +1,5 @@
+"""`icebin token`."""
+
+import typer
+
+app = typer.Typer()

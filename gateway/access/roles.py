@@ -1,0 +1,71 @@
+"""The five roles, the rights that each gives, and a caller who holds some of them."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+
+from lifecycle.errors import IcebinError
+from lifecycle.scopes import EVERYWHERE, Scope
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    AUDITOR = "auditor"
+    OPERATOR = "operator"
+    COMPLIANCE = "compliance"
+    ADMIN = "admin"
+
+
+class Right(Enum):
+    """Each is the roles that have it."""
+
+    VIEW = tuple(Role)
+    AUDIT = (Role.AUDITOR, Role.ADMIN)
+    OPERATE = (Role.OPERATOR, Role.ADMIN)
+    COMPLY = (Role.COMPLIANCE, Role.ADMIN)
+    PAUSE = (Role.OPERATOR, Role.COMPLIANCE, Role.ADMIN)
+    ADMINISTER = (Role.ADMIN,)
+
+
+class Unauthorized(IcebinError):
+    """It is not known who is calling."""
+
+    code = "unauthorized"
+
+
+class Forbidden(IcebinError):
+    code = "forbidden"
+
+
+@dataclass(frozen=True)
+class Grant:
+    role: Role
+    scope: Scope = EVERYWHERE
+
+
+@dataclass(frozen=True)
+class Caller:
+    # As the audit log names them. No two callers share it.
+    name: str
+    grants: tuple[Grant, ...]
+
+    def scopes(self, right: Right) -> tuple[Scope, ...]:
+        """Where they have the right. Raises if that is nowhere."""
+        if not (scopes := tuple(grant.scope for grant in self.grants if grant.role in right.value)):
+            raise self._lacks(right, "")
+        return scopes
+
+    def may(self, right: Right, scope: Scope = EVERYWHERE) -> bool:
+        return any(grant.role in right.value and grant.scope.contains(scope) for grant in self.grants)
+
+    def require(self, right: Right, scope: Scope = EVERYWHERE) -> None:
+        """Only for a scope that the caller has named or may see, since the refusal tells of it."""
+        if not self.may(right, scope):
+            raise self._lacks(right, f" for {scope}")
+
+    def _lacks(self, right: Right, where: str) -> Forbidden:
+        *others, last = right.value
+        roles = f"{', '.join(others)} or {last}" if others else last
+        return Forbidden(f"That needs the role {roles}{where}, which {self.name} does not have.")
+
+
+ADMIN = Caller("admin", (Grant(Role.ADMIN),))

@@ -1,0 +1,5 @@
+"""Routes for API tokens and role bindings."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["access"])

@@ -1,0 +1,5 @@
+"""Routes for the audit log."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["audit"])

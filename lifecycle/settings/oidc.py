@@ -1,0 +1,7 @@
+"""Settings for signing in with an OpenID Connect provider."""
+
+from lifecycle.settings.kinds import Section
+
+
+class OidcSettings(Section):
+    pass
