@@ -2,4 +2,6 @@
 
 from fastapi import APIRouter
 
+from gateway.access import bindings, tokens  # noqa: F401  (declares their tables)
+
 router = APIRouter(tags=["access"])
