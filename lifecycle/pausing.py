@@ -13,6 +13,7 @@ _PURGING = "purging"
 class Pause(Row, table=True):
     __tablename__ = "pause"
     audited: ClassVar[bool] = True
+    seldom_changes: ClassVar[bool] = True
 
     id: str = key()
     since: datetime
@@ -21,6 +22,10 @@ class Pause(Row, table=True):
 
 
 def current_pause(ledger: Reader) -> Pause | None:
+    return ledger.cached(_read_pause)
+
+
+def _read_pause(ledger: Reader) -> Pause | None:
     return ledger.get(Pause, _PURGING)
 
 

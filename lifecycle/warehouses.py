@@ -1,5 +1,6 @@
 """Warehouses: people know them by name, the protocol by URL prefix."""
 
+from typing import ClassVar
 from urllib.parse import quote, unquote
 
 from sqlmodel import select
@@ -18,6 +19,7 @@ class UsedPrefix(Row, table=True):
     """A prefix through which something was changed. Surveys cover it even if the settings omit it."""
 
     __tablename__ = "used_prefix"
+    seldom_changes: ClassVar[bool] = True
 
     id: str = key()
 
@@ -28,7 +30,7 @@ def normal_prefix(prefix: str) -> str:
 
 
 def remember(ledger: Reader, prefix: str) -> ChangeSet:
-    return NOTHING if ledger.get(UsedPrefix, prefix) else create(UsedPrefix(id=prefix))
+    return NOTHING if prefix in used_prefixes(ledger) else create(UsedPrefix(id=prefix))
 
 
 def name_of(upstream: Upstream, prefix: str) -> str:
@@ -48,13 +50,22 @@ def configured_prefixes(upstream: Upstream) -> list[str]:
 
 
 def used_prefixes(ledger: Reader) -> list[str]:
+    return ledger.cached(_read_used_prefixes)
+
+
+def _read_used_prefixes(ledger: Reader) -> list[str]:
     return ledger.all(select(UsedPrefix.id))
+
+
+def known_prefixes(ledger: Reader, upstream: Upstream) -> dict[str, bool]:
+    """Each with whether it is configured. One that is only used may be of a warehouse that is gone."""
+    configured = dict.fromkeys(configured_prefixes(upstream), True)
+    return configured | {prefix: False for prefix in used_prefixes(ledger) if prefix not in configured}
 
 
 def prefixes(ledger: Reader, upstream: Upstream, warehouse: str | None = None) -> list[str]:
     """The prefixes of all known warehouses, or of the one named."""
-    known = list(dict.fromkeys(configured_prefixes(upstream) + used_prefixes(ledger)))
-    if not known:
+    if not (known := known_prefixes(ledger, upstream)):
         raise BadInput(
             "The upstream has no default warehouse. Name yours in the setting upstream.warehouses."
         )

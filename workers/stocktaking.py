@@ -33,8 +33,7 @@ _STEP = 500
 def take_stock(runtime: Runtime) -> int:
     """Returns how many deletions it made or changed."""
     changed = 0
-    known = warehouses.configured_prefixes(runtime.upstream) + warehouses.used_prefixes(runtime.ledger)
-    for prefix in dict.fromkeys(known):
+    for prefix in warehouses.known_prefixes(runtime.ledger, runtime.upstream):
         try:
             changed += sum(_Stock(runtime, runtime.upstream.catalog(prefix)).settle())
         except IcebinError as error:

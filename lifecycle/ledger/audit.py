@@ -11,7 +11,6 @@ from sqlalchemy import BigInteger, Column
 from sqlmodel import Field, SQLModel
 
 from lifecycle.ledger.changes import Note
-from lifecycle.ledger.columns import big_number
 from lifecycle.names import dotted
 
 log = logging.getLogger(__name__)
@@ -25,20 +24,6 @@ _STEPS = (
     "purge.entry-dropped",
     "purge.no-entry",
 )
-
-
-class Head(SQLModel, table=True):
-    """The ledger's only row of this kind. Every writer locks it, so writers take turns."""
-
-    __tablename__ = "head"
-
-    id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
-    # Counts change sets. It orders events across machines whose clocks differ.
-    revision: int = big_number()
-    sequence: int = big_number()
-    hash: str
-    # Keys the fingerprints of callers' tokens, so that they cannot be compared with another ledger's.
-    salt: str
 
 
 class AuditEntry(SQLModel, table=True):

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Self
 from sqlalchemy.orm import class_mapper
 from sqlmodel import SQLModel
 
+from lifecycle.errors import Refused
+
 
 class Row(SQLModel):
     """A row of the ledger. What was read is never modified; `update` describes a change to it."""
@@ -16,6 +18,8 @@ class Row(SQLModel):
     audited: ClassVar[bool] = False
     # ...unless only these fields change.
     bookkeeping: ClassVar[frozenset[str]] = frozenset()
+    # Whether `Reader.cached` may be used for such rows. Changing one makes every process read them all again.
+    seldom_changes: ClassVar[bool] = False
 
     id: str
     version: int = 0
@@ -31,6 +35,10 @@ class Row(SQLModel):
         if unknown := values.keys() - type(self).model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no field {', '.join(unknown)}")
         return self.from_values(self.as_values() | values)
+
+    def derived(self) -> dict[str, Any]:
+        """Columns that follow from the others. They are stored with every write, for an index to find."""
+        return {}
 
     def as_values(self) -> dict[str, Any]:
         stored = vars(self)
@@ -72,6 +80,11 @@ class ChangeSet:
         return bool(self.creates or self.updates or self.deletes or self.notes or self.counts)
 
     @property
+    def outdates_caches(self) -> bool:
+        rows = (*self.creates, *self.deletes, *(update.row for update in self.updates))
+        return any(row.seldom_changes for row in rows)
+
+    @property
     def needs_audit(self) -> bool:
         return any(row.audited for row in self.creates + self.deletes) or any(
             update.row.audited and not update.values.keys() <= update.row.bookkeeping
@@ -80,6 +93,14 @@ class ChangeSet:
 
 
 NOTHING = ChangeSet()
+
+
+class Barred(Refused):
+    """A refusal that belongs in the audit log. When a decision raises it, the ledger writes `record`."""
+
+    def __init__(self, message: str, *, code: str, record: ChangeSet) -> None:
+        super().__init__(message, code=code)
+        self.record = record
 
 
 def create(*rows: Row) -> ChangeSet:

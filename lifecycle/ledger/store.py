@@ -1,34 +1,31 @@
 """Reading the ledger, and the only way to write it: `Ledger.transact`."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, cached_property
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Executable, String, Table, bindparam, literal_column
-from sqlalchemy.exc import DBAPIError, IntegrityError, TimeoutError
-from sqlmodel import Session, SQLModel, select
+from sqlalchemy import Connection, String, literal_column
+from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError, TimeoutError
+from sqlmodel import Session, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from lifecycle.errors import Refused, Unavailable
-from lifecycle.ledger.audit import AuditEntry, Head, chain, log_note
-from lifecycle.ledger.changes import ChangeSet, Row
+from lifecycle.errors import Unavailable
+from lifecycle.ledger.audit import AuditEntry, chain, log_note
+from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, Row, new_id
 from lifecycle.ledger.database import connect
+from lifecycle.ledger.head import Head
 from lifecycle.ledger.revisions import require_known
+from lifecycle.ledger.statements import Stale, statements_for, table_of, write_rows
 from lifecycle.ledger.totals import add_to_totals
+from lifecycle.ledger.turns import Turns
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Row)
-
-
-class Stale(Refused):
-    """A change set was built on a row that has since changed. None of it was written."""
-
-    code = "stale"
+Cache = dict[object, tuple[str, Any]]
 
 
 class LedgerDown(Unavailable):
@@ -38,8 +35,21 @@ class LedgerDown(Unavailable):
 class Reader(ABC):
     """Rows come back detached: changing one changes nothing in the ledger."""
 
+    _cache: Cache
+
     @abstractmethod
     def _connection(self) -> AbstractContextManager[Connection]: ...
+
+    @abstractmethod
+    def _edition(self) -> str: ...
+
+    def cached(self, load: Callable[["Reader"], T]) -> T:
+        """What `load` would return now. It may read only rows that seldom change."""
+        edition = self._edition()
+        if (known := self._cache.get(load)) is None or known[0] != edition:
+            known = self._cache[load] = edition, load(self)
+        value: T = known[1]
+        return value
 
     def all(self, query: SelectOfScalar[T], **parameters: Any) -> list[T]:
         with self._connection() as connection, Session(connection, autoflush=False) as session:
@@ -50,7 +60,7 @@ class Reader(ABC):
 
     def get(self, kind: type[R], row_id: str) -> R | None:
         with self._connection() as connection:
-            values = connection.execute(_statements(kind).get, {"row_id": row_id}).mappings().first()
+            values = connection.execute(statements_for(kind).get, {"row_id": row_id}).mappings().first()
         return None if values is None else kind.from_values(dict(values))
 
     def current(self, row: R) -> R:
@@ -67,6 +77,11 @@ class Moment(Reader):
     now: datetime
     revision: int
     _locked: Connection
+    _locked_edition: str
+    _cache: Cache
+
+    def _edition(self) -> str:
+        return self._locked_edition
 
     def _connection(self) -> AbstractContextManager[Connection]:
         return nullcontext(self._locked)
@@ -94,67 +109,60 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
-def table_of(model: type[SQLModel]) -> Table:
-    return SQLModel.metadata.tables[str(model.__tablename__)]
-
-
-class _Statements(NamedTuple):
-    get: Executable
-    insert: Executable
-    update: Executable
-    delete: Executable
-
-
-@cache
-def _statements(kind: type[Row]) -> _Statements:
-    """Built once, because building one takes longer than running it, and most run under the lock."""
-    table = table_of(kind)
-    this_row = table.c.id == bindparam("row_id")
-    unchanged = this_row & (table.c.version == bindparam("row_version"))
-    return _Statements(
-        table.select().where(this_row),
-        table.insert(),
-        table.update().where(unchanged),
-        table.delete().where(unchanged),
-    )
-
-
 _HEAD = table_of(Head)
 _MOVE_HEAD, _ADD_ENTRY = _HEAD.update(), table_of(AuditEntry).insert()
 _TABLES_REVISION = literal_column("(SELECT version_num FROM alembic_version)", String)
 _TAKE_LOCK = (
     _HEAD.update()
     .values(revision=_HEAD.c.revision + 1)
-    .returning(_HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _TABLES_REVISION)
+    .returning(_TABLES_REVISION, _HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _HEAD.c.edition)
 )
+_EDITION = select(Head.edition)
+_PATIENCE_SECONDS = 30
+
+
+@dataclass(eq=False)
+class _Turn:
+    decide: Callable[[Moment], ChangeSet]
+    changes: ChangeSet = NOTHING
+    written: Written = field(default_factory=Written)
+    error: BaseException | None = None
+
+    def make_decision(self, moment: Moment) -> None:
+        self.changes, self.written, self.error = NOTHING, Written(), None
+        try:
+            changes = self.decide(moment)
+            if changes.needs_audit and not changes.notes:
+                raise ValueError("a lifecycle change needs an audit entry in its change set")
+            self.changes = changes
+        except Barred as refusal:
+            self.changes, self.error = refusal.record, refusal
+        except SQLAlchemyError:
+            raise  # It may have spoilt the transaction for the others.
+        except Exception as error:
+            self.error = error
 
 
 class Ledger(Reader):
     def __init__(self, url: str) -> None:
         self.engine = connect(url)
-        # Threads queue here, in order, instead of polling SQLite's lock or using up the pool.
-        self._turn = threading.Lock()
+        self._cache = {}
+        self._turns = Turns(self._serve)
 
     def transact(self, decide: Callable[[Moment], ChangeSet]) -> Written:
         """Write all of the change set that `decide` returns, or none of it.
 
-        `decide` runs under the ledger-wide write lock, so it must do no network I/O of its own.
+        `decide` runs under the ledger-wide write lock, so it must do no network I/O of its own. It may run on
+        another writer's thread, and a second time if that writer's change set fails.
         """
-        with self._writing() as connection:
-            revision, sequence, last_hash, tables_revision = connection.execute(_TAKE_LOCK).one()
-            require_known(tables_revision)
-            moment = Moment(utc_now(), revision, connection)
-            changes = decide(moment)
-            if not changes:
-                return Written()
-            if changes.needs_audit and not changes.notes:
-                raise ValueError("a lifecycle change needs an audit entry in its change set")
-            written = _apply(connection, changes)
-            _append(connection, chain(changes.notes, sequence, last_hash, moment.now))
-            connection.commit()
-        for note in changes.notes:
+        turn = _Turn(decide)
+        if not self._turns.take(turn, _PATIENCE_SECONDS):
+            raise LedgerDown("The ledger is not available: its write lock stayed taken.")
+        for note in turn.changes.notes:
             log_note(note)
-        return written
+        if turn.error:
+            raise turn.error
+        return turn.written
 
     def write(self, changes: ChangeSet) -> Written:
         """For a change that depends on nothing but the rows it names."""
@@ -170,15 +178,62 @@ class Ledger(Reader):
     def close(self) -> None:
         self.engine.dispose()
 
-    @contextmanager
-    def _writing(self) -> Iterator[Connection]:
-        if not self._turn.acquire(timeout=30):
-            raise LedgerDown("The ledger is not available: its write lock stayed taken.")
+    def _serve(self, turns: list[_Turn]) -> None:
         try:
-            with self._connection() as connection:
-                yield connection
-        finally:
-            self._turn.release()
+            if not self._commit(turns):
+                for turn in turns:
+                    self._serve([turn])
+        except BaseException as error:
+            for turn in turns:
+                turn.changes, turn.error = NOTHING, error
+
+    def _commit(self, turns: list[_Turn]) -> bool:
+        """False, with nothing written, if one of several failed and must not take the others with it."""
+        with self._connection() as connection:
+            tables_revision, *head = connection.execute(_TAKE_LOCK).one()
+            require_known(tables_revision)
+            try:
+                anything = self._write(connection, turns, *head)
+            except Exception:
+                if len(turns) == 1 or connection.invalidated:
+                    raise
+                return False
+            if anything:
+                connection.commit()
+        return True
+
+    def _write(
+        self,
+        connection: Connection,
+        turns: list[_Turn],
+        revision: int,
+        sequence: int,
+        last_hash: str,
+        edition: str,
+    ) -> bool:
+        """Each decision sees what those before it wrote. Returns whether there is anything to commit."""
+        locked, entries, count = (revision, sequence, edition), [], 0
+        for turn in turns:
+            moment = Moment(utc_now(), revision + count, connection, edition, self._cache)
+            turn.make_decision(moment)
+            if changes := turn.changes:
+                count += 1
+                turn.written = Written(write_rows(connection, changes), anything=True)
+                add_to_totals(connection, changes.counts)
+                edition = new_id() if changes.outdates_caches else edition
+                if chained := chain(changes.notes, sequence, last_hash, moment.now):
+                    entries += chained
+                    sequence, last_hash = chained[-1]["sequence"], chained[-1]["hash"]
+        revision += max(count - 1, 0)
+        if entries:
+            connection.execute(_ADD_ENTRY, entries)
+        if (revision, sequence, edition) != locked:
+            head = {"revision": revision, "sequence": sequence, "hash": last_hash, "edition": edition}
+            connection.execute(_MOVE_HEAD, head)
+        return count > 0
+
+    def _edition(self) -> str:
+        return self.all(_EDITION)[0]
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
@@ -197,29 +252,3 @@ def reporting_outage() -> Iterator[None]:
         raise LedgerDown(f"The ledger is not available: {cause}.") from error
     except TimeoutError as error:
         raise LedgerDown("The ledger is not available: all connections to it are busy.") from error
-
-
-def _apply(connection: Connection, changes: ChangeSet) -> Written:
-    written = []
-    for row in changes.deletes:
-        _guarded(connection, row, _statements(type(row)).delete, {})
-    for update in changes.updates:
-        values = {**update.values, "version": update.row.version + 1}
-        written.append(update.row.changed(**values))
-        _guarded(connection, update.row, _statements(type(update.row)).update, values)
-    for row in changes.creates:
-        connection.execute(_statements(type(row)).insert, row.as_values())
-    add_to_totals(connection, changes.counts)
-    return Written((*changes.creates, *written), anything=True)
-
-
-def _guarded(connection: Connection, row: Row, statement: Executable, values: dict[str, Any]) -> None:
-    result = connection.execute(statement, {**values, "row_id": row.id, "row_version": row.version})
-    if result.rowcount != 1:
-        raise Stale(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
-
-
-def _append(connection: Connection, entries: list[dict[str, Any]]) -> None:
-    if entries:
-        connection.execute(_ADD_ENTRY, entries)
-        connection.execute(_MOVE_HEAD, {name: entries[-1][name] for name in ("sequence", "hash")})

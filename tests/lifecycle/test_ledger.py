@@ -7,10 +7,12 @@ from sqlmodel import select
 
 from lifecycle.deletion import Deletion, note_on
 from lifecycle.errors import BadInput
-from lifecycle.ledger.audit import FIRST_HASH, AuditEntry, Head, hash_of
+from lifecycle.ledger.audit import FIRST_HASH, AuditEntry, hash_of
 from lifecycle.ledger.changes import NOTHING, create, delete, note, update
 from lifecycle.ledger.columns import at_or_below
-from lifecycle.ledger.store import Ledger, LedgerDown, Stale
+from lifecycle.ledger.head import Head
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.states import State
 from tests.support.records import NOON, a_deletion, clock_at
 from tests.support.services import free_port

@@ -7,7 +7,8 @@ from contextlib import suppress
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.store import Moment, Stale
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import Moment
 from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamRefused
 from workers.jobs import decisions

@@ -108,13 +108,12 @@ class LiveTables:
         return replace(sighting, reach=reach, read_in_full=in_full)
 
     def _listed(self) -> list[Place]:
-        configured = warehouses.configured_prefixes(self.upstream)
         places = []
-        for prefix in dict.fromkeys(configured + warehouses.used_prefixes(self.looker.ledger)):
+        for prefix, is_configured in warehouses.known_prefixes(self.looker.ledger, self.upstream).items():
             try:
                 places += self._listed_under(prefix)
             except UpstreamRefused as refusal:
-                if prefix in configured or refusal.type != "NoSuchWarehouseException":
+                if is_configured or refusal.type != "NoSuchWarehouseException":
                     raise
         return places
 

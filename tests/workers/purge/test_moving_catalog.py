@@ -10,7 +10,7 @@ from gateway.embedded.app import create_catalog_app
 from lifecycle import claims, warehouses
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.store import table_of
+from lifecycle.ledger.statements import table_of
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept, kept_for
 from workers.reconciler import settle

@@ -1,8 +1,11 @@
 """Tables for rules."""
 
+import sqlalchemy as sa
+from alembic import op
+
 revision = "0002"
 down_revision = "0001"
 
 
 def upgrade() -> None:
-    pass
+    op.add_column("head", sa.Column("edition", sa.String(), nullable=False, server_default=""))

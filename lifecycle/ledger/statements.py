@@ -1,0 +1,66 @@
+"""The SQL that carries out a change set."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Executable, Table, bindparam
+from sqlmodel import SQLModel
+
+from lifecycle.errors import Refused
+from lifecycle.ledger.changes import ChangeSet, Row
+
+
+class Stale(Refused):
+    """A change set was built on a row that has since changed. None of it was written."""
+
+    code = "stale"
+
+
+class Statements(NamedTuple):
+    get: Executable
+    insert: Executable
+    update: Executable
+    delete: Executable
+
+
+def table_of(model: type[SQLModel]) -> Table:
+    return SQLModel.metadata.tables[str(model.__tablename__)]
+
+
+@cache
+def statements_for(kind: type[Row]) -> Statements:
+    """Built once, because building one takes longer than running it, and most run under the lock."""
+    table = table_of(kind)
+    this_row = table.c.id == bindparam("row_id")
+    unchanged = this_row & (table.c.version == bindparam("row_version"))
+    return Statements(
+        table.select().where(this_row),
+        table.insert(),
+        table.update().where(unchanged),
+        table.delete().where(unchanged),
+    )
+
+
+def write_rows(connection: Connection, changes: ChangeSet) -> tuple[Row, ...]:
+    """Returns those created or updated, as they now stand."""
+    created = [_with_derived(row) for row in changes.creates]
+    updated = []
+    for row in changes.deletes:
+        _guarded(connection, row, statements_for(type(row)).delete, {})
+    for update in changes.updates:
+        values = {**update.values, "version": update.row.version + 1}
+        updated.append(row := _with_derived(update.row.changed(**values)))
+        _guarded(connection, update.row, statements_for(type(row)).update, values | row.derived())
+    for row in created:
+        connection.execute(statements_for(type(row)).insert, row.as_values())
+    return (*created, *updated)
+
+
+def _with_derived(row: Row) -> Row:
+    return row.changed(**derived) if (derived := row.derived()) else row
+
+
+def _guarded(connection: Connection, row: Row, statement: Executable, values: dict[str, Any]) -> None:
+    result = connection.execute(statement, {**values, "row_id": row.id, "row_version": row.version})
+    if result.rowcount != 1:
+        raise Stale(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
