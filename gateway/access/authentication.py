@@ -2,19 +2,54 @@
 
 import hmac
 
+from gateway.access import tokens
+from gateway.access.bindings import bindings_of
+from gateway.access.oidc import Verifier
 from gateway.access.roles import ADMIN, Caller, Unauthorized
+from lifecycle.errors import IcebinError
+from lifecycle.ledger.store import utc_now
 from workers.runtime import Runtime
 
 
 class Authenticator:
+    """Its methods may wait for the ledger or the issuer, so call them in a thread."""
+
     def __init__(self, runtime: Runtime, admin_token: str) -> None:
         self._runtime, self._admin_token = runtime, admin_token.encode()
+        oidc = runtime.settings.oidc
+        self._verifier = Verifier(oidc) if oidc.issuer else None
+
+    @property
+    def has_issuer(self) -> bool:
+        """Without one, `verified_subject` is always None and is not worth a thread."""
+        return self._verifier is not None
 
     def identify(self, authorization: str | None) -> Caller:
-        """It may wait for the ledger or the network, so call it in a thread."""
-        scheme, _, token = (authorization or "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(
-            token.strip().encode("latin-1"), self._admin_token
-        ):
+        """Callers are named `admin`, `token:NAME:ID` or `oidc:SUBJECT`, so none can pass as another."""
+        token = _bearer(authorization)
+        # First, and with no I/O, so that it works whatever else is down.
+        if token and hmac.compare_digest(token.encode("latin-1", "replace"), self._admin_token):
             return ADMIN
-        raise Unauthorized("The token is missing or wrong. Set ICEBIN_TOKEN to the admin token.")
+        if tokens.SECRET.fullmatch(token):
+            return tokens.holder_of(self._runtime.ledger, token, utc_now())
+        if self._verifier and token.count(".") == 2:
+            identity = self._verifier.verify(token)
+            bindings = bindings_of(self._runtime.ledger, identity.subject, identity.groups)
+            return Caller(f"oidc:{identity.subject}", tuple(dict.fromkeys(each.grant for each in bindings)))
+        raise Unauthorized(
+            "The token is missing or wrong. Set ICEBIN_TOKEN to an API token or the admin token."
+        )
+
+    def verified_subject(self, authorization: str | None) -> str | None:
+        """The `sub` of a valid JWT of the configured issuer. It never raises, and never reads the ledger."""
+        if self._verifier is None:
+            return None
+        try:
+            return self._verifier.verify(_bearer(authorization)).subject
+        except IcebinError:
+            return None
+
+
+def _bearer(authorization: str | None) -> str:
+    scheme, _, token = (authorization or "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""

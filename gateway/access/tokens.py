@@ -144,10 +144,11 @@ def holder_of(ledger: Reader, secret: str, now: datetime) -> Caller:
 
 
 def _resolve(ledger: Reader, ref: str, caller: Caller, now: datetime) -> Token:
+    caller.scopes(Right.ADMINISTER)
     if _ID.fullmatch(ref.lower()):
         found = visible_tokens(ledger, caller, col(Token.id).startswith(ref.lower()))
     else:
-        named = _named(ledger, ref, caller)
+        named = _named(ledger, ref, caller) if _NAME.fullmatch(ref) else []
         found = [token for token in named if token.state(now) is TokenState.ACTIVE] or named[:1]
     if not found:
         # What was given is not repeated, since it may be a secret.
