@@ -11,7 +11,7 @@ from typing import Any
 
 from lifecycle.locations import outermost
 from workers.planner.plan import Reason, Role
-from workers.storage.interface import StoredFile
+from workers.storage.interface import Nature, StoredFile
 
 _SCHEMA = """
 -- What the table reaches in its own directories, and elsewhere.
@@ -34,6 +34,9 @@ CREATE TABLE finished (plan_id TEXT);
 _ROWS_AT_ONCE = 8000
 # Fewer rows than this are in before a thread would have woken.
 _WORTH_A_THREAD = 500
+
+# Without this, sqlite3 searches for a way to store it at every row.
+sqlite3.register_adapter(Nature, int)
 
 
 class Spool:
@@ -115,13 +118,15 @@ class Spool:
             return False  # No metadata can spell such a name.
         return rows.fetchone() is not None
 
-    def batch_after(self, position: int, limit: int) -> list[tuple[int, str, int]]:
-        """The rank, path and size of the next files to delete, all of one rank."""
-        return self.query(
-            "SELECT rank, path, size FROM going WHERE rowid > ?1 AND rowid <= ?1 + ?2"
-            " AND rank = (SELECT rank FROM going WHERE rowid = ?1 + 1) ORDER BY rowid",
-            [position, limit],
-        ).fetchall()
+    def batch_after(self, position: int, limit: int) -> tuple[int, list[str], int] | None:
+        """The rank, paths and total size of the next files to delete, all of one rank."""
+        first = self.query("SELECT rank FROM going WHERE rowid = ?", [position + 1]).fetchone()
+        if first is None:
+            return None
+        rows = "FROM going WHERE rowid > ? AND rowid <= ? AND rank = ?"
+        bounds = [position, position + limit, first[0]]
+        paths = [path for (path,) in self.query(f"SELECT path {rows} ORDER BY rowid", bounds)]
+        return first[0], paths, self.query(f"SELECT sum(size) {rows}", bounds).fetchone()[0]
 
     def going_between(self, rank: int, first: str, last: str) -> tuple[int, int]:
         """The number and size of the files in that run."""

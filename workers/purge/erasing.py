@@ -26,8 +26,8 @@ def delete_files(control: Control, plan: Planned) -> Progress:
             _checkpoint(control, plan, progress, advanced)
             raise OutOfTime
         progress = plan.require_no_newcomer(control, progress)
-        ranks, paths, sizes = zip(*files, strict=True)
-        batch = Batch(rank=ranks[0], first=paths[0], last=paths[-1], files=len(paths), bytes=sum(sizes))
+        rank, paths, size = files
+        batch = Batch(rank=rank, first=paths[0], last=paths[-1], files=len(paths), bytes=size)
         _checkpoint(control, plan, progress.but(in_flight=batch, has_deleted=True), advanced)
         control.lease.check()
         _delete_verified(storage, paths)
@@ -89,7 +89,7 @@ def _checkpoint(control: Control, plan: Planned, progress: Progress, advanced: b
     control.write(decide)
 
 
-def _delete_verified(storage: Storage, paths: tuple[str, ...]) -> None:
+def _delete_verified(storage: Storage, paths: list[str]) -> None:
     storage.delete(paths)
     if left := storage.find(paths):
         raise StorageError(f"{len(left):,} deleted files are still there, such as {left[0].path}.")

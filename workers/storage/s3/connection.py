@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ from pydantic import SecretStr
 
 from lifecycle.settings.model import S3Access
 from workers.storage.interface import StorageError
+from workers.storage.s3 import parsing
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -100,7 +100,7 @@ def _make_client(access: S3Access) -> Any:
     from botocore.config import Config
 
     core = botocore.session.get_session()
-    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
+    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parsing.timestamp)
     session = boto3.Session(
         aws_access_key_id=access.access_key_id,
         aws_secret_access_key=_revealed(access.secret_access_key),
@@ -123,6 +123,7 @@ def _make_client(access: S3Access) -> Any:
     )
     client = session.client("s3", endpoint_url=access.endpoint, config=config)
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
+    client.meta.events.register("before-parse.s3.ListObjectsV2", parsing.parse_contents)
     return client
 
 
@@ -138,14 +139,3 @@ def _add_content_md5(request: Any, **_: object) -> None:
     """The protocol requires this header of a batch delete, but boto3 sends only a CRC."""
     if "Content-MD5" not in request.headers:
         request.headers["Content-MD5"] = content_md5(request.body)
-
-
-def _timestamp(text: str) -> datetime:
-    """botocore's parser takes longer over the dates of a listing than over all the rest."""
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        from botocore.utils import parse_timestamp
-
-        moment = parse_timestamp(text)
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
