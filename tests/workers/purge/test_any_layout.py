@@ -1,4 +1,4 @@
-"""Random tables in overlapping directories. What each one uses is known from having built it."""
+"""Random tables in overlapping directories. What a survivor needs is found by PyIceberg's readers."""
 
 import tempfile
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.serializers import FromInputFile
 
 from tests.support.stack import table_path
 from tests.support.synthetic import SyntheticTable
@@ -47,7 +49,18 @@ class Built:
         return {plain(path) for path in [*self.table.files, *self.table.data_files]}
 
     def needs(self):
-        return {plain(path) for path in [*self.table.live_files(), *self.table.metadata_files]}
+        """What a reader of any of its snapshots opens, and the versions in its log."""
+        io, current = PyArrowFileIO(), self.table.metadata_location
+        metadata = FromInputFile.table_metadata(io.new_input(current))
+        needed = {current, *(entry.metadata_file for entry in metadata.metadata_log)}
+        needed |= {file.statistics_path for file in [*metadata.statistics, *metadata.partition_statistics]}
+        for snapshot in metadata.snapshots:
+            needed.add(snapshot.manifest_list)
+            for manifest in snapshot.manifests(io):
+                if manifest.manifest_path not in needed:
+                    needed.add(manifest.manifest_path)
+                    needed |= {entry.data_file.file_path for entry in manifest.fetch_manifest_entry(io)}
+        return set(map(plain, needed))
 
 
 def plain(location):
@@ -122,7 +135,7 @@ def settle_fates(lake, built):
 
 def check_what_went(lake, gone, victims, survivors):
     for survivor in survivors:
-        assert not gone & survivor.needs()
+        assert not gone & {*survivor.needs(), *map(plain, survivor.table.metadata_files)}
         assert survivor.fate != "live" or lake.request("GET", table_path(survivor.name)).status == 200
     for path in gone:
         assert any(may_delete(victim, path, survivors) for victim in victims), path
