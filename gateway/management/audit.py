@@ -1,5 +1,111 @@
 """Routes for the audit log."""
 
-from fastapi import APIRouter
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
-router = APIRouter(tags=["audit"])
+from fastapi import APIRouter, Query, Response
+from pydantic import AwareDatetime, BaseModel
+from sqlmodel import select
+
+from gateway.access.roles import Right
+from gateway.management.context import Calling, Running
+from lifecycle import audit_search
+from lifecycle.errors import BadInput
+from lifecycle.ledger.head import Head
+from lifecycle.names import parse_dotted
+from lifecycle.scopes import Scope
+
+router = APIRouter(prefix="/audit", tags=["audit"])
+
+_LAST_NUMBER = 2**62
+_MOST_ACTIONS = 100
+
+
+class EntryView(BaseModel):
+    """Exactly what was hashed, and the hash."""
+
+    format: int
+    sequence: int
+    at: str
+    action: str
+    actor: str
+    deletion_id: str | None
+    details: dict[str, Any]
+    previous: str
+    hash: str
+
+
+class AuditPage(BaseModel):
+    audit: list[EntryView]
+    # Pass it as `after` for the next page.
+    next: str | None
+
+
+class HeadView(BaseModel):
+    sequence: int
+    hash: str
+
+
+class ExportPage(BaseModel):
+    lines: list[str]
+    # The number of the last entry here. Pass it as `after` until it reaches `through`.
+    last: int
+
+
+@router.get("", response_model=AuditPage)
+def list_entries(
+    runtime: Running,
+    caller: Calling,
+    action: Annotated[
+        list[str] | None, Query(max_length=_MOST_ACTIONS, description="An action, or a family: `policy`.")
+    ] = None,
+    actor: str | None = None,
+    deletion_id: str | None = None,
+    namespace: Annotated[str | None, Query(description="Dotted; its children are included.")] = None,
+    warehouse: str | None = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    after: Annotated[int | None, Query(ge=0, le=_LAST_NUMBER)] = None,
+) -> Response:
+    """Newest first, and only what lies in the caller's scope."""
+    visible = caller.scopes(Right.AUDIT)
+    scope = Scope(warehouse, () if namespace is None else parse_dotted(namespace))
+    search = audit_search.Search(tuple(action or ()), actor, deletion_id, scope, _utc(since), _utc(until))
+    found = audit_search.newest(runtime.ledger, search, visible, limit + 1, after)
+    page = {
+        "audit": [entry.content | {"hash": entry.hash} for entry in found[:limit]],
+        "next": str(found[limit - 1].sequence) if len(found) > limit else None,
+    }
+    # Pydantic would fail the whole page for one entry with broken Unicode in it.
+    return Response(json.dumps(page), media_type="application/json")
+
+
+@router.get("/head")
+def head(runtime: Running, caller: Calling) -> HeadView:
+    """The newest entry's number and hash, which vouches for all before it."""
+    caller.require(Right.AUDIT)
+    [found] = runtime.ledger.all(select(Head))
+    return HeadView(sequence=found.sequence, hash=found.hash)
+
+
+@router.get("/export")
+def export(
+    runtime: Running,
+    caller: Calling,
+    after: Annotated[int, Query(ge=0, le=_LAST_NUMBER)] = 0,
+    through: Annotated[int, Query(ge=0, le=_LAST_NUMBER, description="The head's number.")] = _LAST_NUMBER,
+    limit: Annotated[int, Query(ge=1, le=5000)] = 5000,
+) -> ExportPage:
+    """Oldest first. Entries never change and are committed in order, so the pages make one whole."""
+    caller.require(Right.AUDIT)
+    lines, last = audit_search.export_page(runtime.ledger, after, through, limit)
+    return ExportPage(lines=lines, last=last)
+
+
+def _utc(moment: datetime | None) -> datetime | None:
+    try:
+        return moment and moment.astimezone(UTC)
+    except OverflowError:
+        raise BadInput(f"The time {moment} is out of range.") from None

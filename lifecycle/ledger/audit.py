@@ -1,6 +1,5 @@
 """The audit chain. Each entry's hash covers its text and the hash before it."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Iterable
@@ -11,11 +10,13 @@ from sqlalchemy import BigInteger, Column
 from sqlmodel import Field, SQLModel
 
 from lifecycle.ledger.changes import Note
-from lifecycle.names import dotted
+from lifecycle.ledger.columns import levels
+from lifecycle.ledger.entries import FIRST_HASH as FIRST_HASH
+from lifecycle.ledger.entries import FORMAT, canonical, hash_of
+from lifecycle.names import Kind, Namespace, dotted
 
 log = logging.getLogger(__name__)
 
-FIRST_HASH = "0" * 64
 _STEPS = (
     "drop.begun",
     "restore.begun",
@@ -35,6 +36,10 @@ class AuditEntry(SQLModel, table=True):
     at: datetime
     action: str
     deletion_id: str | None = Field(index=True)
+    actor: str | None
+    warehouse: str | None
+    # None if the entry names no scope.
+    namespace: Namespace | None = levels(nullable=True)
     text: str
     hash: str
 
@@ -49,6 +54,7 @@ def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) ->
     entries = []
     for number, note in enumerate(notes, sequence + 1):
         content = {
+            "format": FORMAT,
             "sequence": number,
             "previous": previous,
             "at": now,
@@ -57,10 +63,10 @@ def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) ->
             "deletion_id": note.deletion_id,
             "details": note.details,
         }
-        text = json.dumps(content, sort_keys=True, separators=(",", ":"), default=timestamp)
+        text = canonical(_as_read_back(content))
         previous = hash_of(text)
         found_by = {name: content[name] for name in ("sequence", "at", "action", "deletion_id")}
-        entries.append(found_by | {"text": text, "hash": previous})
+        entries.append(found_by | _who_and_where(note) | {"text": text, "hash": previous})
     return entries
 
 
@@ -72,10 +78,30 @@ def log_note(note: Note) -> None:
     log.log(level, "%s%s, by %s", note.action, subject, note.actor, extra=ids)
 
 
-def hash_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
 def timestamp(moment: datetime) -> str:
     """RFC 3339 in UTC, always with microseconds, so that it also sorts as text."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def _as_read_back(content: dict[str, Any]) -> Any:
+    """What is hashed must survive being read and written again: keys become text, and jq writes 2.0 as 2."""
+    return json.loads(json.dumps(content, default=timestamp), parse_float=_plain_number)
+
+
+def _plain_number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _who_and_where(note: Note) -> dict[str, Any]:
+    warehouse, namespace = note.details.get("warehouse"), note.details.get("namespace")
+    if note.details.get("kind") == Kind.NAMESPACE and (name := note.details.get("name")):
+        namespace = (*(namespace or ()), name)
+    elif warehouse is not None:
+        namespace = namespace or ()
+    # An actor can be an unverified claim, and what PostgreSQL cannot store must not fail the change.
+    actor = note.actor.replace("\0", "?").encode(errors="replace").decode()
+    return {
+        "actor": actor,
+        "warehouse": warehouse,
+        "namespace": None if namespace is None else tuple(namespace),
+    }

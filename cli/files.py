@@ -1,0 +1,53 @@
+"""Files that commands read and write."""
+
+import codecs
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TextIO
+
+from lifecycle.errors import BadInput, IcebinError
+
+STANDARD_INPUT = "-"
+
+
+def label(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else path
+
+
+@contextmanager
+def reading(path: str, errors: str = "strict") -> Iterator[TextIO]:
+    """The text of a file or of `-`, with any line ends, in UTF-8 or, after its mark, UTF-16."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as raw:
+            buffered = io.BufferedReader(raw)  # type: ignore[type-var]
+            utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            yield io.TextIOWrapper(buffered, "utf-16" if utf16 else "utf-8-sig", errors)
+    except OSError as error:
+        raise BadInput(f"Cannot read {label(path)}: {error.strerror}.") from None
+    except UnicodeError:
+        raise BadInput(f"{label(path)} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[TextIO]:
+    """A file that takes this name only once it is whole."""
+    target = Path(os.path.realpath(path))
+    try:
+        if target.exists() and not target.is_file():
+            raise BadInput(f"{path} is not an ordinary file. Name one, or leave out --file.")
+        descriptor, draft = tempfile.mkstemp(".partial", ".icebin-", target.parent)
+        try:
+            with open(descriptor, "w", encoding="utf-8", newline="\n") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, target)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise IcebinError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,85 @@
+"""Audit entries, and what verifying them proves, as text."""
+
+import json
+from collections.abc import Iterator
+
+from cli.client import Json
+from cli.output.layout import Column, facts, table
+from cli.output.terminal import Line, Styled
+from cli.output.words import NOTHING, exact
+from lifecycle.names import dotted
+
+_IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
+_OF_RECEIPT = ("warehouse", "outcome", "files_deleted", "bytes_deleted")
+_LONGEST_SUMMARY = 120
+
+
+def _subject(entry: Json) -> str:
+    details = entry["details"]
+    levels, name = details.get("namespace") or [], details.get("name")
+    if name is None:
+        return dotted(levels) or NOTHING
+    if entry["action"].startswith("policy."):
+        return f"{name} ({dotted(levels)})" if levels else str(name)
+    return dotted([*levels, name])
+
+
+def _summary(entry: Json) -> str:
+    details = entry["details"]
+    keys = _OF_RECEIPT if entry["action"] == "purged" else [key for key in details if key not in _IN_SUBJECT]
+    text = " ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for key in keys
+        if (value := details.get(key)) not in (None, "", [], {})
+    )
+    return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
+
+
+_COLUMNS = (
+    Column("ENTRY", lambda entry: str(entry["sequence"]), right=True),
+    Column("TIME", lambda entry: exact(entry["at"])),
+    Column("ACTION", lambda entry: entry["action"]),
+    Column("SUBJECT", _subject),
+    Column("ACTOR", lambda entry: entry["actor"]),
+    Column("DELETION", lambda entry: Styled((entry["deletion_id"] or NOTHING)[:12], "cyan"), expendable=1),
+    Column("DETAILS", lambda entry: Styled(_summary(entry), "dim"), expendable=2),
+)
+
+
+def listing(entries: list[Json]) -> Iterator[Line]:
+    return table(_COLUMNS, entries)
+
+
+def entries(count: int) -> str:
+    return f"{count:,} {'entry' if count == 1 else 'entries'}"
+
+
+def exported(export: Json) -> Iterator[Line]:
+    yield f"Exported {entries(export['entries'])}. The head is {export['head']}"
+
+
+def verified_log(log: Json) -> Iterator[Line]:
+    yield [
+        Styled("Verified", "green"),
+        f" {entries(log['entries'])}: each matches its hash and follows the last.",
+    ]
+    after = log["entries_after_head"]
+    follow = f"{entries(after or 0)} {'follows' if after == 1 else 'follow'} it, for which it cannot vouch"
+    given = after is not None and f"is entry {log['entries'] - after:,}; {follow if after else 'the last'}"
+    yield from facts(
+        ("Last hash", log["head"]),
+        ("Given head", given or None),
+        ("Receipt", log["receipt"] and f"is entry {log['receipt']:,}, unchanged"),
+    )
+    if after is None:
+        yield "Without --head, a cut tail cannot be seen, nor a log that was rewritten with new hashes."
+
+
+def verified_receipt(receipt: Json) -> Iterator[Line]:
+    yield [Styled("Verified", "green"), ": the receipt matches its hash."]
+    yield from facts(("Audit entry", str(receipt["sequence"])), ("Hash", receipt["hash"]))
+    if receipt["is_head"]:
+        yield "That is the hash that was given."
+    else:
+        yield "A hash is not a signature: whoever changes a receipt can also give it a new hash."
+        yield "To find it in a log that you trust: icebin audit verify [EXPORT --head HASH] --receipt FILE"

@@ -1,0 +1,79 @@
+"""Reading the audit log, a page at a time. No read outlasts its page."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, exists
+from sqlmodel import col, or_, select
+
+from lifecycle.deletion import Deletion
+from lifecycle.ledger.audit import AuditEntry
+from lifecycle.ledger.entries import exported
+from lifecycle.ledger.store import Reader
+from lifecycle.scopes import EVERYWHERE, Scope, within
+
+_PAGE_CHARACTERS = 8 << 20
+_SEQUENCE = col(AuditEntry.sequence)
+
+
+@dataclass(frozen=True)
+class Search:
+    # Each is an action, or a family such as `policy`.
+    actions: tuple[str, ...] = ()
+    actor: str | None = None
+    deletion_id: str | None = None
+    scope: Scope = EVERYWHERE
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+def newest(
+    ledger: Reader, search: Search, visible: Iterable[Scope], limit: int, before: int | None
+) -> list[AuditEntry]:
+    query = select(AuditEntry).where(*_conditions(search), *_inside(tuple(visible)))
+    if before is not None:
+        query = query.where(col(AuditEntry.sequence) < before)
+    return ledger.all(query.order_by(_SEQUENCE.desc()).limit(limit))
+
+
+def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[list[str], int]:
+    """Lines of an export, and the number of the last of them."""
+    columns = select(AuditEntry.sequence, AuditEntry.text, AuditEntry.hash)
+    query = columns.where(_SEQUENCE.between(after + 1, through)).order_by(_SEQUENCE).limit(limit)
+    rows: list[tuple[int, str, str]] = ledger.all(query)  # type: ignore[arg-type]
+    lines, size, last = [], 0, after
+    for sequence, text, its_hash in rows:
+        lines.append(exported(text, its_hash))
+        size, last = size + len(text), sequence
+        if size > _PAGE_CHARACTERS:
+            break
+    return lines, last
+
+
+def _conditions(search: Search) -> Iterator[ColumnElement[bool]]:
+    if search.actions:
+        action = col(AuditEntry.action)
+        families = (action.startswith(f"{name}.", autoescape=True) for name in search.actions)
+        yield or_(action.in_(search.actions), *families)
+    if search.actor is not None:
+        yield col(AuditEntry.actor) == search.actor
+    if search.deletion_id is not None:
+        yield col(AuditEntry.deletion_id) == search.deletion_id
+    if search.since:
+        yield col(AuditEntry.at) >= search.since
+    if search.until:
+        yield col(AuditEntry.at) <= search.until
+    yield from _inside((search.scope,))
+
+
+def _inside(scopes: tuple[Scope, ...]) -> Iterator[ColumnElement[bool]]:
+    """An entry that names no scope has that of its deletion. With neither, it is inside no narrower scope."""
+    if EVERYWHERE not in scopes:
+        its_deletion = exists().where(
+            col(Deletion.id) == AuditEntry.deletion_id, within(scopes, Deletion.warehouse, Deletion.namespace)
+        )
+        yield or_(
+            within(scopes, AuditEntry.warehouse, AuditEntry.namespace),
+            col(AuditEntry.namespace).is_(None) & its_deletion,
+        )

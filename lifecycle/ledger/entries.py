@@ -1,0 +1,38 @@
+"""The text of an audit entry, and its hash. Only the standard library is used, so that it reads anywhere."""
+
+import hashlib
+import json
+from typing import Any
+
+FORMAT = 1
+FIRST_HASH = "0" * 64
+RECEIPT_ACTION = "purged"
+# What a receipt shows of its entry besides the details.
+_AROUND_RECEIPT = ("format", "sequence", "previous", "hash")
+
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def hash_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def exported(text: str, its_hash: str) -> str:
+    """The entry as one line of an export. It is not parsed, so that even a damaged entry can be exported."""
+    return f'{text.removesuffix("}")},"hash":"{its_hash}"}}'
+
+
+def receipt_in(entry: dict[str, Any]) -> dict[str, Any]:
+    return {**entry["details"], **{key: entry[key] for key in _AROUND_RECEIPT}}
+
+
+def entry_of(receipt: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `receipt_in`. Every field of the receipt ends up in the entry."""
+    return {
+        "action": RECEIPT_ACTION,
+        "actor": receipt.get("purged_by"),
+        "at": receipt.get("purged_at"),
+        "deletion_id": receipt.get("deletion_id"),
+        "details": {key: value for key, value in receipt.items() if key not in _AROUND_RECEIPT},
+        **{key: receipt.get(key) for key in _AROUND_RECEIPT},
+    }
