@@ -1,11 +1,13 @@
 """The whole `icebin purge` command, with every check on, beside other purges of an equal table."""
 
+import io
 import os
 import socket
 import socketserver
 import statistics
+import tarfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
 from contextlib import contextmanager, suppress
 
 from bench import peers
@@ -45,21 +47,18 @@ def local():
 
 def on_minio():
     with Minio() as minio, peers.warm_java(minio) as java:
-        root = f"s3://{minio.make_bucket()}/warehouse"
+        bucket = minio.make_bucket()
+        root = f"s3://{bucket}/warehouse"
 
         def table():
-            with ThreadPoolExecutor(4) as pool:
-                puts = []
-                built = table_of(
-                    10_000, 10, 1, root, lambda *file: puts.append(pool.submit(_put, minio, *file))
-                )
-            assert all(put.result() for put in puts)
+            with _uploading(minio, bucket) as put:
+                built = table_of(10_000, 10, 1, root, put)
             os.sync()
             return built
 
         with _serving_from(root, minio, minio.endpoint) as (served, client):
             times = _in_turns(
-                {"icebin purge": lambda t: timed_purge(served, client, t), "Java": java}, table, 2
+                {"icebin purge": lambda t: timed_purge(served, client, t), "Java": java}, table, 3
             )
             if WITH_PYICEBERG:
                 times["PyIceberg"] = peers.pyiceberg(table(), served.folder, minio)
@@ -74,9 +73,20 @@ def on_minio():
         yield "requests to S3, from the register to the receipt", len(relay.requests)
 
 
-def _put(minio, location, content):
-    bucket, _, key = location.removeprefix("s3://").partition("/")
-    return minio.client.put_object(Bucket=bucket, Key=key, Body=content)
+@contextmanager
+def _uploading(minio, bucket):
+    """Gives a `put`. MinIO unpacks one archive into objects much sooner than it takes them one by one."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+
+        def put(location, content):
+            member = tarfile.TarInfo(location.removeprefix(f"s3://{bucket}/"))
+            member.size, member.mtime = len(content), int(time.time())
+            archive.addfile(member, io.BytesIO(content))
+
+        yield put
+    unpack = {"snowball-auto-extract": "true"}
+    minio.client.put_object(Bucket=bucket, Key="table.tar", Body=packed.getvalue(), Metadata=unpack)
 
 
 @contextmanager
