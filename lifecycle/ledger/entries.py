@@ -22,6 +22,12 @@ def exported(text: str, its_hash: str) -> str:
     return f'{text.removesuffix("}")},"hash":"{its_hash}"}}'
 
 
+def hash_as_exported(line: str) -> str | None:
+    """The hash of the text that `exported` would have made this line of, if it could have."""
+    text, _, rest = line.rstrip().rpartition(',"hash":"')
+    return hash_of(text + "}") if len(rest) == len(FIRST_HASH + '"}') and text.isascii() else None
+
+
 def receipt_in(entry: dict[str, Any]) -> dict[str, Any]:
     return {**entry["details"], **{key: entry[key] for key in _AROUND_RECEIPT}}
 

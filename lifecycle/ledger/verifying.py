@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.entries import FIRST_HASH, FORMAT, canonical, entry_of, hash_of
+from lifecycle.ledger.entries import FIRST_HASH, FORMAT, canonical, entry_of, hash_as_exported, hash_of
 
 
 class Broken(IcebinError):
@@ -36,7 +36,7 @@ def verify_chain(lines: Iterable[str], head: str | None = None, receipt: Place |
             continue
         count += 1
         try:
-            last = _next_hash(_object(line), count, last)
+            last = _next_hash(line, count, last)
         except _Flaw as flaw:
             raise Broken(f"Line {number} {flaw}.") from None
         if last == head:
@@ -83,8 +83,11 @@ class _Flaw(Exception):
     """The end of a sentence about a line or a receipt."""
 
 
-def _next_hash(entry: dict[str, Any], sequence: int, previous: str) -> str:
-    its_hash = _own_hash(entry)
+def _next_hash(line: str, sequence: int, previous: str) -> str:
+    entry = _object(line)
+    # A line that is still as it was exported need not be written out again, which saves half the time.
+    if (its_hash := hash_as_exported(line)) is None or its_hash != entry.get("hash"):
+        its_hash = _own_hash(entry)
     if (found := entry.get("sequence")) != sequence:
         cause = (
             "the start was cut off, or entries were" if sequence == 1 else "entries were removed, added or"

@@ -66,6 +66,8 @@ def verify(command):
         (["", LINES[0], "", "[]"], "Line 4 is not one whole"),
         ([LINES[0], "[" * 100_000], "Line 2 is not one whole"),
         ([LINES[0], "{}"], "Line 2 has no hash"),
+        ([LINES[0], LINES[1].replace(HASHES[1], "")], "Line 2 was changed"),
+        ([LINES[0], LINES[1][:-1] + ',"approved":true}'], "Line 2 was changed"),
         ([LINES[0].replace('"format":1', '"format":2')], "not in format 1"),
         (CLEAN.encode().replace(b"user4", b"user\xff"), "Line 4 was changed"),
         ("", "is empty"),

@@ -1,20 +1,20 @@
 """The receipt: an entry of the audit chain that says what a purge did."""
 
 from datetime import datetime
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, field_serializer
 from sqlmodel import col, select
 
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, move
-from lifecycle.ledger.audit import AuditEntry
+from lifecycle.ledger.audit import AuditEntry, timestamp
 from lifecycle.ledger.changes import NOTHING, ChangeSet, count, note
+from lifecycle.ledger.entries import RECEIPT_ACTION, receipt_in
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.states import Event
 from workers.planner.plan import Kept
 from workers.purge.progress import Progress
 from workers.survey.dropped import note_reach
-
-_ACTION = "purged"
 
 
 class Receipt(BaseModel):
@@ -44,10 +44,17 @@ class Receipt(BaseModel):
 
 
 class ChainedReceipt(Receipt):
-    """A receipt with its place in the audit chain."""
+    """A receipt with its place in the audit chain. Its JSON must be all and only what was hashed."""
 
+    format: int
     sequence: int
+    previous: str
     hash: str
+
+    @field_serializer("*", mode="wrap", when_used="json")
+    def _as_hashed(self, value: Any, plainly: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # Without a return type, the API's description keeps each field's own.
+        return timestamp(value) if isinstance(value, datetime) else plainly(value)
 
 
 def close(
@@ -73,13 +80,18 @@ def close(
     closed = move(deletion, Event.PURGE, now, outcome=outcome, ordered_by=None, progress=progress.stored())
     counted = count(files=receipt.files_deleted, bytes=receipt.bytes_deleted, **{f"purge_{outcome}": 1})
     return (
-        closed + forgotten + counted + note(_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
+        closed
+        + forgotten
+        + counted
+        + note(RECEIPT_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
     )
 
 
 def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:
-    receipts = select(AuditEntry).where(AuditEntry.deletion_id == deletion.id, AuditEntry.action == _ACTION)
+    receipts = select(AuditEntry).where(
+        AuditEntry.deletion_id == deletion.id, AuditEntry.action == RECEIPT_ACTION
+    )
     entry = ledger.first(receipts.order_by(col(AuditEntry.sequence).desc()))
     if entry is None:
         return None
-    return ChainedReceipt(**entry.content["details"], sequence=entry.sequence, hash=entry.hash)
+    return ChainedReceipt(**receipt_in(entry.content | {"hash": entry.hash}))
