@@ -10,6 +10,7 @@ from cli.commands import (
     browse,
     deadlines,
     events,
+    holds,
     jobs,
     policies,
     purge,
@@ -48,6 +49,7 @@ app.add_typer(events.app, name="events", rich_help_panel=_SERVICE)
 app.add_typer(tokens.app, name="token", rich_help_panel=_SERVICE)
 app.add_typer(roles.app, name="role", rich_help_panel=_SERVICE)
 app.add_typer(policies.app, name="policy", rich_help_panel=_COMPLIANCE)
+app.add_typer(holds.app, name="hold", rich_help_panel=_COMPLIANCE)
 app.add_typer(audit.app, name="audit", rich_help_panel=_COMPLIANCE)
 app.add_typer(setup.app, name="setup", rich_help_panel=_COMPLIANCE)
 

@@ -15,11 +15,13 @@ from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
 from gateway.probe import Probe
+from lifecycle import overdue
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.ledger.totals import Total
 from lifecycle.pausing import current_pause
+from lifecycle.rulebook import rulebook
 from lifecycle.states import State
 from workers import last_runs
 from workers.jobs.job import FINISHED, Job, JobState
@@ -104,12 +106,12 @@ class Metrics:
             "icebin_freed_bytes", "Bytes on receipts as deleted.", totals.get("bytes", 0)
         )
         due = [
-            earliest(Deletion.expires_at, Deletion.state == State.RETAINED, col(Deletion.expires_at) <= now),
+            earliest(Deletion.due_at, Deletion.state == State.RETAINED, col(Deletion.due_at) <= now),
             earliest(
-                Deletion.expires_at,
+                Deletion.due_at,
                 Deletion.state == State.PURGING,
                 col(Deletion.outcome).is_(None),
-                col(Deletion.expires_at) <= now,
+                col(Deletion.due_at) <= now,
             ),
             earliest(Job.created_at, col(Job.state).in_(jobs)),
         ]
@@ -118,6 +120,12 @@ class Metrics:
             "How long the oldest unfinished purge has been due.",
             max(map(age, due)),
         )
+        yield GaugeMetricFamily(
+            "icebin_overdue_erasures",
+            "Deletions whose erase-within has run out while they are still in the bin.",
+            overdue.count(ledger, now),
+        )
+        yield GaugeMetricFamily("icebin_holds", "Legal holds in force.", len(rulebook(ledger).holds))
         intent = earliest(Deletion.state_since, col(Deletion.state).in_([State.DROPPING, State.RESTORING]))
         yield GaugeMetricFamily(
             "icebin_oldest_intent_seconds", "Age of the oldest unsettled drop or restore.", age(intent)

@@ -13,7 +13,7 @@ from sqlmodel import and_, col, or_, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
-from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, update
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, new_id, update
 from lifecycle.ledger.columns import big_number, document, key
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.locations import overlap
@@ -77,6 +77,21 @@ def stake(moment: Moment, claim_id: str, prefix: str, names: Sequence[TableName]
         **place,
     )
     refuse_if_being_erased(moment, claim)
+    return create(claim)
+
+
+def reclaim(moment: Moment, deletion: Deletion) -> ChangeSet:
+    """To other purges, a dropped table that guards its files again is one that has just arrived."""
+    claim = Claim(
+        id=new_id(),
+        prefix=deletion.prefix,
+        names=[deletion.sealed.to_json()],
+        directories=deletion.directories,
+        uuid=deletion.uuid,
+        made_at=moment.now,
+        revision=moment.revision,
+        landed=True,
+    )
     return create(claim)
 
 

@@ -3,10 +3,12 @@
 from datetime import datetime, timedelta
 
 from lifecycle.deletion import Deletion, note_on
-from lifecycle.eligibility import is_expired, kept_files, require_retained
+from lifecycle.eligibility import exactly, is_expired, is_restrained, kept_files, require_retained
 from lifecycle.errors import BadInput, Refused
-from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.policies import Files, Terms
+from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, update
+from lifecycle.names import Kind
+from lifecycle.policies import Files
+from lifecycle.rulebook import Ruling
 from lifecycle.states import State
 
 _LAST_YEAR = 9000
@@ -17,19 +19,24 @@ def extend(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> Chan
     if by <= timedelta(0):
         raise BadInput("An extension must be longer than zero. For example: --by 7d")
     require_retained(deletion, "extended")
-    if deletion.expires_at is None:
+    if deletion.deadline is None:
         raise Refused(f"{deletion} has no deadline to extend. It stays until it is restored or purged.")
-    deadline = max(deletion.expires_at, now) + by
+    deadline = max(deletion.deadline, now) + by
     if deadline.year > _LAST_YEAR:
         raise BadInput(f"That would keep {deletion} beyond the year {_LAST_YEAR}.")
+    if deletion.erase_from and deadline > deletion.erase_from:
+        message = (
+            f"{deletion} cannot be kept beyond {exactly(deletion.erase_from)}: the policy "
+            f"{deletion.erase_policy} has its files erased by {exactly(deletion.erase_by)}. "
+            f"See: icebin policy explain {deletion.ref}"
+        )
+        raise _barred(deletion, actor, "extend", "erase-within", message)
     extended = update(deletion, expires_at=deadline, ordered_by=None)
-    return extended + note_on(
-        deletion, "extended", actor, expired_at=deletion.expires_at, expires_at=deadline
-    )
+    return extended + note_on(deletion, "extended", actor, expired_at=deletion.deadline, expires_at=deadline)
 
 
 def order_purge(
-    deletion: Deletion, terms: Terms, actor: str, now: datetime, *, early: bool, keep_files: bool
+    deletion: Deletion, ruling: Ruling, actor: str, now: datetime, *, early: bool, keep_files: bool
 ) -> ChangeSet:
     """The deadline itself stays, so that a table whose early purge blocks can simply be restored."""
     if deletion.state is State.PURGED:
@@ -38,21 +45,20 @@ def order_purge(
             return NOTHING
     elif deletion.state is not State.PURGING:
         require_retained(deletion, "purged")
-        if not early and not deletion.ordered_by and not is_expired(deletion, now):
-            until = (
-                f"until {deletion.expires_at:%Y-%m-%d %H:%M:%S} UTC" if deletion.expires_at else "for ever"
-            )
-            raise Refused(
-                f"{deletion} is not due: it can be restored {until}. "
-                f"To purge it now: icebin purge {deletion.ref} --early",
-                code="not-due",
-            )
-    if terms.files is Files.NEVER and not keep_files:
+    _require_unrestrained(deletion, ruling, actor, now)
+    if is_early(deletion, now) and not early:
+        until = f"until {exactly(deletion.deadline)}" if deletion.deadline else "for ever"
         raise Refused(
-            f"A policy says that the files of {deletion} are never erased. "
-            f"To purge it and keep them: icebin purge {deletion.ref} --keep-files",
-            code="files-never",
+            f"{deletion} is not due: it can be restored {until}. "
+            f"To purge it now: icebin purge {deletion.ref} --early",
+            code="not-due",
         )
+    if (files := ruling.terms.files).value is Files.NEVER and not deletion.erase_from and not keep_files:
+        message = (
+            f"The policy {files.policy} says that the files of {deletion} are never erased. "
+            f"To purge it and keep them: icebin purge {deletion.ref} --keep-files"
+        )
+        raise _barred(deletion, actor, "purge", "files-never", message)
     if deletion.state is State.PURGING and not deletion.erases_files and not keep_files:
         # Nothing was planned before this purge began, so it cannot turn into one that erases.
         raise Refused(
@@ -62,3 +68,35 @@ def order_purge(
         )
     ordered = update(deletion, ordered_by=actor, ordered_erase=not keep_files)
     return ordered + note_on(deletion, "purge.ordered", actor, early=early, keep_files=keep_files)
+
+
+def is_early(deletion: Deletion, now: datetime) -> bool:
+    """Whether a purge would take away time in which it could still be restored."""
+    return deletion.state is State.RETAINED and not deletion.ordered_by and not is_expired(deletion, now)
+
+
+def require_files_may_stay(deletion: Deletion, actor: str) -> None:
+    if deletion.erase_from and deletion.kind is Kind.TABLE and deletion.closed_at is None:
+        message = (
+            f"The policy {deletion.erase_policy} has the files of {deletion} erased by "
+            f"{exactly(deletion.erase_by)}, so they can be kept only if the purge is stuck."
+        )
+        raise _barred(deletion, actor, "purge", "erase-within", message)
+
+
+def _require_unrestrained(deletion: Deletion, ruling: Ruling, actor: str, now: datetime) -> None:
+    if ruling.holds:
+        cases = ", ".join(dict.fromkeys(hold.case for hold in ruling.holds))
+        message = f"{deletion} is held (case {cases}), so it cannot be purged. See: icebin hold list"
+        raise _barred(deletion, actor, "purge", "held", message)
+    if (minimum := ruling.terms.minimum) and is_restrained(deletion, now):
+        message = (
+            f"{deletion} must be kept until {exactly(deletion.keep_until)}, the minimum of the policy "
+            f"{minimum.policy}, so it cannot be purged. See: icebin policy explain {deletion.ref}"
+        )
+        raise _barred(deletion, actor, "purge", "minimum", message)
+
+
+def _barred(deletion: Deletion, actor: str, verb: str, code: str, message: str) -> Barred:
+    record = note_on(deletion, f"{verb}.refused", actor, why=code, message=message)
+    return Barred(message, code=code, record=record)

@@ -9,10 +9,15 @@ from sqlalchemy import CheckConstraint, Index
 from lifecycle.ledger.changes import ChangeSet, Row, note, update
 from lifecycle.ledger.columns import big_number, document, key, levels, one_of, partial_index
 from lifecycle.names import Kind, Namespace, TableName, parked_name, sealed_name
+from lifecycle.scopes import Scope
 from lifecycle.states import CLOSED, TRANSITIONS, Event, State, follow
 
 # The actor of what nobody asked for just now: expiry and repairs.
 SYSTEM = "icebin"
+
+
+# The fields that `lifecycle.assessment` keeps.
+ASSESSED = ("held", "keep_until", "erase_by", "erase_from", "erase_policy", "halted", "overdue_noted")
 
 
 class Phase(StrEnum):
@@ -38,16 +43,24 @@ class Deletion(Row, table=True):
         CheckConstraint("phase IS NULL OR state IN ('purging', 'purged')", name="deletion_phase_in_purge"),
         Index("deletion_by_time", "deleted_at", "id"),
         Index("deletion_by_name", "namespace", "name"),
-        Index("deletion_by_deadline", "state", "expires_at"),
+        Index("deletion_by_deadline", "state", "due_at"),
         partial_index("deletion_open", "deleted_at", "id", where="closed_at IS NULL"),
         partial_index("deletion_open_by_leaf", "location_leaf", where="closed_at IS NULL"),
         partial_index("deletion_open_by_uuid", "uuid", where="closed_at IS NULL"),
+        partial_index(
+            "deletion_to_erase",
+            "overdue_noted",
+            "erase_by",
+            where="closed_at IS NULL AND erase_by IS NOT NULL",
+        ),
         partial_index("deletion_ordered", "ordered_by", where="ordered_by IS NOT NULL"),
         partial_index("deletion_in_doubt", "doubted_at", where="doubted_at IS NOT NULL"),
         partial_index("deletion_unsurveyed", "unsurveyed_since", where="unsurveyed_since IS NOT NULL"),
     )
     audited: ClassVar[bool] = True
-    bookkeeping: ClassVar[frozenset[str]] = frozenset({"progress", "doubted_at", "unsurveyed_since"})
+    bookkeeping: ClassVar[frozenset[str]] = frozenset(
+        {"progress", "doubted_at", "unsurveyed_since", *ASSESSED}
+    )
 
     id: str = key()
     kind: Kind = one_of(Kind, default=Kind.TABLE)
@@ -70,6 +83,19 @@ class Deletion(Row, table=True):
     expires_at: datetime | None
     erase_at_expiry: bool = False
     policy: str | None = None
+
+    held: bool = False
+    # The end of its `minimum`.
+    keep_until: datetime | None = None
+    # The end of its `erase-within`, the policy that set it, and when the purge begins so as to meet it.
+    erase_by: datetime | None = None
+    erase_policy: str | None = None
+    erase_from: datetime | None = None
+    overdue_noted: bool = False
+    # A hold or a minimum has stopped its purge halfway.
+    halted: bool = False
+    # `purge_at`, for the sweep's index.
+    due_at: datetime | None = None
 
     uuid: str | None = None
     location: str | None = None
@@ -123,12 +149,34 @@ class Deletion(Row, table=True):
 
     @property
     def erases_files(self) -> bool:
-        return self.ordered_erase if self.ordered_by else self.erase_at_expiry
+        if self.ordered_by:
+            return self.ordered_erase
+        # A purge that has begun keeps the course that it took, which `erase_at_expiry` then records.
+        return self.erase_at_expiry or (self.erase_from is not None and self.state is not State.PURGING)
+
+    @property
+    def deadline(self) -> datetime | None:
+        """`expires_at`, as far as `erase-within` allows."""
+        return self.expires_at and min(self.expires_at, self.erase_from or self.expires_at)
+
+    @property
+    def purge_at(self) -> datetime | None:
+        """When it is purged unasked. None is never, as things stand."""
+        if self.held or (deadline := self.deadline) is None:
+            return None
+        return max(deadline, self.keep_until or deadline)
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.warehouse, self.table.levels if self.kind is Kind.NAMESPACE else self.namespace)
 
     @property
     def ref(self) -> str:
         """Enough of the id to name this deletion in a command."""
         return self.id[:12]
+
+    def derived(self) -> dict[str, Any]:
+        return {"due_at": self.purge_at}
 
     def __str__(self) -> str:
         return str(self.table)

@@ -6,13 +6,16 @@ from datetime import datetime
 from typing import Any
 
 from lifecycle import warehouses
-from lifecycle.deletion import Deletion, move, note_on
+from lifecycle.assessment import under
+from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
+from lifecycle.guarding import require_unprotected
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
 from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Reader
 from lifecycle.names import Kind, TableName, parked_id
-from lifecycle.policies import terms_for
+from lifecycle.rulebook import Ruling, ruling_on
 from lifecycle.states import Event, State
+from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
@@ -77,7 +80,9 @@ def settle_parked(
     deletion = moment.current(deletion)
     if deletion.state not in (State.DROPPING, State.ABORTED):
         return NOTHING
-    values = (entry.facts() if entry else {}) | _terms(moment, deletion, entry, moment.now)
+    values = entry.facts() if entry else {}
+    ruling = ruling_on(moment, Subject.of(deletion.changed(**values)))
+    values |= _terms(ruling, deletion, entry, moment.now)
     if entry and entry.damage and deletion.expires_at:
         # Its properties cannot be read now, but the intent knows how long they asked for.
         by_policy = values["expires_at"]
@@ -86,7 +91,8 @@ def settle_parked(
         # The rename caught a table that took the name afterwards, and that nobody asked to drop.
         values |= {"expires_at": None, "purge_requested": False, "erase_at_expiry": False}
     unsurveyed = moment.now if deletion.kind is Kind.TABLE else None
-    parked = deletion.changed(**values)
+    parked = under(ruling, deletion.changed(closed_at=None, **values), moment.now)
+    values |= {name: getattr(parked, name) for name in ASSESSED}
     return (
         move(deletion, Event.PARK, moment.now, doubted_at=None, unsurveyed_since=unsurveyed, **values)
         + warehouses.remember(moment, deletion.prefix)
@@ -96,7 +102,7 @@ def settle_parked(
             deletion.deleted_by,
             purge_requested=parked.purge_requested,
             metadata_location=parked.metadata_location,
-            expires_at=parked.expires_at,
+            expires_at=parked.deadline,
             policy=parked.policy,
         )
     )
@@ -141,22 +147,24 @@ def _intent(ledger: Reader, request: Drop, warehouse: str, entry: Entry | None, 
         expires_at=None,
         **(entry.facts() if entry else {}),
     )
-    return deletion.changed(**_terms(ledger, deletion, entry, now))
+    ruling = ruling_on(ledger, Subject.of(deletion))
+    require_unprotected(ruling, deletion)
+    return under(ruling, deletion.changed(**_terms(ruling, deletion, entry, now)), now)
 
 
-def _terms(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime) -> dict[str, Any]:
+def _terms(ruling: Ruling, deletion: Deletion, entry: Entry | None, now: datetime) -> dict[str, Any]:
     try:
         asked, readable = entry.asked_retention() if entry else None, True
     except BadInput:
         asked, readable = None, False  # Too late to refuse the drop, so it waits for an operator.
-    # A namespace comes under the policies of the tables in it.
-    subject = TableName(deletion.table.levels, "") if deletion.kind is Kind.NAMESPACE else deletion.table
-    terms = terms_for(ledger, deletion.warehouse, subject, asked)
+    terms = ruling.terms
+    retain, policy = terms.retain.value, terms.retain.policy
     return {
         "deleted_at": now,
-        "expires_at": now + terms.retain if readable else None,
+        # The table's own property can only lengthen the window.
+        "expires_at": now + max(retain, asked or retain) if readable else None,
         "erase_at_expiry": terms.erases(deletion.purge_requested),
-        "policy": terms.policy,
+        "policy": policy.name if policy else None,
     }
 
 

@@ -38,7 +38,7 @@ def parse_duration(text: str) -> timedelta:
     seconds = sum(_seconds(amount, unit, text) for amount, unit in _parts(spelled, text))
     if seconds > _LONGEST_YEARS * 366 * _DAY:
         raise BadInput(f"The duration {text!r} is longer than the limit of {_LONGEST_YEARS} years.")
-    return timedelta(seconds=seconds)
+    return timedelta(milliseconds=math.ceil(round(seconds * 1000, 3)))
 
 
 def format_duration(duration: timedelta) -> str:

@@ -1,4 +1,4 @@
-"""What may happen to a deletion, as pure functions of the record and the time."""
+"""What may happen to a deletion, as pure functions of the assessed record and the time."""
 
 from datetime import datetime
 
@@ -8,11 +8,26 @@ from lifecycle.states import State
 
 
 def is_expired(deletion: Deletion, now: datetime) -> bool:
-    return deletion.expires_at is not None and now >= deletion.expires_at
+    return deletion.deadline is not None and now >= deletion.deadline
+
+
+def is_restrained(deletion: Deletion, now: datetime) -> bool:
+    """Whether a hold or a minimum forbids its purge."""
+    return deletion.held or (deletion.keep_until is not None and now < deletion.keep_until)
+
+
+def is_due(deletion: Deletion, now: datetime) -> bool:
+    return is_expired(deletion, now) and not is_restrained(deletion, now)
+
+
+def is_overdue(deletion: Deletion, now: datetime) -> bool:
+    """Whether its files should be gone by now, and are not."""
+    still_there = deletion.closed_at is None or deletion.outcome is Outcome.FILES_KEPT
+    return still_there and deletion.erase_by is not None and now >= deletion.erase_by
 
 
 def is_restorable(deletion: Deletion, now: datetime) -> bool:
-    return deletion.state is State.RETAINED and not is_expired(deletion, now)
+    return deletion.state is State.RETAINED and not is_due(deletion, now)
 
 
 def kept_files(deletion: Deletion) -> bool:
@@ -22,12 +37,14 @@ def kept_files(deletion: Deletion) -> bool:
 
 def is_purge_eligible(deletion: Deletion, now: datetime) -> bool:
     if deletion.ordered_by:
-        return deletion.state is State.RETAINED or kept_files(deletion)
-    return deletion.state is State.RETAINED and is_expired(deletion, now)
+        return (deletion.state is State.RETAINED or kept_files(deletion)) and not is_restrained(deletion, now)
+    return deletion.state is State.RETAINED and is_due(deletion, now)
 
 
 def needs_purge_work(deletion: Deletion, now: datetime) -> bool:
-    return deletion.state is State.PURGING or is_purge_eligible(deletion, now)
+    if deletion.state is State.PURGING:
+        return not is_restrained(deletion, now)
+    return is_purge_eligible(deletion, now)
 
 
 def guards_its_files(deletion: Deletion) -> bool:
@@ -36,16 +53,25 @@ def guards_its_files(deletion: Deletion) -> bool:
         return False  # It is a live table, and is spared as one.
     if deletion.state is State.PURGING:
         # Until the seal, the rename of a restore that was given up can still make it a live table.
-        return not deletion.erases_files or (deletion.phase is None and deletion.restore_name is not None)
+        may_come_back = deletion.phase is None and deletion.restore_name is not None
+        return deletion.halted or may_come_back or not deletion.erases_files
     return deletion.state is not State.PURGED or deletion.outcome is Outcome.FILES_KEPT
+
+
+def exactly(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def require_restorable(deletion: Deletion, now: datetime) -> None:
     require_retained(deletion, "restored")
-    if is_expired(deletion, now):
+    if is_due(deletion, now):
+        way_out = (
+            f"The policy {deletion.erase_policy} has its files erased."
+            if deletion.erase_from and now >= deletion.erase_from
+            else f"Its purge has not begun, so you can first run: icebin extend {deletion.ref} --by 1d"
+        )
         raise Refused(
-            f"{deletion} expired at {deletion.expires_at:%Y-%m-%d %H:%M:%S} UTC, so it cannot be restored. "
-            f"Its purge has not begun, so you can first run: icebin extend {deletion.ref} --by 1d",
+            f"{deletion} expired at {exactly(deletion.deadline)}, so it cannot be restored. {way_out}",
             code="expired",
         )
 

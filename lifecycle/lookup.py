@@ -1,23 +1,24 @@
 """Finding deletions: by reference, and a page at a time."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from sqlalchemy import tuple_
-from sqlmodel import col, or_, select
+from sqlalchemy import ColumnElement, true, tuple_
+from sqlmodel import and_, col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import kept_files
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.ledger.columns import at_or_below, starts_with
+from lifecycle.ledger.columns import Levels, at_or_below, starts_with
 from lifecycle.ledger.store import Reader
 from lifecycle.names import Kind, Namespace, TableName, parse_dotted
+from lifecycle.scopes import EVERYWHERE, Scope, within
 from lifecycle.states import State
 
 ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
@@ -46,13 +47,16 @@ _PREFERRED: dict[Verb, tuple[Callable[[Deletion], bool], ...]] = {
 }
 
 
-def resolve(ledger: Reader, ref: str, verb: Verb, warehouse: str | None) -> tuple[Deletion, list[Deletion]]:
+def resolve(
+    ledger: Reader, ref: str, verb: Verb, warehouse: str | None, visible: tuple[Scope, ...] = (EVERYWHERE,)
+) -> tuple[Deletion, list[Deletion]]:
     """The deletion that an id, a prefix of one or a name means, and its other generations, newest first."""
-    if deletion := _by_id(ledger, ref.lower(), warehouse):
-        named = _generations(ledger, deletion.table, deletion.warehouse)
+    among = _in(select(Deletion), warehouse).where(lies_in(visible))
+    if deletion := by_id(ledger, among, ref):
+        named = _generations(ledger, _in(among, deletion.warehouse), deletion.table)
     else:
         *namespace, name = parse_dotted(ref)
-        named = _generations(ledger, TableName(tuple(namespace), name), warehouse)
+        named = _generations(ledger, among, TableName(tuple(namespace), name))
         if not named:
             raise NotFound(f"There is no deletion {ref}. See: icebin list --all")
         if len(found_in := sorted({generation.warehouse for generation in named})) > 1:
@@ -65,21 +69,45 @@ def resolve(ledger: Reader, ref: str, verb: Verb, warehouse: str | None) -> tupl
     return deletion, [other for other in alike if other.id != deletion.id]
 
 
-def _by_id(ledger: Reader, ref: str, warehouse: str | None) -> Deletion | None:
-    if not ID_PREFIX.fullmatch(ref):
+def by_id(ledger: Reader, among: SelectOfScalar[Deletion], ref: str) -> Deletion | None:
+    if not ID_PREFIX.fullmatch(ref := ref.lower()):
         return None
-    found = ledger.all(_in(select(Deletion), warehouse).where(starts_with(Deletion.id, ref)).limit(6))
+    found = ledger.all(among.where(starts_with(Deletion.id, ref)).limit(6))
     if len(found) > 1:
         some = ", ".join(f"{deletion.id} ({deletion})" for deletion in found[:5])
         raise BadInput(f"Several ids begin with {ref}: {some}. Give more of it.", code="ambiguous")
     return found[0] if found else None
 
 
-def _generations(ledger: Reader, table: TableName, warehouse: str | None) -> list[Deletion]:
-    query = select(Deletion).where(
+def _generations(ledger: Reader, among: SelectOfScalar[Deletion], table: TableName) -> list[Deletion]:
+    query = among.where(
         Deletion.namespace == table.namespace, Deletion.name == table.name, Deletion.state != State.ABORTED
     )
-    return ledger.all(_in(query, warehouse).order_by(*_NEWEST_FIRST))
+    return ledger.all(query.order_by(*_NEWEST_FIRST))
+
+
+def lies_in(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+    """`Deletion.scope` in SQL. A dropped namespace lies in itself."""
+    itself = (
+        and_(
+            col(Deletion.kind) == Kind.NAMESPACE,
+            col(Deletion.namespace) == scope.namespace[:-1],
+            col(Deletion.name) == scope.namespace[-1],
+            within([Scope(scope.warehouse)], Deletion.warehouse, Deletion.namespace),
+        )
+        for scope in scopes
+        if scope.namespace
+    )
+    return or_(within(scopes, Deletion.warehouse, Deletion.namespace), *itself)
+
+
+def _lies_near(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+    tops = {scope.namespace[0].lower() if scope.namespace else "" for scope in scopes}
+    # Both databases know the letter case of ASCII alone.
+    if "" in tops or len(tops) > 100 or not all(top.isascii() for top in tops):
+        return true()
+    lowered = func.lower(Deletion.namespace, type_=Levels)
+    return or_(col(Deletion.namespace) == (), *(at_or_below(lowered, (top,)) for top in tops))
 
 
 def _in(query: SelectOfScalar[Deletion], warehouse: str | None) -> SelectOfScalar[Deletion]:
@@ -95,6 +123,10 @@ class Selection:
     since: datetime | None = None
     until: datetime | None = None
     deleted_by: str | None = None
+    # What the caller may see.
+    visible: tuple[Scope, ...] = (EVERYWHERE,)
+    # At least those in these scopes, whatever their letter case.
+    near: tuple[Scope, ...] = (EVERYWHERE,)
 
 
 def page(ledger: Reader, selection: Selection, size: int, after: Deletion | None = None) -> list[Deletion]:
@@ -114,6 +146,7 @@ def _selected(ledger: Reader, selection: Selection, step: int, after: Deletion |
 
 def _query(selection: Selection) -> SelectOfScalar[Deletion]:
     query = _in(select(Deletion), selection.warehouse)
+    query = query.where(lies_in(selection.visible), _lies_near(selection.near))
     if selection.namespaces:
         query = query.where(or_(*(at_or_below(Deletion.namespace, each) for each in selection.namespaces)))
     if not selection.closed_too:

@@ -1,23 +1,18 @@
-"""Retention policies, and the terms that they give a table when it is dropped."""
+"""A retention policy: a name, a scope, and what it says of the tables there."""
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
-from fnmatch import fnmatchcase
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from sqlalchemy import bindparam
-from sqlmodel import col, select
-
+from lifecycle.durations import format_duration
+from lifecycle.errors import BadInput
 from lifecycle.ledger.changes import Row
-from lifecycle.ledger.columns import big_number, key, levels, one_of
-from lifecycle.ledger.store import Reader
-from lifecycle.names import Namespace, TableName
-
-DEFAULT_RETAIN = timedelta(days=7)
+from lifecycle.ledger.columns import duration, key, levels, one_of
+from lifecycle.names import Namespace, check_storable, dotted
+from lifecycle.scopes import Scope
 
 
 class Files(StrEnum):
@@ -28,67 +23,109 @@ class Files(StrEnum):
     ALWAYS = "always"
 
 
-class Policy(Row, table=True):
+class DroppedName(StrEnum):
+    """Whether another table may take the name while the deletion is open. Listed from the most cautious."""
+
+    RESERVED = "reserved"
+    FREE = "free"
+
+
+@dataclass(frozen=True)
+class PolicyName:
     """A policy is known by its name together with its warehouse and namespace."""
 
+    name: str
+    warehouse: str | None = None
+    namespace: Namespace = ()
+
+    def __post_init__(self) -> None:
+        check_storable(self.name, self.warehouse or "", *self.namespace)
+        if not self.name.strip():
+            raise BadInput("A policy needs a name.")
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(json.dumps([self.name, self.warehouse, self.namespace]).encode()).hexdigest()[
+            :32
+        ]
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.warehouse, self.namespace)
+
+    def __str__(self) -> str:
+        where = [
+            *([self.warehouse] if self.warehouse else []),
+            *([dotted(self.namespace)] if self.namespace else []),
+        ]
+        return f"{self.name} (in {', '.join(where)})" if where else self.name
+
+
+class Policy(Row, table=True):
     __tablename__ = "policy"
     audited: ClassVar[bool] = True
+    seldom_changes: ClassVar[bool] = True
 
     id: str = key()
     name: str
     warehouse: str | None = None
     namespace: Namespace = levels(default=())
+
+    description: str | None = None
     match: str = "*"
-    retain_ms: int | None = big_number(nullable=True, default=None)
+    retain: timedelta | None = duration()
+    minimum: timedelta | None = duration()
+    erase_within: timedelta | None = duration()
     files: Files | None = one_of(Files, nullable=True, default=None)
+    dropped_name: DroppedName | None = one_of(DroppedName, nullable=True, default=None)
+    protected: bool = False
+    locked: bool = False
 
     @property
-    def retain(self) -> timedelta | None:
-        return None if self.retain_ms is None else timedelta(milliseconds=self.retain_ms)
+    def named(self) -> PolicyName:
+        return PolicyName(self.name, self.warehouse, self.namespace)
 
-    def covers(self, warehouse: str, table: TableName) -> bool:
-        return (
-            self.warehouse in (None, warehouse)
-            and table.namespace[: len(self.namespace)] == self.namespace
-            and fnmatchcase(table.name, self.match)
-        )
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.warehouse, self.namespace)
 
     @property
     def specificity(self) -> tuple[int, bool, bool, bool]:
         names_one_table = not any(wildcard in self.match for wildcard in "*?[")
         return len(self.namespace), names_one_table, self.match != "*", self.warehouse is not None
 
+    @property
+    def window(self) -> timedelta | None:
+        """Its `retain`, as far as its own `erase_within` allows."""
+        if self.retain is None or self.erase_within is None:
+            return self.retain
+        return min(self.retain, self.erase_within)
 
-def policy_id(name: str, warehouse: str | None, namespace: Namespace) -> str:
-    return hashlib.sha256(json.dumps([name, warehouse, namespace]).encode()).hexdigest()[:32]
+    @property
+    def withholds_erasure(self) -> bool:
+        return self.files in (Files.NEVER, Files.IF_REQUESTED) and self.erase_within is None
 
+    @property
+    def follows_tables(self) -> bool:
+        """Whether it protects a table in a way that must survive a rename, and that no route may bypass."""
+        keeps = self.retain is not None or self.withholds_erasure
+        return bool(self.minimum) or self.protected or (self.locked and keeps)
 
-@dataclass(frozen=True)
-class Terms:
-    retain: timedelta
-    files: Files
-    # The policy that set `retain`.
-    policy: str | None
+    def described(self) -> dict[str, Any]:
+        """As JSON would have it."""
+        return {
+            name: format_duration(value) if isinstance(value, timedelta) else value
+            for name, value in self.as_values().items()
+            if name not in ("id", "version")
+        }
 
-    def erases(self, purge_requested: bool) -> bool:
-        return self.files is Files.ALWAYS or (self.files is Files.IF_REQUESTED and purge_requested)
-
-
-def resolve(policies: Iterable[Policy], warehouse: str, table: TableName, asked: timedelta | None) -> Terms:
-    """Each field comes from the most specific policy that sets it; among equals, from the more cautious.
-
-    `asked` is the table's own `icebin.retain`, which can only lengthen the window.
-    """
-    covering = [policy for policy in policies if policy.covers(warehouse, table)]
-    retains = [(p.specificity, p.retain, p.name) for p in covering if p.retain is not None]
-    files = [(p.specificity, -list(Files).index(p.files), p.files) for p in covering if p.files is not None]
-    retain, policy = max(retains)[1:] if retains else (DEFAULT_RETAIN, None)
-    return Terms(max(retain, asked or retain), max(files)[2] if files else Files.IF_REQUESTED, policy)
-
-
-_IN_NAMESPACES = select(Policy).where(col(Policy.namespace).in_(bindparam("namespaces")))
+    def __str__(self) -> str:
+        return str(self.named)
 
 
-def terms_for(ledger: Reader, warehouse: str, table: TableName, asked: timedelta | None = None) -> Terms:
-    above = [table.namespace[:depth] for depth in range(len(table.namespace) + 1)]
-    return resolve(ledger.all(_IN_NAMESPACES, namespaces=above), warehouse, table, asked)
+# What a policy says, each with its value when it is unset.
+UNSET: dict[str, Any] = {
+    name: field.default
+    for name, field in Policy.model_fields.items()
+    if name not in ("id", "version", "name", "warehouse", "namespace")
+}

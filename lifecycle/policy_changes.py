@@ -1,65 +1,143 @@
-"""Setting and removing policies. Neither touches a deadline that is already fixed."""
+"""Setting and removing policies, and what a lock forbids of that."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
+from sqlmodel import func, select
+
+from lifecycle import ties
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, note, update
-from lifecycle.ledger.store import Reader
-from lifecycle.names import Namespace, check_storable, dotted
-from lifecycle.policies import Files, Policy, policy_id
+from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, create, delete, note, update
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import Moment, Reader
+from lifecycle.names import check_storable
+from lifecycle.policies import UNSET, DroppedName, Policy, PolicyName
+from lifecycle.reassessing import follow_change
+from lifecycle.rulebook import Rulebook, rulebook
+
+MOST_POLICIES = 10_000
+_LONGEST_DESCRIPTION = 10_000
 
 
 @dataclass(frozen=True)
-class PolicyName:
-    name: str
-    warehouse: str | None
-    namespace: Namespace
+class PolicyChange:
+    # None for a policy that is new, or that is removed.
+    before: Policy | None
+    after: Policy | None
 
-    def __post_init__(self) -> None:
-        check_storable(self.name, self.warehouse or "", *self.namespace)
-        if not self.name.strip():
-            raise BadInput("A policy needs a name.")
+    def __bool__(self) -> bool:
+        return (self.before and self.before.described()) != (self.after and self.after.described())
 
     @property
-    def id(self) -> str:
-        return policy_id(self.name, self.warehouse, self.namespace)
+    def policy(self) -> Policy:
+        policy = self.after or self.before
+        assert policy
+        return policy
+
+    @property
+    def reaches_the_bin(self) -> bool:
+        """The other fields are read once, at the drop."""
+        sides = filter(None, (self.before, self.after))
+        return bool(self) and any(p.minimum or p.erase_within is not None or p.locked for p in sides)
 
 
-def set_policy(
-    ledger: Reader,
-    named: PolicyName,
-    actor: str,
-    *,
-    match: str | None,
-    retain: timedelta | None,
-    files: Files | None,
-) -> tuple[Policy, ChangeSet]:
-    """The policy with the given fields set and its others as they were, and the change that stores it."""
-    check_storable(match or "")
-    given = {"match": match, "files": files}
-    values: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if retain is not None:
-        values["retain_ms"] = round(retain / timedelta(milliseconds=1))
-    if before := ledger.get(Policy, named.id):
-        policy, change = before.changed(**values), update(before, **values)
-        if policy.as_values() == before.as_values():
-            return policy, NOTHING
-    elif retain is None and files is None:
-        raise BadInput(f"The new policy {named.name} would do nothing. Give it --retain or --files.")
-    else:
-        policy = Policy(id=named.id, **vars(named), **values)
-        change = create(policy)
-    return policy, change + note("policy.set", actor, **_described(policy))
+def setting(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> PolicyChange:
+    """The given fields are set, or unset by None. The others stay as they are."""
+    before = ledger.get(Policy, named.id)
+    given = {name: UNSET[name] if value is None else value for name, value in values.items()}
+    after = (before or Policy(id=named.id, **vars(named))).changed(**given)
+    check_storable(after.match)
+    if not after.match:
+        raise BadInput(f"The match of the policy {named} is empty. For every table, write '*'.")
+    if len(description := after.description or "") > _LONGEST_DESCRIPTION or not _is_text(description):
+        raise BadInput(
+            f"A description must be text of at most {_LONGEST_DESCRIPTION:,} characters, without NUL."
+        )
+    if all(getattr(after, name) == UNSET[name] for name in UNSET.keys() - {"description", "match", "locked"}):
+        way = "To be rid of it: icebin policy remove" if before else "Give it a retain, for example."
+        raise BadInput(f"The policy {named} would do nothing. {way}")
+    return PolicyChange(before, after)
 
 
-def remove_policy(ledger: Reader, named: PolicyName, actor: str) -> tuple[Policy, ChangeSet]:
+def removing(ledger: Reader, named: PolicyName) -> PolicyChange:
     if (policy := ledger.get(Policy, named.id)) is None:
-        scope = f"for namespace {dotted(named.namespace)}" if named.namespace else "without a namespace"
-        raise NotFound(f"There is no policy {named.name} {scope}. See: icebin policy list")
-    return policy, delete(policy) + note("policy.removed", actor, **_described(policy))
+        scope = "" if named.namespace else " without a namespace"
+        raise NotFound(f"There is no policy {named}{scope}. See: icebin policy list")
+    return PolicyChange(policy, None)
 
 
-def _described(policy: Policy) -> dict[str, Any]:
-    return {name: value for name, value in policy.as_values().items() if name not in ("id", "version")}
+def require_allowed(change: PolicyChange, actor: str) -> None:
+    if (before := change.before) is None or not before.locked:
+        return
+    if harms := list(_weakenings(before, change.after)):
+        message = (
+            f"The policy {before} is locked, so it can only be tightened. This would {', and '.join(harms)}."
+        )
+        record = note("policy.refused", actor, why="locked", message=message, **vars(before.named))
+        raise Barred(message, code="locked", record=record)
+
+
+def carry_out(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
+    """It is stale if the policy has changed since it was read."""
+    if not change:
+        return NOTHING
+    before, after = change.before, change.after
+    if (current := moment.get(Policy, change.policy.id)) and not before:
+        raise Stale(f"The policy {current} was set by someone else meanwhile. Try again.")
+    if before and (current is None or current.as_values() != before.as_values()):
+        raise Stale(f"The policy {before} changed meanwhile. Try again.")
+    require_allowed(change, actor)
+    if before and after:
+        changes = update(before, **{name: getattr(after, name) for name in UNSET})
+    elif before:
+        changes = delete(before) + ties.cut(moment, before.id)
+    elif moment.all(select(func.count()).select_from(Policy))[0] >= MOST_POLICIES:
+        raise BadInput(f"There are {MOST_POLICIES:,} policies already, which is the limit.")
+    else:
+        changes = create(change.policy)
+    if change.reaches_the_bin:
+        changes += follow_change(moment, lambda: with_changes(rulebook(moment), [change]))
+    was = {"before": before.described()} if before and after else {}
+    return changes + note(
+        "policy.set" if after else "policy.removed", actor, **change.policy.described(), **was
+    )
+
+
+def with_changes(rules: Rulebook, changes: Sequence[PolicyChange]) -> Rulebook:
+    policies = {policy.id: policy for policy in rules.policies} | {c.policy.id: c.after for c in changes}
+    return replace(rules, policies=[policy for policy in policies.values() if policy])
+
+
+def _weakenings(before: Policy, after: Policy | None) -> Iterator[str]:
+    if after is None:
+        yield "remove it"
+        return
+    if not after.locked:
+        yield "unlock it"
+    if after.match not in (before.match, "*"):
+        yield "change its match"
+    for field in ("retain", "minimum"):
+        if _is_shorter(getattr(after, field), getattr(before, field)):
+            yield f"shorten its {field}"
+    if _is_shorter(after.window, before.window) and not _is_shorter(after.retain, before.retain):
+        yield "erase before its retain has passed"
+    if before.erase_within is not None and (
+        after.erase_within is None or after.erase_within > before.erase_within
+    ):
+        yield "lengthen its erase-within"
+    if before.files and (after.files, after.withholds_erasure) != (before.files, before.withholds_erasure):
+        yield "change what becomes of the files"
+    if before.dropped_name is DroppedName.RESERVED and after.dropped_name is not DroppedName.RESERVED:
+        yield "free the names that it reserves"
+    if before.protected and not after.protected:
+        yield "end its protection"
+
+
+def _is_shorter(new: timedelta | None, old: timedelta | None) -> bool:
+    return old is not None and (new is None or new < old)
+
+
+def _is_text(text: str) -> bool:
+    return not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text)

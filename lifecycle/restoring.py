@@ -8,15 +8,18 @@ from datetime import datetime, timedelta
 from sqlmodel import col, select
 
 from lifecycle import claims
+from lifecycle.assessment import refresh
 from lifecycle.deletion import Deletion, move, note_on
 from lifecycle.eligibility import require_restorable
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
+from lifecycle.guarding import carry_guards
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
 from lifecycle.ledger.store import Ledger, Moment, Reader
 from lifecycle.names import Kind, TableName, dotted, parked_id
 from lifecycle.parking import Parked, find_parked, require_same_table
 from lifecycle.states import Event, State
+from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
@@ -78,12 +81,12 @@ def restore(
     """`prepare` makes room for it, and runs only once no purge can win any more."""
 
     def intend(moment: Moment) -> ChangeSet:
-        current = moment.current(deletion)
+        current, changes = refresh(moment, deletion)
         require_restorable(current, moment.now)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
-        return move(current, Event.BEGIN_RESTORE, moment.now, **named) + note_on(
-            current, _BEGUN, actor, to=target.to_json()
-        )
+        changes += move(current, Event.BEGIN_RESTORE, moment.now, **named)
+        changes += _with_its_guards(moment, current, target, actor)
+        return changes + note_on(current, _BEGUN, actor, to=target.to_json())
 
     def give_up(why: str) -> Callable[[Moment], ChangeSet]:
         return lambda moment: settle_given_up(moment, intent, actor, why, certain=True)
@@ -148,6 +151,7 @@ def record_restored(moment: Moment, deletion: Deletion, name: TableName, actor: 
     if deletion.kind is Kind.TABLE:
         # From here on this record no longer guards the table's files, so surveys must hear of the table.
         changes += claims.stake(moment, new_id(), deletion.prefix, [name], uuid=deletion.uuid, landed=True)
+    changes += _with_its_guards(moment, deletion, name, actor)
     return changes + note_on(deletion, "restored", actor, to=name.to_json())
 
 
@@ -164,6 +168,13 @@ def settle_given_up(moment: Moment, intent: Deletion, actor: str, why: str, *, c
         deletion, Event.GIVE_UP_RESTORE, now, doubted_at=now, expires_at=deadline, ordered_by=None
     )
     return given_up + note_on(deletion, "restore.given-up", actor, why=why, expires_at=deadline)
+
+
+def _with_its_guards(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+    """Otherwise a restore and a second drop would shed a hold."""
+    if deletion.kind is Kind.NAMESPACE:
+        return NOTHING
+    return carry_guards(moment, Subject.of(deletion), name, actor)
 
 
 def _unsealed(catalog: Catalog, deletion: Deletion, source: TableName) -> TableName:

@@ -64,13 +64,10 @@ def known_prefixes(ledger: Reader, upstream: Upstream) -> dict[str, bool]:
 
 
 def prefixes(ledger: Reader, upstream: Upstream, warehouse: str | None = None) -> list[str]:
-    """The prefixes of all known warehouses, or of the one named."""
     if not (known := known_prefixes(ledger, upstream)):
         raise BadInput(
             "The upstream has no default warehouse. Name yours in the setting upstream.warehouses."
         )
-    chosen = [prefix for prefix in known if warehouse in (None, name_of(upstream, prefix))]
-    if not chosen:
-        names = ", ".join(name_of(upstream, prefix) for prefix in known)
-        raise NotFound(f"There is no warehouse {warehouse}. Icebin knows: {names}.")
+    if not (chosen := [prefix for prefix in known if warehouse in (None, name_of(upstream, prefix))]):
+        raise NotFound(f"There is no warehouse {warehouse}.")
     return chosen

@@ -1,15 +1,19 @@
 """`icebin policy`."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from typing import Annotated
 
 import typer
 
+from cli.client import Json
+from cli.consent import require_consent
 from cli.options import DryRun, Match, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import policies
+from lifecycle.errors import BadInput, Refused
 
 app = typer.Typer()
 
@@ -20,6 +24,22 @@ class Files(StrEnum):
     NEVER = "never"
 
 
+class DroppedName(StrEnum):
+    FREE = "free"
+    RESERVED = "reserved"
+
+
+class Unsettable(StrEnum):
+    DESCRIPTION = "description"
+    MATCH = "match"
+    RETAIN = "retain"
+    MINIMUM = "minimum"
+    ERASE_WITHIN = "erase-within"
+    FILES = "files"
+    NAME = "name"
+
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even if something is purged sooner.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The policy's name.")]
 Namespace = Annotated[str | None, typer.Option(metavar="NS", help="Only in this one and those below it.")]
 
@@ -46,24 +66,85 @@ def set_policy(
     retain: Annotated[
         str | None, typer.Option(metavar="DURATION", help="How long a drop can be undone: 0, 12h, 30d.")
     ] = None,
+    minimum: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Nothing is purged sooner, not even by an admin.")
+    ] = None,
+    erase_within: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Files must be gone this long after the drop.")
+    ] = None,
     files: Annotated[
         Files | None,
         typer.Option(metavar="WHEN", help="Erase files at expiry: if-requested, always or never."),
     ] = None,
+    dropped_name: Annotated[
+        DroppedName | None,
+        typer.Option("--name", metavar="USE", help="A dropped table's name is free, or reserved for it."),
+    ] = None,
+    protected: Annotated[
+        bool | None, typer.Option("--protected/--no-protected", help="Refuse every drop.", show_default=False)
+    ] = None,
+    locked: Annotated[
+        bool | None,
+        typer.Option(
+            "--locked/--no-locked", help="For good: it can then only be tightened.", show_default=False
+        ),
+    ] = None,
+    description: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")] = None,
+    unset: Annotated[
+        list[Unsettable] | None, typer.Option(metavar="FIELD", help="Clear a field, such as minimum.")
+    ] = None,
+    yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
     """Create a policy, or change the given fields of one.
 
-    A policy is known by its name, namespace and warehouse together. It moves no deadline that is already set.
+    A policy is known by its name, namespace and warehouse together. Of its fields, --minimum and
+    --erase-within also reach what is already in the bin.
 
     Examples:
       icebin policy set default --retain 30d
       icebin policy set scratch --namespace dev --retain 1h --files always
+      icebin policy set books --namespace finance --minimum 7y --locked
+      icebin policy set personal --namespace crm --erase-within 30d --dry-run
+    """
+    given = {
+        "description": description,
+        "match": match,
+        "retain": retain,
+        "minimum": minimum,
+        "erase_within": erase_within,
+        "files": files,
+        "dropped_name": dropped_name,
+        "protected": protected,
+        "locked": locked,
+    }
+    values: Json = {field: value for field, value in given.items() if value is not None}
+    for each in unset or ():
+        field = "dropped_name" if each is Unsettable.NAME else each.name.lower()
+        if values.setdefault(field, None) is not None:
+            raise BadInput(f"--{each} and --unset {each} contradict each other.")
+    session = Session.of(context)
+    order = {"name": name, "namespace": namespace, "warehouse": warehouse} | values
+    policy = _changed(lambda **how: session.api.post("policies", order | how), yes=yes, dry_run=dry_run)
+    session.renderer.one(policy, partial(policies.changed, verb="Would set" if dry_run else "Set"))
+    for warning in policy["warnings"]:
+        notices.warn(warning)
+
+
+@app.command()
+def explain(
+    context: typer.Context,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="NAMESPACE.TABLE, or a deletion's id.")],
+    warehouse: Warehouse = None,
+) -> None:
+    """Show each value that applies to a table, and the policy that set it. The table need not exist.
+
+    Examples:
+      icebin policy explain finance.ledger
     """
     session = Session.of(context)
-    scope = {"name": name, "namespace": namespace, "match": match, "warehouse": warehouse}
-    policy = session.api.post("policies", scope | {"retain": retain, "files": files, "dry_run": dry_run})
-    session.renderer.one(policy, partial(policies.changed, verb="Would set" if dry_run else "Set"))
+    explained = session.api.get("policies/explain", table=table, warehouse=warehouse)
+    session.renderer.one(explained, policies.explanation)
 
 
 @app.command("list")
@@ -90,6 +171,7 @@ def remove(
     warehouse: Annotated[
         str | None, typer.Option(metavar="NAME", help="The warehouse it was set on.")
     ] = None,
+    yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
     """Remove a policy.
@@ -98,7 +180,16 @@ def remove(
       icebin policy remove scratch --namespace dev
     """
     session = Session.of(context)
-    policy = session.api.delete(
-        "policies", name=name, namespace=namespace, warehouse=warehouse, dry_run=dry_run
-    )
+    removal = partial(session.api.delete, "policies", name=name, namespace=namespace, warehouse=warehouse)
+    policy = _changed(removal, yes=yes, dry_run=dry_run)
     session.renderer.one(policy, partial(policies.changed, verb="Would remove" if dry_run else "Removed"))
+
+
+def _changed(send: Callable[..., Json], *, yes: bool, dry_run: bool) -> Json:
+    try:
+        return send(dry_run=dry_run, confirmed=yes)
+    except Refused as refusal:
+        if refusal.code != "needs-consent":
+            raise
+    require_consent(send(dry_run=True)["effects"])
+    return send(confirmed=True)

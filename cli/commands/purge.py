@@ -1,7 +1,7 @@
 """`icebin purge`."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
@@ -115,6 +115,10 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
     """Returns if the user agrees, or there is nothing to agree to. A sure refusal comes before asking."""
     if all(_is_erased(each) or (order["keep_files"] and each["state"] == "purged") for each in deletions):
         return
+    if all(map(_is_restrained, deletions)):
+        plan = api.post(f"deletions/{deletions[-1]['id']}/purge", order | {"dry_run": True})
+        if plan["refusal"]:
+            raise Refused(plan["refusal"], code=plan["refusal_type"])
     if not order["early"] and not any(map(_is_due, deletions)):
         raise _not_due(deletions)
     if not notices.can_ask():
@@ -125,6 +129,11 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
         notices.tell(*purges.plan(_plan(api, order, deletion).value), "")
     if not notices.ask(f"This cannot be undone. Purge {name_of(deletions[0])}?"):
         raise IcebinError("Not confirmed, so nothing was purged.")
+
+
+def _is_restrained(deletion: Json) -> bool:
+    until = deletion["keep_until"]
+    return bool(deletion["held"] or (until and datetime.fromisoformat(until) > datetime.now(UTC)))
 
 
 def _is_due(deletion: Json) -> bool:

@@ -17,15 +17,20 @@ _GENERATIONS_MENTIONED = 5
 def _state(deletion: Json) -> Styled:
     state = deletion["state"]
     if state == "retained":
-        state = "held" if deletion["held"] else "expired" if deletion["expired"] else state
-        state = "ordered" if deletion["ordered_by"] and not deletion["held"] else state
+        state = "ordered" if deletion["ordered_by"] else state if deletion["restorable"] else "expired"
+    if deletion["held"]:
+        state = "held" if state == "retained" else f"{state}, held"
+    if deletion["overdue"]:
+        return Styled(f"{state}, overdue", "bold red")
     return Styled(state, _COLOURS.get(state, "yellow"))
 
 
 def _expiry(deletion: Json) -> str:
     if deletion["state"] != "retained":
         return NOTHING
-    return relative(deletion["expires_at"]) if deletion["expires_at"] else "never"
+    return (
+        "on hold" if deletion["held"] else relative(deletion["purge_at"]) if deletion["purge_at"] else "never"
+    )
 
 
 _ID = Column("ID", lambda deletion: Styled(short_id(deletion), "cyan"))
@@ -58,6 +63,7 @@ def choice(chosen: Json, others: list[Json]) -> Iterator[Line]:
 def details(deletion: Json) -> Iterator[Line]:
     yield [Styled(name_of(deletion), "bold"), f" ({deletion['kind']})"]
     yield from _facts(deletion)
+    yield from (Styled(f"  {conflict}", "yellow") for conflict in deletion["conflicts"])
     if job := deletion["job"]:
         yield from heading("Purge job")
         yield from jobs.job_facts(job)
@@ -75,7 +81,7 @@ def next_steps(deletion: Json) -> list[str]:
         return ways_out(deletion, job)
     if deletion["restorable"]:
         return [f"To bring it back: icebin restore {ref}"]
-    if deletion["expired"]:
+    if deletion["expired"] and not deletion["erase_by"]:
         return [f"To make it restorable again: icebin extend {ref} --by 1d"]
     return [f"For what was erased and kept: icebin receipt {ref}"] if deletion["outcome"] else []
 
@@ -92,7 +98,17 @@ def extended(deletion: Json, dry_run: bool) -> Iterator[Line]:
 
 
 def _deadline(deletion: Json) -> Iterator[Line]:
-    return facts(("Expires", _expires(deletion)), ("Files", _files(deletion)))
+    return facts(("Expires", _expires(deletion)), *_rules(deletion), ("Files", _files(deletion)))
+
+
+def _rules(deletion: Json) -> list[tuple[str, str | None]]:
+    holds = ", ".join(f"case {hold['case']} ({short_id(hold)})" for hold in deletion["holds"])
+    keep_until, erase_by = deletion["keep_until"], deletion["erase_by"]
+    return [
+        ("Held", (holds or "yes") if deletion["held"] else None),
+        ("Kept until", keep_until and when(keep_until)),
+        ("Erase by", erase_by and f"{when(erase_by)}, by policy {deletion['erase_policy']}"),
+    ]
 
 
 def _expires(deletion: Json) -> str:
@@ -117,6 +133,7 @@ def _facts(deletion: Json) -> Iterator[Line]:
         ("Dropped", when(deletion["deleted_at"])),
         ("Dropped by", deletion["deleted_by"] + unverified),
         ("Expires", _expires(deletion) if state == "retained" else None),
+        *_rules(deletion),
         ("Ordered by", deletion["ordered_by"]),
         (state.capitalize(), closed_at and when(closed_at)),
         ("Restored as", deletion["restored_as"] and name_of(deletion["restored_as"])),
@@ -138,6 +155,7 @@ def contents(deletion: Json) -> str:
 def _event(entry: Json) -> str:
     about = entry["details"]
     more = f" as {name_of(about['to'])}" if entry["action"] == "restored" and "to" in about else ""
+    more += f", case {about['case']}" if "case" in about else ""
     return f"{entry['action']}{more}" + (f": {about['why']}" if about.get("why") else "")
 
 

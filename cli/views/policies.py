@@ -3,26 +3,78 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import Column, table
+from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING
+from cli.output.words import NOTHING, name_of, short_id
+from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
 
 _ANY = Styled("(any)", "dim")
-_COLUMNS = (
-    Column("NAME", lambda policy: policy["name"]),
-    Column("WAREHOUSE", lambda policy: policy["warehouse"] or _ANY),
-    Column("NAMESPACE", lambda policy: dotted(policy["namespace"]) or _ANY),
-    Column("MATCH", lambda policy: policy["match"]),
-    Column("RETAIN", lambda policy: policy["retain"] or NOTHING),
-    Column("FILES", lambda policy: policy["files"] or NOTHING),
-)
+_TERMS = {
+    "retain": "retain",
+    "minimum": "minimum",
+    "erase_within": "erase-within",
+    "files": "files",
+    "dropped_name": "name",
+    "protected": "protected",
+    "locked": "locked",
+}
+
+
+def _shown(value: str | bool | None) -> str:
+    return NOTHING if value is None else "yes" if value is True else value or "no"
+
+
+def _term_column(field: str) -> Column:
+    return Column(_TERMS[field].upper(), lambda policy: _shown(policy[field] or None))
+
+
+def _columns(policies: list[Json]) -> list[Column]:
+    """Those of the terms that some policy sets."""
+    scope = [
+        Column("NAME", lambda policy: policy["name"]),
+        Column("WAREHOUSE", lambda policy: policy["warehouse"] or _ANY),
+        Column("NAMESPACE", lambda policy: dotted(policy["namespace"]) or _ANY),
+        Column("MATCH", lambda policy: policy["match"]),
+    ]
+    return scope + [_term_column(field) for field in _TERMS if any(policy[field] for policy in policies)]
 
 
 def listing(policies: list[Json]) -> Iterator[Line]:
-    return table(_COLUMNS, policies)
+    return table(_columns(policies), policies)
 
 
 def changed(policy: Json, verb: str) -> Iterator[Line]:
-    yield [f"{verb} the policy ", Styled(policy["name"], "bold"), "."]
-    yield from table(_COLUMNS[1:], [policy], indent="  ")
+    name = Styled(policy["name"], "bold")
+    yield (
+        [f"{verb} the policy ", name, "."] if policy["changed"] else ["The policy ", name, " is so already."]
+    )
+    yield from table(_columns([policy])[1:], [policy], indent="  ")
+    yield from on_the_bin(policy["effects"])
+
+
+def explanation(explained: Json) -> Iterator[Line]:
+    yield [Styled(name_of(explained), "bold"), f" (warehouse {explained['warehouse']})"]
+    columns = (
+        Column("TERM", lambda term: term["label"]),
+        Column("VALUE", lambda term: _shown(term["value"])),
+        Column("SET BY", _source),
+    )
+    yield from table(
+        columns, [explained[field] | {"label": label} for field, label in _TERMS.items()], indent="  "
+    )
+    if explained["holds"]:
+        yield from heading("Holds, which beat all of that")
+        yield from facts(*((short_id(hold), hold["case"]) for hold in explained["holds"]))
+    if explained["conflicts"]:
+        yield from heading("Conflicts")
+        yield from (Styled(f"  {conflict}", "yellow") for conflict in explained["conflicts"])
+
+
+def _source(term: Json) -> str | Styled:
+    if term["policy"] is None:
+        return term["note"] or Styled("(default)", "dim")
+    place = ", ".join(filter(None, (term["warehouse"], dotted(term["namespace"] or ()))))
+    return str(
+        term["policy"] + (f" (in {place})" if place else "") + (f": {term['note']}" if term["note"] else "")
+    )

@@ -30,48 +30,56 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
         case Action.CREATE:
             directories = write_directories(_text(document, "location"), _object(document, "properties"))
             staged = document.get("stage-create") in (True, "true")
-            found = [Arrival(_new_names(request, document), directories, staged=staged)]
+            found = [Arrival(new_names(request, document), directories, staged=staged)]
         case Action.REGISTER:
             if not (location := _text(document, "metadata-location")):
                 raise BadInput('The request\'s body needs a "metadata-location".')
-            found = [Arrival(_new_names(request, document), [as_directory(parent(location))], location)]
+            found = [Arrival(new_names(request, document), [as_directory(parent(location))], location)]
         case Action.RENAME:
             source = _existing(TableName.from_json(document.get("source")), kind)
             found = [Arrival([source, _allowed(TableName.from_json(document.get("destination")))])]
-        case Action.COMMIT:
-            if document.get("identifier") is not None:
-                _existing(TableName.from_json(document["identifier"]), kind)
-            found = list(_of_commit(request.readings(), document))
         case _:
-            found = [
-                arrival
-                for change in _objects(document, "table-changes")
-                for arrival in _of_commit(
-                    [_existing(TableName.from_json(change.get("identifier")), kind)], change
-                )
-            ]
+            found = [arrival for commit in commits(request, document) for arrival in _of_commit(*commit)]
     # A view has no files that a purge could take.
     return found if kind is Kind.TABLE else []
 
 
+def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[TableName], dict[str, Any]]]:
+    """A commit, or each of a transaction, with the names that its table may have."""
+    kind = request.route.kind
+    if request.route.action is Action.COMMIT:
+        if document.get("identifier") is not None:
+            _existing(TableName.from_json(document["identifier"]), kind)
+        yield request.readings(), document
+    else:
+        for change in _objects(document, "table-changes"):
+            yield [_existing(TableName.from_json(change.get("identifier")), kind)], change
+
+
+def creates(commit: dict[str, Any]) -> bool:
+    return any(_is(requirement, "type", "assert-create") for requirement in _objects(commit, "requirements"))
+
+
+def assigned_uuid(commit: dict[str, Any]) -> str | None:
+    uuids = [_text(c, "uuid") for c in _objects(commit, "updates") if _is(c, "action", "assign-uuid")]
+    return uuids[-1].lower() if uuids and uuids[-1] else None
+
+
 def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
-    creates = any(
-        _is(requirement, "type", "assert-create") for requirement in _objects(commit, "requirements")
-    )
-    directories, uuid = [], None
+    directories = []
     for change in _objects(commit, "updates"):
         if _is(change, "action", "set-location"):
             directories += write_directories(_text(change, "location"), {})
         elif _is(change, "action", "set-properties"):
             # Older Java clients spell the field "updated".
             directories += write_directories(None, _object(change, "updates") or _object(change, "updated"))
-        elif _is(change, "action", "assign-uuid"):
-            uuid = _text(change, "uuid")
-    if creates or directories:
-        yield Arrival(names, directories, uuid=uuid.lower() if creates and uuid else None)
+    if creates(commit):
+        yield Arrival(names, directories, uuid=assigned_uuid(commit))
+    elif directories:
+        yield Arrival(names, directories)
 
 
-def _new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
+def new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
     if not (name := _text(document, "name")):
         raise BadInput('The request\'s body needs a "name".')
     return [_allowed(table) for table in request.readings(name)]

@@ -45,6 +45,8 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
             return error_answer(404, f"NoSuch{kind.title()}Exception", error)
         case Refused(code="cannot-rename"):
             return error_answer(406, "UnsupportedOperationException", error)
+        case Refused(code="held" | "minimum" | "protected" | "locked"):
+            return error_answer(403, "ForbiddenException", error)
         case Refused():
             return error_answer(409, "AlreadyExistsException", error)
     return None

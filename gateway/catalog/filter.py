@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import orjson
 
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
-from gateway.catalog import bodies, claiming, client_deletes, drops, listings, routes
+from gateway.catalog import bodies, claiming, client_deletes, drops, listings, routes, rules
 from gateway.catalog.addresses import Readdresser
 from gateway.catalog.errors import answer_for, error_answer, no_such, unsupported
 from gateway.catalog.proxy import CutShort, Proxy
@@ -127,14 +127,22 @@ class CatalogFilter:
             case Action.CREATE_NAMESPACE:
                 levels = request.document().get("namespace")
                 bodies.refuse_reserved(*levels if isinstance(levels, list) else ())
+            case Action.UNREGISTER:
+                await self._enforce_rules(request, {})
             case Action.CREATE | Action.REGISTER | Action.RENAME | Action.COMMIT | Action.TRANSACTION:
                 document = request.document()
-                if arrivals := bodies.arrivals(request, document):
+                arrivals = bodies.arrivals(request, document)
+                await self._enforce_rules(request, document)
+                if arrivals:
                     return await self._with_claims(request, document, arrivals)
         if client_deletes.disables_gc(self._settings, request):
             return self._rewritten(request, await self._proxy.fetch(request))
         await self._proxy.relay(request, send, self._readdresser(request))
         return None
+
+    async def _enforce_rules(self, request: Request, document: dict[str, Any]) -> None:
+        if stakes := rules.stakes_of(request, document):
+            await self._in_thread(rules.Enforcement(self._runtime, request, stakes).apply)
 
     async def _with_claims(
         self, request: Request, document: dict[str, Any], arrivals: list[bodies.Arrival]

@@ -22,6 +22,7 @@ class Action(Enum):
     CREATE = auto()
     CREATE_NAMESPACE = auto()
     REGISTER = auto()
+    UNREGISTER = auto()
     COMMIT = auto()
     TRANSACTION = auto()
     RENAME = auto()
@@ -50,7 +51,7 @@ ROUTES: dict[tuple[str, str], Action] = {
     ("HEAD", _T): Action.FORWARD,
     ("POST", _T): Action.COMMIT,
     ("DELETE", _T): Action.DROP,
-    ("POST", f"{_T}/unregister"): Action.FORWARD,
+    ("POST", f"{_T}/unregister"): Action.UNREGISTER,
     ("GET", f"{_T}/credentials"): Action.FORWARD,
     ("POST", f"{_T}/sign"): Action.FORWARD,
     ("POST", f"{_T}/plan"): Action.FORWARD,

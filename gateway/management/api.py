@@ -3,17 +3,34 @@
 import asyncio
 import logging
 from collections.abc import MutableMapping
+from contextlib import suppress
 from typing import Any
 
+import orjson
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from gateway.access.authentication import Authenticator
-from gateway.access.roles import Forbidden, Unauthorized
+from gateway.access.roles import Forbidden, Right, Unauthorized
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, TooLarge, header, json_answer, read_body
-from gateway.management import access, audit, deletions, jobs, policies, purges, restores, service, setup
+from gateway.management import (
+    access,
+    audit,
+    deletions,
+    explaining,
+    holds,
+    jobs,
+    policies,
+    purges,
+    restores,
+    service,
+    setup,
+)
+from lifecycle.discretion import without_other_tables
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
+from lifecycle.ledger.changes import note
+from lifecycle.ledger.store import LedgerDown
 from lifecycle.upstream.http import UpstreamRefused
 from workers.runtime import Runtime
 from workers.storage.interface import StorageError
@@ -22,6 +39,7 @@ log = logging.getLogger(__name__)
 
 ROOT = "/icebin/v1"
 MAX_BODY_BYTES = 1 << 20
+_ROUTES = (deletions, restores, purges, jobs, policies, explaining, holds, audit, access, setup, service)
 _GONE = ("expired", "purging", "purged")
 
 
@@ -30,7 +48,7 @@ class ManagementApi:
         self._authenticator = authenticator
         self.app = FastAPI(title="Icebin", openapi_url=f"{ROOT}/openapi.json", docs_url=None, redoc_url=None)
         self.app.state.runtime = runtime
-        for routes in (deletions, restores, purges, jobs, policies, audit, access, setup, service):
+        for routes in _ROUTES:
             self.app.include_router(routes.router, prefix=ROOT)
         for expected in (IcebinError, StorageError, RequestValidationError, HTTPException):
             self.app.add_exception_handler(expected, _handled)
@@ -51,10 +69,32 @@ class ManagementApi:
         async def replay() -> MutableMapping[str, Any]:
             return {"type": "http.request", "body": body}
 
-        return await self.app({**scope, "icebin.caller": caller}, replay, send)
+        return await self.app(
+            {**scope, "icebin.caller": caller}, replay, send if caller.may(Right.VIEW) else _discreetly(send)
+        )
 
 
-async def _handled(_: Request, error: Exception) -> Any:
+def _discreetly(send: Send) -> Send:
+    """For a caller with a scope, whose answers are all small JSON documents."""
+    start: MutableMapping[str, Any] = {}
+
+    async def filtered(message: MutableMapping[str, Any]) -> None:
+        if message["type"] == "http.response.start":
+            start.update(message)
+            return
+        headers = [(name, value) for name, value in start["headers"] if name != b"content-length"]
+        body = orjson.dumps(without_other_tables(orjson.loads(message["body"]))) if message["body"] else b""
+        await Answer(start["status"], headers, body).send_to(send)
+
+    return filtered
+
+
+async def _handled(request: Request, error: Exception) -> Any:
+    if isinstance(error, Forbidden) and request.method != "GET":
+        asked = {"method": request.method, "path": request.scope["path"][:500], "message": str(error)}
+        refused = note("request.refused", request.scope["icebin.caller"].name, why=error.code, **asked)
+        with suppress(LedgerDown):
+            await asyncio.to_thread(request.app.state.runtime.ledger.write, refused)
     answer = _answer_for(error)
 
     async def respond(_scope: Scope, _receive: Receive, send: Send) -> None:

@@ -5,9 +5,11 @@ from typing import Annotated
 from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict
 
-from gateway.access.roles import Caller
+from gateway.access.roles import Caller, Right
+from lifecycle.assessment import assess
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
+from lifecycle.ledger.store import utc_now
 from workers.runtime import Runtime
 
 
@@ -29,19 +31,16 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-async def _actor(request: Request) -> str:
-    return (await _caller(request)).name
-
-
 Running = Annotated[Runtime, Depends(_runtime)]
 Calling = Annotated[Caller, Depends(_caller)]
-Actor = Annotated[str, Depends(_actor)]
 
 
-def deletion_by_id(runtime: Running, deletion_id: str) -> Deletion:
-    if (deletion := runtime.ledger.get(Deletion, deletion_id)) is None:
+def deletion_by_id(runtime: Running, caller: Calling, deletion_id: str) -> Deletion:
+    """One that the caller may not see does not exist for them."""
+    deletion = runtime.ledger.get(Deletion, deletion_id)
+    if deletion is None or not caller.may(Right.VIEW, deletion.scope):
         raise NotFound(f"There is no deletion {deletion_id}. See: icebin list --all")
-    return deletion
+    return assess(runtime.ledger, deletion, utc_now())
 
 
 Addressed = Annotated[Deletion, Depends(deletion_by_id)]

@@ -6,9 +6,12 @@ from fastapi import APIRouter, Query
 from pydantic import AwareDatetime
 from sqlmodel import col, select
 
-from gateway.management.context import Actor, Addressed, Order, Running, deletion_by_id
-from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, Resolved
-from lifecycle import deadlines, dropping, lookup, warehouses
+from gateway.access.roles import Caller, Right
+from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
+from gateway.management.places import warehouses_for
+from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
+from lifecycle import deadlines, dropping, lookup
+from lifecycle.assessment import assess_all, refresh, under
 from lifecycle.deletion import Deletion
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound
@@ -16,6 +19,8 @@ from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.names import TableName, parse_dotted
+from lifecycle.rulebook import ruling_on
+from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions
 from workers.jobs.job import latest_job
@@ -37,6 +42,7 @@ class ExtendOrder(Order):
 @router.get("")
 def list_deletions(
     runtime: Running,
+    caller: Calling,
     namespace: Annotated[list[str] | None, Query(description="Dotted; its children are included.")] = None,
     warehouse: str | None = None,
     closed_too: Annotated[bool, Query(alias="all")] = False,
@@ -49,80 +55,95 @@ def list_deletions(
 ) -> DeletionPage:
     """Newest first."""
     namespaces = tuple(map(parse_dotted, namespace or ()))
-    selection = lookup.Selection(namespaces, warehouse, closed_too, match, since, until, deleted_by)
-    found = lookup.page(
-        runtime.ledger, selection, limit + 1, deletion_by_id(runtime, after) if after else None
-    )
+    visible = caller.scopes(Right.VIEW)
+    selection = lookup.Selection(namespaces, warehouse, closed_too, match, since, until, deleted_by, visible)
+    last = deletion_by_id(runtime, caller, after) if after else None
+    found = lookup.page(runtime.ledger, selection, limit + 1, last)
     return DeletionPage(
-        deletions=[DeletionView.of(deletion) for deletion in found[:limit]],
+        deletions=_views(runtime, found[:limit]),
         next=found[limit - 1].id if len(found) > limit else None,
     )
 
 
 @router.get("/resolve")
 def resolve(
-    runtime: Running, ref: str, verb: lookup.Verb = lookup.Verb.SHOW, warehouse: str | None = None
+    runtime: Running,
+    caller: Calling,
+    ref: str,
+    verb: lookup.Verb = lookup.Verb.SHOW,
+    warehouse: str | None = None,
 ) -> Resolved:
     """An id, a unique prefix of one, or a name, which means the newest deletion that the verb can act on."""
-    deletion, others = lookup.resolve(runtime.ledger, ref, verb, warehouse)
-    return Resolved(
-        deletion=show(runtime, deletion), generations=[DeletionView.of(other) for other in others]
-    )
+    deletion, others = lookup.resolve(runtime.ledger, ref, verb, warehouse, caller.scopes(Right.VIEW))
+    return Resolved(deletion=show(runtime, deletion), generations=_views(runtime, others))
 
 
 @router.get("/{deletion_id}")
 def show(runtime: Running, deletion: Addressed) -> DeletionView:
     # The job first: once it has succeeded, the deletion read after it is closed.
     job = latest_job(runtime.ledger, deletion.id)
-    return DeletionView.of(runtime.ledger.current(deletion), job)
+    deletion = runtime.ledger.current(deletion)
+    ruling = ruling_on(runtime.ledger, Subject.of(deletion))
+    deletion = under(ruling, deletion, utc_now())
+    holds = [HoldMention.model_validate(hold.as_values()) for hold in ruling.holds] if deletion.held else []
+    conflicts = [] if deletion.closed_at else ruling.terms.conflicts()
+    return DeletionView.of(deletion, job, holds=holds, conflicts=conflicts)
 
 
 @router.get("/{deletion_id}/history")
-def history(runtime: Running, deletion: Addressed) -> list[HistoryEntry]:
-    """Its entries in the audit log, oldest first."""
+def history(runtime: Running, caller: Calling, deletion: Addressed) -> list[HistoryEntry]:
+    """Its entries in the audit log, oldest first. Only an auditor gets all their details."""
     entries = (
         select(AuditEntry).where(AuditEntry.deletion_id == deletion.id).order_by(col(AuditEntry.sequence))
     )
-    return [HistoryEntry.model_validate(entry.content) for entry in runtime.ledger.all(entries)]
+    found = [HistoryEntry.model_validate(entry.content) for entry in runtime.ledger.all(entries)]
+    return found if caller.may(Right.AUDIT, deletion.scope) else [entry.in_brief() for entry in found]
 
 
 @router.post("")
-def drop(runtime: Running, actor: Actor, order: DropOrder) -> DeletionView:
+def drop(runtime: Running, caller: Calling, order: DropOrder) -> DeletionView:
     """Drop a table into the bin, with Icebin's service credential."""
     table = TableName.parse(order.table)
-    catalog = _catalog_with(runtime, table, order.warehouse)
-    request = dropping.Drop(catalog, table, actor, order.purge, actor_verified=True)
+    catalog = _catalog_with(runtime, caller, table, order.warehouse)
+    request = dropping.Drop(catalog, table, caller.name, order.purge, actor_verified=True)
     if order.dry_run:
         return DeletionView.of(dropping.preview(runtime.ledger, request, utc_now()))
     return DeletionView.of(dropping.drop(runtime.ledger, request))
 
 
 @router.post("/{deletion_id}/extend")
-def extend(runtime: Running, actor: Actor, deletion: Addressed, order: ExtendOrder) -> DeletionView:
+def extend(runtime: Running, caller: Calling, deletion: Addressed, order: ExtendOrder) -> DeletionView:
     """Move the deadline later, counting from now if it has passed. This cancels an order to purge."""
-    by = parse_duration(order.by)
+    caller.require(Right.OPERATE, deletion.scope)
+    by, actor = parse_duration(order.by), caller.name
     if order.dry_run:
         [planned] = deadlines.extend(deletion, by, actor, utc_now()).updates
         return DeletionView.of(deletion.changed(**planned.values))
 
     def decide(moment: Moment) -> ChangeSet:
-        extended = deadlines.extend(moment.current(deletion), by, actor, moment.now)
-        return extended + decisions.call_off(moment, deletion.id)
+        current, assessed = refresh(moment, deletion)
+        return (
+            assessed
+            + deadlines.extend(current, by, actor, moment.now)
+            + decisions.call_off(moment, deletion.id)
+        )
 
     return DeletionView.of(runtime.ledger.transact(decide).one(Deletion))
 
 
-def _catalog_with(runtime: Runtime, table: TableName, warehouse: str | None) -> Catalog:
-    upstream = runtime.upstream
-    catalogs = [
-        upstream.catalog(prefix) for prefix in warehouses.prefixes(runtime.ledger, upstream, warehouse)
-    ]
+def _views(runtime: Runtime, deletions: list[Deletion]) -> list[DeletionView]:
+    return [DeletionView.of(deletion) for deletion in assess_all(runtime.ledger, deletions, utc_now())]
+
+
+def _catalog_with(runtime: Runtime, caller: Caller, table: TableName, warehouse: str | None) -> Catalog:
+    names = warehouses_for(runtime, caller, Right.OPERATE, table.namespace, warehouse)
+    catalogs = [runtime.upstream.catalog(prefix) for prefix in names]
     if len(catalogs) > 1:
         catalogs = [catalog for catalog in catalogs if catalog.find(table)]
     if len(catalogs) > 1:
-        names = ", ".join(warehouses.name_of(upstream, catalog.prefix) for catalog in catalogs)
+        found_in = ", ".join(names[catalog.prefix] for catalog in catalogs)
         raise BadInput(
-            f"{table} is in several warehouses: {names}. Pick one with --warehouse.", code="ambiguous"
+            f"{table} is in several warehouses: {found_in}. Pick one with --warehouse.", code="ambiguous"
         )
     if not catalogs:
         raise NotFound(f"There is no table {table}.")

@@ -5,13 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from sqlalchemy import tuple_
 from sqlmodel import col, select
+from sqlmodel.sql.expression import SelectOfScalar
 
-from gateway.management.context import Actor, Order, Running, deletion_by_id
+from gateway.access.roles import Caller, Right
+from gateway.management.context import Calling, Order, Running, deletion_by_id
 from gateway.management.views import JobPage, JobView
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.ledger.columns import starts_with
-from lifecycle.lookup import ID_PREFIX
+from lifecycle.lookup import ID_PREFIX, lies_in
 from workers.jobs import decisions
 from workers.jobs.job import FINISHED, Job, JobState
 from workers.jobs.sweep import send_due
@@ -23,21 +25,20 @@ router = APIRouter(tags=["jobs"])
 @router.get("/jobs")
 def list_jobs(
     runtime: Running,
+    caller: Calling,
     state: Annotated[list[JobState] | None, Query()] = None,
     warehouse: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: str | None = None,
 ) -> JobPage:
     """Newest first."""
-    query = select(Job).order_by(col(Job.created_at).desc(), col(Job.id).desc()).limit(limit + 1)
+    query = _visible(caller).order_by(col(Job.created_at).desc(), col(Job.id).desc()).limit(limit + 1)
     if state:
         query = query.where(col(Job.state).in_(state))
     if warehouse:
-        query = query.join(Deletion, col(Deletion.id) == Job.deletion_id).where(
-            Deletion.warehouse == warehouse
-        )
+        query = query.where(Deletion.warehouse == warehouse)
     if after:
-        last = _job(runtime, after)
+        last = _job(runtime, caller, after)
         query = query.where(tuple_(col(Job.created_at), col(Job.id)) < (last.created_at, last.id))
     jobs = runtime.ledger.all(query)
     theirs = select(Deletion).where(col(Deletion.id).in_([job.deletion_id for job in jobs]))
@@ -49,31 +50,34 @@ def list_jobs(
 
 
 @router.get("/jobs/{job_id}")
-def show_job(runtime: Running, job_id: str) -> JobView:
+def show_job(runtime: Running, caller: Calling, job_id: str) -> JobView:
     """By its id, or a unique prefix of that."""
-    job = _job(runtime, job_id)
-    return JobView.of(job, deletion_by_id(runtime, job.deletion_id))
+    job = _job(runtime, caller, job_id)
+    return JobView.of(job, deletion_by_id(runtime, caller, job.deletion_id))
 
 
 @router.post("/jobs/{job_id}/retry")
-def retry_job(runtime: Running, actor: Actor, job_id: str, order: Order | None = None) -> JobView:
+def retry_job(runtime: Running, caller: Calling, job_id: str, order: Order | None = None) -> JobView:
     """Run a blocked, failed or waiting job now."""
-    job = _job(runtime, job_id)
+    job = _job(runtime, caller, job_id)
+    caller.require(Right.OPERATE, deletion_by_id(runtime, caller, job.deletion_id).scope)
     if job.state in FINISHED:
         raise Refused(f"Job {job.id} has {job.state}, so there is nothing to retry. See: icebin jobs list")
     if not (order and order.dry_run):
-        runtime.ledger.transact(lambda moment: decisions.retry(moment, moment.current(job), actor))
+        runtime.ledger.transact(lambda moment: decisions.retry(moment, moment.current(job), caller.name))
         send_due(runtime)
-    return show_job(runtime, job.id)
+    return show_job(runtime, caller, job.id)
 
 
-def _job(runtime: Runtime, ref: str) -> Job:
-    query = (
-        select(Job).where(starts_with(Job.id, ref.lower())).limit(2)
-        if ID_PREFIX.fullmatch(ref.lower())
-        else None
-    )
-    found = runtime.ledger.all(query) if query is not None else []
+def _visible(caller: Caller) -> SelectOfScalar[Job]:
+    jobs = select(Job).join(Deletion, col(Deletion.id) == Job.deletion_id)
+    return jobs.where(lies_in(caller.scopes(Right.VIEW)))
+
+
+def _job(runtime: Runtime, caller: Caller, ref: str) -> Job:
+    found = []
+    if ID_PREFIX.fullmatch(ref.lower()):
+        found = runtime.ledger.all(_visible(caller).where(starts_with(Job.id, ref.lower())).limit(2))
     if len(found) > 1:
         raise BadInput(f"Several jobs' ids begin with {ref}. Give more of it.", code="ambiguous")
     if not found:

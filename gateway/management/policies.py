@@ -1,79 +1,165 @@
-"""Routes for retention policies."""
+"""Routes that list and change retention policies."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from fastapi import APIRouter
-from sqlmodel import col, select
+from pydantic import BaseModel, Field
 
-from gateway.management.context import Actor, Order, Running
-from gateway.management.views import PolicyView
-from lifecycle import policy_changes, warehouses
+from gateway.access.roles import Caller, Right
+from gateway.management.context import Calling, Order, Running
+from gateway.management.effects import EffectsView
+from gateway.management.places import warehouses_for
+from lifecycle import effects, policy_changes
 from lifecycle.durations import parse_duration
-from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.store import Reader
+from lifecycle.errors import Refused
+from lifecycle.ledger.changes import Barred
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import parse_dotted
-from lifecycle.policies import Files, Policy
-from lifecycle.policy_changes import PolicyName
+from lifecycle.policies import UNSET, DroppedName, Files, Policy, PolicyName
+from lifecycle.policy_changes import PolicyChange
+from lifecycle.reassessing import reassess_a_step
+from lifecycle.rulebook import rulebook
+from lifecycle.terms import disagreements
 from workers.runtime import Runtime
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 
+_DURATIONS = ("retain", "minimum", "erase_within")
+
 
 class PolicyOrder(Order):
+    """A field that is absent stays as it is, and one that is null is unset."""
+
     name: str
     warehouse: str | None = None
     namespace: str | None = None
+    description: str | None = None
     match: str | None = None
     retain: str | None = None
+    minimum: str | None = None
+    erase_within: str | None = None
     files: Files | None = None
+    dropped_name: DroppedName | None = None
+    protected: bool | None = None
+    locked: bool | None = None
+    confirmed: bool = Field(
+        default=False, description="Needed if something in the bin would be purged sooner."
+    )
+
+    def values(self) -> dict[str, Any]:
+        given = self.model_dump(include=set(UNSET), exclude_unset=True)
+        return given | {
+            name: parse_duration(given[name]) for name in _DURATIONS if given.get(name) is not None
+        }
+
+
+class PolicyView(BaseModel):
+    name: str
+    warehouse: str | None
+    namespace: list[str]
+    description: str | None
+    match: str
+    retain: str | None
+    minimum: str | None
+    erase_within: str | None
+    files: Files | None
+    dropped_name: DroppedName | None
+    protected: bool
+    locked: bool
+
+    @classmethod
+    def of(cls, policy: Policy, **more: Any) -> Self:
+        return cls.model_validate(policy.described() | more)
+
+
+class PolicyChangeView(PolicyView):
+    changed: bool
+    effects: EffectsView
+    # Where another policy will overrule this one, or this one another.
+    warnings: list[str]
 
 
 @router.get("")
-def list_policies(runtime: Running) -> list[PolicyView]:
-    policies = runtime.ledger.all(select(Policy).order_by(col(Policy.namespace), col(Policy.name)))
-    return [PolicyView.of(policy) for policy in policies]
+def list_policies(runtime: Running, caller: Calling) -> list[PolicyView]:
+    """Those that reach into the caller's scope."""
+    return [PolicyView.of(policy) for policy in _visible(runtime, caller)]
 
 
 @router.post("")
-def set_policy(runtime: Running, actor: Actor, order: PolicyOrder) -> PolicyView:
+def set_policy(runtime: Running, caller: Calling, order: PolicyOrder) -> PolicyChangeView:
     """Create a policy, or change the given fields of the one with this name, warehouse and namespace."""
-    named = _named(order.name, order.warehouse, order.namespace)
-    retain = None if order.retain is None else parse_duration(order.retain)
-    if order.warehouse is not None:
-        # With a misspelt warehouse the policy would apply to nothing, and tables would expire too soon.
-        warehouses.prefixes(runtime.ledger, runtime.upstream, order.warehouse)
-    return _change(
-        runtime,
-        lambda ledger: policy_changes.set_policy(
-            ledger, named, actor, match=order.match, retain=retain, files=order.files
-        ),
-        dry_run=order.dry_run,
-    )
+    change = propose(runtime, caller, _named(order.name, order.warehouse, order.namespace), order.values())
+    return _change(runtime, caller, change, dry_run=order.dry_run, confirmed=order.confirmed)
 
 
 @router.delete("")
 def remove_policy(
     runtime: Running,
-    actor: Actor,
+    caller: Calling,
     name: str,
     warehouse: str | None = None,
     namespace: str | None = None,
     dry_run: bool = False,
-) -> PolicyView:
-    named = _named(name, warehouse, namespace)
-    return _change(
-        runtime, lambda ledger: policy_changes.remove_policy(ledger, named, actor), dry_run=dry_run
-    )
+    confirmed: bool = False,
+) -> PolicyChangeView:
+    change = propose(runtime, caller, _named(name, warehouse, namespace), None)
+    return _change(runtime, caller, change, dry_run=dry_run, confirmed=confirmed)
+
+
+def propose(
+    runtime: Runtime, caller: Caller, named: PolicyName, values: Mapping[str, Any] | None
+) -> PolicyChange:
+    """The change that sets those fields, or with None removes the policy. Locks are left to `commit`."""
+    caller.require(Right.COMPLY, named.scope)
+    if values is None:
+        return policy_changes.removing(runtime.ledger, named)
+    change = policy_changes.setting(runtime.ledger, named, values)
+    if named.warehouse is not None and change.before is None:
+        # With a misspelt warehouse the policy would apply to nothing, and tables would expire too soon.
+        warehouses_for(runtime, caller, Right.COMPLY, named.namespace, named.warehouse)
+    return change
+
+
+def preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
+    """Of all the changes together. Leave out those that `policy_changes.require_allowed` refuses."""
+    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller)
+
+
+def commit(runtime: Runtime, caller: Caller, change: PolicyChange) -> None:
+    """A lock refuses it here, in the audit log too."""
+    if change:
+        runtime.ledger.transact(lambda moment: policy_changes.carry_out(moment, change, caller.name))
+
+
+def _change(
+    runtime: Runtime, caller: Caller, change: PolicyChange, *, dry_run: bool, confirmed: bool
+) -> PolicyChangeView:
+    try:
+        policy_changes.require_allowed(change, caller.name)
+    except Barred as refusal:
+        if not dry_run:
+            runtime.ledger.write(refusal.record)
+        raise
+    found = preview(runtime, caller, [change])
+    warnings = disagreements(change.after, _visible(runtime, caller)) if change.after else []
+    if not dry_run:
+        if found.needs_consent and not confirmed:
+            raise Refused(
+                f"This change of the policy {change.policy} would purge something in the bin sooner, or "
+                "erase files that would have been kept. See what with a dry run, and then confirm it.",
+                code="needs-consent",
+            )
+        commit(runtime, caller, change)
+        reassess_a_step(runtime.ledger)
+    return PolicyChangeView.of(change.policy, changed=bool(change), effects=found, warnings=warnings)
+
+
+def _visible(runtime: Runtime, caller: Caller) -> list[Policy]:
+    scopes = caller.scopes(Right.VIEW)
+    found = (p for p in rulebook(runtime.ledger).policies if any(map(p.scope.overlaps, scopes)))
+    return sorted(found, key=lambda policy: (policy.namespace, policy.name, policy.warehouse or ""))
 
 
 def _named(name: str, warehouse: str | None, namespace: str | None) -> PolicyName:
     return PolicyName(name, warehouse, () if namespace is None else parse_dotted(namespace))
-
-
-def _change(
-    runtime: Runtime, decide: Callable[[Reader], tuple[Policy, ChangeSet]], *, dry_run: bool
-) -> PolicyView:
-    policy, _ = decide(runtime.ledger)
-    if not dry_run:
-        runtime.ledger.transact(lambda moment: decide(moment)[1])
-    return PolicyView.of(policy)

@@ -1,17 +1,25 @@
 """Routes that order a purge, show its plan, and fetch its receipt."""
 
+from datetime import datetime
+
 from fastapi import APIRouter
 
-from gateway.management.context import Actor, Addressed, Order, Running
+from gateway.access.roles import Caller, Forbidden, Right
+from gateway.management.context import Addressed, Calling, Order, Running
 from gateway.management.deletions import show
 from gateway.management.views import DeletionView, PlanView
 from lifecycle import deadlines
+from lifecycle.assessment import guard_again, refresh
 from lifecycle.deletion import Deletion
+from lifecycle.eligibility import is_restorable
 from lifecycle.errors import NotFound, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import Moment, Reader, utc_now
-from lifecycle.policies import terms_for
+from lifecycle.rulebook import ruling_on
+from lifecycle.states import State
+from lifecycle.subjects import Subject
 from workers.jobs import decisions
+from workers.jobs.job import STUCK, open_job
 from workers.jobs.sweep import send_due
 from workers.planner.plan import Plan
 from workers.purge.planning import dry_run
@@ -27,14 +35,21 @@ class PurgeOrder(Order):
 
 
 @router.post("/{deletion_id}/purge")
-def purge(runtime: Running, actor: Actor, deletion: Addressed, order: PurgeOrder) -> DeletionView | PlanView:
+def purge(
+    runtime: Running, caller: Calling, deletion: Addressed, order: PurgeOrder
+) -> DeletionView | PlanView:
     """Answers at once; follow the purge by the deletion's `job`. A dry run answers with the plan."""
+    caller.require(Right.OPERATE, deletion.scope)
     if order.dry_run:
-        return _plan(runtime, actor, deletion, order)
+        return _plan(runtime, caller, deletion, order)
 
     def decide(moment: Moment) -> ChangeSet:
-        ordered = _ordered(moment, moment.current(deletion), actor, order)
-        return ordered + decisions.start_now(moment, deletion.id, actor) if ordered else NOTHING
+        current, changes = refresh(moment, deletion)
+        if not (ordered := _ordered(moment, current, caller, order, moment.now)):
+            return NOTHING
+        if current.state is State.PURGING and order.keep_files:
+            changes += guard_again(moment, current)
+        return changes + ordered + decisions.start_now(moment, deletion.id, caller.name)
 
     if runtime.ledger.transact(decide):
         send_due(runtime)
@@ -42,31 +57,49 @@ def purge(runtime: Running, actor: Actor, deletion: Addressed, order: PurgeOrder
 
 
 @router.get("/{deletion_id}/receipt")
-def receipt(runtime: Running, deletion: Addressed) -> ChainedReceipt:
-    """That of its latest purge."""
-    if (found := latest_receipt(runtime.ledger, deletion)) is None:
+def receipt(runtime: Running, caller: Calling, deletion: Addressed) -> ChainedReceipt:
+    """That of its latest purge. It is for auditors, and for whoever ordered that purge."""
+    found = latest_receipt(runtime.ledger, deletion)
+    if not (found and found.purged_by == caller.name):
+        caller.require(Right.AUDIT, deletion.scope)
+    if found is None:
         raise NotFound(
             f"{deletion} is {deletion.state}, so it has no receipt. See: icebin show {deletion.ref}"
         )
     return found
 
 
-def _ordered(ledger: Reader, deletion: Deletion, actor: str, order: PurgeOrder) -> ChangeSet:
-    terms = terms_for(ledger, deletion.warehouse, deletion.table)
-    now = ledger.now if isinstance(ledger, Moment) else utc_now()
-    return deadlines.order_purge(deletion, terms, actor, now, early=order.early, keep_files=order.keep_files)
+def _ordered(
+    ledger: Reader, deletion: Deletion, caller: Caller, order: PurgeOrder, now: datetime
+) -> ChangeSet:
+    ruling, actor = ruling_on(ledger, Subject.of(deletion)), caller.name
+    ordered = deadlines.order_purge(
+        deletion, ruling, actor, now, early=order.early, keep_files=order.keep_files
+    )
+    if is_restorable(deletion, now):
+        caller.require(Right.ADMINISTER, deletion.scope)
+    if order.keep_files and deletion.erases_files:
+        job = open_job(ledger, deletion.id)
+        if not (job and job.state in STUCK):
+            deadlines.require_files_may_stay(deletion, actor)
+    return ordered
 
 
-def _plan(runtime: Runtime, actor: str, deletion: Deletion, order: PurgeOrder) -> PlanView:
-    refusal, has_work = None, True
+def _plan(runtime: Runtime, caller: Caller, deletion: Deletion, order: PurgeOrder) -> PlanView:
+    refusal, refusal_type, has_work = None, None, True
     try:
-        has_work = bool(_ordered(runtime.ledger, deletion, actor, order))
-    except Refused as error:
-        # What a purge would do is worth seeing before it is due.
-        if error.code != "not-due":
+        has_work = bool(_ordered(runtime.ledger, deletion, caller, order, utc_now()))
+    except (Refused, Forbidden) as error:
+        # What a purge would do is worth seeing before it is allowed.
+        if error.code not in ("not-due", "held", "minimum", "forbidden"):
             raise
-        refusal = str(error)
+        refusal, refusal_type = str(error), error.code
     plan = dry_run(runtime, deletion, erases_files=not order.keep_files) if has_work else Plan(id="")
     return PlanView(
-        deletion=DeletionView.of(deletion), refusal=refusal, files=plan.files, bytes=plan.bytes, **dict(plan)
+        deletion=DeletionView.of(deletion),
+        refusal=refusal,
+        refusal_type=refusal_type,
+        files=plan.files,
+        bytes=plan.bytes,
+        **dict(plan),
     )

@@ -6,7 +6,8 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from gateway.management.context import Actor, Addressed, Order, Running
+from gateway.access.roles import Caller, Right
+from gateway.management.context import Addressed, Calling, Order, Running
 from gateway.management.views import DeletionView, RestoreView
 from lifecycle import dropping, restoring
 from lifecycle.deletion import Deletion
@@ -14,6 +15,7 @@ from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind, TableName, parse_dotted
 from lifecycle.namespace_restores import last_drop, missing_namespaces, recreate, what_is_lost
+from lifecycle.scopes import Scope
 from lifecycle.states import State
 from workers.inspection import Inspection, inspect
 from workers.runtime import Runtime
@@ -28,10 +30,12 @@ class RestoreOrder(Order):
 
 
 @router.post("/{deletion_id}/restore")
-def restore(runtime: Running, actor: Actor, deletion: Addressed, order: RestoreOrder) -> RestoreView:
+def restore(runtime: Running, caller: Calling, deletion: Addressed, order: RestoreOrder) -> RestoreView:
     """A damaged table is restored too, since it would otherwise expire. `inspection` says what is missing."""
-    ledger, catalog = runtime.ledger, runtime.upstream.catalog(deletion.prefix)
+    caller.require(Right.OPERATE, deletion.scope)
+    ledger, catalog, actor = runtime.ledger, runtime.upstream.catalog(deletion.prefix), caller.name
     target = _target(deletion, order.new_name)
+    caller.require(Right.OPERATE, deletion.changed(namespace=target.namespace, name=target.name).scope)
     if (
         deletion.state is State.RESTORED
         and (was := deletion.restore_target)
@@ -48,7 +52,7 @@ def restore(runtime: Running, actor: Actor, deletion: Addressed, order: RestoreO
         in_the_way = dropping.Drop(catalog, target, actor, actor_verified=True, kind=occupant)
     inspection = Inspection()
     if deletion.kind is Kind.TABLE:
-        _refuse_beside_twin(runtime, deletion, leaving=target if occupant else None)
+        _refuse_beside_twin(runtime, caller, deletion, leaving=target if occupant else None)
         inspection = inspect(runtime.storage, parked.entry)
     missing = missing_namespaces(catalog, target.namespace)
     warnings = [
@@ -97,8 +101,15 @@ def _where_it_went(replaced: Deletion) -> str:
     )
 
 
-def _refuse_beside_twin(runtime: Runtime, deletion: Deletion, leaving: TableName | None) -> None:
+def _refuse_beside_twin(
+    runtime: Runtime, caller: Caller, deletion: Deletion, leaving: TableName | None
+) -> None:
     twin = live_twin(runtime.ledger, runtime.upstream, deletion, but=leaving)
+    if twin and not caller.may(Right.VIEW, Scope(None, twin.namespace)):
+        message = (
+            f"{deletion} lives on under another name, so it cannot be restored. An admin can tell which."
+        )
+        raise Refused(message, code="twin-is-live")
     if twin:
         raise Refused(
             f"{deletion} lives on as {twin}, which has the same UUID and files. Side by side, each one's "

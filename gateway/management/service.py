@@ -5,7 +5,8 @@ from datetime import datetime
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from gateway.management.context import Actor, Order, Running
+from gateway.access.roles import Right
+from gateway.management.context import Calling, Order, Running
 from lifecycle import pausing
 from workers.jobs import decisions
 from workers.jobs.sweep import preview, send_due, sweep
@@ -35,31 +36,38 @@ class PauseView(BaseModel):
 
 
 @router.post("/sweep")
-def sweep_now(runtime: Running, order: Order | None = None) -> SweepView:
+def sweep_now(runtime: Running, caller: Calling, order: Order | None = None) -> SweepView:
     """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
+    caller.require(Right.OPERATE)
     if order and order.dry_run:
         return SweepView(reconciled=0, **vars(preview(runtime)))
     return SweepView(reconciled=reconcile(runtime) + take_stock(runtime), **vars(sweep(runtime)))
 
 
 @router.get("/pause")
-def show_pause(runtime: Running) -> PauseView:
+def show_pause(runtime: Running, caller: Calling) -> PauseView:
+    caller.scopes(Right.VIEW)
     paused = pausing.current_pause(runtime.ledger)
-    return PauseView(paused=paused is not None, **(paused.as_values() if paused else {}))
+    # The reason may well name what lies outside a caller's scope.
+    return PauseView(
+        paused=paused is not None, **(paused.as_values() if paused and caller.may(Right.VIEW) else {})
+    )
 
 
 @router.post("/pause")
-def pause(runtime: Running, actor: Actor, order: PauseOrder | None = None) -> PauseView:
+def pause(runtime: Running, caller: Calling, order: PauseOrder | None = None) -> PauseView:
     """No purge begins, and a running one stops before its next batch."""
+    caller.require(Right.PAUSE)
     order = order or PauseOrder()
     if not order.dry_run:
-        runtime.ledger.transact(lambda moment: pausing.pause(moment, actor, order.reason))
-    return show_pause(runtime)
+        runtime.ledger.transact(lambda moment: pausing.pause(moment, caller.name, order.reason))
+    return show_pause(runtime, caller)
 
 
 @router.post("/resume")
-def resume(runtime: Running, actor: Actor, order: Order | None = None) -> PauseView:
+def resume(runtime: Running, caller: Calling, order: Order | None = None) -> PauseView:
+    caller.require(Right.ADMINISTER)
     if not (order and order.dry_run):
-        runtime.ledger.transact(lambda moment: decisions.resume(moment, actor))
+        runtime.ledger.transact(lambda moment: decisions.resume(moment, caller.name))
         send_due(runtime)
-    return show_pause(runtime)
+    return show_pause(runtime, caller)

@@ -6,11 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from lifecycle.deletion import Deletion, Outcome, Phase
-from lifecycle.durations import format_duration
-from lifecycle.eligibility import is_expired, is_restorable
+from lifecycle.eligibility import is_expired, is_overdue, is_restorable
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind
-from lifecycle.policies import Files, Policy
 from lifecycle.states import State
 from workers.inspection import Inspection
 from workers.jobs.job import Job, JobState
@@ -50,6 +48,11 @@ class JobView(BaseModel):
         return cls.model_validate(deletion.as_values() | job.as_values())
 
 
+class HoldMention(BaseModel):
+    id: str
+    case: str
+
+
 class DeletionView(BaseModel):
     id: str
     kind: Kind
@@ -64,7 +67,15 @@ class DeletionView(BaseModel):
     expires_at: datetime | None
     expired: bool
     restorable: bool
-    held: bool = False
+    held: bool
+    # The end of its minimum.
+    keep_until: datetime | None
+    # When it is purged unasked, with holds and the minimum allowed for. None is never, as things stand.
+    purge_at: datetime | None
+    # The end of its erase-within, the policy that set it, and whether the files have outlived it.
+    erase_by: datetime | None
+    erase_policy: str | None
+    overdue: bool
     purge_requested: bool
     # Whether its purge erases its files, by the policy at the drop or by an operator's order.
     erases_files: bool
@@ -82,8 +93,10 @@ class DeletionView(BaseModel):
     outcome: Outcome | None
     closed_at: datetime | None
     progress: ProgressView | None
-    # Its open or else latest job. Left out of listings.
+    # Its open or else latest job, its holds, and why its erase-within cannot be met. Left out of listings.
     job: JobView | None = None
+    holds: list[HoldMention] = []
+    conflicts: list[str] = []
 
     @classmethod
     def of(cls, deletion: Deletion, job: Job | None = None, **more: Any) -> Self:
@@ -95,6 +108,9 @@ class DeletionView(BaseModel):
             progress, more = None, more | {"damage": "the progress of its purge is unreadable in the ledger"}
         derived = {
             "expired": deletion.state is State.RETAINED and is_expired(deletion, now),
+            "expires_at": deletion.deadline,
+            "purge_at": None if deletion.closed_at else deletion.purge_at,
+            "overdue": is_overdue(deletion, now),
             "restorable": is_restorable(deletion, now),
             "erases_files": deletion.erases_files,
             "restored_as": target.to_json() if target and deletion.state is State.RESTORED else None,
@@ -128,6 +144,10 @@ class HistoryEntry(BaseModel):
     actor: str
     details: dict[str, Any]
 
+    def in_brief(self) -> Self:
+        brief = {name: self.details[name] for name in ("to", "why", "case") if name in self.details}
+        return self.model_copy(update={"details": brief})
+
 
 class RestoreView(DeletionView):
     result: Literal["restored", "already-restored", "skipped", "would-restore"]
@@ -142,23 +162,10 @@ class PlanView(BaseModel):
     deletion: DeletionView
     # Why an order with these options would be refused now, if it would.
     refusal: str | None
+    refusal_type: str | None
     files: int
     bytes: int
     going: list[Going]
     kept: list[Kept]
     notes: list[str]
     directories: list[str]
-
-
-class PolicyView(BaseModel):
-    name: str
-    warehouse: str | None
-    namespace: list[str]
-    match: str
-    retain: str | None
-    files: Files | None
-
-    @classmethod
-    def of(cls, policy: Policy) -> Self:
-        retain = None if policy.retain is None else format_duration(policy.retain)
-        return cls.model_validate(policy.as_values() | {"retain": retain})

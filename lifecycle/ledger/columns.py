@@ -1,5 +1,6 @@
 """Column types that mean the same on SQLite and PostgreSQL."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -25,6 +26,17 @@ class Levels(TypeDecorator[Namespace]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Namespace | None:
         return None if value is None else tuple(value.split(_LEVEL_END)[:-1])
+
+
+class Milliseconds(TypeDecorator[timedelta]):
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: timedelta | None, dialect: Dialect) -> int | None:
+        return None if value is None else round(value / timedelta(milliseconds=1))
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> timedelta | None:
+        return None if value is None else timedelta(milliseconds=value)
 
 
 def _joined(namespace: Namespace) -> str:
@@ -54,6 +66,10 @@ def document(**options: Any) -> Any:
 
 def big_number(*, nullable: bool = False, **options: Any) -> Any:
     return Field(sa_column=Column(BigInteger, nullable=nullable), **options)
+
+
+def duration() -> Any:
+    return Field(sa_column=Column(Milliseconds(), nullable=True), default=None)
 
 
 def one_of(choices: type[StrEnum], *, nullable: bool = False, **options: Any) -> Any:

@@ -6,11 +6,12 @@ from lifecycle import deadlines
 from lifecycle.deletion import Outcome
 from lifecycle.eligibility import guards_its_files, is_purge_eligible, is_restorable
 from lifecycle.errors import Refused
-from lifecycle.policies import Files, Terms
+from lifecycle.policies import Files, Policy
+from lifecycle.rulebook import Ruling
 from lifecycle.states import State
 from tests.support.records import DEADLINE, INSTANT, NOON, a_deletion
 
-TERMS = Terms(timedelta(days=7), Files.IF_REQUESTED, None)
+NO_RULES = Ruling([], [], [])
 
 
 def after(deletion, changes):
@@ -18,8 +19,8 @@ def after(deletion, changes):
     return deletion.changed(**update.values)
 
 
-def order(deletion, now, terms=TERMS, *, early=False, keep_files=False):
-    return deadlines.order_purge(deletion, terms, "admin", now, early=early, keep_files=keep_files)
+def order(deletion, now, ruling=NO_RULES, *, early=False, keep_files=False):
+    return deadlines.order_purge(deletion, ruling, "admin", now, early=early, keep_files=keep_files)
 
 
 @pytest.mark.parametrize(("now", "expired"), [(DEADLINE - INSTANT, False), (DEADLINE, True)])
@@ -74,7 +75,7 @@ def test_an_extension_counts_from_the_later_of_the_deadline_and_now():
 
 
 def test_a_policy_of_never_beats_an_order_to_erase():
-    never = Terms(timedelta(0), Files.NEVER, "keep")
+    never = Ruling([Policy(id="keep", name="keep", files=Files.NEVER)], [], [])
     with pytest.raises(Refused, match="--keep-files"):
         order(a_deletion(), DEADLINE, never)
     assert order(a_deletion(), DEADLINE, never, keep_files=True)

@@ -30,7 +30,8 @@ def a_deletion(state=State.RETAINED, **values):
         "purge_requested": False,
         "expires_at": DEADLINE,
     }
-    return Deletion(**(usual | values))
+    deletion = Deletion(**(usual | values))
+    return deletion.changed(**deletion.derived())
 
 
 @contextmanager

@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import exists
 from sqlmodel import and_, col, func, or_, select
 
-from lifecycle import claims
+from lifecycle import assessment, claims, overdue
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
 from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
 from lifecycle.pausing import current_pause
+from lifecycle.reassessing import reassess
 from lifecycle.states import State
 from workers.jobs import decisions
 from workers.jobs.job import STUCK, Job, JobState
@@ -37,9 +38,11 @@ class Swept:
 def sweep(runtime: Runtime) -> Swept:
     ledger, jobs = runtime.ledger, runtime.settings.jobs
     lost = "Its worker stopped without a word: it crashed, was killed, or lost the ledger."
+    reassess(ledger)
+    _settle(ledger, lambda reader, now: overdue.unnoted(reader, now, _STEP), overdue.take_note)
     expired = _settle(ledger, _with_expired_lease, lambda m, job: decisions.back_off(m, job, lost, jobs))
     cancelled = _settle(ledger, _no_longer_needed, decisions.cancel)
-    created = _settle(ledger, _lacking_a_job, _job_if_needed)
+    created = [row for row in _settle(ledger, _lacking_a_job, _job_if_needed) if isinstance(row, Job)]
     _settle(ledger, lambda reader, now: claims.outlived(reader, now, _STEP), lambda _, claim: delete(claim))
     return Swept(len(expired), len(cancelled), len(created), send_due(runtime))
 
@@ -74,33 +77,43 @@ def _settle(
     return written
 
 
-def _job_if_needed(moment: Moment, deletion: Deletion) -> ChangeSet:
-    return decisions.new_job(moment, deletion.id) if needs_purge_work(deletion, moment.now) else NOTHING
+def _job_if_needed(moment: Moment, stored: Deletion) -> ChangeSet:
+    deletion = assessment.assess(moment, stored, moment.now)
+    needed = decisions.new_job(moment, deletion.id) if needs_purge_work(deletion, moment.now) else NOTHING
+    return assessment.store(moment, stored, deletion) + needed
 
 
-def _needing_work(now: datetime) -> list[Any]:
-    """`needs_purge_work` in SQL, as alternatives that each have an index."""
+class _Need(NamedTuple):
+    condition: Any
+    # That of its index. Otherwise PostgreSQL reads every row, expecting to reach the limit soon.
+    order: Any
+
+
+def _needing_work(now: datetime) -> list[_Need]:
+    """`needs_purge_work` in SQL, by the stored assessments, as alternatives that each have an index."""
+    state, due_at, keep_until = col(Deletion.state), col(Deletion.due_at), col(Deletion.keep_until)
+    unrestrained = and_(~col(Deletion.held), or_(keep_until.is_(None), keep_until <= now))
+    # Wrapping the state keeps SQLite from choosing its index, which holds every purged record.
+    ordered = and_(col(Deletion.ordered_by).is_not(None), func.lower(state).in_(["retained", "purged"]))
     return [
-        col(Deletion.state) == State.PURGING,
-        and_(col(Deletion.state) == State.RETAINED, col(Deletion.expires_at) <= now),
-        # Wrapping the state keeps SQLite from choosing its index, which holds every purged record.
-        and_(col(Deletion.ordered_by).is_not(None), func.lower(Deletion.state).in_(["retained", "purged"])),
+        _Need(and_(state == State.PURGING, unrestrained), due_at),
+        _Need(and_(state == State.RETAINED, due_at <= now), due_at),
+        _Need(ordered, col(Deletion.ordered_by)),
     ]
 
 
 def _lacking_a_job(ledger: Reader, now: datetime) -> list[Deletion]:
     has_job = exists().where(col(Job.deletion_id) == Deletion.id, col(Job.finished_at).is_(None))
-    # Each in its index's order. Otherwise PostgreSQL reads every row, expecting to reach the limit soon.
-    orders = (col(Deletion.expires_at), col(Deletion.expires_at), col(Deletion.ordered_by))
     queries = (
-        select(Deletion).where(condition, ~has_job).order_by(order).limit(_STEP)
-        for condition, order in zip(_needing_work(now), orders, strict=True)
+        select(Deletion).where(need.condition, ~has_job).order_by(need.order).limit(_STEP)
+        for need in _needing_work(now)
     )
     return next(filter(None, map(ledger.all, queries)), [])
 
 
 def _no_longer_needed(ledger: Reader, now: datetime) -> list[Job]:
-    needed = exists().where(col(Deletion.id) == Job.deletion_id, or_(*_needing_work(now)))
+    conditions = (need.condition for need in _needing_work(now))
+    needed = exists().where(col(Deletion.id) == Job.deletion_id, or_(*conditions))
     return ledger.all(select(Job).where(col(Job.state).in_([JobState.PENDING, *STUCK]), ~needed).limit(_STEP))
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from lifecycle.assessment import assess, refresh
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import ChangeSet
@@ -19,7 +20,7 @@ class OutOfTime(Exception):
 
 
 class NoLongerDue(Exception):
-    """A restore or an extension won."""
+    """A restore, an extension, a hold or a minimum won."""
 
 
 class Outdated(Exception):
@@ -31,7 +32,7 @@ class Control:
         self.runtime, self.lease = runtime, lease
         self._should_stop = should_stop
         self._began = time.monotonic()
-        self.deletion = self._due(runtime.ledger.get(Deletion, lease.job.deletion_id))
+        self.deletion = self._if_due(lease.job.deletion_id)
         self.catalog = runtime.upstream.catalog(self.deletion.prefix)
 
     @property
@@ -39,20 +40,20 @@ class Control:
         return Progress.of(self.deletion)
 
     def reload(self) -> None:
-        self.deletion = self._due(self.runtime.ledger.get(Deletion, self.deletion.id))
+        self.deletion = self._if_due(self.deletion.id)
 
     def write(self, decide: Callable[[Moment, Deletion, Job], ChangeSet]) -> None:
         """Only while the lease holds, the purge is still wanted, and its orders are those it was begun on."""
 
         def checked(moment: Moment, job: Job) -> ChangeSet:
-            deletion = moment.current(self.deletion)
+            deletion, assessed = refresh(moment, self.deletion)
             if not needs_purge_work(deletion, moment.now):
                 raise NoLongerDue
             if current_pause(moment):
                 raise OutOfTime
             if (deletion.state, deletion.erases_files) != (self.deletion.state, self.deletion.erases_files):
                 raise Outdated
-            return decide(moment, deletion, job)
+            return assessed + decide(moment, deletion, job)
 
         self.deletion = next(iter(self.lease.transact(checked).every(Deletion)), self.deletion)
 
@@ -67,8 +68,9 @@ class Control:
         length = max(self.runtime.settings.jobs.slice.total_seconds(), 3 * planning_seconds)
         return self._should_stop() or time.monotonic() - self._began >= length
 
-    @staticmethod
-    def _due(deletion: Deletion | None) -> Deletion:
-        if deletion is None or not needs_purge_work(deletion, utc_now()):
+    def _if_due(self, deletion_id: str) -> Deletion:
+        ledger, now = self.runtime.ledger, utc_now()
+        stored = ledger.get(Deletion, deletion_id)
+        if stored is None or not needs_purge_work(deletion := assess(ledger, stored, now), now):
             raise NoLongerDue
         return deletion

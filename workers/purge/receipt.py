@@ -37,6 +37,10 @@ class Receipt(BaseModel):
     deleted_at: datetime
     deleted_by: str
     expires_at: datetime | None
+    # The end of its minimum and of its erase-within, and the policy that set the latter.
+    keep_until: datetime | None
+    erase_by: datetime | None
+    erase_policy: str | None
     purge_started_at: datetime | None
     purged_at: datetime
     # The operator who ordered it, or "icebin" for an expiry.
@@ -72,6 +76,7 @@ def close(
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})
         | {"deletion_id": deletion.id, "outcome": outcome, "kept": kept, "notes": notes}
         | {
+            "expires_at": deletion.deadline,
             "purge_started_at": progress.started_at,
             "purged_at": now,
             "purged_by": deletion.ordered_by or SYSTEM,

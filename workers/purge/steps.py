@@ -62,8 +62,9 @@ def _begin(control: Control, plan: Planned | None) -> None:
         if deletion.state is not State.PURGING:
             # Once the metadata is deleted, only the plan that did it knows the table's directories.
             progress = Progress(started_at=moment.now, has_deleted=progress.has_deleted, plan=progress.plan)
+            course = {} if deletion.ordered_by else {"erase_at_expiry": deletion.erases_files}
             changes = move(
-                deletion, Event.BEGIN_PURGE, moment.now, progress=progress.stored(), doubted_at=None
+                deletion, Event.BEGIN_PURGE, moment.now, progress=progress.stored(), doubted_at=None, **course
             )
             changes += note_on(
                 deletion, "purge.begun", deletion.ordered_by or SYSTEM, erases_files=bool(plan)

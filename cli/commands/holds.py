@@ -1,0 +1,108 @@
+"""`icebin hold`."""
+
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from cli.commands.listings import show_listing
+from cli.options import DryRun, Limit, Warehouse, complete_ref
+from cli.session import Session
+from cli.views import holds
+
+app = typer.Typer()
+
+
+class Held(StrEnum):
+    DELETION = "deletion"
+    TABLE = "table"
+    NAMESPACE = "namespace"
+
+
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. The audit log records it.")]
+
+
+@app.callback(invoke_without_command=True)
+def group(context: typer.Context) -> None:
+    """Legal holds: while one stands, nothing that it covers is purged.
+
+    Examples:
+      icebin hold add finance --case ACME-17 --reason "Preservation notice"
+      icebin hold list
+    """
+    if context.invoked_subcommand is None:
+        list_holds(context)
+
+
+@app.command()
+def add(
+    context: typer.Context,
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="TARGET",
+            help="A deletion's id, NAMESPACE.TABLE, or a namespace.",
+            autocompletion=complete_ref,
+        ),
+    ],
+    case: Annotated[str, typer.Option(metavar="NAME", help="The case that it is for.")],
+    reason: Reason,
+    kind: Annotated[
+        Held | None,
+        typer.Option(
+            metavar="WHAT", help="deletion, table or namespace: if it is unclear, or does not exist yet."
+        ),
+    ] = None,
+    warehouse: Warehouse = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Place a hold. One on a table or a namespace covers past and future drops, and follows renames.
+
+    A purge that is under way stops before its next batch.
+
+    Examples:
+      icebin hold add finance.ledger --case ACME-17 --reason "Preservation notice"
+      icebin hold add 3f9c2a1b --case ACME-17 --reason "This generation only"
+    """
+    session = Session.of(context)
+    order = {"target": target, "kind": kind, "warehouse": warehouse, "case": case, "reason": reason}
+    hold = session.api.post("holds", order | {"dry_run": dry_run})
+    session.renderer.one(hold, partial(holds.placed, dry_run=dry_run))
+
+
+@app.command()
+def release(
+    context: typer.Context,
+    hold_id: Annotated[str, typer.Argument(metavar="ID", help="The hold's id, or a unique start of it.")],
+    reason: Reason,
+    dry_run: DryRun = False,
+) -> None:
+    """Release a hold. What has expired meanwhile, and has no other hold, is purged at once.
+
+    Examples:
+      icebin hold release 7be0 --reason "Case closed" --dry-run
+    """
+    session = Session.of(context)
+    hold = session.api.post(
+        f"holds/{quote(hold_id, safe='')}/release", {"reason": reason, "dry_run": dry_run}
+    )
+    session.renderer.one(hold, partial(holds.released, dry_run=dry_run))
+
+
+@app.command("list")
+def list_holds(
+    context: typer.Context,
+    case: Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this case.")] = None,
+    released_too: Annotated[bool, typer.Option("--all", help="Also those that were released.")] = False,
+    warehouse: Warehouse = None,
+    limit: Limit = None,
+) -> None:
+    """List the holds, newest first.
+
+    Examples:
+      icebin hold list --case ACME-17 --all
+    """
+    query = {"case": case, "all": released_too, "warehouse": warehouse}
+    show_listing(Session.of(context), "holds", query, holds.listing, limit, "There are no such holds.")

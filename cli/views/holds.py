@@ -1,0 +1,48 @@
+"""Holds as text."""
+
+from collections.abc import Iterator
+
+from cli.client import Json
+from cli.output.layout import Column, table
+from cli.output.terminal import Line, Styled
+from cli.output.words import NOTHING, name_of, relative, short_id
+from cli.views.effects import on_the_bin
+from lifecycle.names import dotted
+
+
+def _target(hold: Json) -> str:
+    if hold["kind"] == "namespace":
+        return f"namespace {dotted(hold['namespace'])}"
+    which = f"deletion {hold['deletion_id'][:12]} of" if hold["deletion_id"] else "table"
+    return f"{which} {name_of(hold)}"
+
+
+def listing(holds: list[Json]) -> Iterator[Line]:
+    columns = [
+        Column("ID", lambda hold: Styled(short_id(hold), "cyan")),
+        Column("CASE", lambda hold: hold["case"]),
+        Column("ON", _target),
+    ]
+    if len({hold["warehouse"] for hold in holds}) > 1:
+        columns.append(Column("WAREHOUSE", lambda hold: hold["warehouse"]))
+    columns.append(Column("PLACED", lambda hold: relative(hold["placed_at"]), expendable=1))
+    columns.append(Column("BY", lambda hold: hold["placed_by"], expendable=2))
+    if any(hold["released_at"] for hold in holds):
+        columns.append(
+            Column("RELEASED", lambda h: relative(h["released_at"]) if h["released_at"] else NOTHING)
+        )
+    return table([*columns, Column("REASON", lambda hold: hold["reason"], expendable=3)], holds)
+
+
+def placed(hold: Json, dry_run: bool) -> Iterator[Line]:
+    verb = "Already held:" if not hold["changed"] else "Would hold" if dry_run else "Held"
+    which = "" if dry_run and hold["changed"] else f", as hold {short_id(hold)}"
+    yield [f"{verb} ", Styled(_target(hold), "bold"), f", for case {hold['case']}{which}."]
+    yield from hold["notes"]
+    yield from on_the_bin(hold["effects"])
+
+
+def released(hold: Json, dry_run: bool) -> Iterator[Line]:
+    verb = "Already released:" if not hold["changed"] else "Would release" if dry_run else "Released"
+    yield [f"{verb} hold {short_id(hold)} (case {hold['case']}) on ", Styled(_target(hold), "bold"), "."]
+    yield from on_the_bin(hold["effects"])

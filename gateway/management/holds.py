@@ -1,0 +1,183 @@
+"""Routes that place, release and list legal holds."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+from sqlalchemy import tuple_
+from sqlmodel import and_, col, or_, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from gateway.access.roles import Caller, Right
+from gateway.management.context import Calling, Order, Running
+from gateway.management.effects import EffectsView
+from gateway.management.targets import Search, Target
+from lifecycle import effects, holding
+from lifecycle.errors import BadInput, NotFound
+from lifecycle.holds import Held, Hold
+from lifecycle.ledger.changes import new_id
+from lifecycle.ledger.columns import starts_with
+from lifecycle.ledger.store import utc_now
+from lifecycle.lookup import ID_PREFIX
+from lifecycle.reassessing import reassess_a_step
+from lifecycle.scopes import within
+from workers.runtime import Runtime
+
+router = APIRouter(prefix="/holds", tags=["holds"])
+
+_LIVE_TABLES = (
+    "A hold stops Icebin's purges. It does not stop writes to a live table, nor the expiry of its snapshots."
+)
+
+
+class HoldOrder(Order):
+    target: str = Field(description="A deletion's id, NAMESPACE.TABLE, or a namespace.")
+    kind: Held | None = None
+    warehouse: str | None = None
+    case: str
+    reason: str
+
+
+class ReleaseOrder(Order):
+    reason: str
+
+
+class HoldView(BaseModel):
+    id: str
+    case: str
+    reason: str
+    kind: Held
+    warehouse: str
+    namespace: list[str]
+    name: str | None
+    deletion_id: str | None
+    uuid: str | None
+    placed_at: datetime
+    placed_by: str
+    released_at: datetime | None
+    released_by: str | None
+    release_reason: str | None
+
+    @classmethod
+    def of(cls, hold: Hold, **more: Any) -> Self:
+        return cls.model_validate(hold.as_values() | more)
+
+
+class HoldChangeView(HoldView):
+    changed: bool
+    effects: EffectsView
+    notes: list[str] = []
+
+
+class HoldPage(BaseModel):
+    holds: list[HoldView]
+    next: str | None
+
+
+@router.get("")
+def list_holds(
+    runtime: Running,
+    caller: Calling,
+    case: str | None = None,
+    warehouse: str | None = None,
+    released_too: Annotated[bool, Query(alias="all")] = False,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    after: str | None = None,
+) -> HoldPage:
+    """Newest first."""
+    query = _visible(caller).order_by(col(Hold.placed_at).desc(), col(Hold.id).desc()).limit(limit + 1)
+    if not released_too:
+        query = query.where(col(Hold.released_at).is_(None))
+    if case is not None:
+        query = query.where(Hold.case == case)
+    if warehouse is not None:
+        query = query.where(Hold.warehouse == warehouse)
+    if after:
+        last = _hold(runtime, caller, after)
+        query = query.where(tuple_(col(Hold.placed_at), col(Hold.id)) < (last.placed_at, last.id))
+    found = runtime.ledger.all(query)
+    return HoldPage(
+        holds=[HoldView.of(hold) for hold in found[:limit]],
+        next=found[limit - 1].id if len(found) > limit else None,
+    )
+
+
+@router.post("")
+def place_hold(runtime: Running, caller: Calling, order: HoldOrder) -> HoldChangeView:
+    """A purge that is under way stops before its next batch, and counts as `halted` in the answer."""
+    ledger, search = runtime.ledger, Search(runtime, caller, Right.COMPLY)
+    caller.scopes(Right.COMPLY)
+    hold = _proposed(search.find(order.target, order.kind, order.warehouse), order, caller)
+    notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
+    if search.outage:
+        notes.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
+    holding.require_placeable(ledger, hold)
+    same = holding.same_in_force(ledger, hold)
+    if not same and not order.dry_run:
+        written = ledger.transact(lambda moment: holding.place(moment, hold.changed(placed_at=moment.now)))
+        same = None if written else holding.same_in_force(ledger, hold)
+        reassess_a_step(ledger)
+    # Afterwards, so that a large bin does not delay the hold, and no purge that it halts is missed.
+    found = EffectsView.of(() if same else effects.of_placing(ledger, hold, utc_now()), caller)
+    stored = ledger.get(Hold, hold.id)
+    return HoldChangeView.of(same or stored or hold, changed=not same, effects=found, notes=notes)
+
+
+@router.post("/{hold_id}/release")
+def release_hold(runtime: Running, caller: Calling, hold_id: str, order: ReleaseOrder) -> HoldChangeView:
+    """By its id, or a unique prefix of that. What has expired meanwhile is purged at once."""
+    ledger, hold = runtime.ledger, _hold(runtime, caller, hold_id)
+    caller.require(Right.COMPLY, hold.scope)
+    holding.require_text(reason=order.reason)
+    found = EffectsView.of(effects.of_releasing(ledger, hold, utc_now()), caller)
+    changed = hold.released_at is None
+    if not order.dry_run:
+        changed = bool(
+            ledger.transact(lambda m: holding.release(m, m.current(hold), caller.name, order.reason))
+        )
+        reassess_a_step(ledger)
+    return HoldChangeView.of(ledger.current(hold), changed=changed, effects=found)
+
+
+def _proposed(target: Target, order: HoldOrder, caller: Caller) -> Hold:
+    return Hold(
+        id=new_id(),
+        case=order.case,
+        reason=order.reason,
+        kind=target.kind,
+        warehouse=target.warehouse,
+        prefix=target.prefix,
+        namespace=target.namespace,
+        name=target.name,
+        deletion_id=target.deletion.id if target.deletion else None,
+        uuid=target.live.uuid if target.live else None,
+        placed_at=utc_now(),
+        placed_by=caller.name,
+    )
+
+
+def _visible(caller: Caller) -> SelectOfScalar[Hold]:
+    """Those inside the caller's scope, and those on a namespace that it lies in."""
+    scopes = caller.scopes(Right.VIEW)
+    around = (
+        and_(
+            Hold.kind == Held.NAMESPACE,
+            col(Hold.namespace).in_([scope.namespace[:depth] for depth in range(len(scope.namespace))]),
+            within([replace(scope, namespace=())], Hold.warehouse, Hold.namespace),
+        )
+        for scope in scopes
+    )
+    return select(Hold).where(or_(within(scopes, Hold.warehouse, Hold.namespace), *around))
+
+
+def _hold(runtime: Runtime, caller: Caller, ref: str) -> Hold:
+    found = []
+    if ID_PREFIX.fullmatch(ref.lower()):
+        found = runtime.ledger.all(_visible(caller).where(starts_with(Hold.id, ref.lower())).limit(2))
+    if len(found) > 1:
+        raise BadInput(f"Several holds' ids begin with {ref}. Give more of it.", code="ambiguous")
+    if not found:
+        raise NotFound(f"There is no hold {ref}. See: icebin hold list")
+    return found[0]

@@ -1,0 +1,124 @@
+"""What a name means when it may be of a live table, a dropped one, a namespace or a deletion's id."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlmodel import select
+
+from gateway.access.roles import Caller, Right
+from gateway.management.places import warehouses_for
+from lifecycle import lookup, restoring
+from lifecycle.deletion import Deletion
+from lifecycle.errors import BadInput, IcebinError, NotFound
+from lifecycle.holds import Held
+from lifecycle.names import Kind, Namespace, TableName, parked_id, parse_dotted
+from lifecycle.scopes import Scope
+from lifecycle.states import State
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from workers.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Held
+    warehouse: str
+    prefix: str
+    namespace: Namespace
+    name: str | None = None
+    deletion: Deletion | None = None
+    # What the upstream has under a table's name now.
+    live: Entry | None = None
+
+
+@dataclass
+class Search:
+    runtime: Runtime
+    caller: Caller
+    right: Right
+    # What the upstream said, if it could not be asked.
+    outage: IcebinError | None = None
+
+    def find(self, text: str, kind: Held | None, warehouse: str | None) -> Target:
+        """With a `kind`, a table or a namespace need not exist yet."""
+        if kind in (None, Held.DELETION) and (deletion := self._deletion(text, kind, warehouse)):
+            self.caller.require(self.right, deletion.scope)
+            place = deletion.warehouse, deletion.prefix, deletion.namespace, deletion.name
+            return Target(Held.DELETION, *place, deletion=deletion)
+        levels = parse_dotted(text)
+        if any(map(parked_id, levels)):
+            raise BadInput(f"The name {text} is reserved for the bin. Give the deletion's id.")
+        if kind is Held.TABLE:
+            TableName.parse(text)
+        possible = list(self._possible(levels, kind, warehouse))
+        found = [target for target in possible if self._exists(target)] or (possible if kind else [])
+        if not found:
+            raise self.outage or NotFound(
+                f"There is no table, namespace or deletion {text}. For one that does not exist yet, add "
+                "--kind table or --kind namespace."
+            )
+        if len({target.kind for target in found}) > 1:
+            raise BadInput(f"{text} is both a table and a namespace. Pick one with --kind.", code="ambiguous")
+        if len(found) > 1:
+            names = ", ".join(target.warehouse for target in found)
+            raise BadInput(
+                f"{text} is in several warehouses: {names}. Pick one with --warehouse.", code="ambiguous"
+            )
+        return found[0]
+
+    def _deletion(self, text: str, kind: Held | None, warehouse: str | None) -> Deletion | None:
+        ledger, visible = self.runtime.ledger, self.caller.scopes(Right.VIEW)
+        if kind is Held.DELETION:
+            return lookup.resolve(ledger, text, lookup.Verb.PURGE, warehouse, visible)[0]
+        among = select(Deletion).where(lookup.lies_in(visible))
+        found = lookup.by_id(ledger, among, text)
+        # The start of an id may as well be a namespace, such as `2024` or `cafe`.
+        return found if found and (len(text) >= 8 or not self._is_a_namespace(text, warehouse)) else None
+
+    def _is_a_namespace(self, text: str, warehouse: str | None) -> bool:
+        with suppress(IcebinError):
+            return any(map(self._exists, self._possible((text,), Held.NAMESPACE, warehouse)))
+        return False
+
+    def _possible(self, levels: Namespace, kind: Held | None, warehouse: str | None) -> Iterator[Target]:
+        # A right for the table's namespace is also one for a namespace of the table's name.
+        scope = levels[:-1] if kind is Held.TABLE else levels
+        for prefix, name in warehouses_for(self.runtime, self.caller, self.right, scope, warehouse).items():
+            if kind is not Held.TABLE:
+                yield Target(Held.NAMESPACE, name, prefix, levels)
+            if (
+                kind is not Held.NAMESPACE
+                and levels[1:]
+                and self.caller.may(self.right, Scope(name, levels[:-1]))
+            ):
+                table = TableName(levels[:-1], levels[-1])
+                yield Target(
+                    Held.TABLE, name, prefix, table.namespace, table.name, live=self._live(prefix, table)
+                )
+
+    def _live(self, prefix: str, table: TableName) -> Entry | None:
+        catalog = self.runtime.upstream.catalog(prefix)
+        try:
+            kind = restoring.occupant(catalog, table, Kind.TABLE)
+            return catalog.find(table, kind) if kind else None
+        except (UpstreamDown, UpstreamRefused) as error:
+            self.outage = error
+            return None
+
+    def _exists(self, target: Target) -> bool:
+        dropped = select(Deletion.id).where(Deletion.prefix == target.prefix, Deletion.state != State.ABORTED)
+        if target.kind is Held.TABLE:
+            named = (Deletion.namespace == target.namespace, Deletion.name == target.name)
+            dropped = dropped.where(*named, Deletion.kind != Kind.NAMESPACE)
+            return bool(target.live or self.runtime.ledger.first(dropped))
+        if self.runtime.ledger.first(dropped.where(lookup.lies_in([Scope(None, target.namespace)]))):
+            return True
+        try:
+            return (
+                self.runtime.upstream.catalog(target.prefix).namespace_properties(target.namespace)
+                is not None
+            )
+        except (UpstreamDown, UpstreamRefused) as error:
+            self.outage = error
+            return False

@@ -1,0 +1,81 @@
+"""What today's holds and policies mean for a deletion.
+
+A deletion stores its last assessment only so that indexes can find it. Whatever decides assesses it anew.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from lifecycle import claims
+from lifecycle.deletion import ASSESSED, SYSTEM, Deletion, note_on
+from lifecycle.eligibility import is_restrained, kept_files
+from lifecycle.ledger.changes import NOTHING, ChangeSet, update
+from lifecycle.ledger.store import Moment, Reader
+from lifecycle.rulebook import Ruling, rulebook
+from lifecycle.states import State
+from lifecycle.subjects import Subject
+
+
+def assess(ledger: Reader, deletion: Deletion, now: datetime) -> Deletion:
+    return assess_all(ledger, [deletion], now)[0]
+
+
+def assess_all(ledger: Reader, deletions: Sequence[Deletion], now: datetime) -> list[Deletion]:
+    rulings = rulebook(ledger).rulings(ledger, list(map(Subject.of, deletions)))
+    return [under(ruling, deletion, now) for ruling, deletion in zip(rulings, deletions, strict=True)]
+
+
+def under(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
+    """The deletion itself, if its assessment still stands."""
+    values = _findings(ruling, deletion)
+    assessed = deletion.changed(**values)
+    restrained = is_restrained(assessed, now)
+    values["halted"] = restrained and deletion.state is State.PURGING
+    if restrained and deletion.state is not State.PURGING:
+        # Otherwise the order would be carried out the moment that the hold is released, perhaps years later.
+        values["ordered_by"] = None
+    if assessed.erase_by != deletion.erase_by:
+        values["overdue_noted"] = False
+    changed = {name: value for name, value in values.items() if getattr(deletion, name) != value}
+    return deletion.changed(**changed) if changed else deletion
+
+
+def _findings(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
+    if deletion.closed_at and not kept_files(deletion):
+        return {"held": False}
+    terms, dropped_at = ruling.terms, deletion.deleted_at
+    minimum, within, after = terms.minimum, terms.erase_within, terms.erase_after
+    found = {"held": bool(ruling.holds), "keep_until": dropped_at + minimum.value if minimum else None}
+    if deletion.closed_at:
+        return found
+    return found | {
+        "erase_by": dropped_at + within.value if within else None,
+        "erase_policy": within.policy.name if within and within.policy else None,
+        "erase_from": None if after is None else dropped_at + after,
+    }
+
+
+def store(moment: Moment, stored: Deletion, assessed: Deletion) -> ChangeSet:
+    if assessed is stored:
+        return NOTHING
+    changes = update(stored, **{name: getattr(assessed, name) for name in ASSESSED})
+    if stored.ordered_by and not assessed.ordered_by:
+        changes += update(stored, ordered_by=None) + note_on(stored, "purge.called-off", SYSTEM)
+    if assessed.halted and not stored.halted:
+        changes += guard_again(moment, stored) + note_on(stored, "purge.halted", SYSTEM)
+    return changes
+
+
+def refresh(moment: Moment, deletion: Deletion) -> tuple[Deletion, ChangeSet]:
+    """The deletion as it is now, and the change that stores its assessment."""
+    stored = moment.current(deletion)
+    assessed = assess(moment, stored, moment.now)
+    return assessed, store(moment, stored, assessed)
+
+
+def guard_again(moment: Moment, deletion: Deletion) -> ChangeSet:
+    """For a purge that stops erasing. Others have planned on its files going, and must plan again."""
+    if not deletion.erases_files or deletion.uuid is None:
+        return NOTHING
+    return update(deletion, unsurveyed_since=moment.now) + claims.reclaim(moment, deletion)

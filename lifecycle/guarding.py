@@ -1,0 +1,88 @@
+"""What holds and policies forbid of a live table, and how they stay with one that changes its name."""
+
+from dataclasses import replace
+
+from sqlmodel import col, select
+
+from lifecycle import ties
+from lifecycle.deletion import Deletion
+from lifecycle.holds import Hold
+from lifecycle.ledger.changes import Barred, ChangeSet, note
+from lifecycle.ledger.store import Reader
+from lifecycle.names import Kind, TableName
+from lifecycle.policies import DroppedName
+from lifecycle.rulebook import Ruling, rulebook, ruling_on
+from lifecycle.subjects import Subject
+
+
+def require_unprotected(ruling: Ruling, deletion: Deletion) -> None:
+    if policy := ruling.terms.protected.policy:
+        message = f"{deletion} is protected by the policy {policy}, so it cannot be dropped."
+        subject = replace(Subject.of(deletion), table=deletion.table)
+        raise _barred(subject, deletion.deleted_by, "drop", "protected", message)
+
+
+def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -> None:
+    """For what takes a table out of the catalog without a drop, and so past the bin."""
+    if not (guards := ruling_on(ledger, subject).guards):
+        return
+    # The client is any user of the catalog, so it is not told the case.
+    if isinstance(guard := guards[0], Hold):
+        code, why = "held", "a legal hold"
+    else:
+        code = "protected" if guard.protected else "minimum" if guard.minimum else "locked"
+        why = f"the policy {guard}"
+    message = (
+        f"{subject.table} is under {why}, so Icebin refuses the {verb}: it would lose track of the table."
+    )
+    raise _barred(subject, actor, verb, code, message)
+
+
+def reserving(ledger: Reader, subject: Subject) -> Deletion | None:
+    """The open deletion for which that name is kept."""
+    if ruling_on(ledger, subject).terms.dropped_name.value is not DroppedName.RESERVED:
+        return None
+    return ledger.first(
+        select(Deletion).where(
+            Deletion.namespace == subject.table.namespace,
+            Deletion.name == subject.table.name,
+            Deletion.prefix == subject.prefix,
+            Deletion.kind != Kind.NAMESPACE,
+            col(Deletion.closed_at).is_(None),
+        )
+    )
+
+
+def name_reserved(deletion: Deletion, actor: str, verb: str) -> Barred:
+    message = (
+        f"The name {deletion} is reserved for a dropped {deletion.kind} until that is restored or purged. "
+        f"See: icebin show {deletion.ref}"
+    )
+    return _barred(Subject.of(deletion), actor, verb, "name-reserved", message, deletion.id)
+
+
+def left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[str]:
+    """The ids of what guards the table now, and does not cover the new name."""
+    # No tie counts for the new name: one that has it may be another table's.
+    there = rulebook(ledger).ruling(Subject(subject.warehouse, subject.prefix, to))
+    staying = {guard.id for guard in there.guards}
+    return [guard.id for guard in ruling_on(ledger, subject).guards if guard.id not in staying]
+
+
+def carry_guards(ledger: Reader, subject: Subject, to: TableName, actor: str) -> ChangeSet:
+    leaving, moved = left_behind(ledger, subject, to), replace(subject, table=to)
+    if not (tied := ties.tie(ledger, leaving, moved)):
+        return tied
+    details = _named(subject) | {"to": to.to_json(), "rules": leaving}
+    return tied + note("rules.carried", actor, subject.deletion_id, **details)
+
+
+def _barred(
+    subject: Subject, actor: str, verb: str, code: str, message: str, deletion_id: str | None = None
+) -> Barred:
+    record = note(f"{verb}.refused", actor, deletion_id, why=code, message=message, **_named(subject))
+    return Barred(message, code=code, record=record)
+
+
+def _named(subject: Subject) -> dict[str, object]:
+    return {"warehouse": subject.warehouse, "uuid": subject.uuid} | subject.table.to_json()

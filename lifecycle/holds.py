@@ -1,0 +1,64 @@
+"""Legal holds. While one covers a deletion, no purge of it begins or goes on."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import ClassVar
+
+from sqlalchemy import Index
+from sqlmodel import col, select
+
+from lifecycle.ledger.changes import Row
+from lifecycle.ledger.columns import key, levels, one_of, partial_index
+from lifecycle.ledger.store import Reader
+from lifecycle.names import Namespace, dotted
+from lifecycle.scopes import Scope
+
+
+class Held(StrEnum):
+    """What a hold is on."""
+
+    DELETION = "deletion"
+    # Every table or view that has, had or will have the name.
+    TABLE = "table"
+    NAMESPACE = "namespace"
+
+
+class Hold(Row, table=True):
+    __tablename__ = "hold"
+    __table_args__ = (
+        Index("hold_by_time", "placed_at", "id"),
+        partial_index("hold_in_force", "placed_at", "id", where="released_at IS NULL"),
+    )
+    audited: ClassVar[bool] = True
+    seldom_changes: ClassVar[bool] = True
+
+    id: str = key()
+    case: str
+    reason: str
+    kind: Held = one_of(Held)
+    warehouse: str
+    # Holds go by this, since the name of a warehouse depends on the settings.
+    prefix: str
+    namespace: Namespace = levels()
+    name: str | None = None
+    deletion_id: str | None = None
+    # Of the table that was live when it was placed.
+    uuid: str | None = None
+    placed_at: datetime
+    placed_by: str
+    released_at: datetime | None = None
+    released_by: str | None = None
+    release_reason: str | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.warehouse, self.namespace)
+
+    @property
+    def target(self) -> str:
+        return dotted(self.namespace if self.name is None else (*self.namespace, self.name))
+
+
+def in_force(ledger: Reader) -> list[Hold]:
+    query = select(Hold).where(col(Hold.released_at).is_(None))
+    return ledger.all(query.order_by(col(Hold.placed_at), col(Hold.id)))

@@ -1,0 +1,105 @@
+"""All policies and holds, indexed in memory, and which of them reach a table."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from sqlmodel import select
+
+from lifecycle import holds, ties
+from lifecycle.holds import Held, Hold
+from lifecycle.ledger.store import Reader
+from lifecycle.names import Namespace
+from lifecycle.policies import Policy
+from lifecycle.subjects import Subject, fold
+from lifecycle.terms import Terms, resolve
+from lifecycle.ties import Tie
+
+
+@dataclass(frozen=True)
+class Ruling:
+    covering: Sequence[Policy]
+    # Those that came with the table from another name, or that cover it but for letter case.
+    following: Sequence[Policy]
+    holds: Sequence[Hold]
+
+    @cached_property
+    def terms(self) -> Terms:
+        return resolve(self.covering, self.following)
+
+    @property
+    def guards(self) -> list[Hold | Policy]:
+        """What must stay with the table, whatever it is called."""
+        return [*self.holds, *(policy for policy in self.covering if policy.follows_tables), *self.following]
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    policies: Sequence[Policy]
+    holds: Sequence[Hold]
+    # The ids of those that have a tie.
+    tied: frozenset[str]
+
+    def rulings(self, ledger: Reader, subjects: Sequence[Subject]) -> list[Ruling]:
+        near = ties.near(ledger, subjects) if self.tied else []
+        return [self.ruling(subject, near) for subject in subjects]
+
+    def ruling(self, subject: Subject, near: Iterable[Tie] = ()) -> Ruling:
+        folded, (namespace, name) = subject.folded, (subject.table.namespace, subject.table.name)
+        above = [folded[:depth] for depth in range(len(folded))]
+        covering, following = {}, {}
+        for pattern, policy in (each for levels in above for each in self._policies_at.get(levels, ())):
+            alike = fnmatchcase(folded[-1], pattern)
+            if (alike or "[" in pattern) and policy.warehouse in (None, subject.warehouse):
+                if namespace[: len(policy.namespace)] == policy.namespace and fnmatchcase(name, policy.match):
+                    covering[policy.id] = policy
+                elif alike:
+                    following[policy.id] = policy
+        keys: list[Hashable] = [(Held.NAMESPACE, subject.prefix, levels) for levels in above]
+        keys += [(Held.TABLE, subject.prefix, folded), subject.uuid, (Held.DELETION, subject.deletion_id)]
+        held = {hold.id: hold for key in keys for hold in self._holds_at.get(key, ())}
+        for rule in (self._by_id.get(tie.rule_id) for tie in near if tie.binds(subject)):
+            if isinstance(rule, Hold):
+                held[rule.id] = rule
+            elif rule and rule.id not in covering:
+                following[rule.id] = rule
+        protecting = [policy for policy in following.values() if policy.follows_tables]
+        return Ruling(list(covering.values()), protecting, list(held.values()))
+
+    @cached_property
+    def _policies_at(self) -> dict[Namespace, list[tuple[str, Policy]]]:
+        index = defaultdict(list)
+        for policy in self.policies:
+            index[fold(policy.namespace)].append((policy.match.casefold(), policy))
+        return index
+
+    @cached_property
+    def _holds_at(self) -> dict[Hashable, list[Hold]]:
+        index = defaultdict[Hashable, list[Hold]](list)
+        for hold in self.holds:
+            if hold.kind is Held.DELETION:
+                index[hold.kind, hold.deletion_id].append(hold)
+                continue
+            levels = hold.namespace if hold.name is None else (*hold.namespace, hold.name)
+            index[hold.kind, hold.prefix, fold(levels)].append(hold)
+            if hold.uuid:
+                index[hold.uuid].append(hold)
+        return index
+
+    @cached_property
+    def _by_id(self) -> dict[str, Hold | Policy]:
+        return {policy.id: policy for policy in self.policies} | {hold.id: hold for hold in self.holds}
+
+
+def rulebook(ledger: Reader) -> Rulebook:
+    return ledger.cached(_read)
+
+
+def ruling_on(ledger: Reader, subject: Subject) -> Ruling:
+    return rulebook(ledger).rulings(ledger, [subject])[0]
+
+
+def _read(ledger: Reader) -> Rulebook:
+    return Rulebook(ledger.all(select(Policy)), holds.in_force(ledger), ties.rules_with_ties(ledger))

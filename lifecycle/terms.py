@@ -1,0 +1,132 @@
+"""What several policies together say of one table. Where they disagree, keeping data wins."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from typing import Any, Generic, TypeVar
+
+from lifecycle.durations import format_duration
+from lifecycle.policies import DroppedName, Files, Policy
+
+T = TypeVar("T")
+
+DEFAULT_RETAIN = timedelta(days=7)
+# Files must be gone by the end of `erase-within`, so their purge begins a hundredth earlier, up to this.
+_LONGEST_HEAD_START = timedelta(hours=1)
+_MOST_DISAGREEMENTS = 20
+
+
+@dataclass(frozen=True)
+class Term(Generic[T]):
+    value: T
+    # None for a default.
+    policy: Policy | None = None
+
+
+@dataclass(frozen=True)
+class Terms:
+    retain: Term[timedelta]
+    minimum: Term[timedelta] | None
+    erase_within: Term[timedelta] | None
+    # As it would be without `erase_within`.
+    files: Term[Files]
+    dropped_name: Term[DroppedName]
+    protected: Term[bool]
+    # What locked policies say, and no other policy's `erase_within` can undo.
+    locked_window: Term[timedelta] | None
+    withheld_by: Policy | None
+
+    def erases(self, purge_requested: bool) -> bool:
+        files = self.files.value
+        return files is Files.ALWAYS or (files is Files.IF_REQUESTED and purge_requested)
+
+    @property
+    def erase_after(self) -> timedelta | None:
+        """How long after the drop `erase_within` has the purge begin, if it has any say."""
+        if self.erase_within is None or self.withheld_by:
+            return None
+        within = self.erase_within.value
+        early = within - min(within / 100, _LONGEST_HEAD_START)
+        return max(early, self.locked_window.value) if self.locked_window else early
+
+    def conflicts(self) -> list[str]:
+        """Why `erase_within` cannot be met."""
+        if (within := self.erase_within) is None:
+            return []
+        demand = f"The policy {within.policy} has files erased within {format_duration(within.value)}, but"
+        found = [
+            f"{demand} the {what} of {format_duration(term.value)} in {term.policy} wins."
+            for what, term in (("minimum", self.minimum), ("locked retain", self.locked_window))
+            if term and term.value > within.value
+        ]
+        if policy := self.withheld_by:
+            found.append(f"{demand} the locked policy {policy} says `files: {policy.files}`, and wins.")
+        return found
+
+
+def resolve(covering: Sequence[Policy], following: Sequence[Policy] = ()) -> Terms:
+    """`following` are those that came with the table from another name. They can only protect it."""
+    every = [*covering, *following]
+    locked = [policy for policy in every if policy.locked]
+    retain = _most_specific(covering, "retain", lambda retain: retain) or Term(DEFAULT_RETAIN)
+    window = _best(locked, "window", lambda _, window: window)
+    withheld = _best([p for p in locked if p.withholds_erasure], "files", lambda _, files: _caution(files))
+    locked_here = [policy for policy in covering if policy.locked]
+    return Terms(
+        retain=window if window and window.value > retain.value else retain,
+        minimum=_best(every, "minimum", lambda _, minimum: minimum),
+        erase_within=_best(covering, "erase_within", lambda _, within: -within),
+        files=withheld
+        or _best(locked_here, "files", lambda _, files: _caution(files))
+        or _most_specific(covering, "files", _caution)
+        or Term(Files.IF_REQUESTED),
+        dropped_name=_best([p for p in locked_here if p.dropped_name is DroppedName.RESERVED], "dropped_name")
+        or _most_specific(covering, "dropped_name", _caution)
+        or Term(DroppedName.FREE),
+        protected=_best([policy for policy in every if policy.protected], "protected") or Term(False),
+        locked_window=window,
+        withheld_by=withheld.policy if withheld else None,
+    )
+
+
+def disagreements(policy: Policy, others: Iterable[Policy]) -> list[str]:
+    """With itself, and with each policy that may cover some of the same tables."""
+    found = resolve([policy]).conflicts()
+    for other in others:
+        patterns = (policy.match, other.match)
+        may_meet = fnmatchcase(*patterns) or fnmatchcase(*reversed(patterns))
+        if other.id == policy.id or not may_meet or not other.scope.overlaps(policy.scope):
+            continue
+        found += [
+            each for each in resolve([policy, other]).conflicts() if each not in resolve([other]).conflicts()
+        ]
+        if other.locked and policy.retain is not None and other.window and other.window > policy.retain:
+            found.append(f"The locked policy {other} retains for {format_duration(other.window)}, and wins.")
+        if (
+            other.locked
+            and other.files
+            and policy.files
+            and resolve([policy, other]).files.value is not policy.files
+        ):
+            found.append(f"The locked policy {other} says `files: {other.files}`, and wins.")
+    return list(dict.fromkeys(found))[:_MOST_DISAGREEMENTS]
+
+
+def _most_specific(policies: Iterable[Policy], field: str, caution: Callable[[Any], Any]) -> Term[Any] | None:
+    return _best(policies, field, lambda policy, value: (policy.specificity, caution(value)))
+
+
+def _best(
+    policies: Iterable[Policy], field: str, rank: Callable[[Policy, Any], Any] = lambda *_: 0
+) -> Term[Any] | None:
+    """Of those that set the field. The name decides a tie, so that the answer never depends on the order."""
+    said = [(policy, value) for policy in policies if (value := getattr(policy, field)) is not None]
+    if not said:
+        return None
+    policy, value = max(said, key=lambda each: (rank(*each), each[0].name, each[0].id))
+    return Term(value, policy)
+
+
+def _caution(choice: Files | DroppedName) -> int:
+    return -[*type(choice)].index(choice)
