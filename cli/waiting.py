@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from cli.client import Client, Json
 from cli.output import notices
 from cli.output.progress import progress_bar
-from cli.output.words import name_of, plural, relative, short_id
+from cli.output.words import is_ahead, name_of, plural, relative, short_id
 from cli.views.purges import ways_out
 from lifecycle.errors import IcebinError, Refused, Unavailable
 
@@ -47,6 +47,8 @@ def _follow(api: Client, deletion: Json) -> None:
             show_progress(deletion)
             time.sleep(min(max((now - started) * _POLL_SHARE, _QUICKEST_POLL), _SLOWEST_POLL))
             deletion = api.get(f"deletions/{deletion['id']}")
+        if deletion["job"] and deletion["job"]["state"] == "cancelled":
+            _require_hope(deletion, None)  # A hold has called off the erasing of kept files.
 
 
 def _require_hope(deletion: Json, job: Json | None) -> None:
@@ -54,6 +56,12 @@ def _require_hope(deletion: Json, job: Json | None) -> None:
     see = f"See: icebin show {short_id(deletion)}"
     if state == "restored" or (state == "restoring" and job_state == "cancelled"):
         raise Refused(f"The purge was cancelled, because a restore of {name} came first. {see}")
+    if deletion["held"] or is_ahead(deletion["keep_until"]):
+        what = "a hold" if deletion["held"] else "a policy's minimum"
+        raise Refused(
+            f"The purge of {name} was stopped by {what}. {see}",
+            code="held" if deletion["held"] else "minimum",
+        )
     if state == "retained" and not deletion["ordered_by"]:
         raise Refused(f"The purge was cancelled, because the deadline of {name} was extended. {see}")
     if job is None:

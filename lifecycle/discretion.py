@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-ABOUT_OTHERS = "Other tables are in the way."
-_WITHHELD = f"{ABOUT_OTHERS} Someone whose role has no scope can see which."
+ABOUT_OTHERS = "This is on account of other tables."
+_WITHHELD = f"{ABOUT_OTHERS} Someone whose role has no scope can see more."
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """`icebin purge`."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from cli.options import DryRun, Ref, Warehouse
 from cli.output import notices
 from cli.output.renderers import View
 from cli.output.terminal import Line
-from cli.output.words import exact, name_of, short_id
+from cli.output.words import exact, is_ahead, name_of, short_id
 from cli.session import Session
 from cli.status import Status
 from cli.views import purges
@@ -115,7 +115,7 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
     """Returns if the user agrees, or there is nothing to agree to. A sure refusal comes before asking."""
     if all(_is_erased(each) or (order["keep_files"] and each["state"] == "purged") for each in deletions):
         return
-    if all(map(_is_restrained, deletions)):
+    if all(each["held"] or is_ahead(each["keep_until"]) for each in deletions):
         plan = api.post(f"deletions/{deletions[-1]['id']}/purge", order | {"dry_run": True})
         if plan["refusal"]:
             raise Refused(plan["refusal"], code=plan["refusal_type"])
@@ -129,11 +129,6 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
         notices.tell(*purges.plan(_plan(api, order, deletion).value), "")
     if not notices.ask(f"This cannot be undone. Purge {name_of(deletions[0])}?"):
         raise IcebinError("Not confirmed, so nothing was purged.")
-
-
-def _is_restrained(deletion: Json) -> bool:
-    until = deletion["keep_until"]
-    return bool(deletion["held"] or (until and datetime.fromisoformat(until) > datetime.now(UTC)))
 
 
 def _is_due(deletion: Json) -> bool:

@@ -31,6 +31,10 @@ def relative(timestamp: str) -> str:
     return f"in {span}" if ahead > 0 else f"{span} ago"
 
 
+def is_ahead(timestamp: str | None) -> bool:
+    return timestamp is not None and datetime.fromisoformat(timestamp) > datetime.now(UTC)
+
+
 def exact(timestamp: str) -> str:
     return f"{datetime.fromisoformat(timestamp).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 

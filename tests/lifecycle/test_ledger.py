@@ -8,14 +8,15 @@ from sqlmodel import select
 from lifecycle.deletion import Deletion, note_on
 from lifecycle.errors import BadInput
 from lifecycle.ledger.audit import FIRST_HASH, AuditEntry, hash_of
-from lifecycle.ledger.changes import NOTHING, create, delete, note, update
+from lifecycle.ledger.changes import NOTHING, Barred, create, delete, note, update
 from lifecycle.ledger.columns import at_or_below
 from lifecycle.ledger.head import Head
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.pausing import current_pause, pause, resume
 from lifecycle.states import State
 from tests.support.records import NOON, a_deletion, clock_at
-from tests.support.services import free_port
+from tests.support.services import free_port, wait_for
 
 NOTE = note("test", "tester")
 
@@ -138,3 +139,52 @@ def test_an_unreachable_ledger_says_so_without_its_password():
 def test_a_bad_database_url_names_the_setting(url):
     with pytest.raises(BadInput, match="database_url"):
         Ledger(url)
+
+
+def together(ledger, *decisions):
+    """Queues them behind a writer that waits for them all, so that they share a transaction."""
+
+    def first(_):
+        wait_for(lambda: len(ledger._turns._waiting) == len(decisions), "the others to queue")
+        return NOTHING
+
+    with ThreadPoolExecutor(len(decisions) + 1) as pool:
+        pool.submit(ledger.transact, first)
+        wait_for(lambda: ledger._turns._being_served, "the first writer")
+        return [pool.submit(ledger.transact, decide) for decide in decisions]
+
+
+@pytest.mark.parametrize("spoils_the_transaction", [False, True])
+def test_writers_that_share_a_commit_each_succeed_or_fail_alone(ledger, spoils_the_transaction):
+    row, before = stored(ledger, rows=0), ledger.revision()
+
+    def count_up(moment):
+        current = moment.current(row)
+        return update(current, rows=current.rows + 1) + note("counted", str(moment.revision))
+
+    def fail(_):
+        if spoils_the_transaction:
+            return create(a_deletion(name="half"), a_deletion(closed_at=NOON)) + NOTE
+        raise BadInput("No.")
+
+    def refuse(_):
+        raise Barred("No.", code="held", record=note("refused", "tester"))
+
+    ended = together(ledger, count_up, fail, count_up, refuse, count_up)
+    failed = IntegrityError if spoils_the_transaction else BadInput
+    assert [type(each.exception()) for each in ended] == [type(None), failed, type(None), Barred, type(None)]
+    assert [deletion.rows for deletion in ledger.all(select(Deletion))] == [3]
+    entries = ledger.all(select(AuditEntry).order_by(AuditEntry.sequence))
+    assert sorted(entry.action for entry in entries[1:]) == ["counted"] * 3 + ["refused"]
+    assert [entry.content["previous"] for entry in entries[1:]] == [entry.hash for entry in entries[:-1]]
+    assert len({entry.content["actor"] for entry in entries}) == 4 and ledger.revision() == before + 4
+
+
+def test_what_is_cached_is_never_older_than_another_process_has_written(ledger):
+    other = Ledger(ledger.engine.url.render_as_string(hide_password=False))
+    assert current_pause(ledger) is None
+    other.transact(lambda moment: pause(moment, "tester", None))
+    assert current_pause(ledger).paused_by == "tester"
+    other.transact(lambda moment: resume(moment, "tester"))
+    assert ledger.transact(lambda moment: NOTE if current_pause(moment) else NOTHING).anything is False
+    other.close()

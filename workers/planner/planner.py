@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from lifecycle.deletion import Deletion, Outcome
+from lifecycle.discretion import ABOUT_OTHERS, about_other_tables
 from lifecycle.ledger.changes import new_id
 from lifecycle.locations import as_directory, outermost, overlap, write_directories
 from workers.formats.metadata import TableFiles
@@ -51,7 +52,8 @@ class Planner:
             for files in storage.scan(directory):
                 self.pulse()
                 self.spool.add_found(files)
-        survey, neighbours = self._guard_neighbours(directories, since_revision)
+        with about_other_tables():
+            survey, neighbours = self._guard_neighbours(directories, since_revision)
         plan = self._judge(table, directories, survey, neighbours)
         if self.earlier and reader.passed_over:
             plan.kept = self._with_earlier(plan.kept, self.earlier.kept)
@@ -193,7 +195,7 @@ class Planner:
         if in_the_way:
             more = f" and {len(in_the_way) - EXAMPLES:,} more" if len(in_the_way) > EXAMPLES else ""
             named = ", ".join(in_the_way[:EXAMPLES]) + more
-            plan.notes.append(f"Orphans were not swept: the directories also hold {named}.")
+            plan.notes.append(f"{ABOUT_OTHERS} Orphans were not swept: the directories also hold {named}.")
         for group in plan.kept:
             if group.reason is Reason.ORPHANS_NOT_SWEPT:
                 group.tables = in_the_way

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from lifecycle import claims
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, note_on
+from lifecycle.discretion import about_other_tables
 from lifecycle.eligibility import guards_its_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.store import Moment, Reader
@@ -55,9 +56,10 @@ class Planned:
         """This reads tables, so unlike `require_current` it cannot be part of the write that it guards."""
         runtime, directories = control.runtime, self.summary.directories
         looker = Looker(runtime.ledger, runtime.storage, runtime.settings.storage, control.lease.check)
-        revision = newcomers.clear_up_to(
-            runtime.upstream, looker, progress.clear_up_to, directories, control.deletion.id
-        )
+        with about_other_tables():
+            revision = newcomers.clear_up_to(
+                runtime.upstream, looker, progress.clear_up_to, directories, control.deletion.id
+            )
         if revision is None:
             self.discard(control)
         return progress.but(clear_up_to=revision)

@@ -15,8 +15,8 @@ from workers.storage.s3.protection import Protection, VersioningUnknown
 
 
 class S3Backend:
-    # Less stops a purge sooner when it is told to, and leaves the server idle more often between batches.
-    batch_size = 3 * IN_FLIGHT * KEYS_PER_REQUEST
+    # More saves little, and lets a purge erase more after a hold has told it to stop.
+    batch_size = IN_FLIGHT * KEYS_PER_REQUEST
 
     def __init__(self, access: S3Access, *, delete_versions: bool, roots: Sequence[str] = ()) -> None:
         """`prune` leaves the markers of the `roots` themselves."""
