@@ -26,6 +26,8 @@ x-settings: &settings
   ICEBIN_LOG__FORMAT: json
   ICEBIN_DATABASE_URL: postgresql://icebin:${POSTGRES_PASSWORD:?}@postgres:5432/icebin
   ICEBIN_BROKER_URL: redis://:${REDIS_PASSWORD:?}@redis:6379/0
+  ICEBIN_EVENTS__DATABASE_URL: ${ICEBIN_EVENTS__DATABASE_URL:-}
+  ICEBIN_EVENTS__RETAIN: ${ICEBIN_EVENTS__RETAIN:-}
   ICEBIN_START_PAUSED: ${ICEBIN_START_PAUSED:-false}
   ICEBIN_UPSTREAM: ${ICEBIN_UPSTREAM:-http://catalog:8182}
   ICEBIN_UPSTREAM__CREDENTIAL: ${ICEBIN_UPSTREAM__CREDENTIAL:-}
@@ -141,7 +143,9 @@ services:
   worker:
     <<: *icebin
     command: [icebin, worker]
-    environment: *settings
+    environment:
+      <<: *settings
+      ICEBIN_EVENTS__WEBHOOKS: ${ICEBIN_EVENTS__WEBHOOKS:-}
     # Time to finish a batch of deletes and hand the job back.
     stop_grace_period: 90s
     depends_on: *after-setup

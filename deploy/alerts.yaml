@@ -37,3 +37,16 @@ groups:
         for: 1d
         labels: {severity: ticket}
         annotations: {summary: "Purging has been paused for a day."}
+      - alert: IcebinEventStoreDown
+        expr: min(icebin_event_store_up) == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "A gateway cannot reach the event store, so its buffer grows."}
+      - alert: IcebinEventsLost
+        expr: sum(increase(icebin_events_lost_total[15m])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "Some changes are missing from the events feed."}
+      - alert: IcebinWebhookStuck
+        expr: max(icebin_oldest_refused_event_seconds) > 900
+        labels: {severity: ticket}
+        annotations: {summary: "A webhook's receiver has refused an event for 15 minutes."}

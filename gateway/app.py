@@ -11,7 +11,11 @@ from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, App, Receive, Scope, Send, header
 from gateway.catalog.errors import error_answer
 from gateway.catalog.filter import CatalogFilter
+from gateway.events.metrics import EventMetrics
+from gateway.events.recorder import Recorder
+from gateway.events.route import EventsRoute, asks_for_events
 from gateway.health import ALIVE, Health
+from gateway.management import events
 from gateway.management.api import ROOT, ManagementApi
 from gateway.metrics import Metrics
 from workers import logs
@@ -27,13 +31,19 @@ class Gateway:
         self._runtime = runtime
         self._authenticator = Authenticator(runtime, admin_token)
         self._management = ManagementApi(runtime, self._authenticator)
+        self._management.app.include_router(events.router, prefix=ROOT)
         self._health, self._metrics = Health(runtime), Metrics(runtime.ledger)
+        self._events = EventsRoute(runtime, self._authenticator)
+        self._event_metrics = EventMetrics(runtime, self._metrics.own_registry)
+        self._metrics.include(self._event_metrics)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
         elif scope["raw_path"].startswith(b"/v1/"):
-            await self._observed(self._catalog, scope, receive, send)
+            await self._observed(
+                self._events if asks_for_events(scope) else self._catalog, scope, receive, send
+            )
         elif scope["path"].startswith(f"{ROOT}/"):
             await self._observed(self._management, scope, receive, send)
         else:
@@ -76,8 +86,12 @@ class Gateway:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
-        self._catalog = CatalogFilter(self._runtime)
+        recorder = Recorder(self._runtime, self._event_metrics.count_loss)
+        self._catalog = CatalogFilter(self._runtime, recorder.witness)
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await self._catalog.close()
+        self._events.close()
+        await asyncio.to_thread(recorder.close)
+        self._runtime.feed.store.close()
         await send({"type": "lifespan.shutdown.complete"})

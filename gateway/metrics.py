@@ -11,6 +11,7 @@ from typing import Any
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest, values
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
 from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
@@ -47,16 +48,21 @@ class Metrics:
         shared = _SHARED_FOLDER in os.environ
         if shared:
             MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        # For a counter of this process. One that is shared is found through its file.
+        self.own_registry = None if shared else self._registry
         latency = Histogram(
             "icebin_request_duration_seconds",
             "Time to answer a request, the upstream's included.",
             ["route", "status"],
             buckets=_BUCKETS,
-            registry=None if shared else self._registry,
+            registry=self.own_registry,
         )
         self._latency_of = cache(latency.labels)
         self._probe = Probe(lambda: list(self._from_ledger()))
         self._registry.register(self)
+
+    def include(self, collector: Collector) -> None:
+        self._registry.register(collector)
 
     def observe(self, route: str, status: int, seconds: float) -> None:
         self._latency_of(route, status).observe(seconds)

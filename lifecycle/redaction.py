@@ -1,10 +1,14 @@
-"""Keeps secrets out of the ledger."""
+"""Keeps secrets out of the ledger and the events feed."""
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+REDACTED = "[redacted]"
 
 _SECRET_KEY = re.compile(
-    r"secret|passw|pwd|passphrase|token|credential|authorization|signature|connection.?string"
+    r"secret|passw|pwd|passphrase|token|credential|authorization|signature|connection.?string|key.metadata"
     r"|(?:access|account|api|private|shared|signing|encryption|sse)[._-]?key|(?:^|[._-])sas(?:$|[._-])",
     re.IGNORECASE,
 )
@@ -13,6 +17,7 @@ _SECRET_VALUE = re.compile(
     r"|(?:password|pwd|secret|token|sig|signature|accountkey)=|PRIVATE KEY-----",
     re.IGNORECASE,
 )
+_remembered_search = lru_cache(1024)(_SECRET_KEY.search)
 
 
 def redacted(properties: Mapping[str, object]) -> dict[str, str | None]:
@@ -22,3 +27,20 @@ def redacted(properties: Mapping[str, object]) -> dict[str, str | None]:
         for key, value in properties.items()
         if value is not None
     }
+
+
+def redacted_document(value: Any, *, secret: bool = False) -> Any:
+    """JSON of the same shape, with REDACTED for what looks like a secret or lies under a key that does."""
+    if isinstance(value, dict):
+        return {
+            key: redacted_document(item, secret=secret or _is_secret_key(key)) for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [redacted_document(item, secret=secret) for item in value]
+    # This runs while a request waits, and few values have a mark that makes the pattern worth trying.
+    marked = isinstance(value, str) and ("=" in value or "@" in value or "-----" in value)
+    return REDACTED if secret or (marked and _SECRET_VALUE.search(value)) else value
+
+
+def _is_secret_key(key: str) -> bool:
+    return (_remembered_search(key) if len(key) < 100 else _SECRET_KEY.search(key)) is not None

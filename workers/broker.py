@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 PURGE_TASK = "icebin.purge"
 SWEEP_TASK = "icebin.sweep"
+WEBHOOKS_TASK = "icebin.webhooks"
 _PURGE_QUEUE, _SWEEP_QUEUE = "icebin", "icebin-sweep"
 # Sweeps that piled up while no worker ran are of no use.
 _SWEEP_OPTIONS = {"queue": _SWEEP_QUEUE, "expires": 120}
@@ -122,3 +123,10 @@ def wake(app: Celery, job_id: str) -> None:
         app.send_task(PURGE_TASK, args=[job_id])
     except Exception as error:  # Each transport has errors of its own.
         log.warning("Job %s was not sent, and waits for a later sweep: %s", job_id, error)
+
+
+def call_for_webhooks(app: Celery) -> None:
+    try:
+        app.send_task(WEBHOOKS_TASK, **_SWEEP_OPTIONS)
+    except Exception as error:
+        log.warning("The webhooks wait for a later sweep: %s", error)

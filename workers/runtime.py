@@ -8,6 +8,7 @@ from typing import Self
 from lifecycle.ledger.store import Ledger
 from lifecycle.settings.model import Settings
 from lifecycle.upstream.client import Upstream
+from workers.events.feed import Feed
 from workers.storage.router import Storage
 from workers.survey.surveyor import Surveyor
 
@@ -34,3 +35,7 @@ class Runtime:
     @cached_property
     def surveyor(self) -> Surveyor:
         return Surveyor(self.ledger, self.upstream, self.storage, self.settings.storage)
+
+    @cached_property
+    def feed(self) -> Feed:
+        return Feed(self.settings, self.ledger, self.upstream)

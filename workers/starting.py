@@ -10,6 +10,7 @@ from lifecycle.errors import BadInput, IcebinError
 from lifecycle.ledger import schema
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.settings.model import Settings
+from workers.events.store import EventStore, StoreDown, store_url
 from workers.logs import set_up_logging
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,21 @@ def prepare_ledger(settings: Settings, *, upgrade: bool) -> None:
         schema.require_current(ledger)
         if settings.start_paused:
             ledger.transact(lambda moment: pausing.pause(moment, SYSTEM, "the setting start_paused"))
+
+
+def prepare_event_store(settings: Settings) -> None:
+    """Creates its tables. Only `icebin db upgrade` needs it to be up; the rest try again when they use it."""
+    with closing(EventStore(store_url(settings))) as store:
+        store.head()
+
+
+def check_event_store(settings: Settings) -> None:
+    """Refuses a bad URL, or a store of a newer Icebin, while that can still be said plainly."""
+    if settings.events.database_url:
+        try:
+            prepare_event_store(settings)
+        except StoreDown as outage:
+            log.warning("%s Icebin starts all the same, and buffers events.", outage)
 
 
 def await_ledger(settings: Settings) -> None:

@@ -17,6 +17,7 @@ from celery.worker import state
 from lifecycle.errors import IcebinError
 from lifecycle.settings.model import Settings
 from workers import broker, last_runs, logs
+from workers.events.chores import Chores
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
 from workers.purge.spools import remove_stale_spools
@@ -39,6 +40,10 @@ def run_worker(settings: Settings) -> int:
     def runtime() -> Runtime:
         return Runtime.open(settings, partial(broker.wake, app))
 
+    @cache
+    def chores() -> Chores:
+        return Chores(runtime(), should_stop=lambda: bool(stopping[0]))
+
     def purge_task(job_id: str) -> None:
         working_on = logs.job_id.set(job_id)
         try:
@@ -50,10 +55,17 @@ def run_worker(settings: Settings) -> int:
             logs.job_id.reset(working_on)
 
     def sweep_task() -> None:
+        # Not in the beat's schedule, so that the beat need not be given the webhooks' secrets.
+        if settings.events.webhooks:
+            broker.call_for_webhooks(app)
+        chores().tidy_if_due()
         try:
             upkeep(runtime())
         except IcebinError as error:
             log.warning("A sweep failed. %s", error)
+
+    def webhooks_task() -> None:
+        chores().deliver()
 
     def stop(**_: Any) -> None:
         stopping[0] = 1
@@ -63,6 +75,7 @@ def run_worker(settings: Settings) -> int:
 
     app.task(name=broker.PURGE_TASK, shared=False)(purge_task)
     app.task(name=broker.SWEEP_TASK, shared=False)(sweep_task)
+    app.task(name=broker.WEBHOOKS_TASK, shared=False)(webhooks_task)
     app.steps["consumer"].add(_sign_of_life(alive))
     signals.worker_shutting_down.connect(stop)
     signals.setup_logging.connect(_leave_logging_alone)

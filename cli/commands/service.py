@@ -24,13 +24,14 @@ def worker(
     Examples:
       icebin worker --concurrency 4
     """
-    from workers.starting import await_ledger, prepare_process, require_upstream
+    from workers.starting import await_ledger, check_event_store, prepare_process, require_upstream
     from workers.tasks import run_worker
 
     with running({"jobs.concurrency": concurrency}) as settings:
         require_upstream(settings, "icebin worker")
         prepare_process(settings)
         await_ledger(settings)
+        check_event_store(settings)
         return run_worker(settings)
 
 
@@ -51,7 +52,7 @@ def beat() -> int:
 
 @db.command()
 def upgrade(context: typer.Context, dry_run: DryRun = False) -> None:
-    """Create the ledger's tables, or bring them up to this version's.
+    """Create the tables of the ledger and the event store, or bring them up to this version's.
 
     Examples:
       icebin db upgrade
@@ -59,12 +60,14 @@ def upgrade(context: typer.Context, dry_run: DryRun = False) -> None:
     from lifecycle.ledger import schema
     from lifecycle.ledger.revisions import REVISIONS
     from lifecycle.ledger.store import Ledger
-    from workers.starting import prepare_process
+    from workers.starting import prepare_event_store, prepare_process
 
     with running() as settings:
         prepare_process(settings)
         with closing(Ledger(settings.ledger_url)) as ledger:
             found = schema.revision_of(ledger) if dry_run else schema.upgrade(ledger)
+        if not dry_run:
+            prepare_event_store(settings)
     verb = "is already at" if found == REVISIONS[-1] else "would go to" if dry_run else "is now at"
     Session.of(context).renderer.one(
         {"from": found, "to": REVISIONS[-1]}, lambda _: [f"The ledger {verb} revision {REVISIONS[-1]}."]

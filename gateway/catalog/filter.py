@@ -20,7 +20,7 @@ from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
 from gateway.catalog import bodies, claiming, client_deletes, drops, listings, routes, rules
 from gateway.catalog.addresses import Readdresser
 from gateway.catalog.errors import answer_for, error_answer, no_such, unsupported
-from gateway.catalog.proxy import CutShort, Proxy
+from gateway.catalog.proxy import CutShort, Proxy, Witness
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle import siblings
@@ -41,10 +41,10 @@ _KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
 class CatalogFilter:
     """An ASGI app for the paths under `/v1/`. Create it inside the event loop."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, witness: Witness) -> None:
         self._runtime, self._settings = runtime, runtime.settings.gateway
         upstream = runtime.settings.upstream
-        self._proxy = Proxy(upstream)
+        self._proxy = Proxy(upstream, witness)
         self._threads = ThreadPoolExecutor(32, "ledger")
         # It grows with what the upstream says in its config.
         self._upstream_urls = {str(upstream.url), *upstream.aliases}
@@ -184,6 +184,9 @@ class CatalogFilter:
         for part in ("defaults", "overrides"):
             if isinstance(settings := config.get(part), dict):
                 config[part] = self._readdresser(request).settings(settings)
+        # Without a list, clients assume the usual routes; with this alone in it, they would assume none.
+        if isinstance(listed := config.get("endpoints"), list) and listed and routes.EVENTS not in listed:
+            listed.append(routes.EVENTS)
         if defaults := client_deletes.config_defaults(self._settings):
             config["defaults"] = (config.get("defaults") or {}) | defaults
         return replace(answer, body=orjson.dumps(config))

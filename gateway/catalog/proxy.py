@@ -1,7 +1,7 @@
 """Passing a request to the upstream and its answer back, byte for byte unless a rewriter says otherwise."""
 
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -28,6 +28,9 @@ _NOT_RELAYED = frozenset(
 # A larger answer is streamed.
 _SMALL = 256 << 10
 
+# Is told the status and the first chunks of each answer, before the client is, even if the rest breaks off.
+Witness = Callable[[Request, int, Sequence[bytes]], None]
+
 
 class Rewriter(Protocol):
     def feed(self, chunk: bytes, *, last: bool) -> bytes: ...
@@ -38,8 +41,8 @@ class CutShort(Exception):
 
 
 class Proxy:
-    def __init__(self, settings: UpstreamSettings) -> None:
-        self._base = f"{settings.url}/v1/"
+    def __init__(self, settings: UpstreamSettings, witness: Witness) -> None:
+        self._base, self._witness = f"{settings.url}/v1/", witness
         seconds = settings.timeout.total_seconds()
         tls = ssl.create_default_context(cafile=settings.ca_file) if self._base.startswith("https") else True
         self._session = aiohttp.ClientSession(
@@ -59,7 +62,7 @@ class Proxy:
         """The whole answer, for a caller that must read it."""
         with self._reporting_failure():
             async with self._open(request) as response:
-                parts, size = [], 0
+                parts, size = await self._start(request, response)
                 async for chunk in response.content.iter_any():
                     parts.append(chunk)
                     if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
@@ -70,10 +73,7 @@ class Proxy:
         """Holds no more than a chunk of a large answer at a time."""
         with self._reporting_failure():
             async with self._open(request) as response:
-                start, size = [], 0
-                while size <= _SMALL and (chunk := await response.content.readany()):
-                    start.append(chunk)
-                    size += len(chunk)
+                start, size = await self._start(request, response)
                 body = rewriter.feed(b"".join(start), last=size <= _SMALL)
                 if size <= _SMALL:
                     return await Answer(response.status, _relayed(response), body).send_to(send)
@@ -89,6 +89,17 @@ class Proxy:
                             return await send({"type": "http.response.body", "body": body})
                 except (aiohttp.ClientError, OSError) as error:
                     raise CutShort(str(error)) from error
+
+    async def _start(self, request: Request, response: aiohttp.ClientResponse) -> tuple[list[bytes], int]:
+        """All of a small answer, or the first chunks of a large one; and their size."""
+        start, size = [], 0
+        try:
+            while size <= _SMALL and (chunk := await response.content.readany()):
+                start.append(chunk)
+                size += len(chunk)
+        finally:
+            self._witness(request, response.status, start)
+        return start, size
 
     def _open(self, request: Request) -> "aiohttp.client._RequestContextManager":
         # The query goes as it came: an empty `pageToken` and an absent one mean different things.

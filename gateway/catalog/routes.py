@@ -71,6 +71,8 @@ ROUTES: dict[tuple[str, str], Action] = {
     ("POST", "views/rename"): Action.RENAME,
 }
 UNPREFIXED = {("GET", "config"): Action.CONFIG, ("POST", "oauth/tokens"): Action.FORWARD}
+# Icebin answers it, whatever the upstream has.
+EVENTS = "POST /v1/{prefix}/events"
 
 _BY_LENGTH: dict[tuple[str, int], list[str]] = defaultdict(list)
 for _method, _template in ROUTES:

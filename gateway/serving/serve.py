@@ -23,7 +23,13 @@ from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
 from lifecycle.settings.model import Settings
 from workers import broker
 from workers.runtime import Runtime
-from workers.starting import await_ledger, prepare_ledger, prepare_process, require_upstream
+from workers.starting import (
+    await_ledger,
+    check_event_store,
+    prepare_ledger,
+    prepare_process,
+    require_upstream,
+)
 from workers.tasks import run_beat, run_worker
 
 log = logging.getLogger(__name__)
@@ -53,6 +59,7 @@ def serve(settings: Settings, announce: Callable[[str], None], *, gateway_only: 
             _check_ledger(settings)
         else:
             prepare_ledger(settings, upgrade=True)
+        check_event_store(settings)
         broker.create_app(settings)  # Refuses a bad broker_url while that can still be said plainly.
         metrics.share_between_processes(settings.home / "metrics")
         gateway = partial(_run_gateway, settings, listener, _admin_token(settings))

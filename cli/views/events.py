@@ -1,0 +1,49 @@
+"""Events as text: a line each, in columns that need no look ahead, so that they can be followed."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from cli.client import Json
+from cli.output.terminal import Line, Styled
+from cli.output.words import NOTHING, exact, name_of, plural
+from lifecycle.names import dotted
+
+_TYPE_WIDTH = len("x-icebin.hold.released")
+_COLOURS = {"drop": "red", "create": "green", "register": "green", "x": "yellow"}
+
+
+def lines(events: list[Json]) -> Iterator[Line]:
+    for event in events:
+        at = datetime.fromtimestamp(event["timestamp-ms"] // 1000, UTC)
+        what = event["operation"]["operation-type"]
+        yield [
+            Styled(f"{exact(at.isoformat())}  ", "dim"),
+            Styled(what.ljust(_TYPE_WIDTH), _COLOURS.get(what.partition("-")[0], "")),
+            "  ",
+            Styled(_subject(event["operation"]), "bold"),
+            "  ",
+            ", ".join(_remarks(event)),
+        ]
+
+
+def _subject(operation: Json) -> str:
+    if "source" in operation:
+        return f"{name_of(operation['source'])} to {name_of(operation['destination'])}"
+    if "identifier" in operation:
+        return name_of(operation["identifier"])
+    return dotted(operation["namespace"]) or NOTHING
+
+
+def _remarks(event: Json) -> Iterator[str]:
+    own = event["x-icebin"]
+    yield f"by {event['actor']['id']}"
+    if own["warehouse"] != "default":
+        yield f"in warehouse {own['warehouse']}"
+    if "case" in own:
+        yield f"case {own['case']}"
+    if "deletion-id" in own:
+        yield f"deletion {own['deletion-id'][:12]}"
+    if "outcome" in own:
+        yield f"{own['outcome']}, {plural(own['files-deleted'], 'file')} deleted"
+    elif own.get("expires-at"):
+        yield f"restorable until {exact(own['expires-at'])}"

@@ -1,0 +1,72 @@
+"""The metrics of the feed and the webhooks. All but those of the buffer come from the store."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from prometheus_client import CollectorRegistry, Counter
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from gateway.probe import Probe
+from lifecycle.errors import Unavailable
+from workers.events import buffer
+from workers.events.event import now_us
+from workers.events.store import head_of
+from workers.events.tables import WEBHOOKS
+from workers.runtime import Runtime
+
+# A scrape may already have waited for the ledger, and Prometheus gives up after 10 s.
+_PATIENCE_SECONDS = 1.5
+# A failing webhook that has not been tried for this long is no longer in the settings, and raises no alert.
+_FORGOTTEN_MS = 30 * 60_000
+_LOSSES = ("buffer-full", "disk", "unreadable")
+
+
+class EventMetrics:
+    def __init__(self, runtime: Runtime, registry: CollectorRegistry | None) -> None:
+        """`registry` is for the counter, and None where processes share their counters through files."""
+        self._feed = runtime.feed
+        lost = Counter(
+            "icebin_events_lost", "Requests whose events reached no buffer.", ["reason"], registry=registry
+        )
+        # Made now, since a full disk would have no room for them.
+        self._lost = {reason: lost.labels(reason) for reason in _LOSSES}
+        self._probe = Probe(lambda: list(self._from_store()))
+
+    def count_loss(self, reason: str) -> None:
+        self._lost[reason].inc()
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            found = self._probe.ask().result(_PATIENCE_SECONDS)
+        except (Unavailable, TimeoutError):
+            found = []
+        yield GaugeMetricFamily("icebin_event_store_up", "Whether the event store answered.", bool(found))
+        with suppress(OSError):
+            size = buffer.size_of(self._feed.folder)
+            yield GaugeMetricFamily("icebin_event_buffer_bytes", "Events waiting for the store.", size)
+        yield from found
+
+    def _from_store(self) -> Iterator[Metric]:
+        with self._feed.store.transaction() as connection:
+            head, webhooks = head_of(connection), connection.execute(WEBHOOKS.select()).all()
+        yield CounterMetricFamily(
+            "icebin_event_records_damaged", "Records of a buffer that were skipped.", head.damaged_records
+        )
+        for kind, name, column, meaning in (
+            (CounterMetricFamily, "deliveries", "delivered", "Events that its receiver accepted."),
+            (CounterMetricFamily, "gaps", "gaps", "Times that it fell behind retention."),
+            (GaugeMetricFamily, "failures", "failures", "Failures since its last delivery."),
+        ):
+            family = kind(f"icebin_webhook_{name}", meaning, labels=["webhook"])
+            for webhook in webhooks:
+                family.add_metric([webhook.name], getattr(webhook, column))
+            yield family
+        now = now_us() // 1000
+        stuck = [
+            each.stuck_at_ms for each in webhooks if each.failures and each.free_at_ms > now - _FORGOTTEN_MS
+        ]
+        yield GaugeMetricFamily(
+            "icebin_oldest_refused_event_seconds",
+            "Age of the oldest event that a webhook's receiver does not accept.",
+            (now - min([now, *stuck])) / 1000,
+        )

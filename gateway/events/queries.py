@@ -1,0 +1,104 @@
+"""A caller's question to the feed, by either route."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from gateway.access.roles import Caller, Forbidden, Right
+from gateway.events import tokens
+from lifecycle.errors import BadInput
+from lifecycle.names import Kind, check_storable
+from lifecycle.operations import operation_type
+from lifecycle.scopes import Scope
+from workers.events.event import Json
+from workers.events.feed import Feed
+from workers.events.pages import before_newest
+from workers.events.selection import Filters, Selection
+
+USUAL_PAGE, LARGEST_PAGE = 100, 1000
+# The year 9999.
+LATEST_MS = 253_402_300_799_999
+_MOST_VALUES = 100
+
+
+@dataclass(frozen=True)
+class Answered:
+    events: list[Json]
+    token: str
+    more: bool
+
+
+def checked_filters(
+    *,
+    since_ms: int | None,
+    types: Sequence[str],
+    names: Sequence[Sequence[str]],
+    uuids: Sequence[str],
+    kinds: Sequence[str],
+    warehouse: str | None,
+    actor: str | None,
+    deletion_id: str | None,
+) -> Filters:
+    """In one spelling and order, so that they can be compared with a token's."""
+    if max(map(len, (types, names, uuids, kinds))) > _MOST_VALUES:
+        raise BadInput(f"A filter may have at most {_MOST_VALUES} values.")
+    if not all(names):
+        raise BadInput("A name in a filter needs at least one level.")
+    check_storable(*(level for name in names for level in name))
+    return Filters(
+        since_ms,
+        tuple(sorted(set(map(operation_type, types)))),
+        tuple(sorted(set(map(tuple, names)))),
+        tuple(sorted(set(map(_uuid, uuids)))),
+        tuple(sorted(set(map(_kind, kinds)))),
+        warehouse,
+        actor,
+        deletion_id,
+    )
+
+
+def ask(
+    feed: Feed, caller: Caller, filters: Filters, token: str | None, size: int, newest: int | None = None
+) -> Answered:
+    """With `newest` and no token, it starts so many events before the end."""
+    scopes, after = caller.scopes(Right.VIEW), None
+    if not any(scope.overlaps(Scope(filters.warehouse)) for scope in scopes):
+        raise Forbidden(f"That needs a role in warehouse {filters.warehouse}, which {caller.name} lacks.")
+    key = feed.store.head().token_key
+    if token:
+        place = tokens.unseal(key, caller, token)
+        _require_same(filters, place.filters)
+        filters, after = place.filters, place.position
+    selection = Selection(filters, scopes)
+    if newest is not None and not token:
+        feed.catch_up()
+        after = before_newest(feed.store, selection, newest)
+    page = feed.read(selection, after, min(size, LARGEST_PAGE))
+    following = tokens.seal(key, caller, tokens.Place(page.end, filters))
+    return Answered(list(page.events.values()), following, page.more)
+
+
+def _require_same(given: Filters, held: Filters) -> None:
+    """The token has passed over what its own filters left out, so with others it would skip events."""
+    if given.warehouse not in (None, held.warehouse):
+        raise tokens.foreign()
+    for name in (field.name for field in fields(Filters) if field.name != "since_ms"):
+        if getattr(given, name) not in (None, (), getattr(held, name)):
+            raise BadInput(
+                "The continuation token was made for other filters. Send it with the same ones or none, "
+                "or start again without it."
+            )
+
+
+def _uuid(text: str) -> str:
+    try:
+        return str(uuid.UUID(text))
+    except ValueError:
+        raise BadInput(f"{text[:100]!r} is not a UUID.") from None
+
+
+def _kind(text: str) -> Kind:
+    try:
+        return Kind(text.lower())
+    except ValueError:
+        raise BadInput(f"There is no object type {text[:100]!r}. There are: {', '.join(Kind)}.") from None

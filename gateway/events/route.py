@@ -1,0 +1,134 @@
+"""`POST /v1/{prefix}/events`. It lies among the catalog's routes, but Icebin answers it and guards it."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from gateway.access.authentication import Authenticator
+from gateway.access.roles import Caller, Forbidden, Unauthorized
+from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, header, json_answer, read_body
+from gateway.catalog import routes
+from gateway.catalog.errors import answer_for, error_answer
+from gateway.events import queries
+from lifecycle import warehouses
+from lifecycle.errors import BadInput
+from lifecycle.names import Kind
+from lifecycle.upstream.http import UpstreamRefused
+from workers.events.pages import Gone
+from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 256 << 10
+
+
+class _Body(BaseModel):
+    # A filter that was misspelt, and so ignored, would pass for one that everything matches.
+    model_config = ConfigDict(
+        extra="forbid", strict=True, alias_generator=lambda name: name.replace("_", "-")
+    )
+
+    continuation_token: str | None = None
+    page_size: Annotated[int, Field(ge=1)] | None = None
+    since_timestamp_ms: Annotated[int, Field(ge=0, le=queries.LATEST_MS)] | None = None
+    operation_types: list[str] | None = None
+    catalog_objects_by_name: list[list[str]] | None = None
+    catalog_objects_by_uuid: list[str] | None = None
+    object_types: list[str] | None = None
+    custom_filters: dict[Literal["actor", "deletion-id"], str] | None = None
+
+
+def asks_for_events(scope: Scope) -> bool:
+    """A commit to a table that is named `events` ends in the same way."""
+    return (
+        scope["raw_path"].endswith(b"/events")
+        and scope["method"] == "POST"
+        and routes.match("POST", _path(scope)).action is routes.Action.UNKNOWN
+    )
+
+
+class EventsRoute:
+    def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
+        self._runtime, self._authenticator = runtime, authenticator
+        # Its own, so that a store that hangs takes no thread from anything else.
+        self._threads = ThreadPoolExecutor(16, "feed")
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["icebin.route"] = "events"
+        try:
+            caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
+            body = _parsed(await read_body(scope, receive, MAX_BODY_BYTES))
+            prefix = warehouses.normal_prefix(_path(scope).rpartition("/")[0])
+            answer = await asyncio.get_running_loop().run_in_executor(
+                self._threads, copy_context().run, self._page, caller, prefix, body
+            )
+        except Disconnected:
+            return
+        except Exception as error:
+            answer = _answer_for(error)
+        await answer.send_to(send)
+
+    def _page(self, caller: Caller, prefix: str, body: _Body) -> Answer:
+        custom = body.custom_filters or {}
+        filters = queries.checked_filters(
+            since_ms=body.since_timestamp_ms,
+            types=body.operation_types or (),
+            names=body.catalog_objects_by_name or (),
+            uuids=body.catalog_objects_by_uuid or (),
+            kinds=body.object_types or (),
+            warehouse=warehouses.name_of(self._runtime.upstream, prefix),
+            actor=custom.get("actor"),
+            deletion_id=custom.get("deletion-id"),
+        )
+        size = body.page_size or queries.USUAL_PAGE
+        page = queries.ask(self._runtime.feed, caller, filters, body.continuation_token, size)
+        return json_answer(200, {"continuation-token": page.token, "events": page.events})
+
+
+def _path(scope: Scope) -> str:
+    path: str = scope["raw_path"][len("/v1/") :].decode("latin-1")
+    return path
+
+
+def _parsed(body: bytes) -> _Body:
+    try:
+        document = orjson.loads(body or b"{}")
+    except ValueError as error:
+        raise BadInput(f"The request's body is not valid JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise BadInput("The request's body must be a JSON object.")
+    try:
+        return _Body.model_validate(document)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))[:200]
+        raise BadInput(f"Bad request at {where}: {problem['msg']}.") from None
+
+
+def _answer_for(error: Exception) -> Answer:
+    match error:
+        case Unauthorized():
+            answer = error_answer(401, "NotAuthorizedException", error)
+            return replace(answer, headers=[*answer.headers, (b"www-authenticate", b"Bearer")])
+        case Forbidden():
+            return error_answer(403, "ForbiddenException", error)
+        case Gone():
+            # The proposal gives this one error without the usual wrapper, so it is there in both ways.
+            model = {"message": str(error), "type": "EventsExpiredException", "code": 410}
+            return json_answer(410, model | {"error": model})
+        case UpstreamRefused():
+            # It refused Icebin's credential, which must not pass for a refusal of the caller's.
+            return error_answer(502, "ServiceFailureException", error)
+    if known := answer_for(error, Kind.TABLE):
+        return known
+    log.error("A request for events failed unexpectedly.", exc_info=error)
+    return error_answer(500, "ServiceFailureException", "Icebin failed. Its log has the cause.")

@@ -1,0 +1,27 @@
+import pytest
+
+from lifecycle.ledger import schema
+from lifecycle.settings.model import Settings
+from workers.runtime import Runtime
+
+
+@pytest.fixture
+def open_runtime(tmp_path):
+    """Each call is another process on the same ledger. No upstream is running."""
+    opened = []
+
+    def another(**settings):
+        opened.append(runtime := Runtime.open(Settings(home=tmp_path, **settings), lambda _: None))
+        schema.upgrade(runtime.ledger)
+        return runtime
+
+    yield another
+    for runtime in opened:
+        runtime.feed.store.close()
+        runtime.ledger.close()
+
+
+@pytest.fixture
+def feed(open_runtime, database_url):
+    """With its store in each kind of database, apart from the ledger."""
+    return open_runtime(events={"database_url": database_url.replace("ledger.db", "apart.db")}).feed
