@@ -1,5 +1,151 @@
-"""`icebin setup`."""
+"""`icebin setup`. Its YAML modules are imported late, so that other commands do not wait for them."""
+
+import json
+import sys
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
+from cli import files
+from cli.client import Client, Json
+from cli.consent import require_consent
+from cli.options import DryRun
+from cli.output import notices, terminal
+from cli.output.renderers import TextRenderer
+from cli.session import Session
+from cli.status import Status, overall
+from cli.views import setup
+from lifecycle.errors import BadInput, IcebinError, Refused
+
 app = typer.Typer()
+
+_STATUSES = {
+    "bad-input": Status.USAGE,
+    "not-found": Status.NOT_FOUND,
+    "forbidden": Status.REFUSED,
+    "locked": Status.REFUSED,
+    "stale": Status.REFUSED,
+}
+
+
+class Part(StrEnum):
+    POLICIES = "policies"
+    BINDINGS = "bindings"
+
+
+Only = Annotated[Part | None, typer.Option(metavar="PART", help="Only the policies, or only the bindings.")]
+
+
+@app.callback(invoke_without_command=True)
+def group(context: typer.Context) -> None:
+    """Keep policies and role bindings in a YAML file.
+
+    Examples:
+      icebin setup export > setup.yaml
+      icebin setup apply setup.yaml --dry-run
+    """
+    if context.invoked_subcommand is None:
+        terminal.write(context.get_help().splitlines())
+
+
+@app.command()
+def export(context: typer.Context, only: Only = None) -> None:
+    """Print the policies and role bindings as YAML. It is not a backup, and holds no secret.
+
+    Examples:
+      icebin setup export > setup.yaml
+      icebin setup export --only policies
+    """
+    from cli.setup_file import reading, writing
+
+    session = Session.of(context)
+    exported = session.api.get("setup", only=only)
+    text = writing.as_yaml(exported)
+    if isinstance(session.renderer, TextRenderer):
+        # As bytes, so that they are the same in every locale and on every system.
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+    else:
+        session.renderer.one(writing.document_of(exported), lambda _: ())
+        notices.tell(writing.NO_BACKUP)
+    if exported["scopes"]:
+        notices.warn(" ".join(["This is a part of the setup.", *writing.caveats(exported)]))
+    try:
+        reading.read(text, "this export")
+    except BadInput as error:
+        notices.warn(f"It cannot be applied as it is: {error}")
+
+
+@app.command()
+def apply(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The setup, or - for standard input.")],
+    prune: Annotated[bool, typer.Option("--prune", help="Also remove what the file does not list.")] = False,
+    only: Only = None,
+    yes: Annotated[
+        bool,
+        typer.Option("--yes", "-y", help="Even if it purges something sooner, or prunes most of a list."),
+    ] = False,
+    dry_run: DryRun = False,
+) -> Status:
+    """Make the policies and role bindings as the file states them.
+
+    A field that the file leaves out is unset. An item that is refused does not stop the others.
+
+    Examples:
+      icebin setup apply setup.yaml --dry-run
+      icebin setup apply setup.yaml --prune
+    """
+    from cli.setup_file import reading
+
+    stated = reading.load(file)
+    if only:
+        if only not in stated:
+            raise BadInput(f"There is no list of {only} in {files.label(file)}.")
+        stated = {only.value: stated[only]}
+    session = Session.of(context)
+    answer = _send(session.api, reading.as_order(stated) | {"prune": prune}, yes=yes, dry_run=dry_run)
+    for item in answer["items"]:
+        item["line"] = None if item["index"] is None else stated[item["section"]][item["index"]].line
+    session.renderer.one(answer, setup.applied)
+    for item in answer["items"]:
+        if item["error"]:
+            where = f"{files.label(file)}, line {item['line']}: " if item["line"] else ""
+            notices.error(IcebinError(f"{where}{setup.subject(item)}: {item['error']['message']}"))
+    return overall(_status(item) for item in answer["items"] if item["result"] != "kept")
+
+
+@app.command()
+def schema() -> None:
+    """Print the file's JSON Schema, for editors and CI. It needs no server.
+
+    Examples:
+      icebin setup schema > setup.schema.json
+    """
+    from cli.setup_file.fields import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+def _send(api: Client, order: Json, *, yes: bool, dry_run: bool) -> Json:
+    try:
+        return api.post("setup", order | {"dry_run": dry_run, "confirmed": yes})
+    except Refused as refusal:
+        if refusal.code != "needs-consent":
+            raise
+    plan = api.post("setup", order | {"dry_run": True})
+    notices.tell(*setup.changes(plan), "")
+    if plan["mostly_pruned"]:
+        notices.warn(f"This removes most of the {' and '.join(plan['mostly_pruned'])}. Is the file whole?")
+    if plan["effects"]["needs_consent"]:
+        require_consent(plan["effects"])
+    elif not notices.can_ask():
+        raise BadInput("Nothing was changed, since there is no terminal to ask on. Add --yes to go ahead.")
+    elif not notices.ask("Go ahead?"):
+        raise IcebinError("Not confirmed, so nothing was changed.")
+    return api.post("setup", order | {"confirmed": True})
+
+
+def _status(item: Json) -> Status:
+    return _STATUSES.get(item["error"]["type"], Status.FAILED) if item["error"] else Status.DONE

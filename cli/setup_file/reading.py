@@ -1,0 +1,129 @@
+"""Reads a setup file whole, or refuses it with the line of each mistake."""
+
+import json
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from cli import files
+from cli.client import Json
+from cli.setup_file.fields import FORMAT, SECTIONS, Section
+from cli.setup_file.tree import Fields, Items, Mistake, Node, Text, parse
+from cli.setup_file.writing import FIRST_LINE, LAST_LINE
+from lifecycle.errors import BadInput
+
+LARGEST_FILE = 1 << 20
+# The management API takes a body of 1 MiB.
+_LARGEST_ORDER = (1 << 20) - 1000
+_MOST_MISTAKES = 20
+
+
+class Stated(NamedTuple):
+    line: int
+    # As the management API takes it.
+    values: Json
+
+
+Setup = dict[str, list[Stated]]
+
+
+def load(path: str) -> Setup:
+    with files.reading(path) as file:
+        return read(file.read(LARGEST_FILE + 1), files.label(path))
+
+
+def read(text: str, origin: str) -> Setup:
+    """It has only the sections that the file has."""
+    if len(text) > LARGEST_FILE:
+        raise BadInput(f"{origin} is larger than the limit of 1 MiB. Split it into several files.")
+    if FIRST_LINE in (lines := text.split("\n")) and LAST_LINE not in map(str.strip, lines):
+        raise BadInput(
+            f"{origin} begins as an export but lacks an export's last line, so it seems to be cut off. "
+            f"If it is whole, remove the line: {FIRST_LINE}"
+        )
+    setup: Setup = {}
+    mistakes: list[Mistake] = []
+    try:
+        for name, items in _sections(parse(text)):
+            setup[name] = list(_items(SECTIONS[name], items, mistakes))
+    except Mistake as mistake:
+        mistakes.append(mistake)
+    if mistakes:
+        first, *others = (f"{origin}, line {mistake.line}: {mistake}" for mistake in mistakes)
+        error = BadInput(first)
+        for note in (*others, "Nothing was changed."):
+            error.add_note(note)
+        raise error
+    if len(json.dumps(as_order(setup))) > _LARGEST_ORDER:
+        raise BadInput(f"As JSON, {origin} is larger than the limit of 1 MiB. Split it into several files.")
+    return setup
+
+
+def as_order(setup: Setup) -> Json:
+    return {name: [stated.values for stated in items] for name, items in setup.items()}
+
+
+def _sections(top: Node | None) -> Iterator[tuple[str, Items]]:
+    expected = "A setup file has a list of policies, of bindings, or both. See: icebin setup export"
+    if not isinstance(top, Fields):
+        raise Mistake(top.line, expected) if top else Mistake(1, f"The file is empty. {expected}")
+    if "format" in top.fields:
+        key, value = top.fields["format"]
+        if not isinstance(value, Text) or value.text != str(FORMAT):
+            raise Mistake(
+                key.line, f"This Icebin reads format {FORMAT} only. A later one needs a newer Icebin."
+            )
+    for name, (key, value) in top.fields.items():
+        if name in SECTIONS:
+            if not isinstance(value, Items):
+                raise Mistake(key.line, f"{name} must be a list, each item after a dash. For none, write [].")
+            yield name, value
+        elif name != "format" and not name.startswith("x-"):
+            raise _unknown(key, ["format", *SECTIONS])
+    if top.fields.keys().isdisjoint(SECTIONS):
+        raise Mistake(top.line, expected)
+
+
+def _items(section: Section, items: Items, mistakes: list[Mistake]) -> Iterator[Stated]:
+    seen: dict[str, int] = {}
+    for node in items.items:
+        try:
+            values = _item(section, node)
+            identity = repr(
+                [
+                    values.get(key) or None
+                    for key in ("name", "subject", "group", "role", "warehouse", "namespace")
+                ]
+            )
+            if identity in seen:
+                raise Mistake(node.line, f"This {section.noun} is also on line {seen[identity]}. Keep one.")
+            seen[identity] = node.line
+            yield Stated(node.line, values)
+        except Mistake as mistake:
+            if len(mistakes) + 1 >= _MOST_MISTAKES:
+                raise
+            mistakes.append(mistake)
+
+
+def _item(section: Section, node: Node) -> Json:
+    if not isinstance(node, Fields):
+        raise Mistake(node.line, f"A {section.noun} is a mapping with the keys {', '.join(section.fields)}.")
+    values = {}
+    for name, (key, value) in node.fields.items():
+        if name not in section.fields:
+            raise _unknown(key, section.fields)
+        try:
+            values[name.replace("-", "_")] = section.fields[name].read(value)
+        except BadInput as error:
+            raise Mistake(key.line, f"{name}: {error}") from None
+    if section.required not in values:
+        raise Mistake(node.line, f"This {section.noun} needs a {section.required}.")
+    if section.either and len(values.keys() & section.either) != 1:
+        raise Mistake(node.line, f"A {section.noun} needs exactly one of {' and '.join(section.either)}.")
+    return values
+
+
+def _unknown(key: Text, known: Collection[str]) -> Mistake:
+    close = get_close_matches(key.text[:100].lower(), known, 1, cutoff=0.55)
+    advice = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}."
+    return Mistake(key.line, f"There is no key {key.text!r:.60}. {advice}")

@@ -1,0 +1,149 @@
+"""YAML as text, lists and mappings that know their lines. Nothing is retyped, so `no` and `010` stay text.
+
+It is built from the parser's events, so that a file is refused at the line where it passes a limit.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import yaml
+
+from lifecycle.errors import BadInput
+
+_DEEPEST = 16
+# In characters, as if each alias were written out.
+_LARGEST = 2 << 20
+_NODE_SIZE = 8
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
+_JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+class Mistake(BadInput):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+@dataclass(frozen=True)
+class Text:
+    line: int
+    text: str
+    quoted: bool
+
+
+@dataclass(frozen=True)
+class Items:
+    line: int
+    items: list["Node"]
+
+
+@dataclass(frozen=True)
+class Fields:
+    line: int
+    # By the key's plain spelling: the key as written, and its value.
+    fields: dict[str, tuple[Text, "Node"]]
+
+
+Node = Text | Items | Fields
+
+
+def parse(text: str) -> Node | None:
+    if re.match(r'\s*{\s*"', text):
+        # JSON is YAML, but for the way in which it escapes an emoji.
+        text = _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
+    try:
+        return _Builder(yaml.parse(text, _LOADER)).document()
+    except yaml.MarkedYAMLError as error:
+        mark, start = error.problem_mark, error.context_mark
+        where = f" ({error.context}, from line {start.line + 1})" if start and error.context else ""
+        hint = "Indent with spaces, and put quotes round a value that has *, : or # in it."
+        raise Mistake(
+            mark.line + 1 if mark else 1, f"This is not YAML: {error.problem}{where}. {hint}"
+        ) from None
+    except yaml.YAMLError:
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, found.start() if found else 0) + 1
+        raise Mistake(
+            line, "YAML allows no control character. Remove it, and save the file as UTF-8."
+        ) from None
+
+
+class _Builder:
+    def __init__(self, events: Iterator[yaml.Event]) -> None:
+        self._events, self._size = events, 0
+        self._anchors: dict[str, tuple[Node, int]] = {}
+
+    def document(self) -> Node | None:
+        found = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                node = self._node(event, 1)
+                if isinstance(node, Text) and not node.text:
+                    continue
+                if found:
+                    raise Mistake(
+                        node.line, "A second document begins here. Join them into one, without ---."
+                    )
+                found = node
+        return found
+
+    def _node(self, event: yaml.Event, depth: int) -> Node:
+        assert isinstance(event, yaml.NodeEvent) and event.start_mark
+        line, size_before = event.start_mark.line + 1, self._size
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise Mistake(
+                    line, f"*{event.anchor} is an alias of no anchor above. If it is text, quote it."
+                )
+            node, size = self._anchors[event.anchor]
+            self._grow(size, line)
+            return node
+        if depth > _DEEPEST:
+            raise Mistake(line, f"This is nested deeper than the limit of {_DEEPEST} levels.")
+        if (tag := getattr(event, "tag", None)) and not _CORE_TAG.fullmatch(tag):
+            raise Mistake(line, f"The tag {tag} means nothing here. If it is text, quote it.")
+        self._grow(_NODE_SIZE + len(getattr(event, "value", "")), line)
+        if isinstance(event, yaml.ScalarEvent):
+            node = Text(line, event.value, quoted=bool(event.style))
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Items(line, list(self._children(depth)))
+        else:
+            children = self._children(depth)
+            node = Fields(line, _fields(zip(children, children, strict=True)))
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._size - size_before
+        return node
+
+    def _children(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._node(event, depth + 1)
+
+    def _grow(self, size: int, line: int) -> None:
+        self._size += size
+        if self._size > _LARGEST:
+            raise Mistake(
+                line, f"With its aliases written out, the file passes the limit of {_LARGEST >> 20} MiB."
+            )
+
+
+def _fields(pairs: Iterator[tuple[Node, Node]]) -> dict[str, tuple[Text, Node]]:
+    own: dict[str, tuple[Text, Node]] = {}
+    for key, value in pairs:
+        if not isinstance(key, Text):
+            raise Mistake(key.line, "A key must be a word. If this is text, quote it.")
+        if (name := key.text.lower().replace("_", "-")) in own:
+            first = own[name][0].line
+            raise Mistake(
+                key.line, f"The key {name!r:.60} is repeated from line {first}. Remove one of them."
+            )
+        own[name] = key, value
+    if merge := own.pop("<<", None):
+        key, value = merge
+        for source in value.items if isinstance(value, Items) else [value]:
+            if not isinstance(source, Fields):
+                raise Mistake(key.line, "<< takes a mapping or a list of them, such as <<: *defaults")
+            own = source.fields | own
+    return own

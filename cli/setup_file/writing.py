@@ -1,0 +1,72 @@
+"""Writes a setup as YAML. The same setup always gives the same bytes."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from cli.client import Json
+from cli.output.terminal import inert
+from cli.setup_file.fields import FORMAT, SECTIONS
+from lifecycle.names import dotted
+
+FIRST_LINE = "# An export of Icebin's setup, for: icebin setup apply"
+LAST_LINE = "# End of the export. Without this line it counts as cut off."
+NO_BACKUP = "This is not a backup: it has no deletions, holds, tokens or audit log."
+# What no YAML reader, of version 1.1 or 1.2, takes for anything but text.
+_PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z][-\w.@/]*(?: [-\w.@/]+)*", re.I | re.A)
+_DURATION = re.compile(r"[0-9]+(?:d|h|min|s)")
+
+
+def document_of(export: Json) -> Json:
+    """The server's answer with the file's keys, and without what is unset."""
+    sections = {name: export[name] for name in SECTIONS if export[name] is not None}
+    return {"format": FORMAT} | {
+        name: [_item(name, each) for each in items] for name, items in sections.items()
+    }
+
+
+def caveats(export: Json) -> Iterator[str]:
+    for name in SECTIONS:
+        if export[name] is None:
+            yield f"It leaves out the {name}."
+        elif (scopes := export["scopes"].get(name)) is not None:
+            yield f"It has only the {name} within {'; '.join(map(_scope, scopes))}."
+
+
+def as_yaml(export: Json) -> str:
+    comments = [FIRST_LINE, *(f"# {inert(text)}" for text in (NO_BACKUP, *caveats(export)))]
+    return "".join(f"{line}\n" for line in (*comments, *_lines(document_of(export)), LAST_LINE))
+
+
+def _item(section: str, given: Json) -> Json:
+    values = {key: given[key.replace("-", "_")] for key in SECTIONS[section].fields}
+    return {
+        key: value
+        for key, value in values.items()
+        if value not in (None, False, []) and (key, value) != ("match", "*")
+    }
+
+
+def _scope(scope: Json) -> str:
+    parts = {"namespace": dotted(scope["namespace"]), "warehouse": scope["warehouse"]}
+    return " of ".join(f"{kind} {name}" for kind, name in parts.items() if name)
+
+
+def _lines(document: Json) -> Iterator[str]:
+    yield f"format: {document['format']}"
+    for name in filter(document.__contains__, SECTIONS):
+        yield f"{name}:" if document[name] else f"{name}: []"
+        for item in document[name]:
+            for index, (key, value) in enumerate(item.items()):
+                yield f"  {' ' if index else '-'} {key}: {_spelled(value)}"
+
+
+def _spelled(value: Any) -> str:
+    if value is True:
+        return "true"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelled, value))}]"
+    if _PLAIN.fullmatch(value) or _DURATION.fullmatch(value):
+        return str(value)
+    # Python's escapes are also YAML's, and they keep a direction override visible in a review.
+    return '"{}"'.format(inert(value.replace("\\", "\\\\").replace('"', '\\"')))

@@ -1,0 +1,110 @@
+"""What is sent to apply a setup, and what is answered."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.access.bindings import Binding
+from gateway.access.roles import Role
+from gateway.management.context import Order
+from gateway.management.effects import EffectsView
+from lifecycle.durations import parse_duration
+from lifecycle.policies import UNSET, DroppedName, Files, PolicyName
+
+_Name = Annotated[str, Field(min_length=1)]
+
+
+class _Scoped(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    warehouse: _Name | None = None
+    namespace: tuple[_Name, ...] = ()
+
+
+class StatedPolicy(_Scoped):
+    """The whole policy: a field that is absent is unset."""
+
+    name: str
+    description: str | None = None
+    match: str | None = None
+    retain: str | None = None
+    minimum: str | None = None
+    erase_within: str | None = None
+    files: Files | None = None
+    dropped_name: DroppedName | None = None
+    protected: bool | None = None
+    locked: bool | None = None
+
+    def named(self) -> PolicyName:
+        return PolicyName(self.name, self.warehouse, self.namespace)
+
+    def values(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in UNSET}
+        durations = (name for name in ("retain", "minimum", "erase_within") if given[name] is not None)
+        return given | {name: parse_duration(given[name]) for name in durations}
+
+
+class StatedBinding(_Scoped):
+    role: Role
+    subject: str | None = None
+    group: str | None = None
+
+    def binding(self) -> Binding:
+        return Binding.of(**dict(self))
+
+
+class SetupOrder(Order):
+    """A list that is absent is left alone, even by `prune`."""
+
+    policies: list[StatedPolicy] | None = None
+    bindings: list[StatedBinding] | None = None
+    prune: bool = Field(default=False, description="Remove what is in the caller's scope and not listed.")
+    confirmed: bool = Field(default=False, description="Needed where a dry run says `needs_consent`.")
+
+
+class Result(StrEnum):
+    CREATED = "created"
+    UPDATED = "updated"
+    REMOVED = "removed"
+    UNCHANGED = "unchanged"
+    FAILED = "failed"
+    # Not pruned, because what failed may have been meant to take its place.
+    KEPT = "kept"
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+
+
+class Difference(BaseModel):
+    before: Any
+    after: Any
+
+
+class Item(BaseModel):
+    section: Literal["policies", "bindings"]
+    # Its place in the order's list. Null for what is not listed.
+    index: int | None = None
+    # A policy's name, or a binding's role and its subject or group.
+    name: str | None = None
+    role: Role | None = None
+    subject: str | None = None
+    group: str | None = None
+    warehouse: str | None = None
+    namespace: tuple[str, ...] = ()
+    # In a dry run, what it would be.
+    result: Result = Result.UNCHANGED
+    changes: dict[str, Difference] = Field(default_factory=dict)
+    error: Problem | None = None
+
+
+class Applied(BaseModel):
+    dry_run: bool
+    items: list[Item]
+    # Of all the changes together.
+    effects: EffectsView
+    # The lists of which pruning removes more than half, as it would for a file that was cut off.
+    mostly_pruned: list[str]
+    needs_consent: bool

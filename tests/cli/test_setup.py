@@ -1,0 +1,283 @@
+"""Exporting and applying the setup, through the commands and a real gateway."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from gateway.management import policies, setup
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import LedgerDown
+from tests.cli.signing_in import sign_in
+from tests.support.stack import Stack
+
+SCHEMA = json.loads((Path(__file__).parents[2] / "docs/setup.schema.json").read_text())
+WHOLE = """
+policies:
+  - {name: keep, namespace: hr, retain: 7y, minimum: 1y, protected: yes, locked: yes, files: never}
+  - {name: keep, namespace: sales, retain: 30 days, dropped-name: reserved}
+  - {name: keep, namespace: sales, warehouse: default, match: "tmp_*", retain: 0, erase-within: 1.5s}
+  - {name: levels, namespace: [a.b], retain: 1d, description: '{"a": "b: no"}'}
+  - {name: levels, namespace: a.b, retain: 2d, description: "no"}
+  - {name: levels, namespace: "a.b.`c.d`.e", retain: 3d, description: "010"}
+bindings:
+  - {group: audit, role: auditor, namespace: sales}
+  - {subject: "0042", role: admin, warehouse: default}
+"""
+
+
+@pytest.fixture
+def apply(command, stack, monkeypatch):
+    sign_in(monkeypatch, stack)
+
+    def run(text, *options):
+        Path("setup.yaml").write_text(text, "utf-8")
+        return command("setup", "apply", "setup.yaml", *options)
+
+    return run
+
+
+@pytest.fixture
+def exported(command):
+    """As another YAML reader sees it."""
+
+    def run(*options):
+        document = yaml.safe_load(command("setup", "export", *options).out)
+        jsonschema.validate(document, SCHEMA)
+        return document
+
+    return run
+
+
+def names(document):
+    return [policy["name"] for policy in document["policies"]]
+
+
+def results(ran):
+    return {item["name"] or item["group"]: item["result"] for item in ran.json["items"]}
+
+
+def listing(*items):
+    return "policies:\n" + "".join(f"  - {{{item}}}\n" for item in items)
+
+
+def test_export_apply_elsewhere_and_export_again_gives_the_same_bytes(
+    command, apply, monkeypatch, tmp_path, database_url
+):
+    assert apply(WHOLE).status == 0
+    first, as_json = command("setup", "export").out, command("setup", "export", "-o", "json").out
+    assert "not a backup" in first
+    with Stack(tmp_path / "elsewhere", database_url=database_url) as elsewhere:
+        sign_in(monkeypatch, elsewhere)
+        assert apply(first).status == 0
+        assert command("setup", "export").out == first
+        head = command("audit", "head").out
+        assert (
+            apply(first, "--prune").out
+            == apply(as_json, "--prune").out
+            == apply(WHOLE).out
+            == "8 unchanged.\n"
+        )
+        assert command("audit", "head").out == head
+
+
+def test_policies_of_one_name_dotted_levels_and_typed_looking_text_all_stay_apart(apply, exported):
+    apply(WHOLE)
+    assert [(p["name"], p["namespace"], p.get("description")) for p in exported()["policies"]] == [
+        ("levels", ["a", "b"], "no"),
+        ("levels", ["a", "b", "c.d", "e"], "010"),
+        ("levels", ["a.b"], '{"a": "b: no"}'),
+        ("keep", ["hr"], None),
+        ("keep", ["sales"], None),
+        ("keep", ["sales"], None),
+    ]
+
+
+AWKWARD = st.sampled_from(
+    ["no", "~", "null", "1e3", "1:30", "<<", "*", "a: b", "a #b", " a", "a\n", "\x85", "7d"]
+)
+TEXT = AWKWARD | st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\x1f"), min_size=1)
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    name=TEXT.filter(str.strip), description=TEXT | st.just(""), levels=st.lists(TEXT, min_size=1, max_size=3)
+)
+@example(name="🧊\u202e\\ud83e\\uddca", description="\x1f\u2028\ufeff\r\n\t\"'\x7f", levels=["a,b", "]", "y"])
+def test_any_name_and_description_survives_a_round_trip(command, apply, stack, name, description, levels):
+    policy = {"name": name, "namespace": levels, "description": description, "retain": "1d"}
+    binding = {"group": name, "role": "viewer", "namespace": levels}
+    order = {"policies": [policy], "bindings": [binding]}
+    stack.api("POST", "/setup", order | {"prune": True, "confirmed": True}).ok()
+    text = command("setup", "export").out
+    assert yaml.safe_load(text) == {"format": 1} | order
+    assert apply("{policies: [], bindings: []}", "--prune", "--yes").status == 0
+    assert apply(text).status == 0
+    assert command("setup", "export").out == text
+    assert apply(json.dumps(order, indent=1)).out == "2 unchanged.\n"
+
+
+def test_a_failed_read_exports_nothing(command, apply, monkeypatch):
+    def fail(_):
+        raise LedgerDown("The ledger is not available.")
+
+    apply(WHOLE)
+    monkeypatch.setattr(setup, "all_bindings", fail)
+    ran = command("setup", "export")
+    assert (ran.status, ran.out) == (1, "")
+
+
+def test_refused_items_are_named_and_audited_and_the_rest_are_applied(command, apply, exported):
+    apply(listing("name: books, minimum: 7y, locked: true"))
+    text = listing(
+        "name: books, minimum: 1d, locked: true",
+        "name: typo, warehouse: defualt, retain: 1d",
+        "name: idle",
+        "name: fine, retain: 1d",
+    )
+    assert (apply(text, "--dry-run").status, names(exported())) == (3, ["books"])
+    ran = apply(text, "--yes", "-o", "json")
+    assert (ran.status, results(ran)) == (
+        3,
+        {"books": "failed", "typo": "failed", "idle": "failed", "fine": "created"},
+    )
+    assert "line 2: policy books: The policy books is locked" in ran.err
+    assert "line 3: policy typo (in defualt): There is no warehouse" in ran.err
+    assert exported()["policies"] == [
+        {"name": "books", "minimum": "2557d", "locked": True},
+        {"name": "fine", "retain": "1d"},
+    ]
+    assert len(command("audit", "list", "--action", "policy.refused", "-o", "json").json) == 1
+    assert apply("policies: []", "--prune", "--yes").status == 3
+    assert apply("policies: []", "--prune", "--yes").status == 11
+    assert names(exported()) == ["books"]
+
+
+def test_a_field_left_out_is_unset_but_only_prune_removes(apply, exported):
+    apply(
+        listing("name: a, retain: 9d, protected: true", "name: b, retain: 1d")
+        + "bindings: [{group: g, role: viewer}]"
+    )
+    text = listing("name: a, retain: 8d")
+    assert "policy a: retain 9d -> 8d, protected true -> false" in apply(text).out
+    assert "To remove  policy b" in apply(text, "--prune", "--dry-run").out
+    assert exported()["policies"] == [{"name": "a", "retain": "8d"}, {"name": "b", "retain": "1d"}]
+    assert apply(text, "--prune").status == 0
+    assert (names(exported()), len(exported()["bindings"])) == (["a"], 1)
+
+
+def test_nothing_is_pruned_when_what_may_replace_it_fails(apply, exported, monkeypatch):
+    apply(listing("name: old, minimum: 7y") + "bindings: [{group: old-team, role: viewer}]")
+    before = exported()
+    misspelt = (
+        listing("name: new, warehouse: x, minimum: 7y")
+        + "bindings: [{group: team, role: viewer, warehouse: x}]"
+    )
+    ran = apply(misspelt, "--prune", "--yes", "-o", "json")
+    assert results(ran) == {"new": "failed", "old": "kept", "team": "failed", "old-team": "kept"}
+    assert (ran.status, exported()) == (10, before)
+
+    def commit(runtime, caller, change, real=policies.commit):
+        if change.after:
+            raise Stale("It changed meanwhile.")
+        real(runtime, caller, change)
+
+    monkeypatch.setattr(policies, "commit", commit)
+    ran = apply(listing("name: new, minimum: 7y"), "--prune", "--yes", "-o", "json")
+    assert (ran.status, results(ran), exported()) == (11, {"new": "failed", "old": "kept"}, before)
+
+
+def test_a_cut_off_file_prunes_nothing_unasked(command, apply):
+    apply(listing(*(f"name: p{n}, retain: 1d, minimum: 1d" for n in range(3))))
+    whole = command("setup", "export").out
+    lines = whole.splitlines(keepends=True)
+    for count in range(len(lines)):
+        assert apply("".join(lines[:count]), "--prune", "--yes").status == 2
+    ran = apply(listing("name: p0, retain: 1d"), "--prune")
+    assert (ran.status, "removes most of the policies" in ran.err, "--yes" in ran.err) == (2, True, True)
+    assert command("setup", "export").out == whole
+
+
+def test_changes_that_together_purge_something_sooner_need_consent(apply, exported, stack):
+    both = ("name: a, minimum: 1y, retain: 1d", "name: b, minimum: 1y, retain: 1d")
+    apply(listing(*both))
+    stack.create("sales.orders", rows=0)
+    stack.drop("sales.orders")
+    before, looser = exported(), listing("name: a, retain: 1d", "name: b, retain: 1d", "name: c, retain: 1d")
+    ran = apply(looser)
+    assert (ran.status, "sales.orders" in ran.err, exported()) == (2, True, before)
+    assert "1 deletion: purged sooner" in apply(looser, "--dry-run").out
+    # One minimum hands over to another, so nothing goes sooner.
+    assert apply(looser.replace("name: c", "name: c, minimum: 1y")).status == 0
+    assert apply(looser, "--yes").status == 0
+
+
+def test_protection_is_added_before_any_is_taken_away(command, apply):
+    apply(listing("name: a, minimum: 1y", "name: b, protected: true"))
+    assert apply(listing("name: a, protected: true", "name: b, minimum: 1y, locked: true")).status == 0
+    state = {}
+    for number, entry in enumerate(command("audit", "list", "--action", "policy", "-o", "json").json[::-1]):
+        state[entry["details"]["name"]] = entry["details"]
+        assert number == 0 or all(any(p[field] for p in state.values()) for field in ("minimum", "protected"))
+    assert (state["a"]["minimum"], state["b"]["protected"], state["b"]["locked"]) == (None, False, True)
+
+
+def test_a_scoped_admin_exports_and_prunes_only_their_scope(command, apply, exported, stack, monkeypatch):
+    apply(WHOLE + "  - {group: people, role: viewer, namespace: hr}")
+    apply(listing("name: everywhere, retain: 1d"))
+    sign_in(monkeypatch, stack, "admin", "sales")
+    ran = command("setup", "export")
+    assert ("only the policies within namespace sales" in ran.out, "a part" in ran.err) == (True, True)
+    assert (names(exported()), [each["group"] for each in exported()["bindings"]]) == (
+        ["keep", "keep"],
+        ["audit"],
+    )
+    outside = apply(
+        listing(
+            "name: levels, namespace: a.b, retain: 2d, description: no", "name: x, namespace: a.b, retain: 1d"
+        ),
+        "-o",
+        "json",
+    )
+    assert (outside.status, len({item["error"]["message"] for item in outside.json["items"]})) == (11, 1)
+    assert apply("{policies: [], bindings: []}", "--prune", "--yes").out.endswith("3 removed.\n")
+    sign_in(monkeypatch, stack)
+    assert (len(exported()["policies"]), len(exported()["bindings"])) == (5, 2)
+
+
+def test_compliance_gets_no_export_that_looks_whole_and_changes_no_binding(
+    command, apply, exported, stack, monkeypatch
+):
+    apply("bindings: [{group: g, role: viewer}]")
+    sign_in(monkeypatch, stack, "compliance")
+    ran = command("setup", "export")
+    assert (ran.status, ran.out, "--only policies" in ran.err) == (11, "", True)
+    assert "leaves out the bindings" in command("setup", "export", "--only", "policies").out
+    assert "bindings" not in exported("--only", "policies")
+    text = listing("name: p, retain: 1d") + "bindings: [{group: mine, role: admin}]"
+    assert results(apply(text, "-o", "json")) == {"p": "created", "mine": "failed"}
+    assert apply(text, "--only", "policies").status == 0
+    assert apply("bindings: []", "--prune", "--yes").status == 11
+    sign_in(monkeypatch, stack, "operator")
+    assert apply(text).status == 11
+    sign_in(monkeypatch, stack)
+    assert exported()["bindings"] == [{"group": "g", "role": "viewer"}]
+
+
+def test_an_outage_midway_names_all_that_was_not_done(apply, exported, monkeypatch):
+    tried = []
+
+    def commit(*arguments, real=policies.commit):
+        tried.append(arguments)
+        if len(tried) > 1:
+            raise LedgerDown("The ledger is not available.")
+        real(*arguments)
+
+    monkeypatch.setattr(policies, "commit", commit)
+    ran = apply(listing(*(f"name: p{n}, retain: 1d" for n in range(4))), "-o", "json")
+    created = [name for name, result in results(ran).items() if result == "created"]
+    assert (ran.status, len(tried), ran.err.count("not available"), created) == (3, 2, 3, names(exported()))
