@@ -15,7 +15,8 @@ SECRET = "whsec_" + base64.b64encode(b"a secret of enough bytes!").decode()
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
 
 
-def ask(gateway, body=None, *, token=TOKEN, path="/v1/events", **fields):
+def ask(gateway, body=None, *, token=None, path="/v1/events", **fields):
+    token = token or getattr(gateway, "env", {}).get("ICEBIN_TOKEN", TOKEN)
     given = {name.replace("_", "-"): value for name, value in fields.items()}
     return gateway.request(
         "POST", path, given if body is None else body, {"authorization": f"Bearer {token}"}

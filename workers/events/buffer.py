@@ -142,5 +142,5 @@ def _is_unlocked(file: BinaryIO) -> bool:
 def _listed(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    except OSError:
+        return []  # If it cannot be used, an append says so.
