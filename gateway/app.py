@@ -15,7 +15,6 @@ from gateway.events.metrics import EventMetrics
 from gateway.events.recorder import Recorder
 from gateway.events.route import EventsRoute, asks_for_events
 from gateway.health import ALIVE, Health
-from gateway.management import events
 from gateway.management.api import ROOT, ManagementApi
 from gateway.metrics import Metrics
 from workers import logs
@@ -31,7 +30,6 @@ class Gateway:
         self._runtime = runtime
         self._authenticator = Authenticator(runtime, admin_token)
         self._management = ManagementApi(runtime, self._authenticator)
-        self._management.app.include_router(events.router, prefix=ROOT)
         self._health, self._metrics = Health(runtime), Metrics(runtime.ledger)
         self._events = EventsRoute(runtime, self._authenticator)
         self._event_metrics = EventMetrics(runtime, self._metrics.own_registry)

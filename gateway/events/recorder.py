@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from gateway.catalog.callers import caller_of
 from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
 from gateway.events.operations import MAX_DETAIL_BYTES, is_change, operations_of
 from lifecycle.errors import IcebinError, Unavailable
 from workers.events.buffer import BufferFull, Writer
@@ -114,7 +115,10 @@ class Recorder:
 def _id_of(request: Request) -> str:
     """An upstream that honours keys answers a repeat as it did the first, and that must be one event."""
     if key := request.header(b"idempotency-key"):
-        return derived_id(key.strip().lower().encode(), request.path.encode(), request.body)
+        # The gateway may give each try of a create another location, so that goes by its name.
+        creates = request.route.action is Action.CREATE
+        asked = str(request.document()["name"]).encode() if creates else request.body
+        return derived_id(key.strip().lower().encode(), request.path.encode(), asked)
     return str(uuid.uuid4())
 
 

@@ -18,6 +18,7 @@ from gateway.management import (
     access,
     audit,
     deletions,
+    events,
     explaining,
     holds,
     jobs,
@@ -39,7 +40,20 @@ log = logging.getLogger(__name__)
 
 ROOT = "/icebin/v1"
 MAX_BODY_BYTES = 1 << 20
-_ROUTES = (deletions, restores, purges, jobs, policies, explaining, holds, audit, access, setup, service)
+_ROUTES = (
+    deletions,
+    restores,
+    purges,
+    jobs,
+    policies,
+    explaining,
+    holds,
+    audit,
+    events,
+    access,
+    setup,
+    service,
+)
 _GONE = ("expired", "purging", "purged")
 
 

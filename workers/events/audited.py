@@ -66,9 +66,10 @@ def event_of(entry: AuditEntry, deletion: Deletion | None) -> Event:
 
 
 def _operation(action: str, details: Json, deletion: Deletion | None) -> Json:
-    # A hold on a deletion does not say what was dropped.
+    # A hold on a deletion says neither what was dropped nor its UUID.
     kind = deletion.kind if deletion else next((k for k in Kind if k == details["kind"]), Kind.TABLE)
-    subject = _subject(kind, details["to"] if action == "restored" else details, details.get("uuid"))
+    uuid = details.get("uuid") or (deletion.uuid if deletion else None)
+    subject = _subject(kind, details["to"] if action == "restored" else details, uuid)
     if action == "dropped":
         purge = {"purge": details["purge_requested"]} if kind is Kind.TABLE else {}
         return {"operation-type": f"drop-{kind}"} | subject | purge

@@ -11,11 +11,13 @@ from pydantic import TypeAdapter
 from pyiceberg.table.update import TableUpdate
 
 from gateway.asgi import Answer, json_answer
+from lifecycle.names import VAULT, TableName, parked_name
 from tests.support.events import SCHEMA, ask, create_table, feed_of, told
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Lakekeeper, Vendor, WithViews
 from workers.events.event import UNKNOWN_UUID
+from workers.stocktaking import take_stock
 
 
 def uuids(events):
@@ -89,10 +91,21 @@ def test_a_namespace_is_told_of_and_its_vault_is_not(stack):
     assert "icebin_" not in json.dumps(events)
 
 
-def test_what_is_adopted_from_the_vault_does_not_name_it(stack):
-    from lifecycle.names import VAULT, TableName, parked_name
-    from workers.stocktaking import take_stock
+def test_holds_are_told_of_with_what_they_cover(stack):
+    table_uuid = create_table(stack, "n.t")
+    deletion = stack.drop("n.t")
+    for kind, target in (("deletion", deletion), ("namespace", "n")):
+        order = {"kind": kind, "target": target, "case": "ACME-17", "reason": "privileged"}
+        stack.api("POST", "/holds", order).ok()
+    hold = feed_of(stack)[-1]["x-icebin"]["hold"]
+    stack.api("POST", f"/holds/{hold}/release", {"reason": "privileged"}).ok()
+    events = feed_of(stack)[3:]
+    assert told(events) == ["x-icebin.hold.placed n.t", "x-icebin.hold.placed n", "x-icebin.hold.released n"]
+    assert (uuids(events)[0], events[0]["x-icebin"]["deletion-id"]) == (table_uuid, deletion)
+    assert "privileged" not in json.dumps(events)
 
+
+def test_what_is_adopted_from_the_vault_does_not_name_it(stack):
     create_table(stack, "n.t")
     upstream = stack.runtime.upstream.catalog("")
     upstream.create_namespace(VAULT, {})
