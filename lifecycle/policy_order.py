@@ -11,8 +11,10 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Any
 
-from lifecycle.policies import UNSET, Policy
+from lifecycle.policies import UNSET, DroppedName, Files, Policy
 from lifecycle.policy_changes import PolicyChange
+
+_CAUTIOUS_FIRST: list[StrEnum] = [*Files, *DroppedName]
 
 
 def in_safe_order(changes: Sequence[PolicyChange]) -> list[PolicyChange]:
@@ -90,4 +92,4 @@ def _level_with_peers(last_first: Iterable[Policy]) -> Iterator[Policy]:
 
 
 def _most_cautious(choices: list[StrEnum]) -> StrEnum | None:
-    return min(choices, key=lambda choice: list(type(choice)).index(choice), default=None)
+    return min(choices, key=lambda choice: _CAUTIOUS_FIRST.index(choice), default=None)

@@ -30,7 +30,7 @@ def _summary(entry: Json) -> str:
     text = " ".join(
         f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for key in keys
-        if (value := details.get(key)) not in (None, "", [], {})
+        if (value := details.get(key)) not in (None, "", [], {}) and value is not False
     )
     return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
 
