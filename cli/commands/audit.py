@@ -1,22 +1,18 @@
-"""`icebin audit`."""
+"""`icebin audit`. What hashes is imported late, so that other commands do not wait for it."""
 
 import re
 import sys
-from collections.abc import Iterable
-from itertools import chain
 from typing import Annotated
 
 import typer
 
-from cli import audit_log, files
-from cli.client import Json
+from cli import files
 from cli.commands.listings import show_listing
 from cli.options import Limit, Warehouse, moment
 from cli.output import notices
 from cli.session import Session
 from cli.views import audit
 from lifecycle.errors import BadInput, IcebinError
-from lifecycle.ledger.verifying import Broken, Place, Verified, begins_receipt, verify_chain, verify_receipt
 
 app = typer.Typer()
 
@@ -98,6 +94,8 @@ def export(
       icebin audit export > audit.jsonl
       icebin audit export --file audit.jsonl
     """
+    from cli import audit_log
+
     session = Session.of(context)
     newest = session.api.get("audit/head")
     pages = audit_log.fetched(session.api, newest)
@@ -134,15 +132,10 @@ def verify(
       icebin audit verify receipt.json
       icebin audit verify --receipt receipt.json
     """
-    session, head = Session.of(context), _hash(head)
-    place = None
-    if receipt is not None:
-        with files.reading(receipt, errors="replace") as text:
-            place = _receipt(audit_log.read(text))
-    if file is None:
-        result = _described(_verify_live(session, head, place), place)
-    else:
-        result = _verify_file(file, head, place)
+    from cli import verification
+
+    session = Session.of(context)
+    result = verification.verify(session, file, _hash(head), receipt)
     session.renderer.one(result, audit.verified_log if result["kind"] == "log" else audit.verified_receipt)
 
 
@@ -152,52 +145,3 @@ def _hash(typed: str | None) -> str | None:
     if not re.fullmatch("[0-9a-f]{64}", plain := typed.strip().lstrip("\ufeff").lower()):
         raise BadInput("--head takes a whole hash, of 64 hexadecimal digits. See: icebin audit head")
     return plain
-
-
-def _verify_live(session: Session, head: str | None, receipt: Place | None) -> Verified:
-    newest = session.api.get("audit/head")
-    verified = verify_chain(chain.from_iterable(audit_log.fetched(session.api, newest)), head, receipt)
-    if verified.last != Place(newest["sequence"], newest["hash"]):
-        raise Broken(f"Entry {verified.last.sequence} is not the one that the ledger has as its head.")
-    return verified
-
-
-def _verify_file(path: str, head: str | None, receipt: Place | None) -> Json:
-    # A byte that is not text then fails its line, which can be named.
-    with files.reading(path, errors="replace") as text:
-        lines, blanks = audit_log.read(text), 0
-        while (first := next(lines, "")).isspace():
-            blanks += 1
-        if not first:
-            raise Broken(f"There is nothing to verify: {files.label(path)} is empty.")
-        if not begins_receipt(first):
-            return _described(verify_chain(chain("\n" * blanks, [first], lines), head, receipt), receipt)
-        place = _receipt(chain([first], lines))
-    if receipt:
-        raise BadInput(f"{files.label(path)} is a receipt, and --receipt needs an export to look in.")
-    if head not in (None, place.hash):
-        raise Broken(
-            "The receipt matches its own hash, but that is not the given head. "
-            "To follow the chain from one to the other: icebin audit verify EXPORT --head HASH --receipt FILE"
-        )
-    return {"kind": "receipt", "sequence": place.sequence, "hash": place.hash, "is_head": head is not None}
-
-
-def _receipt(lines: Iterable[str]) -> Place:
-    parts, size = [], 0
-    for line in lines:
-        parts.append(line)
-        if (size := size + len(line)) > audit_log.MAX_LINE:
-            raise Broken("That is too large for a receipt, and an export has one entry on each line.")
-    return verify_receipt("".join(parts))
-
-
-def _described(verified: Verified, receipt: Place | None) -> Json:
-    count = verified.last.sequence
-    return {
-        "kind": "log",
-        "entries": count,
-        "head": verified.last.hash,
-        "entries_after_head": None if verified.head is None else count - verified.head,
-        "receipt": receipt and receipt.sequence,
-    }

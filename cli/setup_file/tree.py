@@ -60,6 +60,8 @@ def parse(text: str) -> Node | None:
         mark, start = error.problem_mark, error.context_mark
         where = f" ({error.context}, from line {start.line + 1})" if start and error.context else ""
         hint = "Indent with spaces, and put quotes round a value that has *, : or # in it."
+        if "\xa0" in text:
+            hint += " The file has a no-break space, which YAML does not take for a space."
         raise Mistake(
             mark.line + 1 if mark else 1, f"This is not YAML: {error.problem}{where}. {hint}"
         ) from None

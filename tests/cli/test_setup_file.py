@@ -109,6 +109,7 @@ REFUSED = [
     (policy("files: nevr"), "is not one of if-requested, always, never"),
     (policy("match: *_tmp"), "line 3: *_tmp is an alias of no anchor above. If it is text, quote it."),
     (policy("description: !important thing"), "line 3: The tag !important"),
+    (policy("retain:\xa07d", "files: never"), "no-break space"),
     (policy("description: a: b"), "line 3: This is not YAML"),
     (policy("description: \x1b[2J"), "line 3: YAML allows no control character"),
     (policy("namespace: a.b") + "  - {name: p, namespace: [a, b]}", "line 4: This policy is also on line 2"),
