@@ -1,5 +1,6 @@
 """A drop: record the intent, park the table with the caller's own credentials, record the result."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +11,8 @@ from lifecycle.assessment import under
 from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.guarding import require_unprotected
-from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
+from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Reader
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.rulebook import Ruling, ruling_on
@@ -19,6 +21,9 @@ from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+
+# The states of a drop that is not known to have taken effect.
+UNSETTLED = (State.DROPPING, State.ABORTED)
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,17 @@ class Drop:
     purge_requested: bool = False
     actor_verified: bool = False
     kind: Kind = Kind.TABLE
+    # What else belongs in the intent's change set. It may raise, and then nothing is dropped.
+    rider: Callable[[Moment, Deletion], ChangeSet] | None = None
+    # An unsettled intent that this one replaces. It keeps that id, and so the parked name.
+    earlier: Deletion | None = None
 
 
 def drop(ledger: Ledger, request: Drop) -> Deletion:
     """Drop a table or a view."""
     entry = _look_at(request)
     deletion = record_intent(ledger, request, entry)
-    _park(ledger, request.catalog, deletion)
+    _park(ledger, request.catalog, deletion, certain=request.earlier is None)
     # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
     with suppress(UpstreamRefused, UpstreamDown):
         entry = request.catalog.load(deletion.parked, deletion.kind)
@@ -46,8 +55,14 @@ def record_intent(ledger: Ledger, request: Drop, entry: Entry | None, **more: ob
     warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
 
     def decide(moment: Moment) -> ChangeSet:
-        deletion = _intent(moment, request, warehouse, entry, moment.now).changed(**more)
-        return create(deletion) + note_on(deletion, "drop.begun", request.actor)
+        deletion = _proposed(request, warehouse, entry, moment.now).changed(**more)
+        changes = request.rider(moment, deletion) if request.rider else NOTHING
+        if request.earlier:
+            if (earlier := moment.current(request.earlier)).state not in UNSETTLED:
+                raise Stale(f"The earlier drop of {earlier} has just taken effect. Try again.")
+            changes += delete(earlier)
+        deletion = _ruled(moment, deletion, entry, moment.now)
+        return changes + create(deletion) + note_on(deletion, "drop.begun", request.actor)
 
     return ledger.transact(decide).one(Deletion)
 
@@ -60,14 +75,15 @@ def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> De
         return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
 
 
-def abort(ledger: Ledger, deletion: Deletion, why: IcebinError) -> None:
-    ledger.transact(lambda m: settle_aborted(m, deletion, deletion.deleted_by, why.code, certain=True))
+def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
+    ledger.transact(lambda m: settle_aborted(m, deletion, deletion.deleted_by, why.code, certain=certain))
 
 
 def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
     """The record that `drop` would leave."""
     warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
-    return _intent(ledger, request, warehouse, _look_at(request), now).changed(state=State.RETAINED)
+    entry = _look_at(request)
+    return _ruled(ledger, _proposed(request, warehouse, entry, now), entry, now).changed(state=State.RETAINED)
 
 
 def settle_parked(
@@ -78,7 +94,7 @@ def settle_parked(
     It is `late` if the request that asked for the drop did not see it take effect.
     """
     deletion = moment.current(deletion)
-    if deletion.state not in (State.DROPPING, State.ABORTED):
+    if deletion.state not in UNSETTLED:
         return NOTHING
     values = entry.facts() if entry else {}
     ruling = ruling_on(moment, Subject.of(deletion.changed(**values)))
@@ -130,9 +146,9 @@ def _look_at(request: Drop) -> Entry | None:
     return found
 
 
-def _intent(ledger: Reader, request: Drop, warehouse: str, entry: Entry | None, now: datetime) -> Deletion:
-    deletion = Deletion(
-        id=new_id(),
+def _proposed(request: Drop, warehouse: str, entry: Entry | None, now: datetime) -> Deletion:
+    return Deletion(
+        id=request.earlier.id if request.earlier else new_id(),
         kind=request.kind,
         warehouse=warehouse,
         prefix=request.catalog.prefix,
@@ -147,6 +163,9 @@ def _intent(ledger: Reader, request: Drop, warehouse: str, entry: Entry | None, 
         expires_at=None,
         **(entry.facts() if entry else {}),
     )
+
+
+def _ruled(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:
     ruling = ruling_on(ledger, Subject.of(deletion))
     require_unprotected(ruling, deletion)
     return under(ruling, deletion.changed(**_terms(ruling, deletion, entry, now)), now)
@@ -168,14 +187,15 @@ def _terms(ruling: Ruling, deletion: Deletion, entry: Entry | None, now: datetim
     }
 
 
-def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> None:
+def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool) -> None:
+    """A failure is not `certain` while an earlier attempt's rename may still land."""
     try:
         catalog.rename(deletion.table, deletion.parked, deletion.kind)
     except UpstreamRefused as refusal:
         # A proxy may have repeated the rename, and the refusal be of the repeat.
         if refusal.status in (404, 409) and _is_parked(catalog, deletion):
             return
-        abort(ledger, deletion, refusal)
+        abort(ledger, deletion, refusal, certain=certain)
         if deletion.damage and is_missing_metadata(refusal):
             raise Refused(
                 f"{deletion} was not dropped: its metadata file is missing, so the upstream cannot rename it "
@@ -191,7 +211,7 @@ def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> None:
         raise
     except UpstreamDown as failure:
         if not failure.sent:
-            abort(ledger, deletion, failure)
+            abort(ledger, deletion, failure, certain=certain)
         elif _is_parked(catalog, deletion):
             return
         raise

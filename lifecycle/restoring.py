@@ -77,16 +77,21 @@ def restore(
     target: TableName,
     actor: str,
     prepare: Callable[[], object] = lambda: None,
+    rider: Callable[[Moment], ChangeSet] = lambda _: NOTHING,
 ) -> Deletion:
-    """`prepare` makes room for it, and runs only once no purge can win any more."""
+    """`prepare` makes room for it, and runs only once no purge can win any more.
+
+    `rider` gives what else belongs in the intent's change set.
+    """
 
     def intend(moment: Moment) -> ChangeSet:
+        riding = rider(moment)
         current, changes = refresh(moment, deletion)
         require_restorable(current, moment.now)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
         changes += move(current, Event.BEGIN_RESTORE, moment.now, **named)
         changes += _with_its_guards(moment, current, target, actor)
-        return changes + note_on(current, _BEGUN, actor, to=target.to_json())
+        return changes + riding + note_on(current, _BEGUN, actor, to=target.to_json())
 
     def give_up(why: str) -> Callable[[Moment], ChangeSet]:
         return lambda moment: settle_given_up(moment, intent, actor, why, certain=True)

@@ -5,6 +5,10 @@ import hmac
 
 import orjson
 
+from gateway.catalog.request import Request
+from lifecycle.keys import Attempt
+from workers.runtime import Runtime
+
 ANONYMOUS = "anonymous"
 _NAMING_CLAIMS = ("preferred_username", "email", "sub", "client_id")
 
@@ -15,6 +19,17 @@ def caller_of(authorization: str | None, salt: str) -> str:
         return ANONYMOUS
     fingerprint = hmac.new(salt.encode(), authorization.encode(), "sha256").hexdigest()
     return _named_in(authorization.rpartition(" ")[2]) or f"token:{fingerprint[:12]}"
+
+
+def attempt_of(runtime: Runtime, request: Request, key: str) -> Attempt:
+    return Attempt.of(
+        key,
+        runtime.ledger.salt,
+        runtime.settings.gateway.key_lifetime,
+        credential=request.header(b"authorization") or "",
+        subject=request.subject,
+        request=(request.method.encode(), request.scope["raw_path"], request.query.encode(), request.body),
+    )
 
 
 def _named_in(token: str) -> str | None:

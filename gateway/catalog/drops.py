@@ -4,14 +4,18 @@ from contextlib import suppress
 
 from sqlmodel import col, select
 
-from gateway.catalog.callers import caller_of
-from gateway.catalog.errors import no_such
+from gateway.catalog.callers import attempt_of, caller_of
+from gateway.catalog.errors import answer_for, no_such, refusal_in
 from gateway.catalog.request import Request
 from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
+from lifecycle.keyed_drops import KeyedDrop
+from lifecycle.keys import Key
+from lifecycle.ledger.changes import new_id
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.names import Kind, Namespace, TableName
+from lifecycle.names import Kind, Namespace, TableName, parked_name
+from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.entries import Entry
@@ -27,25 +31,30 @@ def as_caller(runtime: Runtime, request: Request) -> Catalog:
 
 
 def caller(runtime: Runtime, request: Request) -> str:
+    if request.subject:
+        return f"oidc:{request.subject}"
     return caller_of(request.header(b"authorization"), runtime.ledger.salt)
 
 
-def drop(runtime: Runtime, request: Request) -> None:
-    catalog, purge = as_caller(runtime, request), _purge_requested(request)
-    table = _table_meant(catalog, request)
-    dropping.drop(
-        runtime.ledger,
-        dropping.Drop(catalog, table, caller(runtime, request), purge, kind=request.route.kind),
-    )
+def drop(runtime: Runtime, request: Request, key: str | None) -> None:
+    """Of a table, a view or a namespace."""
+    catalog, kind = as_caller(runtime, request), request.route.kind
+    purge = kind is not Kind.NAMESPACE and _purge_requested(request)
 
+    def meant(earlier: Deletion | None) -> dropping.Drop:
+        table = earlier.table if earlier else _meant(catalog, request)
+        return dropping.Drop(catalog, table, caller(runtime, request), purge, bool(request.subject), kind)
 
-def drop_namespace(runtime: Runtime, request: Request) -> None:
-    catalog = as_caller(runtime, request)
-    *parent, name = _namespace_meant(catalog, request)
-    namespace = TableName(tuple(parent), name)
-    namespace_drops.drop_namespace(
-        runtime.ledger, dropping.Drop(catalog, namespace, caller(runtime, request), kind=Kind.NAMESPACE)
-    )
+    def authorize(first: Key, deletion: Deletion | None) -> None:
+        _authorize_replay(catalog, request, first, deletion)
+
+    if key:
+        attempt = attempt_of(runtime, request, key)
+        KeyedDrop(runtime.ledger, attempt, meant, authorize, lambda e: refusal_in(answer_for(e, kind))).run()
+    elif kind is Kind.NAMESPACE:
+        namespace_drops.drop_namespace(runtime.ledger, meant(None))
+    else:
+        dropping.drop(runtime.ledger, meant(None))
 
 
 def refuse_signing_if_dropped(runtime: Runtime, uuid: str) -> None:
@@ -54,6 +63,41 @@ def refuse_signing_if_dropped(runtime: Runtime, uuid: str) -> None:
     with suppress(LedgerDown):
         if runtime.ledger.first(dropped):
             raise no_such(Kind.TABLE, uuid)
+
+
+def _authorize_replay(catalog: Catalog, request: Request, first: Key, deletion: Deletion | None) -> None:
+    """Grants follow a table into the bin, so the upstream is asked for it there. "No such table" will do."""
+    kind = request.route.kind
+    try:
+        if kind is Kind.NAMESPACE:
+            catalog.fetch(f"namespaces/{request.route.raw_namespace}")
+        elif deletion and deletion.state is State.RETAINED:
+            catalog.find(deletion.parked, kind)
+        else:
+            catalog.find(deletion.table if deletion else request.table(), kind)
+    except UpstreamRefused as refusal:
+        blind = deletion is not None and kind is not Kind.NAMESPACE and not first.facts["uuid"]
+        if refusal.status == 403 and blind:
+            _try_renaming_nothing(catalog, request)
+        elif refusal.status not in (400, 404):
+            raise
+
+
+def _try_renaming_nothing(catalog: Catalog, request: Request) -> None:
+    """For a caller who may drop but not read. Neither name exists, so nothing can come of it."""
+    source, destination = (TableName(request.namespace(), parked_name(new_id())) for _ in range(2))
+    try:
+        catalog.rename(source, destination, request.route.kind)
+    except UpstreamRefused as refusal:
+        if refusal.status != 404:
+            raise
+
+
+def _meant(catalog: Catalog, request: Request) -> TableName:
+    if request.route.kind is not Kind.NAMESPACE:
+        return _table_meant(catalog, request)
+    *parent, name = _namespace_meant(catalog, request)
+    return TableName(tuple(parent), name)
 
 
 def _namespace_meant(catalog: Catalog, request: Request) -> Namespace:

@@ -1,14 +1,19 @@
 """Errors in the REST protocol's shape. Java goes by the body's code and type, PyIceberg by the status."""
 
+from dataclasses import replace
+
+import orjson
+
 from gateway.asgi import Answer, TooLarge, json_answer
-from lifecycle.errors import BadInput, NotFound, Refused, Unavailable
+from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
+from lifecycle.keys import InDoubt, InFlight, Refusal, Replayed, Reused
 from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
 _RELAYED_HEADERS = ("content-type", "www-authenticate", "retry-after")
 
 
-class CatalogError(Exception):
+class CatalogError(IcebinError):
     def __init__(self, status: int, error_type: str, message: str) -> None:
         super().__init__(message)
         self.status, self.type = status, error_type
@@ -27,6 +32,16 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
     match error:
         case CatalogError():
             return error_answer(error.status, error.type, error)
+        case Replayed():
+            return error_answer(error.status, error.code, error)
+        case Reused():
+            # Unlike a 400 or a 409, this makes no client delete the files of a commit.
+            return error_answer(422, "IdempotencyKeyReusedException", error)
+        case InFlight():
+            answer = error_answer(503, "ServiceUnavailableException", error)
+            return replace(answer, headers=[*answer.headers, (b"retry-after", b"%d" % error.retry_after)])
+        case InDoubt():
+            return error_answer(502, "CommitStateUnknownException", error)
         case UpstreamRefused() if error.type:
             relayed = [(n, value) for n in _RELAYED_HEADERS if (value := error.headers.get(n))]
             return Answer(error.status, [(n.encode(), v.encode("latin-1")) for n, v in relayed], error.body)
@@ -50,6 +65,17 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
         case Refused():
             return error_answer(409, "AlreadyExistsException", error)
     return None
+
+
+def refusal_in(answer: Answer | None) -> Refusal:
+    """What may be stored of it."""
+    if answer is None:
+        return Refusal(500, "ServiceFailureException")
+    try:
+        error_type = str(orjson.loads(answer.body)["error"]["type"])
+    except (ValueError, TypeError, KeyError):
+        error_type = ""
+    return Refusal(answer.status, error_type[:100] if error_type.isidentifier() else "RESTException")
 
 
 def error_answer(status: int, error_type: str, message: object) -> Answer:

@@ -16,15 +16,17 @@ from urllib.parse import unquote
 
 import orjson
 
+from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
-from gateway.catalog import bodies, claiming, client_deletes, drops, listings, routes, rules
+from gateway.catalog import bodies, claiming, client_deletes, drops, keyed, listings, routes, rules
 from gateway.catalog.addresses import Readdresser
 from gateway.catalog.errors import answer_for, error_answer, no_such, unsupported
 from gateway.catalog.proxy import CutShort, Proxy, Witness
-from gateway.catalog.request import Request
+from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
 from lifecycle import siblings
 from lifecycle.errors import BadInput
+from lifecycle.keys import parse_key
 from lifecycle.names import Kind, parked_id
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.http import UpstreamDown, json_object
@@ -45,6 +47,7 @@ class CatalogFilter:
         self._runtime, self._settings = runtime, runtime.settings.gateway
         upstream = runtime.settings.upstream
         self._proxy = Proxy(upstream, witness)
+        self._authenticator, self._lifetimes = Authenticator(runtime, ""), keyed.Lifetimes(self._settings)
         self._threads = ThreadPoolExecutor(32, "ledger")
         # It grows with what the upstream says in its config.
         self._upstream_urls = {str(upstream.url), *upstream.aliases}
@@ -61,7 +64,7 @@ class CatalogFilter:
             body = await read_body(scope, receive, self._settings.max_body_bytes)
             request = Request(scope, path, route, body)
             self._screen(request)
-            answer = await self._handle(await self._with_separator(request), send)
+            answer = await self._answer(await self._with_separator(request), send)
         except Disconnected:
             return
         except CutShort as error:
@@ -105,8 +108,42 @@ class CatalogFilter:
         separator = upstream.separator or await self._in_thread(upstream.find_separator, caller)
         return replace(request, separator=unquote(separator))
 
-    async def _handle(self, request: Request, send: Send) -> Answer | None:
+    async def _answer(self, request: Request, send: Send) -> Answer | None:
         """None if the answer has been sent already."""
+        action = request.route.action
+        given = request.header(IDEMPOTENCY_KEY) if action in keyed.MUTATIONS else None
+        key = None if given is None else parse_key(given)
+        if action in keyed.DROPS:
+            return await self._drop(await self._with_subject(request), key)
+        if key and self._lifetimes.is_icebins(request):
+            request = await self._with_subject(request)
+            return await keyed.KeyedMutation(
+                self._runtime, request, key, self._whole, self._in_thread
+            ).answer()
+        if answer := await self._handle(request):
+            return answer
+        await self._proxy.relay(request, send, self._readdresser(request))
+        return None
+
+    async def _whole(self, request: Request) -> Answer:
+        return await self._handle(request) or self._rewritten(request, await self._proxy.fetch(request))
+
+    async def _with_subject(self, request: Request) -> Request:
+        if not self._authenticator.has_issuer:
+            return request
+        subject = await self._in_thread(
+            self._authenticator.verified_subject, request.header(b"authorization")
+        )
+        return replace(request, subject=subject)
+
+    async def _drop(self, request: Request, key: str | None) -> Answer:
+        await self._in_thread(drops.drop, self._runtime, request, key)
+        if request.route.kind is Kind.TABLE and client_deletes.hides_drop(self._settings, request):
+            raise no_such(Kind.TABLE, request.table())
+        return Answer(204, [])
+
+    async def _handle(self, request: Request) -> Answer | None:
+        """None if all that is left is to pass it on."""
         match request.route.action:
             case Action.CONFIG:
                 return self._config(request, await self._proxy.fetch(request))
@@ -114,14 +151,6 @@ class CatalogFilter:
                 return listings.without_parked(await self._proxy.fetch(request), "identifiers")
             case Action.LIST_NAMESPACES:
                 return listings.without_parked(await self._proxy.fetch(request), "namespaces")
-            case Action.DROP:
-                await self._in_thread(drops.drop, self._runtime, request)
-                if request.route.kind is Kind.TABLE and client_deletes.hides_drop(self._settings, request):
-                    raise no_such(Kind.TABLE, request.table())
-                return Answer(204, [])
-            case Action.DROP_NAMESPACE:
-                await self._in_thread(drops.drop_namespace, self._runtime, request)
-                return Answer(204, [])
             case Action.VENDOR_SIGN if uuid := unquote(request.route.raw_name):
                 await self._in_thread(drops.refuse_signing_if_dropped, self._runtime, uuid)
             case Action.CREATE_NAMESPACE:
@@ -137,7 +166,6 @@ class CatalogFilter:
                     return await self._with_claims(request, document, arrivals)
         if client_deletes.disables_gc(self._settings, request):
             return self._rewritten(request, await self._proxy.fetch(request))
-        await self._proxy.relay(request, send, self._readdresser(request))
         return None
 
     async def _enforce_rules(self, request: Request, document: dict[str, Any]) -> None:
@@ -181,6 +209,7 @@ class CatalogFilter:
             if isinstance(settings, dict) and isinstance(uri := settings.pop("uri", None), str):
                 self._upstream_urls.add(uri.rstrip("/"))
         self._runtime.upstream.learn_separator(config)
+        self._lifetimes.advertise(config)
         for part in ("defaults", "overrides"):
             if isinstance(settings := config.get(part), dict):
                 config[part] = self._readdresser(request).settings(settings)

@@ -1,6 +1,6 @@
 """A catalog request, and what it says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -10,6 +10,8 @@ from gateway.asgi import Scope, header
 from gateway.catalog.routes import Route
 from lifecycle.errors import BadInput
 from lifecycle.names import Namespace, TableName
+
+IDEMPOTENCY_KEY = b"idempotency-key"
 
 _NOT_FORWARDED = frozenset(
     {
@@ -42,6 +44,8 @@ class Request:
     body: bytes
     # What may join a namespace's levels in a path, besides the unit separator.
     separator: str | None = None
+    # That of a JWT that Icebin has verified.
+    subject: str | None = None
 
     @property
     def method(self) -> str:
@@ -71,6 +75,16 @@ class Request:
         return {
             name: value for name, value in self.forwarded_headers() if not name.startswith(_NOT_FOR_OWN_CALLS)
         }
+
+    def load_of(self, path: str, route: Route) -> "Request":
+        """A GET by the same caller, for the same kind of access to storage."""
+        headers = [
+            (name, value)
+            for name, value in self.scope["headers"]
+            if not name.startswith((b"if-", b"content-", IDEMPOTENCY_KEY))
+        ]
+        scope = {**self.scope, "method": "GET", "query_string": b"", "headers": headers}
+        return replace(self, scope=scope, path=path, route=route, body=b"")
 
     def document(self) -> dict[str, Any]:
         try:

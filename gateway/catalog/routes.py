@@ -21,6 +21,7 @@ class Action(Enum):
     LOAD = auto()
     CREATE = auto()
     CREATE_NAMESPACE = auto()
+    SET_PROPERTIES = auto()
     REGISTER = auto()
     UNREGISTER = auto()
     COMMIT = auto()
@@ -41,7 +42,7 @@ ROUTES: dict[tuple[str, str], Action] = {
     ("GET", _N): Action.FORWARD,
     ("HEAD", _N): Action.FORWARD,
     ("DELETE", _N): Action.DROP_NAMESPACE,
-    ("POST", f"{_N}/properties"): Action.FORWARD,
+    ("POST", f"{_N}/properties"): Action.SET_PROPERTIES,
     ("GET", f"{_N}/functions"): Action.FORWARD,
     ("GET", f"{_N}/functions/{{id}}"): Action.FORWARD,
     ("GET", f"{_N}/tables"): Action.LIST,

@@ -1,0 +1,142 @@
+"""What became of a forwarded request whose answer is not known, as far as the upstream's tables show it."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from gateway.catalog import bodies
+from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
+from lifecycle.errors import IcebinError
+from lifecycle.names import TableName
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.entries import Entry
+
+_ABSENT = "absent"
+
+
+class Fate(Enum):
+    LANDED = auto()
+    # It has not landed, and never can.
+    LOST = auto()
+    UNKNOWN = auto()
+
+
+def fate_of_commit(commit: dict[str, Any], table: Entry) -> Fate:
+    """A snapshot's absence proves nothing, since it may have expired. Another in its place does."""
+    if bodies.creates(commit) and table.uuid and (uuid := bodies.assigned_uuid(commit)):
+        return Fate.LANDED if uuid == table.uuid else Fate.UNKNOWN
+    added, present = snapshots_added(commit), _objects(table.metadata.get("snapshots"))
+    if not added:
+        return Fate.UNKNOWN
+    if any(_agree(own, other, "snapshot-id", "manifest-list") for own in added for other in present):
+        return Fate.LANDED
+    return (
+        Fate.LOST
+        if any(_is_rival(added[0], other) for other in present) and _ref_has_moved(commit, table)
+        else Fate.UNKNOWN
+    )
+
+
+def snapshots_added(commit: dict[str, Any]) -> list[dict[str, Any]]:
+    updates = _objects(commit.get("updates"))
+    return _objects([update.get("snapshot") for update in updates if update.get("action") == "add-snapshot"])
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """Asks the upstream as the caller. What cannot be read proves nothing."""
+
+    catalog: Catalog
+    request: Request
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        return {} if self.request.route.action is Action.UNREGISTER else self.request.document()
+
+    @cached_property
+    def commits(self) -> list[tuple[list[TableName], dict[str, Any]]]:
+        is_commit = self.request.route.action in (Action.COMMIT, Action.TRANSACTION)
+        return list(bodies.commits(self.request, self.document)) if is_commit else []
+
+    @property
+    def brings_files(self) -> bool:
+        """Whether its client has written files, which it deletes when it is refused."""
+        return any(snapshots_added(commit) for _, commit in self.commits)
+
+    @cached_property
+    def displaced(self) -> list[TableName]:
+        """The name that the request takes from whichever table has it: a second time, from another."""
+        match self.request.route.action:
+            case Action.RENAME:
+                return [TableName.from_json(self.document.get("source"))]
+            case Action.UNREGISTER:
+                return self.request.readings()
+            case Action.REGISTER if str(self.document.get("overwrite")).lower() not in ("none", "false"):
+                return bodies.new_names(self.request, self.document)
+        return []
+
+    def mark(self) -> str | None:
+        """Tells the table that would be displaced now from any other. None if it cannot be read."""
+        try:
+            if (table := self._find(self.displaced)) is None:
+                return _ABSENT
+        except IcebinError:
+            return None
+        # An overwrite may well keep the UUID.
+        return table.metadata_location if self.request.route.action is Action.REGISTER else table.uuid
+
+    def fate(self, mark: str | None) -> Fate:
+        try:
+            return self._fate(mark)
+        except IcebinError:
+            return Fate.UNKNOWN
+
+    def _fate(self, mark: str | None) -> Fate:
+        landed = False
+        match self.request.route.action:
+            case Action.RENAME:
+                table = self._find([TableName.from_json(self.document.get("destination"))])
+                landed = bool(table and mark and table.uuid == mark)
+            case Action.REGISTER:
+                table = self._find(bodies.new_names(self.request, self.document))
+                landed = bool(table and table.metadata_location == self.document.get("metadata-location"))
+        # A transaction lands whole or not at all, so any one of its tables can tell.
+        for names, commit in self.commits:
+            leaves_trace = snapshots_added(commit) or bodies.creates(commit)
+            table = self._find(names, whole=True) if leaves_trace else None
+            if table and (fate := fate_of_commit(commit, table)) is not Fate.UNKNOWN:
+                return fate
+        return Fate.LANDED if landed else Fate.UNKNOWN
+
+    def _find(self, names: list[TableName], *, whole: bool = False) -> Entry | None:
+        found = (self.catalog.find(name, self.request.route.kind, all_snapshots=whole) for name in names)
+        return next(filter(None, found), None)
+
+
+def _is_rival(own: dict[str, Any], other: dict[str, Any]) -> bool:
+    # With neither field, any snapshot whose parent has expired would pass for one.
+    place = ("parent-snapshot-id", "sequence-number")
+    return any(map(own.get, place)) and _agree(own, other, *place) and not _agree(own, other, "snapshot-id")
+
+
+def _ref_has_moved(commit: dict[str, Any], table: Entry) -> bool:
+    refs = table.metadata.get("refs")
+    if not isinstance(refs, dict):
+        return False
+    heads = {name: ref.get("snapshot-id") for name, ref in refs.items() if isinstance(ref, dict)}
+    return any(
+        needed.get("type") == "assert-ref-snapshot-id"
+        and heads.get(str(needed.get("ref"))) != needed.get("snapshot-id")
+        for needed in _objects(commit.get("requirements"))
+    )
+
+
+def _agree(one: dict[str, Any], other: dict[str, Any], *fields: str) -> bool:
+    # Format 1 has no sequence numbers, which some write as 0.
+    return all((one.get(field) or None) == (other.get(field) or None) for field in fields)
+
+
+def _objects(items: Any) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
