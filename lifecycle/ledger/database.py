@@ -1,13 +1,15 @@
 """Connects to SQLite or PostgreSQL with the options that the ledger's guarantees rest on."""
 
 import sqlite3
+import time
 
-from sqlalchemy import Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, OperationalError
 
 from lifecycle.errors import BadInput
 
 _LOCK_WAIT_SECONDS = 20
+_LOCK_POLL_SECONDS = 0.001
 # A writer that freezes while it holds the ledger's lock is thrown out after this long.
 _FROZEN_WRITER_SECONDS = 10
 # Without keepalives, a query whose server has vanished, as in a failover, waits two hours for its answer.
@@ -47,6 +49,24 @@ def connect(url: str) -> Engine:
                 hide_parameters=True,
             )
     raise BadInput("The setting database_url must start with sqlite:// or postgresql://.")
+
+
+def await_write_lock(connection: Connection) -> None:
+    """SQLite's own wait looks ever less often, so a busy process would starve the others for seconds."""
+    if not isinstance(database := connection.connection.driver_connection, sqlite3.Connection):
+        return
+    give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS
+    database.execute("PRAGMA busy_timeout = 0")
+    try:
+        while not database.in_transaction:
+            try:
+                database.execute("BEGIN IMMEDIATE")
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
+                    raise OperationalError(None, None, error) from error
+                time.sleep(_LOCK_POLL_SECONDS)
+    finally:
+        database.execute(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000}")
 
 
 def _make_durable(connection: sqlite3.Connection, _record: object) -> None:

@@ -16,7 +16,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.audit import AuditEntry, chain, log_note
 from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, Row, new_id
-from lifecycle.ledger.database import connect
+from lifecycle.ledger.database import await_write_lock, connect
 from lifecycle.ledger.head import Head
 from lifecycle.ledger.revisions import require_known
 from lifecycle.ledger.statements import Stale, statements_for, table_of, write_rows
@@ -190,6 +190,7 @@ class Ledger(Reader):
     def _commit(self, turns: list[_Turn]) -> bool:
         """False, with nothing written, if one of several failed and must not take the others with it."""
         with self._connection() as connection:
+            await_write_lock(connection)
             tables_revision, *head = connection.execute(_TAKE_LOCK).one()
             require_known(tables_revision)
             try:
