@@ -18,6 +18,11 @@ BENCHMARKS = {
     "concurrent-drops": "production:concurrent_drops",
     "due-together": "production:due_together",
     "large-ledger": "large_ledger:run",
+    "rules": "rules:run",
+    "audit": "audit:run",
+    "events": "events:run",
+    "keys": "keys:run",
+    "console": "console:run",
 }
 
 

@@ -29,7 +29,7 @@ def assess_all(ledger: Reader, deletions: Sequence[Deletion], now: datetime) -> 
 def under(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
     """The deletion itself, if its assessment still stands."""
     values = _findings(ruling, deletion)
-    assessed = deletion.changed(**values)
+    assessed = _with(deletion, values)
     restrained = is_restrained(assessed, now)
     values["halted"] = restrained and deletion.state is State.PURGING
     if restrained and deletion.state is not State.PURGING:
@@ -37,6 +37,10 @@ def under(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
         values["ordered_by"] = None
     if assessed.erase_by != deletion.erase_by:
         values["overdue_noted"] = False
+    return _with(deletion, values)
+
+
+def _with(deletion: Deletion, values: dict[str, Any]) -> Deletion:
     changed = {name: value for name, value in values.items() if getattr(deletion, name) != value}
     return deletion.changed(**changed) if changed else deletion
 

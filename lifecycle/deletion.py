@@ -42,7 +42,8 @@ class Deletion(Row, table=True):
         CheckConstraint("state != 'purged' OR outcome IS NOT NULL", name="deletion_purged_has_outcome"),
         CheckConstraint("phase IS NULL OR state IN ('purging', 'purged')", name="deletion_phase_in_purge"),
         Index("deletion_by_time", "deleted_at", "id"),
-        Index("deletion_by_name", "namespace", "name"),
+        # With the order of a listing, so that sorting a namespace's deletions need not read their rows.
+        Index("deletion_by_name", "namespace", "name", "deleted_at", "id"),
         Index("deletion_by_deadline", "state", "due_at"),
         partial_index("deletion_open", "deleted_at", "id", where="closed_at IS NULL"),
         partial_index("deletion_open_by_leaf", "location_leaf", where="closed_at IS NULL"),

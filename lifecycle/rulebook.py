@@ -66,7 +66,15 @@ class Rulebook:
             elif rule and rule.id not in covering:
                 following[rule.id] = rule
         protecting = [policy for policy in following.values() if policy.follows_tables]
-        return Ruling(list(covering.values()), protecting, list(held.values()))
+        key = (*covering, None, *(policy.id for policy in protecting), None, *held)
+        if key not in self._rulings:
+            self._rulings[key] = Ruling(list(covering.values()), protecting, list(held.values()))
+        return self._rulings[key]
+
+    @cached_property
+    def _rulings(self) -> dict[Hashable, Ruling]:
+        """Tables under the same rules share one, so that its terms are resolved once."""
+        return {}
 
     @cached_property
     def _policies_at(self) -> dict[Namespace, list[tuple[str, Policy]]]:

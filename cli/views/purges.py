@@ -74,12 +74,9 @@ def failed(deletion: Json) -> Iterator[Line]:
 def ways_out(deletion: Json, job: Json | None) -> list[str]:
     """What an operator can do about a purge that cannot go on."""
     ref = short_id(deletion)
-    ways = []
-    # A blocked job's own error names these two.
-    if not (job and "icebin jobs retry" in (job["error"] or "")):
-        ways = [f"Once that is put right: icebin jobs retry {short_id(job)}"] if job else []
-        early = " --early" if deletion["restorable"] and not deletion["ordered_by"] else ""
-        ways.append(f"To close it and keep its files: icebin purge {ref}{early} --keep-files")
+    ways = [f"Once that is put right: icebin jobs retry {short_id(job)}"] if job else []
+    early = " --early" if deletion["restorable"] and not deletion["ordered_by"] else ""
+    ways.append(f"To close it and keep its files: icebin purge {ref}{early} --keep-files")
     if deletion["restorable"]:
         ways.append(f"To have it back instead: icebin restore {ref}")
     elif deletion["expired"]:

@@ -63,6 +63,37 @@ def test_restores_extensions_and_purges_through_two_gateways_have_one_winner(clu
         dropped.expect_purged()
 
 
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_hold_a_restore_and_a_purge_through_two_gateways_end_in_one_state(cluster, worker, restores):
+    dropped, (one, other) = Dropped(cluster), cluster.gateways
+    planning = worker.storage.hold("GET", key_of(dropped.table.manifests[0]))
+    dropped.order_purge()
+    planning.wait()
+    order = {"target": dropped.name, "case": "race", "reason": "race"}
+    calls = [lambda: one.api("POST", "/holds", order), *[lambda: other.restore(dropped.id)] * restores]
+    hold = at_once(planning.release, *calls)[1].ok()
+    state = wait_for(lambda: settled(dropped), "its job to end")["state"]
+    history = dropped.history
+    if state in ("retained", "restored"):
+        expect_whole(cluster, dropped, state)
+    else:
+        assert state == "purged" or ("purge.halted" in history and hold["effects"]["counts"]["halted"] == 1)
+    one.api("POST", f"/holds/{hold['id']}/release", {"reason": "over"}).ok()
+    if state == "purging":
+        dropped.expect_purged()
+
+
+def test_a_hold_stops_a_real_worker_after_the_batch_in_flight(cluster, worker):
+    dropped, other = Dropped(cluster), cluster.gateways[1]
+    in_flight = dropped.purge_until_first_batch(worker)
+    hold = other.api("POST", "/holds", {"target": dropped.id, "case": "late", "reason": "late"}).ok()
+    in_flight.release()
+    wait_for(lambda: settled(dropped), "its job to end")
+    assert (hold["effects"]["counts"]["halted"], dropped.batches_from(worker)) == (1, 1) and dropped.files
+    other.api("POST", f"/holds/{hold['id']}/release", {"reason": "over"}).ok()
+    dropped.expect_purged()
+
+
 @pytest.mark.parametrize(("verb", "state"), [("restore", "restored"), ("extend", "retained")])
 def test_a_restore_or_an_extension_wins_while_the_purge_is_only_planning(cluster, worker, verb, state):
     dropped, other = Dropped(cluster), cluster.gateways[1]

@@ -13,6 +13,7 @@ from lifecycle.settings.model import JobSettings
 from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
 
 _LONGEST_BACKOFF = timedelta(minutes=15)
+_LONGEST_ERROR = 3000
 
 
 def new_job(moment: Moment, deletion_id: str) -> ChangeSet:
@@ -95,4 +96,6 @@ def _stuck(moment: Moment, job: Job, event: JobEvent, action: str, why: str) -> 
 
 def _storable(message: str) -> str:
     """Errors quote paths, and a table's writer can put anything in those."""
-    return message[:4000].replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    if len(message) > _LONGEST_ERROR:
+        message = f"{message[: _LONGEST_ERROR // 2]}...{message[-_LONGEST_ERROR // 2 :]}"
+    return message.replace("\0", "\\0").encode(errors="backslashreplace").decode()

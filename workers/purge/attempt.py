@@ -4,12 +4,10 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment
-from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamRefused
 from workers.jobs import decisions
 from workers.jobs.job import Job, JobState
@@ -21,9 +19,6 @@ from workers.runtime import Runtime
 from workers.storage.interface import Locked, StorageError
 
 log = logging.getLogger(__name__)
-
-# A table's writer can make a path of any length, and a job's error is cut off at its end.
-_LONGEST_CAUSE = 3000
 
 Ending = Callable[[Moment, Job], ChangeSet]
 
@@ -58,7 +53,7 @@ def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> En
     except Exception as error:
         message = str(error)
         if _needs_a_person(error):
-            return lambda moment, job: decisions.block(moment, job, _with_way_out(moment, job, message))
+            return lambda moment, job: decisions.block(moment, job, message)
         if not isinstance(error, IcebinError | StorageError):
             log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_ids(lease.job))
             message = f"{type(error).__name__}: {error}"
@@ -69,15 +64,6 @@ def _needs_a_person(error: Exception) -> bool:
     if isinstance(error, UpstreamRefused):
         return error.status in (400, 403, 405, 406, 501)
     return isinstance(error, Refused | Locked) and not isinstance(error, Stale)
-
-
-def _with_way_out(moment: Moment, job: Job, cause: str) -> str:
-    deletion = moment.get(Deletion, job.deletion_id)
-    if len(cause) > _LONGEST_CAUSE:
-        cause = f"{cause[: _LONGEST_CAUSE // 2]}...{cause[-_LONGEST_CAUSE // 2 :]}"
-    if deletion and deletion.kind is Kind.TABLE and deletion.erases_files:
-        return f"{cause} If that cannot be put right: icebin purge {deletion.ref} --keep-files"
-    return cause
 
 
 def _ids(job: Job) -> dict[str, str]:
