@@ -31,7 +31,8 @@ def wait_for_purge(api: Client, deletion: Json) -> None:
         raise
 
 
-def _follow(api: Client, deletion: Json) -> None:
+def _follow(api: Client, ordered: Json) -> None:
+    deletion = ordered
     started = last_worked_on = time.monotonic()
     told: set[str] = set()
     with progress_bar() as show_progress:
@@ -47,8 +48,11 @@ def _follow(api: Client, deletion: Json) -> None:
             show_progress(deletion)
             time.sleep(min(max((now - started) * _POLL_SHARE, _QUICKEST_POLL), _SLOWEST_POLL))
             deletion = api.get(f"deletions/{deletion['id']}")
-        if deletion["job"] and deletion["job"]["state"] == "cancelled":
-            _require_hope(deletion, None)  # A hold has called off the erasing of kept files.
+    if ordered["ordered_by"] and deletion["closed_at"] == ordered["closed_at"]:
+        see = f"See: icebin show {short_id(deletion)}"
+        raise Refused(
+            f"A hold or a minimum has called off the erasing of the files of {name_of(deletion)}. {see}"
+        )
 
 
 def _require_hope(deletion: Json, job: Json | None) -> None:
@@ -63,7 +67,7 @@ def _require_hope(deletion: Json, job: Json | None) -> None:
             code="held" if deletion["held"] else "minimum",
         )
     if state == "retained" and not deletion["ordered_by"]:
-        raise Refused(f"The purge was cancelled, because the deadline of {name} was extended. {see}")
+        raise Refused(f"The purge was cancelled, because {name} was extended or held. {see}")
     if job is None:
         return  # The sweep makes another.
     if job_state in ("blocked", "failed"):

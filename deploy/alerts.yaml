@@ -32,6 +32,10 @@ groups:
         expr: max(icebin_oldest_overdue_purge_seconds) > 21600
         labels: {severity: ticket}
         annotations: {summary: "A purge has been due for six hours."}
+      - alert: IcebinErasureOverdue
+        expr: max(icebin_overdue_erasures) > max(icebin_overdue_erasures offset 1d)
+        labels: {severity: ticket}
+        annotations: {summary: "Files have outlived a policy's erase-within."}
       - alert: IcebinPaused
         expr: max(icebin_paused) == 1
         for: 1d

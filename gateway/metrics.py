@@ -128,7 +128,7 @@ class Metrics:
         )
         yield GaugeMetricFamily(
             "icebin_overdue_erasures",
-            "Deletions whose erase-within has run out while they are still in the bin.",
+            "Deletions whose erase-within has run out while files of theirs remain.",
             overdue.count(ledger, now),
         )
         yield GaugeMetricFamily("icebin_holds", "Legal holds in force.", len(rulebook(ledger).holds))

@@ -35,6 +35,8 @@ def under(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
     if restrained and deletion.state is not State.PURGING:
         # Otherwise the order would be carried out the moment that the hold is released, perhaps years later.
         values["ordered_by"] = None
+        if deletion.ordered_by and not deletion.ordered_erase:
+            values["erase_at_expiry"] = False  # The operator's last word was to keep the files.
     if assessed.erase_by != deletion.erase_by:
         values["overdue_noted"] = False
     return _with(deletion, values)
@@ -65,7 +67,9 @@ def store(moment: Moment, stored: Deletion, assessed: Deletion) -> ChangeSet:
         return NOTHING
     changes = update(stored, **{name: getattr(assessed, name) for name in ASSESSED})
     if stored.ordered_by and not assessed.ordered_by:
-        changes += update(stored, ordered_by=None) + note_on(stored, "purge.called-off", SYSTEM)
+        changes += update(stored, ordered_by=None, erase_at_expiry=assessed.erase_at_expiry) + note_on(
+            stored, "purge.called-off", SYSTEM
+        )
     if assessed.halted and not stored.halted:
         changes += guard_again(moment, stored) + note_on(stored, "purge.halted", SYSTEM)
     return changes

@@ -15,13 +15,13 @@ _LAST_YEAR = 9000
 
 
 def extend(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> ChangeSet:
-    """Counts from now if the deadline has passed, so that an extension always makes it restorable."""
+    """Counts from now or from the end of its minimum, if that is later, so that it always gains that long."""
     if by <= timedelta(0):
         raise BadInput("An extension must be longer than zero. For example: --by 7d")
     require_retained(deletion, "extended")
     if deletion.deadline is None:
         raise Refused(f"{deletion} has no deadline to extend. It stays until it is restored or purged.")
-    deadline = max(deletion.deadline, now) + by
+    deadline = max(deletion.deadline, deletion.keep_until or now, now) + by
     if deadline.year > _LAST_YEAR:
         raise BadInput(f"That would keep {deletion} beyond the year {_LAST_YEAR}.")
     if deletion.erase_from and deadline > deletion.erase_from:
@@ -53,7 +53,11 @@ def order_purge(
             f"To purge it now: icebin purge {deletion.ref} --early",
             code="not-due",
         )
-    if (files := ruling.terms.files).value is Files.NEVER and not deletion.erase_from and not keep_files:
+    if (
+        (files := ruling.terms.files).value is Files.NEVER
+        and ruling.terms.erase_after is None
+        and not keep_files
+    ):
         message = (
             f"The policy {files.policy} says that the files of {deletion} are never erased. "
             f"To purge it and keep them: icebin purge {deletion.ref} --keep-files"

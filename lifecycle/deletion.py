@@ -18,6 +18,8 @@ SYSTEM = "icebin"
 
 # The fields that `lifecycle.assessment` keeps.
 ASSESSED = ("held", "keep_until", "erase_by", "erase_from", "erase_policy", "halted", "overdue_noted")
+# As text, since SQLite uses a partial index only for a query that repeats its condition.
+STILL_TO_ERASE = "erase_by IS NOT NULL AND (closed_at IS NULL OR outcome IN ('partial', 'files-kept'))"
 
 
 class Phase(StrEnum):
@@ -52,7 +54,7 @@ class Deletion(Row, table=True):
             "deletion_to_erase",
             "overdue_noted",
             "erase_by",
-            where="closed_at IS NULL AND erase_by IS NOT NULL",
+            where=STILL_TO_ERASE,
         ),
         partial_index("deletion_ordered", "ordered_by", where="ordered_by IS NOT NULL"),
         partial_index("deletion_in_doubt", "doubted_at", where="doubted_at IS NOT NULL"),

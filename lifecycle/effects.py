@@ -57,7 +57,7 @@ def of_releasing(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affected
 
 
 def _near(rules: Rulebook, hold: Hold) -> list[Scope]:
-    return [EVERYWHERE if hold.id in rules.tied else Scope(None, hold.namespace)]
+    return [EVERYWHERE if hold.uuid or hold.id in rules.tied else Scope(None, hold.namespace)]
 
 
 def _between(
@@ -70,6 +70,9 @@ def _between(
         rulings = zip(step, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
         for deletion, was, will_be in rulings:
             before, later = under(was, deletion, now), under(will_be, deletion, now)
+            if before.held and later.held:
+                # What counts for a held one is what will happen once it is released.
+                before, later = before.changed(held=False), later.changed(held=False, halted=False)
             if effects := list(_effects(before, later, now)):
                 yield Affected(before, later, effects)
 
@@ -94,4 +97,8 @@ def _purged_at(deletion: Deletion, now: datetime) -> datetime | None:
 def _is_in_conflict(deletion: Deletion) -> bool:
     if deletion.erase_by is None:
         return False
-    return deletion.erase_from is None or deletion.purge_at is None or deletion.purge_at > deletion.erase_by
+    return (
+        deletion.erase_from is None
+        or deletion.purge_at is None
+        or deletion.purge_at >= deletion.erase_by > deletion.deleted_at
+    )

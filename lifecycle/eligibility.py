@@ -22,7 +22,7 @@ def is_due(deletion: Deletion, now: datetime) -> bool:
 
 def is_overdue(deletion: Deletion, now: datetime) -> bool:
     """Whether its files should be gone by now, and are not."""
-    still_there = deletion.closed_at is None or deletion.outcome is Outcome.FILES_KEPT
+    still_there = deletion.closed_at is None or kept_files(deletion)
     return still_there and deletion.erase_by is not None and now >= deletion.erase_by
 
 

@@ -8,11 +8,11 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from sqlalchemy import ColumnElement, true, tuple_
+from sqlalchemy import ColumnElement, text, true, tuple_
 from sqlmodel import and_, col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from lifecycle.deletion import Deletion
+from lifecycle.deletion import STILL_TO_ERASE, Deletion
 from lifecycle.eligibility import kept_files
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.columns import Levels, at_or_below, starts_with
@@ -125,6 +125,8 @@ class Selection:
     deleted_by: str | None = None
     # What the caller may see.
     visible: tuple[Scope, ...] = (EVERYWHERE,)
+    # Only those whose erase-within had run out by then, closed or not.
+    overdue_at: datetime | None = None
     # At least those in these scopes, whatever their letter case.
     near: tuple[Scope, ...] = (EVERYWHERE,)
 
@@ -149,7 +151,9 @@ def _query(selection: Selection) -> SelectOfScalar[Deletion]:
     query = query.where(lies_in(selection.visible), _lies_near(selection.near))
     if selection.namespaces:
         query = query.where(or_(*(at_or_below(Deletion.namespace, each) for each in selection.namespaces)))
-    if not selection.closed_too:
+    if selection.overdue_at:
+        query = query.where(text(STILL_TO_ERASE), col(Deletion.erase_by) <= selection.overdue_at)
+    elif not selection.closed_too:
         query = query.where(col(Deletion.closed_at).is_(None))
     if selection.since:
         query = query.where(Deletion.deleted_at >= selection.since)

@@ -2,20 +2,16 @@
 
 from datetime import datetime
 
-from sqlalchemy import bindparam, false
+from sqlalchemy import bindparam, false, text
 from sqlmodel import col, func, select
 
 from lifecycle.assessment import refresh
-from lifecycle.deletion import SYSTEM, Deletion, note_on
+from lifecycle.deletion import STILL_TO_ERASE, SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_overdue, is_restrained
 from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.store import Moment, Reader
 
-_OVERDUE = (
-    col(Deletion.closed_at).is_(None),
-    col(Deletion.erase_by).is_not(None),
-    col(Deletion.erase_by) <= bindparam("now"),
-)
+_OVERDUE = (text(STILL_TO_ERASE), col(Deletion.erase_by) <= bindparam("now"))
 _UNNOTED = select(Deletion).where(col(Deletion.overdue_noted) == false(), *_OVERDUE)
 _UNNOTED = _UNNOTED.order_by(col(Deletion.erase_by)).limit(bindparam("limit"))
 
@@ -34,6 +30,7 @@ def take_note(moment: Moment, stored: Deletion) -> ChangeSet:
     if not is_overdue(deletion, moment.now):
         return changes
     why = "held" if deletion.held else "minimum" if is_restrained(deletion, moment.now) else "not-purged"
+    why = "files-kept" if deletion.closed_at else why
     details = {"erase_by": deletion.erase_by, "policy": deletion.erase_policy, "why": why}
     return (
         changes + update(deletion, overdue_noted=True) + note_on(deletion, "erase.overdue", SYSTEM, **details)

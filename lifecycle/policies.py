@@ -14,6 +14,13 @@ from lifecycle.ledger.columns import duration, key, levels, one_of
 from lifecycle.names import Namespace, check_storable, dotted
 from lifecycle.scopes import Scope
 
+_LONGEST_HEAD_START = timedelta(hours=1)
+
+
+def with_head_start(erase_within: timedelta) -> timedelta:
+    """Files must be gone by the end of `erase-within`, so their purge begins a little earlier."""
+    return erase_within - min(erase_within / 100, _LONGEST_HEAD_START)
+
 
 class Files(StrEnum):
     """Whether a purge erases the table's files. Listed from the most cautious."""
@@ -99,7 +106,7 @@ class Policy(Row, table=True):
         """Its `retain`, as far as its own `erase_within` allows."""
         if self.retain is None or self.erase_within is None:
             return self.retain
-        return min(self.retain, self.erase_within)
+        return min(self.retain, with_head_start(self.erase_within))
 
     @property
     def withholds_erasure(self) -> bool:

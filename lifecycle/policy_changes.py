@@ -13,7 +13,7 @@ from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, create, delete,
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.names import check_storable
-from lifecycle.policies import UNSET, DroppedName, Policy, PolicyName
+from lifecycle.policies import UNSET, DroppedName, Files, Policy, PolicyName
 from lifecycle.reassessing import follow_change
 from lifecycle.rulebook import Rulebook, rulebook
 
@@ -42,6 +42,11 @@ class PolicyChange:
         sides = filter(None, (self.before, self.after))
         return bool(self) and any(p.minimum or p.erase_within is not None or p.locked for p in sides)
 
+    @property
+    def loosens(self) -> bool:
+        """Whether it could make something in the bin go sooner. A new minimum cannot."""
+        return self.reaches_the_bin and (self.before is not None or self.policy.erase_within is not None)
+
 
 def setting(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> PolicyChange:
     """The given fields are set, or unset by None. The others stay as they are."""
@@ -54,6 +59,10 @@ def setting(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> Pol
     if len(description := after.description or "") > _LONGEST_DESCRIPTION or not _is_text(description):
         raise BadInput(
             f"A description must be text of at most {_LONGEST_DESCRIPTION:,} characters, without NUL."
+        )
+    if after.files is Files.NEVER and after.erase_within is not None:
+        raise BadInput(
+            f"The policy {named} contradicts itself: erase-within erases files, and `never` keeps them."
         )
     if all(getattr(after, name) == UNSET[name] for name in UNSET.keys() - {"description", "match", "locked"}):
         way = "To be rid of it: icebin policy remove" if before else "Give it a retain, for example."
@@ -127,6 +136,10 @@ def _weakenings(before: Policy, after: Policy | None) -> Iterator[str]:
         after.erase_within is None or after.erase_within > before.erase_within
     ):
         yield "lengthen its erase-within"
+    if before.erase_within is not None and _is_shorter(
+        max(before.erase_within, before.minimum or timedelta(0)), after.minimum
+    ):
+        yield "keep files beyond its erase-within"
     if before.files and (after.files, after.withholds_erasure) != (before.files, before.withholds_erasure):
         yield "change what becomes of the files"
     if before.dropped_name is DroppedName.RESERVED and after.dropped_name is not DroppedName.RESERVED:

@@ -15,7 +15,6 @@ from lifecycle.names import Namespace
 from lifecycle.policies import Policy
 from lifecycle.subjects import Subject, fold
 from lifecycle.terms import Terms, resolve
-from lifecycle.ties import Tie
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,15 @@ class Rulebook:
     tied: frozenset[str]
 
     def rulings(self, ledger: Reader, subjects: Sequence[Subject]) -> list[Ruling]:
-        near = ties.near(ledger, subjects) if self.tied else []
-        return [self.ruling(subject, near) for subject in subjects]
+        if not self.tied:
+            return list(map(self.ruling, subjects))
+        return list(map(self.ruling, subjects, ties.rules_tied_to(ledger, subjects)))
 
-    def ruling(self, subject: Subject, near: Iterable[Tie] = ()) -> Ruling:
+    @property
+    def versions(self) -> set[tuple[str, int]]:
+        return {(policy.id, policy.version) for policy in self.policies}
+
+    def ruling(self, subject: Subject, tied: Iterable[str] = ()) -> Ruling:
         folded, (namespace, name) = subject.folded, (subject.table.namespace, subject.table.name)
         above = [folded[:depth] for depth in range(len(folded))]
         covering, following = {}, {}
@@ -60,7 +64,7 @@ class Rulebook:
         keys: list[Hashable] = [(Held.NAMESPACE, subject.prefix, levels) for levels in above]
         keys += [(Held.TABLE, subject.prefix, folded), subject.uuid, (Held.DELETION, subject.deletion_id)]
         held = {hold.id: hold for key in keys for hold in self._holds_at.get(key, ())}
-        for rule in (self._by_id.get(tie.rule_id) for tie in near if tie.binds(subject)):
+        for rule in map(self._by_id.get, tied):
             if isinstance(rule, Hold):
                 held[rule.id] = rule
             elif rule and rule.id not in covering:

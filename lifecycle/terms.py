@@ -7,13 +7,11 @@ from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
 
 from lifecycle.durations import format_duration
-from lifecycle.policies import DroppedName, Files, Policy
+from lifecycle.policies import DroppedName, Files, Policy, with_head_start
 
 T = TypeVar("T")
 
 DEFAULT_RETAIN = timedelta(days=7)
-# Files must be gone by the end of `erase-within`, so their purge begins a hundredth earlier, up to this.
-_LONGEST_HEAD_START = timedelta(hours=1)
 _MOST_DISAGREEMENTS = 20
 
 
@@ -46,8 +44,7 @@ class Terms:
         """How long after the drop `erase_within` has the purge begin, if it has any say."""
         if self.erase_within is None or self.withheld_by:
             return None
-        within = self.erase_within.value
-        early = within - min(within / 100, _LONGEST_HEAD_START)
+        early = with_head_start(self.erase_within.value)
         return max(early, self.locked_window.value) if self.locked_window else early
 
     def conflicts(self) -> list[str]:
@@ -58,7 +55,7 @@ class Terms:
         found = [
             f"{demand} the {what} of {format_duration(term.value)} in {term.policy} wins."
             for what, term in (("minimum", self.minimum), ("locked retain", self.locked_window))
-            if term and term.value > within.value
+            if term and term.value and term.value >= within.value
         ]
         if policy := self.withheld_by:
             found.append(f"{demand} the locked policy {policy} says `files: {policy.files}`, and wins.")
@@ -110,6 +107,11 @@ def disagreements(policy: Policy, others: Iterable[Policy]) -> list[str]:
             and resolve([policy, other]).files.value is not policy.files
         ):
             found.append(f"The locked policy {other} says `files: {other.files}`, and wins.")
+        for keeping, erasing in ((policy, other), (other, policy)):
+            if keeping.files is Files.NEVER and not keeping.locked and erasing.erase_within is not None:
+                found.append(
+                    f"The erase-within of {erasing} wins over `files: never` in the unlocked {keeping}."
+                )
     return list(dict.fromkeys(found))[:_MOST_DISAGREEMENTS]
 
 

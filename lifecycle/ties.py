@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
 
 from sqlalchemy import Index, bindparam
@@ -30,10 +31,8 @@ class Tie(Row, table=True):
     # A digest of the name that the table took. It counts only where a UUID is not known.
     place: str
 
-    def binds(self, subject: Subject) -> bool:
-        return self.uuid == subject.uuid if self.uuid and subject.uuid else self.place == _place(subject)
 
-
+_STEP = 1000
 _OF_SUBJECTS = select(Tie).where(
     or_(col(Tie.uuid).in_(bindparam("uuids")), col(Tie.place).in_(bindparam("places")))
 )
@@ -52,10 +51,18 @@ def cut(ledger: Reader, rule_id: str) -> ChangeSet:
     return delete(*ledger.all(select(Tie).where(Tie.rule_id == rule_id)))
 
 
-def near(ledger: Reader, subjects: Sequence[Subject]) -> list[Tie]:
-    """All that may bind one of them."""
-    uuids = [subject.uuid for subject in subjects if subject.uuid]
-    return ledger.all(_OF_SUBJECTS, uuids=uuids, places=list(map(_place, subjects)))
+def rules_tied_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:
+    """The ids, for each subject in turn."""
+    for start in range(0, len(subjects), _STEP):
+        step = [(subject.uuid, _place(subject)) for subject in subjects[start : start + _STEP]]
+        uuids, places = [uuid for uuid, _ in step if uuid], [place for _, place in step]
+        by_uuid, by_place = defaultdict(list), defaultdict(list)
+        for found in ledger.all(_OF_SUBJECTS, uuids=uuids, places=places):
+            by_uuid[found.uuid].append(found)
+            by_place[found.place].append(found)
+        for uuid, place in step:
+            binding = by_uuid[uuid] + [t for t in by_place[place] if not t.uuid] if uuid else by_place[place]
+            yield [each.rule_id for each in binding]
 
 
 def rules_with_ties(ledger: Reader) -> frozenset[str]:

@@ -18,6 +18,9 @@ def list_deletions(
         str | None, typer.Argument(metavar="NAMESPACE", help="Only in this one and those below it.")
     ] = None,
     closed_too: Annotated[bool, typer.Option("--all", help="Also what was restored or purged.")] = False,
+    overdue: Annotated[
+        bool, typer.Option("--overdue", help="Only what has outlived its erase-within.")
+    ] = False,
     match: Match = None,
     since: Since = None,
     until: Until = None,
@@ -39,9 +42,10 @@ def list_deletions(
         "until": moment(until),
         "deleted_by": deleted_by,
         "warehouse": warehouse,
+        "overdue": overdue,
     }
     empty = "Nothing in the bin matches." if any(filters.values()) else "The bin is empty."
-    if not closed_too:
+    if not closed_too and not overdue:
         empty += " To see what was restored or purged, add --all."
     query = filters | {"all": closed_too}
     show_listing(Session.of(context), "deletions", query, deletions.listing, limit, empty)

@@ -50,7 +50,7 @@ class Caller:
 
     def scopes(self, right: Right) -> tuple[Scope, ...]:
         """Where they have the right. Raises if that is nowhere."""
-        if not (scopes := tuple(grant.scope for grant in self.grants if grant.role in right.value)):
+        if not (scopes := tuple({grant.scope: None for grant in self.grants if grant.role in right.value})):
             raise self._lacks(right, "")
         return scopes
 

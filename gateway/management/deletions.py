@@ -50,13 +50,24 @@ def list_deletions(
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
     deleted_by: str | None = None,
+    overdue: Annotated[bool, Query(description="Only those that have outlived their erase-within.")] = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: str | None = None,
 ) -> DeletionPage:
     """Newest first."""
     namespaces = tuple(map(parse_dotted, namespace or ()))
     visible = caller.scopes(Right.VIEW)
-    selection = lookup.Selection(namespaces, warehouse, closed_too, match, since, until, deleted_by, visible)
+    selection = lookup.Selection(
+        namespaces,
+        warehouse,
+        closed_too,
+        match,
+        since,
+        until,
+        deleted_by,
+        visible,
+        utc_now() if overdue else None,
+    )
     last = deletion_by_id(runtime, caller, after) if after else None
     found = lookup.page(runtime.ledger, selection, limit + 1, last)
     return DeletionPage(

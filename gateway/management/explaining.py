@@ -13,6 +13,7 @@ from gateway.management.policies import PolicyView
 from gateway.management.targets import Search
 from gateway.management.views import HoldMention
 from lifecycle import lookup
+from lifecycle.deletion import Deletion
 from lifecycle.durations import format_duration
 from lifecycle.holds import Held
 from lifecycle.names import TableName
@@ -75,11 +76,11 @@ def explain(runtime: Running, caller: Calling, table: str, warehouse: str | None
         holds=[HoldMention.model_validate(hold.as_values()) for hold in ruling.holds],
         conflicts=ruling.terms.conflicts(),
         policies=[PolicyView.of(policy) for policy in reaching if any(map(policy.scope.overlaps, scopes))],
-        **_terms(ruling, asked),
+        **_terms(ruling, asked, target.deletion),
     )
 
 
-def _terms(ruling: Ruling, asked: timedelta | None) -> dict[str, Any]:
+def _terms(ruling: Ruling, asked: timedelta | None, deletion: Deletion | None) -> dict[str, Any]:
     terms = ruling.terms
 
     def view(term: Term[Any] | None, note: str | None = None) -> TermView:
@@ -101,6 +102,13 @@ def _terms(ruling: Ruling, asked: timedelta | None) -> dict[str, Any]:
     window = max(terms.retain.value, asked or terms.retain.value)
     if window > terms.retain.value:
         retain = view(Term(window), "the table property icebin.retain")
+    if deletion:
+        window = deletion.expires_at - deletion.deleted_at if deletion.expires_at else timedelta.max
+        kept_for = format_duration(window) if deletion.expires_at else None
+        retain = TermView(value=kept_for, policy=deletion.policy, note="fixed at the drop, or extended")
+        files = view(
+            Term(Files.ALWAYS if deletion.erase_at_expiry else Files.IF_REQUESTED), "fixed at the drop"
+        )
     if terms.erase_within and (after := terms.erase_after) is not None:
         files = view(Term(Files.ALWAYS, terms.erase_within.policy), "implied by erase-within")
         if after < window:

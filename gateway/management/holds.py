@@ -151,7 +151,7 @@ def _proposed(target: Target, order: HoldOrder, caller: Caller) -> Hold:
         prefix=target.prefix,
         namespace=target.namespace,
         name=target.name,
-        deletion_id=target.deletion.id if target.deletion else None,
+        deletion_id=target.deletion.id if target.deletion and target.kind is Held.DELETION else None,
         uuid=target.live.uuid if target.live else None,
         placed_at=utc_now(),
         placed_by=caller.name,

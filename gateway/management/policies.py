@@ -13,13 +13,14 @@ from gateway.management.places import warehouses_for
 from lifecycle import effects, policy_changes
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
-from lifecycle.ledger.changes import Barred
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.changes import Barred, ChangeSet
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.names import parse_dotted
 from lifecycle.policies import UNSET, DroppedName, Files, Policy, PolicyName
 from lifecycle.policy_changes import PolicyChange
 from lifecycle.reassessing import reassess_a_step
-from lifecycle.rulebook import rulebook
+from lifecycle.rulebook import Rulebook, rulebook
 from lifecycle.terms import disagreements
 from workers.runtime import Runtime
 
@@ -126,10 +127,16 @@ def preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
     return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller)
 
 
-def commit(runtime: Runtime, caller: Caller, change: PolicyChange) -> None:
-    """A lock refuses it here, in the audit log too."""
+def commit(runtime: Runtime, caller: Caller, change: PolicyChange, previewed: Rulebook | None = None) -> None:
+    """A lock refuses it here, in the audit log too. So does any change of policies since its preview."""
+
+    def decide(moment: Moment) -> ChangeSet:
+        if previewed and rulebook(moment).versions != previewed.versions:
+            raise Stale("Another policy changed meanwhile, and the two together may purge sooner. Try again.")
+        return policy_changes.carry_out(moment, change, caller.name)
+
     if change:
-        runtime.ledger.transact(lambda moment: policy_changes.carry_out(moment, change, caller.name))
+        runtime.ledger.transact(decide)
 
 
 def _change(
@@ -141,6 +148,7 @@ def _change(
         if not dry_run:
             runtime.ledger.write(refusal.record)
         raise
+    previewed = rulebook(runtime.ledger)
     found = preview(runtime, caller, [change])
     warnings = disagreements(change.after, _visible(runtime, caller)) if change.after else []
     if not dry_run:
@@ -150,7 +158,7 @@ def _change(
                 "erase files that would have been kept. See what with a dry run, and then confirm it.",
                 code="needs-consent",
             )
-        commit(runtime, caller, change)
+        commit(runtime, caller, change, previewed if change.loosens and not confirmed else None)
         reassess_a_step(runtime.ledger)
     return PolicyChangeView.of(change.policy, changed=bool(change), effects=found, warnings=warnings)
 

@@ -12,7 +12,7 @@ from lifecycle import lookup, restoring
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, IcebinError, NotFound
 from lifecycle.holds import Held
-from lifecycle.names import Kind, Namespace, TableName, parked_id, parse_dotted
+from lifecycle.names import Kind, Namespace, TableName, check_storable, parked_id, parse_dotted
 from lifecycle.scopes import Scope
 from lifecycle.states import State
 from lifecycle.upstream.entries import Entry
@@ -42,8 +42,17 @@ class Search:
 
     def find(self, text: str, kind: Held | None, warehouse: str | None) -> Target:
         """With a `kind`, a table or a namespace need not exist yet."""
+        check_storable(text, warehouse or "")
         if kind in (None, Held.DELETION) and (deletion := self._deletion(text, kind, warehouse)):
             self.caller.require(self.right, deletion.scope)
+            if deletion.kind is Kind.NAMESPACE:
+                return Target(
+                    Held.NAMESPACE,
+                    deletion.warehouse,
+                    deletion.prefix,
+                    deletion.table.levels,
+                    deletion=deletion,
+                )
             place = deletion.warehouse, deletion.prefix, deletion.namespace, deletion.name
             return Target(Held.DELETION, *place, deletion=deletion)
         levels = parse_dotted(text)

@@ -12,7 +12,9 @@ from cli.commands.policies import Files
 from lifecycle import policies
 from workers.jobs import job
 
-REFERENCE = "".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
+DOCS = Path(__file__).parents[2] / "docs"
+EVERYWHERE = (DOCS / "cli.md").read_text().partition("\n### ")[0]
+SECTIONS = [section for page in DOCS.glob("*.md") for section in re.split(r"\n##+ ", page.read_text())]
 
 
 def walk(command, *path):
@@ -30,10 +32,7 @@ def options_of(command):
 
 @pytest.mark.parametrize("path", COMMANDS)
 def test_the_reference_names_the_command_with_each_of_its_options(path):
-    everywhere, *sections = REFERENCE.split("\n### ")
-    text = everywhere + "".join(
-        section for section in sections if f"icebin {path}" in section.split("```")[1]
-    )
+    text = EVERYWHERE + "".join(s for s in SECTIONS if f"icebin {path}" in "".join(s.split("```")[1::2]))
     assert f"icebin {path}" in text
     assert options_of(COMMANDS[path]) <= set(re.findall(r"-[-a-z]+", text))
 
@@ -51,11 +50,14 @@ def test_the_help_has_examples_that_parse(command, path):
 
 
 def test_every_mutation_has_a_dry_run():
-    groups = {"", "jobs", "policy", "db"}
-    reading = {"list", "show", "receipt", "jobs list", "jobs show", "policy list"}
-    running = {"serve", "worker", "beat", "catalog"}
-    without = {path for path, each in COMMANDS.items() if "--dry-run" not in options_of(each)}
-    assert without == groups | reading | running
+    reading = {"list", "show", "receipt", "explain", "whoami", "head", "export", "verify", "schema"}
+    running = {"serve", "worker", "beat", "catalog", "demo", "doctor", "console"}
+    without = {
+        path.split()[-1]
+        for path, each in COMMANDS.items()
+        if not isinstance(each, TyperGroup) and "--dry-run" not in options_of(each)
+    }
+    assert without <= reading | running
 
 
 def test_the_choices_are_the_servers():

@@ -23,6 +23,9 @@ def deletion(state="retained", ordered_by="admin", job="pending", due_in=0, trie
         "ordered_by": ordered_by,
         "restorable": state == "retained",
         "expired": False,
+        "held": False,
+        "keep_until": None,
+        "closed_at": due_at if state == "purged" else None,
         "job": job and {"id": "e" * 32, "state": job, "due_at": due_at, "tries": tries, "error": cause},
     }
 
@@ -99,3 +102,16 @@ def test_ctrl_c_stops_the_wait_and_says_that_the_order_stands(server, impostor):
         said = process.stderr.read()
     assert process.returncode == 130
     assert said.strip() == f"The order to purge sales.orders stands. See: icebin show {'d' * 12}"
+
+
+def test_a_hold_that_stops_the_purge_refuses_the_command(command, impostor):
+    script(impostor, deletion(), deletion("purging", job="running") | {"held": True})
+    ran = command(*PURGE)
+    assert (ran.status, ran.out, "stopped by a hold" in ran.err) == (11, "", True)
+
+
+def test_an_erasure_of_kept_files_that_is_called_off_does_not_pass_for_done(command, impostor):
+    ordered = deletion("purged")
+    script(impostor, ordered, ordered | {"ordered_by": None}, RECEIPT)
+    ran = command(*PURGE)
+    assert (ran.status, ran.out) == (11, "")

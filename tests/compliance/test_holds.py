@@ -1,5 +1,6 @@
 import pytest
 
+from tests.compliance.office import Office
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept
 
@@ -165,3 +166,44 @@ def test_a_dry_run_places_nothing(lake):
     deletion, revision = lake.dropped(lake.build("t"), "db.t"), lake.ledger.revision()
     assert lake.hold("db", dry_run=True).ok()["effects"]["examples"][0]["id"] == deletion
     assert lake.ledger.revision() == revision
+
+
+def test_a_hold_on_a_purge_that_kept_shared_files_keeps_them_from_their_other_owner(lake):
+    table = lake.live("db.twin", "t")
+    closed = lake.dropped(table, "case.t")
+    assert lake.purge(closed)["outcome"] == "partial"
+    lake.hold(closed).ok()
+    lake.purge(lake.drop("db.twin"))
+    assert lake.files() == set(table.files)
+
+
+def test_a_hold_on_a_dropped_namespace_holds_its_tables(lake):
+    deletion = lake.dropped(lake.build("t"), "db.t")
+    lake.request("DELETE", "/v1/namespaces/db").ok()
+    namespace = lake.api("GET", "/deletions/resolve?ref=db").ok()["deletion"]["id"]
+    assert lake.hold(namespace).ok()["kind"] == "namespace" and lake.show(deletion)["held"]
+
+
+def test_an_order_to_keep_the_files_does_not_turn_into_an_erasure_by_a_hold(lake):
+    table = lake.build("t")
+    deletion = lake.dropped(table, purge=True)
+    lake.order_purge(deletion, keep_files=True).ok()
+    lake.release(lake.hold(deletion).ok())
+    lake.tick_after(days=8)
+    assert (lake.receipt(deletion)["outcome"], lake.files()) == ("files-kept", set(table.files))
+
+
+def test_a_second_prefix_for_the_same_warehouse_erases_nothing_that_is_held(tmp_path):
+    def also_under_main(app):
+        async def aliased(scope, receive, send):
+            path = scope["raw_path"].replace(b"/v1/main/", b"/v1/")
+            await app(scope | {"raw_path": path, "path": path.decode()}, receive, send)
+
+        return aliased
+
+    with Office(tmp_path.resolve(), wrap_upstream=also_under_main) as lake:
+        table = lake.live("case.t", "t")
+        lake.hold("case").ok()
+        lake.request("DELETE", "/v1/main/namespaces/case/tables/t?purgeRequested=true").ok()
+        lake.tick_after(days=8)
+        assert lake.files() == set(table.files)

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from gateway.management import policies
 from lifecycle.ledger.changes import create, note
 from lifecycle.ledger.store import utc_now
 from tests.support.records import INSTANT, a_deletion, clock_at
@@ -171,3 +172,58 @@ def test_explain_names_the_source_of_each_value(lake):
     }
     assert len(explained["conflicts"]) == 1
     assert lake.explain("db.absent")["retain"]["policy"] == "wide"
+
+
+def test_two_removals_at_once_cannot_each_rely_on_the_other_policy(lake, monkeypatch):
+    lake.policy("a", minimum="7y").ok(), lake.policy("b", minimum="7y").ok()
+    deletion, real = lake.dropped(lake.build("t")), policies.preview
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        previewed = real(*arguments)
+        lake.api("DELETE", "/policies?name=b").ok()
+        return previewed
+
+    monkeypatch.setattr(policies, "preview", overtaken)
+    assert lake.api("DELETE", "/policies?name=a").error["type"] == "stale"
+    assert lake.show(deletion)["keep_until"]
+
+
+def test_removing_a_minimum_needs_consent_even_while_a_hold_hides_it(lake):
+    lake.policy(minimum="7y").ok()
+    lake.hold(lake.dropped(lake.build("t"))).ok()
+    assert lake.api("DELETE", "/policies?name=p").error["type"] == "needs-consent"
+
+
+def test_files_that_a_purge_had_to_keep_become_overdue(lake):
+    lake.policy(erase_within="30d").ok()
+    deletion = lake.dropped(lake.build("t", properties={"gc.enabled": "false"}))
+    lake.purge(lake.dropped(lake.build("erased")))
+    assert lake.purge(deletion)["outcome"] == "partial"
+    with lake.later(days=30):
+        lake.tick()
+        assert [
+            d["id"] for d in lake.api("GET", "/deletions?overdue=true").ok()["deletions"] if d["overdue"]
+        ] == [deletion]
+        assert "icebin_overdue_erasures 1.0" in lake.request("GET", "/metrics").body.decode()
+    assert [details["why"] for details in lake.audited("erase.overdue")] == ["files-kept"]
+
+
+def test_a_locked_policy_meets_its_own_erase_within(lake):
+    lake.policy(retain="30d", erase_within="30d", locked=True).ok()
+    deletion = lake.deletion(lake.dropped(lake.build("t")))
+    assert deletion.purge_at < deletion.erase_by
+    assert lake.policy(minimum="100y").error["type"] == "locked"
+
+
+def test_an_extension_counts_from_the_end_of_the_minimum(lake):
+    lake.policy(minimum="30d").ok()
+    deletion = lake.dropped(lake.build("t"))
+    lake.api("POST", f"/deletions/{deletion}/extend", {"by": "14d"}).ok()
+    assert lake.deletion(deletion).purge_at == lake.deletion(deletion).deleted_at + 44 * DAY
+
+
+def test_a_deletion_is_explained_by_what_was_fixed_at_its_drop(lake):
+    deletion = lake.dropped(lake.build("t"), purge=True)
+    lake.policy(retain="90d", files="never").ok()
+    assert [lake.explain(deletion)[term]["value"] for term in ("retain", "files")] == ["7d", "always"]

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from lifecycle import claims
+from lifecycle import claims, warehouses
+from lifecycle.assessment import assess
 from lifecycle.claims import Claim
-from lifecycle.deletion import Deletion
-from lifecycle.eligibility import guards_its_files
+from lifecycle.deletion import Deletion, Outcome
+from lifecycle.eligibility import guards_its_files, is_restrained
+from lifecycle.ledger.store import utc_now
 from lifecycle.locations import overlap, write_directories
 from lifecycle.names import TableName, parked_id
 from lifecycle.states import State
@@ -70,6 +72,7 @@ class Neighbours:
             raise Moved
         if parked_id(sighting.table.name) == self.deletion.id:
             self.echoed, label = True, f"{self.deletion} under the prefix {sighting.prefix!r}"
+            self._require_unrestrained_under(sighting.prefix, label)
         elif sighting.uuid and sighting.uuid == self.deletion.uuid:
             self.has_live_twin = True
         if sighting.unreadable and not self._is_listed(sighting):
@@ -78,6 +81,13 @@ class Neighbours:
             self._require_excuse(sighting.table, sighting.unreadable)
         if sighting.unreadable or not self._guard_live(label, sighting):
             self._guard_directories(label, sighting.writes)
+
+    def _require_unrestrained_under(self, prefix: str, label: str) -> None:
+        """It may have been dropped through another name of the warehouse that a hold or a policy is on."""
+        warehouse, now = warehouses.name_of(self.runtime.upstream, prefix), utc_now()
+        there = assess(self.runtime.ledger, self.deletion.changed(prefix=prefix, warehouse=warehouse), now)
+        if is_restrained(there, now):
+            raise Blocked(f"The upstream also shows {label}, where a hold or a minimum covers it.")
 
     def _has_reached_the_bin(self, sighting: Sighting) -> bool:
         """Whether it was seen while being dropped. Its record speaks for it now."""
@@ -124,6 +134,8 @@ class Neighbours:
             if has_left_the_catalog(other) and not other.gc_enabled:
                 # Its data files were kept without their metadata, so here they look like orphans.
                 self.writes += [(directory, label) for directory in writes]
+            if other.outcome is Outcome.PARTIAL and assess(self.runtime.ledger, other, utc_now()).held:
+                self._guard_directories(label, writes, written_by=other.deleted_at)
             return
         self.guarding_deletions.append(other.id)
         self.writes += [(directory, label) for directory in writes]

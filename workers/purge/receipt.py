@@ -69,8 +69,10 @@ def close(
     given_up_before = progress.has_deleted or deletion.outcome is Outcome.PARTIAL
     if deletion.erases_files or given_up_before or not kept:
         outcome = Outcome.PARTIAL if kept else Outcome.ERASED
-        # Other purges need to know of it from now on only if it has left data files without their metadata.
-        forgotten = note_reach(moment, deletion, [] if deletion.gc_enabled else deletion.directories)
+        # Other purges need to know of it from now on only if it has left files, which a hold may yet cover.
+        forgotten = note_reach(
+            moment, deletion, deletion.directories if kept or not deletion.gc_enabled else []
+        )
     receipt = Receipt.model_validate(
         deletion.as_values()
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})

@@ -196,7 +196,6 @@ def test_a_purge_does_not_name_a_table_outside_that_blocks_it(stack):
     assert [where for where, body in told.items() if b"secret" in body] == []
 
 
-@pytest.mark.xfail(strict=True, reason="each grant adds to one chain of ORs, and SQLite limits its length")
 def test_the_widest_token_can_list(stack):
     caller = holding(stack, *Role, namespaces=[f"n{number}" for number in range(100)])
     assert {caller("GET", f"/{listing}").status for listing in LISTINGS} == {200}
