@@ -20,6 +20,7 @@ BENCHMARKS = {
     "large-ledger": "large_ledger:run",
     "rules": "rules:run",
     "audit": "audit:run",
+    "setup": "setup:run",
     "events": "events:run",
     "keys": "keys:run",
     "console": "console:run",

@@ -11,7 +11,6 @@ from sqlmodel import Field, SQLModel
 
 from lifecycle.ledger.changes import Note
 from lifecycle.ledger.columns import levels
-from lifecycle.ledger.entries import FIRST_HASH as FIRST_HASH
 from lifecycle.ledger.entries import FORMAT, canonical, hash_of
 from lifecycle.names import Kind, Namespace, dotted
 

@@ -100,7 +100,10 @@ def test_metrics_follow_the_bin_and_the_workers(stack_on_each_database):
 def test_each_alert_uses_real_metrics_and_is_explained(stack):
     stack.request("GET", "/v1/config")
     [group] = yaml.safe_load((REPOSITORY / "deploy/alerts.yaml").read_text())["groups"]
-    exposed, manual = {name for name, *_ in metrics(stack)}, (REPOSITORY / "docs/operations.md").read_text()
+    exposed, manual = (
+        {name for name, *_ in metrics(stack)},
+        "".join(map(Path.read_text, REPOSITORY.glob("docs/*.md"))),
+    )
     for rule in group["rules"]:
         assert set() < set(re.findall(r"icebin_\w+", rule["expr"])) <= exposed
         assert rule["alert"] in manual

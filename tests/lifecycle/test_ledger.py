@@ -7,9 +7,10 @@ from sqlmodel import select
 
 from lifecycle.deletion import Deletion, note_on
 from lifecycle.errors import BadInput
-from lifecycle.ledger.audit import FIRST_HASH, AuditEntry, hash_of
+from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, Barred, create, delete, note, update
 from lifecycle.ledger.columns import at_or_below
+from lifecycle.ledger.entries import FIRST_HASH, hash_of
 from lifecycle.ledger.head import Head
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Ledger, LedgerDown

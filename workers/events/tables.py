@@ -9,8 +9,8 @@ import orjson
 from sqlalchemy import BigInteger, Column, Connection, Index, Integer, MetaData, Table, Text, inspect
 
 from lifecycle.errors import Unavailable
-from lifecycle.ledger.audit import FIRST_HASH
 from lifecycle.ledger.columns import ORDERED_TEXT, Levels, partial_index
+from lifecycle.ledger.entries import FIRST_HASH
 from lifecycle.names import Namespace
 from workers.events.event import OWN, Event, levels_of
 
