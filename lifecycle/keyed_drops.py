@@ -133,7 +133,7 @@ class KeyedDrop:
             if (found := self.attempt.find(self.ledger)) and self.attempt.owns(found):
                 # A UUID is worth keeping, since it ties the next attempt to the same table.
                 forget = not may_land and not found.facts["uuid"]
-                self.ledger.transact(lambda moment: self.attempt.let_go(moment, forget=forget))
+                self.ledger.transact(lambda m: self.attempt.let_go(self.attempt.find(m), forget=forget))
 
     def _unmoved(self, moment: Moment, seen: Key | None) -> Key | None:
         found = self.attempt.find(moment)

@@ -155,9 +155,9 @@ class Attempt:
     def refuse(self, found: Key | None, now: datetime, refusal: Refusal) -> ChangeSet:
         return self.finish(found, now, refusal.status, type=refusal.type, message=refusal.message)
 
-    def let_go(self, ledger: Reader, *, forget: bool) -> ChangeSet:
+    def let_go(self, found: Key | None, *, forget: bool) -> ChangeSet:
         """It ends with no outcome. `forget` says that no attempt can have taken effect."""
-        if (found := self.find(ledger)) is None or not self.owns(found):
+        if found is None or not self.owns(found):
             return NOTHING
         return delete(found) if forget else update(found, busy_until=None)
 

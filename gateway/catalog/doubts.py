@@ -60,10 +60,12 @@ class Inquiry:
         is_commit = self.request.route.action in (Action.COMMIT, Action.TRANSACTION)
         return list(bodies.commits(self.request, self.document)) if is_commit else []
 
-    @property
     def brings_files(self) -> bool:
         """Whether its client has written files, which it deletes when it is refused."""
-        return any(snapshots_added(commit) for _, commit in self.commits)
+        try:
+            return any(snapshots_added(commit) for _, commit in self.commits)
+        except IcebinError:
+            return False  # The body makes no sense.
 
     @cached_property
     def displaced(self) -> list[TableName]:

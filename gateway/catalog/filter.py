@@ -46,15 +46,16 @@ class CatalogFilter:
     def __init__(self, runtime: Runtime, witness: Witness) -> None:
         self._runtime, self._settings = runtime, runtime.settings.gateway
         upstream = runtime.settings.upstream
-        self._proxy = Proxy(upstream, witness)
+        self._proxy, self._witness = Proxy(upstream, witness), witness
         self._authenticator, self._lifetimes = Authenticator(runtime, ""), keyed.Lifetimes(self._settings)
-        self._threads = ThreadPoolExecutor(32, "ledger")
+        self._threads, self._other_threads = ThreadPoolExecutor(32, "ledger"), ThreadPoolExecutor(32, "aside")
         # It grows with what the upstream says in its config.
         self._upstream_urls = {str(upstream.url), *upstream.aliases}
 
     async def close(self) -> None:
         await self._proxy.close()
         self._threads.shutdown(wait=False)
+        self._other_threads.shutdown(wait=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["raw_path"][len("/v1/") :].decode("latin-1")
@@ -117,9 +118,8 @@ class CatalogFilter:
             return await self._drop(await self._with_subject(request), key)
         if key and self._lifetimes.is_icebins(request):
             request = await self._with_subject(request)
-            return await keyed.KeyedMutation(
-                self._runtime, request, key, self._whole, self._in_thread
-            ).answer()
+            means = (self._whole, self._in_thread, self._aside, self._witness)
+            return await keyed.KeyedMutation(self._runtime, request, key, *means).answer()
         if answer := await self._handle(request):
             return answer
         await self._proxy.relay(request, send, self._readdresser(request))
@@ -131,9 +131,7 @@ class CatalogFilter:
     async def _with_subject(self, request: Request) -> Request:
         if not self._authenticator.has_issuer:
             return request
-        subject = await self._in_thread(
-            self._authenticator.verified_subject, request.header(b"authorization")
-        )
+        subject = await self._aside(self._authenticator.verified_subject, request.header(b"authorization"))
         return replace(request, subject=subject)
 
     async def _drop(self, request: Request, key: str | None) -> Answer:
@@ -226,4 +224,10 @@ class CatalogFilter:
     async def _in_thread(self, blocking: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(
             self._threads, copy_context().run, blocking, *arguments
+        )
+
+    async def _aside(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        """For what needs no ledger, and must not queue behind what does."""
+        return await asyncio.get_running_loop().run_in_executor(
+            self._other_threads, copy_context().run, blocking, *arguments
         )

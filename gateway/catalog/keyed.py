@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from gateway.asgi import Answer
@@ -12,13 +13,15 @@ from gateway.catalog import drops, replays
 from gateway.catalog.callers import attempt_of
 from gateway.catalog.doubts import Fate, Inquiry
 from gateway.catalog.errors import answer_for, refusal_in
+from gateway.catalog.proxy import Witness
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.keys import Attempt, InDoubt, InFlight, Key
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.store import LedgerDown, Moment, utc_now
+from lifecycle.ledger.store import LedgerDown, utc_now
+from lifecycle.lone_keys import write_key
 from lifecycle.settings.model import GatewaySettings
 from lifecycle.upstream.http import UpstreamDown
 from lifecycle.warehouses import normal_prefix
@@ -85,21 +88,22 @@ class KeyedMutation:
     key: str
     # Does with a request what the filter would do without a key.
     forward: Callable[[Request], Awaitable[Answer]]
-    in_thread: Callable[..., Awaitable[Any]]
+    # Both run what blocks. The second has threads that a hanging ledger cannot use up.
+    on_ledger: Callable[..., Awaitable[Any]]
+    aside: Callable[..., Awaitable[Any]]
+    witness: Witness
 
     def __post_init__(self) -> None:
         self._inquiry = Inquiry(drops.as_caller(self.runtime, self.request), self.request)
         self._patience = self.runtime.settings.upstream.timeout + _MARGIN
-        # None if the ledger could not be told of it.
-        self._attempt: Attempt | None = None
+        # This attempt and the key as it left it. None if the ledger could not be told.
+        self._taken: tuple[Attempt, Key] | None = None
 
     async def answer(self) -> Answer:
-        displaces = (
-            self.request.route.action not in (Action.COMMIT, Action.TRANSACTION) and self._inquiry.displaced
-        )
-        mark = await self.in_thread(self._inquiry.mark) if displaces else None
+        displaces = bool(self._inquiry.displaced)
+        mark = await self.aside(self._inquiry.mark) if displaces else None
         try:
-            self._attempt, taken = await self._briefly(self._take, mark)
+            _, key = self._taken = await self._briefly(self._take, mark)
         except _Known as known:
             return await self._replay(known.first)
         except LedgerDown as outage:
@@ -107,27 +111,29 @@ class KeyedMutation:
                 raise
             log.warning("A request goes on without its Idempotency-Key. %s", outage)
             return await self._carry_out(None, doubted=False)
-        if doubted := taken.version > 0:
-            if await self.in_thread(self._inquiry.fate, taken.facts["mark"]) is Fate.LANDED:
+        # A key that was there already, with no outcome, is that of an attempt that may have taken effect.
+        if doubted := key.version > 0:
+            if await self.aside(self._inquiry.fate, key.facts["mark"]) is Fate.LANDED:
                 return await self._landed()
-            if displaces and (mark is None or mark != taken.facts["mark"]):
+            if displaces and (mark is None or mark != key.facts["mark"]):
                 await self._let_go(forget=False)
-                raise _in_doubt("its name no longer stands for the same table, so it was not sent again")
-        return await self._carry_out(taken.facts["mark"], doubted=doubted)
+                raise _in_doubt("its name may no longer stand for the same table, so it was not sent again")
+        return await self._carry_out(mark, doubted=doubted)
 
     def _take(self, mark: str | None) -> tuple[Attempt, Key]:
         attempt = attempt_of(self.runtime, self.request, self.key)
 
-        def decide(moment: Moment) -> ChangeSet:
-            if (found := attempt.find(moment)) is None:
-                return attempt.begin(None, moment.now, self._patience, mark=mark)
+        def decide(found: Key | None) -> ChangeSet:
+            now = utc_now()
+            if found is None:
+                return attempt.begin(None, now, self._patience, mark=mark)
             if found.status:
                 raise _Known(found)
-            if found.is_busy(moment.now):
-                raise InFlight(found, moment.now, found.busy_until)
-            return attempt.begin(found, moment.now, self._patience)
+            if found.is_busy(now):
+                raise InFlight(found, now, found.busy_until)
+            return attempt.begin(found, now, self._patience)
 
-        return attempt, self.runtime.ledger.transact(decide).one(Key)
+        return attempt, write_key(self.runtime.ledger, attempt, None, decide).one(Key)
 
     async def _carry_out(self, mark: str | None, *, doubted: bool) -> Answer:
         began = utc_now()
@@ -149,63 +155,53 @@ class KeyedMutation:
 
     async def _refused(self, answer: Answer, mark: str | None, *, doubted: bool) -> Answer:
         """The refusal may be of a repeat, even if the key is new: the ledger may have missed the first."""
-        brings_files = await self.in_thread(self._brings_files)
-        if doubted or brings_files:
-            fate = await self.in_thread(self._inquiry.fate, mark)
+        if doubted or await self.aside(self._inquiry.brings_files):
+            fate = await self.aside(self._inquiry.fate, mark)
             if fate is Fate.LANDED:
                 return await self._landed()
-            if fate is Fate.UNKNOWN and (doubted or self._attempt is None):
+            if fate is Fate.UNKNOWN and (doubted or self._taken is None):
                 await self._let_go(forget=False)
                 raise _in_doubt(f"the upstream refuses it now ({answer.status}), perhaps for that reason")
         if (refusal := refusal_in(answer)).is_final:
             await self._note(
-                lambda own, m: (
-                    own.refuse(found, m.now, refusal) if own.owns(found := own.find(m)) else NOTHING
-                )
+                lambda own, key: own.refuse(key, utc_now(), refusal) if own.owns(key) else NOTHING
             )
         else:
             await self._let_go(forget=not doubted)
         return answer
 
-    def _brings_files(self) -> bool:
-        try:
-            return (
-                self.request.route.action in (Action.COMMIT, Action.TRANSACTION)
-                and self._inquiry.brings_files
-            )
-        except IcebinError:
-            return False  # The body makes no sense, which is why it was refused.
-
     async def _landed(self) -> Answer:
         await self._succeed(200, {})
-        return await self._replay(Key.from_values({"status": 200, "facts": {}}))
+        answer = await self._replay(Key.from_values({"status": 200, "facts": {}}))
+        # The feed may have missed it. If not, the key gives this event the same id.
+        self.witness(self.request, answer.status, [answer.body])
+        return answer
 
     async def _replay(self, first: Key) -> Answer:
-        upstream = self.runtime.upstream
-        separator = upstream.separator or await self.in_thread(
-            upstream.find_separator, self._inquiry.catalog.credentials
-        )
+        upstream, caller = self.runtime.upstream, self._inquiry.catalog.credentials
+        separator = upstream.separator or await self.aside(upstream.find_separator, caller)
         loaded = await self.forward(replays.load_for(self.request, separator))
         return replays.replay(self.request, first, loaded)
 
     async def _succeed(self, status: int, facts: dict[str, Any]) -> None:
-        await self._note(lambda own, moment: own.finish(own.find(moment), moment.now, status, **facts))
+        await self._note(lambda own, key: own.finish(key, utc_now(), status, **facts))
 
     async def _let_go(self, *, forget: bool) -> None:
-        await self._note(lambda own, moment: own.let_go(moment, forget=forget))
+        await self._note(lambda own, key: own.let_go(key, forget=forget))
 
-    async def _note(self, decide: Callable[[Attempt, Moment], ChangeSet]) -> None:
+    async def _note(self, decide: Callable[[Attempt, Key | None], ChangeSet]) -> None:
         """If this fails, the key stays as a killed gateway would leave it."""
-        if attempt := self._attempt:
+        if self._taken:
+            attempt, key = self._taken
             try:
-                await self._briefly(self.runtime.ledger.transact, lambda moment: decide(attempt, moment))
+                await self._briefly(write_key, self.runtime.ledger, attempt, key, partial(decide, attempt))
             except IcebinError as error:
                 log.warning("What came of an Idempotency-Key was not recorded. %s", error)
 
     async def _briefly(self, blocking: Callable[..., T], *arguments: Any) -> T:
         try:
             async with asyncio.timeout(LEDGER_SECONDS):
-                result: T = await self.in_thread(blocking, *arguments)
+                result: T = await self.on_ledger(blocking, *arguments)
         except TimeoutError:
             raise LedgerDown("The ledger is not available: it did not answer in time.") from None
         return result

@@ -3,6 +3,7 @@
 import uuid
 from datetime import timedelta
 
+from sqlalchemy import event
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
@@ -45,21 +46,22 @@ def let_time_pass(stack):
 
 
 class Outage:
-    """In a `with`, the ledger takes only so many more change sets."""
+    """In a `with`, the ledger takes only so many more writes."""
 
     def __init__(self, stack, after=0):
-        self._ledger, self._left = stack.ledger, after
+        self._engine, self._left = stack.ledger.engine, after
 
     def __enter__(self):
-        transact = self._ledger.transact
-
-        def failing(decide):
-            if self._left == 0:
-                raise LedgerDown("The ledger is not available: injected.")
-            self._left -= 1
-            return transact(decide)
-
-        self._ledger.transact = failing
+        event.listen(self._engine, "before_cursor_execute", self._execute)
+        event.listen(self._engine, "commit", self._commit)
 
     def __exit__(self, *_):
-        del self._ledger.transact
+        event.remove(self._engine, "before_cursor_execute", self._execute)
+        event.remove(self._engine, "commit", self._commit)
+
+    def _execute(self, *_):
+        if self._left == 0:
+            raise LedgerDown("The ledger is not available: injected.")
+
+    def _commit(self, _):
+        self._left -= 1

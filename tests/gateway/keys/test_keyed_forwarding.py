@@ -3,10 +3,14 @@ import threading
 import time
 
 import pytest
+from sqlalchemy import event
 
 from gateway.asgi import json_answer
 from gateway.catalog import keyed as forwarding
+from lifecycle.ledger.changes import NOTHING
+from tests.support.events import feed_of, told
 from tests.support.keys import Outage, keyed, let_time_pass, stored_keys
+from tests.support.services import wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Lakekeeper, Vendor
 
@@ -181,8 +185,9 @@ def test_with_the_ledger_down_a_true_conflict_is_still_a_conflict(stack, commit)
 def test_a_commit_does_not_wait_for_a_ledger_that_hangs(stack, commit, monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(forwarding, "LEDGER_SECONDS", 0.05)
-    monkeypatch.setattr(stack.ledger, "transact", lambda _: over.wait(20))
-    assert (commit().status, over.set()) == (200, None)
+    event.listen(stack.ledger.engine, "before_cursor_execute", lambda *_: over.wait(20) and None)
+    assert commit().status == 200
+    over.set()
 
 
 @pytest.mark.parametrize("lands", [True, False])
@@ -202,6 +207,7 @@ def test_a_rename_that_got_no_answer_is_finished(stack, lands):
     rename = keyed(stack, "POST", "/v1/tables/rename", RENAME)
     stack.wire.fail("POST", "rename", status=500, lands=lands)
     assert (rename().status, rename().status, stack.exists("a.u")) == (500, 204, True)
+    wait_for(lambda: "rename-table a.t a.u" in told(feed_of(stack)), "its event", 5)
 
 
 def test_a_create_that_got_no_answer_is_not_told_that_another_has_the_name(stack):
@@ -247,3 +253,14 @@ def test_an_upstream_that_honours_keys_is_left_to(tmp_path, theirs, settings, ad
         assert (stored_keys(stack) == []) is left_to_upstream
         keyed(stack, "DELETE", "/v1/namespaces/a")().ok()
         assert stored_keys(stack)
+
+
+def test_a_commits_key_does_not_wait_for_the_ledgers_lock_nor_loosen_it(tmp_path, postgres):
+    with Stack(tmp_path, database_url=postgres.make_database()) as stack:
+        stack.create("a.t", rows=0)
+        commit, before = keyed(stack, "POST", T, append(stack)), stack.ledger.revision()
+        stack.ledger.transact(lambda _: commit().ok() and NOTHING)
+        assert [key.status for key in stored_keys(stack)] == [200]
+        for _ in range(10):  # Over all the pool's connections, what is not committed is still rolled back.
+            stack.ledger.write(NOTHING)
+        assert stack.ledger.revision() == before
