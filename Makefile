@@ -5,10 +5,13 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do $$p $(NE
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
 
-.PHONY: serve install test test-engines soak bench lint constraints
+.PHONY: serve demo install test test-engines soak bench lint constraints
 
 serve: install
 	@exec $(BIN)/icebin serve $(ARGS)
+
+demo: install
+	@exec $(BIN)/icebin demo $(ARGS)
 
 install: .venv/has-product
 

@@ -9,6 +9,8 @@ from cli.commands import (
     audit,
     browse,
     deadlines,
+    demo,
+    doctor,
     events,
     holds,
     jobs,
@@ -36,11 +38,13 @@ app.command(rich_help_panel=_BIN)(restore.restore)
 app.command(rich_help_panel=_BIN)(deadlines.extend)
 app.command(rich_help_panel=_BIN)(purge.purge)
 app.command(rich_help_panel=_BIN)(browse.receipt)
+app.command(rich_help_panel=_PROCESSES)(demo.demo)
 app.command(rich_help_panel=_PROCESSES)(serve.serve)
 app.command(rich_help_panel=_PROCESSES)(service.worker)
 app.command(rich_help_panel=_PROCESSES)(service.beat)
 app.command(rich_help_panel=_PROCESSES)(serve.catalog)
 app.add_typer(service.db, name="db", rich_help_panel=_PROCESSES)
+app.command(rich_help_panel=_SERVICE)(doctor.doctor)
 app.command(rich_help_panel=_SERVICE)(service.pause)
 app.command(rich_help_panel=_SERVICE)(service.resume)
 app.command(rich_help_panel=_SERVICE)(jobs.sweep)
@@ -65,6 +69,7 @@ def icebin(
     Engines connect to Icebin in place of the catalog. What they drop can then be restored until its deadline.
 
     Examples:
+      icebin demo
       icebin serve
       icebin list
       icebin restore sales.orders
