@@ -2,11 +2,13 @@
 
 import http.client
 import json
+import os
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
-from typing import Any
+from time import monotonic, sleep, time_ns
+from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from cli.address import Server
@@ -21,6 +23,10 @@ _CONNECT_SECONDS = 10
 _READ_SECONDS = 60
 # A restore or a dry run answers only once it has looked at every file of the table.
 _ORDER_SECONDS = 3600
+# Before each repeat of an order whose answer was lost.
+RETRY_PAUSES = (0.1, 0.5, 1.0, 2.0)
+# A server keeps a key for at least this long, whatever its settings.
+_RETRY_SECONDS = 300
 _ERRORS: dict[int, type[IcebinError]] = {
     400: BadInput,
     403: Refused,
@@ -32,6 +38,16 @@ _ERRORS: dict[int, type[IcebinError]] = {
 }
 # Whatever their HTTP status, these say nothing about the thing that was asked for.
 _PLAIN_FAILURES = ("blocked", "bad-route")
+
+
+class _Reply(NamedTuple):
+    status: int
+    content: bytes
+    retry_after: int | None
+
+    @property
+    def is_a_proxys_failure(self) -> bool:
+        return self.status in (502, 503, 504) and not self.content.startswith(b'{"error"')
 
 
 class Client:
@@ -69,18 +85,51 @@ class Client:
         given = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
         target = f"{self._address.path}{_ROOT}/{path}?{given}".removesuffix("?")
         headers = {"Authorization": f"Bearer {self._server.token}", "Content-Type": "application/json"}
-        with closing(self._connect()) as connection:
+        if method == "GET":
+            reply = self._exchange(self._connect(), method, target, body, headers)
+        else:
+            reply = self._order(method, target, body, headers | {"Idempotency-Key": _new_key()})
+        return self._understand(reply.status, reply.content)
+
+    def _order(self, method: str, target: str, body: bytes | None, headers: dict[str, str]) -> _Reply:
+        """Sent again while its answer is lost. The key sees to it that it takes effect once."""
+        connection: http.client.HTTPConnection | None = self._connect()
+        give_up_at, pauses = monotonic() + _RETRY_SECONDS, iter(RETRY_PAUSES)
+        while True:
+            try:
+                reply = self._exchange(connection or self._connect(), method, target, body, headers)
+                if reply.retry_after is None and not reply.is_a_proxys_failure:
+                    return reply
+                failure = Unavailable(f"{self._server.url} has not said how it went (status {reply.status}).")
+                pause = reply.retry_after or next(pauses, None)
+            except Unavailable as error:
+                failure, pause = error, next(pauses, None)
+            if pause is None or monotonic() + pause > give_up_at:
+                failure.add_note("The change may have been made all the same. See: icebin list --all")
+                raise failure
+            connection = None
+            sleep(pause)
+
+    def _exchange(
+        self,
+        connection: http.client.HTTPConnection,
+        method: str,
+        target: str,
+        body: bytes | None,
+        headers: dict[str, str],
+    ) -> _Reply:
+        with closing(connection):
             try:
                 connection.sock.settimeout(_READ_SECONDS if method == "GET" else _ORDER_SECONDS)
                 connection.request(method, target, body, headers)
                 answer = connection.getresponse()
                 content = answer.read(_MAX_ANSWER_BYTES)
+                if answer.length and len(content) < _MAX_ANSWER_BYTES:
+                    raise http.client.HTTPException("it broke off")
             except (OSError, http.client.HTTPException) as failure:
-                error = Unavailable(f"{self._server.url} gave no whole answer: {_cause(failure)}.")
-                if method != "GET":
-                    error.add_note("The change may have been made all the same. See: icebin list --all")
-                raise error from None
-        return self._understand(answer.status, content)
+                raise Unavailable(f"{self._server.url} gave no whole answer: {_cause(failure)}.") from None
+        asked = answer.getheader("Retry-After", "") if answer.status in (429, 503) else ""
+        return _Reply(answer.status, content, int(asked[:9]) if asked.isdecimal() else None)
 
     def _connect(self) -> http.client.HTTPConnection:
         host = self._address.netloc
@@ -146,6 +195,13 @@ class _Answer(Json):
 
     def __missing__(self, _: str) -> Any:
         raise self._complaint
+
+
+def _new_key() -> str:
+    """A UUID of version 7: the time, and then random bits."""
+    bits = os.urandom(9).hex()
+    digits = f"{time_ns() // 1_000_000:012x}7{bits[:3]}8{bits[3:]}"
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
 
 def _cause(failure: Exception) -> str:

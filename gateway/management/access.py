@@ -11,9 +11,10 @@ from gateway.access.bindings import Binding
 from gateway.access.roles import Caller, Right, Role
 from gateway.access.tokens import Token, TokenState
 from gateway.management.context import Calling, Order, Running
+from gateway.management.keyed import Keyed
 from lifecycle import warehouses
 from lifecycle.durations import parse_duration
-from lifecycle.errors import BadInput, NotFound
+from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.store import Reader, utc_now
 from lifecycle.names import check_storable, parse_dotted
@@ -102,7 +103,15 @@ def list_tokens(runtime: Running, caller: Calling) -> list[TokenView]:
 
 
 @router.post("/tokens")
-def create_token(runtime: Running, caller: Calling, order: TokenOrder, response: Response) -> NewTokenView:
+def create_token(
+    runtime: Running, caller: Calling, once: Keyed, order: TokenOrder, response: Response
+) -> NewTokenView:
+    if once.earlier:
+        raise Refused(
+            f"The token {order.name} was created, but its secret was in an answer that got lost, and is not "
+            f"stored. End it, and then create another: icebin token revoke {once.earlier.facts['made']}",
+            code="secret-lost",
+        )
     lifetime = None if order.expires is None else parse_duration(order.expires)
     if lifetime is not None and not lifetime:
         raise BadInput("That token would expire at once. For one that never expires, leave --expires out.")
@@ -120,17 +129,19 @@ def create_token(runtime: Running, caller: Calling, order: TokenOrder, response:
     tokens.issue(runtime.ledger, token, caller)
     _check_warehouse(runtime, caller, token.scopes[0])
     if not order.dry_run:
-        runtime.ledger.transact(lambda moment: tokens.issue(moment, token, caller))
+        once.transact(lambda moment: tokens.issue(moment, token, caller), made=token.id)
     response.headers["cache-control"] = "no-store"
     return NewTokenView.of(token, token=None if order.dry_run else secret)
 
 
 @router.post("/tokens/revoke")
-def revoke_token(runtime: Running, caller: Calling, order: RevocationOrder) -> TokenView:
+def revoke_token(runtime: Running, caller: Calling, once: Keyed, order: RevocationOrder) -> TokenView:
     """The token is named in the body, so that a secret given by mistake is in no log of URLs."""
-    token, _ = tokens.revoke(runtime.ledger, order.ref, caller, utc_now())
+    # By now the name may be a new token's.
+    ref = once.earlier.facts["ended"] if once.earlier else order.ref
+    token, _ = tokens.revoke(runtime.ledger, ref, caller, utc_now())
     if not order.dry_run:
-        runtime.ledger.transact(lambda moment: tokens.revoke(moment, token.id, caller, moment.now)[1])
+        once.transact(lambda moment: tokens.revoke(moment, token.id, caller, moment.now)[1], ended=token.id)
         token = runtime.ledger.current(token)
     return TokenView.of(token)
 
@@ -143,17 +154,19 @@ def list_bindings(runtime: Running, caller: Calling) -> list[BindingView]:
 
 
 @router.post("/bindings")
-def bind(runtime: Running, caller: Calling, order: BindingOrder) -> BindingView:
+def bind(runtime: Running, caller: Calling, once: Keyed, order: BindingOrder) -> BindingView:
     binding = order.binding()
     caller.require(Right.ADMINISTER, binding.scope)
     _check_warehouse(runtime, caller, binding.scope)
     if not order.dry_run:
-        runtime.ledger.transact(lambda moment: bindings.bind(moment, binding, caller.name))
+        once.transact(lambda moment: bindings.bind(moment, binding, caller.name))
     return BindingView(**binding.as_values())
 
 
 @router.delete("/bindings")
-def unbind(runtime: Running, caller: Calling, order: Annotated[BindingOrder, Query()]) -> BindingView:
+def unbind(
+    runtime: Running, caller: Calling, once: Keyed, order: Annotated[BindingOrder, Query()]
+) -> BindingView:
     binding = order.binding()
     caller.require(Right.ADMINISTER, binding.scope)
 
@@ -169,7 +182,7 @@ def unbind(runtime: Running, caller: Calling, order: Annotated[BindingOrder, Que
     if order.dry_run:
         decide(runtime.ledger)
     else:
-        runtime.ledger.transact(decide)
+        once.transact(decide)
     return BindingView(**binding.as_values())
 
 

@@ -28,8 +28,10 @@ from gateway.management import (
     service,
     setup,
 )
+from gateway.management.keyed import Once
 from lifecycle.discretion import without_other_tables
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
+from lifecycle.keys import InFlight, Refusal, Replayed, Reused
 from lifecycle.ledger.changes import note
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.upstream.http import UpstreamRefused
@@ -59,7 +61,7 @@ _GONE = ("expired", "purging", "purged")
 
 class ManagementApi:
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
-        self._authenticator = authenticator
+        self._runtime, self._authenticator = runtime, authenticator
         self.app = FastAPI(title="Icebin", openapi_url=f"{ROOT}/openapi.json", docs_url=None, redoc_url=None)
         self.app.state.runtime = runtime
         for routes in _ROUTES:
@@ -71,6 +73,7 @@ class ManagementApi:
         try:
             caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
             body = await read_body(scope, receive, MAX_BODY_BYTES)
+            once = Once(self._runtime, caller, scope, body, _refusal_for)
         except IcebinError as error:
             return await _answer_for(error).send_to(send)
         except TooLarge as error:
@@ -84,7 +87,9 @@ class ManagementApi:
             return {"type": "http.request", "body": body}
 
         return await self.app(
-            {**scope, "icebin.caller": caller}, replay, send if caller.may(Right.VIEW) else _discreetly(send)
+            {**scope, "icebin.caller": caller, "icebin.once": once},
+            replay,
+            send if caller.may(Right.VIEW) else _discreetly(send),
         )
 
 
@@ -109,6 +114,12 @@ async def _handled(request: Request, error: Exception) -> Any:
         refused = note("request.refused", request.scope["icebin.caller"].name, why=error.code, **asked)
         with suppress(LedgerDown):
             await asyncio.to_thread(request.app.state.runtime.ledger.write, refused)
+    once: Once = request.scope["icebin.once"]
+    if once.key and isinstance(error, IcebinError):
+        try:
+            await asyncio.to_thread(once.note_refusal, error)
+        except IcebinError as instead:
+            error = instead
     answer = _answer_for(error)
 
     async def respond(_scope: Scope, _receive: Receive, send: Send) -> None:
@@ -117,8 +128,19 @@ async def _handled(request: Request, error: Exception) -> Any:
     return respond
 
 
+def _refusal_for(error: Exception) -> Refusal:
+    said = orjson.loads(_answer_for(error).body)["error"]
+    return Refusal(said["code"], said["type"], said["message"])
+
+
 def _answer_for(error: Exception) -> Answer:
     match error:
+        case Replayed():
+            return _error(error.status, error.code, error)
+        case Reused():
+            return _error(422, error.code, error)
+        case InFlight():
+            return _error(503, error.code, error, (b"retry-after", b"%d" % error.retry_after))
         case RequestValidationError():
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"]))

@@ -8,6 +8,7 @@ from sqlmodel import col, select
 
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
+from gateway.management.keyed import Keyed, KeyedUnread
 from gateway.management.places import warehouses_for
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
 from lifecycle import deadlines, dropping, lookup
@@ -15,6 +16,7 @@ from lifecycle.assessment import assess_all, refresh, under
 from lifecycle.deletion import Deletion
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound
+from lifecycle.keyed_drops import KeyedDrop
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.store import Moment, utc_now
@@ -112,18 +114,32 @@ def history(runtime: Running, caller: Calling, deletion: Addressed) -> list[Hist
 
 
 @router.post("")
-def drop(runtime: Running, caller: Calling, order: DropOrder) -> DeletionView:
+def drop(runtime: Running, caller: Calling, once: KeyedUnread, order: DropOrder) -> DeletionView:
     """Drop a table into the bin, with Icebin's service credential."""
     table = TableName.parse(order.table)
-    catalog = _catalog_with(runtime, caller, table, order.warehouse)
-    request = dropping.Drop(catalog, table, caller.name, order.purge, actor_verified=True)
+
+    def meant(earlier: Deletion | None) -> dropping.Drop:
+        catalog = (
+            runtime.upstream.catalog(earlier.prefix)
+            if earlier
+            else _catalog_with(runtime, caller, table, order.warehouse)
+        )
+        return dropping.Drop(catalog, table, caller.name, order.purge, actor_verified=True)
+
     if order.dry_run:
-        return DeletionView.of(dropping.preview(runtime.ledger, request, utc_now()))
-    return DeletionView.of(dropping.drop(runtime.ledger, request))
+        return DeletionView.of(dropping.preview(runtime.ledger, meant(None), utc_now()))
+    if not once.key:
+        return DeletionView.of(dropping.drop(runtime.ledger, meant(None)))
+    keyed = KeyedDrop(
+        runtime.ledger, once.attempt, meant, lambda first, _: once.authorize(first), once.refusal_for
+    )
+    return DeletionView.of(keyed.run())
 
 
 @router.post("/{deletion_id}/extend")
-def extend(runtime: Running, caller: Calling, deletion: Addressed, order: ExtendOrder) -> DeletionView:
+def extend(
+    runtime: Running, caller: Calling, deletion: Addressed, once: Keyed, order: ExtendOrder
+) -> DeletionView:
     """Move the deadline later, counting from now if it has passed. This cancels an order to purge."""
     caller.require(Right.OPERATE, deletion.scope)
     by, actor = parse_duration(order.by), caller.name
@@ -139,7 +155,8 @@ def extend(runtime: Running, caller: Calling, deletion: Addressed, order: Extend
             + decisions.call_off(moment, deletion.id)
         )
 
-    return DeletionView.of(runtime.ledger.transact(decide).one(Deletion))
+    [extended] = once.transact(decide).every(Deletion) or [runtime.ledger.current(deletion)]
+    return DeletionView.of(extended)
 
 
 def _views(runtime: Runtime, deletions: list[Deletion]) -> list[DeletionView]:

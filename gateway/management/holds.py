@@ -13,6 +13,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
+from gateway.management.keyed import Keyed
 from gateway.management.targets import Search, Target
 from lifecycle import effects, holding
 from lifecycle.errors import BadInput, NotFound
@@ -105,18 +106,26 @@ def list_holds(
 
 
 @router.post("")
-def place_hold(runtime: Running, caller: Calling, order: HoldOrder) -> HoldChangeView:
+def place_hold(runtime: Running, caller: Calling, once: Keyed, order: HoldOrder) -> HoldChangeView:
     """A purge that is under way stops before its next batch, and counts as `halted` in the answer."""
     ledger, search = runtime.ledger, Search(runtime, caller, Right.COMPLY)
     caller.scopes(Right.COMPLY)
+    if once.earlier:
+        return _placed_earlier(runtime, caller, once.earlier.facts)
     hold = _proposed(search.find(order.target, order.kind, order.warehouse), order, caller)
     notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
     if search.outage:
         notes.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
     holding.require_placeable(ledger, hold)
     same = holding.same_in_force(ledger, hold)
-    if not same and not order.dry_run:
-        written = ledger.transact(lambda moment: holding.place(moment, hold.changed(placed_at=moment.now)))
+    if same:
+        once.note_unchanged(hold=same.id, notes=notes)
+    elif not order.dry_run:
+        written = once.transact(
+            lambda moment: holding.place(moment, hold.changed(placed_at=moment.now)),
+            hold=lambda moment: (holding.same_in_force(moment, hold) or hold).id,
+            notes=notes,
+        )
         same = None if written else holding.same_in_force(ledger, hold)
         reassess_a_step(ledger)
     # Afterwards, so that a large bin does not delay the hold, and no purge that it halts is missed.
@@ -126,7 +135,9 @@ def place_hold(runtime: Running, caller: Calling, order: HoldOrder) -> HoldChang
 
 
 @router.post("/{hold_id}/release")
-def release_hold(runtime: Running, caller: Calling, hold_id: str, order: ReleaseOrder) -> HoldChangeView:
+def release_hold(
+    runtime: Running, caller: Calling, once: Keyed, hold_id: str, order: ReleaseOrder
+) -> HoldChangeView:
     """By its id, or a unique prefix of that. What has expired meanwhile is purged at once."""
     ledger, hold = runtime.ledger, _hold(runtime, caller, hold_id)
     caller.require(Right.COMPLY, hold.scope)
@@ -135,10 +146,17 @@ def release_hold(runtime: Running, caller: Calling, hold_id: str, order: Release
     changed = hold.released_at is None
     if not order.dry_run:
         changed = bool(
-            ledger.transact(lambda m: holding.release(m, m.current(hold), caller.name, order.reason))
+            once.transact(lambda m: holding.release(m, m.current(hold), caller.name, order.reason))
         )
         reassess_a_step(ledger)
     return HoldChangeView.of(ledger.current(hold), changed=changed, effects=found)
+
+
+def _placed_earlier(runtime: Runtime, caller: Caller, facts: dict[str, Any]) -> HoldChangeView:
+    hold = _hold(runtime, caller, facts["hold"])
+    in_force = facts["changed"] and hold.released_at is None
+    found = EffectsView.of(effects.of_placing(runtime.ledger, hold, utc_now()) if in_force else (), caller)
+    return HoldChangeView.of(hold, changed=facts["changed"], effects=found, notes=facts["notes"])
 
 
 def _proposed(target: Target, order: HoldOrder, caller: Caller) -> Hold:

@@ -9,6 +9,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running, deletion_by_id
+from gateway.management.keyed import Keyed
 from gateway.management.views import JobPage, JobView
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, NotFound, Refused
@@ -57,14 +58,16 @@ def show_job(runtime: Running, caller: Calling, job_id: str) -> JobView:
 
 
 @router.post("/jobs/{job_id}/retry")
-def retry_job(runtime: Running, caller: Calling, job_id: str, order: Order | None = None) -> JobView:
+def retry_job(
+    runtime: Running, caller: Calling, once: Keyed, job_id: str, order: Order | None = None
+) -> JobView:
     """Run a blocked, failed or waiting job now."""
     job = _job(runtime, caller, job_id)
     caller.require(Right.OPERATE, deletion_by_id(runtime, caller, job.deletion_id).scope)
-    if job.state in FINISHED:
+    if job.state in FINISHED and not once.earlier:
         raise Refused(f"Job {job.id} has {job.state}, so there is nothing to retry. See: icebin jobs list")
     if not (order and order.dry_run):
-        runtime.ledger.transact(lambda moment: decisions.retry(moment, moment.current(job), caller.name))
+        once.transact(lambda moment: decisions.retry(moment, moment.current(job), caller.name))
         send_due(runtime)
     return show_job(runtime, caller, job.id)
 

@@ -1,6 +1,6 @@
 """Routes that list and change retention policies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from fastapi import APIRouter
@@ -9,11 +9,12 @@ from pydantic import BaseModel, Field
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
+from gateway.management.keyed import Keyed, Once
 from gateway.management.places import warehouses_for
 from lifecycle import effects, policy_changes
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
-from lifecycle.ledger.changes import Barred, ChangeSet
+from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.names import parse_dotted
@@ -88,24 +89,29 @@ def list_policies(runtime: Running, caller: Calling) -> list[PolicyView]:
 
 
 @router.post("")
-def set_policy(runtime: Running, caller: Calling, order: PolicyOrder) -> PolicyChangeView:
+def set_policy(runtime: Running, caller: Calling, once: Keyed, order: PolicyOrder) -> PolicyChangeView:
     """Create a policy, or change the given fields of the one with this name, warehouse and namespace."""
+    if once.earlier:
+        return PolicyChangeView(**once.earlier.facts["answer"])
     change = propose(runtime, caller, _named(order.name, order.warehouse, order.namespace), order.values())
-    return _change(runtime, caller, change, dry_run=order.dry_run, confirmed=order.confirmed)
+    return _change(runtime, caller, once, change, dry_run=order.dry_run, confirmed=order.confirmed)
 
 
 @router.delete("")
 def remove_policy(
     runtime: Running,
     caller: Calling,
+    once: Keyed,
     name: str,
     warehouse: str | None = None,
     namespace: str | None = None,
     dry_run: bool = False,
     confirmed: bool = False,
 ) -> PolicyChangeView:
+    if once.earlier:
+        return PolicyChangeView(**once.earlier.facts["answer"])
     change = propose(runtime, caller, _named(name, warehouse, namespace), None)
-    return _change(runtime, caller, change, dry_run=dry_run, confirmed=confirmed)
+    return _change(runtime, caller, once, change, dry_run=dry_run, confirmed=confirmed)
 
 
 def propose(
@@ -129,18 +135,23 @@ def preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
 
 def commit(runtime: Runtime, caller: Caller, change: PolicyChange, previewed: Rulebook | None = None) -> None:
     """A lock refuses it here, in the audit log too. So does any change of policies since its preview."""
+    if change:
+        runtime.ledger.transact(_decision(caller, change, previewed))
 
+
+def _decision(
+    caller: Caller, change: PolicyChange, previewed: Rulebook | None
+) -> Callable[[Moment], ChangeSet]:
     def decide(moment: Moment) -> ChangeSet:
         if previewed and rulebook(moment).versions != previewed.versions:
             raise Stale("Another policy changed meanwhile, and the two together may purge sooner. Try again.")
-        return policy_changes.carry_out(moment, change, caller.name)
+        return policy_changes.carry_out(moment, change, caller.name) if change else NOTHING
 
-    if change:
-        runtime.ledger.transact(decide)
+    return decide
 
 
 def _change(
-    runtime: Runtime, caller: Caller, change: PolicyChange, *, dry_run: bool, confirmed: bool
+    runtime: Runtime, caller: Caller, once: Once, change: PolicyChange, *, dry_run: bool, confirmed: bool
 ) -> PolicyChangeView:
     try:
         policy_changes.require_allowed(change, caller.name)
@@ -151,6 +162,7 @@ def _change(
     previewed = rulebook(runtime.ledger)
     found = preview(runtime, caller, [change])
     warnings = disagreements(change.after, _visible(runtime, caller)) if change.after else []
+    view = PolicyChangeView.of(change.policy, changed=bool(change), effects=found, warnings=warnings)
     if not dry_run:
         if found.needs_consent and not confirmed:
             raise Refused(
@@ -158,9 +170,10 @@ def _change(
                 "erase files that would have been kept. See what with a dry run, and then confirm it.",
                 code="needs-consent",
             )
-        commit(runtime, caller, change, previewed if change.loosens and not confirmed else None)
+        decide = _decision(caller, change, previewed if change.loosens and not confirmed else None)
+        once.transact(decide, answer=view.model_dump(mode="json"))
         reassess_a_step(runtime.ledger)
-    return PolicyChangeView.of(change.policy, changed=bool(change), effects=found, warnings=warnings)
+    return view
 
 
 def _visible(runtime: Runtime, caller: Caller) -> list[Policy]:

@@ -8,11 +8,14 @@ from pydantic import Field
 
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Addressed, Calling, Order, Running
+from gateway.management.keyed import Keyed
+from gateway.management.keyed_restores import answer_again, tied_to_key
 from gateway.management.views import DeletionView, RestoreView
 from lifecycle import dropping, restoring
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError, Refused
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.names import Kind, TableName, parse_dotted
 from lifecycle.namespace_restores import last_drop, missing_namespaces, recreate, what_is_lost
 from lifecycle.scopes import Scope
@@ -30,26 +33,38 @@ class RestoreOrder(Order):
 
 
 @router.post("/{deletion_id}/restore")
-def restore(runtime: Running, caller: Calling, deletion: Addressed, order: RestoreOrder) -> RestoreView:
+def restore(
+    runtime: Running, caller: Calling, deletion: Addressed, once: Keyed, order: RestoreOrder
+) -> RestoreView:
     """A damaged table is restored too, since it would otherwise expire. `inspection` says what is missing."""
     caller.require(Right.OPERATE, deletion.scope)
     ledger, catalog, actor = runtime.ledger, runtime.upstream.catalog(deletion.prefix), caller.name
     target = _target(deletion, order.new_name)
     caller.require(Right.OPERATE, deletion.changed(namespace=target.namespace, name=target.name).scope)
+    if once.earlier:
+        if again := answer_again(runtime, once.earlier, deletion, target):
+            return again
+        deletion = ledger.current(deletion)
+
+    def left_alone(result: str, name: TableName) -> RestoreView:
+        once.note_unchanged(result=result, target=name.to_json())
+        return RestoreView.of(deletion, result=result, target=name.to_json())
+
     if (
         deletion.state is State.RESTORED
         and (was := deletion.restore_target)
         and (was == target or not order.new_name)
     ):
-        return RestoreView.of(deletion, result="already-restored", target=was.to_json())
+        return left_alone("already-restored", was)
     parked = restoring.check(catalog, deletion, target, utc_now())
-    in_the_way = None
+    in_the_way, its_uuid = None, None
     if occupant := restoring.occupant(catalog, target, deletion.kind):
         if order.on_conflict == "skip":
-            return RestoreView.of(deletion, result="skipped", target=target.to_json())
+            return left_alone("skipped", target)
         if order.on_conflict == "fail" or occupant is Kind.NAMESPACE:
             raise restoring.name_taken(deletion, target)
         in_the_way = dropping.Drop(catalog, target, actor, actor_verified=True, kind=occupant)
+        in_the_way, its_uuid = tied_to_key(ledger, once, deletion, in_the_way)
     inspection = Inspection()
     if deletion.kind is Kind.TABLE:
         _refuse_beside_twin(runtime, caller, deletion, leaving=target if occupant else None)
@@ -68,11 +83,16 @@ def restore(runtime: Running, caller: Calling, deletion: Addressed, order: Resto
             recreate(ledger, catalog, namespace, actor)
         replaced = dropping.drop(ledger, in_the_way) if in_the_way else None
 
+    def with_key(moment: Moment) -> ChangeSet:
+        return once.intend(moment, occupant=its_uuid, inspection=inspection.model_dump(), warnings=warnings)
+
     if order.dry_run:
         replaced = dropping.preview(ledger, in_the_way, utc_now()) if in_the_way else None
     else:
         try:
-            deletion = restoring.restore(ledger, catalog, deletion, parked.name, target, actor, make_room)
+            deletion = restoring.restore(
+                ledger, catalog, deletion, parked.name, target, actor, make_room, with_key
+            )
         except IcebinError as error:
             if replaced:
                 error.args = (f"{str(error).rstrip('.')}. {_where_it_went(replaced)}",)

@@ -157,7 +157,8 @@ def test_each_error_has_its_exit_status(command, impostor, http_status, kind, st
     assert (ran.status, ran.out, ran.err) == (status, "", "Error: It went wrong.\n")
 
 
-def test_an_order_that_gets_no_answer_may_have_taken_effect(command, impostor):
+def test_an_order_that_gets_no_answer_may_have_taken_effect(command, impostor, monkeypatch):
+    monkeypatch.setattr("cli.client.sleep", lambda _: None)
     impostor.answers = [b""]
     ran = command("drop", "sales.orders")
-    assert (ran.status, "all the same" in ran.err, len(impostor.requests)) == (1, True, 1)
+    assert (ran.status, "all the same" in ran.err, len(impostor.requests)) == (1, True, 5)
