@@ -251,6 +251,28 @@ class Promises(RuleBasedStateMachine):
             self.drop(self.model.live().index(table), False, None)
         self.purge(self.model.dropped().index(table), "early", then)
 
+    @precondition(lambda self: self._open_drops())
+    @rule(number=picks, other=picks, first=in_a_worker, wait=waits, then=in_a_worker)
+    def hold_for_a_while(self, number, other, first, wait, then):
+        """Often in the middle of its purge, and beside that of another table."""
+        table = self.pick(self._open_drops(), number)
+        if first:
+            self.purge(self.model.dropped().index(table), "early", first)
+            self.check()
+        if table not in self._open_drops():
+            return
+        drop, left = table.drop, table.files & self.world.files()
+        _, hold = self.live(None, lambda process: process.hold(drop.id))
+        if self.state_of(table) == "retained":
+            drop.purge_requested, drop.order = drop.purge_requested and drop.order != "keep", None
+        self.purge(other, "early", then)
+        self.beat(wait, None)
+        assert not table.drop or left <= self.world.files(), "a held table has lost files"
+        self.live(None, lambda process: process.release(hold))
+
+    def _open_drops(self):
+        return [table for table in self.model.dropped() if self.state_of(table) in ("retained", "purging")]
+
     @rule(pause=st.sampled_from([False, False, True]))
     def pause_or_resume(self, pause):
         self.live(None, Process.pause if pause else Process.resume)

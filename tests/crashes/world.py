@@ -9,10 +9,11 @@ from unittest import mock
 import orjson
 from sqlmodel import SQLModel, select
 
+from gateway.access.roles import ADMIN
 from gateway.asgi import Answer
 from gateway.catalog import claiming
 from gateway.catalog.bodies import Arrival
-from gateway.management import deletions, purges, restores, service
+from gateway.management import deletions, holds, purges, restores, service
 from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
@@ -222,21 +223,29 @@ class Process:
 
     def restore(self, deletion_id, new_name=None, on_conflict="fail"):
         order = restores.RestoreOrder(**{"as": new_name, "on_conflict": on_conflict})
-        return restores.restore(self.runtime, "operator", self._world.deletion(deletion_id), order)
+        return restores.restore(self.runtime, ADMIN, self._world.deletion(deletion_id), order)
 
     def extend(self, deletion_id, by):
         order = deletions.ExtendOrder(by=by)
-        return deletions.extend(self.runtime, "operator", self._world.deletion(deletion_id), order)
+        return deletions.extend(self.runtime, ADMIN, self._world.deletion(deletion_id), order)
 
     def order_purge(self, deletion_id, *, early=True, keep_files=False):
         order = purges.PurgeOrder(early=early, keep_files=keep_files)
-        return purges.purge(self.runtime, "operator", self._world.deletion(deletion_id), order)
+        return purges.purge(self.runtime, ADMIN, self._world.deletion(deletion_id), order)
+
+    def hold(self, deletion_id):
+        return holds.place_hold(
+            self.runtime, ADMIN, holds.HoldOrder(target=deletion_id, case="c", reason="r")
+        ).id
+
+    def release(self, hold_id):
+        return holds.release_hold(self.runtime, ADMIN, hold_id, holds.ReleaseOrder(reason="r"))
 
     def pause(self):
-        return service.pause(self.runtime, "operator")
+        return service.pause(self.runtime, ADMIN)
 
     def resume(self):
-        return service.resume(self.runtime, "operator")
+        return service.resume(self.runtime, ADMIN)
 
     # As a worker.
 

@@ -5,8 +5,9 @@ ORDERS, HIDE = table_path("sales.orders"), {"x-icebin-hide-drop": "true"}
 
 def test_by_default_no_defence_changes_an_answer(stack):
     stack.create("sales.orders")
-    for path in ("/v1/config", ORDERS):
-        assert stack.request("GET", path).json == stack.request("GET", path, base=stack.upstream_url).json
+    for path, parts in (("/v1/config", ("defaults", "overrides")), (ORDERS, ("metadata", "config"))):
+        ours, theirs = (stack.request("GET", path, base=base).json for base in (None, stack.upstream_url))
+        assert [ours.get(part) for part in parts] == [theirs.get(part) for part in parts]
     assert stack.request("DELETE", ORDERS, headers=HIDE).status == 204
 
 

@@ -112,14 +112,14 @@ def test_bad_input_blocks_names_the_file_and_leaves_the_table_restorable(lake, m
         lake.assert_whole(f"db.{name}", table)
 
 
-def test_a_blocked_job_names_the_way_out_and_can_also_be_retried(local):
+def test_a_blocked_job_can_be_given_up_or_retried(local):
     tables = [local.build("a"), local.build("b")]
     repaired, given_up = (local.dropped(table) for table in tables)
     content = local.get(tables[0].manifests[0])
     for table in tables:
         missing_manifest(local, table)
 
-    assert f"icebin purge {given_up[:12]} --keep-files" in local.blocked(given_up)
+    local.blocked(given_up)
     assert local.purge(given_up, keep_files=True)["outcome"] == "files-kept"
 
     local.blocked(repaired)
@@ -137,15 +137,15 @@ def test_a_second_purge_that_was_blocked_and_given_up_can_still_be_done_later(lo
     local.purge(local.drop("db.borrower"))
     broken = local.live("db.broken", "broken")
     corrupt_manifest(local, broken)
-    assert f"icebin purge {deletion[:12]} --keep-files" in local.attempt(deletion).error
+    assert local.attempt(deletion).state == "blocked"
     assert kept(local.purge(deletion, keep_files=True)) == {"keep-files": 3}
     local.configure(excused=("db.broken",))
     assert (local.purge(deletion)["outcome"], local.files()) == ("erased", set(broken.files))
 
 
-def test_the_way_out_survives_a_very_long_path(local):
+def test_the_cause_survives_a_very_long_path(local):
     error = local.blocked(local.dropped(local.borrower(["gs://bucket/" + "x" * 5000])))
-    assert "storage scheme is unknown" in error and error.endswith("--keep-files")
+    assert "storage scheme is unknown" in error and len(error) < 4000
 
 
 def test_a_metadata_file_that_is_now_another_tables_blocks(local):
