@@ -17,4 +17,4 @@ class Head(SQLModel, table=True):
     # Keys the fingerprints of callers' tokens, so that they cannot be compared with another ledger's.
     salt: str
     # Replaced whenever a row that seldom changes does. It is random, since a backup would repeat a count.
-    edition: str = Field(sa_column_kwargs={"server_default": ""})
+    edition: str

@@ -23,11 +23,27 @@ def upgrade() -> None:
         sa.Column("at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("action", sa.String(), nullable=False),
         sa.Column("deletion_id", sa.String()),
+        sa.Column("actor", sa.String()),
+        sa.Column("warehouse", sa.String()),
+        sa.Column("namespace", ORDERED_TEXT),
         sa.Column("text", sa.String(), nullable=False),
         sa.Column("hash", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("sequence"),
     )
-    op.create_index(("ix_audit_entry_deletion_id"), "audit_entry", ["deletion_id"])
+    op.create_index("ix_audit_entry_deletion_id", "audit_entry", ["deletion_id"])
+    op.create_table(
+        "binding",
+        sa.Column("id", ORDERED_TEXT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("subject", sa.String()),
+        sa.Column("group", sa.String()),
+        sa.Column("role", sa.String(32), nullable=False),
+        sa.Column("warehouse", sa.String()),
+        sa.Column("namespace", ORDERED_TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_binding_group", "binding", ["group"])
+    op.create_index("ix_binding_subject", "binding", ["subject"])
     op.create_table(
         "claim",
         sa.Column("id", ORDERED_TEXT, nullable=False),
@@ -68,6 +84,14 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.DateTime(timezone=True)),
         sa.Column("erase_at_expiry", sa.Boolean(), nullable=False),
         sa.Column("policy", sa.String()),
+        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("keep_until", sa.DateTime(timezone=True)),
+        sa.Column("erase_by", sa.DateTime(timezone=True)),
+        sa.Column("erase_policy", sa.String()),
+        sa.Column("erase_from", sa.DateTime(timezone=True)),
+        sa.Column("overdue_noted", sa.Boolean(), nullable=False),
+        sa.Column("halted", sa.Boolean(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True)),
         sa.Column("uuid", sa.String()),
         sa.Column("location", sa.String()),
         sa.Column("location_leaf", sa.String()),
@@ -94,14 +118,20 @@ def upgrade() -> None:
         sa.CheckConstraint("state != 'purged' OR outcome IS NOT NULL", name="deletion_purged_has_outcome"),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("deletion_by_deadline", "deletion", ["state", "expires_at"])
-    op.create_index("deletion_by_name", "deletion", ["namespace", "name"])
+    op.create_index("deletion_by_deadline", "deletion", ["state", "due_at"])
+    op.create_index("deletion_by_name", "deletion", ["namespace", "name", "deleted_at", "id"])
     op.create_index("deletion_by_time", "deletion", ["deleted_at", "id"])
     op.create_index("deletion_in_doubt", "deletion", ["doubted_at"], **_only("doubted_at IS NOT NULL"))
     op.create_index("deletion_open", "deletion", ["deleted_at", "id"], **_only("closed_at IS NULL"))
     op.create_index("deletion_open_by_leaf", "deletion", ["location_leaf"], **_only("closed_at IS NULL"))
     op.create_index("deletion_open_by_uuid", "deletion", ["uuid"], **_only("closed_at IS NULL"))
     op.create_index("deletion_ordered", "deletion", ["ordered_by"], **_only("ordered_by IS NOT NULL"))
+    op.create_index(
+        "deletion_to_erase",
+        "deletion",
+        ["overdue_noted", "erase_by"],
+        **_only("erase_by IS NOT NULL AND (closed_at IS NULL OR outcome IN ('partial', 'files-kept'))"),
+    )
     op.create_index(
         "deletion_unsurveyed", "deletion", ["unsurveyed_since"], **_only("unsurveyed_since IS NOT NULL")
     )
@@ -123,8 +153,31 @@ def upgrade() -> None:
         sa.Column("sequence", sa.BigInteger(), nullable=False),
         sa.Column("hash", sa.String(), nullable=False),
         sa.Column("salt", sa.String(), nullable=False),
+        sa.Column("edition", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "hold",
+        sa.Column("id", ORDERED_TEXT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("case", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(32), nullable=False),
+        sa.Column("warehouse", sa.String(), nullable=False),
+        sa.Column("prefix", sa.String(), nullable=False),
+        sa.Column("namespace", ORDERED_TEXT, nullable=False),
+        sa.Column("name", sa.String()),
+        sa.Column("deletion_id", sa.String()),
+        sa.Column("uuid", sa.String()),
+        sa.Column("placed_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("placed_by", sa.String(), nullable=False),
+        sa.Column("released_at", sa.DateTime(timezone=True)),
+        sa.Column("released_by", sa.String()),
+        sa.Column("release_reason", sa.String()),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("hold_by_time", "hold", ["placed_at", "id"])
+    op.create_index("hold_in_force", "hold", ["placed_at", "id"], **_only("released_at IS NULL"))
     op.create_table(
         "last_run",
         sa.Column("id", ORDERED_TEXT, nullable=False),
@@ -156,9 +209,15 @@ def upgrade() -> None:
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("warehouse", sa.String()),
         sa.Column("namespace", ORDERED_TEXT, nullable=False),
+        sa.Column("description", sa.String()),
         sa.Column("match", sa.String(), nullable=False),
-        sa.Column("retain_ms", sa.BigInteger()),
+        sa.Column("retain", sa.BigInteger()),
+        sa.Column("minimum", sa.BigInteger()),
+        sa.Column("erase_within", sa.BigInteger()),
         sa.Column("files", sa.String(32)),
+        sa.Column("dropped_name", sa.String(32)),
+        sa.Column("protected", sa.Boolean(), nullable=False),
+        sa.Column("locked", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -189,6 +248,14 @@ def upgrade() -> None:
         "purge_job_one_open", "purge_job", ["deletion_id"], unique=True, **_only("finished_at IS NULL")
     )
     op.create_table(
+        "reassessment",
+        sa.Column("id", ORDERED_TEXT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("after", sa.String()),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "survey",
         sa.Column("id", ORDERED_TEXT, nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
@@ -197,6 +264,34 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("scope", sa.String(), nullable=False),
         sa.Column("sightings", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "tie",
+        sa.Column("id", ORDERED_TEXT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("rule_id", sa.String(), nullable=False),
+        sa.Column("uuid", sa.String()),
+        sa.Column("place", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("tie_by_place", "tie", ["place"])
+    op.create_index("tie_by_rule", "tie", ["rule_id"])
+    op.create_index("tie_by_uuid", "tie", ["uuid"])
+    op.create_table(
+        "token",
+        sa.Column("id", ORDERED_TEXT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("hash", sa.String(), nullable=False),
+        sa.Column("roles", sa.JSON(), nullable=False),
+        sa.Column("warehouse", sa.String()),
+        sa.Column("namespaces", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("created_by", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True)),
+        sa.Column("revoked_at", sa.DateTime(timezone=True)),
+        sa.Column("revoked_by", sa.String()),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -211,5 +306,5 @@ def upgrade() -> None:
         sa.Column("version", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    first = sa.text("INSERT INTO head (id, revision, sequence, hash, salt) VALUES (1, 0, 0, :hash, :salt)")
-    op.execute(first.bindparams(hash="0" * 64, salt=secrets.token_hex(32)))
+    first = sa.text("INSERT INTO head VALUES (1, 0, 0, :hash, :salt, :edition)")
+    op.execute(first.bindparams(hash="0" * 64, salt=secrets.token_hex(32), edition=secrets.token_hex(16)))

@@ -1,7 +1,7 @@
 """Tables for events."""
 
 revision = "0005"
-down_revision = "0004"
+down_revision = "0001"
 
 
 def upgrade() -> None:
