@@ -11,7 +11,7 @@ from gateway.access.bindings import Binding
 from gateway.access.roles import Caller, Right, Role
 from gateway.access.tokens import Token, TokenState
 from gateway.management.context import Calling, Order, Running
-from gateway.management.keyed import Keyed
+from gateway.management.keyed import NO_KEY, Keyed
 from lifecycle import warehouses
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound, Refused
@@ -104,7 +104,7 @@ def list_tokens(runtime: Running, caller: Calling) -> list[TokenView]:
 
 @router.post("/tokens")
 def create_token(
-    runtime: Running, caller: Calling, once: Keyed, order: TokenOrder, response: Response
+    runtime: Running, caller: Calling, order: TokenOrder, response: Response, once: Keyed = NO_KEY
 ) -> NewTokenView:
     if once.earlier:
         raise Refused(
@@ -129,19 +129,25 @@ def create_token(
     tokens.issue(runtime.ledger, token, caller)
     _check_warehouse(runtime, caller, token.scopes[0])
     if not order.dry_run:
-        once.transact(lambda moment: tokens.issue(moment, token, caller), made=token.id)
+        once.transact(runtime.ledger, lambda moment: tokens.issue(moment, token, caller), made=token.id)
     response.headers["cache-control"] = "no-store"
     return NewTokenView.of(token, token=None if order.dry_run else secret)
 
 
 @router.post("/tokens/revoke")
-def revoke_token(runtime: Running, caller: Calling, once: Keyed, order: RevocationOrder) -> TokenView:
+def revoke_token(
+    runtime: Running, caller: Calling, order: RevocationOrder, once: Keyed = NO_KEY
+) -> TokenView:
     """The token is named in the body, so that a secret given by mistake is in no log of URLs."""
     # By now the name may be a new token's.
     ref = once.earlier.facts["ended"] if once.earlier else order.ref
     token, _ = tokens.revoke(runtime.ledger, ref, caller, utc_now())
     if not order.dry_run:
-        once.transact(lambda moment: tokens.revoke(moment, token.id, caller, moment.now)[1], ended=token.id)
+        once.transact(
+            runtime.ledger,
+            lambda moment: tokens.revoke(moment, token.id, caller, moment.now)[1],
+            ended=token.id,
+        )
         token = runtime.ledger.current(token)
     return TokenView.of(token)
 
@@ -154,18 +160,18 @@ def list_bindings(runtime: Running, caller: Calling) -> list[BindingView]:
 
 
 @router.post("/bindings")
-def bind(runtime: Running, caller: Calling, once: Keyed, order: BindingOrder) -> BindingView:
+def bind(runtime: Running, caller: Calling, order: BindingOrder, once: Keyed = NO_KEY) -> BindingView:
     binding = order.binding()
     caller.require(Right.ADMINISTER, binding.scope)
     _check_warehouse(runtime, caller, binding.scope)
     if not order.dry_run:
-        once.transact(lambda moment: bindings.bind(moment, binding, caller.name))
+        once.transact(runtime.ledger, lambda moment: bindings.bind(moment, binding, caller.name))
     return BindingView(**binding.as_values())
 
 
 @router.delete("/bindings")
 def unbind(
-    runtime: Running, caller: Calling, once: Keyed, order: Annotated[BindingOrder, Query()]
+    runtime: Running, caller: Calling, order: Annotated[BindingOrder, Query()], once: Keyed = NO_KEY
 ) -> BindingView:
     binding = order.binding()
     caller.require(Right.ADMINISTER, binding.scope)
@@ -182,7 +188,7 @@ def unbind(
     if order.dry_run:
         decide(runtime.ledger)
     else:
-        once.transact(decide)
+        once.transact(runtime.ledger, decide)
     return BindingView(**binding.as_values())
 
 

@@ -28,7 +28,7 @@ from gateway.management import (
     service,
     setup,
 )
-from gateway.management.keyed import Once
+from gateway.management.keyed import WithKey, once_for
 from lifecycle.discretion import without_other_tables
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
 from lifecycle.keys import InFlight, Refusal, Replayed, Reused
@@ -73,7 +73,7 @@ class ManagementApi:
         try:
             caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
             body = await read_body(scope, receive, MAX_BODY_BYTES)
-            once = Once(self._runtime, caller, scope, body, _refusal_for)
+            once = once_for(self._runtime, caller, scope, body, _refusal_for)
         except IcebinError as error:
             return await _answer_for(error).send_to(send)
         except TooLarge as error:
@@ -114,8 +114,7 @@ async def _handled(request: Request, error: Exception) -> Any:
         refused = note("request.refused", request.scope["icebin.caller"].name, why=error.code, **asked)
         with suppress(LedgerDown):
             await asyncio.to_thread(request.app.state.runtime.ledger.write, refused)
-    once: Once = request.scope["icebin.once"]
-    if once.key and isinstance(error, IcebinError):
+    if isinstance(once := request.scope["icebin.once"], WithKey) and isinstance(error, IcebinError):
         try:
             await asyncio.to_thread(once.note_refusal, error)
         except IcebinError as instead:

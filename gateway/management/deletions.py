@@ -8,7 +8,7 @@ from sqlmodel import col, select
 
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
-from gateway.management.keyed import Keyed, KeyedUnread
+from gateway.management.keyed import NO_KEY, Keyed, KeyedUnread, WithKey
 from gateway.management.places import warehouses_for
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
 from lifecycle import deadlines, dropping, lookup
@@ -114,7 +114,7 @@ def history(runtime: Running, caller: Calling, deletion: Addressed) -> list[Hist
 
 
 @router.post("")
-def drop(runtime: Running, caller: Calling, once: KeyedUnread, order: DropOrder) -> DeletionView:
+def drop(runtime: Running, caller: Calling, order: DropOrder, once: KeyedUnread = NO_KEY) -> DeletionView:
     """Drop a table into the bin, with Icebin's service credential."""
     table = TableName.parse(order.table)
 
@@ -128,7 +128,7 @@ def drop(runtime: Running, caller: Calling, once: KeyedUnread, order: DropOrder)
 
     if order.dry_run:
         return DeletionView.of(dropping.preview(runtime.ledger, meant(None), utc_now()))
-    if not once.key:
+    if not isinstance(once, WithKey):
         return DeletionView.of(dropping.drop(runtime.ledger, meant(None)))
     keyed = KeyedDrop(
         runtime.ledger, once.attempt, meant, lambda first, _: once.authorize(first), once.refusal_for
@@ -138,7 +138,7 @@ def drop(runtime: Running, caller: Calling, once: KeyedUnread, order: DropOrder)
 
 @router.post("/{deletion_id}/extend")
 def extend(
-    runtime: Running, caller: Calling, deletion: Addressed, once: Keyed, order: ExtendOrder
+    runtime: Running, caller: Calling, deletion: Addressed, order: ExtendOrder, once: Keyed = NO_KEY
 ) -> DeletionView:
     """Move the deadline later, counting from now if it has passed. This cancels an order to purge."""
     caller.require(Right.OPERATE, deletion.scope)
@@ -155,7 +155,7 @@ def extend(
             + decisions.call_off(moment, deletion.id)
         )
 
-    [extended] = once.transact(decide).every(Deletion) or [runtime.ledger.current(deletion)]
+    [extended] = once.transact(runtime.ledger, decide).every(Deletion) or [runtime.ledger.current(deletion)]
     return DeletionView.of(extended)
 
 

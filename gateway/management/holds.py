@@ -13,7 +13,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
-from gateway.management.keyed import Keyed
+from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.targets import Search, Target
 from lifecycle import effects, holding
 from lifecycle.errors import BadInput, NotFound
@@ -106,7 +106,7 @@ def list_holds(
 
 
 @router.post("")
-def place_hold(runtime: Running, caller: Calling, once: Keyed, order: HoldOrder) -> HoldChangeView:
+def place_hold(runtime: Running, caller: Calling, order: HoldOrder, once: Keyed = NO_KEY) -> HoldChangeView:
     """A purge that is under way stops before its next batch, and counts as `halted` in the answer."""
     ledger, search = runtime.ledger, Search(runtime, caller, Right.COMPLY)
     caller.scopes(Right.COMPLY)
@@ -119,9 +119,10 @@ def place_hold(runtime: Running, caller: Calling, once: Keyed, order: HoldOrder)
     holding.require_placeable(ledger, hold)
     same = holding.same_in_force(ledger, hold)
     if same:
-        once.note_unchanged(hold=same.id, notes=notes)
+        once.finish(hold=same.id, notes=notes)
     elif not order.dry_run:
         written = once.transact(
+            ledger,
             lambda moment: holding.place(moment, hold.changed(placed_at=moment.now)),
             hold=lambda moment: (holding.same_in_force(moment, hold) or hold).id,
             notes=notes,
@@ -136,7 +137,7 @@ def place_hold(runtime: Running, caller: Calling, once: Keyed, order: HoldOrder)
 
 @router.post("/{hold_id}/release")
 def release_hold(
-    runtime: Running, caller: Calling, once: Keyed, hold_id: str, order: ReleaseOrder
+    runtime: Running, caller: Calling, hold_id: str, order: ReleaseOrder, once: Keyed = NO_KEY
 ) -> HoldChangeView:
     """By its id, or a unique prefix of that. What has expired meanwhile is purged at once."""
     ledger, hold = runtime.ledger, _hold(runtime, caller, hold_id)
@@ -146,7 +147,7 @@ def release_hold(
     changed = hold.released_at is None
     if not order.dry_run:
         changed = bool(
-            once.transact(lambda m: holding.release(m, m.current(hold), caller.name, order.reason))
+            once.transact(ledger, lambda m: holding.release(m, m.current(hold), caller.name, order.reason))
         )
         reassess_a_step(ledger)
     return HoldChangeView.of(ledger.current(hold), changed=changed, effects=found)

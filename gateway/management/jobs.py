@@ -9,7 +9,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running, deletion_by_id
-from gateway.management.keyed import Keyed
+from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.views import JobPage, JobView
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, NotFound, Refused
@@ -59,7 +59,7 @@ def show_job(runtime: Running, caller: Calling, job_id: str) -> JobView:
 
 @router.post("/jobs/{job_id}/retry")
 def retry_job(
-    runtime: Running, caller: Calling, once: Keyed, job_id: str, order: Order | None = None
+    runtime: Running, caller: Calling, job_id: str, order: Order | None = None, once: Keyed = NO_KEY
 ) -> JobView:
     """Run a blocked, failed or waiting job now."""
     job = _job(runtime, caller, job_id)
@@ -67,7 +67,9 @@ def retry_job(
     if job.state in FINISHED and not once.earlier:
         raise Refused(f"Job {job.id} has {job.state}, so there is nothing to retry. See: icebin jobs list")
     if not (order and order.dry_run):
-        once.transact(lambda moment: decisions.retry(moment, moment.current(job), caller.name))
+        once.transact(
+            runtime.ledger, lambda moment: decisions.retry(moment, moment.current(job), caller.name)
+        )
         send_due(runtime)
     return show_job(runtime, caller, job.id)
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
@@ -15,37 +16,60 @@ from gateway.asgi import Scope as Connection
 from gateway.asgi import header
 from lifecycle.keys import Attempt, InFlight, Key, Refusal, Replayed, has_moved, parse_key
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.store import Moment, Written
+from lifecycle.ledger.store import Ledger, Moment, Written, utc_now
 from lifecycle.scopes import Scope
 from workers.runtime import Runtime
 
+Decide = Callable[[Moment], ChangeSet]
+# How long a request of several change sets is left alone, before a repeat takes it for dead.
+_PATIENCE = timedelta(seconds=30)
+
 
 class Once:
-    """Without a key, and in a dry run, it adds nothing to what a route does."""
+    """How a route makes its change. This one is for a request without a key, and adds nothing."""
 
+    # What an earlier attempt left.
+    earlier: Key | None = None
+
+    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> Written:
+        """As the ledger's, with the key and its facts, of which any may be a function of the moment.
+
+        A repeat writes nothing, and its result is true if the first changed anything.
+        """
+        return ledger.transact(decide)
+
+    def finish(self, **facts: Any) -> None:
+        """For an outcome with no change set to ride in. Even "nothing to do" must stand for a repeat."""
+
+    def reserve(self) -> None:
+        """Keeps duplicates away from work that takes several change sets. End it with `finish`."""
+
+    def intend(self, moment: Moment, **facts: Any) -> ChangeSet:
+        """For the change set of an intent, whose record then says how things stand."""
+        return NOTHING
+
+
+NO_KEY = Once()
+
+
+class WithKey(Once):
     def __init__(
         self,
+        key: str,
         runtime: Runtime,
         caller: Caller,
-        connection: Connection,
-        body: bytes,
+        request: tuple[bytes, ...],
         refusal_for: Callable[[Exception], Refusal],
     ) -> None:
-        method, query = connection["method"], connection["query_string"]
-        given = None if method == "GET" else header(connection, b"idempotency-key")
-        key = None if given is None else parse_key(given)
-        self.key = None if key is None or _is_dry_run(method, query, body) else key
+        self._key, self._runtime, self._caller, self._request = key, runtime, caller, request
         self.refusal_for = refusal_for
-        # What an earlier attempt left.
-        self.earlier: Key | None = None
-        self._runtime, self._caller, self._looked = runtime, caller, False
-        self._request = (method.encode(), connection["raw_path"], query, body)
+        self._looked = False
 
     @cached_property
     def attempt(self) -> Attempt:
         salt, lifetime = self._runtime.ledger.salt, self._runtime.settings.gateway.key_lifetime
         attempt = Attempt.of(
-            self.key or "", salt, lifetime, credential=self._caller.name, subject=None, request=self._request
+            self._key, salt, lifetime, credential=self._caller.name, subject=None, request=self._request
         )
         grants = [[each.role, each.scope.warehouse, each.scope.namespace] for each in self._caller.grants]
         return replace(attempt, given={"grants": grants})
@@ -67,14 +91,7 @@ class Once:
                     "answer is not given again."
                 )
 
-    def transact(self, decide: Callable[[Moment], ChangeSet], **facts: Any) -> Written:
-        """As the ledger's, with the key and its facts, of which any may be a function of the moment.
-
-        A repeat writes nothing, and its result is true if the first changed anything.
-        """
-        ledger = self._runtime.ledger
-        if not self.key:
-            return ledger.transact(decide)
+    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> Written:
         if self.earlier and self.earlier.status:
             return Written(anything=self.earlier.facts["changed"])
         attempt = self.attempt
@@ -88,15 +105,18 @@ class Once:
         written = ledger.transact(with_key)
         return replace(written, anything=written.one(Key).facts["changed"])
 
-    def note_unchanged(self, **facts: Any) -> None:
-        """There was nothing to do. By the time of a repeat there may be, and it must not be done then."""
-        if self.key:
-            self.transact(lambda _: NOTHING, **facts)
+    def finish(self, **facts: Any) -> None:
+        self.transact(self._runtime.ledger, lambda _: NOTHING, **facts)
+
+    def reserve(self) -> None:
+        if self.earlier and self.earlier.is_busy(now := utc_now()):
+            raise InFlight(self.earlier, now, self.earlier.busy_until)
+        attempt = self.attempt
+        self._runtime.ledger.transact(
+            lambda moment: attempt.begin(self._unmoved(moment), moment.now, _PATIENCE)
+        )
 
     def intend(self, moment: Moment, **facts: Any) -> ChangeSet:
-        """For the change set of an intent, whose record then says how things stand."""
-        if not self.key:
-            return NOTHING
         if self.attempt.owns(found := self._unmoved(moment)) and found:
             return update(found, facts=found.facts | facts)
         return self.attempt.begin(found, moment.now, None, **facts)
@@ -119,6 +139,20 @@ class Once:
         return found
 
 
+def once_for(
+    runtime: Runtime,
+    caller: Caller,
+    connection: Connection,
+    body: bytes,
+    refusal_for: Callable[[Exception], Refusal],
+) -> Once:
+    method, query = connection["method"], connection["query_string"]
+    if method == "GET" or (given := header(connection, b"idempotency-key")) is None:
+        return NO_KEY
+    key, request = parse_key(given), (method.encode(), connection["raw_path"], query, body)
+    return NO_KEY if _is_dry_run(method, query, body) else WithKey(key, runtime, caller, request, refusal_for)
+
+
 class _Mode(BaseModel):
     dry_run: bool = False
 
@@ -138,7 +172,7 @@ async def _unread(request: Request) -> Once:
 
 
 async def _read(request: Request) -> Once:
-    if (once := await _unread(request)).key:
+    if isinstance(once := await _unread(request), WithKey):
         await asyncio.to_thread(once.look)
     return once
 

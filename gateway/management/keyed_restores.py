@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gateway.management.keyed import Once
+from gateway.management.keyed import Once, WithKey
 from gateway.management.views import DeletionView, RestoreView
 from lifecycle import restoring
 from lifecycle.deletion import Deletion
@@ -43,7 +43,7 @@ def answer_again(runtime: Runtime, first: Key, deletion: Deletion, target: Table
 
 def tied_to_key(ledger: Reader, once: Once, deletion: Deletion, drop: Drop) -> tuple[Drop, str | None]:
     """The drop of what is in the way, and its UUID. A repeat replaces only what the first attempt found."""
-    if not once.key:
+    if not isinstance(once, WithKey):
         return drop, None
     occupant = drop.catalog.find(drop.table, drop.kind)
     uuid = occupant.uuid if occupant else None

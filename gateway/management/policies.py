@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
-from gateway.management.keyed import Keyed, Once
+from gateway.management.keyed import NO_KEY, Keyed, Once
 from gateway.management.places import warehouses_for
 from lifecycle import effects, policy_changes
 from lifecycle.durations import parse_duration
@@ -89,7 +89,9 @@ def list_policies(runtime: Running, caller: Calling) -> list[PolicyView]:
 
 
 @router.post("")
-def set_policy(runtime: Running, caller: Calling, once: Keyed, order: PolicyOrder) -> PolicyChangeView:
+def set_policy(
+    runtime: Running, caller: Calling, order: PolicyOrder, once: Keyed = NO_KEY
+) -> PolicyChangeView:
     """Create a policy, or change the given fields of the one with this name, warehouse and namespace."""
     if once.earlier:
         return PolicyChangeView(**once.earlier.facts["answer"])
@@ -101,12 +103,12 @@ def set_policy(runtime: Running, caller: Calling, once: Keyed, order: PolicyOrde
 def remove_policy(
     runtime: Running,
     caller: Calling,
-    once: Keyed,
     name: str,
     warehouse: str | None = None,
     namespace: str | None = None,
     dry_run: bool = False,
     confirmed: bool = False,
+    once: Keyed = NO_KEY,
 ) -> PolicyChangeView:
     if once.earlier:
         return PolicyChangeView(**once.earlier.facts["answer"])
@@ -171,7 +173,7 @@ def _change(
                 code="needs-consent",
             )
         decide = _decision(caller, change, previewed if change.loosens and not confirmed else None)
-        once.transact(decide, answer=view.model_dump(mode="json"))
+        once.transact(runtime.ledger, decide, answer=view.model_dump(mode="json"))
         reassess_a_step(runtime.ledger)
     return view
 

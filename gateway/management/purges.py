@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management.context import Addressed, Calling, Order, Running
 from gateway.management.deletions import show
-from gateway.management.keyed import Keyed
+from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.views import DeletionView, PlanView
 from lifecycle import deadlines
 from lifecycle.assessment import guard_again, refresh
@@ -37,7 +37,7 @@ class PurgeOrder(Order):
 
 @router.post("/{deletion_id}/purge")
 def purge(
-    runtime: Running, caller: Calling, deletion: Addressed, once: Keyed, order: PurgeOrder
+    runtime: Running, caller: Calling, deletion: Addressed, order: PurgeOrder, once: Keyed = NO_KEY
 ) -> DeletionView | PlanView:
     """Answers at once; follow the purge by the deletion's `job`. A dry run answers with the plan."""
     caller.require(Right.OPERATE, deletion.scope)
@@ -52,7 +52,7 @@ def purge(
             changes += guard_again(moment, current)
         return changes + ordered + decisions.start_now(moment, deletion.id, caller.name)
 
-    if once.transact(decide):
+    if once.transact(runtime.ledger, decide):
         send_due(runtime)
     return show(runtime, deletion)
 

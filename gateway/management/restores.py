@@ -8,7 +8,7 @@ from pydantic import Field
 
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Addressed, Calling, Order, Running
-from gateway.management.keyed import Keyed
+from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.keyed_restores import answer_again, tied_to_key
 from gateway.management.views import DeletionView, RestoreView
 from lifecycle import dropping, restoring
@@ -34,7 +34,7 @@ class RestoreOrder(Order):
 
 @router.post("/{deletion_id}/restore")
 def restore(
-    runtime: Running, caller: Calling, deletion: Addressed, once: Keyed, order: RestoreOrder
+    runtime: Running, caller: Calling, deletion: Addressed, order: RestoreOrder, once: Keyed = NO_KEY
 ) -> RestoreView:
     """A damaged table is restored too, since it would otherwise expire. `inspection` says what is missing."""
     caller.require(Right.OPERATE, deletion.scope)
@@ -47,7 +47,7 @@ def restore(
         deletion = ledger.current(deletion)
 
     def left_alone(result: str, name: TableName) -> RestoreView:
-        once.note_unchanged(result=result, target=name.to_json())
+        once.finish(result=result, target=name.to_json())
         return RestoreView.of(deletion, result=result, target=name.to_json())
 
     if (

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from gateway.access.roles import Right
 from gateway.management.context import Calling, Order, Running
-from gateway.management.keyed import Keyed
+from gateway.management.keyed import NO_KEY, Keyed
 from lifecycle import pausing
 from workers.jobs import decisions
 from workers.jobs.sweep import preview, send_due, sweep
@@ -37,12 +37,14 @@ class PauseView(BaseModel):
 
 
 @router.post("/sweep")
-def sweep_now(runtime: Running, caller: Calling, once: Keyed, order: Order | None = None) -> SweepView:
+def sweep_now(
+    runtime: Running, caller: Calling, order: Order | None = None, once: Keyed = NO_KEY
+) -> SweepView:
     """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
     caller.require(Right.OPERATE)
     if order and order.dry_run:
         return SweepView(reconciled=0, **vars(preview(runtime)))
-    once.note_unchanged()  # A repeat sweeps again, which the schedule would do anyway.
+    once.finish()  # A repeat sweeps again, which the schedule would do anyway.
     return SweepView(reconciled=reconcile(runtime) + take_stock(runtime), **vars(sweep(runtime)))
 
 
@@ -57,19 +59,21 @@ def show_pause(runtime: Running, caller: Calling) -> PauseView:
 
 
 @router.post("/pause")
-def pause(runtime: Running, caller: Calling, once: Keyed, order: PauseOrder | None = None) -> PauseView:
+def pause(
+    runtime: Running, caller: Calling, order: PauseOrder | None = None, once: Keyed = NO_KEY
+) -> PauseView:
     """No purge begins, and a running one stops before its next batch."""
     caller.require(Right.PAUSE)
     order = order or PauseOrder()
     if not order.dry_run:
-        once.transact(lambda moment: pausing.pause(moment, caller.name, order.reason))
+        once.transact(runtime.ledger, lambda moment: pausing.pause(moment, caller.name, order.reason))
     return show_pause(runtime, caller)
 
 
 @router.post("/resume")
-def resume(runtime: Running, caller: Calling, once: Keyed, order: Order | None = None) -> PauseView:
+def resume(runtime: Running, caller: Calling, order: Order | None = None, once: Keyed = NO_KEY) -> PauseView:
     caller.require(Right.ADMINISTER)
     if not (order and order.dry_run):
-        once.transact(lambda moment: decisions.resume(moment, caller.name))
+        once.transact(runtime.ledger, lambda moment: decisions.resume(moment, caller.name))
         send_due(runtime)
     return show_pause(runtime, caller)

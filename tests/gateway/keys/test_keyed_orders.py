@@ -168,6 +168,17 @@ def test_a_caller_who_has_lost_the_role_gets_no_replay(tmp_path):
         assert (drop().status, extend().status) == (403, 403)
 
 
+def test_an_early_purge_is_not_replayed_to_who_is_no_admin_any_more(tmp_path):
+    with Issuer() as issuer, Stack(tmp_path, oidc=issuer.settings) as stack:
+        for role in ("admin", "operator"):
+            stack.api("POST", "/bindings", {"role": role, "subject": "ana"}).ok()
+        stack.create("a.t", rows=0)
+        path = f"/deletions/{stack.drop('a.t')}/purge"
+        purge = order(stack, "POST", path, {"early": True}, token=issuer.token("ana"))
+        purge().ok(), stack.api("DELETE", "/bindings?role=admin&subject=ana").ok()
+        assert purge().status == 403
+
+
 def test_a_bad_or_reused_key_is_refused_and_changes_nothing(stack):
     other, pause = new_token(stack, "admin")["token"], order(stack, *PAUSE)
     pause().ok()
