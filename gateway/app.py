@@ -85,7 +85,7 @@ class Gateway:
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         recorder = Recorder(self._runtime, self._event_metrics.count_loss)
-        self._catalog = CatalogFilter(self._runtime, recorder.witness)
+        self._catalog = CatalogFilter(self._runtime, self._authenticator, recorder.witness)
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await self._catalog.close()

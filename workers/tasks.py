@@ -15,6 +15,7 @@ from celery import bootsteps, signals
 from celery.worker import state
 
 from lifecycle.errors import IcebinError
+from lifecycle.keys import expire_keys
 from lifecycle.settings.model import Settings
 from workers import broker, last_runs, logs
 from workers.events.chores import Chores
@@ -92,6 +93,7 @@ def upkeep(runtime: Runtime) -> None:
     sweep(runtime)
     last_runs.take_turn(runtime.ledger, last_runs.SWEEP, _SIGN_OF_LIFE_EVERY)
     remove_stale_spools(runtime)
+    expire_keys(runtime.ledger)
     reconcile(runtime)
     if last_runs.take_turn(runtime.ledger, last_runs.STOCKTAKING, runtime.settings.jobs.take_stock_every):
         take_stock(runtime)

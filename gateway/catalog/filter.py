@@ -43,11 +43,11 @@ _KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
 class CatalogFilter:
     """An ASGI app for the paths under `/v1/`. Create it inside the event loop."""
 
-    def __init__(self, runtime: Runtime, witness: Witness) -> None:
+    def __init__(self, runtime: Runtime, authenticator: Authenticator, witness: Witness) -> None:
         self._runtime, self._settings = runtime, runtime.settings.gateway
         upstream = runtime.settings.upstream
         self._proxy, self._witness = Proxy(upstream, witness), witness
-        self._authenticator, self._lifetimes = Authenticator(runtime, ""), keyed.Lifetimes(self._settings)
+        self._authenticator, self._lifetimes = authenticator, keyed.Lifetimes(self._settings)
         self._threads, self._other_threads = ThreadPoolExecutor(32, "ledger"), ThreadPoolExecutor(32, "aside")
         # It grows with what the upstream says in its config.
         self._upstream_urls = {str(upstream.url), *upstream.aliases}

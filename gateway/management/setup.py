@@ -1,5 +1,6 @@
 """Routes that export and apply the setup: policies and role bindings."""
 
+from contextlib import suppress
 from typing import Literal
 
 from fastapi import APIRouter
@@ -11,8 +12,10 @@ from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management.access import BindingView
 from gateway.management.applying import Application
 from gateway.management.context import Calling, Running
+from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.policies import PolicyView
 from gateway.management.setup_bodies import Applied, SetupOrder
+from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Namespace
 from lifecycle.policies import Policy
 
@@ -54,10 +57,16 @@ def export_setup(
 
 
 @router.post("")
-def apply_setup(runtime: Running, caller: Calling, order: SetupOrder) -> Applied:
+def apply_setup(runtime: Running, caller: Calling, order: SetupOrder, once: Keyed = NO_KEY) -> Applied:
     """Every item is tried. The answer is 200 even if some fail: see each one's `result`."""
     caller.scopes(Right.COMPLY)
-    return Application(runtime, caller, order).run()
+    if once.earlier and once.earlier.status:
+        return Applied(**once.earlier.facts["answer"])
+    once.reserve()
+    applied = Application(runtime, caller, order).run()
+    with suppress(LedgerDown):  # The caller must hear what was done. A repeat then applies it again.
+        once.finish(answer=applied.model_dump(mode="json"))
+    return applied
 
 
 def _limits(caller: Caller, section: str, right: Right) -> dict[str, list[ScopeView]]:

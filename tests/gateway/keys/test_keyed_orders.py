@@ -3,10 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway.management import api, keyed
+from lifecycle.ledger.changes import update
+from lifecycle.ledger.store import utc_now
 from tests.gateway.access.callers import audit_entries, new_token
 from tests.support.issuer import Issuer
 from tests.support.keys import Outage, deletions, let_time_pass, order, stored_keys
 from tests.support.stack import Stack
+from workers.tasks import upkeep
 
 
 @pytest.fixture
@@ -63,6 +66,7 @@ def test_a_repeat_does_not_undo_what_was_done_since(stack, dropped):
         ([], SET, REMOVE),
         ([SET], SET, REMOVE),
         ([SET], REMOVE, SET),
+        ([], ("POST", "/setup", {"bindings": [BINDING]}), UNBIND),
         ([], BIND, UNBIND),
         ([BIND], UNBIND, BIND),
         ([MAKE], REVOKE, MAKE),
@@ -75,7 +79,7 @@ def test_a_repeat_does_not_undo_what_was_done_since(stack, dropped):
         stack.api(*since).ok()
         revision = stack.ledger.revision()
         assert (send().ok().keys(), stack.ledger.revision()) == (answer.keys(), revision), first
-        if first[1].startswith(("/policies", "/bindings", "/tokens")):
+        if first[1].startswith(("/policies", "/bindings", "/tokens", "/setup")):
             assert send().ok() == answer
 
 
@@ -194,6 +198,22 @@ def test_a_bad_or_reused_key_is_refused_and_changes_nothing(stack):
     assert audit_entries(stack) == before
 
 
+def test_a_setup_that_was_cut_short_is_finished(stack):
+    apply = order(stack, "POST", "/setup", {"policies": [POLICY], "bindings": [BINDING]})
+    with Outage(stack, after=2):
+        apply()
+    assert apply().error["type"] == "in-flight"
+    let_time_pass(stack)
+    assert sorted(item["result"] for item in apply().ok()["items"]) == ["created", "unchanged"]
+
+
+def test_the_schedule_deletes_expired_keys(stack):
+    order(stack, *PAUSE)().ok()
+    stack.ledger.write(update(*stored_keys(stack), expires_at=utc_now()))
+    upkeep(stack.runtime)
+    assert stored_keys(stack) == []
+
+
 def test_a_dry_run_uses_no_key(stack):
     order(stack, "POST", "/pause", {"dry_run": True})().ok()
     assert order(stack, "DELETE", "/policies?name=p&dry_run=true")().status == 404
@@ -206,4 +226,4 @@ def test_every_route_that_changes_something_takes_a_key():
         route.path: {keyed.Keyed, keyed.KeyedUnread} & set(route.endpoint.__annotations__.values())
         for route in routes
     }
-    assert (len(takes) > 10, [path for path, taken in takes.items() if not taken]) == (True, ["/setup"])
+    assert (len(takes) > 10, [path for path, taken in takes.items() if not taken]) == (True, [])
