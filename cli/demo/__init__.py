@@ -1,0 +1,1 @@
+"""`icebin demo`: the `story`, told on a `stage` with a real server and a real `engine`."""
