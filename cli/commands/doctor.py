@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from lifecycle.errors import IcebinError
+from cli.session import Session
+from cli.status import Status
+from cli.views.doctor import report
 
 
 def doctor(
@@ -12,6 +14,7 @@ def doctor(
     local: Annotated[
         bool, typer.Option("--local", help="Check from here, with the settings here, and ask no server.")
     ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only read: make no probes.")] = False,
 ) -> int:
     """Check the ledger, broker, workers, clock, upstream and storage, and say how to fix what is wrong.
 
@@ -19,4 +22,8 @@ def doctor(
       icebin doctor
       icebin doctor --local --output json
     """
-    raise IcebinError("This command is not finished yet.")
+    from cli.examining import examine
+
+    found = examine(local=local, dry_run=dry_run)
+    Session.of(context).renderer.one(found, report)
+    return Status.FAILED if found["status"] == "failed" else Status.DONE

@@ -1,0 +1,118 @@
+"""Decides where the doctor's checks run: on the server if there is one that will, and otherwise here."""
+
+import http.client
+import json
+import signal
+import socket
+from contextlib import closing, suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from cli.address import find_server
+from cli.client import Client, Json
+from gateway.doctor.findings import Finding, clock_finding, failed, ok, warning
+from lifecycle.errors import IcebinError, Unavailable
+from lifecycle.settings.home import ADDRESS, read_note
+from lifecycle.settings.sources import gather, home_of
+
+# With any of these, this machine is set up to run a part of Icebin, and not only to talk to it.
+_SERVICE_SETTINGS = {("upstream", "url"), ("database_url",), ("broker_url",)}
+_READINESS_SECONDS = 15
+
+
+def examine(*, local: bool, dry_run: bool) -> Json:
+    try:
+        given = gather()
+    except IcebinError as error:
+        return _report([_bad_settings(error)])
+    noted = read_note(home_of(given), ADDRESS)
+    if local:
+        return _here([], serving=noted is not None, dry_run=dry_run)
+    if not noted and ("url",) not in given:
+        absent = warning(
+            f"No server is running in {home_of(given)}.",
+            "Start one with icebin serve. To check one elsewhere, set ICEBIN_URL and ICEBIN_TOKEN.",
+        )
+        return _here([_row("server", absent)], serving=False, dry_run=dry_run)
+    try:
+        server = find_server()
+    except IcebinError as error:
+        return _report([_bad_settings(error)])
+    client = _Asker(server)
+    try:
+        return client.examine(dry_run)
+    except IcebinError as error:
+        rows, readiness = [_row("server", _not_examined(error))], client.readiness()
+    if ("url",) not in given or given.keys() & _SERVICE_SETTINGS:
+        return _here(rows, serving=bool(readiness), dry_run=dry_run)
+    return _report(rows + readiness, url=server.url, view="readiness")
+
+
+class _Asker(Client):
+    def examine(self, dry_run: bool) -> Json:
+        # A server that hangs is found out here. The answer to an order is waited for much longer.
+        self.get("whoami")
+        asked = datetime.now(UTC)
+        report = self.post("doctor", {"dry_run": dry_run})
+        answered = datetime.now(UTC)
+        started, finished = (datetime.fromisoformat(report[name]) for name in ("started_at", "finished_at"))
+        clock = clock_finding("the server", started, asked, answered - (finished - started))
+        rows = [_row("server", ok(f"{self._server.url} answers.")), _row("clock", clock), *report["findings"]]
+        return _report(rows, url=self._server.url, view="server", host=report["host"])
+
+    def readiness(self) -> list[Json]:
+        """What a server tells anyone. Nothing, if it does not answer."""
+        with suppress(Unavailable, OSError, http.client.HTTPException), closing(self._connect()) as link:
+            link.sock.settimeout(_READINESS_SECONDS)
+            link.request("GET", f"{self._address.path}/readyz")
+            with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
+                checks = json.loads(link.getresponse().read(1 << 20))["checks"]
+                fix = "For the cause and its fix, run this with an admin's token, or on the server."
+                return [
+                    _row(name, ok("Ready.") if said == "ok" else failed(str(said), fix))
+                    for name, said in checks.items()
+                ]
+        return []
+
+
+def _here(rows: list[Json], *, serving: bool, dry_run: bool) -> Json:
+    from lifecycle.settings.loading import load_settings
+
+    try:
+        settings = load_settings()
+    except IcebinError as error:
+        return _report([*rows, _bad_settings(error)])
+
+    from gateway.doctor import examination
+    from gateway.doctor.patient import Patient
+
+    # As on Ctrl-C, the probes are removed first.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        report = examination.examine(Patient(settings, serving, dry_run))
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return _report(rows + report.model_dump(mode="json")["findings"])
+
+
+def _not_examined(error: IcebinError) -> Finding:
+    if error.code in ("unauthorized", "forbidden"):
+        return failed(str(error), "Set ICEBIN_TOKEN to the token of an admin whose role applies everywhere.")
+    return failed(str(error), " ".join(getattr(error, "__notes__", ["See the server's log."])))
+
+
+def _bad_settings(error: IcebinError) -> Json:
+    return _row("settings", failed(str(error), "Correct that. Nothing else can be checked until then."))
+
+
+def _row(check: str, finding: Finding) -> Json:
+    return {"check": check} | asdict(finding)
+
+
+def _report(
+    rows: list[Json], *, view: str = "local", url: str | None = None, host: str | None = None
+) -> Json:
+    statuses = {row["status"] for row in rows}
+    status = next((worst for worst in ("failed", "warning") if worst in statuses), "ok")
+    host = socket.gethostname() if view == "local" else host
+    return {"status": status, "view": view, "url": url, "host": host, "findings": rows}

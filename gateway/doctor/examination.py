@@ -1,0 +1,116 @@
+"""Runs all the checks side by side, so that one that fails or hangs hides no other."""
+
+import socket
+import time
+from concurrent.futures import wait
+from datetime import datetime
+from functools import partial
+
+from pydantic import BaseModel
+
+from gateway.doctor import configuration, databases, probe_table, roots, upstream, work
+from gateway.doctor.findings import Check, Finding, Verdict, failed, sentence, skipped
+from gateway.doctor.patient import CannotCheck, Patient
+from gateway.doctor.secrecy import without_secrets
+from gateway.probe import Probe
+from lifecycle.errors import IcebinError
+from lifecycle.ledger.store import utc_now
+from workers.storage.interface import StorageError
+from workers.storage.s3 import keys
+
+# Longer than a writer waits for the ledger's lock, so that the ledger's own error is the one shown.
+LIMIT_SECONDS = 30.0
+
+_DATABASE = "Check database_url, and that the database is up. A ledger needs an Icebin at least as new."
+_EVENTS = "Check events.database_url, or else database_url, and that the database is up."
+_BROKER = "Check broker_url, and that Redis is up."
+_UPSTREAM = "Check upstream.url and upstream.ca_file, and that the catalog is up and lets Icebin list tables."
+_STORAGE = "Check this root's endpoint, bucket, keys and rights."
+_SETTINGS = "Check the settings host and home."
+
+
+class FindingView(BaseModel):
+    check: str
+    status: Verdict
+    message: str
+    fix: str | None
+
+
+class Report(BaseModel):
+    # The machine that ran the checks, and its clock.
+    host: str
+    started_at: datetime
+    finished_at: datetime
+    findings: list[FindingView]
+
+
+def examine(patient: Patient) -> Report:
+    started_at, give_up_at = utc_now(), time.monotonic() + LIMIT_SECONDS
+    checks = _checks(patient)
+    found: list[list[Finding]] = [[] for _ in checks]
+    running = [Probe(partial(_run, *pair)).ask() for pair in zip(checks, found, strict=True)]
+    try:
+        wait(running, LIMIT_SECONDS)
+    finally:
+        # On Ctrl-C too, those with a probe get the time to remove it.
+        probing = [future for check, future in zip(checks, running, strict=True) if check.probe]
+        wait(probing, max(give_up_at - time.monotonic(), 0))
+    views = [
+        FindingView(
+            check=check.name,
+            status=finding.status,
+            message=without_secrets(finding.message, patient.settings),
+            fix=finding.fix,
+        )
+        for check, future, findings in zip(checks, running, found, strict=True)
+        for finding in (findings if future.done() else [*findings, _out_of_time(check)])
+    ]
+    return Report(host=socket.gethostname(), started_at=started_at, finished_at=utc_now(), findings=views)
+
+
+def _checks(patient: Patient) -> list[Check]:
+    each_root = patient.storage_settings.roots
+    buckets = {keys.split(root.url)[0]: root for root in each_root if root.url.startswith("s3://")}
+    return [
+        Check("start", partial(configuration.start, patient), _SETTINGS),
+        Check("ledger", partial(databases.ledger, patient), _DATABASE),
+        Check("events", partial(databases.event_store, patient), _EVENTS),
+        Check("broker", partial(work.broker, patient), _BROKER),
+        Check("workers", partial(work.workers, patient), _BROKER),
+        Check("beat", partial(work.beat, patient), _DATABASE),
+        Check("purging", partial(work.purging, patient), _DATABASE),
+        Check("clock", partial(databases.ledger_clock, patient), _DATABASE),
+        Check("clock", partial(upstream.clock, patient), _UPSTREAM),
+        *(Check("clock", partial(roots.clock, patient, root), _STORAGE) for root in buckets.values()),
+        Check("upstream", partial(upstream.config, patient), _UPSTREAM),
+        Check(
+            "drops",
+            partial(probe_table.rename_and_drop, patient),
+            _UPSTREAM,
+            f"the namespaces {patient.probe} and {patient.probe}_2",
+        ),
+        Check("storage", partial(configuration.roots, patient), _STORAGE),
+        *(
+            Check("storage", partial(roots.rights, patient, root), _STORAGE, patient.probe_directory(root))
+            for root in {root.url: root for root in each_root}.values()
+        ),
+        Check("tables", partial(upstream.tables, patient), _UPSTREAM),
+        Check("spark", partial(configuration.spark, patient), _SETTINGS),
+        Check("exposure", partial(configuration.exposure, patient), _SETTINGS),
+    ]
+
+
+def _run(check: Check, findings: list[Finding]) -> None:
+    try:
+        findings.extend(check.run())
+    except CannotCheck as reason:
+        findings.append(skipped(str(reason)))
+    except (IcebinError, StorageError) as error:
+        findings.append(failed(sentence(error), check.fix))
+    except Exception as error:
+        findings.append(failed(sentence(f"Unexpected {type(error).__name__}: {error}"), check.fix))
+
+
+def _out_of_time(check: Check) -> Finding:
+    left = f" Its probe may be left: {check.probe}" if check.probe else ""
+    return failed(f"The check did not end within {LIMIT_SECONDS:g} s.{left}", check.fix)

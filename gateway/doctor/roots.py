@@ -1,0 +1,166 @@
+"""Checks of one storage root: what its bucket keeps, and Icebin's rights, tried on a file of its own."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from gateway.doctor.findings import Finding, Findings, failed, http_clock_finding, ok, warning
+from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
+from lifecycle.ledger.store import utc_now
+from lifecycle.settings.model import Root
+from workers.storage.interface import StorageError
+from workers.storage.router import Storage, access_for
+from workers.storage.s3 import keys
+from workers.storage.s3.connection import Connection
+from workers.storage.s3.protection import Protection, VersioningUnknown
+
+_CONTENT = b"A probe of icebin doctor. It is safe to delete.\n"
+
+
+def rights(patient: Patient, root: Root) -> Findings:
+    storage = Storage(patient.storage_settings)
+    [directory] = storage.resolve([patient.probe_directory(root)])
+    if _is_local(root) and not os.path.isdir(root.url):
+        yield failed(f"{root.url} is not a directory here.", "Mount or create it, or correct storage.roots.")
+        return
+    try:
+        any(storage.scan(directory))
+    except StorageError as error:
+        yield _denied(root, error, "s3:ListBucket, s3:ListBucketVersions and s3:GetBucketVersioning")
+        return
+    if not _is_local(root):
+        bucket = _Bucket(patient, root)
+        yield from bucket.findings()
+        if bucket.locks_new_files:
+            raise CannotCheck(f"No probe was written under {root.url}, since object lock might keep it.")
+    patient.require_probes()
+    try:
+        yield _try_probe(patient, root, storage, f"{directory}probe")
+    finally:
+        left = _remove_probe(patient, directory)
+    yield from left
+
+
+def _try_probe(patient: Patient, root: Root, storage: Storage, path: str) -> Finding:
+    needed = "s3:DeleteObject, and on a versioned bucket s3:DeleteObjectVersion"
+    try:
+        # S3 refuses this even for a key that is not there, and then no probe is written that would stay.
+        storage.delete([path])
+        if unwritable := _write(patient, root, storage, path):
+            return unwritable
+        try:
+            content = storage.read(path, len(_CONTENT))
+        except StorageError as error:
+            return _denied(root, error, "s3:GetObject")
+        storage.delete([path])
+        if content != _CONTENT or storage.find([path]):
+            return failed(
+                f"A probe under {root.url} read back wrong, or was still there after its delete.",
+                "Point Icebin at the storage itself, not at a cache or a replica.",
+            )
+    except StorageError as error:
+        return _denied(root, error, needed)
+    return ok(f"Icebin can list, write, read and delete under {root.url}")
+
+
+def _write(patient: Patient, root: Root, storage: Storage, path: str) -> Finding | None:
+    try:
+        storage.write(path, _CONTENT)
+    except StorageError as error:
+        # On a disk, it is the same right that deletes. On S3, only the embedded catalog writes.
+        if _is_local(root) or patient.is_embedded:
+            return _denied(root, error, "s3:PutObject")
+        return warning(
+            f"Reading and deleting were not tried on a real file. {error}",
+            f"Icebin needs no more. To have them tried, allow s3:PutObject on {root.url}{PROBE_PREFIX}*",
+        )
+    return None
+
+
+def _remove_probe(patient: Patient, directory: str) -> list[Finding]:
+    """With its versions, whatever the settings say of those of tables."""
+    settings = patient.storage_settings
+    for versions in dict.fromkeys(["delete", settings.versions]):
+        storage = Storage(settings.model_copy(update={"versions": versions}))
+        with suppress(StorageError):
+            storage.delete([file.path for file in storage.find([f"{directory}probe"])])
+            storage.prune(directory)
+            if not any(storage.scan(directory)) and not storage.keeps_versions(directory):
+                return []
+    return [warning(f"A probe, or an old version of it, may be left under {directory}", "Delete it.")]
+
+
+def _denied(root: Root, error: StorageError, action: str) -> Finding:
+    if _is_local(root):
+        return failed(str(error), f"Let the user that Icebin runs as read and write under {root.url}")
+    return failed(str(error), f"Check the endpoint, bucket and keys of this root, and allow {action}.")
+
+
+class _Bucket:
+    def __init__(self, patient: Patient, root: Root) -> None:
+        self._name, self._versions = keys.split(root.url)[0], patient.settings.storage.versions
+        self._connection = Connection(access_for(root, patient.settings.storage.s3))
+        self.locks_new_files = False
+
+    def findings(self) -> Findings:
+        protection = Protection(self._connection)
+        try:
+            if not protection.is_versioned(self._name):
+                return
+        except VersioningUnknown:
+            yield warning(
+                f"Icebin may not ask whether s3://{self._name} keeps versions, so receipts say that it may.",
+                "Allow s3:GetBucketVersioning.",
+            )
+            return
+        yield self._versioned()
+        try:
+            has_lock = protection.has_object_lock(self._name)
+        except StorageError as error:
+            self.locks_new_files = True
+            # Only a purge that deletes versions has to know.
+            judge = failed if self._versions == "delete" else warning
+            yield judge(str(error), "Let Icebin read the bucket's object lock configuration.")
+            return
+        if has_lock:
+            self.locks_new_files = "Rule" in self._lock_configuration()
+            yield warning(
+                f"s3://{self._name} has object lock. No purge can delete a file while it is locked.",
+                "Give these tables a policy whose minimum is as long as the lock: icebin policy set --help",
+            )
+
+    def _versioned(self) -> Finding:
+        if self._versions == "keep":
+            return warning(
+                f"s3://{self._name} is versioned, and purges leave the old versions, so they erase nothing.",
+                'Set storage.versions = "delete", or expire old versions with a lifecycle rule.',
+            )
+        return warning(
+            f"s3://{self._name} is versioned. A purge deletes every version too, so none can undo it.",
+            'None, if purges must erase. To leave old versions, set storage.versions = "keep".',
+        )
+
+    def _lock_configuration(self) -> dict[str, Any]:
+        with self._connection.attempting(f"read the object lock of s3://{self._name}") as client:
+            return dict(client.get_object_lock_configuration(Bucket=self._name)["ObjectLockConfiguration"])
+
+
+def clock(patient: Patient, root: Root) -> Findings:
+    from botocore.exceptions import ClientError
+
+    bucket = keys.split(root.url)[0]
+    try:
+        with Connection(access_for(root, patient.settings.storage.s3)).attempting("ask the time") as client:
+            asked = utc_now()
+            try:
+                answer = client.head_bucket(Bucket=bucket)
+            except ClientError as refusal:
+                answer = refusal.response  # A clock that is far off is itself a reason to refuse.
+    except StorageError:
+        raise CannotCheck(f"s3://{bucket} cannot be asked for the time.") from None
+    date = answer["ResponseMetadata"]["HTTPHeaders"].get("date")
+    yield http_clock_finding(f"s3://{bucket}", date, asked, utc_now())
+
+
+def _is_local(root: Root) -> bool:
+    return root.url.startswith("/")

@@ -1,0 +1,115 @@
+"""Checks of the upstream that only read: its config, Icebin's credential, its clock and its tables."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import urllib3
+
+from gateway.doctor.findings import Findings, failed, http_clock_finding, ok, sentence, warning
+from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
+from lifecycle import warehouses
+from lifecycle.errors import IcebinError
+from lifecycle.ledger.store import utc_now
+from lifecycle.names import TableName, parked_id
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.http import UpstreamRefused
+from workers.parallel import each
+from workers.storage.router import Storage
+from workers.survey.excuses import is_excused
+from workers.survey.live import Place, load
+
+_SAMPLED_NAMESPACES, _TABLES_OF_EACH = 12, 4
+_EXAMPLES = 3
+
+
+def config(patient: Patient) -> Findings:
+    upstream = patient.upstream()
+    who = "The embedded catalog" if patient.is_embedded else upstream.settings.url
+    for warehouse in upstream.settings.warehouses or [None]:
+        where = f" for the warehouse {warehouse}" if warehouse else ""
+        try:
+            prefix = upstream.prefix_of(warehouse)
+            next(upstream.catalog(prefix).children(()), None)
+        except UpstreamRefused as refusal:
+            yield failed(f"No config or listing{where}. {sentence(refusal)}", _fix_for(refusal, warehouse))
+        else:
+            yield ok(f"{who} gives its config{where}, and lets Icebin list namespaces.")
+
+
+def _fix_for(refusal: UpstreamRefused, warehouse: str | None) -> str:
+    if refusal.status in (401, 403, 419) or refusal.type.startswith("invalid_"):
+        return "Set upstream.token or upstream.credential to one that may list, load, rename and drop tables."
+    if warehouse:
+        return "Check that name in upstream.warehouses, and that upstream.url ends before /v1."
+    return "Check that upstream.url ends before /v1. If it needs a warehouse, set upstream.warehouses."
+
+
+def catalogs(patient: Patient) -> list[Catalog]:
+    """Of the warehouses that answer. `config` reports the others."""
+    upstream, found = patient.upstream(), []
+    for warehouse in upstream.settings.warehouses or [None]:
+        with suppress(IcebinError):
+            catalog = upstream.catalog(warehouses.normal_prefix(upstream.prefix_of(warehouse)))
+            next(catalog.children(()), None)
+            found.append(catalog)
+    if not found:
+        raise CannotCheck("This needs the upstream.")
+    return found
+
+
+def clock(patient: Patient) -> Findings:
+    if patient.is_embedded:
+        return
+    settings = patient.upstream().settings
+    with urllib3.PoolManager(ca_certs=str(settings.ca_file) if settings.ca_file else None) as pool:
+        asked = utc_now()
+        try:
+            # A refusal is dated too, so this needs no credential.
+            answer = pool.request(
+                "GET",
+                f"{settings.url}/v1/config",
+                retries=False,
+                timeout=settings.timeout.total_seconds(),
+                preload_content=False,
+            )
+        except urllib3.exceptions.HTTPError:
+            raise CannotCheck("The upstream cannot be asked for the time.") from None
+        answer.close()
+    yield http_clock_finding("the upstream", answer.headers.get("date"), asked, utc_now())
+
+
+def tables(patient: Patient) -> Findings:
+    storage, upstream = Storage(patient.storage_settings), patient.upstream()
+    places = [Place(catalog.prefix, table) for catalog in catalogs(patient) for table in _sample(catalog)]
+    unloadable, outside = [], []
+    for (_, table), entry in each(lambda place: load(upstream, place), places):
+        if entry is None:
+            continue
+        if entry.damage and not is_excused(patient.settings.storage, table):
+            unloadable.append(f"{table}: {entry.damage}")
+        if strays := [found for found in storage.resolve(entry.directories) if not storage.in_roots(found)]:
+            outside.append(f"{table} in {strays[0]}")
+    if unloadable:
+        yield warning(
+            f"Tables that do not load, and can block others' purges: {_some(unloadable, places)}.",
+            "Let the service credential load every table, repair these, or name them in storage.excused.",
+        )
+    if outside:
+        yield warning(
+            f"Tables with files outside storage.roots, which no purge deletes: {_some(outside, places)}.",
+            "Add their directories to storage.roots, unless those files must never be deleted.",
+        )
+    if not (unloadable or outside):
+        yield ok(f"A sample of {len(places)} lies within storage.roots." if places else "None was found.")
+
+
+def _sample(catalog: Catalog) -> Iterator[TableName]:
+    real = (namespace for namespace in catalog.namespaces() if not namespace[0].startswith(PROBE_PREFIX))
+    for namespace in islice(real, _SAMPLED_NAMESPACES):
+        live = (table for table in catalog.entries(namespace) if not parked_id(table.name))
+        yield from islice(live, _TABLES_OF_EACH)
+
+
+def _some(found: list[str], sample: list[Place]) -> str:
+    return f"{len(found)} in a sample of {len(sample)}, such as {'; '.join(found[:_EXAMPLES])}"

@@ -1,0 +1,130 @@
+"""Checks that purging goes on: the broker, the workers, the beat and the jobs."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlmodel import col, func, select
+
+from gateway.doctor.findings import Findings, failed, ok, warning
+from gateway.doctor.patient import CannotCheck, Patient
+from lifecycle import overdue
+from lifecycle.errors import IcebinError
+from lifecycle.ledger.store import utc_now
+from lifecycle.pausing import current_pause
+from workers import broker as brokers
+from workers import last_runs
+from workers.jobs.job import STUCK, Job, JobState
+
+# For a worker to take a message, and for the first sweep of a service that has only just started.
+WAIT_SECONDS = 8.0
+# Sweeps wait their turn behind slices of purges, so a few can be missed in good health.
+_SILENCE = timedelta(seconds=90)
+
+
+def broker(patient: Patient) -> Findings:
+    _require_broker(patient)
+    brokers.require_reachable(patient.settings)
+    yield ok(
+        "Redis answers." if patient.settings.broker_url else f"It is a folder in {patient.settings.home}."
+    )
+
+
+def workers(patient: Patient) -> Findings:
+    _require_broker(patient)
+    patient.require_probes()
+    try:
+        brokers.require_reachable(patient.settings)
+    except IcebinError:
+        raise CannotCheck("This needs the broker.") from None
+    if _is_consumed(patient):
+        yield ok("A worker took a message from the broker.")
+    elif _purges_under_way(patient):
+        yield warning(
+            f"No worker was free to take a message within {WAIT_SECONDS:g} s. Purges are under way.",
+            "If that lasts, add workers or raise jobs.concurrency.",
+        )
+    else:
+        yield (failed if _has_started(patient) else warning)(
+            f"No worker took a message within {WAIT_SECONDS:g} s, so nothing is purged.",
+            "Start one, with the same broker_url: icebin worker",
+        )
+
+
+def beat(patient: Patient) -> Findings:
+    _require_broker(patient)
+    every = patient.settings.jobs.sweep_every
+    fix = "A sweep needs the beat, the broker and a worker. If the other two are well, run: icebin beat"
+    with patient.ledger() as ledger:
+        expected = patient.serving and not patient.dry_run and every.total_seconds() < WAIT_SECONDS
+        if expected:
+            _comes_true(lambda: last_runs.last_run(ledger, last_runs.SWEEP) is not None)
+        swept = last_runs.last_run(ledger, last_runs.SWEEP)
+    if swept is None:
+        yield (failed if expected else warning)("No sweep has run yet.", fix)
+    elif (age := utc_now() - swept) > _SILENCE + 2 * every:
+        yield failed(f"No sweep has run since {swept:%Y-%m-%d %H:%M:%S} UTC, so nothing expires.", fix)
+    else:
+        yield ok(f"A sweep ran {max(age.total_seconds(), 0):,.0f} s ago.")
+
+
+def purging(patient: Patient) -> Findings:
+    with patient.ledger() as ledger:
+        paused = current_pause(ledger)
+        [stuck] = ledger.all(select(func.count()).where(col(Job.state).in_(STUCK)))
+        late = overdue.count(ledger, utc_now())
+    if paused:
+        yield warning(
+            f"Purging has been paused since {paused.since:%Y-%m-%d %H:%M:%S} UTC, by {paused.paused_by}.",
+            "When it may go on: icebin resume",
+        )
+    if stuck:
+        yield warning(
+            f"Jobs that are blocked or have failed: {stuck:,}.",
+            "See why with icebin jobs list, put that right, and run: icebin jobs retry --all",
+        )
+    if late:
+        yield failed(
+            f"Deletions whose erase-within has run out while their files remain: {late:,}.",
+            "Find them with icebin list --all. Release their holds, or run: icebin purge REF",
+        )
+    if not (paused or stuck or late):
+        yield ok("It is on. No job is stuck, and no erasure is overdue.")
+
+
+def _require_broker(patient: Patient) -> None:
+    if not (patient.serving or patient.settings.broker_url):
+        raise CannotCheck("It runs inside icebin serve, which is not running.")
+
+
+def _is_consumed(patient: Patient) -> bool:
+    """Wakes a worker for a job that does not exist. A queue is first in, first out, so empty means taken."""
+    with brokers.create_app(patient.settings) as app, app.connection_for_write() as connection:
+        # The sweeps' queue, where it does not wait behind every purge.
+        options = app.conf.beat_schedule["sweep"]["options"]
+        app.send_task(brokers.PURGE_TASK, args=[patient.probe], connection=connection, **options)
+        channel = connection.default_channel
+        return _comes_true(lambda: not channel.queue_declare(options["queue"]).message_count)
+
+
+def _purges_under_way(patient: Patient) -> bool:
+    with suppress(CannotCheck), patient.ledger() as ledger:
+        leased = select(Job.id).where(Job.state == JobState.RUNNING, col(Job.lease_until) > utc_now())
+        return ledger.first(leased) is not None
+    return False
+
+
+def _has_started(patient: Patient) -> bool:
+    """Before anything has ever run, a missing worker is only the next step."""
+    if not patient.serving:
+        with suppress(CannotCheck), patient.ledger() as ledger:
+            return last_runs.last_run(ledger, last_runs.SWEEP) is not None
+    return patient.serving
+
+
+def _comes_true(condition: Callable[[], bool]) -> bool:
+    give_up_at = time.monotonic() + WAIT_SECONDS
+    while not (true := condition()) and time.monotonic() < give_up_at:
+        time.sleep(0.05)
+    return true

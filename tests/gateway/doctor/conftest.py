@@ -1,0 +1,17 @@
+import pytest
+
+from gateway.doctor import work
+from lifecycle.settings.model import Settings
+
+pytest.register_assert_rewrite("tests.gateway.doctor.visits")
+
+
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    monkeypatch.setattr(work, "WAIT_SECONDS", 0.2)
+
+
+@pytest.fixture
+def settings(tmp_path):
+    """Of an Icebin that has never run."""
+    return Settings(home=tmp_path / "home", port=0)
