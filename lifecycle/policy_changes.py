@@ -9,7 +9,7 @@ from sqlmodel import func, select
 
 from lifecycle import ties
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, create, delete, note, update
+from lifecycle.ledger.changes import Barred, ChangeSet, combine, create, delete, note, update
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.names import check_storable
@@ -88,10 +88,28 @@ def require_allowed(change: PolicyChange, actor: str) -> None:
         raise Barred(message, code="locked", record=record)
 
 
+def require_room(ledger: Reader, changes: Sequence[PolicyChange]) -> None:
+    added = sum((change.after is not None) - (change.before is not None) for change in changes)
+    if added > 0 and ledger.all(select(func.count()).select_from(Policy))[0] + added > MOST_POLICIES:
+        raise BadInput(f"That would make more than {MOST_POLICIES:,} policies, which is the limit.")
+
+
 def carry_out(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
+    return carry_out_all(moment, [change], actor)
+
+
+def carry_out_all(moment: Moment, changes: Sequence[PolicyChange], actor: str) -> ChangeSet:
+    """In one change set, so that no drop or purge meets some of them without the others."""
+    changes = list(filter(None, changes))
+    require_room(moment, changes)
+    written = combine(_written(moment, change, actor) for change in changes)
+    if any(change.reaches_the_bin for change in changes):
+        written += follow_change(moment, lambda: with_changes(rulebook(moment), changes))
+    return written
+
+
+def _written(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
     """It is stale if the policy has changed since it was read."""
-    if not change:
-        return NOTHING
     before, after = change.before, change.after
     if (current := moment.get(Policy, change.policy.id)) and not before:
         raise Stale(f"The policy {current} was set by someone else meanwhile. Try again.")
@@ -99,19 +117,13 @@ def carry_out(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
         raise Stale(f"The policy {before} changed meanwhile. Try again.")
     require_allowed(change, actor)
     if before and after:
-        changes = update(before, **{name: getattr(after, name) for name in UNSET})
+        rows = update(before, **{name: getattr(after, name) for name in UNSET})
     elif before:
-        changes = delete(before) + ties.cut(moment, before.id)
-    elif moment.all(select(func.count()).select_from(Policy))[0] >= MOST_POLICIES:
-        raise BadInput(f"There are {MOST_POLICIES:,} policies already, which is the limit.")
+        rows = delete(before) + ties.cut(moment, before.id)
     else:
-        changes = create(change.policy)
-    if change.reaches_the_bin:
-        changes += follow_change(moment, lambda: with_changes(rulebook(moment), [change]))
+        rows = create(change.policy)
     was = {"before": before.described()} if before and after else {}
-    return changes + note(
-        "policy.set" if after else "policy.removed", actor, **change.policy.described(), **was
-    )
+    return rows + note("policy.set" if after else "policy.removed", actor, **change.policy.described(), **was)
 
 
 def with_changes(rules: Rulebook, changes: Sequence[PolicyChange]) -> Rulebook:

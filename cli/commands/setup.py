@@ -25,7 +25,6 @@ _STATUSES = {
     "not-found": Status.NOT_FOUND,
     "forbidden": Status.REFUSED,
     "locked": Status.REFUSED,
-    "stale": Status.REFUSED,
 }
 
 
@@ -99,16 +98,22 @@ def apply(
     """
     from cli.setup_file import reading
 
-    stated = reading.load(file)
+    text = reading.text_of(file)
+    stated = reading.read(text, files.label(file))
     if only:
         if only not in stated:
             raise BadInput(f"There is no list of {only} in {files.label(file)}.")
         stated = {only.value: stated[only]}
     session = Session.of(context)
+    if prune:
+        for section in stated:
+            _require_same_scope(session.api, section, text, files.label(file))
     answer = _send(session.api, reading.as_order(stated) | {"prune": prune}, yes=yes, dry_run=dry_run)
     for item in answer["items"]:
         item["line"] = None if item["index"] is None else stated[item["section"]][item["index"]].line
     session.renderer.one(answer, setup.applied)
+    for warning in answer["warnings"]:
+        notices.warn(warning)
     for item in answer["items"]:
         if item["error"]:
             where = f"{files.label(file)}, line {item['line']}: " if item["line"] else ""
@@ -126,6 +131,19 @@ def schema() -> None:
     from cli.setup_file.fields import json_schema
 
     print(json.dumps(json_schema(), indent=2))
+
+
+def _require_same_scope(api: Client, section: str, text: str, origin: str) -> None:
+    """A scoped caller's export, pruned to by someone who sees more, would remove everything else."""
+    from cli.setup_file import writing
+
+    if (line := writing.scope_line(text, section)) is None:
+        return
+    if line != writing.scope_line(writing.as_yaml(api.get("setup", only=section)), section):
+        raise BadInput(
+            f"{origin} was exported with another scope than yours, so --prune could remove {section} that it "
+            f"never held. Use a token with that scope, or remove the line: {line}"
+        )
 
 
 def _send(api: Client, order: Json, *, yes: bool, dry_run: bool) -> Json:

@@ -16,6 +16,8 @@ LARGEST_FILE = 1 << 20
 # The management API takes a body of 1 MiB.
 _LARGEST_ORDER = (1 << 20) - 1000
 _MOST_MISTAKES = 20
+# Words that people use, and that look more like another key than the one they mean.
+_MEANT = {"retention": "retain", "table": "match", "tables": "match", "user": "subject"}
 
 
 class Stated(NamedTuple):
@@ -27,9 +29,10 @@ class Stated(NamedTuple):
 Setup = dict[str, list[Stated]]
 
 
-def load(path: str) -> Setup:
+def text_of(path: str) -> str:
+    """Enough of it to tell whether it is too large."""
     with files.reading(path) as file:
-        return read(file.read(LARGEST_FILE + 1), files.label(path))
+        return file.read(LARGEST_FILE + 1)
 
 
 def read(text: str, origin: str) -> Setup:
@@ -124,6 +127,7 @@ def _item(section: Section, node: Node) -> Json:
 
 
 def _unknown(key: Text, known: Collection[str]) -> Mistake:
-    close = get_close_matches(key.text[:100].lower(), known, 1, cutoff=0.55)
+    typed = key.text[:100].lower()
+    close = get_close_matches(_MEANT.get(typed, typed), known, 1, cutoff=0.55)
     advice = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}."
     return Mistake(key.line, f"There is no key {key.text!r:.60}. {advice}")

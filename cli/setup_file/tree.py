@@ -138,9 +138,9 @@ def _fields(pairs: Iterator[tuple[Node, Node]]) -> dict[str, tuple[Text, Node]]:
             raise Mistake(key.line, "A key must be a word. If this is text, quote it.")
         if (name := key.text.lower().replace("_", "-")) in own:
             first = own[name][0].line
-            raise Mistake(
-                key.line, f"The key {name!r:.60} is repeated from line {first}. Remove one of them."
-            )
+            # `policy set` spells it --name, but in a file that key is the policy's own name.
+            way = "For reserved names, write dropped-name." if name == "name" else "Remove one of them."
+            raise Mistake(key.line, f"The key {name!r:.60} is repeated from line {first}. {way}")
         own[name] = key, value
     if merge := own.pop("<<", None):
         key, value = merge

@@ -38,6 +38,12 @@ def as_yaml(export: Json) -> str:
     return "".join(f"{line}\n" for line in (*comments, *_lines(document_of(export)), LAST_LINE))
 
 
+def scope_line(text: str, section: str) -> str | None:
+    """The comment by which an export says that it has only a part of that list."""
+    found = re.search(rf"^# It has only the {section} within .*", text, re.MULTILINE)
+    return found and found[0].rstrip()
+
+
 def _item(section: str, given: Json) -> Json:
     values = {key: given[key.replace("-", "_")] for key in SECTIONS[section].fields}
     return {

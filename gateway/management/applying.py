@@ -1,8 +1,7 @@
-"""Applying a setup: first work out every change and what they do together, then make them one by one."""
+"""Applying a setup: first work out every change and what they do together, then commit them as one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from sqlmodel import select
@@ -12,6 +11,7 @@ from gateway.access.bindings import Binding
 from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management import policies
 from gateway.management.places import warehouses_for
+from gateway.management.policy_warnings import warnings_about
 from gateway.management.setup_bodies import (
     Applied,
     Difference,
@@ -25,11 +25,12 @@ from gateway.management.setup_bodies import (
 from lifecycle import policy_changes
 from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.ledger.changes import Barred, ChangeSet, combine, note
-from lifecycle.ledger.store import LedgerDown
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import LedgerDown, Moment
 from lifecycle.policies import UNSET, Policy
 from lifecycle.policy_changes import PolicyChange
-from lifecycle.policy_order import in_safe_order
 from lifecycle.reassessing import reassess_a_step
+from lifecycle.rulebook import rulebook
 from workers.runtime import Runtime
 
 _POLICY_KEY = {"name", "warehouse", "namespace"}
@@ -39,13 +40,15 @@ class Application:
     def __init__(self, runtime: Runtime, caller: Caller, order: SetupOrder) -> None:
         self._runtime, self._ledger, self._caller, self._order = runtime, runtime.ledger, caller, order
         self._items: list[Item] = []
-        self._policies: list[tuple[Item, PolicyChange]] = []
-        self._bindings: list[tuple[Item, Binding]] = []
+        self._policies: list[PolicyChange] = []
+        # By id, since one may be listed twice.
+        self._to_bind: dict[str, Binding] = {}
+        self._to_unbind: list[Binding] = []
         self._refusals: list[ChangeSet] = []
         self._mostly_pruned: list[str] = []
         # The lists in which a listed item has failed. Nothing of those is pruned.
         self._incomplete: set[str] = set()
-        self._outage: LedgerDown | None = None
+        self._planned_on = rulebook(self._ledger)
 
     def run(self) -> Applied:
         order = self._order
@@ -53,7 +56,9 @@ class Application:
             self._plan_policies(order.policies)
         if order.bindings is not None:
             self._plan_bindings(order.bindings)
-        effects = policies.preview(self._runtime, self._caller, [change for _, change in self._policies])
+        policy_changes.require_room(self._ledger, self._policies)
+        effects = policies.preview(self._runtime, self._caller, self._policies)
+        warnings = warnings_about(self._runtime, self._caller, self._policies)
         needs_consent = effects.needs_consent or bool(self._mostly_pruned)
         if not order.dry_run:
             if needs_consent and not order.confirmed:
@@ -67,6 +72,7 @@ class Application:
             dry_run=order.dry_run,
             items=self._items,
             effects=effects,
+            warnings=warnings,
             mostly_pruned=self._mostly_pruned,
             needs_consent=needs_consent,
         )
@@ -104,7 +110,7 @@ class Application:
                 (Result.UPDATED if change.before else Result.CREATED) if change.after else Result.REMOVED
             )
             item.changes = _differences(change)
-            self._policies.append((item, change))
+            self._policies.append(change)
 
     def _plan_bindings(self, listed: Sequence[StatedBinding]) -> None:
         caller = self._caller
@@ -123,7 +129,7 @@ class Application:
                             self._runtime, caller, Right.ADMINISTER, binding.namespace, binding.warehouse
                         )
                     item.result = Result.CREATED
-                    self._bindings.append((item, binding))
+                    self._to_bind[binding.id] = binding
         if self._order.prune:
             if not listed:
                 self._require_some_admin()
@@ -131,7 +137,7 @@ class Application:
                 item = self._add(section="bindings", result=Result.KEPT, **binding.as_values())
                 if "bindings" not in self._incomplete:
                     item.result = Result.REMOVED
-                    self._bindings.append((item, binding))
+                    self._to_unbind.append(binding)
             self._weigh_pruning("bindings", len(theirs))
 
     def _require_some_admin(self) -> None:
@@ -151,30 +157,24 @@ class Application:
     def _carry_out(self) -> None:
         if self._refusals:
             self._ledger.write(combine(self._refusals))
-        items = {change.policy.id: item for item, change in self._policies}
-        for step in in_safe_order([change for _, change in self._policies]):
-            self._make(items[step.policy.id], partial(policies.commit, self._runtime, self._caller, step))
-        for item, binding in self._bindings:
-            change = bindings.bind if item.result is Result.CREATED else bindings.unbind
-            self._make(
-                item,
-                partial(self._ledger.transact, partial(change, binding=binding, actor=self._caller.name)),
-            )
-        if self._policies and not self._outage:
+        if self._policies or self._to_bind or self._to_unbind:
+            self._ledger.transact(self._decide)
+        if self._policies:
             with suppress(LedgerDown):  # The sweep goes on with it, and the answer must not be lost.
                 reassess_a_step(self._ledger)
 
-    def _make(self, item: Item, commit: Callable[[], object]) -> None:
-        if item.result is Result.REMOVED and item.section in self._incomplete:
-            item.result, item.changes = Result.KEPT, {}
-        elif self._outage:
-            self._fail(item, self._outage)  # Each of the rest would wait for the ledger anew.
-        elif item.result is not Result.FAILED:
-            try:
-                commit()
-            except IcebinError as error:
-                self._outage = error if isinstance(error, LedgerDown) else None
-                self._fail(item, error)
+    def _decide(self, moment: Moment) -> ChangeSet:
+        loosens = any(change.loosens for change in self._policies)
+        if loosens and rulebook(moment).versions != self._planned_on.versions:
+            raise Stale("A policy changed meanwhile, and with this setup may purge sooner. Try again.")
+        actor = self._caller.name
+        return combine(
+            [
+                policy_changes.carry_out_all(moment, self._policies, actor),
+                *(bindings.bind(moment, each, actor) for each in self._to_bind.values()),
+                *(bindings.unbind(moment, each, actor) for each in self._to_unbind),
+            ]
+        )
 
     def _add(self, **fields: Any) -> Item:
         self._items.append(item := Item(**fields))
@@ -187,18 +187,15 @@ class Application:
         except LedgerDown:
             raise
         except IcebinError as error:
-            self._fail(item, error)
+            item.result, item.error = Result.FAILED, Problem(message=str(error), type=error.code)
+            if item.index is not None:
+                self._incomplete.add(item.section)
             if isinstance(error, Barred):
                 self._refusals.append(error.record)
             elif isinstance(error, Forbidden):
                 self._refusals.append(
                     note("request.refused", self._caller.name, why=error.code, message=str(error))
                 )
-
-    def _fail(self, item: Item, error: IcebinError) -> None:
-        item.result, item.error = Result.FAILED, Problem(message=str(error), type=error.code)
-        if item.index is not None:
-            self._incomplete.add(item.section)
 
 
 def _differences(change: PolicyChange) -> dict[str, Difference]:

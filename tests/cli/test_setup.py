@@ -9,9 +9,10 @@ import yaml
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from gateway.management import policies, setup
-from lifecycle.ledger.statements import Stale
+from gateway.management import policies, policy_warnings, setup
+from lifecycle import policy_changes
 from lifecycle.ledger.store import LedgerDown
+from lifecycle.policies import Policy, PolicyName
 from tests.cli.signing_in import sign_in
 from tests.support.stack import Stack
 
@@ -170,7 +171,7 @@ def test_a_field_left_out_is_unset_but_only_prune_removes(apply, exported):
     assert (names(exported()), len(exported()["bindings"])) == (["a"], 1)
 
 
-def test_nothing_is_pruned_when_what_may_replace_it_fails(apply, exported, monkeypatch):
+def test_nothing_is_pruned_when_what_may_replace_it_fails(apply, exported):
     apply(listing("name: old, minimum: 7y") + "bindings: [{group: old-team, role: viewer}]")
     before = exported()
     misspelt = (
@@ -180,15 +181,6 @@ def test_nothing_is_pruned_when_what_may_replace_it_fails(apply, exported, monke
     ran = apply(misspelt, "--prune", "--yes", "-o", "json")
     assert results(ran) == {"new": "failed", "old": "kept", "team": "failed", "old-team": "kept"}
     assert (ran.status, exported()) == (10, before)
-
-    def commit(runtime, caller, change, real=policies.commit):
-        if change.after:
-            raise Stale("It changed meanwhile.")
-        real(runtime, caller, change)
-
-    monkeypatch.setattr(policies, "commit", commit)
-    ran = apply(listing("name: new, minimum: 7y"), "--prune", "--yes", "-o", "json")
-    assert (ran.status, results(ran), exported()) == (11, {"new": "failed", "old": "kept"}, before)
 
 
 def test_a_cut_off_file_prunes_nothing_unasked(command, apply):
@@ -216,14 +208,65 @@ def test_changes_that_together_purge_something_sooner_need_consent(apply, export
     assert apply(looser, "--yes").status == 0
 
 
-def test_protection_is_added_before_any_is_taken_away(command, apply):
-    apply(listing("name: a, minimum: 1y", "name: b, protected: true"))
-    assert apply(listing("name: a, protected: true", "name: b, minimum: 1y, locked: true")).status == 0
-    state = {}
-    for number, entry in enumerate(command("audit", "list", "--action", "policy", "-o", "json").json[::-1]):
-        state[entry["details"]["name"]] = entry["details"]
-        assert number == 0 or all(any(p[field] for p in state.values()) for field in ("minimum", "protected"))
-    assert (state["a"]["minimum"], state["b"]["protected"], state["b"]["locked"]) == (None, False, True)
+def test_all_changes_are_one_commit_so_no_purge_can_begin_between_them(apply, stack, monkeypatch):
+    apply(listing("name: a, match: x*, minimum: 1y", "name: b, match: y*, minimum: 1y"))
+    commits = []
+
+    def transact(decide, real=stack.ledger.transact):
+        commits.append(real(decide))
+        return commits[-1]
+
+    monkeypatch.setattr(stack.ledger, "transact", transact)
+    swapped = listing("name: a, match: y*, minimum: 1y", "name: b, match: x*, minimum: 1y")
+    assert apply(swapped).status == 0
+    assert [len(rows) for written in commits if (rows := written.every(Policy))] == [2]
+
+
+def test_a_policy_that_changes_after_the_preview_stops_the_whole_setup(apply, exported, stack, monkeypatch):
+    apply(listing("name: a, minimum: 1y, retain: 1d", "name: b, minimum: 1y"))
+    stack.create("sales.orders", rows=0)
+    stack.drop("sales.orders")
+
+    def preview(runtime, caller, changes, real=policies.preview):
+        effects = real(runtime, caller, changes)
+        removal = policy_changes.removing(stack.ledger, PolicyName("b", None, ()))
+        stack.ledger.transact(lambda moment: policy_changes.carry_out_all(moment, [removal], "another"))
+        return effects
+
+    monkeypatch.setattr(policies, "preview", preview)
+    ran = apply(listing("name: a, retain: 1d") + "bindings: [{group: g, role: viewer}]")
+    assert (ran.status, "changed meanwhile" in ran.err) == (11, True)
+    assert exported() == {
+        "format": 1,
+        "policies": [{"name": "a", "retain": "1d", "minimum": "366d"}],
+        "bindings": [],
+    }
+
+
+def test_it_warns_of_conflicts_and_of_a_namespace_that_does_not_exist(apply, stack, monkeypatch):
+    stack.create("sales.orders", rows=0)
+    text = listing(
+        "name: books, namespace: sales, minimum: 7y",
+        "name: personal, erase-within: 30d",
+        "name: both, namespace: [sales, hr], retain: 9d",
+    )
+    ran = apply(text, "--dry-run")
+    assert (ran.status, ran.err.count("Warning"), ran.err.count("minimum of 2557d in books")) == (0, 2, 1)
+    assert "There is no namespace sales.hr" in ran.err
+    monkeypatch.setattr(policy_warnings, "_PATIENCE_SECONDS", -1)
+    assert "not all was checked" in apply(text).err
+
+
+def test_a_scoped_export_prunes_only_for_a_caller_with_that_scope(
+    command, apply, exported, stack, monkeypatch
+):
+    apply(listing("name: a, namespace: sales, retain: 1d", "name: b, namespace: hr, minimum: 7y"))
+    sign_in(monkeypatch, stack, "admin", "sales")
+    part = command("setup", "export").out
+    assert apply(part, "--prune").status == 0
+    sign_in(monkeypatch, stack)
+    assert (apply(part).status, apply(part, "--prune", "--yes").status) == (0, 2)
+    assert names(exported()) == ["b", "a"]
 
 
 def test_a_scoped_admin_exports_and_prunes_only_their_scope(command, apply, exported, stack, monkeypatch):
@@ -268,16 +311,9 @@ def test_compliance_gets_no_export_that_looks_whole_and_changes_no_binding(
     assert exported()["bindings"] == [{"group": "g", "role": "viewer"}]
 
 
-def test_an_outage_midway_names_all_that_was_not_done(apply, exported, monkeypatch):
-    tried = []
-
-    def commit(*arguments, real=policies.commit):
-        tried.append(arguments)
-        if len(tried) > 1:
-            raise LedgerDown("The ledger is not available.")
-        real(*arguments)
-
-    monkeypatch.setattr(policies, "commit", commit)
-    ran = apply(listing(*(f"name: p{n}, retain: 1d" for n in range(4))), "-o", "json")
-    created = [name for name, result in results(ran).items() if result == "created"]
-    assert (ran.status, len(tried), ran.err.count("not available"), created) == (3, 2, 3, names(exported()))
+def test_a_setup_past_the_limit_of_policies_changes_nothing(apply, exported, monkeypatch):
+    monkeypatch.setattr(policy_changes, "MOST_POLICIES", 2)
+    apply(listing("name: a, retain: 1d"))
+    text = listing("name: b, retain: 1d", "name: c, retain: 1d")
+    assert (apply(text, "--dry-run").status, apply(text).status, names(exported())) == (2, 2, ["a"])
+    assert (apply(text, "--prune", "--yes").status, names(exported())) == (0, ["b", "c"])

@@ -68,7 +68,7 @@ def test_the_keys_and_choices_are_the_servers():
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, saved):
     (tmp_path / "setup.yaml").write_bytes(saved)
-    assert reading.as_order(reading.load(str(tmp_path / "setup.yaml"))) == read(SAMPLE)
+    assert read(reading.text_of(str(tmp_path / "setup.yaml"))) == read(SAMPLE)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +95,8 @@ policies:
 
 
 REFUSED = [
+    (policy("retention: 30d"), "line 3: There is no key 'retention'. Did you mean retain?"),
+    (policy("name: reserved"), "line 3: The key 'name' is repeated from line 2. For reserved names"),
     (policy("retian: 30d"), "line 3: There is no key 'retian'. Did you mean retain?"),
     ("polices: []", "line 1: There is no key 'polices'. Did you mean policies?"),
     (policy("retain: 7y", "Retain: 1d"), "line 4: The key 'retain' is repeated from line 3"),
