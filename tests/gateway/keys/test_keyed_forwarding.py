@@ -1,13 +1,14 @@
 import itertools
 import threading
 import time
+import uuid
 
 import pytest
 from sqlalchemy import event
 
 from gateway.asgi import json_answer
 from gateway.catalog import keyed as forwarding
-from lifecycle.ledger.changes import NOTHING
+from lifecycle.ledger.changes import NOTHING, delete
 from tests.support.events import feed_of, told
 from tests.support.keys import Outage, keyed, let_time_pass, stored_keys
 from tests.support.services import wait_for
@@ -49,6 +50,26 @@ def snapshots(stack):
 
 def sent(stack, path):
     return sum((method, target) == ("POST", path) for method, target, _ in stack.wire.requests)
+
+
+@pytest.fixture(scope="module")
+def shared_stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("stack")) as running:
+        yield running
+
+
+@pytest.fixture
+def stack(shared_stack):
+    """Emptied for each test, which is quicker than a new one."""
+    shared_stack.wire.faults.clear()
+    upstream = shared_stack.runtime.upstream.catalog("")
+    for namespace in list(upstream.namespaces()):
+        for table in list(upstream.entries(namespace)):
+            upstream.drop_entry(table)
+        upstream.drop_namespace(namespace)
+    shared_stack.ledger.write(delete(*stored_keys(shared_stack)))
+    shared_stack.wire.requests.clear()
+    return shared_stack
 
 
 @pytest.fixture
@@ -182,12 +203,15 @@ def test_with_the_ledger_down_a_true_conflict_is_still_a_conflict(stack, commit)
         assert commit().status == 409
 
 
-def test_a_commit_does_not_wait_for_a_ledger_that_hangs(stack, commit, monkeypatch):
+def test_a_commit_does_not_wait_for_a_ledger_that_hangs(tmp_path, monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(forwarding, "LEDGER_SECONDS", 0.05)
-    event.listen(stack.ledger.engine, "before_cursor_execute", lambda *_: over.wait(20) and None)
-    assert commit().status == 200
-    over.set()
+    with Stack(tmp_path) as stack:
+        stack.create("a.t", rows=0)
+        event.listen(stack.ledger.engine, "before_cursor_execute", lambda *_: over.wait(20) or over.set())
+        assert keyed(stack, "POST", T, append(stack))().status == 200
+        assert not over.is_set()
+        over.set()
 
 
 @pytest.mark.parametrize("lands", [True, False])
@@ -202,12 +226,15 @@ def test_a_rename_that_got_no_answer_never_moves_the_table_made_since(stack, lan
 
 
 @pytest.mark.parametrize("lands", [True, False])
-def test_a_rename_that_got_no_answer_is_finished(stack, lands):
+def test_a_rename_that_got_no_answer_is_finished_and_is_in_the_feed(stack, lands):
     stack.create("a.t", rows=0)
-    rename = keyed(stack, "POST", "/v1/tables/rename", RENAME)
+    name = f"u{uuid.uuid4().hex}"
+    rename = keyed(
+        stack, "POST", "/v1/tables/rename", RENAME | {"destination": {"namespace": ["a"], "name": name}}
+    )
     stack.wire.fail("POST", "rename", status=500, lands=lands)
-    assert (rename().status, rename().status, stack.exists("a.u")) == (500, 204, True)
-    wait_for(lambda: "rename-table a.t a.u" in told(feed_of(stack)), "its event", 5)
+    assert (rename().status, rename().status, stack.exists(f"a.{name}")) == (500, 204, True)
+    wait_for(lambda: f"rename-table a.t a.{name}" in told(feed_of(stack)), "its event", 5)
 
 
 def test_a_create_that_got_no_answer_is_not_told_that_another_has_the_name(stack):
