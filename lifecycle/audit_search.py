@@ -19,7 +19,7 @@ _SEQUENCE = col(AuditEntry.sequence)
 
 @dataclass(frozen=True)
 class Search:
-    # Each is an action, or a family such as `policy`.
+    # Each is an action, or a family such as `policy` or `refused`.
     actions: tuple[str, ...] = ()
     actor: str | None = None
     deletion_id: str | None = None
@@ -54,7 +54,12 @@ def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[l
 def _conditions(search: Search) -> Iterator[ColumnElement[bool]]:
     if search.actions:
         action = col(AuditEntry.action)
-        families = (action.startswith(f"{name}.", autoescape=True) for name in search.actions)
+        families = (
+            action.endswith(".refused")
+            if name == "refused"
+            else action.startswith(f"{name}.", autoescape=True)
+            for name in search.actions
+        )
         yield or_(action.in_(search.actions), *families)
     if search.actor is not None:
         yield col(AuditEntry.actor) == search.actor

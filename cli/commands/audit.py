@@ -35,7 +35,7 @@ def list_entries(
     context: typer.Context,
     action: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this action, or this family: purged, policy. Repeatable."),
+        typer.Option(metavar="NAME", help="Only this action or family: purged, policy, refused. Repeatable."),
     ] = None,
     actor: Annotated[str | None, typer.Option(metavar="WHO", help="Only what this caller did.")] = None,
     deletion: Annotated[str | None, typer.Option(metavar="REF", help="Only about this deletion.")] = None,

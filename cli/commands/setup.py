@@ -25,6 +25,7 @@ _STATUSES = {
     "not-found": Status.NOT_FOUND,
     "forbidden": Status.REFUSED,
     "locked": Status.REFUSED,
+    "stale": Status.REFUSED,
 }
 
 

@@ -47,3 +47,5 @@ def _remarks(event: Json) -> Iterator[str]:
         yield f"{own['outcome']}, {plural(own['files-deleted'], 'file')} deleted"
     elif own.get("expires-at"):
         yield f"restorable until {exact(own['expires-at'])}"
+    elif own.get("erase-by"):
+        yield f"due by {exact(own['erase-by'])} under the policy {own['policy']}"

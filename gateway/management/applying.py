@@ -1,6 +1,6 @@
-"""Applying a setup: first work out every change and what they do together, then commit them as one."""
+"""Applying a setup: first work out every change and what they do together, then commit each list as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -34,6 +34,7 @@ from lifecycle.rulebook import rulebook
 from workers.runtime import Runtime
 
 _POLICY_KEY = {"name", "warehouse", "namespace"}
+_CHANGES = (Result.CREATED, Result.UPDATED, Result.REMOVED)
 
 
 class Application:
@@ -157,24 +158,32 @@ class Application:
     def _carry_out(self) -> None:
         if self._refusals:
             self._ledger.write(combine(self._refusals))
-        if self._policies or self._to_bind or self._to_unbind:
-            self._ledger.transact(self._decide)
-        if self._policies:
+        if self._to_bind or self._to_unbind:
+            self._commit("bindings", self._change_bindings)
+        if self._policies and self._commit("policies", self._change_policies):
             with suppress(LedgerDown):  # The sweep goes on with it, and the answer must not be lost.
                 reassess_a_step(self._ledger)
 
-    def _decide(self, moment: Moment) -> ChangeSet:
+    def _commit(self, section: str, decide: Callable[[Moment], ChangeSet]) -> bool:
+        try:
+            self._ledger.transact(decide)
+        except IcebinError as error:
+            for item in self._items:
+                if item.section == section and item.result in _CHANGES:
+                    self._fail(item, error)
+            return False
+        return True
+
+    def _change_policies(self, moment: Moment) -> ChangeSet:
         loosens = any(change.loosens for change in self._policies)
         if loosens and rulebook(moment).versions != self._planned_on.versions:
             raise Stale("A policy changed meanwhile, and with this setup may purge sooner. Try again.")
+        return policy_changes.carry_out_all(moment, self._policies, self._caller.name)
+
+    def _change_bindings(self, moment: Moment) -> ChangeSet:
         actor = self._caller.name
-        return combine(
-            [
-                policy_changes.carry_out_all(moment, self._policies, actor),
-                *(bindings.bind(moment, each, actor) for each in self._to_bind.values()),
-                *(bindings.unbind(moment, each, actor) for each in self._to_unbind),
-            ]
-        )
+        bound = combine(bindings.bind(moment, each, actor) for each in self._to_bind.values())
+        return bound + combine(bindings.unbind(moment, each, actor) for each in self._to_unbind)
 
     def _add(self, **fields: Any) -> Item:
         self._items.append(item := Item(**fields))
@@ -187,15 +196,18 @@ class Application:
         except LedgerDown:
             raise
         except IcebinError as error:
-            item.result, item.error = Result.FAILED, Problem(message=str(error), type=error.code)
-            if item.index is not None:
-                self._incomplete.add(item.section)
+            self._fail(item, error)
             if isinstance(error, Barred):
                 self._refusals.append(error.record)
             elif isinstance(error, Forbidden):
                 self._refusals.append(
                     note("request.refused", self._caller.name, why=error.code, message=str(error))
                 )
+
+    def _fail(self, item: Item, error: IcebinError) -> None:
+        item.result, item.error = Result.FAILED, Problem(message=str(error), type=error.code)
+        if item.index is not None:
+            self._incomplete.add(item.section)
 
 
 def _differences(change: PolicyChange) -> dict[str, Difference]:

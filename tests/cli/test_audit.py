@@ -110,6 +110,25 @@ def test_a_scoped_auditor_pages_through_their_scope_alone(command, anywhere, mon
     assert refused.status == 403
 
 
+def test_a_scoped_auditor_is_not_told_where_a_table_went_outside_their_scope(command, live, monkeypatch):
+    live.api("POST", "/policies", {"name": "keep", "namespace": "sales", "minimum": "1y"}).ok()
+    live.create("merger.other", rows=0)
+    for name, to in (("sales.a", "sales.back"), ("sales.b", "merger.acme")):
+        live.create(name, rows=0)
+        live.restore(live.drop(name), **{"as": to}).ok()
+    assert "acme" in command("audit", "list", "--action", "restored", "-o", "json").out
+    sign_in(monkeypatch, live, "auditor", "sales")
+    ran = command("audit", "list", "-o", "json")
+    targets = [entry["details"]["to"] for entry in ran.json if entry["action"] == "restored"]
+    assert (targets, "merger" in ran.out) == ([None, {"namespace": ["sales"], "name": "back"}], False)
+
+
+def test_refusals_of_every_kind_are_one_family(command, live):
+    live.ledger.write(combine(note(action, "ann") for action in ("drop.refused", "dropped", "purge.refused")))
+    found = command("audit", "list", "--action", "refused", "-o", "json").json
+    assert [entry["action"] for entry in found] == ["purge.refused", "drop.refused"]
+
+
 def test_only_an_auditor_or_an_admin_reads_the_log(command, live, monkeypatch):
     for role, status in {"viewer": 11, "operator": 11, "compliance": 11, "auditor": 0}.items():
         sign_in(monkeypatch, live, role)

@@ -222,7 +222,7 @@ def test_all_changes_are_one_commit_so_no_purge_can_begin_between_them(apply, st
     assert [len(rows) for written in commits if (rows := written.every(Policy))] == [2]
 
 
-def test_a_policy_that_changes_after_the_preview_stops_the_whole_setup(apply, exported, stack, monkeypatch):
+def test_a_policy_that_changes_after_the_preview_stops_all_the_policies(apply, exported, stack, monkeypatch):
     apply(listing("name: a, minimum: 1y, retain: 1d", "name: b, minimum: 1y"))
     stack.create("sales.orders", rows=0)
     stack.drop("sales.orders")
@@ -234,13 +234,11 @@ def test_a_policy_that_changes_after_the_preview_stops_the_whole_setup(apply, ex
         return effects
 
     monkeypatch.setattr(policies, "preview", preview)
-    ran = apply(listing("name: a, retain: 1d") + "bindings: [{group: g, role: viewer}]")
-    assert (ran.status, "changed meanwhile" in ran.err) == (11, True)
-    assert exported() == {
-        "format": 1,
-        "policies": [{"name": "a", "retain": "1d", "minimum": "366d"}],
-        "bindings": [],
-    }
+    text = listing("name: a, retain: 1d", "name: c, retain: 1d") + "bindings: [{group: g, role: viewer}]"
+    ran = apply(text, "-o", "json")
+    assert (ran.status, results(ran)) == (3, {"a": "failed", "c": "failed", "g": "created"})
+    assert ran.err.count("changed meanwhile") == 2
+    assert exported()["policies"] == [{"name": "a", "retain": "1d", "minimum": "366d"}]
 
 
 def test_it_warns_of_conflicts_and_of_a_namespace_that_does_not_exist(apply, stack, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import time
 import uuid
 from dataclasses import replace
+from datetime import timedelta
 
 import pyarrow as pa
 import pytest
@@ -11,8 +12,10 @@ from pydantic import TypeAdapter
 from pyiceberg.table.update import TableUpdate
 
 from gateway.asgi import Answer, json_answer
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import VAULT, TableName, parked_name
 from tests.support.events import SCHEMA, ask, create_table, feed_of, told
+from tests.support.records import clock_at
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Lakekeeper, Vendor, WithViews
@@ -103,6 +106,21 @@ def test_holds_are_told_of_with_what_they_cover(stack):
     assert told(events) == ["x-icebin.hold.placed n.t", "x-icebin.hold.placed n", "x-icebin.hold.released n"]
     assert (uuids(events)[0], events[0]["x-icebin"]["deletion-id"]) == (table_uuid, deletion)
     assert "privileged" not in json.dumps(events)
+
+
+def test_an_overdue_erasure_is_told_of_once_with_its_deadline_and_policy(stack):
+    stack.api("POST", "/policies", {"name": "personal", "erase_within": "1d"}).ok()
+    table_uuid = create_table(stack, "n.t")
+    deletion = stack.drop("n.t")
+    stack.api("POST", "/pause").ok()
+    for hours in (25, 26):
+        with clock_at(utc_now() + timedelta(hours=hours)):
+            stack.tick()
+    [event] = events = feed_of(stack, operation_types=["x-icebin.erase.overdue"])
+    assert (told(events), uuids(events)) == (["x-icebin.erase.overdue n.t"], [table_uuid])
+    erase_by = stack.api("GET", f"/deletions/{deletion}").ok()["erase_by"]
+    own = {"warehouse": "default", "deletion-id": deletion, "erase-by": erase_by, "policy": "personal"}
+    assert event["x-icebin"] == own
 
 
 def test_what_is_adopted_from_the_vault_does_not_name_it(stack):
