@@ -11,6 +11,7 @@ from lifecycle.ledger.store import utc_now
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, serving
+from tests.support.vendors import Polaris, Warehouses
 from workers.stocktaking import take_stock
 
 
@@ -182,3 +183,25 @@ def test_no_secret_is_shown_though_the_upstream_quotes_it(settings):
         secrets = {"url": url, "token": "sesame-one", "credential": "client:pw3"}
         given = changed(settings, upstream=secrets, broker_url="redis://:sesame%2Ftwo@127.0.0.1:1/0")
         assert_found(visit(given, "upstream"), "failed: Bad: [redacted], [redacted], [redacted]")
+
+
+def test_each_warehouse_is_tried_and_a_misspelt_one_fails(tmp_path):
+    def two(catalog):
+        return Warehouses({"prod": ("main%7Cprod", catalog), "dev": ("dev", catalog)})
+
+    with Stack(tmp_path, wrap_upstream=two, upstream={"warehouses": ["prod", "dev"]}) as stack:
+        settings = changed(stack.settings, upstream={"warehouses": ["prod", "prd", "dev"]})
+        found = visit(settings, "upstream", "drops")
+    configs = ["ok: warehouse prod", "failed: warehouse prd", "ok: warehouse dev"]
+    assert_found(found, *configs, "ok: prefix main%7Cprod", "ok: prefix dev")
+
+
+def test_oauth_credentials_are_used_and_a_wrong_one_is_told_from_a_weak_one(tmp_path):
+    def checked_as(credential):
+        return visit(changed(stack.settings, upstream={"credential": credential}), "upstream", "drops")
+
+    with Stack(tmp_path, wrap_upstream=lambda app: Polaris(app, tmp_path / "root")) as stack:
+        assert_found(checked_as("service:service-secret"), "ok: ", "ok: ")
+        assert_found(checked_as("analyst:analyst-secret"), "ok: ", "warning: were not tried")
+        assert_found(checked_as("service:wrong"), "failed: invalid_client", "skipped: ")
+    assert list((tmp_path / "root").iterdir()) == []
