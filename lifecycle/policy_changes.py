@@ -103,6 +103,8 @@ def carry_out_all(moment: Moment, changes: Sequence[PolicyChange], actor: str) -
     changes = list(filter(None, changes))
     require_room(moment, changes)
     written = combine(_written(moment, change, actor) for change in changes)
+    if removed := {change.policy.id for change in changes if change.after is None}:
+        written += combine(ties.cut(moment, each) for each in removed & ties.rules_with_ties(moment))
     if any(change.reaches_the_bin for change in changes):
         written += follow_change(moment, lambda: with_changes(rulebook(moment), changes))
     return written
@@ -119,7 +121,7 @@ def _written(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
     if before and after:
         rows = update(before, **{name: getattr(after, name) for name in UNSET})
     elif before:
-        rows = delete(before) + ties.cut(moment, before.id)
+        rows = delete(before)
     else:
         rows = create(change.policy)
     was = {"before": before.described()} if before and after else {}

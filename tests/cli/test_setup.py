@@ -14,7 +14,7 @@ from lifecycle import policy_changes
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.policies import Policy, PolicyName
 from tests.cli.signing_in import sign_in
-from tests.support.stack import Stack
+from tests.support.stack import Stack, table_path
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/setup.schema.json").read_text())
 WHOLE = """
@@ -239,6 +239,17 @@ def test_a_policy_that_changes_after_the_preview_stops_all_the_policies(apply, e
     assert (ran.status, results(ran)) == (3, {"a": "failed", "c": "failed", "g": "created"})
     assert ran.err.count("changed meanwhile") == 2
     assert exported()["policies"] == [{"name": "a", "retain": "1d", "minimum": "366d"}]
+
+
+def test_a_pruned_policy_no_longer_follows_a_table_even_if_it_is_made_again(apply, stack):
+    text = listing("name: keep, namespace: sales, protected: true")
+    apply(text)
+    stack.create("sales.orders", rows=0)
+    stack.create("hr.people", rows=0)
+    stack.catalog().rename_table("sales.orders", "hr.orders")
+    assert stack.request("DELETE", table_path("hr.orders")).status == 403
+    assert (apply("policies: []", "--prune", "--yes").status, apply(text).status) == (0, 0)
+    assert stack.request("DELETE", table_path("hr.orders")).status == 204
 
 
 def test_it_warns_of_conflicts_and_of_a_namespace_that_does_not_exist(apply, stack, monkeypatch):
