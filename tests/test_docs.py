@@ -73,3 +73,14 @@ def test_the_readmes_first_steps_lead_to_a_restored_and_then_a_purged_table():
             assert done.returncode == 0, (line, done.stderr)
         assert [deletion["state"] for deletion in served.json("list", "--all")] == ["purged", "restored"]
         assert not any(path.is_file() for path in (served.home / "warehouse").rglob("*"))
+
+
+def test_the_map_of_the_code_names_every_package_and_nothing_else():
+    named = set(re.findall(r"`((?:lifecycle|workers|gateway|cli)/[\w/.]*)`", page("docs/architecture.md")))
+    packages = {
+        f"{file.parent.relative_to(REPOSITORY)}/"
+        for layer in ("lifecycle", "workers", "gateway")
+        for file in REPOSITORY.glob(f"{layer}/*/__init__.py")
+    }
+    assert packages <= named
+    assert [path for path in named if not (REPOSITORY / path).exists()] == []

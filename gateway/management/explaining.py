@@ -112,7 +112,9 @@ def _terms(ruling: Ruling, asked: timedelta | None, deletion: Deletion | None) -
     if terms.erase_within and (after := terms.erase_after) is not None:
         files = view(Term(Files.ALWAYS, terms.erase_within.policy), "implied by erase-within")
         if after < window:
-            retain = view(Term(after, terms.erase_within.policy), "cut short by erase-within")
+            retain = view(terms.erase_within, "cut short by erase-within, less a head start")
+            if terms.locked_window and after > terms.erase_within.value:
+                retain = view(terms.locked_window)
     locked = next((policy for policy in (*ruling.covering, *ruling.following) if policy.locked), None)
     return {
         "retain": retain,

@@ -71,7 +71,8 @@ def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) ->
 
 def log_note(note: Note) -> None:
     name = note.details.get("name")
-    subject = f" {dotted([*note.details.get('namespace', ()), name])}" if name else ""
+    levels = [] if note.action.startswith("policy.") else [*(note.details.get("namespace") or ())]
+    subject = f" {dotted(named)}" if (named := levels + ([name] if name else [])) else ""
     level = logging.DEBUG if note.action in _STEPS else logging.INFO
     ids = {"action": note.action, "deletion_id": note.deletion_id}
     log.log(level, "%s%s, by %s", note.action, subject, note.actor, extra=ids)
