@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import re
 
 import orjson
 
@@ -11,6 +12,8 @@ from workers.runtime import Runtime
 
 ANONYMOUS = "anonymous"
 _NAMING_CLAIMS = ("preferred_username", "email", "sub", "client_id")
+# Nobody must pass for one of these in the audit log.
+_OWN_ACTORS = re.compile(r"(admin|icebin)$|token:|oidc:")
 
 
 def caller_of(authorization: str | None, salt: str) -> str:
@@ -39,4 +42,6 @@ def _named_in(token: str) -> str | None:
         name = next(claims[claim] for claim in _NAMING_CLAIMS if claims.get(claim))
     except (ValueError, AttributeError, StopIteration):
         return None
-    return name[:200] if isinstance(name, str) and name.isprintable() else None
+    if not isinstance(name, str) or not name.isprintable():
+        return None
+    return f"unverified:{name[:200]}" if _OWN_ACTORS.match(name) else name[:200]

@@ -159,16 +159,23 @@ class CatalogFilter:
             case Action.CREATE | Action.REGISTER | Action.RENAME | Action.COMMIT | Action.TRANSACTION:
                 document = request.document()
                 arrivals = bodies.arrivals(request, document)
-                await self._enforce_rules(request, document)
+                enforcement = await self._enforce_rules(request, document)
                 if arrivals:
-                    return await self._with_claims(request, document, arrivals)
+                    try:
+                        return await self._with_claims(request, document, arrivals)
+                    finally:
+                        if enforcement and enforcement.stakes.renamed:
+                            await self._in_thread(enforcement.follow_up)
         if client_deletes.disables_gc(self._settings, request):
             return self._rewritten(request, await self._proxy.fetch(request))
         return None
 
-    async def _enforce_rules(self, request: Request, document: dict[str, Any]) -> None:
-        if stakes := rules.stakes_of(request, document):
-            await self._in_thread(rules.Enforcement(self._runtime, request, stakes).apply)
+    async def _enforce_rules(self, request: Request, document: dict[str, Any]) -> rules.Enforcement | None:
+        if (stakes := rules.stakes_of(request, document)) is None:
+            return None
+        enforcement = rules.Enforcement(self._runtime, request, stakes)
+        await self._in_thread(enforcement.apply)
+        return enforcement
 
     async def _with_claims(
         self, request: Request, document: dict[str, Any], arrivals: list[bodies.Arrival]

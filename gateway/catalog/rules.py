@@ -1,5 +1,6 @@
 """Holds and policies, applied to a client's request before it is forwarded."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,16 +8,18 @@ from gateway.catalog import bodies, drops
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle import guarding, warehouses
-from lifecycle.errors import Refused
+from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import Moment
 from lifecycle.names import TableName
-from lifecycle.rulebook import rulebook
+from lifecycle.rulebook import Rulebook, rulebook
 from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamRefused
 from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,16 +62,17 @@ def stakes_of(request: Request, document: dict[str, Any]) -> Stakes | None:
     return Stakes("commit", created, replaced=reidentified) if created or reidentified else None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Enforcement:
     """The upstream is asked as the caller before any refusal, so a stranger learns and records nothing."""
 
     runtime: Runtime
     request: Request
     stakes: Stakes
+    _applied: Rulebook | None = None
 
     def apply(self) -> None:
-        rules = rulebook(self.runtime.ledger)
+        rules = self._applied = rulebook(self.runtime.ledger)
         if not rules.policies and not rules.holds:
             return
         for name in self.stakes.taken:
@@ -77,6 +81,21 @@ class Enforcement:
             self._require_unguarded(name, new_uuid)
         if self.stakes.renamed:
             self._carry_guards(self.stakes.renamed, self.stakes.taken[0])
+
+    def follow_up(self) -> None:
+        """After a rename, for a hold or a policy that came while it was in flight."""
+        ledger, source, destination = self.runtime.ledger, self.stakes.renamed, self.stakes.taken[0]
+        try:
+            if source is None or rulebook(ledger) is self._applied:
+                return
+            if not guarding.left_behind(ledger, self._subject(source), destination):
+                return
+            entry = self._catalog.find(source) or self._catalog.find(destination)
+            if entry and entry.uuid:
+                subject, actor = self._subject(source, entry), self._actor
+                ledger.transact(lambda moment: guarding.carry_guards(moment, subject, destination, actor))
+        except IcebinError as error:
+            log.warning("Rules made during the rename of %s may not have followed it. %s", source, error)
 
     def _require_free(self, name: TableName) -> None:
         ledger, subject = self.runtime.ledger, self._subject(name)

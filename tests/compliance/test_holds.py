@@ -207,3 +207,10 @@ def test_a_second_prefix_for_the_same_warehouse_erases_nothing_that_is_held(tmp_
         lake.request("DELETE", "/v1/main/namespaces/case/tables/t?purgeRequested=true").ok()
         lake.tick_after(days=8)
         assert lake.files() == set(table.files)
+
+
+def test_a_hold_that_is_placed_while_a_rename_is_in_flight_follows_the_table(lake):
+    lake.live("case.t", "t"), lake.live("db.other", "other")
+    lake.wire.fail("POST", "/tables/rename", before=lambda: lake.hold("case").ok())
+    lake.rename("case.t", "db.u").ok()
+    assert lake.show(lake.drop("db.u"))["held"]

@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
+import jwt
 import pytest
 from sqlmodel import select
 
+from gateway.catalog.callers import caller_of
 from lifecycle.deletion import Deletion
 from lifecycle.names import dotted
 from tests.support.records import clock_at
@@ -176,3 +178,9 @@ def test_a_view_is_parked_restored_and_purged(tmp_path):
         stack.request("DELETE", "/v1/namespaces/sales").ok()
         receipt = stack.purge(deletions(stack)[1].id)
         assert (receipt["kind"], receipt["files_deleted"], views) == ("view", 0, {})
+
+
+@pytest.mark.parametrize("claimed", ["admin", "icebin", "oidc:etl", "token:ops:0123456789ab"])
+def test_an_unverified_token_cannot_pass_for_one_of_icebins_own_callers(claimed):
+    token = jwt.encode({"sub": claimed}, None, "none")
+    assert caller_of(f"Bearer {token}", "salt") == f"unverified:{claimed}"
