@@ -1,5 +1,6 @@
 """The Celery worker and beat, and the tasks that they run."""
 
+import gc
 import logging
 import mmap
 import os
@@ -29,6 +30,7 @@ from workers.stocktaking import take_stock
 log = logging.getLogger(__name__)
 
 _SIGN_OF_LIFE_EVERY = timedelta(seconds=10)
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def run_worker(settings: Settings) -> int:
@@ -84,6 +86,9 @@ def run_worker(settings: Settings) -> int:
     worker = app.Worker(
         pool="prefork", quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True
     )
+    # A plan makes tuples for each file and no cycles, so frequent collections would only slow it.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     worker.start()
     return int(worker.exitcode or 0)
 
