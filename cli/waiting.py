@@ -10,9 +10,9 @@ from cli.output.words import is_ahead, name_of, plural, relative, short_id
 from cli.views.purges import ways_out
 from lifecycle.errors import IcebinError, Refused, Unavailable
 
-_QUICKEST_POLL, _SLOWEST_POLL = 0.025, 0.25
-# Polling at this fraction of the time so far makes the command late by no more than that.
-_POLL_SHARE = 0.03
+# The server answers when the purge ends, or after this long with its progress.
+_WAIT_SECONDS = 0.5
+_SHORTEST_ROUND_SECONDS = 0.05
 UNCLAIMED_SECONDS = 10.0
 _TRIES_WORTH_WAITING = 3
 _PAUSE_WORTH_WAITING = timedelta(seconds=2)
@@ -33,7 +33,7 @@ def wait_for_purge(api: Client, deletion: Json) -> None:
 
 def _follow(api: Client, ordered: Json) -> None:
     deletion = ordered
-    started = last_worked_on = time.monotonic()
+    asked_at, last_worked_on = 0.0, time.monotonic()
     told: set[str] = set()
     with progress_bar() as show_progress:
         # One that had kept its files is `purged` from the start. Only the receipt clears the order.
@@ -46,8 +46,9 @@ def _follow(api: Client, ordered: Json) -> None:
                 told.add(news)
                 notices.warn(news)
             show_progress(deletion)
-            time.sleep(min(max((now - started) * _POLL_SHARE, _QUICKEST_POLL), _SLOWEST_POLL))
-            deletion = api.get(f"deletions/{deletion['id']}")
+            time.sleep(max(asked_at + _SHORTEST_ROUND_SECONDS - now, 0))
+            asked_at = time.monotonic()
+            deletion = api.get(f"deletions/{deletion['id']}", wait=_WAIT_SECONDS)
     if ordered["ordered_by"] and deletion["closed_at"] == ordered["closed_at"]:
         see = f"See: icebin show {short_id(deletion)}"
         raise Refused(

@@ -1,5 +1,7 @@
 """Routes that find deletions, make one, and move its deadline."""
 
+import asyncio
+import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -25,10 +27,13 @@ from lifecycle.rulebook import ruling_on
 from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions
-from workers.jobs.job import latest_job
+from workers.jobs.job import FINISHED, STUCK, Job, latest_job, open_job
 from workers.runtime import Runtime
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
+
+# Shorter answers a waiting command sooner, and takes more of the CPU from the purge.
+_LOOK_EVERY_SECONDS = 0.02
 
 
 class DropOrder(Order):
@@ -92,6 +97,20 @@ def resolve(
 
 
 @router.get("/{deletion_id}")
+async def show_deletion(
+    runtime: Running,
+    deletion: Addressed,
+    wait: Annotated[float, Query(ge=0, le=30, description="Seconds to wait for its purge to end.")] = 0,
+) -> DeletionView:
+    """With its job, its holds and the progress of its purge."""
+    give_up_at = time.monotonic() + wait
+    job = await asyncio.to_thread(open_job, runtime.ledger, deletion.id) if wait else None
+    while job and job.state not in FINISHED | STUCK and time.monotonic() < give_up_at:
+        await asyncio.sleep(_LOOK_EVERY_SECONDS)
+        job = await asyncio.to_thread(runtime.ledger.get, Job, job.id)
+    return await asyncio.to_thread(show, runtime, deletion)
+
+
 def show(runtime: Running, deletion: Addressed) -> DeletionView:
     # The job first: once it has succeeded, the deletion read after it is closed.
     job = latest_job(runtime.ledger, deletion.id)

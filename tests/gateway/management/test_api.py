@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from gateway.management.api import ROOT, ManagementApi
@@ -146,3 +148,14 @@ def test_policies_of_one_name_in_two_namespaces_stay_apart(stack):
     stack.api("POST", "/policies", {"name": "p", "namespace": "a.b", "files": "never"}).ok()
     policies = [(p["namespace"], p["retain"], p["files"]) for p in stack.api("GET", "/policies").ok()]
     assert policies == [(["a", "b"], "1d", "never"), (["a.b"], "2d", None)]
+
+
+def test_asking_to_wait_gets_the_answer_once_the_purge_has_ended(stack):
+    stack.create("sales.orders")
+    deletion = stack.drop("sales.orders")
+    stack.order_purge(deletion).ok()
+    assert stack.api("GET", f"/deletions/{deletion}?wait=0.05").ok()["state"] == "retained"
+    worker = threading.Timer(0.2, stack.work)
+    worker.start()
+    assert stack.api("GET", f"/deletions/{deletion}?wait=30").ok()["state"] == "purged"
+    worker.join()
