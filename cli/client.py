@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
-from time import monotonic, sleep, time_ns
+from time import sleep, time_ns
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -27,6 +27,8 @@ _ORDER_SECONDS = 3600
 RETRY_PAUSES = (0.1, 0.5, 1.0, 2.0)
 # A server keeps a key for at least this long, whatever its settings.
 _RETRY_SECONDS = 300
+# If a proxy asks for a longer pause than this, the command fails at once.
+_PROXY_PAUSE_SECONDS = 10
 _ERRORS: dict[int, type[IcebinError]] = {
     400: BadInput,
     403: Refused,
@@ -46,8 +48,19 @@ class _Reply(NamedTuple):
     retry_after: int | None
 
     @property
+    def is_icebins_error(self) -> bool:
+        return self.content.startswith(b'{"error"')
+
+    @property
     def is_a_proxys_failure(self) -> bool:
-        return self.status in (502, 503, 504) and not self.content.startswith(b'{"error"')
+        return self.status in (502, 503, 504) and not self.is_icebins_error
+
+    def pause(self, pauses: Iterator[float]) -> float | None:
+        """None to give up. Only Icebin, whose first attempt is still at work, may ask again and again."""
+        if self.retry_after and self.is_icebins_error:
+            return self.retry_after
+        pause, asked = next(pauses, None), self.retry_after or 0
+        return max(pause, asked) if pause and asked <= _PROXY_PAUSE_SECONDS else None
 
 
 class Client:
@@ -94,21 +107,21 @@ class Client:
     def _order(self, method: str, target: str, body: bytes | None, headers: dict[str, str]) -> _Reply:
         """Sent again while its answer is lost. The key sees to it that it takes effect once."""
         connection: http.client.HTTPConnection | None = self._connect()
-        give_up_at, pauses = monotonic() + _RETRY_SECONDS, iter(RETRY_PAUSES)
+        # By the wall clock, since the monotonic one stops while a laptop sleeps.
+        give_up_at, pauses = time_ns() / 1e9 + _RETRY_SECONDS, iter(RETRY_PAUSES)
         while True:
             try:
                 reply = self._exchange(connection or self._connect(), method, target, body, headers)
                 if reply.retry_after is None and not reply.is_a_proxys_failure:
                     return reply
                 failure = Unavailable(f"{self._server.url} has not said how it went (status {reply.status}).")
-                pause = reply.retry_after or next(pauses, None)
+                pause = reply.pause(pauses)
             except Unavailable as error:
                 failure, pause = error, next(pauses, None)
-            if pause is None or monotonic() + pause > give_up_at:
+            if pause is None or not _sleep_within(pause, give_up_at):
                 failure.add_note("The change may have been made all the same. See: icebin list --all")
                 raise failure
             connection = None
-            sleep(pause)
 
     def _exchange(
         self,
@@ -195,6 +208,13 @@ class _Answer(Json):
 
     def __missing__(self, _: str) -> Any:
         raise self._complaint
+
+
+def _sleep_within(seconds: float, deadline: float) -> bool:
+    if time_ns() / 1e9 + seconds > deadline:
+        return False
+    sleep(seconds)
+    return time_ns() / 1e9 <= deadline
 
 
 def _new_key() -> str:
