@@ -11,7 +11,7 @@ from lifecycle.assessment import under
 from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.guarding import require_unprotected
-from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Reader
 from lifecycle.names import Kind, TableName, parked_id
@@ -36,7 +36,7 @@ class Drop:
     kind: Kind = Kind.TABLE
     # What else belongs in the intent's change set. It may raise, and then nothing is dropped.
     rider: Callable[[Moment, Deletion], ChangeSet] | None = None
-    # An unsettled intent that this one replaces. It keeps that id, and so the parked name.
+    # An unsettled intent that this one takes over, and with it the parked name.
     earlier: Deletion | None = None
 
 
@@ -57,12 +57,12 @@ def record_intent(ledger: Ledger, request: Drop, entry: Entry | None, **more: ob
     def decide(moment: Moment) -> ChangeSet:
         deletion = _proposed(request, warehouse, entry, moment.now).changed(**more)
         changes = request.rider(moment, deletion) if request.rider else NOTHING
-        if request.earlier:
-            if (earlier := moment.current(request.earlier)).state not in UNSETTLED:
-                raise Stale(f"The earlier drop of {earlier} has just taken effect. Try again.")
-            changes += delete(earlier)
+        earlier = request.earlier and moment.current(request.earlier)
+        if earlier and earlier.state not in UNSETTLED:
+            raise Stale(f"The earlier drop of {earlier} has just taken effect. Try again.")
         deletion = _ruled(moment, deletion, entry, moment.now)
-        return changes + create(deletion) + note_on(deletion, "drop.begun", request.actor)
+        changes += _retried(earlier, deletion) if earlier else create(deletion)
+        return changes + note_on(deletion, "drop.begun", request.actor)
 
     return ledger.transact(decide).one(Deletion)
 
@@ -76,7 +76,12 @@ def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> De
 
 
 def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
-    ledger.transact(lambda m: settle_aborted(m, deletion, deletion.deleted_by, why.code, certain=certain))
+    def decide(moment: Moment) -> ChangeSet:
+        if moment.current(deletion).deleted_at != deletion.deleted_at:
+            return NOTHING  # A repeat has taken over, and its rename may land.
+        return settle_aborted(moment, deletion, deletion.deleted_by, why.code, certain=certain)
+
+    ledger.transact(decide)
 
 
 def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
@@ -163,6 +168,12 @@ def _proposed(request: Drop, warehouse: str, entry: Entry | None, now: datetime)
         expires_at=None,
         **(entry.facts() if entry else {}),
     )
+
+
+def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
+    not_the_intents = ("id", "version", "state", "state_since", "closed_at")
+    values = {name: value for name, value in intent.as_values().items() if name not in not_the_intents}
+    return move(earlier, Event.RETRY_DROP, intent.state_since, **values)
 
 
 def _ruled(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:

@@ -21,6 +21,7 @@ class State(StrEnum):
 
 
 class Event(StrEnum):
+    RETRY_DROP = "retry-drop"
     PARK = "park"
     ABORT = "abort"
     BEGIN_RESTORE = "begin-restore"
@@ -34,10 +35,12 @@ TRANSITIONS = {
     (State.DROPPING, Event.PARK): State.RETAINED,
     (State.DROPPING, Event.ABORT): State.ABORTED,
     (State.ABORTED, Event.PARK): State.RETAINED,  # the rename landed after it was given up
+    (State.DROPPING, Event.RETRY_DROP): State.DROPPING,  # a repeat with the same key takes over
+    (State.ABORTED, Event.RETRY_DROP): State.DROPPING,
     (State.RETAINED, Event.BEGIN_RESTORE): State.RESTORING,
     (State.RESTORING, Event.GIVE_UP_RESTORE): State.RETAINED,
     (State.RESTORING, Event.RESTORE): State.RESTORED,
-    (State.RETAINED, Event.RESTORE): State.RESTORED,  # likewise
+    (State.RETAINED, Event.RESTORE): State.RESTORED,  # the rename landed after it was given up
     (State.RETAINED, Event.BEGIN_PURGE): State.PURGING,
     (State.PURGING, Event.PURGE): State.PURGED,
     (State.PURGED, Event.BEGIN_PURGE): State.PURGING,  # an operator erases what a purge kept

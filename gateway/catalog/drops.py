@@ -1,6 +1,7 @@
 """A client's DELETE. That of a table or view never reaches the upstream."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from sqlmodel import col, select
 
@@ -11,8 +12,8 @@ from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
 from lifecycle.keyed_drops import KeyedDrop
-from lifecycle.keys import Key
-from lifecycle.ledger.changes import new_id
+from lifecycle.keys import Key, Refusal
+from lifecycle.ledger.changes import Barred, new_id
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Kind, Namespace, TableName, parked_name
 from lifecycle.states import State
@@ -48,9 +49,14 @@ def drop(runtime: Runtime, request: Request, key: str | None) -> None:
     def authorize(first: Key, deletion: Deletion | None) -> None:
         _authorize_replay(catalog, request, first, deletion)
 
+    def refusal_for(error: Exception) -> Refusal:
+        refusal = refusal_in(answer_for(error, kind))
+        return replace(refusal, message=str(error)) if isinstance(error, Barred) else refusal
+
     if key:
-        attempt = attempt_of(runtime, request, key)
-        KeyedDrop(runtime.ledger, attempt, meant, authorize, lambda e: refusal_in(answer_for(e, kind))).run()
+        # A malformed name is refused before the key is taken, or any stranger could store keys.
+        request.namespace() if kind is Kind.NAMESPACE else request.table()
+        KeyedDrop(runtime.ledger, attempt_of(runtime, request, key), meant, authorize, refusal_for).run()
     elif kind is Kind.NAMESPACE:
         namespace_drops.drop_namespace(runtime.ledger, meant(None))
     else:

@@ -12,6 +12,8 @@ LEGAL = {
     ("dropping", "park"): "retained",
     ("dropping", "abort"): "aborted",
     ("aborted", "park"): "retained",
+    ("dropping", "retry-drop"): "dropping",
+    ("aborted", "retry-drop"): "dropping",
     ("retained", "begin-restore"): "restoring",
     ("retained", "restore"): "restored",
     ("retained", "begin-purge"): "purging",

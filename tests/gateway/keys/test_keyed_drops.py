@@ -1,11 +1,20 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from sqlalchemy import event
 
+from lifecycle import dropping
+from lifecycle.errors import Unavailable
+from lifecycle.keys import expire_keys
+from lifecycle.ledger.changes import update
+from lifecycle.ledger.store import utc_now
+from tests.gateway.access.callers import audit_entries
+from tests.support.events import feed_of, told
 from tests.support.issuer import Issuer
 from tests.support.keys import Outage, deletions, keyed, let_time_pass, stored_keys
+from tests.support.services import wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Polaris, WithViews
 from workers.reconciler import reconcile
@@ -23,6 +32,10 @@ def live(stack):
 
 def states(stack):
     return [deletion.state for deletion in deletions(stack)]
+
+
+def actions(stack):
+    return [entry["action"] for entry in audit_entries(stack)]
 
 
 def test_a_repeated_drop_leaves_the_table_made_since(stack_on_each_database):
@@ -55,9 +68,59 @@ def test_a_drop_that_a_policy_refused_stays_refused(stack):
     create(stack)
     stack.api("POST", "/policies", {"name": "p", "protected": True}).ok()
     drop = keyed(stack, "DELETE", T)
-    assert drop().status == 403
+    refusal = drop().error
+    assert (refusal["code"], drop().error) == (403, refusal)
     stack.api("DELETE", "/policies?name=p").ok()
-    assert (drop().status, states(stack)) == (403, [])
+    assert (drop().error, states(stack), actions(stack).count("drop.refused")) == (refusal, [], 1)
+
+
+def test_a_key_stands_until_it_is_deleted_and_is_then_a_new_one(stack):
+    create(stack)
+    drop = keyed(stack, "DELETE", T)
+    drop().ok(), create(stack)
+    stack.ledger.write(update(stored_keys(stack)[0], expires_at=utc_now() - timedelta(seconds=1)))
+    assert (drop().status, states(stack)) == (204, ["retained"])
+    expire_keys(stack.ledger)
+    assert (drop().status, states(stack)) == (204, ["retained"] * 2)
+
+
+@pytest.mark.parametrize("given_up", [False, True])
+def test_a_takeover_carries_on_with_the_same_record(stack, given_up):
+    create(stack)
+    drop = keyed(stack, "DELETE", T)
+    stack.wire.fail("POST", "rename", status=500)
+    drop()
+    stack.api("POST", "/holds", {"target": deletions(stack)[0].id, "case": "c", "reason": "r"}).ok()
+    if given_up:
+        let_time_pass(stack), reconcile(stack.runtime)
+    [first], meanwhile = deletions(stack), []
+    stack.wire.fail("POST", "rename", before=lambda: meanwhile.extend(deletions(stack)))
+    drop().ok()
+    assert [(d.id, d.state, d.version) for d in meanwhile] == [(first.id, "dropping", first.version + 1)]
+    assert stack.order_purge(first.id).error["type"] == "held"
+    story = [action for action in actions(stack) if action.startswith("drop")]
+    assert story == ["drop.begun", *["drop.aborted"] * given_up, "drop.begun", "dropped"]
+    wait_for(lambda: told(feed_of(stack)).count("drop-table a.t") == 1, "its event", 5)
+
+
+def test_a_slow_attempts_failure_does_not_close_the_drop_that_took_over(stack):
+    create(stack)
+    drop = keyed(stack, "DELETE", T)
+    stack.wire.fail("POST", "rename", status=500)
+    drop()
+    [first] = deletions(stack)
+    stack.wire.fail(
+        "POST",
+        "rename",
+        status=500,
+        lands=True,
+        before=lambda: stack.wire.fail("GET", "", status=500, times=9),
+    )
+    assert drop().status == 502
+    stack.wire.faults.clear()
+    dropping.abort(stack.ledger, first, Unavailable("It was told to slow down."))
+    let_time_pass(stack), reconcile(stack.runtime)
+    assert states(stack) == ["retained"]
 
 
 def test_no_refusal_is_given_that_could_not_be_stored(stack):
