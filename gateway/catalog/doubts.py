@@ -62,10 +62,7 @@ class Inquiry:
 
     def brings_files(self) -> bool:
         """Whether its client has written files, which it deletes when it is refused."""
-        try:
-            return any(snapshots_added(commit) for _, commit in self.commits)
-        except IcebinError:
-            return False  # The body makes no sense.
+        return any(snapshots_added(commit) for _, commit in self.commits)
 
     @cached_property
     def displaced(self) -> list[TableName]:

@@ -19,8 +19,9 @@ import orjson
 from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
 from gateway.catalog import bodies, claiming, client_deletes, drops, keyed, listings, routes, rules
-from gateway.catalog.addresses import Readdresser
+from gateway.catalog.config import Config
 from gateway.catalog.errors import answer_for, error_answer, no_such, unsupported
+from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import CutShort, Proxy, Witness
 from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
@@ -29,7 +30,7 @@ from lifecycle.errors import BadInput
 from lifecycle.keys import parse_key
 from lifecycle.names import Kind, parked_id
 from lifecycle.upstream.credentials import Fixed
-from lifecycle.upstream.http import UpstreamDown, json_object
+from lifecycle.upstream.http import UpstreamDown
 from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -45,12 +46,10 @@ class CatalogFilter:
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator, witness: Witness) -> None:
         self._runtime, self._settings = runtime, runtime.settings.gateway
-        upstream = runtime.settings.upstream
-        self._proxy, self._witness = Proxy(upstream, witness), witness
-        self._authenticator, self._lifetimes = authenticator, keyed.Lifetimes(self._settings)
+        self._proxy, self._witness = Proxy(runtime.settings.upstream, witness), witness
+        self._authenticator, self._config = authenticator, Config(runtime)
         self._threads, self._other_threads = ThreadPoolExecutor(32, "ledger"), ThreadPoolExecutor(32, "aside")
-        # It grows with what the upstream says in its config.
-        self._upstream_urls = {str(upstream.url), *upstream.aliases}
+        self._keeper = KeyKeeper(self._in_thread)
 
     async def close(self) -> None:
         await self._proxy.close()
@@ -116,13 +115,13 @@ class CatalogFilter:
         key = None if given is None else parse_key(given)
         if action in keyed.DROPS:
             return await self._drop(await self._with_subject(request), key)
-        if key and self._lifetimes.is_icebins(request):
+        if key and not self._config.upstream_honours_keys(request.route.prefix) and keyed.needs_key(request):
             request = await self._with_subject(request)
-            means = (self._whole, self._in_thread, self._aside, self._witness)
+            means = (self._whole, self._keeper, self._aside, self._witness)
             return await keyed.KeyedMutation(self._runtime, request, key, *means).answer()
         if answer := await self._handle(request):
             return answer
-        await self._proxy.relay(request, send, self._readdresser(request))
+        await self._proxy.relay(request, send, self._config.readdresser(request))
         return None
 
     async def _whole(self, request: Request) -> Answer:
@@ -144,7 +143,7 @@ class CatalogFilter:
         """None if all that is left is to pass it on."""
         match request.route.action:
             case Action.CONFIG:
-                return self._config(request, await self._proxy.fetch(request))
+                return self._config.rewritten(request, await self._proxy.fetch(request))
             case Action.LIST:
                 return listings.without_parked(await self._proxy.fetch(request), "identifiers")
             case Action.LIST_NAMESPACES:
@@ -202,31 +201,7 @@ class CatalogFilter:
     def _rewritten(self, request: Request, answer: Answer) -> Answer:
         if client_deletes.disables_gc(self._settings, request):
             answer = client_deletes.with_gc_disabled(answer)
-        return replace(answer, body=self._readdresser(request).feed(answer.body, last=True))
-
-    def _config(self, request: Request, answer: Answer) -> Answer:
-        if answer.status != 200:
-            return answer
-        config = json_object(answer.body)
-        for part in ("defaults", "overrides"):
-            settings = config.get(part)
-            # The client already has the right address: the one at which it asked.
-            if isinstance(settings, dict) and isinstance(uri := settings.pop("uri", None), str):
-                self._upstream_urls.add(uri.rstrip("/"))
-        self._runtime.upstream.learn_separator(config)
-        self._lifetimes.advertise(config)
-        for part in ("defaults", "overrides"):
-            if isinstance(settings := config.get(part), dict):
-                config[part] = self._readdresser(request).settings(settings)
-        # Without a list, clients assume the usual routes; with this alone in it, they would assume none.
-        if isinstance(listed := config.get("endpoints"), list) and listed and routes.EVENTS not in listed:
-            listed.append(routes.EVENTS)
-        if defaults := client_deletes.config_defaults(self._settings):
-            config["defaults"] = (config.get("defaults") or {}) | defaults
-        return replace(answer, body=orjson.dumps(config))
-
-    def _readdresser(self, request: Request) -> Readdresser:
-        return Readdresser(request, self._settings.public_url, self._upstream_urls)
+        return replace(answer, body=self._config.readdresser(request).feed(answer.body, last=True))
 
     async def _in_thread(self, blocking: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(

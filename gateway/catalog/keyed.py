@@ -1,36 +1,31 @@
 """A forwarded mutation that carries a key: take the key, forward the request, and note what came of it."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from gateway.asgi import Answer
-from gateway.catalog import drops, replays
+from gateway.catalog import bodies, drops, replays
 from gateway.catalog.callers import attempt_of
 from gateway.catalog.doubts import Fate, Inquiry
 from gateway.catalog.errors import answer_for, refusal_in
+from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import Witness
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
-from lifecycle.durations import parse_duration
-from lifecycle.errors import BadInput, IcebinError
+from lifecycle.errors import IcebinError
 from lifecycle.keys import Attempt, InDoubt, InFlight, Key
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import LedgerDown, utc_now
 from lifecycle.lone_keys import write_key
-from lifecycle.settings.model import GatewaySettings
 from lifecycle.upstream.http import UpstreamDown
-from lifecycle.warehouses import normal_prefix
 from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
-LIFETIME = "idempotency-key-lifetime"
 DROPS = (Action.DROP, Action.DROP_NAMESPACE)
 MUTATIONS = frozenset(
     {
@@ -39,41 +34,14 @@ MUTATIONS = frozenset(
         *(Action.COMMIT, Action.TRANSACTION, Action.RENAME),
     }
 )
-# How long a request waits for the ledger before it goes on without its key.
-LEDGER_SECONDS = 2.0
 # Beyond the upstream's timeout, before an attempt is taken for dead.
 _MARGIN = timedelta(seconds=2)
 
 
-class Lifetimes:
-    """What clients are promised, and in which warehouses the upstream promises it too."""
-
-    def __init__(self, settings: GatewaySettings) -> None:
-        self._settings = settings
-        self._honouring: set[str] = set()
-
-    def advertise(self, config: dict[str, Any]) -> None:
-        """Drops are always Icebin's and the rest may be the upstream's, so the shorter time holds for all."""
-        parts = [part for name in ("overrides", "defaults") if isinstance(part := config.get(name), dict)]
-        prefix = normal_prefix(
-            next((str(part["prefix"]) for part in parts if "prefix" in part), "").strip("/")
-        )
-        try:
-            theirs = parse_duration(str(config.pop(LIFETIME, 0)))
-        except BadInput:
-            theirs = timedelta(0)
-        (self._honouring.add if theirs else self._honouring.discard)(prefix)
-        if self._settings.advertise_keys:
-            own = self._settings.key_lifetime
-            minutes, seconds = divmod(max(1, int(min(own, theirs or own).total_seconds())), 60)
-            config[LIFETIME] = f"PT{60 * minutes + seconds}S" if seconds else f"PT{minutes}M"
-
-    def is_icebins(self, request: Request) -> bool:
-        """A staged create changes nothing, and simply runs again."""
-        if request.route.prefix in self._honouring:
-            return False
-        staged = request.route.action is Action.CREATE and request.document().get("stage-create")
-        return staged not in (True, "true")
+def needs_key(request: Request) -> bool:
+    """A staged create changes nothing, and simply runs again."""
+    staged = request.route.action is Action.CREATE and request.document().get("stage-create")
+    return staged not in (True, "true")
 
 
 class _Known(Exception):
@@ -88,8 +56,8 @@ class KeyedMutation:
     key: str
     # Does with a request what the filter would do without a key.
     forward: Callable[[Request], Awaitable[Answer]]
-    # Both run what blocks. The second has threads that a hanging ledger cannot use up.
-    on_ledger: Callable[..., Awaitable[Any]]
+    keeper: KeyKeeper
+    # Runs what blocks, on threads that a hanging ledger cannot use up.
     aside: Callable[..., Awaitable[Any]]
     witness: Witness
 
@@ -100,15 +68,19 @@ class KeyedMutation:
         self._taken: tuple[Attempt, Key] | None = None
 
     async def answer(self) -> Answer:
+        self._screen()
         displaces = bool(self._inquiry.displaced)
         mark = await self.aside(self._inquiry.mark) if displaces else None
         try:
-            _, key = self._taken = await self._briefly(self._take, mark)
+            if self._inquiry.commits:
+                self.keeper.require_prompt()
+            _, key = self._taken = await self.keeper.briefly(self._take, mark)
         except _Known as known:
             return await self._replay(known.first)
         except LedgerDown as outage:
             if displaces:
                 raise
+            self.keeper.note_missed()
             log.warning("A request goes on without its Idempotency-Key. %s", outage)
             return await self._carry_out(None, doubted=False)
         # A key that was there already, with no outcome, is that of an attempt that may have taken effect.
@@ -155,11 +127,11 @@ class KeyedMutation:
 
     async def _refused(self, answer: Answer, mark: str | None, *, doubted: bool) -> Answer:
         """The refusal may be of a repeat, even if the key is new: the ledger may have missed the first."""
-        if doubted or await self.aside(self._inquiry.brings_files):
+        if doubted or self._inquiry.brings_files():
             fate = await self.aside(self._inquiry.fate, mark)
             if fate is Fate.LANDED:
                 return await self._landed()
-            if fate is Fate.UNKNOWN and (doubted or self._taken is None):
+            if fate is Fate.UNKNOWN and (doubted or self._taken is None or self.keeper.is_wary):
                 await self._let_go(forget=False)
                 raise _in_doubt(f"the upstream refuses it now ({answer.status}), perhaps for that reason")
         if (refusal := refusal_in(answer)).is_final:
@@ -194,17 +166,20 @@ class KeyedMutation:
         if self._taken:
             attempt, key = self._taken
             try:
-                await self._briefly(write_key, self.runtime.ledger, attempt, key, partial(decide, attempt))
+                await self.keeper.briefly(
+                    write_key, self.runtime.ledger, attempt, key, partial(decide, attempt)
+                )
             except IcebinError as error:
                 log.warning("What came of an Idempotency-Key was not recorded. %s", error)
 
-    async def _briefly(self, blocking: Callable[..., T], *arguments: Any) -> T:
-        try:
-            async with asyncio.timeout(LEDGER_SECONDS):
-                result: T = await self.on_ledger(blocking, *arguments)
-        except TimeoutError:
-            raise LedgerDown("The ledger is not available: it did not answer in time.") from None
-        return result
+    def _screen(self) -> None:
+        """A malformed request is refused before its key is taken, or any stranger could store keys."""
+        match self.request.route.action:
+            case Action.CREATE_NAMESPACE:
+                levels = self._inquiry.document.get("namespace")
+                bodies.refuse_reserved(*levels if isinstance(levels, list) else ())
+            case Action.CREATE | Action.REGISTER | Action.RENAME | Action.COMMIT | Action.TRANSACTION:
+                bodies.arrivals(self.request, self._inquiry.document)
 
 
 def _in_doubt(why: str) -> InDoubt:

@@ -7,8 +7,10 @@ import pytest
 from sqlalchemy import event
 
 from gateway.asgi import json_answer
-from gateway.catalog import keyed as forwarding
-from lifecycle.ledger.changes import NOTHING, delete
+from gateway.catalog import key_keeper
+from gateway.catalog.config import LIFETIME
+from lifecycle.ledger.changes import NOTHING, delete, new_id
+from lifecycle.names import parked_name
 from tests.support.events import feed_of, told
 from tests.support.keys import Outage, keyed, let_time_pass, stored_keys
 from tests.support.services import wait_for
@@ -59,8 +61,9 @@ def shared_stack(tmp_path_factory):
 
 
 @pytest.fixture
-def stack(shared_stack):
+def stack(shared_stack, monkeypatch):
     """Emptied for each test, which is quicker than a new one."""
+    monkeypatch.setattr(key_keeper, "WARY_SECONDS", 0)  # Or one test's outage would reach into the next.
     shared_stack.wire.faults.clear()
     upstream = shared_stack.runtime.upstream.catalog("")
     for namespace in list(upstream.namespaces()):
@@ -203,15 +206,113 @@ def test_with_the_ledger_down_a_true_conflict_is_still_a_conflict(stack, commit)
         assert commit().status == 409
 
 
-def test_a_commit_does_not_wait_for_a_ledger_that_hangs(tmp_path, monkeypatch):
-    over = threading.Event()
-    monkeypatch.setattr(forwarding, "LEDGER_SECONDS", 0.05)
+@pytest.mark.parametrize("status", [401, 404, 409])
+def test_a_commit_that_the_ledger_missed_is_not_called_a_failure(stack, commit, monkeypatch, status):
+    monkeypatch.setattr(key_keeper, "WARY_SECONDS", 60)
+    with Outage(stack):
+        commit().ok()
+    stack.wire.fail("POST", T, status=status), stack.wire.fail("GET", T, status=status)
+    assert (commit().status, commit().status, len(snapshots(stack))) == (502, 200, 1)
+
+
+def test_one_commit_waits_for_a_ledger_that_hangs_and_the_next_do_not(tmp_path, monkeypatch):
+    def hang(_connection, _cursor, statement, *_):
+        if "idempotency_key" in statement:
+            asked.append(statement)
+            over.wait(20) or over.set()
+
+    over, asked = threading.Event(), []
+    monkeypatch.setattr(key_keeper, "LEDGER_SECONDS", 0.3)
     with Stack(tmp_path) as stack:
         stack.create("a.t", rows=0)
-        event.listen(stack.ledger.engine, "before_cursor_execute", lambda *_: over.wait(20) or over.set())
-        assert keyed(stack, "POST", T, append(stack))().status == 200
-        assert not over.is_set()
+        event.listen(stack.ledger.engine, "before_cursor_execute", hang)
+        statuses = [keyed(stack, "POST", T, append(stack))().status for _ in range(3)]
+        waited_it_out = over.is_set()
         over.set()
+        assert (statuses, len(asked), waited_it_out) == ([200] * 3, 1, False)
+        monkeypatch.undo(), monkeypatch.setattr(key_keeper, "REST_SECONDS", 0)
+        keyed(stack, "POST", T, append(stack))().ok()
+        assert 200 in [key.status for key in stored_keys(stack)]
+
+
+def test_a_commit_repeated_with_a_renewed_token_gets_no_status_on_which_java_deletes_files(stack, commit):
+    commit("old").ok()
+    assert (commit("renewed").status, len(snapshots(stack))) == (422, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "statuses"),
+    [("answered", [204, 204]), ("landed", [500, 204]), ("lost", [500, 204]), ("beaten", [500, 409])],
+)
+def test_a_transaction_lands_once(stack, first, statuses):
+    stack.create("a.t", rows=0), stack.create("a.other", rows=0)
+    mark = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"k": "v"}}]}
+    changes = [
+        change | {"identifier": {"namespace": ["a"], "name": name}}
+        for name, change in [("other", mark), ("t", append(stack))]
+    ]
+    send = keyed(stack, "POST", "/v1/transactions/commit", {"table-changes": changes})
+    if first != "answered":
+        stack.wire.fail("POST", "transactions", status=500, lands=first == "landed")
+    assert send().status == statuses[0]
+    if first == "beaten":
+        stack.request("POST", T, append(stack)).ok()
+    assert ([send().status, send().status], len(snapshots(stack))) == ([statuses[1]] * 2, 1)
+    assert sent(stack, "/v1/transactions/commit") == (1 if first in ("answered", "landed") else 2)
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_a_repeated_unregister_leaves_the_table_made_since(stack, answered):
+    stack.create("a.t", rows=0)
+    unregister = keyed(stack, "POST", f"{T}/unregister")
+    if not answered:
+        stack.wire.fail("POST", "unregister", status=500, lands=True)
+    assert unregister().status == (200 if answered else 500)
+    stack.create("a.t", rows=0)
+    assert (unregister().status, stack.exists("a.t")) == (422 if answered else 502, True)
+
+
+def test_an_unregister_that_is_sent_again_obeys_a_hold_placed_since(stack):
+    stack.create("a.t", rows=0)
+    unregister = keyed(stack, "POST", f"{T}/unregister")
+    stack.wire.fail("POST", "unregister", status=500)
+    unregister()
+    hold = stack.api("POST", "/holds", {"target": "a.t", "case": "c", "reason": "r"}).ok()
+    assert (unregister().status, stack.exists("a.t")) == (502, True)
+    stack.api("POST", f"/holds/{hold['id']}/release", {"reason": "over"}).ok()
+    assert (unregister().status, stack.exists("a.t")) == (200, False)
+
+
+@pytest.mark.parametrize("lands", [True, False])
+@pytest.mark.parametrize("commit_since", [True, False])
+def test_a_repeated_overwrite_undoes_no_later_commit(stack, lands, commit_since):
+    older = stack.create("a.t", rows=0).metadata_location
+    stack.request("POST", T, append(stack)).ok()
+    body = {"name": "t", "metadata-location": older, "overwrite": True}
+    overwrite = keyed(stack, "POST", "/v1/namespaces/a/register", body)
+    stack.wire.fail("POST", "register", status=500, lands=lands)
+    overwrite()
+    if commit_since:
+        stack.request("POST", T, append(stack)).ok()
+    expected = (502, snapshots(stack)) if commit_since else (200, [])
+    assert [(overwrite().status, snapshots(stack)) for _ in range(2)] == [expected] * 2
+
+
+def test_what_is_refused_before_the_upstream_has_seen_the_caller_stores_no_key(stack):
+    parked = {"namespace": ["a"], "name": parked_name(new_id())}
+    for method, path, body in [
+        ("POST", T, b"nonsense"),
+        ("POST", "/v1/namespaces", b"[]"),
+        ("POST", "/v1/namespaces", {"namespace": [parked["name"]]}),
+        ("POST", TABLES, {}),
+        ("POST", TABLES, parked),
+        ("POST", "/v1/tables/rename", RENAME | {"source": parked}),
+        ("POST", "/v1/transactions/commit", {"table-changes": [{"identifier": parked}]}),
+        ("DELETE", f"{TABLES}/%FF", None),
+        ("DELETE", "/v1/namespaces/%FF", None),
+    ]:
+        assert keyed(stack, method, path, body)().status in (400, 404), path
+        assert stored_keys(stack) == [], path
 
 
 @pytest.mark.parametrize("lands", [True, False])
@@ -269,11 +370,11 @@ def test_a_key_is_for_one_body(stack, commit):
 def test_an_upstream_that_honours_keys_is_left_to(tmp_path, theirs, settings, advertised, left_to_upstream):
     class Advertising(Vendor):
         async def answer(self, call):
-            config = {"defaults": {}, "overrides": {}} | ({forwarding.LIFETIME: theirs} if theirs else {})
+            config = {"defaults": {}, "overrides": {}} | ({LIFETIME: theirs} if theirs else {})
             return json_answer(200, config) if call.path == "config" else await super().answer(call)
 
     with Stack(tmp_path, wrap_upstream=Advertising, gateway=settings) as stack:
-        assert stack.request("GET", "/v1/config").ok().get(forwarding.LIFETIME) == advertised
+        assert stack.request("GET", "/v1/config").ok().get(LIFETIME) == advertised
         create = keyed(stack, "POST", "/v1/namespaces", {"namespace": ["a"]})
         create().ok()
         assert stack.wire.requests[-1][2][b"idempotency-key"] == create.key.encode()

@@ -1,0 +1,50 @@
+"""How one gateway gets forwarded requests' keys to a ledger that may be slow or down."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any, TypeVar
+
+from lifecycle.ledger.store import LedgerDown
+
+T = TypeVar("T")
+
+# How long a request waits for the ledger before it goes on without its key.
+LEDGER_SECONDS = 2.0
+# How long commits then leave the ledger alone, so that they do not each wait as long.
+REST_SECONDS = 5.0
+# How long after a key went unrecorded its repeat is to be expected. Java's pauses add up to 31 seconds.
+WARY_SECONDS = 120.0
+
+
+class KeyKeeper:
+    def __init__(self, on_ledger: Callable[..., Awaitable[Any]]) -> None:
+        self._on_ledger = on_ledger
+        self._hung_at: float | None = None
+        self._missed_at = -math.inf
+
+    async def briefly(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        try:
+            async with asyncio.timeout(LEDGER_SECONDS):
+                result: T = await self._on_ledger(blocking, *arguments)
+        except TimeoutError:
+            self._hung_at = monotonic()
+            raise LedgerDown("The ledger is not available: it did not answer in time.") from None
+        self._hung_at = None
+        return result
+
+    def require_prompt(self) -> None:
+        """After each rest, one request is let through to try the ledger."""
+        if self._hung_at is not None:
+            if monotonic() < self._hung_at + REST_SECONDS:
+                raise LedgerDown("The ledger is not available: it did not answer in time a moment ago.")
+            self._hung_at = monotonic()
+
+    def note_missed(self) -> None:
+        self._missed_at = monotonic()
+
+    @property
+    def is_wary(self) -> bool:
+        """Whether a key that is new to the ledger may be a repeat all the same."""
+        return monotonic() < self._missed_at + WARY_SECONDS
