@@ -17,16 +17,20 @@ from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, TooLarge, h
 from gateway.management import (
     access,
     audit,
+    columns,
     deletions,
     events,
     explaining,
     holds,
     jobs,
+    overview,
     policies,
     purges,
     restores,
+    searching,
     service,
     setup,
+    sign_in_links,
 )
 from gateway.management.keyed import WithKey, once_for
 from lifecycle.discretion import without_other_tables
@@ -44,6 +48,9 @@ ROOT = "/icebin/v1"
 MAX_BODY_BYTES = 1 << 20
 _ROUTES = (
     deletions,
+    overview,
+    searching,
+    columns,
     restores,
     purges,
     jobs,
@@ -53,6 +60,7 @@ _ROUTES = (
     audit,
     events,
     access,
+    sign_in_links,
     setup,
     service,
 )

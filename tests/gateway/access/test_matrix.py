@@ -33,6 +33,10 @@ SALES, IN_SALES = {"namespace": "sales"}, {"namespace": ["sales"]}
 ROUTES = {
     "GET /whoami": Call(ROLES | {NO_ROLE}, "/whoami", listing=True),
     "GET /deletions": Call(ROLES, "/deletions", listing=True),
+    "POST /sign-in-links": Call(ROLES | {NO_ROLE}, "/sign-in-links", {}, listing=True),
+    "GET /bin": Call(ROLES, "/bin", listing=True),
+    "GET /bin/search": Call(ROLES, "/bin/search?q=sales", listing=True),
+    "GET /deletions/{deletion_id}/schema": Call(ROLES, "/deletions/{retained}/schema"),
     "GET /deletions/resolve": Call(ROLES, "/deletions/resolve?ref=sales.retained"),
     "GET /deletions/{deletion_id}": Call(ROLES, "/deletions/{retained}"),
     "GET /deletions/{deletion_id}/history": Call(ROLES, "/deletions/{retained}/history"),

@@ -1,0 +1,47 @@
+"""Times, sizes, counts and other people's text, as a reader is shown them."""
+
+from datetime import UTC, datetime
+
+_DAY = 86_400
+# Each unit is used from two of it on: "in 47 hours" says more than "in 1 day".
+_UNITS = (("year", 365 * _DAY), ("day", _DAY), ("hour", 3600), ("minute", 60))
+
+
+def inert(text: str) -> str:
+    """Spells out escapes, line breaks, direction overrides and all else that acts instead of showing."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def seconds_until(timestamp: str) -> float:
+    return (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
+
+
+def span(seconds: float) -> str:
+    """Rounded down, so that a deadline is never nearer than it reads."""
+    unit, length = next((each for each in _UNITS if seconds >= 2 * each[1]), ("second", 1))
+    return plural(int(seconds // length), unit)
+
+
+def relative(timestamp: str) -> str:
+    if abs(ahead := seconds_until(timestamp)) < 1:
+        return "just now" if ahead <= 0 else "now"
+    return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+
+
+def exact(timestamp: str) -> str:
+    return f"{datetime.fromisoformat(timestamp).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def size(count: int) -> str:
+    amount, units = float(count), ["kB", "MB", "GB", "TB", "PB", "EB"]
+    if amount < 1000:
+        return f"{count} B"
+    while (amount := amount / 1000) >= 999.95 and len(units) > 1:
+        del units[0]
+    return f"{amount:.1f} {units[0]}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
