@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 from cli.commands import (
     audit,
     browse,
+    console,
     deadlines,
     demo,
     doctor,
@@ -38,6 +39,7 @@ app.command(rich_help_panel=_BIN)(restore.restore)
 app.command(rich_help_panel=_BIN)(deadlines.extend)
 app.command(rich_help_panel=_BIN)(purge.purge)
 app.command(rich_help_panel=_BIN)(browse.receipt)
+app.command(rich_help_panel=_BIN)(console.console)
 app.command(rich_help_panel=_PROCESSES)(demo.demo)
 app.command(rich_help_panel=_PROCESSES)(serve.serve)
 app.command(rich_help_panel=_PROCESSES)(service.worker)

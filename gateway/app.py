@@ -11,6 +11,7 @@ from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, App, Receive, Scope, Send, header
 from gateway.catalog.errors import error_answer
 from gateway.catalog.filter import CatalogFilter
+from gateway.console.app import Console, asks_for_console
 from gateway.events.metrics import EventMetrics
 from gateway.events.recorder import Recorder
 from gateway.events.route import EventsRoute, asks_for_events
@@ -30,6 +31,7 @@ class Gateway:
         self._runtime = runtime
         self._authenticator = Authenticator(runtime, admin_token)
         self._management = ManagementApi(runtime, self._authenticator)
+        self._console = Console(runtime, self._management)
         self._health, self._metrics = Health(runtime), Metrics(runtime.ledger)
         self._events = EventsRoute(runtime, self._authenticator)
         self._event_metrics = EventMetrics(runtime, self._metrics.own_registry)
@@ -44,6 +46,8 @@ class Gateway:
             )
         elif scope["path"].startswith(f"{ROOT}/"):
             await self._observed(self._management, scope, receive, send)
+        elif asks_for_console(scope):
+            await self._observed(self._console, scope, receive, send)
         else:
             await (await self._other(scope)).send_to(send)
 

@@ -1,5 +1,6 @@
 """The commands that listen on a port."""
 
+import sys
 from functools import partial
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from cli.session import Session
 
 Port = Annotated[int | None, typer.Option(metavar="N", help="8181 unless set; 0 takes a free one.")]
 Host = Annotated[str | None, typer.Option(metavar="ADDRESS", help="127.0.0.1 unless set.")]
+
+_CONSOLE = "The console is at /icebin/ there. For a link that signs you in: icebin console"
 
 
 def serve(
@@ -42,8 +45,11 @@ def serve(
     flags = {"port": port, "host": host, "upstream.url": upstream, "gateway.processes": processes}
     advice = "Give your engine that as its REST catalog URI, drop a table, and run: icebin list"
     with running(flags) as settings:
-        announce = partial(_announce, context, settings.log.format, "Icebin", [advice])
-        run(settings, announce, gateway_only=gateway_only)
+        # A link is as good as the admin token, so it goes only where a person is reading and no log is kept.
+        watched = sys.stderr.isatty() and settings.log.format == "text" and not gateway_only
+        lines: list[Line] = [advice] if watched else [advice, _CONSOLE]
+        announce = partial(_announce, context, settings.log.format, "Icebin", lines)
+        run(settings, announce, gateway_only=gateway_only, invite=_invite if watched else None)
 
 
 def catalog(context: typer.Context, port: Port = None, host: Host = None) -> None:
@@ -56,6 +62,12 @@ def catalog(context: typer.Context, port: Port = None, host: Host = None) -> Non
 
     with running({"port": port, "host": host}) as settings:
         serve_catalog(settings, partial(_announce, context, settings.log.format, "A plain catalog", []))
+
+
+def _invite(link: str) -> None:
+    notices.tell(
+        "To open the console, use this link, which works once. For another: icebin console", f"  {link}"
+    )
 
 
 def _announce(context: typer.Context, log_format: str, what: str, advice: list[Line], url: str) -> None:

@@ -6,7 +6,7 @@ import logging
 import secrets
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -14,11 +14,12 @@ from typing import IO
 from gateway import metrics
 from gateway.app import Gateway
 from gateway.health import ask_upstream, impatient
+from gateway.management.sign_in_links import new_link
 from gateway.serving.embedded import run_catalog, warn_if_exposed, with_embedded_catalog
 from gateway.serving.listeners import listen, local_url, serve_app
 from gateway.serving.supervisor import Closable, Service, Supervisor
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.store import LedgerDown
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
 from lifecycle.settings.model import Settings
 from workers import broker
@@ -35,8 +36,17 @@ from workers.tasks import run_beat, run_worker
 log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, announce: Callable[[str], None], *, gateway_only: bool = False) -> None:
-    """Run until a signal asks to stop. `announce` is given the address once the port takes connections."""
+def serve(
+    settings: Settings,
+    announce: Callable[[str], None],
+    *,
+    gateway_only: bool = False,
+    invite: Callable[[str], None] | None = None,
+) -> None:
+    """Run until a signal asks to stop.
+
+    Once the port takes connections, `announce` is given its address, and `invite` the admin's sign-in link.
+    """
     if gateway_only:
         require_upstream(settings, "icebin serve --gateway-only")
     prepare_process(settings)
@@ -62,7 +72,9 @@ def serve(settings: Settings, announce: Callable[[str], None], *, gateway_only: 
         check_event_store(settings)
         broker.create_app(settings)  # Refuses a bad broker_url while that can still be said plainly.
         metrics.share_between_processes(settings.home / "metrics")
-        gateway = partial(_run_gateway, settings, listener, _admin_token(settings))
+        token = _admin_token(settings)
+        link = invite and _sign_in_path(settings, token)
+        gateway = partial(_run_gateway, settings, listener, token)
         services += [Service("gateway", gateway, (listener,)) for _ in range(settings.gateway.processes)]
         if not gateway_only:
             services += [
@@ -71,9 +83,15 @@ def serve(settings: Settings, announce: Callable[[str], None], *, gateway_only: 
             ]
         write_note(settings.home, ADDRESS, local_url(listener))
         stack.callback((settings.home / ADDRESS).unlink, missing_ok=True)
+
+        def started() -> None:
+            announce(local_url(listener))
+            if invite:
+                invite(f"{local_url(listener)}{link}")
+
         # What has been imported lives for good. Unscanned, it costs no time and stays shared after the fork.
         gc.freeze()
-        Supervisor(services, handles).run(lambda: announce(local_url(listener)))
+        Supervisor(services, handles).run(started)
 
 
 def serve_catalog(settings: Settings, announce: Callable[[str], None]) -> None:
@@ -128,6 +146,11 @@ def _admin_token(settings: Settings) -> str:
     token = read_note(settings.home, ADMIN_TOKEN) or secrets.token_urlsafe(32)
     write_note(settings.home, ADMIN_TOKEN, token)
     return token
+
+
+def _sign_in_path(settings: Settings, token: str) -> str | None:
+    with closing(Ledger(settings.ledger_url)) as ledger:
+        return new_link(ledger, token).path
 
 
 def _run_gateway(settings: Settings, listener: socket.socket, token: str) -> None:

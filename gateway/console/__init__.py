@@ -1,0 +1,1 @@
+"""The web console: pages rendered on the server, as one more client of the management API."""

@@ -1,0 +1,117 @@
+"""Puts the pages together: behind sign-in, with every form checked and every answer locked down."""
+
+import logging
+from collections.abc import MutableMapping
+from functools import partial
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from gateway.asgi import App, Disconnected, Receive, Scope, Send, header
+from gateway.console.assets import asset
+from gateway.console.client import Problem
+from gateway.console.pages import audit, bin, deletions, holds, jobs, policies, purges, restores, signing_in
+from gateway.console.rendering import HOME
+from gateway.console.visit import Page, Visit
+from lifecycle.errors import Unavailable
+from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+ROUTES = {
+    route: page
+    for pages in (signing_in, bin, deletions, restores, purges, jobs, holds, policies, audit)
+    for route, page in pages.ROUTES.items()
+}
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    b"content-security-policy": _POLICY.encode(),
+    b"cache-control": b"no-store",
+    b"referrer-policy": b"no-referrer",
+    b"x-content-type-options": b"nosniff",
+    b"x-frame-options": b"DENY",
+    b"cross-origin-opener-policy": b"same-origin",
+    b"cross-origin-resource-policy": b"same-origin",
+}
+_UNEXPECTED = (
+    "Something went wrong in Icebin, and the gateway's log says what. "
+    "If you asked for a change, check whether it was made."
+)
+
+
+def asks_for_console(scope: Scope) -> bool:
+    """Of the requests that are not for an API. A program that asks for / is told where those are."""
+    if scope["path"] == "/":
+        return "text/html" in (header(scope, b"accept") or "")
+    return f"{scope['path']}/".startswith(HOME)
+
+
+class Console:
+    def __init__(self, runtime: Runtime, management: App) -> None:
+        self._runtime, self._management = runtime, management
+        routes = [Route(path, _to_the_bin) for path in ("/", HOME.rstrip("/"))]
+        routes.append(Route(HOME + "static/{name}", asset))
+        for route, page in ROUTES.items():
+            method, path = route.split()
+            routes.append(Route(HOME + path[1:], partial(self._answer, page), methods=[method]))
+        self._app = Starlette(routes=routes, exception_handlers={HTTPException: self._no_such_page})
+        # Such a redirect would be made from the Host header.
+        self._app.router.redirect_slashes = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def locked_down(message: MutableMapping[str, Any]) -> None:
+            if message["type"] == "http.response.start":
+                own = dict(message["headers"])
+                message["headers"] = [*message["headers"], *(h for h in _HEADERS.items() if h[0] not in own)]
+            await send(message)
+
+        scope["icebin.route"] = "console"
+        await self._app(scope, receive, locked_down)
+
+    async def _answer(self, page: Page, request: Request) -> Response:
+        visit = Visit(request, self._runtime, self._management)
+        try:
+            if page not in signing_in.OPEN_TO_ALL:
+                await signing_in.require_session(visit)
+            if request.method == "POST":
+                await visit.read_form()
+            response = await page(visit)
+        except Disconnected:
+            response = Response(status_code=400)
+        except Exception as error:
+            response = await _explain(visit, error)
+        visit.cookies.send_with(response)
+        return response
+
+    async def _no_such_page(self, request: Request, _error: Exception) -> Response:
+        async def missing(_visit: Visit) -> Response:
+            raise Problem(404, "The console has no such page.", "not-found")
+
+        return await self._answer(missing, request)
+
+
+async def _to_the_bin(_request: Request) -> Response:
+    return RedirectResponse(HOME, 303)
+
+
+async def _explain(visit: Visit, error: Exception) -> Response:
+    match error:
+        case Problem(status=401):
+            return await signing_in.turn_away(visit)
+        case Problem():
+            problem = error
+        case Unavailable():
+            # Its cause can name the ledger's host, and this visitor may be anybody.
+            log.warning("%s", error)
+            problem = Problem(503, "The ledger is not available. Try again in a moment.", error.code)
+        case _:
+            log.error("A page of the console failed.", exc_info=error)
+            problem = Problem(500, _UNEXPECTED, "failed")
+    return await visit.page("problem", problem)

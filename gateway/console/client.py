@@ -1,0 +1,57 @@
+"""Calls the management API inside this process, with the token of whoever is signed in."""
+
+import json
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode
+
+from gateway.asgi import App
+from gateway.management.api import ROOT
+
+
+class Problem(Exception):
+    """Why a page cannot be shown or a form was refused, in words for the visitor."""
+
+    def __init__(self, status: int, message: str, code: str = "bad-input") -> None:
+        super().__init__(message)
+        self.status, self.message, self.code = status, message, code
+
+
+@dataclass(frozen=True)
+class Client:
+    """Its methods raise `Problem` for the API's errors."""
+
+    management: App
+    token: str = field(repr=False)
+
+    async def get(self, path: str, /, **query: Any) -> Any:
+        """What is None or empty is left out of the query."""
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return await self._request("GET", path, urlencode(given, doseq=True), b"")
+
+    async def post(self, path: str, /, **order: Any) -> Any:
+        return await self._request("POST", path, "", json.dumps(order).encode())
+
+    async def _request(self, method: str, path: str, query: str, body: bytes) -> Any:
+        status, parts = 0, []
+
+        async def receive() -> MutableMapping[str, Any]:
+            return {"type": "http.request", "body": body}
+
+        async def send(message: MutableMapping[str, Any]) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            parts.append(message.get("body", b""))
+
+        headers = [
+            (b"authorization", f"Bearer {self.token}".encode()),
+            (b"content-type", b"application/json"),
+        ]
+        target = f"{ROOT}/{path}"
+        scope = {"type": "http", "method": method, "path": target, "raw_path": target.encode()}
+        await self.management(scope | {"query_string": query.encode(), "headers": headers}, receive, send)
+        document = json.loads(b"".join(parts))
+        if status >= 400:
+            raise Problem(status, document["error"]["message"], document["error"]["type"])
+        return document

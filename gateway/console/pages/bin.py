@@ -1,0 +1,90 @@
+"""The bin: what it holds, what is purged when, and the search."""
+
+import asyncio
+from datetime import date, timedelta
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from gateway.console.client import Problem
+from gateway.console.visit import Routes, Visit
+from gateway.console.wording import Json
+from lifecycle.ledger.store import utc_now
+
+_PAGE = 50
+# Those that the API takes as they are.
+_FILTERS = ("q", "status", "warehouse", "namespace", "table", "deleted_by")
+_WITHIN = {
+    "1h": timedelta(hours=1),
+    "1d": timedelta(days=1),
+    "7d": timedelta(days=7),
+    "30d": timedelta(days=30),
+}
+
+
+class Bar(NamedTuple):
+    label: str
+    # To follow "12 deletions".
+    meaning: str
+    amount: Json
+    # The filter that lists them, and a class of the stylesheet.
+    query: str
+    tone: str = ""
+
+
+async def show(visit: Visit) -> Response:
+    overview, pause, found = await asyncio.gather(
+        visit.api.get("bin"), visit.api.get("pause"), _search(visit)
+    )
+    problem = found if isinstance(found, Problem) else None
+    return await visit.page(
+        "bin",
+        problem,
+        overview=overview,
+        bars=_timeline(overview),
+        pause=pause,
+        found={"deletions": [], "next": None} if problem else found,
+        filtered=any(visit.query.get(name) for name in (*_FILTERS, "within", "due")),
+    )
+
+
+async def _search(visit: Visit) -> Any:
+    """A mistake in the filters is returned, so that the page still has the form to mend it in."""
+    filters = {name: visit.query.get(name) for name in (*_FILTERS, "sort", "after")}
+    if within := _WITHIN.get(visit.query.get("within", "")):
+        filters["since"] = (utc_now() - within).isoformat()
+    try:
+        return await visit.api.get("bin/search", limit=_PAGE, **filters, **_due(visit.query.get("due", "")))
+    except Problem as problem:
+        if problem.status != 400:
+            raise
+        return problem
+
+
+def _due(text: str) -> dict[str, str]:
+    """From `FIRST..LAST`, two days of which either may be left out."""
+    first, dots, last = text.partition("..")
+    try:
+        bounds = {
+            "due_from": first and date.fromisoformat(first),
+            "due_before": (last := last if dots else first) and date.fromisoformat(last) + timedelta(days=1),
+        }
+    except (ValueError, OverflowError):
+        raise Problem(400, "The filter due is a day, such as 2030-01-31, or two with .. between.") from None
+    return {name: f"{day}T00:00:00Z" for name, day in bounds.items() if day}
+
+
+def _timeline(overview: Json) -> list[Bar]:
+    today, *others = overview["days"]
+    bars = [Bar("Today", "due today", today, f"due=..{today['day']}", "soon")]
+    for amount in others:
+        day = date.fromisoformat(amount["day"])
+        bars.append(Bar(f"{day:%a} {day.day}", f"due on {day:%A} {day.day} {day:%B}", amount, f"due={day}"))
+    bars.append(Bar("Later", "due later", overview["later"], f"due={day + timedelta(days=1)}..", "apart"))
+    bars.append(Bar("Held", "held", overview["held"], "status=held", "held"))
+    if overview["never"]["deletions"]:
+        bars.append(Bar("Never", "with no deadline", overview["never"], "status=no-deadline", "plain"))
+    return bars
+
+
+ROUTES: Routes = {"GET /": show}

@@ -1,0 +1,86 @@
+"""A deletion's page, and the forms on it that extend and hold it."""
+
+import asyncio
+from typing import Any
+
+from starlette.responses import Response
+
+from gateway.console.client import Problem
+from gateway.console.pages.holds import placed
+from gateway.console.visit import Routes, Visit
+from gateway.console.wording import name_of
+from lifecycle.words import exact
+
+# The schema is the one part of the page that comes from the upstream, which may be slow.
+_SCHEMA_SECONDS = 1.0
+_GENERATIONS = 10
+
+
+async def show(visit: Visit, problem: Problem | None = None) -> Response:
+    api, path = visit.api, f"deletions/{visit.id}"
+    deletion = await api.get(path)
+    its_name = {"table": name_of(deletion), "warehouse": deletion["warehouse"]}
+    named, history, terms, schema = await asyncio.gather(
+        api.get("bin/search", status="all", limit=_GENERATIONS, **its_name),
+        api.get(f"{path}/history"),
+        api.get("policies/explain", table=deletion["id"]),
+        _schema_if_quick(visit),
+    )
+    # One request for each case, since there may be many holds on other things.
+    cases = {hold["case"] for hold in deletion["holds"]}
+    listed = [hold for case in cases for hold in (await api.get("holds", case=case, limit=1000))["holds"]]
+    return await visit.page(
+        "deletion",
+        problem,
+        deletion=deletion,
+        generations=[other for other in named["deletions"] if other["id"] != deletion["id"]],
+        all_generations=named["next"] and its_name | {"status": "all"},
+        history=history,
+        terms=terms,
+        schema=schema,
+        holds={hold["id"]: hold for hold in listed},
+    )
+
+
+async def show_schema(visit: Visit) -> Response:
+    deletion = await visit.api.get(f"deletions/{visit.id}")
+    return await visit.page("schema", deletion=deletion, schema=await _schema(visit))
+
+
+async def extend(visit: Visit) -> Response:
+    try:
+        deletion = await visit.api.post(f"deletions/{visit.id}/extend", by=visit.form.get("by", ""))
+    except Problem as problem:
+        return await show(visit, problem)
+    return visit.redirect(f"deletions/{visit.id}", f"The deadline is now {exact(deletion['expires_at'])}.")
+
+
+async def hold(visit: Visit) -> Response:
+    order = {name: visit.form.get(name, "") for name in ("case", "reason")}
+    try:
+        made = await visit.api.post("holds", target=visit.id, kind="deletion", **order)
+    except Problem as problem:
+        return await show(visit, problem)
+    return visit.redirect(f"deletions/{visit.id}", placed(made))
+
+
+async def _schema_if_quick(visit: Visit) -> Any:
+    try:
+        return await asyncio.wait_for(_schema(visit), _SCHEMA_SECONDS)
+    except TimeoutError:
+        return None
+
+
+async def _schema(visit: Visit) -> Any:
+    try:
+        return await visit.api.get(f"deletions/{visit.id}/schema")
+    except Problem as problem:
+        return {"columns": [], "unavailable": problem.message}
+
+
+ROUTES: Routes = {
+    "GET /deletions/{id}": show,
+    "GET /deletions/{id}/schema": show_schema,
+    "POST /deletions/{id}/extend": extend,
+    "POST /deletions/{id}/hold": hold,
+}

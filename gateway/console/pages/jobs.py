@@ -1,0 +1,28 @@
+"""The list of purge jobs, and retrying one."""
+
+from starlette.responses import Response
+
+from gateway.console.visit import Routes, Visit
+
+_PAGE = 50
+_GROUPS = {
+    "active": ["pending", "running"],
+    "stuck": ["blocked", "failed"],
+    "finished": ["succeeded", "cancelled"],
+}
+
+
+async def show(visit: Visit) -> Response:
+    api, states = visit.api, _GROUPS.get(visit.query.get("show", ""))
+    found = await api.get("jobs", state=states, limit=_PAGE, after=visit.query.get("after"))
+    running = [job["deletion_id"] for job in found["jobs"] if job["state"] == "running"]
+    progress = {each: (await api.get(f"deletions/{each}"))["progress"] for each in running}
+    return await visit.page("jobs", found=found, progress=progress, pause=await api.get("pause"))
+
+
+async def retry(visit: Visit) -> Response:
+    job = await visit.api.post(f"jobs/{visit.id}/retry")
+    return visit.redirect(f"deletions/{job['deletion_id']}/progress")
+
+
+ROUTES: Routes = {"GET /jobs": show, "POST /jobs/{id}/retry": retry}

@@ -1,0 +1,66 @@
+"""A purge: its plan, the question before it, its progress and its receipt."""
+
+import json
+
+from starlette.responses import Response
+
+from gateway.console.client import Problem
+from gateway.console.visit import Routes, Visit
+from gateway.console.wording import name_of
+from lifecycle.words import inert
+
+
+async def show_plan(visit: Visit) -> Response:
+    path, keep_files = f"deletions/{visit.id}", "keep_files" in visit.query
+    deletion = await visit.api.get(path)
+    # It goes into the form, so that a table whose deadline is extended meanwhile is not purged early.
+    early = deletion["state"] == "retained" and not deletion["expired"]
+    order = {"early": early, "keep_files": keep_files}
+    try:
+        plan, problem = await visit.api.post(f"{path}/purge", dry_run=True, **order), None
+    except Problem as refusal:
+        plan, problem = None, refusal
+    allowed = plan is not None and plan["refusal"] is None and deletion["outcome"] != "erased"
+    return await visit.page("purge", problem, deletion=deletion, plan=plan, allowed=allowed, **order)
+
+
+async def purge(visit: Visit) -> Response:
+    path = f"deletions/{visit.id}"
+    deletion = await visit.api.get(path)
+    order = {name: name in visit.form for name in ("early", "keep_files")}
+    try:
+        # As the page shows it: a line break in a name cannot be typed.
+        if visit.form.get("name", "").strip() != inert(name_of(deletion)).strip():
+            raise Problem(
+                400, f"That is not the name of this {deletion['kind']}, so nothing was purged.", "name"
+            )
+        await visit.api.post(f"{path}/purge", **order)
+    except Problem as problem:
+        return await visit.page(
+            "purge", problem, deletion=deletion, plan=None, allowed=problem.code == "name", **order
+        )
+    return visit.redirect(f"{path}/progress")
+
+
+async def show_progress(visit: Visit) -> Response:
+    deletion = await visit.api.get(f"deletions/{visit.id}")
+    return await visit.page("progress", deletion=deletion, pause=await visit.api.get("pause"))
+
+
+async def show_receipt(visit: Visit) -> Response:
+    return await visit.page("receipt", receipt=await visit.api.get(f"deletions/{visit.id}/receipt"))
+
+
+async def download_receipt(visit: Visit) -> Response:
+    receipt = await visit.api.get(f"deletions/{visit.id}/receipt")
+    saved = {"content-disposition": f'attachment; filename="receipt-{visit.id[:12]}.json"'}
+    return Response(json.dumps(receipt, indent=2) + "\n", media_type="application/json", headers=saved)
+
+
+ROUTES: Routes = {
+    "GET /deletions/{id}/purge": show_plan,
+    "POST /deletions/{id}/purge": purge,
+    "GET /deletions/{id}/progress": show_progress,
+    "GET /deletions/{id}/receipt": show_receipt,
+    "GET /deletions/{id}/receipt.json": download_receipt,
+}

@@ -1,0 +1,111 @@
+"""Signing in, by a token or by a link, and out again."""
+
+import asyncio
+import re
+from urllib.parse import urlencode
+
+from starlette.responses import Response
+
+from gateway.access import tickets
+from gateway.access.tickets import Purpose
+from gateway.console.client import Client, Problem
+from gateway.console.rendering import HOME
+from gateway.console.visit import Routes, Visit
+
+# Where sign-in may lead, below the console's root.
+_OWN_PAGE = re.compile(r"([a-z][a-z0-9/]*)?(\?[\w%=&+.~*-]*)?", re.ASCII)
+_SPENT = "That link has been used, or has expired. For a new one: icebin console"
+
+
+async def require_session(visit: Visit) -> None:
+    session = await asyncio.to_thread(
+        tickets.read, visit.ledger, visit.cookies.get("session"), Purpose.SESSION
+    )
+    if session is None:
+        raise Problem(401, "Nobody is signed in.")
+    await visit.admit(session)
+
+
+async def turn_away(visit: Visit) -> Response:
+    """The answer for someone who is not signed in, or no longer."""
+    ended = bool(visit.cookies.get("session"))
+    visit.session = visit.caller = None
+    visit.cookies.set("session", "")
+    if visit.request.method == "POST":
+        return await _form(visit, Problem(401, "You are no longer signed in, so nothing was changed."))
+    asked = {"next": visit.here().removeprefix(HOME), "ended": "yes" if ended else ""}
+    return visit.redirect(f"sign-in?{urlencode({k: v for k, v in asked.items() if v})}".removesuffix("?"))
+
+
+async def show(visit: Visit) -> Response:
+    if not (link := visit.query.get("link")):
+        return await _form(visit)
+    headers = visit.request.headers
+    # Only a person who opens it uses it up: not another site, a chat's preview or a browser's prefetch.
+    if (
+        visit.request.method == "GET"
+        and headers.get("sec-fetch-site") == "none"
+        and "sec-purpose" not in headers
+    ):
+        return await _by_link(visit, link)
+    return await visit.page("sign_in", link=link, next="")
+
+
+async def sign_in(visit: Visit) -> Response:
+    if link := visit.form.get("link"):
+        return await _by_link(visit, link)
+    return await _by_token(visit, visit.form.get("token", "").strip().removeprefix("Bearer "))
+
+
+async def sign_out(visit: Visit) -> Response:
+    await _end_session(visit)
+    return visit.redirect("sign-in")
+
+
+async def _by_link(visit: Visit, link: str) -> Response:
+    ticket = await asyncio.to_thread(tickets.read, visit.ledger, link, Purpose.LINK)
+    if ticket is None or not await asyncio.to_thread(tickets.end, visit.ledger, ticket):
+        return await _spent(visit)
+    return await _by_token(visit, ticket.token)
+
+
+async def _spent(visit: Visit) -> Response:
+    """People go back to the terminal and open the same link again."""
+    try:
+        await require_session(visit)
+    except Problem:
+        return await _form(visit, Problem(401, _SPENT))
+    return visit.redirect("", "That link no longer works, but you are still signed in from before.")
+
+
+async def _by_token(visit: Visit, token: str) -> Response:
+    try:
+        await Client(visit.management, token).get("whoami")
+    except Problem as problem:
+        if "ICEBIN_TOKEN" in problem.message:
+            problem.message = "That is not a token of this Icebin. Check that all of it was copied."
+        return await _form(visit, problem)
+    await _end_session(visit)
+    session = await asyncio.to_thread(tickets.issue, visit.ledger, token, Purpose.SESSION)
+    visit.cookies.set("session", session.text)
+    return visit.redirect(_destination(visit))
+
+
+async def _end_session(visit: Visit) -> None:
+    text = visit.cookies.get("session")
+    if session := await asyncio.to_thread(tickets.read, visit.ledger, text, Purpose.SESSION):
+        await asyncio.to_thread(tickets.end, visit.ledger, session)
+    visit.cookies.set("session", "")
+
+
+async def _form(visit: Visit, problem: Problem | None = None) -> Response:
+    return await visit.page("sign_in", problem, link=None, next=_destination(visit))
+
+
+def _destination(visit: Visit) -> str:
+    asked = visit.form.get("next") or visit.query.get("next", "")
+    return asked if _OWN_PAGE.fullmatch(asked) else ""
+
+
+ROUTES: Routes = {"GET /sign-in": show, "POST /sign-in": sign_in, "POST /sign-out": sign_out}
+OPEN_TO_ALL = (show, sign_in)

@@ -1,0 +1,90 @@
+// Comforts only: every page works without this file.
+"use strict";
+
+const REFRESH_MILLISECONDS = 1500;
+const WAITING_MILLISECONDS = 15000;
+
+function searchOnSlash() {
+  const search = document.querySelector("input[type=search]");
+  if (!search) return;
+  document.addEventListener("keydown", (event) => {
+    const typing = event.target.matches("input:not([type=checkbox]), select");
+    if (event.key !== "/" || typing || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    search.focus();
+    search.select();
+  });
+}
+
+function offerSelectAll() {
+  const all = document.querySelector("[data-select-all]");
+  if (!all) return;
+  const boxes = [...all.form.querySelectorAll("input[name=id]")];
+  const button = all.form.querySelector("[data-restore-selected]");
+  const update = (event) => {
+    if (event?.target === all) boxes.forEach((box) => (box.checked = all.checked));
+    const ticked = boxes.filter((box) => box.checked).length;
+    all.checked = ticked > 0 && ticked === boxes.length;
+    all.indeterminate = ticked > 0 && !all.checked;
+    button.disabled = ticked === 0;
+    button.classList.toggle("primary", ticked > 0);
+    button.textContent = ticked ? `Restore ${ticked} selected` : "Restore selected";
+  };
+  all.form.addEventListener("change", update);
+  window.addEventListener("pageshow", update);
+  all.parentElement.hidden = false;
+  update();
+}
+
+function offerPrint() {
+  const button = document.querySelector("[data-print]");
+  if (!button) return;
+  button.addEventListener("click", () => window.print());
+  button.hidden = false;
+}
+
+// A plan or a restore looks at every file of a table, which can take a while.
+function showWaiting() {
+  const wait = (control) => {
+    control?.classList.add("waiting");
+    // Nothing tells a page that its visitor has stopped the loading.
+    setTimeout(() => control?.classList.remove("waiting"), WAITING_MILLISECONDS);
+  };
+  document.addEventListener("submit", (event) => {
+    // The answer to a second click would take the place of the answer to the first.
+    if (event.submitter?.matches(".waiting")) event.preventDefault();
+    else wait(event.submitter);
+  });
+  document.querySelector("[data-slow]")?.addEventListener("click", (event) => {
+    if (!event.ctrlKey && !event.metaKey) wait(event.currentTarget);
+  });
+  window.addEventListener("pageshow", () => {
+    document.querySelectorAll(".waiting").forEach((control) => control.classList.remove("waiting"));
+  });
+}
+
+async function refresh(live) {
+  const answer = await fetch(location.href);
+  if (answer.redirected) return location.reload(); // The session has ended.
+  const fresh = new DOMParser().parseFromString(await answer.text(), "text/html").getElementById("live");
+  if (!fresh || fresh.innerHTML === live.innerHTML) return;
+  const focused = live.contains(document.activeElement) && document.activeElement.href;
+  live.toggleAttribute("data-changing", fresh.hasAttribute("data-changing"));
+  live.replaceChildren(...fresh.childNodes);
+  [...live.querySelectorAll("a")].find((link) => link.href === focused)?.focus();
+}
+
+async function followJobs() {
+  const live = document.getElementById("live");
+  while (live?.hasAttribute("data-changing")) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
+    // A gateway that is restarting answers the next time.
+    if (!document.hidden) await refresh(live).catch(() => {});
+  }
+}
+
+searchOnSlash();
+offerSelectAll();
+offerPrint();
+showWaiting();
+followJobs();

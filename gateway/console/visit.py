@@ -1,0 +1,134 @@
+"""One request to the console: who makes it, what they have sent, and the ways to answer."""
+
+import asyncio
+import base64
+import hmac
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from gateway.access.roles import Caller, Grant, Right, Role
+from gateway.access.tickets import Ticket
+from gateway.asgi import App, TooLarge, read_body
+from gateway.console.client import Client, Problem
+from gateway.console.cookies import Cookies
+from gateway.console.rendering import HOME, render
+from lifecycle.scopes import Scope
+from workers.runtime import Runtime
+
+_MAX_FORM_BYTES = 64 << 10
+_ID = re.compile(r"[0-9a-f]{4,32}")
+_FORM_SECRET = re.compile(r"[0-9a-f]{64}")
+
+
+class Visit:
+    # These three are set by `admit`.
+    api: Client
+    session: Ticket | None = None
+    caller: Caller | None = None
+
+    def __init__(self, request: Request, runtime: Runtime, management: App) -> None:
+        self.request, self.ledger, self.management = request, runtime.ledger, management
+        self.cookies = Cookies(request, runtime.settings.gateway.public_url)
+        self.query, self.form = request.query_params, QueryParams()
+
+    async def admit(self, session: Ticket) -> None:
+        """The API is asked every time, so that a session ends with its token."""
+        self.api = Client(self.management, session.token)
+        known = await self.api.get("whoami")
+        grants = (
+            Grant(Role(g["role"]), Scope(g["warehouse"], tuple(g["namespace"]))) for g in known["grants"]
+        )
+        self.session, self.caller = session, Caller(known["name"], tuple(grants))
+
+    async def read_form(self) -> None:
+        """Only one that a page of this console gave to this browser."""
+        try:
+            body = await read_body(self.request.scope, self.request.receive, _MAX_FORM_BYTES)
+        except TooLarge as error:
+            raise Problem(413, str(error)) from None
+        form = QueryParams(body)
+        from_here = self.request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+        if not (from_here and hmac.compare_digest(form.get("csrf", "").encode(), self.csrf.encode())):
+            raise Problem(
+                403,
+                "That form is out of date, or came from another site, so nothing was changed. "
+                "Reload its page and try again. The console needs cookies.",
+                "forged",
+            )
+        self.form = form
+
+    @property
+    def csrf(self) -> str:
+        """Bound to the session or, before there is one, to a cookie of its own."""
+        return self._signature("form") if self.session else self._strangers_secret
+
+    @cached_property
+    def _strangers_secret(self) -> str:
+        if not _FORM_SECRET.fullmatch(secret := self.cookies.get("form")):
+            self.cookies.set("form", secret := secrets.token_hex(32))
+        return secret
+
+    @property
+    def id(self) -> str:
+        """The one in the path."""
+        return checked_id(self.request.path_params["id"])
+
+    def may(self, right: str, record: dict[str, Any] | None = None) -> bool:
+        """For a deletion, job or hold, or else anywhere. This only hides controls: the API decides."""
+        caller, wanted = self.caller or Caller("", ()), Right[right.upper()]
+        if record is None:
+            return any(grant.role in wanted.value for grant in caller.grants)
+        itself = [record["name"]] if record.get("kind") == "namespace" and record["name"] else []
+        return caller.may(wanted, Scope(record["warehouse"], (*record["namespace"], *itself)))
+
+    def here(self, **changes: str | None) -> str:
+        """This page's address with other filters, and so from its start unless `after` is one of them."""
+        query = {name: value for name, value in ({**self.query, "after": None} | changes).items() if value}
+        return f"{self.request.scope['path']}?{urlencode(query)}".removesuffix("?")
+
+    async def page(self, template: str, /, problem: Problem | None = None, **values: Any) -> Response:
+        values |= {"visit": self, "problem": problem, "notice": self._take_notice()}
+        # In a thread, so that a long page does not hold up the catalog's requests.
+        return HTMLResponse(
+            await asyncio.to_thread(render, template, values), problem.status if problem else 200
+        )
+
+    def redirect(self, path: str, notice: str | None = None) -> Response:
+        """The notice is signed and goes by cookie, so that no link can make a page claim a success."""
+        if notice:
+            text = base64.urlsafe_b64encode(notice.encode()).decode().rstrip("=")
+            self.cookies.set("notice", f"{text}.{self._signature(f'notice {text}')}")
+        return RedirectResponse(HOME + path, 303)
+
+    def _take_notice(self) -> str | None:
+        text, _, signature = self.cookies.get("notice").partition(".")
+        self.cookies.set("notice", "")
+        if self.session and hmac.compare_digest(
+            signature.encode(), self._signature(f"notice {text}").encode()
+        ):
+            return base64.urlsafe_b64decode(text + "==").decode()
+        return None
+
+    def _signature(self, text: str) -> str:
+        assert self.session
+        return hmac.new(self.session.key.cipher_key.encode(), text.encode(), "sha256").hexdigest()
+
+
+Page = Callable[[Visit], Awaitable[Response]]
+# By method and path, below the console's root.
+Routes = dict[str, Page]
+
+
+def checked_id(text: str) -> str:
+    """It goes into a path of the API, so it must be nothing but an id."""
+    if not _ID.fullmatch(text):
+        raise Problem(404, "There is nothing with that id.", "not-found")
+    return text

@@ -1,0 +1,41 @@
+import uuid
+
+import pytest
+
+from tests.gateway.console.visitor import Visitor
+from tests.support.issuer import Issuer
+from tests.support.stack import Stack
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with Issuer() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, issuer):
+    with Stack(tmp_path_factory.mktemp("console"), oidc=issuer.settings) as stack:
+        yield stack
+
+
+@pytest.fixture
+def admin(shared):
+    return Visitor(shared)
+
+
+@pytest.fixture
+def ns():
+    """A namespace that no other test uses."""
+    return f"ns{uuid.uuid4().hex[:6]}"
+
+
+@pytest.fixture
+def dropped(shared, ns):
+    """Writes a table in `ns`, drops it, and returns the deletion's id."""
+
+    def drop(name="orders", rows=0, **options):
+        shared.create(f"{ns}.{name}", rows, **options)
+        return shared.drop(f"{ns}.{name}")
+
+    return drop

@@ -1,0 +1,116 @@
+"""The console in real Chromium."""
+
+import pytest
+from selenium.common.exceptions import WebDriverException
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
+
+from lifecycle.names import dotted
+from tests.support.browser import chromium
+from tests.support.stack import TOKEN
+
+
+@pytest.fixture(scope="module")
+def running():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(running):
+    running.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    yield running
+    # A breach of the content policy shows here, as does an error in the script.
+    assert [entry for entry in running.get_log("browser") if entry["source"] != "network"] == []
+
+
+def see(browser, text):
+    def shown(_):
+        loaded = browser.execute_script("return document.readyState") == "complete"
+        return loaded and text in browser.find_element(By.TAG_NAME, "main").text
+
+    WebDriverWait(browser, 30, 0.05, [WebDriverException]).until(shown, f"the page never said {text!r}")
+
+
+def choose(browser, text):
+    controls = f"//*[self::a or self::button or self::summary][normalize-space()='{text}']"
+    browser.find_element(By.XPATH, controls).click()
+
+
+def press(browser, *keys):
+    ActionChains(browser).send_keys(*keys).perform()
+
+
+def open_by_link(browser, stack):
+    browser.get(stack.url + stack.api("POST", "/sign-in-links", {}).ok()["path"])
+    see(browser, "What was dropped waits here")
+
+
+def test_sign_in_find_restore_hold_be_refused_a_purge_and_read_a_receipt(browser, stack):
+    for name in ("sales.orders", "sales.ledger", "web.clicks"):
+        stack.create(name)
+        stack.drop(name)
+    browser.get(stack.url)
+    see(browser, "Sign in")
+    browser.find_element(By.NAME, "token").send_keys(TOKEN, Keys.ENTER)
+    see(browser, "web.clicks")
+    assert browser.execute_script("return document.cookie") == ""
+
+    press(browser, "/", "orders", Keys.ENTER)
+    WebDriverWait(browser, 30).until(lambda _: "q=orders" in browser.current_url)
+    see(browser, "sales.orders")
+    choose(browser, "Restore")
+    see(browser, "It is back in the catalog as sales.orders")
+    assert stack.rows("sales.orders") == [0, 1, 2]
+
+    choose(browser, "Back to the bin")
+    see(browser, "sales.ledger")
+    choose(browser, "sales.ledger")
+    see(browser, "Schema")
+    choose(browser, "Place a hold")
+    press(browser, Keys.TAB, "CASE-17", Keys.TAB, "a dispute", Keys.ENTER)
+    see(browser, "The hold is in force")
+    choose(browser, "See the purge plan…")
+    see(browser, "sales.ledger is held (case CASE-17), so it cannot be purged")
+    assert not browser.find_elements(By.NAME, "name")
+
+    choose(browser, "Bin")
+    see(browser, "web.clicks")
+    choose(browser, "web.clicks")
+    see(browser, "Schema")
+    choose(browser, "See the purge plan…")
+    see(browser, "A purge would erase 5 files")
+    browser.find_element(By.NAME, "name").send_keys("web.click", Keys.ENTER)
+    see(browser, "nothing was purged")
+    browser.find_element(By.NAME, "name").send_keys("web.clicks", Keys.ENTER)
+    see(browser, "Waiting for its turn")
+    stack.work()
+    see(browser, "Read the receipt")  # With no reload.
+    choose(browser, "Read the receipt")
+    see(browser, "Nothing was kept")
+    see(browser, stack.api("GET", "/audit?action=purged").ok()["audit"][0]["hash"])
+
+    choose(browser, "Sign out")
+    see(browser, "Sign in")
+    browser.get(f"{stack.url}/icebin/audit")
+    see(browser, "Sign in")
+
+
+def test_a_link_signs_in_and_awkward_names_stay_text_and_fit_a_phone(browser, stack):
+    names = [dotted(["sales", name]) for name in ("<img src=x onerror=alert(1)>\n\u202e", "long" * 40)]
+    for name in names:
+        stack.create(name, rows=0)
+        deletion = stack.drop(name)
+    open_by_link(browser, stack)
+    see(browser, r"sales.<img src=x onerror=alert(1)>\n\u202e")
+    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    for path in ("audit", f"deletions/{deletion}", f"deletions/{deletion}/purge", ""):
+        browser.get(f"{stack.url}/icebin/{path}")
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= 360, path
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    browser.find_element(By.CSS_SELECTOR, "[data-select-all]").click()
+    choose(browser, "Restore 2 selected")
+    see(browser, "Restored 2 of 2")
+    assert all(map(stack.exists, names))
