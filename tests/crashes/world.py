@@ -14,7 +14,6 @@ from gateway.asgi import Answer
 from gateway.catalog import claiming
 from gateway.catalog.bodies import Arrival
 from gateway.management import deletions, holds, purges, restores, service
-from gateway.management.keyed import Once
 from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
@@ -222,36 +221,31 @@ class Process:
 
     # As an operator.
 
-    @property
-    def _once(self):
-        without_a_key = {"method": "POST", "raw_path": b"", "query_string": b"", "headers": []}
-        return Once(self.runtime, ADMIN, without_a_key, b"", None)
-
     def restore(self, deletion_id, new_name=None, on_conflict="fail"):
         order = restores.RestoreOrder(**{"as": new_name, "on_conflict": on_conflict})
-        return restores.restore(self.runtime, ADMIN, self._world.deletion(deletion_id), self._once, order)
+        return restores.restore(self.runtime, ADMIN, self._world.deletion(deletion_id), order)
 
     def extend(self, deletion_id, by):
         order = deletions.ExtendOrder(by=by)
-        return deletions.extend(self.runtime, ADMIN, self._world.deletion(deletion_id), self._once, order)
+        return deletions.extend(self.runtime, ADMIN, self._world.deletion(deletion_id), order)
 
     def order_purge(self, deletion_id, *, early=True, keep_files=False):
         order = purges.PurgeOrder(early=early, keep_files=keep_files)
-        return purges.purge(self.runtime, ADMIN, self._world.deletion(deletion_id), self._once, order)
+        return purges.purge(self.runtime, ADMIN, self._world.deletion(deletion_id), order)
 
     def hold(self, deletion_id):
         return holds.place_hold(
-            self.runtime, ADMIN, self._once, holds.HoldOrder(target=deletion_id, case="c", reason="r")
+            self.runtime, ADMIN, holds.HoldOrder(target=deletion_id, case="c", reason="r")
         ).id
 
     def release(self, hold_id):
-        return holds.release_hold(self.runtime, ADMIN, self._once, hold_id, holds.ReleaseOrder(reason="r"))
+        return holds.release_hold(self.runtime, ADMIN, hold_id, holds.ReleaseOrder(reason="r"))
 
     def pause(self):
-        return service.pause(self.runtime, ADMIN, self._once)
+        return service.pause(self.runtime, ADMIN)
 
     def resume(self):
-        return service.resume(self.runtime, ADMIN, self._once)
+        return service.resume(self.runtime, ADMIN)
 
     # As a worker.
 
