@@ -94,11 +94,7 @@ def require_room(ledger: Reader, changes: Sequence[PolicyChange]) -> None:
         raise BadInput(f"That would make more than {MOST_POLICIES:,} policies, which is the limit.")
 
 
-def carry_out(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
-    return carry_out_all(moment, [change], actor)
-
-
-def carry_out_all(moment: Moment, changes: Sequence[PolicyChange], actor: str) -> ChangeSet:
+def carry_out(moment: Moment, changes: Sequence[PolicyChange], actor: str) -> ChangeSet:
     """In one change set, so that no drop or purge meets some of them without the others."""
     changes = list(filter(None, changes))
     require_room(moment, changes)

@@ -25,7 +25,6 @@ from gateway.management.setup_bodies import (
 from lifecycle import policy_changes
 from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.ledger.changes import Barred, ChangeSet, combine, note
-from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import LedgerDown, Moment
 from lifecycle.policies import UNSET, Policy
 from lifecycle.policy_changes import PolicyChange
@@ -160,7 +159,8 @@ class Application:
             self._ledger.write(combine(self._refusals))
         if self._to_bind or self._to_unbind:
             self._commit("bindings", self._change_bindings)
-        if self._policies and self._commit("policies", self._change_policies):
+        decide = policies.decision(self._caller, self._policies, self._planned_on)
+        if self._policies and self._commit("policies", decide):
             with suppress(LedgerDown):  # The sweep goes on with it, and the answer must not be lost.
                 reassess_a_step(self._ledger)
 
@@ -173,12 +173,6 @@ class Application:
                     self._fail(item, error)
             return False
         return True
-
-    def _change_policies(self, moment: Moment) -> ChangeSet:
-        loosens = any(change.loosens for change in self._policies)
-        if loosens and rulebook(moment).versions != self._planned_on.versions:
-            raise Stale("A policy changed meanwhile, and with this setup may purge sooner. Try again.")
-        return policy_changes.carry_out_all(moment, self._policies, self._caller.name)
 
     def _change_bindings(self, moment: Moment) -> ChangeSet:
         actor = self._caller.name

@@ -14,7 +14,7 @@ from gateway.management.places import warehouses_for
 from lifecycle import effects, policy_changes
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
-from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet
+from lifecycle.ledger.changes import Barred, ChangeSet
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.names import parse_dotted
@@ -119,7 +119,7 @@ def remove_policy(
 def propose(
     runtime: Runtime, caller: Caller, named: PolicyName, values: Mapping[str, Any] | None
 ) -> PolicyChange:
-    """The change that sets those fields, or with None removes the policy. Locks are left to `commit`."""
+    """The change that sets those fields, or with None removes the policy. Locks are left to `decision`."""
     caller.require(Right.COMPLY, named.scope)
     if values is None:
         return policy_changes.removing(runtime.ledger, named)
@@ -135,19 +135,16 @@ def preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
     return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller)
 
 
-def commit(runtime: Runtime, caller: Caller, change: PolicyChange, previewed: Rulebook | None = None) -> None:
-    """A lock refuses it here, in the audit log too. So does any change of policies since its preview."""
-    if change:
-        runtime.ledger.transact(_decision(caller, change, previewed))
-
-
-def _decision(
-    caller: Caller, change: PolicyChange, previewed: Rulebook | None
+def decision(
+    caller: Caller, changes: Sequence[PolicyChange], previewed: Rulebook | None
 ) -> Callable[[Moment], ChangeSet]:
+    """A lock refuses it, in the audit log too. So does any change since a preview that it relies on."""
+
     def decide(moment: Moment) -> ChangeSet:
-        if previewed and rulebook(moment).versions != previewed.versions:
+        loosens = any(change.loosens for change in changes)
+        if previewed and loosens and rulebook(moment).versions != previewed.versions:
             raise Stale("Another policy changed meanwhile, and the two together may purge sooner. Try again.")
-        return policy_changes.carry_out(moment, change, caller.name) if change else NOTHING
+        return policy_changes.carry_out(moment, changes, caller.name)
 
     return decide
 
@@ -172,7 +169,7 @@ def _change(
                 "erase files that would have been kept. See what with a dry run, and then confirm it.",
                 code="needs-consent",
             )
-        decide = _decision(caller, change, previewed if change.loosens and not confirmed else None)
+        decide = decision(caller, [change], None if confirmed else previewed)
         once.transact(runtime.ledger, decide, answer=view.model_dump(mode="json"))
         reassess_a_step(runtime.ledger)
     return view

@@ -230,7 +230,7 @@ def test_a_policy_that_changes_after_the_preview_stops_all_the_policies(apply, e
     def preview(runtime, caller, changes, real=policies.preview):
         effects = real(runtime, caller, changes)
         removal = policy_changes.removing(stack.ledger, PolicyName("b", None, ()))
-        stack.ledger.transact(lambda moment: policy_changes.carry_out_all(moment, [removal], "another"))
+        stack.ledger.transact(lambda moment: policy_changes.carry_out(moment, [removal], "another"))
         return effects
 
     monkeypatch.setattr(policies, "preview", preview)
