@@ -15,7 +15,8 @@ def issuer():
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, issuer):
-    with Stack(tmp_path_factory.mktemp("console"), oidc=issuer.settings) as stack:
+    settings = {"oidc": issuer.settings, "gateway": {"public_url": "https://icebin.example.com"}}
+    with Stack(tmp_path_factory.mktemp("console"), **settings) as stack:
         yield stack
 
 

@@ -15,7 +15,7 @@ from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
 from tests.gateway.access.callers import audit_entries, calling, new_token
 from tests.gateway.console.visitor import Visitor
 from tests.support.records import clock_at
-from tests.support.stack import TOKEN, Stack, serving
+from tests.support.stack import TOKEN, serving
 from workers.runtime import Runtime
 
 FROM_A_TERMINAL = {"sec-fetch-site": "none"}
@@ -143,31 +143,26 @@ def test_a_ticket_serves_its_own_purpose_only_and_only_unchanged(shared, admin):
         assert visitor.get(f"/icebin/sign-in?link={link}", FROM_A_TERMINAL).status == 401
 
 
-def test_no_credential_is_stored_or_logged(stack, caplog):
+def test_no_credential_is_stored_or_logged(shared, caplog):
     caplog.set_level(logging.DEBUG, logger="gateway")
-    token = new_token(stack, "viewer")["token"]
-    link, visitor = link_for(stack, token), Visitor(stack, token)
-    stored = b"".join(file.read_bytes() for file in stack.settings.home.rglob("*") if file.is_file())
+    token = new_token(shared, "viewer")["token"]
+    link, visitor = link_for(shared, token), Visitor(shared, token)
+    stored = b"".join(file.read_bytes() for file in shared.settings.home.rglob("*") if file.is_file())
     for secret in (token[-64:], link[-40:], visitor.cookies["icebin_session"][-40:]):
         assert secret.encode() not in stored and secret not in caplog.text
     assert token[-64:] not in link + str(visitor.cookies)
 
 
-def test_cookies_are_closed_to_scripts_and_secure_over_https(tmp_path):
-    with Stack(tmp_path, gateway={"public_url": "https://icebin.example.com"}) as stack:
-        for headers, secure in [
-            ({}, False),
-            ({"x-forwarded-proto": "https"}, True),
-            ({"forwarded": "for=192.0.2.1;proto=https"}, True),
-            ({"host": "icebin.example.com"}, True),
-        ]:
-            page = Visitor(stack, None).request(
-                "GET", link_for(stack), None, headers | FROM_A_TERMINAL, False
-            )
-            attributes = set(page.headers["set-cookie"].split("; ")[1:])
-            assert attributes == {"HttpOnly", "Path=/icebin", "SameSite=lax"} | (
-                {"Secure"} if secure else set()
-            )
+def test_cookies_are_closed_to_scripts_and_secure_over_https(shared):
+    for headers, secure in [
+        ({}, False),
+        ({"x-forwarded-proto": "https"}, True),
+        ({"forwarded": "for=192.0.2.1;proto=https"}, True),
+        ({"host": "icebin.example.com"}, True),
+    ]:
+        page = Visitor(shared, None).request("GET", link_for(shared), None, headers | FROM_A_TERMINAL, False)
+        attributes = set(page.headers["set-cookie"].split("; ")[1:])
+        assert attributes == {"HttpOnly", "Path=/icebin", "SameSite=lax"} | ({"Secure"} if secure else set())
 
 
 @pytest.mark.parametrize("path", FORMS)
