@@ -35,6 +35,8 @@ class Story:
             self._python(f'catalog.create_table("{name}", rows.schema).append(rows)')
             self._python(f'catalog.drop_table("{name}")')
         self._shell("icebin list")
+        self._say("The web console shows the same. This link signs you in.")
+        self._shell("icebin console")
 
     def _set_the_scene(self) -> None:
         self._say("Icebin starts in a temporary folder, in front of a small catalog of its own.")

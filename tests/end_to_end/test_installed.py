@@ -1,10 +1,12 @@
 """Icebin as people install it: outside the checkout, from a wheel or from a git URL."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import urllib.request
 import venv
 from pathlib import Path
 
@@ -43,6 +45,7 @@ def from_git(tmp_path):
 def test_from_a_wheel_the_main_job_goes_as_in_the_checkout(tmp_path, from_a_wheel):
     settings = {"PYTHONPATH": "", "ICEBIN_JOBS__SWEEP_EVERY": "200ms"}
     with Served(tmp_path, env=settings, executable=from_a_wheel) as server:
+        assert_console_is_served(server.url)
         travel(server)
 
 
@@ -61,9 +64,20 @@ def test_from_git_the_demo_prints_one_document_and_can_be_kept_until_ctrl_c(tmp_
         assert [(ran["command"].split()[1], ran["status"]) for ran in refused] == [("purge", 11)]
         in_bin = run(from_git, "list", "-o", "json", env={"ICEBIN_HOME": document["kept"]["home"]})
         assert len(json.loads(in_bin)) == 3
+        assert_console_is_served(url := document["kept"]["url"])
+        assert f"{url}/icebin/" in document["steps"][-1]["commands"][0]["output"]
 
         demo.process.send_signal(signal.SIGINT)
         assert (demo.process.wait(), demo.process.stdout.read(), demo.traces()) == (0, "", [])
+
+
+def assert_console_is_served(url):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"{url}/icebin/") as answer:
+        page = answer.read().decode()
+    assert "Sign in" in page
+    with opener.open(url + re.search(r'rel="stylesheet" href="(.*?)"', page)[1]) as answer:
+        assert answer.read() == next(CHECKOUT.glob("gateway/console/**/console.css")).read_bytes()
 
 
 def install(source, environment):
