@@ -19,6 +19,7 @@ from gateway.management import (
     audit,
     columns,
     deletions,
+    doctor,
     events,
     explaining,
     holds,
@@ -63,6 +64,7 @@ _ROUTES = (
     sign_in_links,
     setup,
     service,
+    doctor,
 )
 _GONE = ("expired", "purging", "purged")
 

@@ -68,6 +68,7 @@ ROUTES = {
     "GET /setup": Call(ADMIN, "/setup", listing=True),
     "POST /setup": Call(COMPLIANCE, "/setup", {"policies": [{"name": "new", "retain": "9d"} | IN_SALES]}),
     "POST /sweep": Call(OPERATOR, "/sweep", {}, unscoped=True),
+    "POST /doctor": Call(ADMIN, "/doctor", {}, unscoped=True),
     "GET /pause": Call(ROLES, "/pause", listing=True),
     "POST /pause": Call(OPERATOR | COMPLIANCE, "/pause", {}, unscoped=True),
     "POST /resume": Call(ADMIN, "/resume", {}, unscoped=True),

@@ -1,0 +1,17 @@
+"""The route that runs the doctor's checks with this server's own settings."""
+
+from fastapi import APIRouter
+
+from gateway.access.roles import Right
+from gateway.doctor.examination import Report, examine
+from gateway.doctor.patient import Patient
+from gateway.management.context import Calling, Order, Running
+
+router = APIRouter(tags=["service"])
+
+
+@router.post("/doctor")
+def doctor(runtime: Running, caller: Calling, order: Order | None = None) -> Report:
+    """Answers 200 whatever it finds. A dry run makes no probes."""
+    caller.require(Right.ADMINISTER)
+    return examine(Patient(runtime.settings, serving=True, dry_run=bool(order and order.dry_run)))
