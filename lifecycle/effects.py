@@ -35,6 +35,8 @@ class Affected(NamedTuple):
     before: Deletion
     after: Deletion
     effects: list[Effect]
+    # It stays held, so both are as they would be after its release.
+    held: bool
 
 
 def of_policies(ledger: Reader, changes: Sequence[PolicyChange], now: datetime) -> Iterator[Affected]:
@@ -70,11 +72,11 @@ def _between(
         rulings = zip(step, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
         for deletion, was, will_be in rulings:
             before, later = under(was, deletion, now), under(will_be, deletion, now)
-            if before.held and later.held:
+            if held := before.held and later.held:
                 # What counts for a held one is what will happen once it is released.
                 before, later = before.changed(held=False), later.changed(held=False, halted=False)
             if effects := list(_effects(before, later, now)):
-                yield Affected(before, later, effects)
+                yield Affected(before, later, effects, held)
 
 
 def _effects(before: Deletion, after: Deletion, now: datetime) -> Iterator[Effect]:

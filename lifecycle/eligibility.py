@@ -84,7 +84,7 @@ def require_retained(deletion: Deletion, in_order_to_be: str) -> None:
         case State.PURGING:
             message = f"{deletion} is being purged, {cannot}. See: icebin show {deletion.ref}"
         case State.RESTORED:
-            message = f"{deletion} was restored as {deletion.restore_target}, {cannot}. See: icebin list"
+            message = f"{deletion} was restored, {cannot}. See: icebin show {deletion.ref}"
         case State.ABORTED:
             message = f"The drop of {deletion} never took effect, {cannot}. See: icebin show {deletion.ref}"
         case State.DROPPING | State.RESTORING:

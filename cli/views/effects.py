@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import name_of, plural, relative, short_id
+from cli.output.words import is_ahead, name_of, plural, relative, short_id
 
 _MEANINGS = {
     "sooner": Styled("purged sooner", "bold red"),
@@ -16,16 +16,19 @@ _MEANINGS = {
 }
 
 
-def _time(timestamp: str | None) -> str:
-    return relative(timestamp) if timestamp else "never"
+def _time(affected: Json, which: str) -> str:
+    if (timestamp := affected[which]) is None:
+        return "never"
+    when = relative(timestamp) if is_ahead(timestamp) else "at once"
+    return f"{when}, if released" if affected["held"] else when
 
 
 _COLUMNS = (
     Column("ID", lambda affected: Styled(short_id(affected), "cyan")),
     Column("NAME", name_of),
     Column("EFFECT", lambda affected: ", ".join(affected["effects"])),
-    Column("PURGE WAS", lambda affected: _time(affected["purge_at_before"]), expendable=1),
-    Column("PURGE IS", lambda affected: _time(affected["purge_at"])),
+    Column("PURGE WAS", lambda affected: _time(affected, "purge_at_before"), expendable=1),
+    Column("PURGE IS", lambda affected: _time(affected, "purge_at")),
 )
 
 

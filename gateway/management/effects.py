@@ -18,6 +18,8 @@ class AffectedView(BaseModel):
     namespace: list[str]
     name: str
     effects: list[Effect]
+    # Whether the two times count only once a hold on it is released.
+    held: bool
     # None is never.
     purge_at_before: datetime | None
     purge_at: datetime | None
@@ -25,7 +27,9 @@ class AffectedView(BaseModel):
     @classmethod
     def of(cls, affected: Affected) -> Self:
         times = {"purge_at_before": affected.before.purge_at, "purge_at": affected.after.purge_at}
-        return cls.model_validate(affected.after.as_values() | times | {"effects": affected.effects})
+        return cls.model_validate(
+            affected.after.as_values() | times | {"effects": affected.effects, "held": affected.held}
+        )
 
 
 class EffectsView(BaseModel):

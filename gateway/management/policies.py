@@ -11,6 +11,7 @@ from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
 from gateway.management.keyed import NO_KEY, Keyed, Once
 from gateway.management.places import warehouses_for
+from gateway.management.policy_warnings import warnings_about
 from lifecycle import effects, policy_changes
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
@@ -22,7 +23,6 @@ from lifecycle.policies import UNSET, DroppedName, Files, Policy, PolicyName
 from lifecycle.policy_changes import PolicyChange
 from lifecycle.reassessing import reassess_a_step
 from lifecycle.rulebook import Rulebook, rulebook
-from lifecycle.terms import disagreements
 from workers.runtime import Runtime
 
 router = APIRouter(prefix="/policies", tags=["policies"])
@@ -85,7 +85,10 @@ class PolicyChangeView(PolicyView):
 @router.get("")
 def list_policies(runtime: Running, caller: Calling) -> list[PolicyView]:
     """Those that reach into the caller's scope."""
-    return [PolicyView.of(policy) for policy in _visible(runtime, caller)]
+    scopes = caller.scopes(Right.VIEW)
+    found = [p for p in rulebook(runtime.ledger).policies if any(map(p.scope.overlaps, scopes))]
+    found.sort(key=lambda policy: (policy.namespace, policy.name, policy.warehouse or ""))
+    return [PolicyView.of(policy) for policy in found]
 
 
 @router.post("")
@@ -160,7 +163,7 @@ def _change(
         raise
     previewed = rulebook(runtime.ledger)
     found = preview(runtime, caller, [change])
-    warnings = disagreements(change.after, _visible(runtime, caller)) if change.after else []
+    warnings = warnings_about(runtime, caller, [change])
     view = PolicyChangeView.of(change.policy, changed=bool(change), effects=found, warnings=warnings)
     if not dry_run:
         if found.needs_consent and not confirmed:
@@ -173,12 +176,6 @@ def _change(
         once.transact(runtime.ledger, decide, answer=view.model_dump(mode="json"))
         reassess_a_step(runtime.ledger)
     return view
-
-
-def _visible(runtime: Runtime, caller: Caller) -> list[Policy]:
-    scopes = caller.scopes(Right.VIEW)
-    found = (p for p in rulebook(runtime.ledger).policies if any(map(p.scope.overlaps, scopes)))
-    return sorted(found, key=lambda policy: (policy.namespace, policy.name, policy.warehouse or ""))
 
 
 def _named(name: str, warehouse: str | None, namespace: str | None) -> PolicyName:

@@ -54,6 +54,7 @@ def restore(
         deletion.state is State.RESTORED
         and (was := deletion.restore_target)
         and (was == target or not order.new_name)
+        and caller.may(Right.VIEW, deletion.changed(namespace=was.namespace, name=was.name).scope)
     ):
         return left_alone("already-restored", was)
     parked = restoring.check(catalog, deletion, target, utc_now())
