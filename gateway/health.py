@@ -19,8 +19,6 @@ from workers.runtime import Runtime
 
 ALIVE = json_answer(200, {"status": "ok"})
 _OK = "ok"
-# Sweeps wait their turn behind slices of purges, so a few can be missed in good health.
-_SILENCE = timedelta(seconds=90)
 _PROBE_TIMEOUT = timedelta(seconds=3)
 _PATIENCE_SECONDS = 5
 
@@ -76,7 +74,7 @@ class Health:
         ledger, every = self._runtime.ledger, self._runtime.settings.jobs.sweep_every
         if (swept := last_runs.last_run(ledger, last_runs.SWEEP)) is None:
             raise Unavailable("No worker has swept yet.")
-        if utc_now() - swept > _SILENCE + 2 * every:
+        if utc_now() - swept > last_runs.LONGEST_SILENCE + 2 * every:
             raise Unavailable(f"No worker has swept since {swept:%Y-%m-%d %H:%M:%S} UTC.")
         if paused := current_pause(ledger):
             raise Unavailable(f"Purging has been paused since {paused.since:%Y-%m-%d %H:%M:%S} UTC.")

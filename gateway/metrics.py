@@ -16,16 +16,17 @@ from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
 from gateway.probe import Probe
-from lifecycle import overdue
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.ledger.totals import Total
 from lifecycle.pausing import current_pause
-from lifecycle.rulebook import rulebook
+from lifecycle.rules import overdue
+from lifecycle.rules.rulebook import rulebook
 from lifecycle.states import State
 from workers import last_runs
-from workers.jobs.job import FINISHED, Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import FINISHED, JobState
 
 _SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)

@@ -7,8 +7,8 @@ from lifecycle.eligibility import exactly, is_expired, is_restrained, kept_files
 from lifecycle.errors import BadInput, Refused
 from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, update
 from lifecycle.names import Kind
-from lifecycle.policies import Files
-from lifecycle.rulebook import Ruling
+from lifecycle.rules.choices import Files
+from lifecycle.rules.rulebook import Ruling
 from lifecycle.states import State
 
 _LAST_YEAR = 9000

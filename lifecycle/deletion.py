@@ -16,7 +16,7 @@ from lifecycle.states import CLOSED, TRANSITIONS, Event, State, follow
 SYSTEM = "icebin"
 
 
-# The fields that `lifecycle.assessment` keeps.
+# The fields that `lifecycle.rules.assessment` keeps.
 ASSESSED = ("held", "keep_until", "erase_by", "erase_from", "erase_policy", "halted", "overdue_noted")
 # As text, since SQLite uses a partial index only for a query that repeats its condition.
 STILL_TO_ERASE = "erase_by IS NOT NULL AND (closed_at IS NULL OR outcome IN ('partial', 'files-kept'))"

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 ABOUT_OTHERS = "This is on account of other tables."
-_WITHHELD = f"{ABOUT_OTHERS} Someone whose role has no scope can see more."
 
 
 @contextmanager
@@ -17,17 +15,3 @@ def about_other_tables() -> Iterator[None]:
         if len(error.args) == 1 and isinstance(error.args[0], str) and ABOUT_OTHERS not in error.args[0]:
             error.args = (f"{ABOUT_OTHERS} {error}",)
         raise
-
-
-def without_other_tables(document: Any) -> Any:
-    """For any JSON that may hold a plan, a receipt or a job's error."""
-    match document:
-        case str() if ABOUT_OTHERS in document:
-            return _WITHHELD
-        case list():
-            return [without_other_tables(item) for item in document]
-        case dict() if "reason" in document and document.get("tables"):
-            return without_other_tables({**document, "tables": []})
-        case dict():
-            return {name: without_other_tables(value) for name, value in document.items()}
-    return document

@@ -7,17 +7,17 @@ from datetime import datetime
 from typing import Any
 
 from lifecycle import warehouses
-from lifecycle.assessment import under
 from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
-from lifecycle.guarding import require_unprotected
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Reader
 from lifecycle.names import Kind, TableName, parked_id
-from lifecycle.rulebook import Ruling, ruling_on
+from lifecycle.rules.assessment import under
+from lifecycle.rules.guarding import require_unprotected
+from lifecycle.rules.rulebook import Ruling, ruling_on
+from lifecycle.rules.subjects import Subject
 from lifecycle.states import Event, State
-from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused

@@ -8,7 +8,7 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from sqlalchemy import ColumnElement, text, true, tuple_
+from sqlalchemy import ColumnElement, false, text, true, tuple_
 from sqlmodel import and_, col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
@@ -90,7 +90,6 @@ def lies_in(scopes: Sequence[Scope]) -> ColumnElement[bool]:
     """`Deletion.scope` in SQL. A dropped namespace lies in itself."""
     itself = (
         and_(
-            col(Deletion.kind) == Kind.NAMESPACE,
             col(Deletion.namespace) == scope.namespace[:-1],
             col(Deletion.name) == scope.namespace[-1],
             within([Scope(scope.warehouse)], Deletion.warehouse, Deletion.namespace),
@@ -98,7 +97,8 @@ def lies_in(scopes: Sequence[Scope]) -> ColumnElement[bool]:
         for scope in scopes
         if scope.namespace
     )
-    return or_(within(scopes, Deletion.warehouse, Deletion.namespace), *itself)
+    namespaces = and_(col(Deletion.kind) == Kind.NAMESPACE, or_(false(), *itself))
+    return or_(within(scopes, Deletion.warehouse, Deletion.namespace), namespaces)
 
 
 def _lies_near(scopes: Sequence[Scope]) -> ColumnElement[bool]:

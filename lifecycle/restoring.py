@@ -8,18 +8,18 @@ from datetime import datetime, timedelta
 from sqlmodel import col, select
 
 from lifecycle import claims
-from lifecycle.assessment import refresh
 from lifecycle.deletion import Deletion, move, note_on
 from lifecycle.eligibility import require_restorable
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
-from lifecycle.guarding import carry_guards
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
 from lifecycle.ledger.store import Ledger, Moment, Reader
 from lifecycle.names import Kind, TableName, dotted, parked_id
 from lifecycle.parking import Parked, find_parked, require_same_table
+from lifecycle.rules.assessment import refresh
+from lifecycle.rules.guarding import carry_guards
+from lifecycle.rules.subjects import Subject
 from lifecycle.states import Event, State
-from lifecycle.subjects import Subject
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused

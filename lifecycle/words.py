@@ -1,6 +1,9 @@
 """Times, sizes, counts and other people's text, as a reader is shown them."""
 
 from datetime import UTC, datetime
+from typing import Any
+
+from lifecycle.names import dotted
 
 _DAY = 86_400
 # Each unit is used from two of it on: "in 47 hours" says more than "in 1 day".
@@ -45,3 +48,14 @@ def size(count: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def subject(entry: dict[str, Any]) -> str:
+    """What an audit entry is about."""
+    details = entry["details"]
+    levels, name = details.get("namespace") or [], details.get("name")
+    if name is None:
+        return str(details.get("token_name") or dotted(levels))
+    if entry["action"].startswith("policy."):
+        return f"{name} ({dotted(levels)})" if levels else str(name)
+    return dotted([*levels, name])

@@ -7,6 +7,8 @@ from lifecycle.ledger.columns import key
 from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
 
 SWEEP, STOCKTAKING = "sweep", "stocktaking"
+# Sweeps wait their turn behind slices of purges, so a few can be missed in good health.
+LONGEST_SILENCE = timedelta(seconds=90)
 
 
 class LastRun(Row, table=True):

@@ -16,7 +16,7 @@ from celery import bootsteps, signals
 from celery.worker import state
 
 from lifecycle.errors import IcebinError
-from lifecycle.keys import expire_keys
+from lifecycle.keys.attempts import expire_keys
 from lifecycle.settings.model import Settings
 from workers import broker, last_runs, logs
 from workers.events.chores import Chores

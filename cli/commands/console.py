@@ -5,8 +5,8 @@ import typer
 from cli.address import find_server
 from cli.options import DryRun
 from cli.output import notices
-from cli.output.words import relative
 from cli.session import Session
+from lifecycle.words import relative
 
 
 def console(context: typer.Context, dry_run: DryRun = False) -> None:

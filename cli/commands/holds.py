@@ -1,6 +1,5 @@
 """`icebin hold`."""
 
-from enum import StrEnum
 from functools import partial
 from typing import Annotated
 from urllib.parse import quote
@@ -11,14 +10,9 @@ from cli.commands.listings import show_listing
 from cli.options import DryRun, Limit, Warehouse, complete_ref
 from cli.session import Session
 from cli.views import holds
+from lifecycle.rules.choices import Held
 
 app = typer.Typer()
-
-
-class Held(StrEnum):
-    DELETION = "deletion"
-    TABLE = "table"
-    NAMESPACE = "namespace"
 
 
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. The audit log records it.")]

@@ -1,6 +1,5 @@
 """`icebin jobs` and `icebin sweep`."""
 
-from enum import StrEnum
 from functools import partial
 from typing import Annotated
 from urllib.parse import quote
@@ -16,17 +15,9 @@ from cli.session import Session
 from cli.status import Status
 from cli.views import jobs
 from lifecycle.errors import BadInput, NotFound
+from workers.jobs.states import JobState
 
 app = typer.Typer()
-
-
-class JobState(StrEnum):
-    PENDING = "pending"
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    CANCELLED = "cancelled"
-    BLOCKED = "blocked"
-    FAILED = "failed"
 
 
 States = Annotated[

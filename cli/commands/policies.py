@@ -14,19 +14,9 @@ from cli.output import notices
 from cli.session import Session
 from cli.views import policies
 from lifecycle.errors import BadInput, Refused
+from lifecycle.rules.choices import DroppedName, Files
 
 app = typer.Typer()
-
-
-class Files(StrEnum):
-    IF_REQUESTED = "if-requested"
-    ALWAYS = "always"
-    NEVER = "never"
-
-
-class DroppedName(StrEnum):
-    FREE = "free"
-    RESERVED = "reserved"
 
 
 class Unsettable(StrEnum):

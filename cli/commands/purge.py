@@ -13,12 +13,13 @@ from cli.options import DryRun, Ref, Warehouse
 from cli.output import notices
 from cli.output.renderers import View
 from cli.output.terminal import Line
-from cli.output.words import exact, is_ahead, name_of, short_id
+from cli.output.words import is_ahead, name_of, short_id
 from cli.session import Session
 from cli.status import Status
 from cli.views import purges
 from cli.waiting import wait_for_purge
 from lifecycle.errors import BadInput, IcebinError, Refused
+from lifecycle.words import exact
 
 
 def purge(

@@ -12,11 +12,12 @@ from cli.batch import Result, attempt, failure, report
 from cli.client import Client, Json
 from cli.options import REF_HELP, DeletedBy, DryRun, Match, Since, Until, Warehouse, complete_ref, moment
 from cli.output import notices
-from cli.output.words import name_of, plural
+from cli.output.words import name_of
 from cli.session import Session
 from cli.status import Status
 from cli.views import restores
 from lifecycle.errors import BadInput, NotFound
+from lifecycle.words import plural
 
 # More would crowd out the catalog's own clients: each restore checks every file of its table.
 _AT_ONCE = 4

@@ -7,9 +7,9 @@ import typer
 
 from cli.client import Json
 from cli.options import DryRun
-from cli.output.words import relative
 from cli.running import running
 from cli.session import Session
+from lifecycle.words import relative
 
 db = typer.Typer(help="Look after the ledger's database.\n\nExamples:\n  icebin db upgrade")
 

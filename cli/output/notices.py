@@ -7,6 +7,7 @@ from contextlib import suppress
 from cli.output import terminal
 from cli.output.terminal import Line, Styled
 from lifecycle.errors import IcebinError
+from lifecycle.words import inert
 
 # Messages end in a sentence that names the next command, which is easier to find on a line of its own.
 _ADVICE = re.compile(r"(.*[.!?]) ([A-Z][^.]*: icebin .*)", re.DOTALL)
@@ -30,7 +31,7 @@ def can_ask() -> bool:
 
 
 def ask(question: str) -> bool:
-    print(f"{terminal.inert(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    print(f"{inert(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple, TextIO
 
+from lifecycle.words import inert
+
 
 class Styled(NamedTuple):
     text: str
@@ -13,13 +15,6 @@ class Styled(NamedTuple):
 
 Span = str | Styled
 Line = Span | list[Span]
-
-
-def inert(text: str) -> str:
-    """Spells out escapes, line breaks, direction overrides and all else that acts instead of showing."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def styled(span: Span) -> Styled:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from cli.client import Json
-from cli.output.terminal import inert
 from cli.setup_file.fields import FORMAT, SECTIONS
 from lifecycle.names import dotted
+from lifecycle.words import inert
 
 FIRST_LINE = "# An export of Icebin's setup, for: icebin setup apply"
 LAST_LINE = "# End of the export. Without this line it counts as cut off."

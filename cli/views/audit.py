@@ -6,22 +6,12 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, exact
-from lifecycle.names import dotted
+from cli.output.words import NOTHING
+from lifecycle.words import exact, subject
 
 _IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
 _OF_RECEIPT = ("warehouse", "outcome", "files_deleted", "bytes_deleted")
 _LONGEST_SUMMARY = 120
-
-
-def _subject(entry: Json) -> str:
-    details = entry["details"]
-    levels, name = details.get("namespace") or [], details.get("name")
-    if name is None:
-        return dotted(levels) or NOTHING
-    if entry["action"].startswith("policy."):
-        return f"{name} ({dotted(levels)})" if levels else str(name)
-    return dotted([*levels, name])
 
 
 def _summary(entry: Json) -> str:
@@ -39,7 +29,7 @@ _COLUMNS = (
     Column("ENTRY", lambda entry: str(entry["sequence"]), right=True),
     Column("TIME", lambda entry: exact(entry["at"])),
     Column("ACTION", lambda entry: entry["action"]),
-    Column("SUBJECT", _subject),
+    Column("SUBJECT", lambda entry: subject(entry) or NOTHING),
     Column("ACTOR", lambda entry: entry["actor"]),
     Column("DELETION", lambda entry: Styled((entry["deletion_id"] or NOTHING)[:12], "cyan"), expendable=1),
     Column("DETAILS", lambda entry: Styled(_summary(entry), "dim"), expendable=2),

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, exact, name_of, number, plural, relative, short_id, size, when
+from cli.output.words import NOTHING, name_of, number, short_id, size, when
 from cli.views import jobs
 from cli.views.purges import ways_out
+from lifecycle.words import exact, plural, relative
 
 _COLOURS = {"retained": "green", "held": "cyan", "purged": "dim", "restored": "dim", "aborted": "dim"}
 _OUTCOMES = {"erased": "erased", "partial": "some erased, some kept", "files-kept": "kept"}
@@ -154,7 +155,7 @@ def contents(deletion: Json) -> str:
 
 def _event(entry: Json) -> str:
     about = entry["details"]
-    more = f" as {name_of(about['to'])}" if entry["action"] == "restored" and "to" in about else ""
+    more = f" as {name_of(about['to'])}" if entry["action"] == "restored" and about.get("to") else ""
     more += f", case {about['case']}" if "case" in about else ""
     return f"{entry['action']}{more}" + (f": {about['why']}" if about.get("why") else "")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cli.client import Json
 from cli.output.terminal import Line, Styled
-from cli.output.words import plural
+from lifecycle.words import plural
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "bold yellow", "failed": "bold red"}
 _WHOSE = {

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import is_ahead, name_of, plural, relative, short_id
+from cli.output.words import is_ahead, name_of, short_id
+from lifecycle.words import plural, relative
 
 _MEANINGS = {
     "sooner": Styled("purged sooner", "bold red"),

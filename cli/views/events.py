@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 
 from cli.client import Json
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, exact, name_of, plural
+from cli.output.words import NOTHING, name_of
 from lifecycle.names import dotted
+from lifecycle.words import exact, plural
 
 _TYPE_WIDTH = len("x-icebin.hold.released")
 _COLOURS = {"drop": "red", "create": "green", "register": "green", "x": "yellow"}

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, name_of, relative, short_id
+from cli.output.words import NOTHING, name_of, short_id
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
+from lifecycle.words import relative
 
 
 def _target(hold: Json) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import name_of, number, plural, short_id, size, when
+from cli.output.words import name_of, number, short_id, size, when
+from lifecycle.words import plural
 
 _OUTCOMES = {
     "erased": Styled("erased", "green"),

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from cli.client import Json
 from cli.output.terminal import Line, Span, Styled
-from cli.output.words import name_of, plural, short_id
+from cli.output.words import name_of, short_id
 from cli.views.deletions import contents
+from lifecycle.words import plural
 
 _RESULTS = {
     "restored": Styled("Restored", "green"),

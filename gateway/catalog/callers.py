@@ -7,7 +7,7 @@ import re
 import orjson
 
 from gateway.catalog.request import Request
-from lifecycle.keys import Attempt
+from lifecycle.keys.attempts import Attempt
 from workers.runtime import Runtime
 
 ANONYMOUS = "anonymous"

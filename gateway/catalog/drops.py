@@ -11,8 +11,8 @@ from gateway.catalog.request import Request
 from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
-from lifecycle.keyed_drops import KeyedDrop
-from lifecycle.keys import Key, Refusal
+from lifecycle.keys.attempts import Key, Refusal
+from lifecycle.keys.drops import KeyedDrop
 from lifecycle.ledger.changes import Barred, new_id
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Kind, Namespace, TableName, parked_name

@@ -6,7 +6,7 @@ import orjson
 
 from gateway.asgi import Answer, TooLarge, json_answer
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
-from lifecycle.keys import InDoubt, InFlight, Refusal, Replayed, Reused
+from lifecycle.keys.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
 from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 

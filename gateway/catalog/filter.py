@@ -27,7 +27,7 @@ from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
 from lifecycle import siblings
 from lifecycle.errors import BadInput
-from lifecycle.keys import parse_key
+from lifecycle.keys.attempts import parse_key
 from lifecycle.names import Kind, parked_id
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.http import UpstreamDown

@@ -17,10 +17,10 @@ from gateway.catalog.proxy import Witness
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.errors import IcebinError
-from lifecycle.keys import Attempt, InDoubt, InFlight, Key
+from lifecycle.keys.attempts import Attempt, InDoubt, InFlight, Key
+from lifecycle.keys.lone import write_key
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import LedgerDown, utc_now
-from lifecycle.lone_keys import write_key
 from lifecycle.upstream.http import UpstreamDown
 from workers.runtime import Runtime
 

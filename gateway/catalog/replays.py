@@ -11,7 +11,7 @@ from gateway.catalog import bodies, routes
 from gateway.catalog.errors import error_answer
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
-from lifecycle.keys import InDoubt, Key, Replayed
+from lifecycle.keys.attempts import InDoubt, Key, Replayed
 from lifecycle.names import TableName
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, json_object

@@ -7,13 +7,14 @@ from typing import Any
 from gateway.catalog import bodies, drops
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
-from lifecycle import guarding, warehouses
+from lifecycle import warehouses
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import Moment
 from lifecycle.names import TableName
-from lifecycle.rulebook import Rulebook, rulebook
-from lifecycle.subjects import Subject
+from lifecycle.rules import guarding
+from lifecycle.rules.rulebook import Rulebook, rulebook
+from lifecycle.rules.subjects import Subject
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamRefused

@@ -61,17 +61,6 @@ def action(name: str) -> str:
     return _ACTIONS.get(name) or re.sub(r"[.-]", " ", name).capitalize()
 
 
-def subject(entry: Json) -> str:
-    """What an audit entry is about."""
-    details = entry["details"]
-    levels, name = details.get("namespace") or [], details.get("name")
-    if name is None:
-        return str(details.get("token_name") or dotted(levels))
-    if entry["action"].startswith("policy."):
-        return f"{name} ({dotted(levels)})" if levels else str(name)
-    return dotted([*levels, name])
-
-
 def particulars(entry: Json) -> dict[str, str]:
     """The rest of an audit entry's details."""
     return {

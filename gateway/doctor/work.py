@@ -3,24 +3,22 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 
 from sqlmodel import col, func, select
 
 from gateway.doctor.findings import Findings, failed, ok, warning
 from gateway.doctor.patient import CannotCheck, Patient
-from lifecycle import overdue
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import utc_now
 from lifecycle.pausing import current_pause
+from lifecycle.rules import overdue
 from workers import broker as brokers
 from workers import last_runs
-from workers.jobs.job import STUCK, Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import STUCK, JobState
 
 # For a worker to take a message, and for the first sweep of a service that has only just started.
 WAIT_SECONDS = 8.0
-# Sweeps wait their turn behind slices of purges, so a few can be missed in good health.
-_SILENCE = timedelta(seconds=90)
 
 
 def broker(patient: Patient) -> Findings:
@@ -63,7 +61,7 @@ def beat(patient: Patient) -> Findings:
         swept = last_runs.last_run(ledger, last_runs.SWEEP)
     if swept is None:
         yield (failed if expected else warning)("No sweep has run yet.", fix)
-    elif (age := utc_now() - swept) > _SILENCE + 2 * every:
+    elif (age := utc_now() - swept) > last_runs.LONGEST_SILENCE + 2 * every:
         yield failed(f"No sweep has run since {swept:%Y-%m-%d %H:%M:%S} UTC, so nothing expires.", fix)
     else:
         yield ok(f"A sweep ran {max(age.total_seconds(), 0):,.0f} s ago.")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from gateway.access.roles import Caller, Forbidden, Right
 from gateway.events import tokens
 from lifecycle.errors import BadInput
+from lifecycle.event_types import operation_type
 from lifecycle.names import Kind, check_storable
-from lifecycle.operations import operation_type
 from lifecycle.scopes import Scope
 from workers.events.event import Json
 from workers.events.feed import Feed

@@ -22,14 +22,14 @@ from gateway.management.setup_bodies import (
     StatedBinding,
     StatedPolicy,
 )
-from lifecycle import policy_changes
 from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.ledger.changes import Barred, ChangeSet, combine, note
 from lifecycle.ledger.store import LedgerDown, Moment
-from lifecycle.policies import UNSET, Policy
-from lifecycle.policy_changes import PolicyChange
-from lifecycle.reassessing import reassess_a_step
-from lifecycle.rulebook import rulebook
+from lifecycle.rules import policy_changes
+from lifecycle.rules.policies import UNSET, Policy
+from lifecycle.rules.policy_changes import PolicyChange
+from lifecycle.rules.reassessing import reassess_a_step
+from lifecycle.rules.rulebook import rulebook
 from workers.runtime import Runtime
 
 _POLICY_KEY = {"name", "warehouse", "namespace"}

@@ -6,10 +6,10 @@ from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict
 
 from gateway.access.roles import Caller, Right
-from lifecycle.assessment import assess
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
 from lifecycle.ledger.store import utc_now
+from lifecycle.rules.assessment import assess
 from workers.runtime import Runtime
 
 

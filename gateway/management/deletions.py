@@ -14,20 +14,21 @@ from gateway.management.keyed import NO_KEY, Keyed, KeyedUnread, WithKey
 from gateway.management.places import warehouses_for
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
 from lifecycle import deadlines, dropping, lookup
-from lifecycle.assessment import assess_all, refresh, under
 from lifecycle.deletion import Deletion
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.keyed_drops import KeyedDrop
+from lifecycle.keys.drops import KeyedDrop
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.names import TableName, parse_dotted
-from lifecycle.rulebook import ruling_on
-from lifecycle.subjects import Subject
+from lifecycle.rules.assessment import assess_all, refresh, under
+from lifecycle.rules.rulebook import ruling_on
+from lifecycle.rules.subjects import Subject
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions
-from workers.jobs.job import FINISHED, STUCK, Job, latest_job, open_job
+from workers.jobs.job import Job, latest_job, open_job
+from workers.jobs.states import FINISHED, STUCK
 from workers.runtime import Runtime
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from gateway.access.roles import Caller, Right
-from lifecycle.effects import Affected, Effect
+from lifecycle.rules.effects import Affected, Effect
 
 _EXAMPLES = 20
 

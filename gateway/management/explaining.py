@@ -15,12 +15,11 @@ from gateway.management.views import HoldMention
 from lifecycle import lookup
 from lifecycle.deletion import Deletion
 from lifecycle.durations import format_duration
-from lifecycle.holds import Held
 from lifecycle.names import TableName
-from lifecycle.policies import Files
-from lifecycle.rulebook import Ruling, ruling_on
-from lifecycle.subjects import Subject
-from lifecycle.terms import Term
+from lifecycle.rules.choices import Files, Held
+from lifecycle.rules.rulebook import Ruling, ruling_on
+from lifecycle.rules.subjects import Subject
+from lifecycle.rules.terms import Term
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 

@@ -15,14 +15,15 @@ from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
 from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.targets import Search, Target
-from lifecycle import effects, holding
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.holds import Held, Hold
 from lifecycle.ledger.changes import new_id
 from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.store import utc_now
 from lifecycle.lookup import ID_PREFIX
-from lifecycle.reassessing import reassess_a_step
+from lifecycle.rules import effects, holding
+from lifecycle.rules.choices import Held
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.scopes import within
 from workers.runtime import Runtime
 

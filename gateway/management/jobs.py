@@ -16,7 +16,8 @@ from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.ledger.columns import starts_with
 from lifecycle.lookup import ID_PREFIX, lies_in
 from workers.jobs import decisions
-from workers.jobs.job import FINISHED, Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import FINISHED, JobState
 from workers.jobs.sweep import send_due
 from workers.runtime import Runtime
 

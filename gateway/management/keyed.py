@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from gateway.access.roles import Caller, Forbidden, Role
 from gateway.asgi import Scope as Connection
 from gateway.asgi import header
-from lifecycle.keys import Attempt, InFlight, Key, Refusal, Replayed, has_moved, parse_key
+from lifecycle.keys.attempts import Attempt, InFlight, Key, Refusal, Replayed, has_moved, parse_key
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.store import Ledger, Moment, Written, utc_now
 from lifecycle.scopes import Scope

@@ -7,7 +7,7 @@ from gateway.management.views import DeletionView, RestoreView
 from lifecycle import restoring
 from lifecycle.deletion import Deletion
 from lifecycle.dropping import UNSETTLED, Drop
-from lifecycle.keys import InFlight, Key
+from lifecycle.keys.attempts import InFlight, Key
 from lifecycle.ledger.store import Reader, utc_now
 from lifecycle.names import TableName
 from lifecycle.states import State

@@ -12,17 +12,18 @@ from gateway.management.effects import EffectsView
 from gateway.management.keyed import NO_KEY, Keyed, Once
 from gateway.management.places import warehouses_for
 from gateway.management.policy_warnings import warnings_about
-from lifecycle import effects, policy_changes
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import Barred, ChangeSet
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.names import parse_dotted
-from lifecycle.policies import UNSET, DroppedName, Files, Policy, PolicyName
-from lifecycle.policy_changes import PolicyChange
-from lifecycle.reassessing import reassess_a_step
-from lifecycle.rulebook import Rulebook, rulebook
+from lifecycle.rules import effects, policy_changes
+from lifecycle.rules.choices import DroppedName, Files
+from lifecycle.rules.policies import UNSET, Policy, PolicyName
+from lifecycle.rules.policy_changes import PolicyChange
+from lifecycle.rules.reassessing import reassess_a_step
+from lifecycle.rules.rulebook import Rulebook, rulebook
 from workers.runtime import Runtime
 
 router = APIRouter(prefix="/policies", tags=["policies"])

@@ -9,10 +9,10 @@ from gateway.access.roles import Caller, Right
 from gateway.management.places import warehouses_for
 from lifecycle.errors import IcebinError
 from lifecycle.names import Namespace, dotted
-from lifecycle.policies import Policy
-from lifecycle.policy_changes import PolicyChange, with_changes
-from lifecycle.rulebook import rulebook
-from lifecycle.terms import disagreements
+from lifecycle.rules.policies import Policy
+from lifecycle.rules.policy_changes import PolicyChange, with_changes
+from lifecycle.rules.rulebook import rulebook
+from lifecycle.rules.terms import disagreements
 from workers.runtime import Runtime
 
 _MOST_WARNINGS = 20

@@ -10,17 +10,18 @@ from gateway.management.deletions import show
 from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.views import DeletionView, PlanView
 from lifecycle import deadlines
-from lifecycle.assessment import guard_again, refresh
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_restorable
 from lifecycle.errors import NotFound, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import Moment, Reader, utc_now
-from lifecycle.rulebook import ruling_on
+from lifecycle.rules.assessment import guard_again, refresh
+from lifecycle.rules.rulebook import ruling_on
+from lifecycle.rules.subjects import Subject
 from lifecycle.states import State
-from lifecycle.subjects import Subject
 from workers.jobs import decisions
-from workers.jobs.job import STUCK, open_job
+from workers.jobs.job import open_job
+from workers.jobs.states import STUCK
 from workers.jobs.sweep import send_due
 from workers.planner.plan import Plan
 from workers.purge.planning import dry_run

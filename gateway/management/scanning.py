@@ -1,14 +1,12 @@
 """What keeps a query quick when it has to look at every deletion in a large bin."""
 
 from sqlalchemy import ColumnElement, Index
-from sqlmodel import and_, col, or_
+from sqlmodel import col
 
 from gateway.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.statements import table_of
 from lifecycle.lookup import lies_in
-from lifecycle.names import Kind
-from lifecycle.scopes import within
 
 OPEN = col(Deletion.closed_at).is_(None)
 
@@ -30,7 +28,4 @@ Index("deletion_open_in_brief", *table_of(Deletion).c[_COVERED], sqlite_where=OP
 
 
 def visible_to(caller: Caller) -> ColumnElement[bool]:
-    """The same as `lies_in`, with half the comparisons for a row that is not a namespace."""
-    scopes = tuple(dict.fromkeys(caller.scopes(Right.VIEW)))
-    dropped_namespace = and_(col(Deletion.kind) == Kind.NAMESPACE, lies_in(scopes))
-    return or_(within(scopes, Deletion.warehouse, Deletion.namespace), dropped_namespace)
+    return lies_in(caller.scopes(Right.VIEW))

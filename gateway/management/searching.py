@@ -15,13 +15,13 @@ from sqlmodel.sql.expression import SelectOfScalar
 from gateway.management.context import Calling, Running, deletion_by_id
 from gateway.management.scanning import OPEN, visible_to
 from gateway.management.views import DeletionPage, DeletionView
-from lifecycle.assessment import assess_all
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
 from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.store import utc_now
 from lifecycle.lookup import lies_in
 from lifecycle.names import parse_dotted
+from lifecycle.rules.assessment import assess_all
 from lifecycle.scopes import Scope
 from lifecycle.states import State
 

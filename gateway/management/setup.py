@@ -17,7 +17,7 @@ from gateway.management.policies import PolicyView
 from gateway.management.setup_bodies import Applied, SetupOrder
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Namespace
-from lifecycle.policies import Policy
+from lifecycle.rules.policies import Policy
 
 router = APIRouter(prefix="/setup", tags=["setup"])
 

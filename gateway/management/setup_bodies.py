@@ -10,7 +10,8 @@ from gateway.access.roles import Role
 from gateway.management.context import Order
 from gateway.management.effects import EffectsView
 from lifecycle.durations import parse_duration
-from lifecycle.policies import UNSET, DroppedName, Files, PolicyName
+from lifecycle.rules.choices import DroppedName, Files
+from lifecycle.rules.policies import UNSET, PolicyName
 
 _Name = Annotated[str, Field(min_length=1)]
 

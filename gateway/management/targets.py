@@ -11,8 +11,8 @@ from gateway.management.places import warehouses_for
 from lifecycle import lookup, restoring
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, IcebinError, NotFound
-from lifecycle.holds import Held
 from lifecycle.names import Kind, Namespace, TableName, check_storable, parked_id, parse_dotted
+from lifecycle.rules.choices import Held
 from lifecycle.scopes import Scope
 from lifecycle.states import State
 from lifecycle.upstream.entries import Entry
@@ -78,10 +78,10 @@ class Search:
 
     def _deletion(self, text: str, kind: Held | None, warehouse: str | None) -> Deletion | None:
         ledger, visible = self.runtime.ledger, self.caller.scopes(Right.VIEW)
-        if kind is Held.DELETION:
-            return lookup.resolve(ledger, text, lookup.Verb.PURGE, warehouse, visible)[0]
         among = select(Deletion).where(lookup.lies_in(visible))
         found = lookup.by_id(ledger, among, text)
+        if kind is Held.DELETION:
+            return found or lookup.resolve(ledger, text, lookup.Verb.PURGE, warehouse, visible)[0]
         # The start of an id may as well be a namespace, such as `2024` or `cafe`.
         return found if found and (len(text) >= 8 or not self._is_a_namespace(text, warehouse)) else None
 

@@ -11,7 +11,8 @@ from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind
 from lifecycle.states import State
 from workers.inspection import Inspection
-from workers.jobs.job import Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import JobState
 from workers.planner.plan import Going, Kept
 from workers.purge.progress import Progress
 

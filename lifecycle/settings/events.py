@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from lifecycle.errors import BadInput
+from lifecycle.event_types import operation_type
 from lifecycle.names import Namespace, parse_dotted
-from lifecycle.operations import operation_type
 from lifecycle.settings.kinds import Interval, Listed, Section
 from lifecycle.settings.sources import spelled_plainly
 

@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from gateway.management import policies, policy_warnings, setup
-from lifecycle import policy_changes
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.policies import Policy, PolicyName
+from lifecycle.rules import policy_changes
+from lifecycle.rules.policies import Policy, PolicyName
 from tests.cli.signing_in import sign_in
 from tests.support.stack import Stack, table_path
 

@@ -12,7 +12,8 @@ from cli.setup_file import reading
 from cli.setup_file.fields import SECTIONS
 from gateway.access.roles import Role
 from gateway.management.setup_bodies import StatedBinding, StatedPolicy
-from lifecycle.policies import UNSET, DroppedName, Files
+from lifecycle.rules.choices import DroppedName, Files
+from lifecycle.rules.policies import UNSET
 
 DOCS = Path(__file__).parents[2] / "docs"
 [SAMPLE] = re.findall(r"```yaml\n(.*?)```", (DOCS / "setup.md").read_text(), re.DOTALL)

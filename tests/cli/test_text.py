@@ -4,8 +4,9 @@ import pytest
 from freezegun import freeze_time
 
 from cli.options import moment
-from cli.output.words import relative, size
+from cli.output.words import size
 from lifecycle.names import dotted
+from lifecycle.words import relative
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 

@@ -7,10 +7,6 @@ import pytest
 from typer.core import TyperGroup
 
 from cli.app import build_command
-from cli.commands.jobs import JobState
-from cli.commands.policies import Files
-from lifecycle import policies
-from workers.jobs import job
 
 DOCS = Path(__file__).parents[2] / "docs"
 EVERYWHERE = (DOCS / "cli.md").read_text().partition("\n### ")[0]
@@ -58,10 +54,6 @@ def test_every_mutation_has_a_dry_run():
         if not isinstance(each, TyperGroup) and "--dry-run" not in options_of(each)
     }
     assert without <= reading | running
-
-
-def test_the_choices_are_the_servers():
-    assert (set(JobState), set(Files)) == (set(job.JobState), set(policies.Files))
 
 
 def test_version_and_no_command_need_no_server(command):

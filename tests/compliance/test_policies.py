@@ -227,3 +227,8 @@ def test_a_deletion_is_explained_by_what_was_fixed_at_its_drop(lake):
     deletion = lake.dropped(lake.build("t"), purge=True)
     lake.policy(retain="90d", files="never").ok()
     assert [lake.explain(deletion)[term]["value"] for term in ("retain", "files")] == ["7d", "always"]
+
+
+def test_a_description_may_spell_a_nul_but_not_hold_one(lake):
+    assert lake.policy(retain="1d", description=r"\u0000").ok()["description"] == r"\u0000"
+    assert lake.policy(retain="1d", description="\\\0").status == 400

@@ -6,8 +6,9 @@ from lifecycle import deadlines
 from lifecycle.deletion import Outcome
 from lifecycle.eligibility import guards_its_files, is_purge_eligible, is_restorable
 from lifecycle.errors import Refused
-from lifecycle.policies import Files, Policy
-from lifecycle.rulebook import Ruling
+from lifecycle.rules.choices import Files
+from lifecycle.rules.policies import Policy
+from lifecycle.rules.rulebook import Ruling
 from lifecycle.states import State
 from tests.support.records import DEADLINE, INSTANT, NOON, a_deletion
 

@@ -5,13 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lifecycle.assessment import under
 from lifecycle.ledger.changes import Barred
 from lifecycle.names import TableName
-from lifecycle.policies import DroppedName, Files, Policy
-from lifecycle.policy_changes import PolicyChange, require_allowed
-from lifecycle.rulebook import Rulebook
-from lifecycle.subjects import Subject
+from lifecycle.rules.assessment import under
+from lifecycle.rules.choices import DroppedName, Files
+from lifecycle.rules.policies import Policy
+from lifecycle.rules.policy_changes import PolicyChange, require_allowed
+from lifecycle.rules.rulebook import Rulebook
+from lifecycle.rules.subjects import Subject
 from tests.support.records import NOON, a_deletion
 
 ORDERS = Subject("prod", "p", TableName(("sales", "eu"), "orders"))

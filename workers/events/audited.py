@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
+from lifecycle.event_types import OWN_ACTIONS
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.head import Head
 from lifecycle.ledger.store import Reader
 from lifecycle.names import Kind, parked_id
-from lifecycle.operations import OWN_ACTIONS
 from workers.events.event import UNKNOWN_UUID, Event, Json, derived_id
 from workers.events.store import BATCH
 

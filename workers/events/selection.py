@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, and_, or_, true
 
+from lifecycle.event_types import MOVED_IN, MOVED_OUT
 from lifecycle.ledger.columns import at_or_below
 from lifecycle.names import Kind, Namespace
-from lifecycle.operations import MOVED_IN, MOVED_OUT
 from lifecycle.scopes import EVERYWHERE, Scope, within
 from workers.events.event import OWN, Json
 from workers.events.tables import EVENTS, indexed, indexed_levels

@@ -10,7 +10,8 @@ from lifecycle.deletion import SYSTEM
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
 from lifecycle.ledger.store import Moment
 from lifecycle.settings.model import JobSettings
-from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
+from workers.jobs.job import Job, move_job, open_job
+from workers.jobs.states import STUCK, JobEvent, JobState
 
 _LONGEST_BACKOFF = timedelta(minutes=15)
 _LONGEST_ERROR = 3000

@@ -9,7 +9,8 @@ from typing import Self
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Written, utc_now
 from lifecycle.pausing import current_pause
-from workers.jobs.job import Job, JobEvent, JobState, move_job
+from workers.jobs.job import Job, move_job
+from workers.jobs.states import JobEvent, JobState
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import exists
 from sqlmodel import and_, col, func, or_, select
 
-from lifecycle import assessment, claims, overdue
+from lifecycle import claims
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
 from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
 from lifecycle.pausing import current_pause
-from lifecycle.reassessing import reassess
+from lifecycle.rules import assessment, overdue
+from lifecycle.rules.reassessing import reassess
 from lifecycle.states import State
 from workers.jobs import decisions
-from workers.jobs.job import STUCK, Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import STUCK, JobState
 from workers.runtime import Runtime
 
 R = TypeVar("R", bound=Row)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from lifecycle import claims, warehouses
-from lifecycle.assessment import assess
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.eligibility import guards_its_files, is_restrained
 from lifecycle.ledger.store import utc_now
 from lifecycle.locations import overlap, write_directories
 from lifecycle.names import TableName, parked_id
+from lifecycle.rules.assessment import assess
 from lifecycle.states import State
 from workers.formats.errors import Unreadable
 from workers.formats.metadata import TableFiles

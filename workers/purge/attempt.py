@@ -10,8 +10,9 @@ from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment
 from lifecycle.upstream.http import UpstreamRefused
 from workers.jobs import decisions
-from workers.jobs.job import Job, JobState
+from workers.jobs.job import Job
 from workers.jobs.lease import Lease, LeaseLost
+from workers.jobs.states import JobState
 from workers.purge.control import Control, NoLongerDue, OutOfTime
 from workers.purge.spools import remove_spools
 from workers.purge.steps import purge

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 
-from lifecycle.assessment import assess, refresh
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.store import Moment, utc_now
 from lifecycle.pausing import current_pause
+from lifecycle.rules.assessment import assess, refresh
 from workers.jobs.job import Job
 from workers.jobs.lease import Lease
 from workers.purge.progress import Progress

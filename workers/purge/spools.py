@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from workers.jobs.job import Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import JobState
 from workers.planner.spool import Spool
 from workers.runtime import Runtime
 

@@ -5,7 +5,8 @@ from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.store import Moment
 from lifecycle.names import Kind
 from lifecycle.states import Event, State
-from workers.jobs.job import Job, JobEvent, move_job
+from workers.jobs.job import Job, move_job
+from workers.jobs.states import JobEvent
 from workers.planner.plan import Kept
 from workers.purge import erasing, keeping, receipt
 from workers.purge.control import Control, Outdated

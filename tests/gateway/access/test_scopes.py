@@ -199,3 +199,14 @@ def test_a_purge_does_not_name_a_table_outside_that_blocks_it(stack):
 def test_the_widest_token_can_list(stack):
     caller = holding(stack, *Role, namespaces=[f"n{number}" for number in range(100)])
     assert {caller("GET", f"/{listing}").status for listing in LISTINGS} == {200}
+
+
+def test_a_table_that_was_restored_out_of_scope_does_not_tell_where_it_went(stack):
+    stack.create("sales.orders"), stack.create("secret.other")
+    deletion = stack.drop("sales.orders")
+    stack.restore(deletion, **{"as": "secret.orders"}).ok()
+    caller, path = holding(stack, Role.ADMIN, namespaces=["sales"]), f"/deletions/{deletion}"
+    answers = [caller("GET", each) for each in ("/deletions?all=true", path, f"{path}/history", "/audit")]
+    answers += [caller("POST", f"{path}/restore", {}), caller("POST", f"{path}/extend", {"by": "1d"})]
+    assert [answer.status for answer in answers] == [200] * 4 + [409] * 2
+    assert not any(b"secret" in answer.body for answer in answers)

@@ -7,7 +7,7 @@ from sqlalchemy import event
 
 from lifecycle import dropping
 from lifecycle.errors import Unavailable
-from lifecycle.keys import expire_keys
+from lifecycle.keys.attempts import expire_keys
 from lifecycle.ledger.changes import update
 from lifecycle.ledger.store import utc_now
 from tests.gateway.access.callers import audit_entries

@@ -125,6 +125,25 @@ def upgrade() -> None:
     op.create_index("deletion_open", "deletion", ["deleted_at", "id"], **_only("closed_at IS NULL"))
     op.create_index("deletion_open_by_leaf", "deletion", ["location_leaf"], **_only("closed_at IS NULL"))
     op.create_index("deletion_open_by_uuid", "deletion", ["uuid"], **_only("closed_at IS NULL"))
+    if op.get_bind().dialect.name == "sqlite":
+        op.create_index(
+            "deletion_open_in_brief",
+            "deletion",
+            [
+                "namespace",
+                "name",
+                "kind",
+                "warehouse",
+                "held",
+                "due_at",
+                "bytes",
+                "deleted_by",
+                "deleted_at",
+                "id",
+                "closed_at",
+            ],
+            **_only("closed_at IS NULL"),
+        )
     op.create_index("deletion_ordered", "deletion", ["ordered_by"], **_only("ordered_by IS NOT NULL"))
     op.create_index(
         "deletion_to_erase",
@@ -178,6 +197,22 @@ def upgrade() -> None:
     )
     op.create_index("hold_by_time", "hold", ["placed_at", "id"])
     op.create_index("hold_in_force", "hold", ["placed_at", "id"], **_only("released_at IS NULL"))
+    op.create_table(
+        "idempotency_key",
+        sa.Column("id", ORDERED_TEXT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("credential", sa.String(), nullable=False),
+        sa.Column("subject", sa.String()),
+        sa.Column("request", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("attempt", sa.String(), nullable=False),
+        sa.Column("begun_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("busy_until", sa.DateTime(timezone=True)),
+        sa.Column("status", sa.Integer()),
+        sa.Column("facts", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("idempotency_key_by_expiry", "idempotency_key", ["expires_at"])
     op.create_table(
         "last_run",
         sa.Column("id", ORDERED_TEXT, nullable=False),
@@ -266,6 +301,15 @@ def upgrade() -> None:
         sa.Column("sightings", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "ticket",
+        sa.Column("id", ORDERED_TEXT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("cipher_key", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_ticket_expires_at", "ticket", ["expires_at"])
     op.create_table(
         "tie",
         sa.Column("id", ORDERED_TEXT, nullable=False),

@@ -4,7 +4,6 @@ import hashlib
 import json
 from dataclasses import dataclass
 from datetime import timedelta
-from enum import StrEnum
 from typing import Any, ClassVar
 
 from lifecycle.durations import format_duration
@@ -12,6 +11,7 @@ from lifecycle.errors import BadInput
 from lifecycle.ledger.changes import Row
 from lifecycle.ledger.columns import duration, key, levels, one_of
 from lifecycle.names import Namespace, check_storable, dotted
+from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.scopes import Scope
 
 _LONGEST_HEAD_START = timedelta(hours=1)
@@ -20,21 +20,6 @@ _LONGEST_HEAD_START = timedelta(hours=1)
 def with_head_start(erase_within: timedelta) -> timedelta:
     """Files must be gone by the end of `erase-within`, so their purge begins a little earlier."""
     return erase_within - min(erase_within / 100, _LONGEST_HEAD_START)
-
-
-class Files(StrEnum):
-    """Whether a purge erases the table's files. Listed from the most cautious."""
-
-    NEVER = "never"
-    IF_REQUESTED = "if-requested"
-    ALWAYS = "always"
-
-
-class DroppedName(StrEnum):
-    """Whether another table may take the name while the deletion is open. Listed from the most cautious."""
-
-    RESERVED = "reserved"
-    FREE = "free"
 
 
 @dataclass(frozen=True)

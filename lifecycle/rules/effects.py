@@ -5,17 +5,17 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from lifecycle.assessment import under
 from lifecycle.deletion import Deletion
-from lifecycle.holding import with_hold, without_hold
-from lifecycle.holds import Hold
 from lifecycle.ledger.store import Reader
 from lifecycle.lookup import Selection, page
-from lifecycle.policy_changes import PolicyChange, with_changes
-from lifecycle.rulebook import Rulebook, rulebook
+from lifecycle.rules.assessment import under
+from lifecycle.rules.holding import with_hold, without_hold
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.policy_changes import PolicyChange, with_changes
+from lifecycle.rules.rulebook import Rulebook, rulebook
+from lifecycle.rules.subjects import Subject
 from lifecycle.scopes import EVERYWHERE, Scope
 from lifecycle.states import State
-from lifecycle.subjects import Subject
 
 _STEP = 1000
 

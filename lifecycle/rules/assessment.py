@@ -12,9 +12,9 @@ from lifecycle.deletion import ASSESSED, SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_restrained, kept_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.store import Moment, Reader
-from lifecycle.rulebook import Ruling, rulebook
+from lifecycle.rules.rulebook import Ruling, rulebook
+from lifecycle.rules.subjects import Subject
 from lifecycle.states import State
-from lifecycle.subjects import Subject
 
 
 def assess(ledger: Reader, deletion: Deletion, now: datetime) -> Deletion:

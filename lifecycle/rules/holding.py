@@ -4,16 +4,16 @@ from dataclasses import replace
 
 from sqlmodel import select
 
-from lifecycle import ties
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import kept_files, require_retained
 from lifecycle.errors import BadInput
-from lifecycle.holds import Hold
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, note, update
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.names import MAX_NAME_LENGTH, check_storable
-from lifecycle.reassessing import follow_change
-from lifecycle.rulebook import Rulebook, rulebook
+from lifecycle.rules import ties
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.reassessing import follow_change
+from lifecycle.rules.rulebook import Rulebook, rulebook
 
 _SAME = ("case", "reason", "kind", "prefix", "namespace", "name", "deletion_id", "uuid", "released_at")
 

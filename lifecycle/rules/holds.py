@@ -1,7 +1,6 @@
 """Legal holds. While one covers a deletion, no purge of it begins or goes on."""
 
 from datetime import datetime
-from enum import StrEnum
 from typing import ClassVar
 
 from sqlalchemy import Index
@@ -11,16 +10,8 @@ from lifecycle.ledger.changes import Row
 from lifecycle.ledger.columns import key, levels, one_of, partial_index
 from lifecycle.ledger.store import Reader
 from lifecycle.names import Namespace, dotted
+from lifecycle.rules.choices import Held
 from lifecycle.scopes import Scope
-
-
-class Held(StrEnum):
-    """What a hold is on."""
-
-    DELETION = "deletion"
-    # Every table or view that has, had or will have the name.
-    TABLE = "table"
-    NAMESPACE = "namespace"
 
 
 class Hold(Row, table=True):

@@ -5,11 +5,11 @@ from datetime import datetime
 from sqlalchemy import bindparam, false, text
 from sqlmodel import col, func, select
 
-from lifecycle.assessment import refresh
 from lifecycle.deletion import STILL_TO_ERASE, SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_overdue, is_restrained
 from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.store import Moment, Reader
+from lifecycle.rules.assessment import refresh
 
 _OVERDUE = (text(STILL_TO_ERASE), col(Deletion.erase_by) <= bindparam("now"))
 _UNNOTED = select(Deletion).where(col(Deletion.overdue_noted) == false(), *_OVERDUE)

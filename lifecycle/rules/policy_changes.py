@@ -7,15 +7,16 @@ from typing import Any
 
 from sqlmodel import func, select
 
-from lifecycle import ties
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import Barred, ChangeSet, combine, create, delete, note, update
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Moment, Reader
 from lifecycle.names import check_storable
-from lifecycle.policies import UNSET, DroppedName, Files, Policy, PolicyName
-from lifecycle.reassessing import follow_change
-from lifecycle.rulebook import Rulebook, rulebook
+from lifecycle.rules import ties
+from lifecycle.rules.choices import DroppedName, Files
+from lifecycle.rules.policies import UNSET, Policy, PolicyName
+from lifecycle.rules.reassessing import follow_change
+from lifecycle.rules.rulebook import Rulebook, rulebook
 
 MOST_POLICIES = 10_000
 _LONGEST_DESCRIPTION = 10_000

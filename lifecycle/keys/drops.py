@@ -13,7 +13,7 @@ from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
 from lifecycle.dropping import UNSETTLED, Drop
 from lifecycle.errors import IcebinError, NotFound
-from lifecycle.keys import Attempt, InDoubt, InFlight, Key, Refusal, Replayed, Reused, has_moved
+from lifecycle.keys.attempts import Attempt, InDoubt, InFlight, Key, Refusal, Replayed, Reused, has_moved
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import Ledger, LedgerDown, Moment, utc_now
 from lifecycle.names import Kind

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
 
 from lifecycle.durations import format_duration
-from lifecycle.policies import DroppedName, Files, Policy, with_head_start
+from lifecycle.rules.choices import DroppedName, Files
+from lifecycle.rules.policies import Policy, with_head_start
 
 T = TypeVar("T")
 

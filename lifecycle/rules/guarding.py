@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from sqlmodel import col, select
 
-from lifecycle import ties
 from lifecycle.deletion import Deletion
-from lifecycle.holds import Hold
 from lifecycle.ledger.changes import Barred, ChangeSet, note
 from lifecycle.ledger.store import Reader
 from lifecycle.names import Kind, TableName
-from lifecycle.policies import DroppedName
-from lifecycle.rulebook import Ruling, rulebook, ruling_on
-from lifecycle.subjects import Subject
+from lifecycle.rules import ties
+from lifecycle.rules.choices import DroppedName
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.rulebook import Ruling, rulebook, ruling_on
+from lifecycle.rules.subjects import Subject
 
 
 def require_unprotected(ruling: Ruling, deletion: Deletion) -> None:

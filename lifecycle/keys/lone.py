@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from sqlalchemy.exc import IntegrityError
 
-from lifecycle.keys import Attempt, Key
+from lifecycle.keys.attempts import Attempt, Key
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.statements import Stale, write_rows
 from lifecycle.ledger.store import Ledger, LedgerDown, Written, reporting_outage

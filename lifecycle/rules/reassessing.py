@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from sqlmodel import col, select
 
-from lifecycle.assessment import assess_all, store, under
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, update
 from lifecycle.ledger.columns import big_number, key
 from lifecycle.ledger.store import Ledger, Moment, utc_now
 from lifecycle.lookup import Selection, page
-from lifecycle.rulebook import Rulebook
+from lifecycle.rules.assessment import assess_all, store, under
+from lifecycle.rules.rulebook import Rulebook
+from lifecycle.rules.subjects import Subject
 from lifecycle.states import State
-from lifecycle.subjects import Subject
 
 _BIN = "bin"
 # More would keep drops waiting for the ledger's lock.

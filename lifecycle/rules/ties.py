@@ -12,7 +12,7 @@ from sqlmodel import col, or_, select
 from lifecycle.ledger.changes import ChangeSet, Row, create, delete
 from lifecycle.ledger.columns import key
 from lifecycle.ledger.store import Reader
-from lifecycle.subjects import Subject
+from lifecycle.rules.subjects import Subject
 
 
 class Tie(Row, table=True):

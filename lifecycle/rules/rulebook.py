@@ -8,13 +8,14 @@ from functools import cached_property
 
 from sqlmodel import select
 
-from lifecycle import holds, ties
-from lifecycle.holds import Held, Hold
 from lifecycle.ledger.store import Reader
 from lifecycle.names import Namespace
-from lifecycle.policies import Policy
-from lifecycle.subjects import Subject, fold
-from lifecycle.terms import Terms, resolve
+from lifecycle.rules import holds, ties
+from lifecycle.rules.choices import Held
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.policies import Policy
+from lifecycle.rules.subjects import Subject, fold
+from lifecycle.rules.terms import Terms, resolve
 
 
 @dataclass(frozen=True)

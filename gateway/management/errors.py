@@ -1,0 +1,60 @@
+"""One shape, and one status, for every error of the management API."""
+
+import orjson
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from gateway.access.roles import Forbidden, Unauthorized
+from gateway.asgi import Answer, json_answer
+from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
+from lifecycle.keys.attempts import InFlight, Refusal, Replayed, Reused
+from lifecycle.upstream.http import UpstreamRefused
+
+_GONE = ("expired", "purging", "purged")
+
+
+def refusal_for(error: Exception) -> Refusal:
+    said = orjson.loads(answer_for(error).body)["error"]
+    return Refusal(said["code"], said["type"], said["message"])
+
+
+def answer_for(error: Exception) -> Answer:
+    match error:
+        case Replayed():
+            return error_answer(error.status, error.code, error)
+        case Reused():
+            return error_answer(422, error.code, error)
+        case InFlight():
+            return error_answer(503, error.code, error, (b"retry-after", b"%d" % error.retry_after))
+        case RequestValidationError():
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            return error_answer(400, BadInput.code, f"Bad request at {where}: {problem['msg']}.")
+        case HTTPException():
+            return error_answer(
+                error.status_code, "bad-route" if error.status_code > 400 else BadInput.code, error.detail
+            )
+        case Unauthorized():
+            return error_answer(401, error.code, error, (b"www-authenticate", b"Bearer"))
+        case Forbidden():
+            return error_answer(403, error.code, error)
+        case BadInput():
+            return error_answer(400, error.code, error)
+        case NotFound():
+            return error_answer(404, error.code, error)
+        case Refused():
+            return error_answer(410 if error.code in _GONE else 409, error.code, error)
+        case UpstreamRefused() if error.status in (401, 403):
+            return error_answer(
+                502, error.code, f"{error}. Check the setting upstream.token or upstream.credential."
+            )
+        case Unavailable():
+            return error_answer(503, error.code, error)
+        case IcebinError():
+            return error_answer(502, error.code, error)
+    return error_answer(503, "storage", error)
+
+
+def error_answer(status: int, code: str, message: object, *headers: tuple[bytes, bytes]) -> Answer:
+    text = str(message).encode(errors="replace").decode()
+    return json_answer(status, {"error": {"message": text, "type": code, "code": status}}, list(headers))

@@ -1,0 +1,27 @@
+"""The fixed choices in policies and holds. The commands offer them too, so this imports nothing slow."""
+
+from enum import StrEnum
+
+
+class Files(StrEnum):
+    """Whether a purge erases the table's files. Listed from the most cautious."""
+
+    NEVER = "never"
+    IF_REQUESTED = "if-requested"
+    ALWAYS = "always"
+
+
+class DroppedName(StrEnum):
+    """Whether another table may take the name while the deletion is open. Listed from the most cautious."""
+
+    RESERVED = "reserved"
+    FREE = "free"
+
+
+class Held(StrEnum):
+    """What a hold is on."""
+
+    DELETION = "deletion"
+    # Every table or view that has, had or will have the name.
+    TABLE = "table"
+    NAMESPACE = "namespace"
