@@ -4,8 +4,9 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do $$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: serve demo install test test-engines soak bench lint constraints
+.PHONY: serve demo install test test-production test-engines soak bench lint constraints
 
 serve: install
 	@exec $(BIN)/icebin serve $(ARGS)
@@ -16,7 +17,10 @@ demo: install
 install: .venv/has-product
 
 test: .venv/has-test
-	$(PYTEST) --ignore tests/engines --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) --ignore tests/production --ignore tests/engines $(IN_PARALLEL) $(ARGS)
+
+test-production: .venv/has-test
+	$(PYTEST) tests/production $(IN_PARALLEL) $(ARGS)
 
 test-engines: .venv/has-test .venv/has-engines
 	$(PYTEST) tests/engines $(ARGS)

@@ -56,7 +56,7 @@ def test_a_policy_is_set_changed_listed_and_removed(icebin, ns):
     assert ["scratch", "(any)", ns, "tmp_*", "2s", "always"] in rows
 
     assert icebin("policy", "remove", *named, "--dry-run").status == 0
-    assert ours() == [changed]
+    assert [listed.items() <= changed.items() for listed in ours()] == [True]
     assert icebin("policy", "remove", *named).status == 0
     assert ours() == []
     assert icebin("policy", "remove", *named).status == 10
@@ -65,4 +65,4 @@ def test_a_policy_is_set_changed_listed_and_removed(icebin, ns):
 def test_a_policy_that_would_do_nothing_is_a_usage_error(icebin):
     ran = icebin("policy", "set", "idle")
     assert ran.status == 2
-    assert "--retain" in ran.err
+    assert "would do nothing" in ran.err

@@ -2,9 +2,14 @@
 
 import asyncio
 import json
+import secrets
+import tempfile
 import threading
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -32,18 +37,49 @@ from workers.storage.router import Storage
 TOKEN = "admin-token-for-tests"
 
 
+class _Server(uvicorn.Server):
+    """Uvicorn naps twice on its way out, which adds up to minutes over all the tests."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stop = Future()
+
+    async def main_loop(self):
+        await self.on_tick(0)
+        await asyncio.wrap_future(self.stop)
+
+    async def shutdown(self, sockets=None):
+        if self.server_state.tasks:
+            return await super().shutdown(sockets)
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        return await self.lifespan.shutdown()
+
+
+@cache
+def _empty_ledger():
+    """Copying one is many times quicker than migrating."""
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(Ledger(f"sqlite:///{folder}/ledger.db")) as ledger:
+            schema.upgrade(ledger)
+            salt = ledger.salt
+        return Path(folder, "ledger.db").read_bytes(), salt.encode()
+
+
 @contextmanager
 def serving(app, lifespan="off", **options):
     """Serves an ASGI app from a thread, and gives its URL."""
     config = uvicorn.Config(app, interface="asgi3", lifespan=lifespan, log_config=None, ws="none", **options)
-    server = uvicorn.Server(config)
+    server = _Server(config)
     with listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
         thread.start()
         try:
             yield local_url(listener)
         finally:
-            server.should_exit = True
+            server.stop.set_result(None)
             if lifespan == "on":
                 thread.join(10)
 
@@ -142,6 +178,9 @@ class Stack:
         for name, value in self._given.items():
             values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
         self.settings = Settings(**values)
+        if not self.settings.database_url and not (file := self.settings.home / "ledger.db").exists():
+            content, salt = _empty_ledger()
+            file.write_bytes(content.replace(salt, secrets.token_hex(32).encode()))
         self.ledger = Ledger(self.settings.ledger_url)
         self._exits.callback(self.ledger.close)
         schema.upgrade(self.ledger)

@@ -44,8 +44,10 @@ def test_an_empty_database_is_left_empty(settings, postgres):
         assert inspect(ledger.engine).get_table_names() == []
 
 
-def test_a_ledger_of_another_version_fails_and_stays_as_it_is(upgraded):
+def test_a_ledger_of_another_version_fails_and_stays_as_it_is(upgraded, monkeypatch):
     assert_found(visit(upgraded, "ledger"), "ok: write lock")
+    for module in ("lifecycle.ledger.schema", "gateway.doctor.databases"):
+        monkeypatch.setattr(f"{module}.REVISIONS", [*schema.REVISIONS, "next"])
     for revision, expected in (("0001", "failed: this Icebin needs"), ("9999", "failed: a newer Icebin")):
         execute(upgraded.ledger_url, f"UPDATE alembic_version SET version_num = '{revision}'")
         assert_found(visit(upgraded, "ledger", "purging"), expected, "skipped: ")
