@@ -27,7 +27,7 @@ NOT_METADATA = [
     b'{"format-version": true, "location": "/t"}',
     b'{"format-version": 2}',
     b"\x1f\x8bnot gzip",
-    gzip.compress(b'{"format-version": 2, "location": "/t"}')[:-4],
+    gzip.compress(b'{"format-version": 2, "location": "/t"}', mtime=0)[:-4],
 ]
 
 
