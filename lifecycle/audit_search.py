@@ -10,7 +10,7 @@ from sqlmodel import col, or_, select
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.entries import exported
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.scopes import EVERYWHERE, Scope, within
 
 _PAGE_CHARACTERS = 8 << 20

@@ -15,7 +15,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, new_id, update
 from lifecycle.ledger.columns import big_number, document, key
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.locations import overlap
 from lifecycle.names import TableName
 from lifecycle.states import State

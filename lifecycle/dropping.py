@@ -10,8 +10,9 @@ from lifecycle import warehouses
 from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import Ledger, LedgerDown, Moment, Reader
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.rules.assessment import under
 from lifecycle.rules.guarding import require_unprotected

@@ -7,6 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from itertools import islice
+from typing import TypeVar
 
 from sqlalchemy import ColumnElement, false, text, true, tuple_
 from sqlmodel import and_, col, func, or_, select
@@ -15,11 +16,14 @@ from sqlmodel.sql.expression import SelectOfScalar
 from lifecycle.deletion import STILL_TO_ERASE, Deletion
 from lifecycle.eligibility import kept_files
 from lifecycle.errors import BadInput, NotFound
+from lifecycle.ledger.changes import Row
 from lifecycle.ledger.columns import Levels, at_or_below, starts_with
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Kind, Namespace, TableName, parse_dotted
 from lifecycle.scopes import EVERYWHERE, Scope, within
 from lifecycle.states import State
+
+R = TypeVar("R", bound=Row)
 
 ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
 _NEWEST_FIRST = (col(Deletion.deleted_at).desc(), col(Deletion.id).desc())
@@ -67,6 +71,18 @@ def resolve(
         deletion = next((d for fits in _PREFERRED[verb] for d in named if fits(d)), named[0])
     alike = [other for other in named if (other.kind is Kind.NAMESPACE) == (deletion.kind is Kind.NAMESPACE)]
     return deletion, [other for other in alike if other.id != deletion.id]
+
+
+def one_by_id(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str, see: str) -> R:
+    """The job or hold with that id, or with the only id that begins so."""
+    found, noun = [], kind.__name__.lower()
+    if ID_PREFIX.fullmatch(ref.lower()):
+        found = ledger.all(among.where(starts_with(kind.id, ref.lower())).limit(2))
+    if len(found) > 1:
+        raise BadInput(f"Several {noun}s' ids begin with {ref}. Give more of it.", code="ambiguous")
+    if not found:
+        raise NotFound(f"There is no {noun} {ref}. See: {see}")
+    return found[0]
 
 
 def by_id(ledger: Reader, among: SelectOfScalar[Deletion], ref: str) -> Deletion | None:

@@ -7,7 +7,8 @@ from sqlmodel import col, select
 from lifecycle.deletion import Deletion
 from lifecycle.dropping import Drop, abort, record_intent, record_parked
 from lifecycle.errors import IcebinError, NotFound, Unavailable
-from lifecycle.ledger.store import Ledger, Reader
+from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.store import Ledger
 from lifecycle.names import VAULT, Kind, Namespace, TableName, parked_id
 from lifecycle.redaction import redacted
 from lifecycle.states import State

@@ -6,7 +6,8 @@ from lifecycle import restoring
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_restorable
 from lifecycle.errors import Refused
-from lifecycle.ledger.store import Ledger, Reader, utc_now
+from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.names import Kind, Namespace, TableName, dotted
 from lifecycle.states import State
 from lifecycle.upstream.client import Catalog

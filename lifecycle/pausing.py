@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, note
 from lifecycle.ledger.columns import key
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 
 _PURGING = "purging"
 

@@ -13,7 +13,8 @@ from lifecycle.eligibility import require_restorable
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
-from lifecycle.ledger.store import Ledger, Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.store import Ledger
 from lifecycle.names import Kind, TableName, dotted, parked_id
 from lifecycle.parking import Parked, find_parked, require_same_table
 from lifecycle.rules.assessment import refresh

@@ -12,7 +12,7 @@ from sqlmodel import col, select
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import new_id
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.locations import as_directory, parent
 from lifecycle.names import TableName
 from lifecycle.upstream.client import Catalog

@@ -8,7 +8,7 @@ from sqlmodel import select
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create
 from lifecycle.ledger.columns import key
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
 

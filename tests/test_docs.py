@@ -84,3 +84,22 @@ def test_the_map_of_the_code_names_every_package_and_nothing_else():
     }
     assert packages <= named
     assert [path for path in named if not (REPOSITORY / path).exists()] == []
+
+
+def test_the_readmes_make_targets_exist():
+    named = set(re.findall(r"(?:^|`)make ([a-z-]+)", page("README.md"), re.MULTILINE))
+    assert (
+        {"serve", "test", "demo"} <= named <= set(re.findall(r"^([a-z-]+):", page("Makefile"), re.MULTILINE))
+    )
+
+
+def test_the_readmes_settings_put_icebin_in_front_of_another_catalog(stack):
+    [session] = blocks("README.md", "console")
+    examples = {"https://catalog.example.com": stack.upstream_url, "s3://lake/warehouse": stack.root}
+    env = {name: examples.get(value, value) for name, value in re.findall(r"export (\w+)=(\S+)", session)}
+    assert set(examples.values()) <= set(env.values())
+    stack.create("sales.orders")
+    with Served(env=env) as served:
+        served.catalog().drop_table("sales.orders")
+        assert served.json("restore", "sales.orders")["result"] == "restored"
+        assert served.json("doctor")["status"] == "warning"

@@ -9,7 +9,8 @@ from lifecycle import dropping, namespace_drops, restoring
 from lifecycle.deletion import SYSTEM, Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.store import Moment, utc_now
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName
 from lifecycle.parking import Parked, find_parked
 from lifecycle.states import State

@@ -15,7 +15,7 @@ from lifecycle import dropping, restoring, warehouses
 from lifecycle.deletion import SYSTEM, Deletion, note_on
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
-from lifecycle.ledger.store import Moment
+from lifecycle.ledger.reading import Moment
 from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
 from lifecycle.parking import find_parked
 from lifecycle.states import State

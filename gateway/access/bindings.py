@@ -11,7 +11,7 @@ from gateway.access.roles import Grant, Role
 from lifecycle.errors import BadInput
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, note
 from lifecycle.ledger.columns import key, levels, one_of
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Namespace, check_storable
 from lifecycle.scopes import Scope
 

@@ -16,7 +16,7 @@ from gateway.access.roles import Caller, Grant, Right, Role, Unauthorized
 from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, new_id, note, update
 from lifecycle.ledger.columns import document, key
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Namespace
 from lifecycle.scopes import Scope
 

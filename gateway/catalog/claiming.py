@@ -9,7 +9,8 @@ from gateway.asgi import Answer
 from gateway.catalog.bodies import Arrival
 from lifecycle import claims, warehouses
 from lifecycle.ledger.changes import ChangeSet, combine, new_id
-from lifecycle.ledger.store import LedgerDown, Moment
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import LedgerDown
 from lifecycle.locations import write_directories
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, json_object

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -20,15 +19,15 @@ from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
 from gateway.catalog import bodies, claiming, client_deletes, drops, keyed, listings, routes, rules
 from gateway.catalog.config import Config
-from gateway.catalog.errors import answer_for, error_answer, no_such, unsupported
+from gateway.catalog.errors import answer_for, error_answer, no_such
 from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import CutShort, Proxy, Witness
 from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
+from gateway.catalog.screening import screen
 from lifecycle import siblings
-from lifecycle.errors import BadInput
 from lifecycle.keys.attempts import parse_key
-from lifecycle.names import Kind, parked_id
+from lifecycle.names import Kind
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.http import UpstreamDown
 from workers.runtime import Runtime
@@ -36,9 +35,7 @@ from workers.runtime import Runtime
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_READING = ("GET", "HEAD", "OPTIONS")
 _ONE_LEVEL = re.compile(r"\w*")
-_KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
 
 
 class CatalogFilter:
@@ -63,7 +60,7 @@ class CatalogFilter:
         try:
             body = await read_body(scope, receive, self._settings.max_body_bytes)
             request = Request(scope, path, route, body)
-            self._screen(request)
+            screen(request, self._settings)
             answer = await self._answer(await self._with_separator(request), send)
         except Disconnected:
             return
@@ -77,32 +74,9 @@ class CatalogFilter:
         if answer:
             await answer.send_to(send)
 
-    def _screen(self, request: Request) -> None:
-        """Refuse what names a parked object, and what could destroy one in ways unknown to Icebin."""
-        names = routes.possible_names(request.path)
-        if request.route.action is Action.LIST_NAMESPACES:
-            names += [level for _, value in request.parameters() for level in value.split("\x1f")]
-        if parked := next(filter(parked_id, names), None):
-            in_name = any(map(parked_id, routes.possible_names(request.route.raw_name)))
-            known = request.route.action is not Action.UNKNOWN
-            raise no_such(Kind.NAMESPACE if known and not in_name else request.route.kind, parked)
-        if request.method in _READING:
-            return
-        target = f"{request.method} /v1/{request.path}"
-        if request.route.action is Action.UNKNOWN:
-            if not any(fnmatchcase(target, allowed) for allowed in self._settings.allow_routes):
-                raise unsupported(f"Icebin does not know {target}. See the setting gateway.allow_routes.")
-            return
-        for name, _ in request.parameters():
-            if name not in _KNOWN_PARAMETERS and name not in self._settings.allow_parameters:
-                raise BadInput(
-                    f"Icebin does not know the parameter {name!r}, which might destroy what is in the bin. "
-                    "See the setting gateway.allow_parameters."
-                )
-
     async def _with_separator(self, request: Request) -> Request:
         """The client may have had its config from another replica, or before a restart."""
-        if request.method in _READING or _ONE_LEVEL.fullmatch(request.route.raw_namespace):
+        if request.only_reads or _ONE_LEVEL.fullmatch(request.route.raw_namespace):
             return request
         upstream, caller = self._runtime.upstream, Fixed(request.caller_headers())
         separator = upstream.separator or await self._in_thread(upstream.find_separator, caller)

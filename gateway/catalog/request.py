@@ -53,6 +53,10 @@ class Request:
         return method
 
     @property
+    def only_reads(self) -> bool:
+        return self.method in ("GET", "HEAD", "OPTIONS")
+
+    @property
     def query(self) -> str:
         query: bytes = self.scope["query_string"]
         return query.decode("latin-1")

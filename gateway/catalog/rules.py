@@ -10,7 +10,7 @@ from gateway.catalog.routes import Action
 from lifecycle import warehouses
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.store import Moment
+from lifecycle.ledger.reading import Moment
 from lifecycle.names import TableName
 from lifecycle.rules import guarding
 from lifecycle.rules.rulebook import Rulebook, rulebook

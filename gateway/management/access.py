@@ -16,7 +16,8 @@ from lifecycle import warehouses
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.store import Reader, utc_now
+from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import check_storable, parse_dotted
 from lifecycle.scopes import Scope
 from workers.runtime import Runtime

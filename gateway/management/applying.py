@@ -24,7 +24,8 @@ from gateway.management.setup_bodies import (
 )
 from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.ledger.changes import Barred, ChangeSet, combine, note
-from lifecycle.ledger.store import LedgerDown, Moment
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import LedgerDown
 from lifecycle.rules import policy_changes
 from lifecycle.rules.policies import UNSET, Policy
 from lifecycle.rules.policy_changes import PolicyChange

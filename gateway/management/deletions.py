@@ -20,7 +20,8 @@ from lifecycle.errors import BadInput, NotFound
 from lifecycle.keys.drops import KeyedDrop
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.store import Moment, utc_now
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName, parse_dotted
 from lifecycle.rules.assessment import assess_all, refresh, under
 from lifecycle.rules.rulebook import ruling_on

@@ -15,11 +15,9 @@ from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
 from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.targets import Search, Target
-from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import new_id
-from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.store import utc_now
-from lifecycle.lookup import ID_PREFIX
+from lifecycle.lookup import one_by_id
 from lifecycle.rules import effects, holding
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
@@ -193,11 +191,4 @@ def _visible(caller: Caller) -> SelectOfScalar[Hold]:
 
 
 def _hold(runtime: Runtime, caller: Caller, ref: str) -> Hold:
-    found = []
-    if ID_PREFIX.fullmatch(ref.lower()):
-        found = runtime.ledger.all(_visible(caller).where(starts_with(Hold.id, ref.lower())).limit(2))
-    if len(found) > 1:
-        raise BadInput(f"Several holds' ids begin with {ref}. Give more of it.", code="ambiguous")
-    if not found:
-        raise NotFound(f"There is no hold {ref}. See: icebin hold list")
-    return found[0]
+    return one_by_id(runtime.ledger, _visible(caller), Hold, ref, "icebin hold list")

@@ -12,9 +12,8 @@ from gateway.management.context import Calling, Order, Running, deletion_by_id
 from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.views import JobPage, JobView
 from lifecycle.deletion import Deletion
-from lifecycle.errors import BadInput, NotFound, Refused
-from lifecycle.ledger.columns import starts_with
-from lifecycle.lookup import ID_PREFIX, lies_in
+from lifecycle.errors import Refused
+from lifecycle.lookup import lies_in, one_by_id
 from workers.jobs import decisions
 from workers.jobs.job import Job
 from workers.jobs.states import FINISHED, JobState
@@ -81,11 +80,4 @@ def _visible(caller: Caller) -> SelectOfScalar[Job]:
 
 
 def _job(runtime: Runtime, caller: Caller, ref: str) -> Job:
-    found = []
-    if ID_PREFIX.fullmatch(ref.lower()):
-        found = runtime.ledger.all(_visible(caller).where(starts_with(Job.id, ref.lower())).limit(2))
-    if len(found) > 1:
-        raise BadInput(f"Several jobs' ids begin with {ref}. Give more of it.", code="ambiguous")
-    if not found:
-        raise NotFound(f"There is no job {ref}. See: icebin jobs list")
-    return found[0]
+    return one_by_id(runtime.ledger, _visible(caller), Job, ref, "icebin jobs list")

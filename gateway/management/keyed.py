@@ -16,7 +16,8 @@ from gateway.asgi import Scope as Connection
 from gateway.asgi import header
 from lifecycle.keys.attempts import Attempt, InFlight, Key, Refusal, Replayed, has_moved, parse_key
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.store import Ledger, Moment, Written, utc_now
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import Ledger, Written, utc_now
 from lifecycle.scopes import Scope
 from workers.runtime import Runtime
 

@@ -8,7 +8,8 @@ from lifecycle import restoring
 from lifecycle.deletion import Deletion
 from lifecycle.dropping import UNSETTLED, Drop
 from lifecycle.keys.attempts import InFlight, Key
-from lifecycle.ledger.store import Reader, utc_now
+from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName
 from lifecycle.states import State
 from workers import reconciler

@@ -15,8 +15,9 @@ from gateway.management.policy_warnings import warnings_about
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import Barred, ChangeSet
+from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import Moment, utc_now
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import parse_dotted
 from lifecycle.rules import effects, policy_changes
 from lifecycle.rules.choices import DroppedName, Files

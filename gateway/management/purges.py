@@ -14,7 +14,8 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_restorable
 from lifecycle.errors import NotFound, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.store import Moment, Reader, utc_now
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.store import utc_now
 from lifecycle.rules.assessment import guard_again, refresh
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject

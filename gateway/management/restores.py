@@ -15,7 +15,8 @@ from lifecycle import dropping, restoring
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.store import Moment, utc_now
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind, TableName, parse_dotted
 from lifecycle.namespace_restores import last_drop, missing_namespaces, recreate, what_is_lost
 from lifecycle.scopes import Scope

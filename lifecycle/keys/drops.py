@@ -15,7 +15,8 @@ from lifecycle.dropping import UNSETTLED, Drop
 from lifecycle.errors import IcebinError, NotFound
 from lifecycle.keys.attempts import Attempt, InDoubt, InFlight, Key, Refusal, Replayed, Reused, has_moved
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.store import Ledger, LedgerDown, Moment, utc_now
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
 from lifecycle.names import Kind
 from lifecycle.parking import find_parked
 from lifecycle.states import State

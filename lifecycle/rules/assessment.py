@@ -11,7 +11,7 @@ from lifecycle import claims
 from lifecycle.deletion import ASSESSED, SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_restrained, kept_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.rules.rulebook import Ruling, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.states import State

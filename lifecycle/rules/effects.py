@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.lookup import Selection, page
 from lifecycle.rules.assessment import under
 from lifecycle.rules.holding import with_hold, without_hold

@@ -6,7 +6,7 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import Barred, ChangeSet, note
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Kind, TableName
 from lifecycle.rules import ties
 from lifecycle.rules.choices import DroppedName

@@ -8,7 +8,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import kept_files, require_retained
 from lifecycle.errors import BadInput
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, note, update
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.names import MAX_NAME_LENGTH, check_storable
 from lifecycle.rules import ties
 from lifecycle.rules.holds import Hold

@@ -8,7 +8,7 @@ from sqlmodel import col, select
 
 from lifecycle.ledger.changes import Row
 from lifecycle.ledger.columns import key, levels, one_of, partial_index
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Namespace, dotted
 from lifecycle.rules.choices import Held
 from lifecycle.scopes import Scope

@@ -8,7 +8,7 @@ from sqlmodel import col, func, select
 from lifecycle.deletion import STILL_TO_ERASE, SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_overdue, is_restrained
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.rules.assessment import refresh
 
 _OVERDUE = (text(STILL_TO_ERASE), col(Deletion.erase_by) <= bindparam("now"))

@@ -9,8 +9,8 @@ from sqlmodel import func, select
 
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import Barred, ChangeSet, combine, create, delete, note, update
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import Moment, Reader
 from lifecycle.names import check_storable
 from lifecycle.rules import ties
 from lifecycle.rules.choices import DroppedName, Files

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sqlmodel import select
 
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Namespace
 from lifecycle.rules import holds, ties
 from lifecycle.rules.choices import Held

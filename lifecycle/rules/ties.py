@@ -11,7 +11,7 @@ from sqlmodel import col, or_, select
 
 from lifecycle.ledger.changes import ChangeSet, Row, create, delete
 from lifecycle.ledger.columns import key
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.rules.subjects import Subject
 
 

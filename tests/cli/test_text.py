@@ -87,3 +87,19 @@ def test_a_suggested_command_quotes_the_name_in_it(icebin, catalog, dropped, ns)
     catalog.register_table((ns, "twin; date"), dropped().metadata_location)
     ran = icebin("restore", f"{ns}.orders")
     assert (ran.status, f"icebin drop '{ns}.twin; date'" in ran.err) == (11, True)
+
+
+def test_a_hostile_case_and_reason_stay_text(icebin, dropped, ns):
+    dropped()
+    hostile = "<script>[bold]'\"\n\x1b[2J"
+    hold = icebin("hold", "add", ns, "--case", hostile, "--reason", hostile, "-o", "json").json
+    commands = [["hold", "list"], ["show", f"{ns}.orders"], ["policy", "explain", f"{ns}.orders"], ["events"]]
+    commands += [
+        ["purge", f"{ns}.orders", "--early", "--yes"],
+        ["hold", "release", hold["id"], "--reason", hostile],
+    ]
+    for command in commands:
+        ran = icebin(*command)
+        assert r"<script>[bold]'" + r'"\n\x1b[2J' in ran.out + ran.err and "\x1b" not in ran.out + ran.err, (
+            command
+        )

@@ -9,7 +9,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.event_types import OWN_ACTIONS
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.head import Head
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Kind, parked_id
 from workers.events.event import UNKNOWN_UUID, Event, Json, derived_id
 from workers.events.store import BATCH

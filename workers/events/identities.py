@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, and_, select
 
 from lifecycle import warehouses
 from lifecycle.errors import IcebinError, Unavailable
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import TableName
 from lifecycle.upstream.client import Upstream
 from workers.events.event import OWN, Event, Json, levels_of

@@ -8,7 +8,7 @@ from sqlmodel import select
 from lifecycle import pausing
 from lifecycle.deletion import SYSTEM
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
-from lifecycle.ledger.store import Moment
+from lifecycle.ledger.reading import Moment
 from lifecycle.settings.model import JobSettings
 from workers.jobs.job import Job, move_job, open_job
 from workers.jobs.states import STUCK, JobEvent, JobState

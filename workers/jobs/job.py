@@ -8,7 +8,7 @@ from sqlmodel import col, select
 
 from lifecycle.ledger.changes import ChangeSet, Row, count, update
 from lifecycle.ledger.columns import big_number, key, one_of, partial_index
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.states import follow
 from workers.jobs.states import FINISHED, JOB_TRANSITIONS, STUCK, JobEvent, JobState
 

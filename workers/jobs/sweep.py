@@ -13,7 +13,8 @@ from lifecycle import claims
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
-from lifecycle.ledger.store import Ledger, Moment, Reader, utc_now
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.pausing import current_pause
 from lifecycle.rules import assessment, overdue
 from lifecycle.rules.reassessing import reassess

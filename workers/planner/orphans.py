@@ -7,7 +7,7 @@ from datetime import timedelta
 from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.locations import overlap
 from lifecycle.states import State
 from workers.parallel import each

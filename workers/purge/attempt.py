@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import Moment
 from lifecycle.upstream.http import UpstreamRefused
 from workers.jobs import decisions
 from workers.jobs.job import Job

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.store import Moment, utc_now
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import utc_now
 from lifecycle.pausing import current_pause
 from lifecycle.rules.assessment import assess, refresh
 from workers.jobs.job import Job

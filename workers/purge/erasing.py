@@ -4,7 +4,7 @@ from functools import partial
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.store import Moment
+from lifecycle.ledger.reading import Moment
 from lifecycle.locations import overlap
 from workers.jobs.job import Job
 from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept

@@ -10,7 +10,7 @@ from lifecycle.deletion import SYSTEM, Deletion, Outcome, note_on
 from lifecycle.discretion import about_other_tables
 from lifecycle.eligibility import guards_its_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.locations import overlap
 from lifecycle.names import Kind
 from lifecycle.states import State

@@ -10,7 +10,7 @@ from lifecycle.deletion import SYSTEM, Deletion, Outcome, move
 from lifecycle.ledger.audit import AuditEntry, timestamp
 from lifecycle.ledger.changes import NOTHING, ChangeSet, count, note
 from lifecycle.ledger.entries import RECEIPT_ACTION, receipt_in
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.states import Event
 from workers.planner.plan import Kept
 from workers.purge.progress import Progress

@@ -2,7 +2,7 @@
 
 from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.store import Moment
+from lifecycle.ledger.reading import Moment
 from lifecycle.names import Kind
 from lifecycle.states import Event, State
 from workers.jobs.job import Job, move_job

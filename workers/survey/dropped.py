@@ -9,7 +9,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import guards_its_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete, new_id, update
 from lifecycle.ledger.columns import starts_with
-from lifecycle.ledger.store import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.locations import ancestors
 from lifecycle.parking import Parked, find_parked
 from lifecycle.states import State

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, update
-from lifecycle.ledger.store import Ledger, Moment
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import Ledger
 from lifecycle.names import TableName
 from lifecycle.settings.model import StorageSettings
 from lifecycle.upstream.entries import Entry

@@ -10,7 +10,8 @@ from sqlmodel import col, select
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
-from lifecycle.ledger.store import Ledger, Moment, utc_now
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.settings.model import StorageSettings
 from lifecycle.upstream.client import Upstream
 from workers.storage.router import Storage

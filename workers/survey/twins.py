@@ -4,7 +4,7 @@ from sqlmodel import col, select
 
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.store import Reader
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import TableName, parked_id
 from lifecycle.upstream.client import Upstream
 from workers.survey.live import Place

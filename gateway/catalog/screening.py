@@ -1,0 +1,37 @@
+"""What is refused before the upstream or the ledger hears of it."""
+
+from fnmatch import fnmatchcase
+
+from gateway.catalog import routes
+from gateway.catalog.errors import no_such, unsupported
+from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
+from lifecycle.errors import BadInput
+from lifecycle.names import Kind, parked_id
+from lifecycle.settings.model import GatewaySettings
+
+_KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
+
+
+def screen(request: Request, settings: GatewaySettings) -> None:
+    """Refuse what names a parked object, and what could destroy one in ways unknown to Icebin."""
+    names = routes.possible_names(request.path)
+    if request.route.action is Action.LIST_NAMESPACES:
+        names += [level for _, value in request.parameters() for level in value.split("\x1f")]
+    if parked := next(filter(parked_id, names), None):
+        in_name = any(map(parked_id, routes.possible_names(request.route.raw_name)))
+        known = request.route.action is not Action.UNKNOWN
+        raise no_such(Kind.NAMESPACE if known and not in_name else request.route.kind, parked)
+    if request.only_reads:
+        return
+    target = f"{request.method} /v1/{request.path}"
+    if request.route.action is Action.UNKNOWN:
+        if not any(fnmatchcase(target, allowed) for allowed in settings.allow_routes):
+            raise unsupported(f"Icebin does not know {target}. See the setting gateway.allow_routes.")
+        return
+    for name, _ in request.parameters():
+        if name not in _KNOWN_PARAMETERS and name not in settings.allow_parameters:
+            raise BadInput(
+                f"Icebin does not know the parameter {name!r}, which might destroy what is in the bin. "
+                "See the setting gateway.allow_parameters."
+            )

@@ -1,0 +1,74 @@
+"""Reading the ledger: at any time, or as a decision sees it under the lock."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+from sqlmodel import Session
+from sqlmodel.sql.expression import SelectOfScalar
+
+from lifecycle.ledger.changes import Row
+from lifecycle.ledger.statements import Stale, statements_for
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Row)
+Cache = dict[object, tuple[str, Any]]
+
+
+class Reader(ABC):
+    """Rows come back detached: changing one changes nothing in the ledger."""
+
+    _cache: Cache
+
+    @abstractmethod
+    def _connection(self) -> AbstractContextManager[Connection]: ...
+
+    @abstractmethod
+    def _edition(self) -> str: ...
+
+    def cached(self, load: Callable[["Reader"], T]) -> T:
+        """What `load` would return now. It may read only rows that seldom change."""
+        edition = self._edition()
+        if (known := self._cache.get(load)) is None or known[0] != edition:
+            known = self._cache[load] = edition, load(self)
+        value: T = known[1]
+        return value
+
+    def all(self, query: SelectOfScalar[T], **parameters: Any) -> list[T]:
+        with self._connection() as connection, Session(connection, autoflush=False) as session:
+            return list(session.exec(query, params=parameters))
+
+    def first(self, query: SelectOfScalar[T]) -> T | None:
+        return next(iter(self.all(query.limit(1))), None)
+
+    def get(self, kind: type[R], row_id: str) -> R | None:
+        with self._connection() as connection:
+            values = connection.execute(statements_for(kind).get, {"row_id": row_id}).mappings().first()
+        return None if values is None else kind.from_values(dict(values))
+
+    def current(self, row: R) -> R:
+        """The row as it is now."""
+        if (found := self.get(type(row), row.id)) is None:
+            raise Stale(f"The {type(row).__name__.lower()} {row.id} is no longer in the ledger.")
+        return found
+
+
+@dataclass(frozen=True)
+class Moment(Reader):
+    """What a decision sees: the ledger with no other writer, one time, and its change set's revision."""
+
+    now: datetime
+    revision: int
+    _locked: Connection
+    _locked_edition: str
+    _cache: Cache
+
+    def _edition(self) -> str:
+        return self._locked_edition
+
+    def _connection(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self._locked)
