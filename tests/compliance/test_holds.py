@@ -214,3 +214,13 @@ def test_a_hold_that_is_placed_while_a_rename_is_in_flight_follows_the_table(lak
     lake.wire.fail("POST", "/tables/rename", before=lambda: lake.hold("case").ok())
     lake.rename("case.t", "db.u").ok()
     assert lake.show(lake.drop("db.u"))["held"]
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_such_a_hold_also_stops_the_other_owners_running_purge(lake, by_name):
+    table = lake.live("db.twin", "t", 12)
+    closed = lake.dropped(table, "case.t")
+    lake.purge(closed)
+    lake.tap.batch_size = 4
+    lake.tap.before("delete", lambda: lake.hold("case" if by_name else closed).ok())
+    assert lake.purge(lake.drop("db.twin"))["files_deleted"] == 4
