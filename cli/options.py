@@ -55,6 +55,7 @@ Output = Annotated[
 REF_HELP = "NAMESPACE.TABLE, or a deletion's id or a unique start of it."
 Ref = Annotated[str, typer.Argument(metavar="REF", help=REF_HELP, autocompletion=complete_ref)]
 Warehouse = Annotated[str | None, typer.Option(metavar="NAME", help="Only in this warehouse.")]
+Namespace = Annotated[str | None, typer.Option(metavar="NS", help="Only in this one and those below it.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 Match = Annotated[str | None, typer.Option(metavar="GLOB", help="Only tables named like this: 'tmp_*'.")]
 Since = Annotated[

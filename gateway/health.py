@@ -14,6 +14,7 @@ from lifecycle.pausing import current_pause
 from lifecycle.settings.model import UpstreamSettings
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.words import exactly
 from workers import broker, last_runs
 from workers.runtime import Runtime
 
@@ -75,9 +76,9 @@ class Health:
         if (swept := last_runs.last_run(ledger, last_runs.SWEEP)) is None:
             raise Unavailable("No worker has swept yet.")
         if utc_now() - swept > last_runs.LONGEST_SILENCE + 2 * every:
-            raise Unavailable(f"No worker has swept since {swept:%Y-%m-%d %H:%M:%S} UTC.")
+            raise Unavailable(f"No worker has swept since {exactly(swept)}.")
         if paused := current_pause(ledger):
-            raise Unavailable(f"Purging has been paused since {paused.since:%Y-%m-%d %H:%M:%S} UTC.")
+            raise Unavailable(f"Purging has been paused since {exactly(paused.since)}.")
 
 
 def _outcome(check: Callable[[], object]) -> str:

@@ -3,13 +3,14 @@
 from datetime import datetime, timedelta
 
 from lifecycle.deletion import Deletion, note_on
-from lifecycle.eligibility import exactly, is_expired, is_restrained, kept_files, require_retained
+from lifecycle.eligibility import is_expired, is_restrained, kept_files, require_retained
 from lifecycle.errors import BadInput, Refused
 from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, update
 from lifecycle.names import Kind
 from lifecycle.rules.choices import Files
 from lifecycle.rules.rulebook import Ruling
 from lifecycle.states import State
+from lifecycle.words import exactly
 
 _LAST_YEAR = 9000
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Refused
 from lifecycle.states import State
+from lifecycle.words import exactly
 
 
 def is_expired(deletion: Deletion, now: datetime) -> bool:
@@ -56,10 +57,6 @@ def guards_its_files(deletion: Deletion) -> bool:
         may_come_back = deletion.phase is None and deletion.restore_name is not None
         return deletion.halted or may_come_back or not deletion.erases_files
     return deletion.state is not State.PURGED or deletion.outcome is Outcome.FILES_KEPT
-
-
-def exactly(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def require_restorable(deletion: Deletion, now: datetime) -> None:

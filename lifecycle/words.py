@@ -34,7 +34,12 @@ def relative(timestamp: str) -> str:
 
 
 def exact(timestamp: str) -> str:
-    return f"{datetime.fromisoformat(timestamp).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return exactly(datetime.fromisoformat(timestamp).astimezone(UTC))
+
+
+def exactly(moment: datetime | None) -> str:
+    """For a time in UTC, as the ledger's are."""
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def size(count: int) -> str:

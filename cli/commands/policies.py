@@ -9,7 +9,7 @@ import typer
 
 from cli.client import Json
 from cli.consent import require_consent
-from cli.options import DryRun, Match, Warehouse
+from cli.options import DryRun, Match, Namespace, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import policies
@@ -31,7 +31,6 @@ class Unsettable(StrEnum):
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even if something is purged sooner.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The policy's name.")]
-Namespace = Annotated[str | None, typer.Option(metavar="NS", help="Only in this one and those below it.")]
 
 
 @app.callback(invoke_without_command=True)

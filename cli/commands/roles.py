@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cli.options import DryRun, Warehouse
+from cli.options import DryRun, Namespace, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import access
@@ -27,7 +27,6 @@ ROLE_HELP = "viewer, auditor, operator, compliance or admin."
 Bound = Annotated[Role, typer.Argument(metavar="ROLE", help=ROLE_HELP)]
 Subject = Annotated[str | None, typer.Option(metavar="SUB", help="One user or service: the JWT's sub.")]
 Group = Annotated[str | None, typer.Option(metavar="NAME", help="Everyone whose JWT names this group.")]
-Namespace = Annotated[str | None, typer.Option(metavar="NS", help="Only in this one and those below it.")]
 
 
 @app.callback(invoke_without_command=True)

@@ -93,8 +93,7 @@ class Enforcement:
                 return
             entry = self._catalog.find(source) or self._catalog.find(destination)
             if entry and entry.uuid:
-                subject, actor = self._subject(source, entry), self._actor
-                ledger.transact(lambda moment: guarding.carry_guards(moment, subject, destination, actor))
+                self._tie(source, entry, destination)
         except IcebinError as error:
             log.warning("Rules made during the rename of %s may not have followed it. %s", source, error)
 
@@ -135,8 +134,13 @@ class Enforcement:
                 f"{f': {entry.damage}' if entry.damage else ''}. So it cannot be renamed.",
                 code="cannot-rename",
             )
+        self._tie(source, entry, destination)
+
+    def _tie(self, source: TableName, entry: Entry, destination: TableName) -> None:
         subject, actor = self._subject(source, entry), self._actor
-        ledger.transact(lambda moment: guarding.carry_guards(moment, subject, destination, actor))
+        self.runtime.ledger.transact(
+            lambda moment: guarding.carry_guards(moment, subject, destination, actor)
+        )
 
     def _look_at(self, name: TableName) -> Entry | None:
         try:

@@ -12,6 +12,7 @@ from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import utc_now
 from lifecycle.pausing import current_pause
 from lifecycle.rules import overdue
+from lifecycle.words import exactly
 from workers import broker as brokers
 from workers import last_runs
 from workers.jobs.job import Job
@@ -62,7 +63,7 @@ def beat(patient: Patient) -> Findings:
     if swept is None:
         yield (failed if expected else warning)("No sweep has run yet.", fix)
     elif (age := utc_now() - swept) > last_runs.LONGEST_SILENCE + 2 * every:
-        yield failed(f"No sweep has run since {swept:%Y-%m-%d %H:%M:%S} UTC, so nothing expires.", fix)
+        yield failed(f"No sweep has run since {exactly(swept)}, so nothing expires.", fix)
     else:
         yield ok(f"A sweep ran {max(age.total_seconds(), 0):,.0f} s ago.")
 
@@ -74,7 +75,7 @@ def purging(patient: Patient) -> Findings:
         late = overdue.count(ledger, utc_now())
     if paused:
         yield warning(
-            f"Purging has been paused since {paused.since:%Y-%m-%d %H:%M:%S} UTC, by {paused.paused_by}.",
+            f"Purging has been paused since {exactly(paused.since)}, by {paused.paused_by}.",
             "When it may go on: icebin resume",
         )
     if stuck:

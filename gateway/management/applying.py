@@ -85,7 +85,7 @@ class Application:
         for index, stated in enumerate(listed):
             item = self._add(section="policies", index=index, **stated.model_dump(include=_POLICY_KEY))
             with self._trying(item):
-                named, values = stated.named(), stated.values()
+                named, values = stated.named(), stated.parsed(only_given=False)
                 # An export has all that its maker may see, which can be more than they may change.
                 only_sees = self._caller.may(Right.VIEW, named.scope) and not self._caller.may(
                     Right.COMPLY, named.scope

@@ -32,12 +32,9 @@ router = APIRouter(prefix="/policies", tags=["policies"])
 _DURATIONS = ("retain", "minimum", "erase_within")
 
 
-class PolicyOrder(Order):
-    """A field that is absent stays as it is, and one that is null is unset."""
+class PolicyFields(BaseModel):
+    """What a policy says, as a request spells it."""
 
-    name: str
-    warehouse: str | None = None
-    namespace: str | None = None
     description: str | None = None
     match: str | None = None
     retain: str | None = None
@@ -47,15 +44,23 @@ class PolicyOrder(Order):
     dropped_name: DroppedName | None = None
     protected: bool | None = None
     locked: bool | None = None
-    confirmed: bool = Field(
-        default=False, description="Needed if something in the bin would be purged sooner."
-    )
 
-    def values(self) -> dict[str, Any]:
-        given = self.model_dump(include=set(UNSET), exclude_unset=True)
+    def parsed(self, *, only_given: bool) -> dict[str, Any]:
+        given = self.model_dump(include=set(UNSET), exclude_unset=only_given)
         return given | {
             name: parse_duration(given[name]) for name in _DURATIONS if given.get(name) is not None
         }
+
+
+class PolicyOrder(PolicyFields, Order):
+    """A field that is absent stays as it is, and one that is null is unset."""
+
+    name: str
+    warehouse: str | None = None
+    namespace: str | None = None
+    confirmed: bool = Field(
+        default=False, description="Needed if something in the bin would be purged sooner."
+    )
 
 
 class PolicyView(BaseModel):
@@ -100,7 +105,9 @@ def set_policy(
     """Create a policy, or change the given fields of the one with this name, warehouse and namespace."""
     if once.earlier:
         return PolicyChangeView(**once.earlier.facts["answer"])
-    change = propose(runtime, caller, _named(order.name, order.warehouse, order.namespace), order.values())
+    change = propose(
+        runtime, caller, _named(order.name, order.warehouse, order.namespace), order.parsed(only_given=True)
+    )
     return _change(runtime, caller, once, change, dry_run=order.dry_run, confirmed=order.confirmed)
 
 

@@ -9,9 +9,8 @@ from gateway.access.bindings import Binding
 from gateway.access.roles import Role
 from gateway.management.context import Order
 from gateway.management.effects import EffectsView
-from lifecycle.durations import parse_duration
-from lifecycle.rules.choices import DroppedName, Files
-from lifecycle.rules.policies import UNSET, PolicyName
+from gateway.management.policies import PolicyFields
+from lifecycle.rules.policies import PolicyName
 
 _Name = Annotated[str, Field(min_length=1)]
 
@@ -23,27 +22,13 @@ class _Scoped(BaseModel):
     namespace: tuple[_Name, ...] = ()
 
 
-class StatedPolicy(_Scoped):
+class StatedPolicy(PolicyFields, _Scoped):
     """The whole policy: a field that is absent is unset."""
 
     name: str
-    description: str | None = None
-    match: str | None = None
-    retain: str | None = None
-    minimum: str | None = None
-    erase_within: str | None = None
-    files: Files | None = None
-    dropped_name: DroppedName | None = None
-    protected: bool | None = None
-    locked: bool | None = None
 
     def named(self) -> PolicyName:
         return PolicyName(self.name, self.warehouse, self.namespace)
-
-    def values(self) -> dict[str, Any]:
-        given = {name: getattr(self, name) for name in UNSET}
-        durations = (name for name in ("retain", "minimum", "erase_within") if given[name] is not None)
-        return given | {name: parse_duration(given[name]) for name in durations}
 
 
 class StatedBinding(_Scoped):
