@@ -4,19 +4,16 @@ from dataclasses import replace
 
 from sqlmodel import select
 
-from lifecycle import claims
-from lifecycle.deletion import Deletion, Outcome
+from lifecycle.deletion import Deletion
 from lifecycle.eligibility import kept_files, require_retained
 from lifecycle.errors import BadInput
-from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, note, update
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, note, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.names import MAX_NAME_LENGTH, check_storable
 from lifecycle.rules import ties
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.reassessing import follow_change
 from lifecycle.rules.rulebook import Rulebook, rulebook
-from lifecycle.rules.subjects import Subject
-from lifecycle.states import State
 
 _SAME = ("case", "reason", "kind", "prefix", "namespace", "name", "deletion_id", "uuid", "released_at")
 
@@ -38,8 +35,7 @@ def place(moment: Moment, hold: Hold) -> ChangeSet:
     if same_in_force(moment, hold):
         return NOTHING
     placed = create(hold) + _note(hold, "hold.placed", hold.placed_by, hold.reason)
-    placed += follow_change(moment, lambda: with_hold(rulebook(moment), hold))
-    return placed + _reclaim_kept_files(moment, hold)
+    return placed + follow_change(moment, lambda: with_hold(rulebook(moment), hold))
 
 
 def release(moment: Moment, hold: Hold, actor: str, reason: str) -> ChangeSet:
@@ -66,18 +62,6 @@ def require_text(**texts: str) -> None:
                 f"The {name} must have 1 to {MAX_NAME_LENGTH:,} characters: the audit log records it."
             )
         check_storable(text)
-
-
-def _reclaim_kept_files(moment: Moment, hold: Hold) -> ChangeSet:
-    """A purge that is under way may have planned on erasing what an earlier one left to its table."""
-    if not moment.first(select(Deletion.id).where(Deletion.state == State.PURGING)):
-        return NOTHING
-    closed = select(Deletion).where(Deletion.state == State.PURGED, Deletion.outcome == Outcome.PARTIAL)
-    partial = moment.all(closed)
-    rulings = replace(rulebook(moment), holds=[hold]).rulings(moment, list(map(Subject.of, partial)))
-    return combine(
-        claims.reclaim(moment, d) for d, ruling in zip(partial, rulings, strict=True) if ruling.holds
-    )
 
 
 def _note(hold: Hold, action: str, actor: str, reason: str) -> ChangeSet:

@@ -1,8 +1,11 @@
 import pytest
 
+from lifecycle import claims
 from tests.compliance.office import Office
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept
+from workers.planner.spool import Spool
+from workers.purge import steps
 
 
 def test_holds_stack_and_the_last_release_lets_the_purge_run(lake):
@@ -175,6 +178,46 @@ def test_a_hold_on_a_purge_that_kept_shared_files_keeps_them_from_their_other_ow
     lake.hold(closed).ok()
     lake.purge(lake.drop("db.twin"))
     assert lake.files() == set(table.files)
+
+
+@pytest.mark.parametrize("when", ["just planned", "erasing"])
+def test_so_it_does_from_a_purge_that_has_planned_on_those_files(lake, monkeypatch, when):
+    lake.tap.batch_size, left = 2, set()
+    closed = lake.dropped(lake.live("db.twin", "t", 8), "case.t")
+    assert lake.purge(closed)["outcome"] == "partial"
+
+    def hold():
+        if not left:
+            lake.hold("case").ok()
+            left.update(lake.files())
+
+    if when == "erasing":
+        lake.tap.before("delete", hold)
+    else:
+        finish = Spool.finish
+        monkeypatch.setattr(Spool, "finish", lambda *arguments: (finish(*arguments), hold()))
+    assert lake.purge(lake.drop("db.twin"))["outcome"] == "partial"
+    assert len(left - lake.files()) == (2 if when == "erasing" else 0)
+
+
+@pytest.mark.parametrize("step", ["_begin", "seal", "drop_entry"])
+def test_a_hold_on_something_else_does_not_keep_a_purge_from_its_end(lake, monkeypatch, step):
+    real = getattr(steps, step)
+    monkeypatch.setattr(steps, step, lambda *given: (lake.hold("case", kind="namespace").ok(), real(*given)))
+    assert (lake.purge(lake.dropped(lake.build("t")))["outcome"], lake.files()) == ("erased", set())
+
+
+def test_placing_a_hold_passes_over_the_kept_files_that_no_purge_is_near(lake):
+    lake.purge(lake.dropped(lake.live("db.twin", "far"), "case.far"))
+    deletion, staked = lake.dropped(lake.build("t")), []
+
+    def hold():
+        revision = lake.ledger.revision()
+        lake.hold("case").ok()
+        staked.append(claims.since(lake.ledger, revision))
+
+    lake.tap.before("delete", hold)
+    assert (lake.purge(deletion)["outcome"], staked) == ("erased", [[]])
 
 
 def test_a_hold_on_a_dropped_namespace_holds_its_tables(lake):
