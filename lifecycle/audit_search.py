@@ -31,10 +31,12 @@ class Search:
 def newest(
     ledger: Reader, search: Search, visible: Iterable[Scope], limit: int, before: int | None
 ) -> list[AuditEntry]:
-    query = select(AuditEntry).where(*_conditions(search), *_inside(tuple(visible)))
+    # The numbers first, since an index holds all that is needed to find them.
+    numbers = select(AuditEntry.sequence).where(*_conditions(search), *_inside(tuple(visible)))
     if before is not None:
-        query = query.where(col(AuditEntry.sequence) < before)
-    return ledger.all(query.order_by(_SEQUENCE.desc()).limit(limit))
+        numbers = numbers.where(col(AuditEntry.sequence) < before)
+    found = ledger.all(numbers.order_by(_SEQUENCE.desc()).limit(limit))
+    return ledger.all(select(AuditEntry).where(_SEQUENCE.in_(found)).order_by(_SEQUENCE.desc()))
 
 
 def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[list[str], int]:

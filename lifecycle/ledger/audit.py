@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import BigInteger, Column
+from sqlalchemy import BigInteger, Column, Index
 from sqlmodel import Field, SQLModel
 
 from lifecycle.ledger.changes import Note
@@ -30,6 +30,13 @@ class AuditEntry(SQLModel, table=True):
     """`text` is the entry, exactly as hashed. The other columns only help to find it."""
 
     __tablename__ = "audit_entry"
+    __table_args__ = (
+        # A search reads this and not the entries, which are ten times its size. One index serves any mix of
+        # filters, and a drop only appends to it. PostgreSQL could not index a long name.
+        Index(
+            "audit_entry_in_brief", "sequence", "at", "action", "actor", "warehouse", "namespace", "deletion_id"
+        ).ddl_if(dialect="sqlite"),
+    )
 
     sequence: int = Field(sa_column=Column(BigInteger, primary_key=True, autoincrement=False))
     at: datetime

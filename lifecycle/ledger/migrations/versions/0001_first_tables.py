@@ -31,6 +31,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("sequence"),
     )
     op.create_index("ix_audit_entry_deletion_id", "audit_entry", ["deletion_id"])
+    if op.get_bind().dialect.name == "sqlite":
+        op.create_index(
+            "audit_entry_in_brief",
+            "audit_entry",
+            ["sequence", "at", "action", "actor", "warehouse", "namespace", "deletion_id"],
+        )
     op.create_table(
         "binding",
         sa.Column("id", ORDERED_TEXT, nullable=False),
