@@ -12,6 +12,7 @@ from tests.engines.reference_catalog import java_s3_properties
 from tests.support.java import QUICK_START
 from tests.support.services import missing
 
+SPARK_CATALOG = "org.apache.iceberg.spark.SparkCatalog"
 _FAR_AHEAD = "TIMESTAMP '2999-01-01 00:00:00'"
 _catalog_numbers = itertools.count(1)
 
@@ -58,7 +59,7 @@ class SparkSql:
         self.session, self.catalog = session, f"lake{next(_catalog_numbers)}"
         settings = {"type": "rest", "uri": lake.url}
         settings |= (java_s3_properties(lake.minio) if lake.minio else {}) | (options or {})
-        session.conf.set(f"spark.sql.catalog.{self.catalog}", "org.apache.iceberg.spark.SparkCatalog")
+        session.conf.set(f"spark.sql.catalog.{self.catalog}", SPARK_CATALOG)
         for name, value in settings.items():
             session.conf.set(f"spark.sql.catalog.{self.catalog}.{name}", value)
 

@@ -1,21 +1,33 @@
 """Spark's DROP TABLE ... PURGE deletes files itself. What each defence does about that, and what it costs."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
 
 from tests.engines.deployment import ApiError, Deployment, deployed
-from tests.engines.spark import SparkSql
+from tests.engines.spark import SPARK_CATALOG, SparkSql
 
 ASK_CATALOG = {"rest-catalog-purge": "true"}
 HEADER = {"header.X-Icebin-Hide-Drop": "true"}
+README = (Path(__file__).parents[2] / "README.md").read_text()
+
+
+def readmes_options(lake):
+    [block] = re.findall(r"```properties\n(.*?)```", README, re.DOTALL)
+    lines = block.replace("http://127.0.0.1:8181", lake.url).splitlines()
+    properties = dict(map(str.split, lines))
+    assert properties.pop("spark.sql.catalog.lake", SPARK_CATALOG) == SPARK_CATALOG
+    return {name.removeprefix("spark.sql.catalog.lake."): value for name, value in properties.items()}
 
 
 @pytest.fixture(scope="module")
 def hiding(minio):
-    """On a versioned bucket."""
-    with deployed(minio, hide_drop_on_request="true") as lake:
+    """Started as the README says, on a versioned bucket."""
+    settings = dict(re.findall(r"`ICEBIN_GATEWAY__(\w+)=(\w+)`", README))
+    with deployed(minio, **settings) as lake:
         minio.client.put_bucket_versioning(
             Bucket=lake.upstream.bucket, VersioningConfiguration={"Status": "Enabled"}
         )
@@ -107,8 +119,8 @@ def test_undefended_files_go_and_restore_says_so(write, lake, ns, options):
     assert (ns,) not in table.sql("SHOW NAMESPACES")
 
 
-def test_rest_catalog_purge_leaves_the_files_to_icebin_at_no_cost(write, hiding):
-    table = write(hiding, ASK_CATALOG | HEADER)
+def test_the_readmes_properties_leave_the_files_to_icebin_at_no_cost(write, hiding):
+    table = write(hiding, readmes_options(hiding))
 
     assert_survives_purge(table, purge_requested=True)
     assert_maintenance_deletes(table)
@@ -119,7 +131,8 @@ def test_rest_catalog_purge_leaves_the_files_to_icebin_at_no_cost(write, hiding)
 
 
 def test_a_hidden_drop_keeps_the_files_but_loses_the_wish_to_purge(write, hiding, ns):
-    table = write(hiding, HEADER)
+    # As a runtime before Iceberg 1.12 reads the README's properties.
+    table = write(hiding, readmes_options(hiding) | {"rest-catalog-purge": "false"})
 
     assert_survives_purge(table, purge_requested=False)
     assert_maintenance_deletes(table)
