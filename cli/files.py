@@ -1,7 +1,5 @@
 """Files that commands read and write."""
 
-import codecs
-import io
 import os
 import sys
 import tempfile
@@ -11,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from lifecycle.errors import BadInput, IcebinError
+from lifecycle.settings.decoding import as_text
 
 STANDARD_INPUT = "-"
 
@@ -21,12 +20,10 @@ def label(path: str) -> str:
 
 @contextmanager
 def reading(path: str, errors: str = "strict") -> Iterator[TextIO]:
-    """The text of a file or of `-`, with any line ends, in UTF-8 or, after its mark, UTF-16."""
+    """The text of a file or of `-`."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as raw:
-            buffered = io.BufferedReader(raw)  # type: ignore[type-var]
-            utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            yield io.TextIOWrapper(buffered, "utf-16" if utf16 else "utf-8-sig", errors)
+            yield as_text(raw, errors)
     except OSError as error:
         raise BadInput(f"Cannot read {label(path)}: {error.strerror}.") from None
     except UnicodeError:

@@ -47,7 +47,8 @@ def order_purge(
     elif deletion.state is not State.PURGING:
         require_retained(deletion, "purged")
     _require_unrestrained(deletion, ruling, actor, now)
-    if is_early(deletion, now) and not early:
+    due = deletion.state is not State.RETAINED or deletion.ordered_by or is_expired(deletion, now)
+    if not due and not early:
         until = f"until {exactly(deletion.deadline)}" if deletion.deadline else "for ever"
         raise Refused(
             f"{deletion} is not due: it can be restored {until}. "
@@ -73,11 +74,6 @@ def order_purge(
         )
     ordered = update(deletion, ordered_by=actor, ordered_erase=not keep_files)
     return ordered + note_on(deletion, "purge.ordered", actor, early=early, keep_files=keep_files)
-
-
-def is_early(deletion: Deletion, now: datetime) -> bool:
-    """Whether a purge would take away time in which it could still be restored."""
-    return deletion.state is State.RETAINED and not deletion.ordered_by and not is_expired(deletion, now)
 
 
 def require_files_may_stay(deletion: Deletion, actor: str) -> None:

@@ -3,7 +3,7 @@
 Only the standard library is used here, because every operator command reads settings and must start quickly.
 """
 
-import codecs
+import io
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.errors import BadInput
+from lifecycle.settings.decoding import as_text
 
 MAX_FILE_BYTES = 1 << 20
 FILE_NAME = "icebin.toml"
@@ -67,10 +68,10 @@ def _from_file(path: Path | None) -> dict[Key, Given]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise BadInput(f"{path} is larger than the limit of 1 MiB.")
-        document = tomllib.loads(_decode(content))
+        document = tomllib.loads(as_text(io.BytesIO(content)).read())
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except (UnicodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
     given: dict[Key, Given] = {}
     for key, value in _flatten(document):
@@ -78,11 +79,6 @@ def _from_file(path: Path | None) -> dict[Key, Given]:
             raise BadInput(f"{path} sets {'.'.join(key)} twice.")
         given[key] = Given(value, str(path))
     return given
-
-
-def _decode(content: bytes) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _flatten(table: Mapping[str, Any], *outer: str) -> Iterator[tuple[Key, Any]]:
