@@ -7,14 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import MappingProxyType
 
-from starlette.types import ASGIApp, Receive, Scope, Send
-
-from gateway.embedded.errors import BadRequest, BodyTooLarge, CatalogError
+from gateway.asgi import Answer, App, Disconnected, Receive, Scope, Send, TooLarge, read_body
+from gateway.embedded.errors import BodyTooLarge, CatalogError
 from gateway.embedded.handlers import Handlers
 from gateway.embedded.metadata_files import MetadataFiles
-from gateway.embedded.routing import Request, Response, Router, error_response
-
-__all__ = ["MAX_BODY_BYTES", "MetadataFiles", "create_catalog_app"]
+from gateway.embedded.request import Request
+from gateway.embedded.routing import Router
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +27,7 @@ def create_catalog_app(
     files: MetadataFiles,
     *,
     client_config: Mapping[str, str] = MappingProxyType({}),
-) -> ASGIApp:
+) -> App:
     """No file is opened and no thread is started before the first request.
 
     `warehouse` is a canonical directory. Every client gets `client_config` with every table, so it must not
@@ -50,40 +48,21 @@ class _CatalogApp:
         if scope["type"] != "http":
             return
         try:
-            response = await self._respond(scope, receive)
+            answer = await self._answer(scope, receive)
+        except Disconnected:
+            return
+        except TooLarge as error:
+            answer = BodyTooLarge(error).answer()
         except CatalogError as error:
-            response = error_response(error)
+            answer = error.answer()
         except Exception:
             log.exception("The embedded catalog failed on %s %r", scope["method"], scope["path"])
-            response = error_response(CatalogError("The embedded catalog failed. The server's log says why."))
+            answer = CatalogError("The embedded catalog failed. The server's log says why.").answer()
+        await answer.send_to(send)
 
-        headers = list(response.headers.items())
-        if response.body:
-            headers += [
-                (b"content-type", b"application/json"),
-                (b"content-length", b"%d" % len(response.body)),
-            ]
-        await send({"type": "http.response.start", "status": response.status, "headers": headers})
-        await send(
-            {"type": "http.response.body", "body": b"" if scope["method"] == "HEAD" else response.body}
-        )
-
-    async def _respond(self, scope: Scope, receive: Receive) -> Response:
+    async def _answer(self, scope: Scope, receive: Receive) -> Answer:
         handler, raw_names = self._router.find(scope["method"], scope["raw_path"])
-        headers = dict(scope["headers"])
-        request = Request(raw_names, scope["query_string"], headers, await _read_body(headers, receive))
+        body = await read_body(scope, receive, MAX_BODY_BYTES)
+        request = Request(raw_names, scope["query_string"], dict(scope["headers"]), body)
         pool = self._readers if scope["method"] in ("GET", "HEAD") else self._writers
         return await asyncio.get_running_loop().run_in_executor(pool, handler, request)
-
-
-async def _read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
-    announced = int(headers.get(b"content-length", 0))
-    body = bytearray()
-    while max(announced, len(body)) <= MAX_BODY_BYTES:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise BadRequest("The client left before its request was complete.")
-        body += message.get("body", b"")
-        if not message.get("more_body") and len(body) <= MAX_BODY_BYTES:
-            return bytes(body)
-    raise BodyTooLarge(f"A request's body may have at most {MAX_BODY_BYTES} bytes.")

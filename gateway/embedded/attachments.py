@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict
 
 from gateway.embedded.bodies import Body
-from gateway.embedded.metadata_files import Document
+from gateway.embedded.metadata import Document
 
 
 class _Entry(Body):

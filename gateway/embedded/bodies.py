@@ -1,37 +1,14 @@
-"""The shapes of request bodies, and the 400 that any other shape gets."""
+"""The shapes of request bodies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gateway.embedded.errors import BadRequest, CatalogError
-from gateway.embedded.metadata_files import Document
-from gateway.embedded.naming import checked_name, checked_namespace
+from gateway.embedded.metadata import Document
+from gateway.embedded.names import checked_name, checked_namespace
+from gateway.embedded.refusing import refusing
 from lifecycle.names import TableName
-
-
-@contextmanager
-def refusing(what: str) -> Iterator[None]:
-    """Turn any failure into a 400. Only for code that does no I/O, where the input alone can be at fault.
-
-    PyIceberg rejects bad input with whatever comes: KeyError, TypeError, StopIteration and more.
-    """
-    try:
-        yield
-    except CatalogError:
-        raise
-    except ValidationError as error:
-        # Pydantic's own text quotes the input, and properties can hold secrets.
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "body"
-        raise BadRequest(f"{what}: {place}: {first['msg']}") from None
-    except KeyError as error:
-        raise BadRequest(f"{what}: {error} is missing") from None
-    except Exception as error:
-        raise BadRequest(f"{what}: {str(error) or type(error).__name__}") from None
 
 
 class Body(BaseModel):

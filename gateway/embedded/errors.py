@@ -1,11 +1,18 @@
 """The REST protocol's errors. Java clients pick their exception by `type`, so those names are fixed."""
 
+from gateway.asgi import Answer, json_answer
 from lifecycle.names import Namespace, TableName, dotted
 
 
 class CatalogError(Exception):
     status = 500
     type = "InternalServerError"
+
+    def answer(self) -> Answer:
+        message = str(self).encode(errors="replace").decode()  # a path on disk need not be valid Unicode
+        return json_answer(
+            self.status, {"error": {"message": message, "type": self.type, "code": self.status}}
+        )
 
 
 class BadRequest(CatalogError):

@@ -7,28 +7,32 @@ from urllib.parse import unquote
 
 import orjson
 
+from gateway.asgi import JSON_HEADERS, Answer, json_answer
 from gateway.embedded import bodies
 from gateway.embedded.database import Database
 from gateway.embedded.errors import BadRequest, NoSuchView, Unsupported
-from gateway.embedded.metadata_files import Metadata, MetadataFiles, without_unreferenced_snapshots
+from gateway.embedded.metadata import Metadata, without_unreferenced_snapshots
+from gateway.embedded.metadata_files import MetadataFiles
+from gateway.embedded.names import SEPARATOR, checked_name, checked_namespace
 from gateway.embedded.namespaces import Namespaces
-from gateway.embedded.naming import SEPARATOR, checked_name, checked_namespace
 from gateway.embedded.paging import Page
 from gateway.embedded.pointers import Pointers
-from gateway.embedded.routing import NO_CONTENT, Handler, Request, Response, Router, json_response
+from gateway.embedded.request import Request
+from gateway.embedded.routing import Handler, Router
 from gateway.embedded.tables import Tables
 from lifecycle.names import Namespace, TableName
 
 _NAMESPACE = "namespaces/{namespace}"
 _TABLE = _NAMESPACE + "/tables/{table}"
 _VIEW = _NAMESPACE + "/views/{view}"
+_NO_CONTENT = Answer(204, [])
 
 
-def _no_such_view(request: Request) -> Response:
+def _no_such_view(request: Request) -> Answer:
     raise NoSuchView("View does not exist: this catalog has no views.")
 
 
-def _views_unsupported(request: Request) -> Response:
+def _views_unsupported(request: Request) -> Answer:
     raise Unsupported("This catalog has no views.")
 
 
@@ -73,15 +77,15 @@ class Handlers:
     def router(self) -> Router:
         return Router({"GET config": self._config, **self._advertised, **_VIEW_ROUTES})
 
-    def _config(self, request: Request) -> Response:
+    def _config(self, request: Request) -> Answer:
         self._database.connection()  # so that a database that cannot be used shows at the first request
         endpoints = [route.replace(" ", " /v1/{prefix}/") for route in self._advertised]
-        return json_response({"defaults": {}, "overrides": {}, "endpoints": endpoints})
+        return json_answer(200, {"defaults": {}, "overrides": {}, "endpoints": endpoints})
 
-    def _list_namespaces(self, request: Request) -> Response:
+    def _list_namespaces(self, request: Request) -> Answer:
         parent, page = self._parent(request.query.get("parent", "")), Page.from_query(request.query)
         names, token = page.cut(self._namespaces.children(parent, page))
-        return json_response({"namespaces": [[*parent, name] for name in names], "next-page-token": token})
+        return json_answer(200, {"namespaces": [[*parent, name] for name in names], "next-page-token": token})
 
     def _parent(self, text: str) -> Namespace:
         if not text:
@@ -93,98 +97,103 @@ class Handlers:
             decoded if not self._namespaces.exists(literal) and self._namespaces.exists(decoded) else literal
         )
 
-    def _create_namespace(self, request: Request) -> Response:
+    def _create_namespace(self, request: Request) -> Answer:
         body = bodies.CreateNamespace.read(request.body)
         self._namespaces.create(checked_namespace(body.namespace), body.properties)
-        return json_response({"namespace": body.namespace, "properties": body.properties})
+        return json_answer(200, {"namespace": body.namespace, "properties": body.properties})
 
-    def _load_namespace(self, request: Request) -> Response:
+    def _load_namespace(self, request: Request) -> Answer:
         namespace = request.namespace
-        return json_response({"namespace": namespace, "properties": self._namespaces.properties(namespace)})
-
-    def _namespace_exists(self, request: Request) -> Response:
-        self._namespaces.require(request.namespace)
-        return NO_CONTENT
-
-    def _drop_namespace(self, request: Request) -> Response:
-        self._namespaces.drop(request.namespace)
-        return NO_CONTENT
-
-    def _change_properties(self, request: Request) -> Response:
-        body = bodies.ChangeProperties.read(request.body)
-        return json_response(
-            self._namespaces.change_properties(request.namespace, body.updates, body.removals)
+        return json_answer(
+            200, {"namespace": namespace, "properties": self._namespaces.properties(namespace)}
         )
 
-    def _list_tables(self, request: Request) -> Response:
+    def _namespace_exists(self, request: Request) -> Answer:
+        self._namespaces.require(request.namespace)
+        return _NO_CONTENT
+
+    def _drop_namespace(self, request: Request) -> Answer:
+        self._namespaces.drop(request.namespace)
+        return _NO_CONTENT
+
+    def _change_properties(self, request: Request) -> Answer:
+        body = bodies.ChangeProperties.read(request.body)
+        return json_answer(
+            200, self._namespaces.change_properties(request.namespace, body.updates, body.removals)
+        )
+
+    def _list_tables(self, request: Request) -> Answer:
         namespace, page = request.namespace, Page.from_query(request.query)
         names, token = page.cut(self._pointers.names(namespace, page))
         identifiers = [{"namespace": namespace, "name": name} for name in names]
-        return json_response({"identifiers": identifiers, "next-page-token": token})
+        return json_answer(200, {"identifiers": identifiers, "next-page-token": token})
 
-    def _create_table(self, request: Request) -> Response:
+    def _create_table(self, request: Request) -> Answer:
         body = bodies.CreateTable.read(request.body)
         table = TableName(request.namespace, checked_name(body.name))
-        return self._table_response(self._tables.create(table, body))
+        return self._table_answer(self._tables.create(table, body))
 
-    def _register_table(self, request: Request) -> Response:
+    def _register_table(self, request: Request) -> Answer:
         body = bodies.RegisterTable.read(request.body)
         table = TableName(request.namespace, checked_name(body.name))
         metadata = self._tables.register(table, body.metadata_location, overwrite=body.overwrite)
-        return self._table_response(metadata)
+        return self._table_answer(metadata)
 
-    def _load_table(self, request: Request) -> Response:
+    def _load_table(self, request: Request) -> Answer:
         snapshots = request.query.get("snapshots", "all").lower()
         if snapshots not in ("all", "refs"):
             raise BadRequest("snapshots must be all or refs.")
         metadata = self._tables.load(request.table)
         if snapshots == "refs":
             metadata = without_unreferenced_snapshots(metadata)
-        response = self._table_response(metadata)
+        answer = self._table_answer(metadata)
+        etag = dict(answer.headers)[b"etag"]
         known = request.headers.get(b"if-none-match", b"").split(b",")
-        if {tag.strip().removeprefix(b"W/") for tag in known} & {response.headers[b"etag"], b"*"}:
-            return Response(304, headers=response.headers)
-        return response
+        if {tag.strip().removeprefix(b"W/") for tag in known} & {etag, b"*"}:
+            return Answer(304, [(b"etag", etag)])
+        return answer
 
-    def _table_exists(self, request: Request) -> Response:
+    def _table_exists(self, request: Request) -> Answer:
         self._pointers.require(request.table)
-        return NO_CONTENT
+        return _NO_CONTENT
 
-    def _commit_table(self, request: Request) -> Response:
+    def _commit_table(self, request: Request) -> Answer:
         table = request.table
-        return self._table_response(self._tables.commit({table: bodies.Commit.read(request.body)})[table])
+        return self._table_answer(self._tables.commit({table: bodies.Commit.read(request.body)})[table])
 
-    def _drop_table(self, request: Request) -> Response:
+    def _drop_table(self, request: Request) -> Answer:
         """`purgeRequested` is ignored: only Icebin's workers know which files are safe to delete."""
         self._pointers.remove(request.table)
-        return NO_CONTENT
+        return _NO_CONTENT
 
-    def _unregister_table(self, request: Request) -> Response:
-        return json_response(_spliced(self._tables.unregister(request.table)))
+    def _unregister_table(self, request: Request) -> Answer:
+        return json_answer(200, _spliced(self._tables.unregister(request.table)))
 
-    def _report_metrics(self, request: Request) -> Response:
+    def _report_metrics(self, request: Request) -> Answer:
         bodies.Body.read(request.body)
         return self._table_exists(request)
 
-    def _rename_table(self, request: Request) -> Response:
+    def _rename_table(self, request: Request) -> Answer:
         body = bodies.RenameTable.read(request.body)
         self._pointers.rename(body.source.checked(), body.destination.checked())
-        return NO_CONTENT
+        return _NO_CONTENT
 
-    def _commit_transaction(self, request: Request) -> Response:
+    def _commit_transaction(self, request: Request) -> Answer:
         changes = bodies.Transaction.read(request.body).table_changes
         commits = {change.identifier.checked(): change for change in changes}
         if len(commits) < len(changes):
             raise BadRequest("A transaction can change each table only once.")
         self._tables.commit(commits)
-        return NO_CONTENT
+        return _NO_CONTENT
 
-    def _table_response(self, metadata: Metadata) -> Response:
+    def _table_answer(self, metadata: Metadata) -> Answer:
         body = orjson.dumps({**_spliced(metadata), "config": self._client_config})
-        return Response(200, body, {b"etag": f'"{hashlib.sha256(body).hexdigest()[:32]}"'.encode()})
+        return Answer(
+            200, [*JSON_HEADERS, (b"etag", f'"{hashlib.sha256(body).hexdigest()[:32]}"'.encode())], body
+        )
 
 
 def _spliced(metadata: Metadata) -> dict[str, object]:
-    """The stored bytes go into the response as they are."""
+    """The stored bytes go into the answer as they are."""
     location = {"metadata-location": metadata.location} if metadata.location else {}
     return {**location, "metadata": orjson.Fragment(metadata.text)}

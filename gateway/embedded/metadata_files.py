@@ -1,26 +1,25 @@
-"""Reading and writing table metadata as plain JSON, which is quick and loses nothing that Java wrote."""
+"""Reading and writing the files that hold table metadata."""
 
 import gzip
-import io
 import logging
 import re
 import uuid
-import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import orjson
 
 from gateway.embedded.errors import BadRequest, MissingMetadata, StorageUnavailable, UnreadableMetadata
-from gateway.embedded.naming import checked_location
+from gateway.embedded.locations import checked_location
+from gateway.embedded.metadata import Document, Metadata
 from lifecycle.locations import canonical
+from workers.formats import json_fields, json_file
+from workers.formats.errors import Unreadable
+from workers.formats.metadata import check_version
 from workers.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
 
 log = logging.getLogger(__name__)
 
-Document = dict[str, Any]
-
-FORMAT_VERSIONS = (1, 2, 3)
 # Stored or inflated. A file is parsed in memory, where it takes several times its size.
 MAX_METADATA_BYTES = 128 * 1024 * 1024
 
@@ -35,18 +34,12 @@ class MetadataFiles(Protocol):
     def delete(self, paths: Sequence[str]) -> None: ...
 
 
-class Metadata(NamedTuple):
-    location: str | None  # a staged table has no file yet
-    text: bytes
-    document: Document
-
-
 def read_metadata(files: MetadataFiles, location: str) -> Metadata:
     try:
-        text = files.read(canonical(location), MAX_METADATA_BYTES)
-        if text.startswith(b"\x1f\x8b"):
-            text = _inflate(text)
-        return Metadata(location, text, _parse(text))
+        text = json_file.unpack(files.read(canonical(location), MAX_METADATA_BYTES), MAX_METADATA_BYTES)
+        check_version(document := json_file.parse(text))
+        json_fields.path(document, "location")
+        return Metadata(location, text, document)
     except MissingFile:
         raise MissingMetadata(f"Location does not exist: {location}") from None
     except TooLarge:
@@ -55,8 +48,8 @@ def read_metadata(files: MetadataFiles, location: str) -> Metadata:
         raise UnreadableMetadata(f"{location} is out of this catalog's reach: {error}") from None
     except StorageError as error:
         raise StorageUnavailable(f"Could not read {location}: {error}") from None
-    except ValueError as error:
-        raise UnreadableMetadata(f"{location} is not Iceberg table metadata: {error}") from None
+    except Unreadable as error:
+        raise UnreadableMetadata(f"{location} cannot be read as table metadata: {error}.") from None
 
 
 def write_metadata(files: MetadataFiles, document: Document, previous: str | None) -> Metadata:
@@ -86,42 +79,6 @@ def discard(files: MetadataFiles, unused: Sequence[Metadata]) -> None:
             files.delete(paths)
     except StorageError as error:
         log.warning("An unused metadata file stays behind: %s", error)
-
-
-def without_unreferenced_snapshots(metadata: Metadata) -> Metadata:
-    """What `snapshots=refs` asks for: only the snapshots that a branch or a tag points at."""
-    document = metadata.document
-    try:
-        wanted = {ref["snapshot-id"] for ref in (document.get("refs") or {}).values()}
-        wanted.add(document.get("current-snapshot-id"))
-        kept = [snapshot for snapshot in document.get("snapshots") or [] if snapshot["snapshot-id"] in wanted]
-    except (AttributeError, KeyError, TypeError):
-        raise UnreadableMetadata(f"{metadata.location} has malformed refs or snapshots.") from None
-    trimmed = document | {"snapshots": kept}
-    return Metadata(metadata.location, orjson.dumps(trimmed), trimmed)
-
-
-def _inflate(compressed: bytes) -> bytes:
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(compressed)) as stream:
-            text = stream.read(MAX_METADATA_BYTES + 1)
-    except (EOFError, OSError, zlib.error):
-        raise ValueError("its gzip stream is damaged.") from None
-    if len(text) > MAX_METADATA_BYTES:
-        raise TooLarge
-    return text
-
-
-def _parse(text: bytes) -> Document:
-    document = orjson.loads(text)
-    if not isinstance(document, dict):
-        raise ValueError("it is not a JSON object.")
-    version = document.get("format-version")
-    if type(version) is not int or version not in FORMAT_VERSIONS:
-        raise ValueError("its format-version is not 1, 2 or 3.")
-    if not isinstance(document.get("location"), str) or not document["location"]:
-        raise ValueError("it has no location.")
-    return document
 
 
 def _next_version(previous: str | None) -> int:

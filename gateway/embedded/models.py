@@ -13,7 +13,7 @@ from pyiceberg.table.metadata import (
 
 from gateway.embedded.attachments import ATTACHMENT_LISTS
 from gateway.embedded.errors import BadRequest
-from gateway.embedded.metadata_files import Document
+from gateway.embedded.metadata import Document
 
 _MODELS: dict[int, Any] = {1: TableMetadataV1, 2: TableMetadataV2, 3: TableMetadataV3}
 _SNAPSHOT_KEYS_TO_RESTORE = ("parent-snapshot-id", "key-id")

@@ -1,61 +1,13 @@
-"""From a method and a raw path to a handler, and the request and response that handlers see."""
+"""From a method and a raw path to a handler."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote_to_bytes
 
-import orjson
+from gateway.asgi import Answer
+from gateway.embedded.errors import MethodNotAllowed, NoSuchRoute
+from gateway.embedded.request import Request
 
-from gateway.embedded.errors import BadRequest, CatalogError, MethodNotAllowed, NoSuchRoute
-from gateway.embedded.naming import SEPARATOR, checked_name, checked_namespace
-from lifecycle.names import Namespace, TableName
-
-
-@dataclass(frozen=True)
-class Request:
-    raw_names: Mapping[str, bytes]
-    raw_query: bytes
-    headers: Mapping[bytes, bytes]
-    body: bytes
-
-    @property
-    def namespace(self) -> Namespace:
-        return checked_namespace(_decode(self.raw_names["{namespace}"]).split(SEPARATOR))
-
-    @property
-    def table(self) -> TableName:
-        return TableName(self.namespace, checked_name(_decode(self.raw_names["{table}"])))
-
-    @property
-    def query(self) -> dict[str, str]:
-        try:
-            return dict(parse_qsl(self.raw_query.decode(), keep_blank_values=True, errors="strict"))
-        except ValueError:
-            raise BadRequest("The query is not percent-encoded UTF-8.") from None
-
-
-@dataclass(frozen=True)
-class Response:
-    status: int
-    body: bytes = b""
-    headers: Mapping[bytes, bytes] = field(default_factory=dict)
-
-
-NO_CONTENT = Response(204)
-
-
-def json_response(content: object) -> Response:
-    return Response(200, orjson.dumps(content))
-
-
-def error_response(error: CatalogError) -> Response:
-    message = str(error).encode(errors="replace").decode()  # a path on disk need not be valid Unicode
-    content = {"error": {"message": message, "type": error.type, "code": error.status}}
-    return Response(error.status, orjson.dumps(content))
-
-
-Handler = Callable[[Request], Response]
+Handler = Callable[[Request], Answer]
 
 
 class _Route(NamedTuple):
@@ -88,11 +40,3 @@ class Router:
         if allowed:
             raise MethodNotAllowed(f"This path takes {', '.join(allowed)}, not {method}.")
         raise NoSuchRoute("This catalog has no such route. GET /v1/config lists those that it has.")
-
-
-def _decode(segment: bytes) -> str:
-    try:
-        # Java writes a space as a plus, and every client writes a plus as %2B.
-        return unquote_to_bytes(segment.replace(b"+", b" ")).decode()
-    except UnicodeDecodeError:
-        raise BadRequest("A name in the path is not percent-encoded UTF-8.") from None

@@ -8,16 +8,10 @@ import orjson
 from gateway.embedded import evolution
 from gateway.embedded.bodies import Commit, CreateTable
 from gateway.embedded.errors import AlreadyExists, BadRequest, CatalogError, CommitFailed, UnreadableMetadata
-from gateway.embedded.metadata_files import (
-    Document,
-    Metadata,
-    MetadataFiles,
-    discard,
-    read_metadata,
-    write_metadata,
-)
+from gateway.embedded.locations import checked_location, default_location
+from gateway.embedded.metadata import Document, Metadata
+from gateway.embedded.metadata_files import MetadataFiles, discard, read_metadata, write_metadata
 from gateway.embedded.namespaces import Namespaces
-from gateway.embedded.naming import checked_location, default_location
 from gateway.embedded.pointers import Pointers, Swap
 from lifecycle.names import TableName
 

@@ -17,9 +17,9 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER_ID
 
 from gateway.embedded.attachments import ATTACHMENT_ACTIONS
 from gateway.embedded.errors import BadRequest, CommitFailed
-from gateway.embedded.metadata_files import Document
+from gateway.embedded.locations import checked_location
+from gateway.embedded.metadata import Document
 from gateway.embedded.models import upgraded
-from gateway.embedded.naming import checked_location
 
 _UPDATE: TypeAdapter[py.TableUpdate] = TypeAdapter(py.TableUpdate)
 _LAST_ADDED = -1

@@ -9,7 +9,7 @@ from sqlalchemy import event
 
 from gateway.embedded.errors import CatalogError
 from gateway.embedded.handlers import Handlers
-from gateway.embedded.routing import Request, error_response
+from gateway.embedded.request import Request
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from tests.crashes.mishaps import Effect, Life, Step, insist
@@ -58,7 +58,7 @@ class EmbeddedCatalog:
             handler, names = self._router.find(method, address.path.encode())
             answer = handler(Request(names, address.query.encode(), {}, body or b""))
         except CatalogError as error:
-            refusal = error_response(error)
+            refusal = error.answer()
             assert refusal.status < 500, refusal.body
             raise UpstreamRefused(refusal.status, {}, refusal.body) from None
         for observe in self.observers if method != "GET" else ():

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from workers.formats.avro_longs import read_long, write_long
 from workers.formats.errors import Unreadable
 
 _MAGIC = b"Obj\x01"
@@ -55,27 +56,29 @@ def open_container(content: bytes) -> Container:
 
 def frame_header(schema: bytes, codec: str, marker: bytes) -> bytes:
     fields = (b"avro.schema", schema, b"avro.codec", codec.encode())
-    return b"".join([_MAGIC, _long(2), *(_long(len(field)) + field for field in fields), _long(0), marker])
+    return b"".join(
+        [_MAGIC, write_long(2), *(write_long(len(field)) + field for field in fields), write_long(0), marker]
+    )
 
 
 def frame_block(records: int, data: bytes, marker: bytes) -> list[bytes]:
-    return [_long(records), _long(len(data)), data, marker]
+    return [write_long(records), write_long(len(data)), data, marker]
 
 
 def _read_header(content: bytes) -> tuple[dict[bytes, bytes], int]:
     header = {}
     fields = 0
-    count, position = _read_long(content, len(_MAGIC))
+    count, position = read_long(content, len(_MAGIC))
     while count:
         if count < 0:  # Avro's way to say that a size in bytes follows
-            _, position = _read_long(content, position)
+            _, position = read_long(content, position)
         fields += abs(count)
         if fields > _MAX_HEADER_FIELDS:
             raise Unreadable("its header is corrupt")
         for _ in range(abs(count)):
             key, position = _read_bytes(content, position)
             header[key], position = _read_bytes(content, position)
-        count, position = _read_long(content, position)
+        count, position = read_long(content, position)
     return header, position
 
 
@@ -90,8 +93,8 @@ def _find_blocks(content: bytes, start: int, marker: bytes) -> list[Block]:
             # One record of 64 bytes to 8 KiB, as PyIceberg writes them: worth saving two calls.
             records, size, data = 1, (second & 0x7F) >> 1 | third << 6, start + 3
         else:
-            records, data = _read_long(content, start)
-            size, data = _read_long(content, data)
+            records, data = read_long(content, start)
+            size, data = read_long(content, data)
             if records < 0 or size < 0:
                 raise Unreadable(f"its block at byte {start} is corrupt: it has a negative size")
         end = data + size
@@ -105,31 +108,9 @@ def _find_blocks(content: bytes, start: int, marker: bytes) -> list[Block]:
 
 
 def _read_bytes(content: bytes, position: int) -> tuple[bytes, int]:
-    size, position = _read_long(content, position)
+    size, position = read_long(content, position)
     if size < 0:
         raise Unreadable("its header is corrupt")
     if position + size > len(content):
         raise IndexError
     return content[position : position + size], position + size
-
-
-def _read_long(content: bytes, position: int) -> tuple[int, int]:
-    zigzag = shift = 0
-    while (byte := content[position]) & 0x80:
-        zigzag |= (byte & 0x7F) << shift
-        shift += 7
-        position += 1
-        if shift > 63:
-            raise Unreadable(f"it is corrupt: a number does not end at byte {position}")
-    zigzag |= byte << shift
-    return (zigzag >> 1) ^ -(zigzag & 1), position + 1
-
-
-def _long(size: int) -> bytes:
-    encoded = bytearray()
-    size <<= 1
-    while size > 0x7F:
-        encoded.append(size & 0x7F | 0x80)
-        size >>= 7
-    encoded.append(size)
-    return bytes(encoded)

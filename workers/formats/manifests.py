@@ -65,7 +65,10 @@ def read_manifest_list(content: bytes, total_files: int | None = None) -> list[M
 
 
 def read_manifest(content: bytes, expected: Manifest, *, live_only: bool = False) -> list[str]:
-    """The path of every entry, whatever its status. Deletion vectors in one Puffin file repeat its path."""
+    """The path of every entry or, with `live_only`, of those not marked as deleted.
+
+    Deletion vectors in one Puffin file repeat its path.
+    """
     container = _open(content)
     _check_whole(container, expected)
     paths, *statuses = read_columns(container, _FILE_PATH, *([_STATUS] if live_only else []))

@@ -56,7 +56,7 @@ def test_a_small_file_that_inflates_past_the_limit_is_refused(api, ns, folder, m
     (folder / "big").write_bytes(gzip.compress(json.dumps(FOREIGN[0]).encode() + b" " * 1000))
     response = api.register(ns, "t", folder / "big")
     assert failure(response) == (400, "BadRequestException")
-    assert "more than 1000 bytes" in response.text
+    assert "limit of 1,000 bytes" in response.text
 
 
 def test_a_table_without_its_file_can_still_be_seen_renamed_and_dropped(api, ns):

@@ -1,40 +1,18 @@
-"""Which names the catalog takes, and which directory a new table gets."""
+"""Which locations the catalog takes, and which directory a new table gets."""
 
 import re
 import secrets
 import unicodedata
-from collections.abc import Sequence
 
 from gateway.embedded.errors import BadRequest
-from lifecycle.errors import BadInput
 from lifecycle.locations import canonical
-from lifecycle.names import MAX_NAME_LENGTH, Namespace, TableName, check_storable
+from lifecycle.names import TableName
 
-SEPARATOR = "\x1f"
 # These two keep a default location far below S3's 1,024 bytes for a key.
 _MAX_DIRECTORY_LEVELS = 6
 _MAX_DIRECTORY_NAME = 48
 
 _ABSOLUTE = re.compile(r"(?:/|[A-Za-z][A-Za-z0-9+.-]*://)[^\x00]+")
-
-
-def checked_name(name: str) -> str:
-    if not name:
-        raise BadRequest("A name or a namespace level must not be empty.")
-    try:
-        check_storable(name)
-    except BadInput as error:
-        raise BadRequest(str(error)) from None
-    return name
-
-
-def checked_namespace(levels: Sequence[str]) -> Namespace:
-    if not levels:
-        raise BadRequest("A namespace needs at least one level.")
-    namespace = tuple(map(checked_name, levels))
-    if len(SEPARATOR.join(namespace)) > MAX_NAME_LENGTH:  # it has to fit in a URL
-        raise BadRequest(f"The levels of a namespace may have at most {MAX_NAME_LENGTH} characters together.")
-    return namespace
 
 
 def checked_location(location: str) -> str:
