@@ -1,6 +1,5 @@
 """`icebin role`."""
 
-from enum import StrEnum
 from functools import partial
 from typing import Annotated
 
@@ -10,17 +9,10 @@ from cli.options import DryRun, Namespace, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import access
+from gateway.access.choices import Role
 from lifecycle.errors import BadInput
 
 app = typer.Typer()
-
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    AUDITOR = "auditor"
-    OPERATOR = "operator"
-    COMPLIANCE = "compliance"
-    ADMIN = "admin"
 
 
 ROLE_HELP = "viewer, auditor, operator, compliance or admin."

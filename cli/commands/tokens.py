@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from cli.commands.roles import ROLE_HELP, Role
+from cli.commands.roles import ROLE_HELP
 from cli.options import DryRun, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import access
+from gateway.access.choices import Role
 
 app = typer.Typer()
 

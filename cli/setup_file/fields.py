@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cli.setup_file.tree import Items, Node, Text
+from gateway.access.choices import Role
 from lifecycle.durations import format_duration, parse_duration
 from lifecycle.errors import BadInput
 from lifecycle.names import check_storable, parse_dotted
+from lifecycle.rules.choices import DroppedName, Files
 
 FORMAT = 1
 _NULLS = ("~", "null")
@@ -93,15 +95,15 @@ _POLICY = {
     "retain": _duration("How long a drop can be undone."),
     "minimum": _duration("Nothing is purged sooner after the drop, by anyone."),
     "erase-within": _duration("The files must be gone this long after the drop."),
-    "files": _choice("Whether files are erased at expiry.", "if-requested", "always", "never"),
-    "dropped-name": _choice("Whether another table may take the name meanwhile.", "free", "reserved"),
+    "files": _choice("Whether files are erased at expiry.", *map(str, Files)),
+    "dropped-name": _choice("Whether another table may take the name meanwhile.", *map(str, DroppedName)),
     "protected": _flag("Drops are refused."),
     "locked": _flag("The policy can only be tightened, and never removed."),
 }
 _BINDING = {
     "subject": Field("An OIDC subject.", _word, _WORD),
     "group": Field("An OIDC group.", _word, _WORD),
-    "role": _choice("What they may do.", "viewer", "auditor", "operator", "compliance", "admin"),
+    "role": _choice("What they may do.", *map(str, Role)),
     **_SCOPE,
 }
 SECTIONS = {

@@ -54,11 +54,17 @@ def receipt(receipt: Json) -> Iterator[Line]:
         ("Dropped", f"{when(receipt['deleted_at'])} by {receipt['deleted_by']}"),
         ("Purged", f"{when(receipt['purged_at'])} by {receipt['purged_by']}"),
         ("Policy", receipt["policy"]),
+        ("Minimum until", receipt["keep_until"] and when(receipt["keep_until"])),
+        (
+            "Erase by",
+            receipt["erase_by"] and f"{when(receipt['erase_by'])}, by policy {receipt['erase_policy']}",
+        ),
         ("Warehouse", receipt["warehouse"]),
         ("UUID", receipt["uuid"]),
         ("Location", receipt["location"]),
         ("Audit entry", str(receipt["sequence"])),
         ("Hash", receipt["hash"]),
+        ("Withheld", "other tables' names, so the hash is this copy's" if receipt.get("withheld") else None),
     )
     yield from _kept("Kept", receipt)
 

@@ -1,18 +1,11 @@
-"""The five roles, the rights that each gives, and a caller who holds some of them."""
+"""The rights that each role gives, and a caller who holds some of them."""
 
 from dataclasses import dataclass
-from enum import Enum, StrEnum
+from enum import Enum
 
+from gateway.access.choices import Role as Role
 from lifecycle.errors import IcebinError
 from lifecycle.scopes import EVERYWHERE, Scope
-
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    AUDITOR = "auditor"
-    OPERATOR = "operator"
-    COMPLIANCE = "compliance"
-    ADMIN = "admin"
 
 
 class Right(Enum):

@@ -8,19 +8,17 @@ from pydantic import BaseModel, Field
 
 from gateway.access import bindings, tokens
 from gateway.access.bindings import Binding
-from gateway.access.roles import Caller, Right, Role
+from gateway.access.roles import Right, Role
 from gateway.access.tokens import Token, TokenState
 from gateway.management.context import Calling, Order, Running
 from gateway.management.keyed import NO_KEY, Keyed
-from lifecycle import warehouses
+from gateway.management.places import require_warehouse
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import check_storable, parse_dotted
-from lifecycle.scopes import Scope
-from workers.runtime import Runtime
 
 router = APIRouter(tags=["access"])
 
@@ -128,7 +126,7 @@ def create_token(
         expires_at=None if lifetime is None else now + lifetime,
     )
     tokens.issue(runtime.ledger, token, caller)
-    _check_warehouse(runtime, caller, token.scopes[0])
+    require_warehouse(runtime, caller, Right.ADMINISTER, token.scopes[0])
     if not order.dry_run:
         once.transact(runtime.ledger, lambda moment: tokens.issue(moment, token, caller), made=token.id)
     response.headers["cache-control"] = "no-store"
@@ -164,7 +162,7 @@ def list_bindings(runtime: Running, caller: Calling) -> list[BindingView]:
 def bind(runtime: Running, caller: Calling, order: BindingOrder, once: Keyed = NO_KEY) -> BindingView:
     binding = order.binding()
     caller.require(Right.ADMINISTER, binding.scope)
-    _check_warehouse(runtime, caller, binding.scope)
+    require_warehouse(runtime, caller, Right.ADMINISTER, binding.scope)
     if not order.dry_run:
         once.transact(runtime.ledger, lambda moment: bindings.bind(moment, binding, caller.name))
     return BindingView(**binding.as_values())
@@ -191,9 +189,3 @@ def unbind(
     else:
         once.transact(runtime.ledger, decide)
     return BindingView(**binding.as_values())
-
-
-def _check_warehouse(runtime: Runtime, caller: Caller, scope: Scope) -> None:
-    """Catches a misspelling. The admin of one warehouse can make none, and must not be told of the others."""
-    if scope.warehouse is not None and caller.may(Right.ADMINISTER, Scope(None, scope.namespace)):
-        warehouses.prefixes(runtime.ledger, runtime.upstream, scope.warehouse)

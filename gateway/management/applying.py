@@ -10,7 +10,7 @@ from gateway.access import bindings
 from gateway.access.bindings import Binding
 from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management import policies
-from gateway.management.places import warehouses_for
+from gateway.management.places import require_warehouse
 from gateway.management.policy_warnings import warnings_about
 from gateway.management.setup_bodies import (
     Applied,
@@ -125,10 +125,7 @@ class Application:
                 caller.require(Right.ADMINISTER, binding.scope)
                 unlisted.pop(binding.id, None)
                 if binding.id not in theirs:
-                    if binding.warehouse is not None:
-                        warehouses_for(
-                            self._runtime, caller, Right.ADMINISTER, binding.namespace, binding.warehouse
-                        )
+                    require_warehouse(self._runtime, caller, Right.ADMINISTER, binding.scope)
                     item.result = Result.CREATED
                     self._to_bind[binding.id] = binding
         if self._order.prune:

@@ -8,11 +8,10 @@ from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime, BaseModel
 from sqlmodel import select
 
-from gateway.access.roles import Caller, Right
+from gateway.access.roles import Right
 from gateway.management.context import Calling, Running
 from lifecycle import audit_search
 from lifecycle.errors import BadInput
-from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.head import Head
 from lifecycle.names import parse_dotted
 from lifecycle.scopes import Scope
@@ -76,7 +75,7 @@ def list_entries(
     search = audit_search.Search(tuple(action or ()), actor, deletion_id, scope, _utc(since), _utc(until))
     found = audit_search.newest(runtime.ledger, search, visible, limit + 1, after)
     page = {
-        "audit": [_shown(entry, caller) for entry in found[:limit]],
+        "audit": [entry.content | {"hash": entry.hash} for entry in found[:limit]],
         "next": str(found[limit - 1].sequence) if len(found) > limit else None,
     }
     # Pydantic would fail the whole page for one entry with broken Unicode in it.
@@ -103,15 +102,6 @@ def export(
     caller.require(Right.AUDIT)
     lines, last = audit_search.export_page(runtime.ledger, after, through, limit)
     return ExportPage(lines=lines, last=last)
-
-
-def _shown(entry: AuditEntry, caller: Caller) -> dict[str, Any]:
-    """A rename or a restore may have led out of the caller's scope, where they must learn no name."""
-    content = entry.content
-    to = content["details"].get("to")
-    if to and not caller.may(Right.VIEW, Scope(entry.warehouse, tuple(to["namespace"]))):
-        content["details"]["to"] = None
-    return content | {"hash": entry.hash}
 
 
 def _utc(moment: datetime | None) -> datetime | None:

@@ -1,16 +1,14 @@
 """Keeps out of any answer the names that lie outside its caller's scope."""
 
+import json
 from collections.abc import MutableMapping
 from typing import Any
 
-import orjson
-
 from gateway.access.roles import Caller, Right
 from gateway.asgi import Answer, Send
-from lifecycle.discretion import ABOUT_OTHERS
+from lifecycle.discretion import without_other_tables
 from lifecycle.scopes import Scope
 
-_WITHHELD = f"{ABOUT_OTHERS} Someone whose role has no scope can see more."
 # Where a table went, which may be anywhere.
 _DESTINATIONS = ("restored_as", "to")
 
@@ -26,25 +24,29 @@ def discreetly(send: Send, caller: Caller) -> Send:
             start.update(message)
             return
         headers = [(name, value) for name, value in start["headers"] if name != b"content-length"]
-        body = message["body"] and orjson.dumps(_discreet(orjson.loads(message["body"]), caller))
+        body = message["body"] and _discreet(message["body"], caller)
         await Answer(start["status"], headers, body).send_to(send)
 
     return filtered
 
 
-def _discreet(document: Any, caller: Caller, warehouse: str | None = None) -> Any:
+def _discreet(body: bytes, caller: Caller) -> bytes:
+    # Not orjson, which refuses the broken Unicode that an audit entry may hold.
+    document = without_other_tables(json.loads(body))
+    return json.dumps(_without_destinations(document, caller), separators=(",", ":")).encode()
+
+
+def _without_destinations(document: Any, caller: Caller, warehouse: str | None = None) -> Any:
     match document:
-        case str() if ABOUT_OTHERS in document:
-            return _WITHHELD
         case list():
-            return [_discreet(item, caller, warehouse) for item in document]
+            return [_without_destinations(item, caller, warehouse) for item in document]
         case dict():
             warehouse = document.get("warehouse", warehouse)
-            shown = {name: _discreet(value, caller, warehouse) for name, value in document.items()}
-            if "reason" in shown and "tables" in shown:
-                shown["tables"] = []
-            return shown | {
-                name: None for name in _DESTINATIONS if _is_hidden(shown.get(name), caller, warehouse)
+            return {
+                name: None
+                if name in _DESTINATIONS and _is_hidden(value, caller, warehouse)
+                else _without_destinations(value, caller, warehouse)
+                for name, value in document.items()
             }
     return document
 

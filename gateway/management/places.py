@@ -26,6 +26,12 @@ def warehouses_for(
     raise NotFound(f"There is no warehouse {warehouse}.{others}")
 
 
+def require_warehouse(runtime: Runtime, caller: Caller, right: Right, scope: Scope) -> None:
+    """Something that is scoped to a misspelt warehouse would apply to nothing."""
+    if scope.warehouse is not None:
+        warehouses_for(runtime, caller, right, scope.namespace, scope.warehouse)
+
+
 def _known(runtime: Runtime) -> dict[str, str]:
     ledger, upstream = runtime.ledger, runtime.upstream
     try:

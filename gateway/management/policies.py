@@ -10,7 +10,7 @@ from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
 from gateway.management.keyed import NO_KEY, Keyed, Once
-from gateway.management.places import warehouses_for
+from gateway.management.places import require_warehouse
 from gateway.management.policy_warnings import warnings_about
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
@@ -136,9 +136,8 @@ def propose(
     if values is None:
         return policy_changes.removing(runtime.ledger, named)
     change = policy_changes.setting(runtime.ledger, named, values)
-    if named.warehouse is not None and change.before is None:
-        # With a misspelt warehouse the policy would apply to nothing, and tables would expire too soon.
-        warehouses_for(runtime, caller, Right.COMPLY, named.namespace, named.warehouse)
+    if change.before is None:
+        require_warehouse(runtime, caller, Right.COMPLY, named.scope)
     return change
 
 

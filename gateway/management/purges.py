@@ -14,6 +14,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_restorable
 from lifecycle.errors import NotFound, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
+from lifecycle.ledger.entries import discreet_copy
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import utc_now
 from lifecycle.rules.assessment import guard_again, refresh
@@ -35,6 +36,12 @@ router = APIRouter(prefix="/deletions", tags=["deletions"])
 class PurgeOrder(Order):
     early: bool = False
     keep_files: bool = False
+
+
+class ReceiptCopy(ChainedReceipt):
+    """A receipt without the names of other tables, for a caller with a scope."""
+
+    withheld: bool
 
 
 @router.post("/{deletion_id}/purge")
@@ -60,7 +67,7 @@ def purge(
 
 
 @router.get("/{deletion_id}/receipt")
-def receipt(runtime: Running, caller: Calling, deletion: Addressed) -> ChainedReceipt:
+def receipt(runtime: Running, caller: Calling, deletion: Addressed) -> ChainedReceipt | ReceiptCopy:
     """That of its latest purge. It is for auditors, and for whoever ordered that purge."""
     found = latest_receipt(runtime.ledger, deletion)
     if not (found and found.purged_by == caller.name):
@@ -69,7 +76,8 @@ def receipt(runtime: Running, caller: Calling, deletion: Addressed) -> ChainedRe
         raise NotFound(
             f"{deletion} is {deletion.state}, so it has no receipt. See: icebin show {deletion.ref}"
         )
-    return found
+    copy = None if caller.may(Right.VIEW) else discreet_copy(found.model_dump(mode="json"))
+    return ReceiptCopy(**copy) if copy else found
 
 
 def _ordered(

@@ -34,7 +34,14 @@ class AuditEntry(SQLModel, table=True):
         # A search reads this and not the entries, which are ten times its size. One index serves any mix of
         # filters, and a drop only appends to it. PostgreSQL could not index a long name.
         Index(
-            "audit_entry_in_brief", "sequence", "at", "action", "actor", "warehouse", "namespace", "deletion_id"
+            "audit_entry_in_brief",
+            "sequence",
+            "at",
+            "action",
+            "actor",
+            "warehouse",
+            "namespace",
+            "deletion_id",
         ).ddl_if(dialect="sqlite"),
     )
 

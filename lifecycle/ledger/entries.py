@@ -1,8 +1,10 @@
-"""The text of an audit entry, and its hash. Only the standard library is used, so that it reads anywhere."""
+"""The text of an audit entry, and its hash. Nothing slow is imported, since commands use this."""
 
 import hashlib
 import json
 from typing import Any
+
+from lifecycle.discretion import without_other_tables
 
 FORMAT = 1
 FIRST_HASH = "0" * 64
@@ -42,3 +44,12 @@ def entry_of(receipt: dict[str, Any]) -> dict[str, Any]:
         "details": {key: value for key, value in receipt.items() if key not in _AROUND_RECEIPT},
         **{key: receipt.get(key) for key in _AROUND_RECEIPT},
     }
+
+
+def discreet_copy(receipt: dict[str, Any]) -> dict[str, Any] | None:
+    """What a caller with a scope gets of a receipt that names other tables. It has a hash of its own."""
+    if (copy := without_other_tables(receipt)) == receipt:
+        return None
+    entry = entry_of(copy := copy | {"withheld": True})
+    del entry["hash"]
+    return dict(copy, hash=hash_of(canonical(entry)))

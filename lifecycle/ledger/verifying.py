@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.entries import FIRST_HASH, FORMAT, canonical, entry_of, hash_as_exported, hash_of
+from lifecycle.ledger.entries import (
+    FIRST_HASH,
+    FORMAT,
+    RECEIPT_ACTION,
+    canonical,
+    discreet_copy,
+    entry_of,
+    hash_as_exported,
+    hash_of,
+    receipt_in,
+)
 
 
 class Broken(IcebinError):
@@ -41,8 +51,8 @@ def verify_chain(lines: Iterable[str], head: str | None = None, receipt: Place |
             raise Broken(f"Line {number} {flaw}.") from None
         if last == head:
             head_at = count
-        if receipt and last == receipt.hash:
-            has_receipt = True
+        if receipt and count == receipt.sequence:
+            has_receipt = receipt.hash in (last, _hash_of_copy(_object(line)))
     if head is not None and head_at is None:
         raise Broken(
             f"No entry up to the last, number {count}, has the hash {head}. "
@@ -107,6 +117,14 @@ def _own_hash(entry: dict[str, Any]) -> str:
     if entry.get("format") != FORMAT:
         raise _Flaw(f"was changed, or is not in format {FORMAT}, which is the one that this Icebin knows")
     raise _Flaw("was changed: it does not match its hash")
+
+
+def _hash_of_copy(entry: dict[str, Any]) -> str | None:
+    match entry:
+        case {"action": action, "details": dict(), "format": _} if action == RECEIPT_ACTION:
+            if copy := discreet_copy(receipt_in(entry)):
+                return str(copy["hash"])
+    return None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -36,6 +36,12 @@ def sql(stack, statement):
         connection.exec_driver_sql(statement)
 
 
+def rehashed(receipt):
+    entry = entry_of(receipt)
+    del entry["hash"]
+    return receipt | {"hash": hash_of(canonical(entry))}
+
+
 def before_each_page(monkeypatch, act):
     """Pages have two entries."""
     real = audit_search.export_page
@@ -121,6 +127,27 @@ def test_a_scoped_auditor_is_not_told_where_a_table_went_outside_their_scope(com
     ran = command("audit", "list", "-o", "json")
     targets = [entry["details"]["to"] for entry in ran.json if entry["action"] == "restored"]
     assert (targets, "merger" in ran.out) == ([None, {"namespace": ["sales"], "name": "back"}], False)
+
+
+def test_a_scoped_auditors_receipt_verifies_by_itself_and_in_the_log(command, live, monkeypatch):
+    live.register("merger.twin", live.create("sales.orders").metadata_location).ok()
+    live.purge(live.drop("sales.orders"))
+    command("audit", "export", "--file", "audit.jsonl")
+    assert "merger" in command("receipt", "sales.orders", "-o", "json").out
+    sign_in(monkeypatch, live, "auditor", "sales")
+    ran = command("receipt", "sales.orders", "-o", "json")
+    assert (ran.json["withheld"], "merger" in ran.out) == (True, False)
+    assert "this copy's" in command("receipt", "sales.orders").out
+    for receipt, in_the_log in ((ran.json, 0), (rehashed(ran.json | {"outcome": "erased"}), 1)):
+        Path("copy.json").write_text(json.dumps(receipt))
+        assert command("audit", "verify", "copy.json").status == 0
+        assert command("audit", "verify", "audit.jsonl", "--receipt", "copy.json").status == in_the_log
+
+
+def test_broken_unicode_in_an_entry_does_not_fail_a_scoped_auditors_list(command, live, monkeypatch):
+    live.ledger.write(note("job.failed", "icebin", warehouse="eu", namespace=["sales"], why="\udce9.avro"))
+    sign_in(monkeypatch, live, "auditor", "sales")
+    assert "job.failed" in command("audit", "list").out
 
 
 def test_refusals_of_every_kind_are_one_family(command, live):
@@ -235,11 +262,7 @@ def test_a_receipt_is_tied_to_an_export_a_head_or_the_live_log(command, receipt)
     assert verify(*tied, command("audit", "head").out).status == 0
     assert "vouches only" in verify(*tied, receipt["previous"]).err
 
-    entry = entry_of(receipt | {"outcome": "erased"})
-    del entry["hash"]
-    Path("forged.json").write_text(
-        json.dumps(receipt | {"outcome": "erased", "hash": hash_of(canonical(entry))})
-    )
+    Path("forged.json").write_text(json.dumps(rehashed(receipt | {"outcome": "erased"})))
     assert verify("forged.json").status == 0
     assert verify("--receipt", "forged.json").status == 1
     assert verify("audit.jsonl", "--receipt", "forged.json").status == 1

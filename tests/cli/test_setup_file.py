@@ -109,7 +109,7 @@ REFUSED = [
     (policy("namespace: ~"), "line 3: namespace: ~ could mean nothing"),
     (policy("namespace: [[a]]"), "line 3: namespace: Expected one value"),
     (policy("locked: ture"), "line 3: locked: 'ture' is neither true nor false"),
-    (policy("files: nevr"), "is not one of if-requested, always, never"),
+    (policy("files: nevr"), "is not one of never, if-requested, always"),
     (policy("match: *_tmp"), "line 3: *_tmp is an alias of no anchor above. If it is text, quote it."),
     (policy("description: !important thing"), "line 3: The tag !important"),
     (policy("retain:\xa07d", "files: never"), "no-break space"),
