@@ -37,6 +37,11 @@ def _verify_file(path: str, head: str | None, receipt: Place | None) -> Json:
             blanks += 1
         if not first:
             raise Broken(f"There is nothing to verify: {files.label(path)} is empty.")
+        if not first.lstrip().startswith("{"):
+            raise Broken(
+                f"Line {blanks + 1} is not the start of an export or a receipt. They come from "
+                "`icebin audit export` and `icebin receipt REF --output json`."
+            )
         if not begins_receipt(first):
             return _described(verify_chain(chain("\n" * blanks, [first], lines), head, receipt), receipt)
         place = _receipt(chain([first], lines))

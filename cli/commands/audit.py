@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from cli import files
+from cli.audit_actions import doubts_about
 from cli.commands.listings import show_listing
 from cli.options import Limit, Warehouse, moment
 from cli.output import notices
@@ -46,7 +47,9 @@ def list_entries(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only since then: 2h, or 2026-03-01T09:00 (UTC).")
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only up to then.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only up to then. A date means its start.")
+    ] = None,
     limit: Limit = None,
 ) -> None:
     """List the audit log, newest first.
@@ -68,6 +71,8 @@ def list_entries(
     }
     empty = "No entry matches." if any(filters.values()) else "There are no entries yet."
     show_listing(session, "audit", filters, audit.listing, limit, empty)
+    for doubt in doubts_about(action or ()):
+        notices.warn(doubt)
 
 
 @app.command()

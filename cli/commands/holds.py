@@ -1,8 +1,8 @@
 """`icebin hold`."""
 
+import re
 from functools import partial
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
@@ -10,6 +10,7 @@ from cli.commands.listings import show_listing
 from cli.options import DryRun, Limit, Warehouse, complete_ref
 from cli.session import Session
 from cli.views import holds
+from lifecycle.errors import NotFound
 from lifecycle.rules.choices import Held
 
 app = typer.Typer()
@@ -78,10 +79,12 @@ def release(
     Examples:
       icebin hold release 7be0 --reason "Case closed" --dry-run
     """
+    if not re.fullmatch("[0-9a-fA-F]+", hold_id):
+        raise NotFound(
+            f"There is no hold {hold_id!r}. Each is released by its id. See: icebin hold list --case NAME"
+        )
     session = Session.of(context)
-    hold = session.api.post(
-        f"holds/{quote(hold_id, safe='')}/release", {"reason": reason, "dry_run": dry_run}
-    )
+    hold = session.api.post(f"holds/{hold_id}/release", {"reason": reason, "dry_run": dry_run})
     session.renderer.one(hold, partial(holds.released, dry_run=dry_run))
 
 

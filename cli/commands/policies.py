@@ -67,7 +67,12 @@ def set_policy(
     ] = None,
     dropped_name: Annotated[
         DroppedName | None,
-        typer.Option("--name", metavar="USE", help="A dropped table's name is free, or reserved for it."),
+        typer.Option(
+            "--name",
+            "--dropped-name",
+            metavar="USE",
+            help="A dropped table's name is free, or reserved for it.",
+        ),
     ] = None,
     protected: Annotated[
         bool | None, typer.Option("--protected/--no-protected", help="Refuse every drop.", show_default=False)

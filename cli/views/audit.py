@@ -17,11 +17,13 @@ _LONGEST_SUMMARY = 120
 def _summary(entry: Json) -> str:
     details = entry["details"]
     keys = _OF_RECEIPT if entry["action"] == "purged" else [key for key in details if key not in _IN_SUBJECT]
-    text = " ".join(
+    parts = (
         f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for key in keys
         if (value := details.get(key)) not in (None, "", [], {}) and value is not False
     )
+    # A message or a location goes last, so that it is what gets cut.
+    text = " ".join(sorted(parts, key=lambda part: len(part) > _LONGEST_SUMMARY // 2))
     return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
 
 

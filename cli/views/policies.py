@@ -15,7 +15,7 @@ _TERMS = {
     "minimum": "minimum",
     "erase_within": "erase-within",
     "files": "files",
-    "dropped_name": "name",
+    "dropped_name": "dropped-name",
     "protected": "protected",
     "locked": "locked",
 }
@@ -47,7 +47,7 @@ def listing(policies: list[Json]) -> Iterator[Line]:
 def changed(policy: Json, verb: str) -> Iterator[Line]:
     name = Styled(policy["name"], "bold")
     yield (
-        [f"{verb} the policy ", name, "."] if policy["changed"] else ["The policy ", name, " is so already."]
+        [f"{verb} the policy ", name, "."] if policy["changed"] else ["The policy ", name, " is unchanged."]
     )
     yield from table(_columns([policy])[1:], [policy], indent="  ")
     yield from on_the_bin(policy["effects"])

@@ -5,6 +5,7 @@ from enum import Enum
 
 from gateway.access.choices import Role as Role
 from lifecycle.errors import IcebinError
+from lifecycle.ledger.changes import ChangeSet, note
 from lifecycle.scopes import EVERYWHERE, Scope
 
 
@@ -28,6 +29,15 @@ class Unauthorized(IcebinError):
 class Forbidden(IcebinError):
     code = "forbidden"
 
+    def __init__(self, message: str, scope: Scope | None = None) -> None:
+        super().__init__(message)
+        self.scope = scope
+
+    def record(self, actor: str, **asked: str) -> ChangeSet:
+        """It lies where the role was missing, so that the auditor of that scope sees it."""
+        where = vars(self.scope) if self.scope else {}
+        return note("request.refused", actor, why=self.code, message=str(self), **where, **asked)
+
 
 @dataclass(frozen=True)
 class Grant:
@@ -44,7 +54,7 @@ class Caller:
     def scopes(self, right: Right) -> tuple[Scope, ...]:
         """Where they have the right. Raises if that is nowhere."""
         if not (scopes := tuple({grant.scope: None for grant in self.grants if grant.role in right.value})):
-            raise self._lacks(right, "")
+            raise self._lacks(right)
         return scopes
 
     def may(self, right: Right, scope: Scope = EVERYWHERE) -> bool:
@@ -53,12 +63,14 @@ class Caller:
     def require(self, right: Right, scope: Scope = EVERYWHERE) -> None:
         """Only for a scope that the caller has named or may see, since the refusal tells of it."""
         if not self.may(right, scope):
-            raise self._lacks(right, f" for {scope}")
+            raise self._lacks(right, scope)
 
-    def _lacks(self, right: Right, where: str) -> Forbidden:
+    def _lacks(self, right: Right, scope: Scope | None = None) -> Forbidden:
         *others, last = right.value
         roles = f"{', '.join(others)} or {last}" if others else last
-        return Forbidden(f"That needs the role {roles}{where}, which {self.name} does not have.")
+        needed = "a role" if right is Right.VIEW else f"the role {roles}"
+        where = f" for {scope}" if scope else ""
+        return Forbidden(f"That needs {needed}{where}, which {self.name} does not have.", scope)
 
 
 ADMIN = Caller("admin", (Grant(Role.ADMIN),))

@@ -37,7 +37,6 @@ from gateway.management.discretion import discreetly
 from gateway.management.errors import answer_for, error_answer, refusal_for
 from gateway.management.keyed import WithKey, once_for
 from lifecycle.errors import BadInput, IcebinError
-from lifecycle.ledger.changes import note
 from lifecycle.ledger.store import LedgerDown
 from workers.runtime import Runtime
 from workers.storage.interface import StorageError
@@ -105,8 +104,8 @@ class ManagementApi:
 
 async def _handled(request: Request, error: Exception) -> Any:
     if isinstance(error, Forbidden) and request.method != "GET":
-        asked = {"method": request.method, "path": request.scope["path"][:500], "message": str(error)}
-        refused = note("request.refused", request.scope["icebin.caller"].name, why=error.code, **asked)
+        actor, path = request.scope["icebin.caller"].name, request.scope["path"][:500]
+        refused = error.record(actor, method=request.method, path=path)
         with suppress(LedgerDown):
             await asyncio.to_thread(request.app.state.runtime.ledger.write, refused)
     if isinstance(once := request.scope["icebin.once"], WithKey) and isinstance(error, IcebinError):

@@ -23,7 +23,7 @@ from gateway.management.setup_bodies import (
     StatedPolicy,
 )
 from lifecycle.errors import BadInput, IcebinError, Refused
-from lifecycle.ledger.changes import Barred, ChangeSet, combine, note
+from lifecycle.ledger.changes import Barred, ChangeSet, combine
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.rules import policy_changes
@@ -192,9 +192,7 @@ class Application:
             if isinstance(error, Barred):
                 self._refusals.append(error.record)
             elif isinstance(error, Forbidden):
-                self._refusals.append(
-                    note("request.refused", self._caller.name, why=error.code, message=str(error))
-                )
+                self._refusals.append(error.record(self._caller.name))
 
     def _fail(self, item: Item, error: IcebinError) -> None:
         item.result, item.error = Result.FAILED, Problem(message=str(error), type=error.code)

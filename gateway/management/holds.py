@@ -113,10 +113,13 @@ def place_hold(runtime: Running, caller: Calling, order: HoldOrder, once: Keyed 
     caller.scopes(Right.COMPLY)
     if once.earlier:
         return _placed_earlier(runtime, caller, once.earlier.facts)
-    hold = _proposed(search.find(order.target, order.kind, order.warehouse), order, caller)
+    target = search.find(order.target, order.kind, order.warehouse)
+    hold = _proposed(target, order, caller)
     notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
     if search.outage:
         notes.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
+    elif not target.exists:
+        notes.append(f"No {hold.kind} has exactly that name, so the hold covers nothing yet.")
     holding.require_placeable(ledger, hold)
     same = holding.same_in_force(ledger, hold)
     if same:

@@ -11,7 +11,7 @@ from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
 from gateway.management.keyed import NO_KEY, Keyed, Once
 from gateway.management.places import require_warehouse
-from gateway.management.policy_warnings import warnings_about
+from gateway.management.policy_warnings import namesakes, warnings_about
 from lifecycle.durations import parse_duration
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import Barred, ChangeSet
@@ -85,7 +85,7 @@ class PolicyView(BaseModel):
 class PolicyChangeView(PolicyView):
     changed: bool
     effects: EffectsView
-    # Where another policy will overrule this one, or this one another.
+    # Where it does not do what it seems to say.
     warnings: list[str]
 
 
@@ -171,7 +171,7 @@ def _change(
         raise
     previewed = rulebook(runtime.ledger)
     found = preview(runtime, caller, [change])
-    warnings = warnings_about(runtime, caller, [change])
+    warnings = warnings_about(runtime, caller, [change]) + namesakes(runtime, caller, change)
     view = PolicyChangeView.of(change.policy, changed=bool(change), effects=found, warnings=warnings)
     if not dry_run:
         if found.needs_consent and not confirmed:

@@ -3,16 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from time import monotonic
+
+from sqlmodel import select
 
 from gateway.access.roles import Caller, Right
 from gateway.management.places import warehouses_for
+from gateway.management.scanning import OPEN, visible_to
+from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
+from lifecycle.lookup import lies_in
 from lifecycle.names import Namespace, dotted
+from lifecycle.rules.choices import Files
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.policy_changes import PolicyChange, with_changes
 from lifecycle.rules.rulebook import rulebook
-from lifecycle.rules.terms import disagreements
+from lifecycle.rules.terms import disagreements, resolve
 from workers.runtime import Runtime
 
 _MOST_WARNINGS = 20
@@ -30,6 +37,17 @@ def warnings_about(runtime: Runtime, caller: Caller, changes: Sequence[PolicyCha
     return list(found)
 
 
+def namesakes(runtime: Runtime, caller: Caller, change: PolicyChange) -> list[str]:
+    """Whoever leaves out the namespace of a policy that they mean to change makes a second one."""
+    named = [p for p in rulebook(runtime.ledger).policies if p.name == change.policy.name]
+    if change.before or not (others := [p for p in named if caller.may(Right.VIEW, p.scope)]):
+        return []
+    return [
+        f"This is a new policy, for {change.policy.scope}. {others[0]} is another, and stays as it is: "
+        "a policy is known by its name, namespace and warehouse together."
+    ]
+
+
 def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> Iterator[list[str]]:
     scopes = caller.scopes(Right.VIEW)
     at, below = defaultdict[Namespace, list[Policy]](list), defaultdict[Namespace, list[Policy]](list)
@@ -42,11 +60,40 @@ def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
         levels = policy.namespace
         above = [other for depth in range(len(levels) + 1) for other in at[levels[:depth]]]
         yield disagreements(policy, above + below[levels])
+    for change in changes:
+        yield [*_dotted_match(change), *_bin_left_out(runtime, caller, change)]
     new = (change.policy for change in changes if change.before is None and change.policy.namespace)
     # A policy may be urgent, so it does not need the upstream.
     with suppress(IcebinError):
         for policy in {policy.scope: policy for policy in new}.values():
             yield list(_misplacement(runtime, caller, policy))
+
+
+def _dotted_match(change: PolicyChange) -> Iterator[str]:
+    before, after = change.before, change.after
+    if after and "." in after.match and after.match != (before and before.match):
+        yield (
+            f"The match {after.match} of the policy {after} covers only tables with a dot in their own name: "
+            "it is compared without the namespace."
+        )
+
+
+def _bin_left_out(runtime: Runtime, caller: Caller, change: PolicyChange) -> Iterator[str]:
+    """`retain` and `files` are read at the drop, so making them safer saves nothing that is in the bin."""
+    if (policy := change.after) is None:
+        return
+    was, will_be = resolve([change.before] if change.before else []), resolve([policy])
+    safer = []
+    if will_be.retain.value > max(was.retain.value, policy.minimum or timedelta(0)):
+        safer.append("retain")
+    if policy.files is Files.NEVER and was.files.value is not Files.NEVER:
+        safer.append("files")
+    there = select(Deletion.id).where(OPEN, lies_in([policy.scope]), visible_to(caller))
+    if safer and runtime.ledger.first(there):
+        yield (
+            f"The policy {policy} sets {' and '.join(safer)} only for later drops. To keep what is "
+            "already in the bin, set a minimum, or use: icebin extend"
+        )
 
 
 def _misplacement(runtime: Runtime, caller: Caller, policy: Policy) -> Iterator[str]:

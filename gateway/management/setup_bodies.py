@@ -91,7 +91,7 @@ class Applied(BaseModel):
     items: list[Item]
     # Of all the changes together.
     effects: EffectsView
-    # Where one policy will overrule another, or a new one names a namespace that does not exist.
+    # Where a policy does not do what it seems to say.
     warnings: list[str]
     # The lists of which pruning removes more than half, as it would for a file that was cut off.
     mostly_pruned: list[str]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlmodel import select
 
@@ -30,6 +30,8 @@ class Target:
     deletion: Deletion | None = None
     # What the upstream has under a table's name now.
     live: Entry | None = None
+    # Whether anything has or had the name.
+    exists: bool = True
 
 
 @dataclass
@@ -61,12 +63,16 @@ class Search:
         if kind is Held.TABLE:
             TableName.parse(text)
         possible = list(self._possible(levels, kind, warehouse))
-        found = [target for target in possible if self._exists(target)] or (possible if kind else [])
+        found = list(filter(self._exists, possible))
+        if not found and kind:
+            found = [replace(target, exists=False) for target in possible]
         if not found:
-            raise self.outage or NotFound(
-                f"There is no table, namespace or deletion {text}. For one that does not exist yet, add "
-                "--kind table or --kind namespace."
+            way = (
+                "A target is no pattern: for all the tables of a namespace, give the namespace."
+                if "*" in text
+                else "For one that does not exist yet, add --kind table or --kind namespace."
             )
+            raise self.outage or NotFound(f"There is no table, namespace or deletion {text}. {way}")
         if len({target.kind for target in found}) > 1:
             raise BadInput(f"{text} is both a table and a namespace. Pick one with --kind.", code="ambiguous")
         if len(found) > 1:

@@ -1,11 +1,13 @@
 """Listing, exporting and verifying a live audit log, and its receipts."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from cli.audit_actions import ACTIONS
 from lifecycle import audit_search
 from lifecycle.ledger.changes import combine, create, note
 from lifecycle.ledger.entries import canonical, entry_of, hash_of
@@ -148,6 +150,25 @@ def test_broken_unicode_in_an_entry_does_not_fail_a_scoped_auditors_list(command
     live.ledger.write(note("job.failed", "icebin", warehouse="eu", namespace=["sales"], why="\udce9.avro"))
     sign_in(monkeypatch, live, "auditor", "sales")
     assert "job.failed" in command("audit", "list").out
+
+
+def test_a_misspelt_action_does_not_pass_for_one_that_never_happened(command, live):
+    assert "Did you mean hold.placed" in command("audit", "list", "--action", "hold.place").err
+    manual = (Path(__file__).parents[2] / "docs/audit.md").read_text()
+    listed = re.findall(r"`([a-z.-]+)`", manual[manual.index("| About |") : manual.index("| Refusals |")])
+    assert set(listed) == set(ACTIONS)
+    sound = (f"--action={name}" for name in (*listed, "hold", "refused", "drop.refused"))
+    assert "Warning" not in command("audit", "list", *sound).err
+
+
+def test_a_refusal_for_a_missing_role_is_shown_to_the_auditor_of_its_scope(command, live, monkeypatch):
+    for name in ("sales.orders", "hr.pay"):
+        live.create(name, rows=0), live.drop(name)
+    sign_in(monkeypatch, live, "operator")
+    assert {command("purge", name, "--early", "--yes").status for name in ("sales.orders", "hr.pay")} == {11}
+    sign_in(monkeypatch, live, "auditor", "sales")
+    [refusal] = command("audit", "list", "--action", "refused", "-o", "json").json
+    assert (refusal["action"], refusal["details"]["namespace"]) == ("request.refused", ["sales"])
 
 
 def test_refusals_of_every_kind_are_one_family(command, live):

@@ -184,3 +184,9 @@ def test_the_manuals_own_recipe_agrees():
 
     assert follow(CLEAN).stdout == f"{HASHES[4]}\n"
     assert follow(CLEAN.replace("user3", "user9")).returncode == 1
+
+
+@pytest.mark.parametrize("content", ["Receipt for sales.orders (table)\n", f"[{', '.join(LINES)}]"])
+def test_the_output_of_another_command_is_told_from_a_changed_export(verify, content):
+    ran = verify(content)
+    assert (ran.status, "icebin audit export" in ran.err) == (1, True)

@@ -9,6 +9,8 @@ def test_a_hold_from_placing_to_release(icebin, dropped, ns):
     assert "[bold]Notice" in icebin("hold", "list").out
     [hold] = [hold for hold in icebin("hold", "list", "-o", "json").json if hold["namespace"] == [ns]]
     assert icebin("hold", "release", hold["id"][:8]).status == 2
+    for no_id in ("ACME-17", ""):
+        assert "released by its id" in icebin("hold", "release", no_id, "--reason", "Settled").err
     assert "Released hold" in icebin("hold", "release", hold["id"][:8], "--reason", "Settled").out
     assert icebin("purge", f"{ns}.orders", "--early", "--yes").status == 0
 

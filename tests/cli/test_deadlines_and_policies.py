@@ -52,7 +52,7 @@ def test_a_policy_is_set_changed_listed_and_removed(icebin, ns):
     icebin("policy", "set", *named, "--retain", "2s", "--match", "tmp_*")
     changed = icebin("policy", "-o", "json", "set", *named, "--files", "always").json
     assert (changed["retain"], changed["match"], changed["files"]) == ("2s", "tmp_*", "always")
-    rows = [line.split() for line in icebin("policy").out.splitlines()]
+    rows = [line.replace(" - ", " ").removesuffix(" -").split() for line in icebin("policy").out.splitlines()]
     assert ["scratch", "(any)", ns, "tmp_*", "2s", "always"] in rows
 
     assert icebin("policy", "remove", *named, "--dry-run").status == 0

@@ -157,6 +157,13 @@ def test_a_target_that_is_misspelt_or_unclear_is_refused(lake):
     assert lake.api("GET", "/holds").ok()["holds"] == []
 
 
+def test_a_hold_that_covers_nothing_says_so_and_a_pattern_is_not_advised_to_become_one(lake):
+    lake.live("db.t", "t")
+    assert "no pattern" in lake.hold("db.*").error["message"]
+    for target, is_idle in (("db.*", True), ("db.t", False)):
+        assert ("covers nothing yet" in lake.hold(target, kind="table").ok()["notes"][-1]) is is_idle
+
+
 def test_a_hold_can_wait_for_a_table_and_needs_no_upstream(lake):
     lake.live("db.t", "t")
     lake.wire.fail("GET", "/v1/", status=503, times=99)

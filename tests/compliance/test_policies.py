@@ -232,3 +232,15 @@ def test_a_deletion_is_explained_by_what_was_fixed_at_its_drop(lake):
 def test_a_description_may_spell_a_nul_but_not_hold_one(lake):
     assert lake.policy(retain="1d", description=r"\u0000").ok()["description"] == r"\u0000"
     assert lake.policy(retain="1d", description="\\\0").status == 400
+
+
+def test_a_policy_that_does_less_than_it_seems_to_is_warned_of(lake):
+    def warned(name, **fields):
+        return " ".join(lake.policy(name, **fields).ok()["warnings"])
+
+    lake.live("db.live", "live"), lake.dropped(lake.build("t"), "bin.t")
+    assert "without the namespace" in warned("dots", match="db.*", minimum="1d")
+    assert "retain and files only for later drops" in warned("long", retain="7y", files="never")
+    assert warned("long", retain="6y") == warned("kept", retain="7y", minimum="7y") == ""
+    assert warned("books", namespace="db", retain="7y") == ""
+    assert "new policy, for all namespaces. books (in db) is another" in warned("books", minimum="8y")
