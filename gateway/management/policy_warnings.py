@@ -89,7 +89,7 @@ def _bin_left_out(runtime: Runtime, caller: Caller, change: PolicyChange) -> Ite
     if policy.files is Files.NEVER and was.files.value is not Files.NEVER:
         safer.append("files")
     there = select(Deletion.id).where(OPEN, lies_in([policy.scope]), visible_to(caller))
-    if safer and runtime.ledger.first(there):
+    if safer and runtime.ledger.first(there) is not None:
         yield (
             f"The policy {policy} sets {' and '.join(safer)} only for later drops. To keep what is "
             "already in the bin, set a minimum, or use: icebin extend"
