@@ -1,6 +1,7 @@
 """A plan's lists of files, in a scratch SQLite file, so that memory does not grow with the table."""
 
 import sqlite3
+from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -34,6 +35,8 @@ CREATE TABLE finished (plan_id TEXT);
 _ROWS_AT_ONCE = 8000
 # Fewer rows than this are in before a thread would have woken.
 _WORTH_A_THREAD = 500
+# Statements that may wait for that thread. More evens out its pace and the caller's, and costs memory.
+_BACKLOG = 4
 
 # Without this, sqlite3 searches for a way to store it at every row.
 sqlite3.register_adapter(Nature, int)
@@ -46,7 +49,7 @@ class Spool:
         uri = f"{file.as_uri()}?mode={'rwc' if new else 'rw'}"
         self._db = sqlite3.connect(uri, uri=True, check_same_thread=False, cached_statements=16)
         self._inserter = ThreadPoolExecutor(1, "spool")
-        self._inserting: Future[sqlite3.Cursor] | None = None
+        self._inserting: deque[Future[sqlite3.Cursor]] = deque()
         # After a crash the plan is made anew, so nothing here needs to be durable.
         self._db.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -24000;"
@@ -86,17 +89,16 @@ class Spool:
         while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
             values = "VALUES " + ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
             statement = f"INSERT OR IGNORE INTO {into.format(values)}", list(chain.from_iterable(chunk))
-            self._catch_up()
             if len(chunk) < _WORTH_A_THREAD:
-                self._db.execute(*statement)
+                self.query(*statement)
             else:
-                self._inserting = self._inserter.submit(self._db.execute, *statement)
+                self._catch_up(leaving=_BACKLOG - 1)
+                self._inserting.append(self._inserter.submit(self._db.execute, *statement))
 
-    def _catch_up(self) -> None:
-        """Raises what the last insert raised. Only one thread uses the connection at a time."""
-        inserting, self._inserting = self._inserting, None
-        if inserting:
-            inserting.result()
+    def _catch_up(self, leaving: int = 0) -> None:
+        """Raises what an insert raised. Only one thread uses the connection at a time."""
+        while len(self._inserting) > leaving:
+            self._inserting.popleft().result()
 
     def guard_all_below(self, directory: str, owner: str, written_by: datetime | None) -> None:
         self.query(

@@ -44,11 +44,15 @@ def judge(spool: Spool, grounds: Grounds) -> None:
         ELSE '{_GOES}'
     END"""
     given = {"gc_enabled": grounds.gc_enabled, "sweep": grounds.sweep, "cutoff": grounds.cutoff}
-    going = spool.query(
-        f"INSERT INTO going SELECT coalesce(rank, {LEAF_RANK}), path, size, coalesce(role, {Role.ORPHAN:d}),"
-        f" nature FROM {_FILES} WHERE {verdict} = '{_GOES}' ORDER BY 1, 2",
-        given,
-    ).rowcount
+    rank = f"coalesce(rank, {LEAF_RANK})"
+    insert = (
+        f"INSERT INTO going SELECT {rank}, path, size, coalesce(role, {Role.ORPHAN:d}), nature FROM {_FILES}"
+    )
+    # Nearly all are leaves, and SQLite sorts by text alone much faster than by a number and text.
+    going = sum(
+        spool.query(f"{insert} WHERE {ranks} AND {verdict} = '{_GOES}' ORDER BY {order}", given).rowcount
+        for ranks, order in [(f"{rank} = {LEAF_RANK}", "path"), (f"rank > {LEAF_RANK}", "rank, path")]
+    )
     if going < (spool.query("SELECT max(rowid) FROM found").fetchone()[0] or 0):
         spool.query(
             f"INSERT INTO staying SELECT {verdict} AS verdict, path, owner FROM {_FILES}"
