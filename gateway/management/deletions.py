@@ -36,6 +36,8 @@ router = APIRouter(prefix="/deletions", tags=["deletions"])
 
 # Shorter answers a waiting command sooner, and takes more of the CPU from the purge.
 _LOOK_EVERY_SECONDS = 0.02
+# A long purge is looked at less often: after this share of its age.
+_LOOK_EVERY_SHARE = 0.01
 
 
 class DropOrder(Order):
@@ -107,8 +109,9 @@ async def show_deletion(
     """With its job, its holds and the progress of its purge."""
     give_up_at = time.monotonic() + wait
     job = await asyncio.to_thread(open_job, runtime.ledger, deletion.id) if wait else None
-    while job and job.state not in FINISHED | STUCK and time.monotonic() < give_up_at:
-        await asyncio.sleep(_LOOK_EVERY_SECONDS)
+    while job and job.state not in FINISHED | STUCK and (left := give_up_at - time.monotonic()) > 0:
+        age = (utc_now() - job.created_at).total_seconds()
+        await asyncio.sleep(min(max(age * _LOOK_EVERY_SHARE, _LOOK_EVERY_SECONDS), left, 1))
         job = await asyncio.to_thread(runtime.ledger.get, Job, job.id)
     return await asyncio.to_thread(show, runtime, deletion)
 
