@@ -44,24 +44,26 @@ def test_twins_that_share_what_is_remembered_each_keep_their_files(local):
     local.assert_whole("db.moved", twin)
 
 
-def test_small_tables_do_not_wait_for_a_huge_one_and_one_survey_serves_them_all(local, monkeypatch):
+def test_small_tables_do_not_wait_for_a_huge_one_and_one_survey_serves_them_all(lake, monkeypatch):
+    # Fewer on MinIO, where each object takes milliseconds to make.
+    batch, tables = (20, 10) if lake.minio else (500, 200)
     monkeypatch.setattr(
         "workers.purge.control.Control.slice_is_over", lambda self, _: self.deletion.files > 1
     )
-    local.api("POST", "/policies", {"name": "at-once", "retain": "0s"}).ok()
-    huge = local.dropped(local.build("huge", 3_000), purge=True)
-    small = [local.dropped(local.build(f"small{number}", 1), purge=True) for number in range(200)]
-    local.tap.batch_size = 500
-    local.sweep()
+    lake.api("POST", "/policies", {"name": "at-once", "retain": "0s"}).ok()
+    huge = lake.dropped(lake.build("huge", 6 * batch), purge=True)
+    small = [lake.dropped(lake.build(f"small{number}", 1), purge=True) for number in range(tables)]
+    lake.tap.batch_size = batch
+    lake.sweep()
     # Even if it is the first to be picked up.
-    first = local.job(huge).id
-    local.woken.insert(0, local.woken.pop(local.woken.index(first)))
-    for _ in range(201):
-        local.run_slice()
-    assert {local.deletion(deletion).outcome for deletion in small} == {"erased"}
-    assert len(local.files("huge/data/")) == 2_500
-    local.work()
-    assert (local.deletion(huge).outcome, local.files(), surveys(local)) == ("erased", set(), 1)
+    first = lake.job(huge).id
+    lake.woken.insert(0, lake.woken.pop(lake.woken.index(first)))
+    for _ in range(tables + 1):
+        lake.run_slice()
+    assert {lake.deletion(deletion).outcome for deletion in small} == {"erased"}
+    assert len(lake.files("huge/data/")) == 5 * batch
+    lake.work()
+    assert (lake.deletion(huge).outcome, lake.files(), surveys(lake)) == ("erased", set(), 1)
 
 
 def measured_purge(lake, name, files):

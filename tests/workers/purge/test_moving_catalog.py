@@ -230,16 +230,19 @@ def test_a_refused_register_guards_nothing(local, table, deletion):
     assert local.purge(deletion)["outcome"] == "erased"
 
 
-def test_a_register_between_the_plan_and_the_purge_keeps_every_file(local, table, deletion):
-    local.tap.before("keeps_versions", lambda: local.publish("db.twin", table))
-    assert kept(local.purge(deletion)) == {"shared": len(table.files)}
-    local.assert_whole("db.twin", table)
+def test_a_register_between_the_plan_and_the_purge_keeps_every_file(lake):
+    table = lake.build("t")
+    deletion = lake.dropped(table)
+    lake.tap.before("keeps_versions", lambda: lake.publish("db.twin", table))
+    assert kept(lake.purge(deletion)) == {"shared": len(table.files)}
+    lake.assert_whole("db.twin", table)
 
 
-def test_a_staged_create_between_the_plan_and_the_purge_stops_the_sweep(local, deletion):
-    orphans = local.add("t/data/whose")
-    local.tap.before("keeps_versions", lambda: create(local, "new", "t", **{"stage-create": True}).ok())
-    assert (kept(local.purge(deletion)), local.files()) == ({"orphans-not-swept": 1}, set(orphans))
+def test_a_staged_create_between_the_plan_and_the_purge_stops_the_sweep(lake):
+    deletion = lake.dropped(lake.build("t"))
+    orphans = lake.add("t/data/whose")
+    lake.tap.before("keeps_versions", lambda: create(lake, "new", "t", **{"stage-create": True}).ok())
+    assert (kept(lake.purge(deletion)), lake.files()) == ({"orphans-not-swept": 1}, set(orphans))
 
 
 def test_whatever_would_use_a_place_that_is_being_erased_is_refused(lake):
@@ -263,21 +266,23 @@ def test_whatever_would_use_a_place_that_is_being_erased_is_refused(lake):
 
 
 @pytest.mark.parametrize("then", ["stays", "is renamed", "is dropped", "gets no answer"])
-def test_a_table_registered_mid_purge_keeps_the_files_that_it_imported(local, table, deletion, then):
-    borrower = local.borrower([max(table.data_files)])
+def test_a_table_registered_mid_purge_keeps_the_files_that_it_imported(lake, then):
+    table = lake.build("t")
+    deletion = lake.dropped(table)
+    borrower = lake.borrower([max(table.data_files)])
 
     def arrive():
-        local.wire.fail("POST", "/register", status=503, times=then == "gets no answer")
-        local.register("db.b", borrower.metadata_location)
+        lake.wire.fail("POST", "/register", status=503, times=then == "gets no answer")
+        lake.register("db.b", borrower.metadata_location)
         if then == "is renamed":
-            local.rename("db.b", "db.c").ok()
+            lake.rename("db.b", "db.c").ok()
         if then == "is dropped":
-            local.drop("db.b")
+            lake.drop("db.b")
 
-    local.tap.batch_size = 1
-    local.tap.before("delete", arrive)
-    assert kept(local.purge(deletion)) == {"shared": 1}
-    assert local.files() == {*borrower.files, max(table.data_files)}
+    lake.tap.batch_size = 1
+    lake.tap.before("delete", arrive)
+    assert kept(lake.purge(deletion)) == {"shared": 1}
+    assert lake.files() == {*borrower.files, max(table.data_files)}
 
 
 def test_tables_that_arrive_elsewhere_mid_purge_cause_no_second_plan(local, table, deletion):
