@@ -18,6 +18,7 @@ from gateway.events.route import EventsRoute, asks_for_events
 from gateway.health import ALIVE, Health
 from gateway.management.api import ROOT, ManagementApi
 from gateway.metrics import Metrics
+from gateway.tallies import Tallies
 from workers import logs
 from workers.runtime import Runtime
 
@@ -27,15 +28,16 @@ _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 class Gateway:
     _catalog: CatalogFilter
 
-    def __init__(self, runtime: Runtime, admin_token: str) -> None:
+    def __init__(self, runtime: Runtime, admin_token: str, tallies: Tallies | None = None) -> None:
+        tallies = tallies or Tallies()
         self._runtime = runtime
         self._authenticator = Authenticator(runtime, admin_token)
         self._management = ManagementApi(runtime, self._authenticator)
         self._console = Console(runtime, self._management)
-        self._health, self._metrics = Health(runtime), Metrics(runtime.ledger)
+        self._health = Health(runtime)
         self._events = EventsRoute(runtime, self._authenticator)
-        self._event_metrics = EventMetrics(runtime, self._metrics.own_registry)
-        self._metrics.include(self._event_metrics)
+        self._event_metrics = EventMetrics(runtime, tallies)
+        self._metrics = Metrics(runtime.ledger, tallies, self._event_metrics)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

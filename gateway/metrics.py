@@ -1,21 +1,21 @@
 """Prometheus metrics. Those of the bin and the workers come from the ledger, so all gateways agree."""
 
-import os
-import shutil
+import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cache
-from pathlib import Path
+from itertools import accumulate
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest, values
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
 from gateway.probe import Probe
+from gateway.tallies import Tallies
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger, utc_now
@@ -28,45 +28,24 @@ from workers import last_runs
 from workers.jobs.job import Job
 from workers.jobs.states import FINISHED, JobState
 
-_SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, math.inf)
+_SECONDS_CELL = len(_BUCKETS)
 # Less than the 10 s that Prometheus waits, so that it learns that the ledger hangs.
 _PATIENCE_SECONDS = 8
 _ENDINGS = ("succeeded", "retried", "blocked", "failed", "cancelled")
 
 
-def share_between_processes(folder: Path) -> None:
-    """Call before forking, so that whichever process answers a scrape reports the requests of all."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(mode=0o700)
-    os.environ[_SHARED_FOLDER] = str(folder)
-    values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
-
-
 class Metrics:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._registry = ledger, CollectorRegistry()
-        shared = _SHARED_FOLDER in os.environ
-        if shared:
-            MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
-        # For a counter of this process. One that is shared is found through its file.
-        self.own_registry = None if shared else self._registry
-        latency = Histogram(
-            "icebin_request_duration_seconds",
-            "Time to answer a request, the upstream's included.",
-            ["route", "status"],
-            buckets=_BUCKETS,
-            registry=self.own_registry,
-        )
-        self._latency_of = cache(latency.labels)
+    def __init__(self, ledger: Ledger, tallies: Tallies, *others: Collector) -> None:
+        self._ledger, self._tallies, self._registry = ledger, tallies, CollectorRegistry()
         self._probe = Probe(lambda: list(self._from_ledger()))
-        self._registry.register(self)
-
-    def include(self, collector: Collector) -> None:
-        self._registry.register(collector)
+        for collector in (self, *others):
+            self._registry.register(collector)
 
     def observe(self, route: str, status: int, seconds: float) -> None:
-        self._latency_of(route, status).observe(seconds)
+        labels = ("request", route, str(status))
+        self._tallies.add(labels, cell=bisect_left(_BUCKETS, seconds))
+        self._tallies.add(labels, seconds, cell=_SECONDS_CELL)
 
     def answer(self) -> Answer:
         return Answer(200, [(b"content-type", CONTENT_TYPE_LATEST.encode())], generate_latest(self._registry))
@@ -78,6 +57,18 @@ class Metrics:
             found = []
         yield GaugeMetricFamily("icebin_ledger_up", "Whether the ledger answered.", bool(found))
         yield from found
+        yield self._latency()
+
+    def _latency(self) -> Metric:
+        family = HistogramMetricFamily(
+            "icebin_request_duration_seconds",
+            "Time to answer a request, the upstream's included.",
+            labels=["route", "status"],
+        )
+        for labels, cells in self._tallies.sums("request").items():
+            buckets = zip(map(floatToGoString, _BUCKETS), accumulate(cells), strict=False)
+            family.add_metric(labels, list(buckets), cells[_SECONDS_CELL])
+        return family
 
     def _from_ledger(self) -> Iterator[Metric]:
         ledger, now = self._ledger, utc_now()

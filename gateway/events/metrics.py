@@ -1,12 +1,11 @@
 """The metrics of the feed and the webhooks. All but those of the buffer come from the store."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gateway.probe import Probe
+from gateway.tallies import Tallies
 from lifecycle.errors import Unavailable
 from workers.events import buffer
 from workers.events.event import now_us
@@ -22,18 +21,12 @@ _LOSSES = ("buffer-full", "disk", "unreadable")
 
 
 class EventMetrics:
-    def __init__(self, runtime: Runtime, registry: CollectorRegistry | None) -> None:
-        """`registry` is for the counter, and None where processes share their counters through files."""
-        self._feed = runtime.feed
-        lost = Counter(
-            "icebin_events_lost", "Requests whose events reached no buffer.", ["reason"], registry=registry
-        )
-        # Made now, since a full disk would have no room for them.
-        self._lost = {reason: lost.labels(reason) for reason in _LOSSES}
+    def __init__(self, runtime: Runtime, tallies: Tallies) -> None:
+        self._feed, self._tallies = runtime.feed, tallies
         self._probe = Probe(lambda: list(self._from_store()))
 
     def count_loss(self, reason: str) -> None:
-        self._lost[reason].inc()
+        self._tallies.add(("lost", reason))
 
     def collect(self) -> Iterator[Metric]:
         try:
@@ -41,10 +34,19 @@ class EventMetrics:
         except (Unavailable, TimeoutError):
             found = []
         yield GaugeMetricFamily("icebin_event_store_up", "Whether the event store answered.", bool(found))
-        with suppress(OSError):
-            size = buffer.size_of(self._feed.folder)
-            yield GaugeMetricFamily("icebin_event_buffer_bytes", "Events waiting for the store.", size)
+        size = buffer.size_of(self._feed.folder)
+        yield GaugeMetricFamily("icebin_event_buffer_bytes", "Events waiting for the store.", size)
+        yield self._losses()
         yield from found
+
+    def _losses(self) -> Metric:
+        family = CounterMetricFamily(
+            "icebin_events_lost", "Requests whose events reached no buffer.", labels=["reason"]
+        )
+        lost = self._tallies.sums("lost")
+        for reason in _LOSSES:
+            family.add_metric([reason], sum(lost.get((reason,), ())))
+        return family
 
     def _from_store(self) -> Iterator[Metric]:
         with self._feed.store.transaction() as connection:

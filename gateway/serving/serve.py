@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from gateway import metrics
 from gateway.app import Gateway
 from gateway.health import ask_upstream, impatient
 from gateway.management.sign_in_links import new_link
 from gateway.serving.embedded import run_catalog, warn_if_exposed, with_embedded_catalog
 from gateway.serving.listeners import listen, local_url, serve_app
 from gateway.serving.supervisor import Closable, Service, Supervisor
+from gateway.tallies import Tallies
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
@@ -71,17 +71,17 @@ def serve(
             prepare_ledger(settings, upgrade=True)
         check_event_store(settings)
         broker.create_app(settings)  # Refuses a bad broker_url while that can still be said plainly.
-        metrics.share_between_processes(settings.home / "metrics")
         token = _admin_token(settings)
         link = invite and _sign_in_path(settings, token)
-        gateway = partial(_run_gateway, settings, listener, token)
-        services += [Service("gateway", gateway, (listener,)) for _ in range(settings.gateway.processes)]
+        gateway = partial(_run_gateway, settings, listener, token, Tallies(settings.gateway.processes))
+        for process in range(settings.gateway.processes):
+            services.append(Service("gateway", partial(gateway, process), (listener,)))
         if not gateway_only:
             services += [
                 Service("worker", partial(run_worker, settings)),
                 Service("beat", partial(run_beat, settings)),
             ]
-        write_note(settings.home, ADDRESS, local_url(listener))
+        _note_address(settings.home, local_url(listener))
         stack.callback((settings.home / ADDRESS).unlink, missing_ok=True)
 
         def started() -> None:
@@ -143,9 +143,22 @@ def _check_ledger(settings: Settings) -> None:
 def _admin_token(settings: Settings) -> str:
     if settings.token:
         return settings.token.get_secret_value()
-    token = read_note(settings.home, ADMIN_TOKEN) or secrets.token_urlsafe(32)
-    write_note(settings.home, ADMIN_TOKEN, token)
+    kept = read_note(settings.home, ADMIN_TOKEN)
+    token = kept or secrets.token_urlsafe(32)
+    try:
+        write_note(settings.home, ADMIN_TOKEN, token)  # Again, in case others have become able to read it.
+    except OSError as error:
+        if not kept:
+            raise IcebinError(f"Cannot keep the admin token in {settings.home}: {error.strerror}.") from None
     return token
+
+
+def _note_address(home: Path, url: str) -> None:
+    """Engines are served even from a full disk."""
+    try:
+        write_note(home, ADDRESS, url)
+    except OSError as error:
+        log.warning("Cannot write to %s: %s. Commands will need ICEBIN_URL=%s.", home, error.strerror, url)
 
 
 def _sign_in_path(settings: Settings, token: str) -> str | None:
@@ -153,6 +166,9 @@ def _sign_in_path(settings: Settings, token: str) -> str | None:
         return new_link(ledger, token).path
 
 
-def _run_gateway(settings: Settings, listener: socket.socket, token: str) -> None:
+def _run_gateway(
+    settings: Settings, listener: socket.socket, token: str, tallies: Tallies, process: int
+) -> None:
+    tallies.write_as(process)
     runtime = Runtime.open(settings, partial(broker.wake, broker.create_app(settings)))
-    serve_app(Gateway(runtime, token), listener, lifespan=True)
+    serve_app(Gateway(runtime, token, tallies), listener, lifespan=True)

@@ -95,6 +95,8 @@ def test_metrics_follow_the_bin_and_the_workers(stack_on_each_database):
     assert seen["icebin_oldest_overdue_purge_seconds",] == 3600
     assert 7 * 86_400 < seen["icebin_last_sweep_age_seconds",] < 8 * 86_400
     assert seen["icebin_request_duration_seconds_count", "drop", "204"] == 2
+    assert seen["icebin_request_duration_seconds_bucket", "30.0", "drop", "204"] == 2
+    assert 0 < seen["icebin_request_duration_seconds_sum", "drop", "204"] < 60
 
 
 def test_each_alert_uses_real_metrics_and_is_explained(stack):

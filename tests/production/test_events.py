@@ -6,10 +6,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import psutil
 import psycopg
 
 from tests.support.cluster import NoAnswer
-from tests.support.events import SECRET, Inbox, ask, create_table, feed_of, told
+from tests.support.events import SECRET, Inbox, ask, create_table, feed_of, metric, told
 from tests.support.services import wait_for
 from workers.events import buffer
 
@@ -112,3 +113,24 @@ def test_a_team_hears_of_a_drop_and_its_purge_while_other_receivers_hang(cluster
     assert told(team.events)[2:] == ["drop-table heard.orders", "x-icebin.purged heard.orders"]
     assert len(dead.requests) == 2
     assert b'icebin_webhook_failures{webhook="team"} 0' in cluster.gateway.request("GET", "/metrics").body
+
+
+def test_a_gateway_that_can_write_no_file_serves_on_and_counts_what_it_loses(cluster):
+    def limit_files(size):
+        for process in gateway.children():
+            process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
+
+    gateway = cluster.add_gateway({"ICEBIN_LOG__LEVEL": "error"})
+    try:
+        gateway.wait_until_ready()
+        limit_files(0)
+        create_table(gateway, "cramped.lost")
+        gateway.drop("cramped.lost")
+        assert metric(gateway, 'icebin_events_lost_total{reason="disk"}') == 2
+        assert metric(gateway, 'icebin_request_duration_seconds_count{route="drop",status="204"}') == 1
+        limit_files(psutil.RLIM_INFINITY)
+        create_table(gateway, "cramped.kept")
+        events = feed_of(gateway, catalog_objects_by_name=[["cramped"]])
+    finally:
+        cluster.remove(gateway)
+    assert told(events) == ["drop-table cramped.lost", "create-table cramped.kept"]

@@ -32,6 +32,11 @@ def feed_of(gateway, **options):
     return events
 
 
+def metric(gateway, name):
+    lines = gateway.request("GET", "/metrics").body.decode().splitlines()
+    return next(float(line.split()[-1]) for line in lines if line.startswith(f"{name} "))
+
+
 def told(events):
     """Each as its type and the names that it holds."""
 

@@ -14,7 +14,7 @@ from pyiceberg.table.update import TableUpdate
 from gateway.asgi import Answer, json_answer
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import VAULT, TableName, parked_name
-from tests.support.events import SCHEMA, ask, create_table, feed_of, told
+from tests.support.events import SCHEMA, ask, create_table, feed_of, metric, told
 from tests.support.records import clock_at
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, table_path
@@ -25,11 +25,6 @@ from workers.stocktaking import take_stock
 
 def uuids(events):
     return [event["operation"].get("table-uuid") or event["operation"].get("view-uuid") for event in events]
-
-
-def metric(stack, name):
-    lines = stack.request("GET", "/metrics").body.decode().splitlines()
-    return next(float(line.split()[-1]) for line in lines if line.startswith(f"{name} "))
 
 
 def set_properties(**properties):
