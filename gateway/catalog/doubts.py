@@ -12,6 +12,7 @@ from lifecycle.errors import IcebinError
 from lifecycle.names import TableName
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown
 
 _ABSENT = "absent"
 
@@ -20,7 +21,10 @@ class Fate(Enum):
     LANDED = auto()
     # It has not landed, and never can.
     LOST = auto()
+    # It has left no trace so far.
     UNKNOWN = auto()
+    # Any trace is out of sight: the upstream is down, or the snapshot in its place has expired.
+    HIDDEN = auto()
 
 
 def fate_of_commit(commit: dict[str, Any], table: Entry) -> Fate:
@@ -32,11 +36,9 @@ def fate_of_commit(commit: dict[str, Any], table: Entry) -> Fate:
         return Fate.UNKNOWN
     if any(_agree(own, other, "snapshot-id", "manifest-list") for own in added for other in present):
         return Fate.LANDED
-    return (
-        Fate.LOST
-        if any(_is_rival(added[0], other) for other in present) and _ref_has_moved(commit, table)
-        else Fate.UNKNOWN
-    )
+    if any(_is_rival(added[0], other) for other in present) and _ref_has_moved(commit, table):
+        return Fate.LOST
+    return Fate.HIDDEN if _may_have_expired(added[0], table) else Fate.UNKNOWN
 
 
 def snapshots_added(commit: dict[str, Any]) -> list[dict[str, Any]]:
@@ -89,8 +91,8 @@ class Inquiry:
     def fate(self, mark: str | None) -> Fate:
         try:
             return self._fate(mark)
-        except IcebinError:
-            return Fate.UNKNOWN
+        except IcebinError as error:
+            return Fate.HIDDEN if isinstance(error, UpstreamDown) else Fate.UNKNOWN
 
     def _fate(self, mark: str | None) -> Fate:
         landed = False
@@ -102,12 +104,16 @@ class Inquiry:
                 table = self._find(bodies.new_names(self.request, self.document))
                 landed = bool(table and table.metadata_location == self.document.get("metadata-location"))
         # A transaction lands whole or not at all, so any one of its tables can tell.
+        untold = Fate.UNKNOWN
         for names, commit in self.commits:
             leaves_trace = snapshots_added(commit) or bodies.creates(commit)
             table = self._find(names, whole=True) if leaves_trace else None
-            if table and (fate := fate_of_commit(commit, table)) is not Fate.UNKNOWN:
+            fate = fate_of_commit(commit, table) if table else Fate.UNKNOWN
+            if fate in (Fate.LANDED, Fate.LOST):
                 return fate
-        return Fate.LANDED if landed else Fate.UNKNOWN
+            if fate is Fate.HIDDEN:
+                untold = fate
+        return Fate.LANDED if landed else untold
 
     def _find(self, names: list[TableName], *, whole: bool = False) -> Entry | None:
         found = (self.catalog.find(name, self.request.route.kind, all_snapshots=whole) for name in names)
@@ -118,6 +124,15 @@ def _is_rival(own: dict[str, Any], other: dict[str, Any]) -> bool:
     # With neither field, any snapshot whose parent has expired would pass for one.
     place = ("parent-snapshot-id", "sequence-number")
     return any(map(own.get, place)) and _agree(own, other, *place) and not _agree(own, other, "snapshot-id")
+
+
+def _may_have_expired(own: dict[str, Any], table: Entry) -> bool:
+    """Its sequence number has been used, and by no snapshot that is still there."""
+    number, last = own.get("sequence-number"), table.metadata.get("last-sequence-number")
+    used = isinstance(number, int) and isinstance(last, int) and 0 < number <= last
+    return used and not any(
+        _agree(own, s, "sequence-number") for s in _objects(table.metadata.get("snapshots"))
+    )
 
 
 def _ref_has_moved(commit: dict[str, Any], table: Entry) -> bool:

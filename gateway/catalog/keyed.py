@@ -131,7 +131,8 @@ class KeyedMutation:
             fate = await self.aside(self._inquiry.fate, mark)
             if fate is Fate.LANDED:
                 return await self._landed()
-            if fate is Fate.UNKNOWN and (doubted or self._taken is None or self.keeper.is_wary):
+            may_be_repeat = doubted or self._taken is None or self.keeper.is_wary
+            if fate is Fate.HIDDEN or (fate is Fate.UNKNOWN and may_be_repeat):
                 await self._let_go(forget=False)
                 raise _in_doubt(f"the upstream refuses it now ({answer.status}), perhaps for that reason")
         if (refusal := refusal_in(answer)).is_final:

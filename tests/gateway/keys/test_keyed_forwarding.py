@@ -215,6 +215,30 @@ def test_a_commit_that_the_ledger_missed_is_not_called_a_failure(stack, commit, 
     assert (commit().status, commit().status, len(snapshots(stack))) == (502, 200, 1)
 
 
+@pytest.mark.parametrize("hidden_by", ["expiry", "outage"])
+def test_a_commit_that_another_gateway_landed_unrecorded_is_not_called_a_conflict(stack, hidden_by):
+    stack.create("a.t", rows=0)
+    repeat = keyed(stack, "POST", T, body := append(stack))
+    stack.request("POST", T, body, base=stack.upstream_url).ok()
+    if hidden_by == "expiry":
+        expiry = {"action": "remove-snapshots", "snapshot-ids": snapshots(stack)}
+        stack.request("POST", T, append(stack)).ok()
+        stack.request("POST", T, {"requirements": [], "updates": [expiry]}).ok()
+    else:
+        stack.wire.fail("GET", T, status=503)
+    assert repeat().error["type"] == "CommitStateUnknownException"
+
+
+@pytest.mark.parametrize("beaten_on", ["main", "another-branch", None])
+def test_a_commit_that_plainly_never_landed_gets_its_refusal(stack, commit, beaten_on):
+    if beaten_on:
+        rival = append(stack)
+        rival["updates"][1]["ref-name"] = beaten_on
+        stack.request("POST", T, rival).ok()
+    stack.wire.fail("POST", T, status=409)
+    assert commit().status == 409
+
+
 def test_one_commit_waits_for_a_ledger_that_hangs_and_the_next_do_not(tmp_path, monkeypatch):
     def hang(_connection, _cursor, statement, *_):
         if "idempotency_key" in statement:
