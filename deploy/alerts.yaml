@@ -6,7 +6,7 @@ groups:
         expr: min(icebin_ledger_up) == 0
         for: 2m
         labels: {severity: page}
-        annotations: {summary: "A gateway cannot reach the ledger, so drops and creates fail."}
+        annotations: {summary: "A gateway cannot write to the ledger, so drops and creates fail."}
       - alert: IcebinRequestsFailing
         expr: >
           sum(rate(icebin_request_duration_seconds_count{status=~"5.."}[5m]))
@@ -45,7 +45,7 @@ groups:
         expr: min(icebin_event_store_up) == 0
         for: 10m
         labels: {severity: ticket}
-        annotations: {summary: "A gateway cannot reach the event store, so its buffer grows."}
+        annotations: {summary: "A gateway cannot write to the event store, so its buffer grows."}
       - alert: IcebinEventsLost
         expr: sum(increase(icebin_events_lost_total[15m])) > 0
         labels: {severity: ticket}

@@ -9,7 +9,7 @@ from gateway.asgi import Answer, json_answer
 from gateway.probe import Probe
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger import schema
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.pausing import current_pause
 from lifecycle.settings.model import UpstreamSettings
 from lifecycle.upstream.client import Upstream
@@ -22,6 +22,8 @@ ALIVE = json_answer(200, {"status": "ok"})
 _OK = "ok"
 _PROBE_TIMEOUT = timedelta(seconds=3)
 _PATIENCE_SECONDS = 5
+# Over all gateways. Anyone may ask for a check, and each write takes the ledger's lock.
+_WRITE_EVERY = timedelta(seconds=10)
 
 
 def impatient(settings: UpstreamSettings) -> Upstream:
@@ -30,6 +32,12 @@ def impatient(settings: UpstreamSettings) -> Upstream:
 
 def ask_upstream(upstream: Upstream) -> None:
     upstream.prefix_of(next(iter(upstream.settings.warehouses), None))
+
+
+def require_writable(ledger: Ledger) -> None:
+    """A standby, or a database on a full disk, answers every read and takes no drop."""
+    schema.require_current(ledger)
+    last_runs.take_turn(ledger, "write-check", _WRITE_EVERY)
 
 
 class Health:
@@ -66,7 +74,7 @@ class Health:
         return _OK, _OK
 
     def _ledger(self) -> None:
-        schema.require_current(self._runtime.ledger)
+        require_writable(self._runtime.ledger)
 
     def _broker(self) -> None:
         broker.require_reachable(self._runtime.settings)

@@ -14,6 +14,7 @@ from prometheus_client.utils import floatToGoString
 from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
+from gateway.health import require_writable
 from gateway.probe import Probe
 from gateway.tallies import Tallies
 from lifecycle.deletion import Deletion, Outcome
@@ -55,7 +56,7 @@ class Metrics:
             found = self._probe.ask().result(_PATIENCE_SECONDS)
         except (Unavailable, TimeoutError):
             found = []
-        yield GaugeMetricFamily("icebin_ledger_up", "Whether the ledger answered.", bool(found))
+        yield GaugeMetricFamily("icebin_ledger_up", "Whether the ledger takes writes.", bool(found))
         yield from found
         yield self._latency()
 
@@ -71,6 +72,7 @@ class Metrics:
         return family
 
     def _from_ledger(self) -> Iterator[Metric]:
+        require_writable(self._ledger)
         ledger, now = self._ledger, utc_now()
         totals = {total.id: total.value for total in ledger.all(select(Total))}
 

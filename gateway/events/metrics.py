@@ -10,7 +10,7 @@ from lifecycle.errors import Unavailable
 from workers.events import buffer
 from workers.events.event import now_us
 from workers.events.store import head_of
-from workers.events.tables import WEBHOOKS
+from workers.events.tables import HEAD, WEBHOOKS
 from workers.runtime import Runtime
 
 # A scrape may already have waited for the ledger, and Prometheus gives up after 10 s.
@@ -33,7 +33,7 @@ class EventMetrics:
             found = self._probe.ask().result(_PATIENCE_SECONDS)
         except (Unavailable, TimeoutError):
             found = []
-        yield GaugeMetricFamily("icebin_event_store_up", "Whether the event store answered.", bool(found))
+        yield GaugeMetricFamily("icebin_event_store_up", "Whether the event store takes writes.", bool(found))
         size = buffer.size_of(self._feed.folder)
         yield GaugeMetricFamily("icebin_event_buffer_bytes", "Events waiting for the store.", size)
         yield self._losses()
@@ -51,6 +51,7 @@ class EventMetrics:
     def _from_store(self) -> Iterator[Metric]:
         with self._feed.store.transaction() as connection:
             head, webhooks = head_of(connection), connection.execute(WEBHOOKS.select()).all()
+            connection.execute(HEAD.update().values(version=HEAD.c.version))  # A standby refuses it.
         yield CounterMetricFamily(
             "icebin_event_records_damaged", "Records of a buffer that were skipped.", head.damaged_records
         )

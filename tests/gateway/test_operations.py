@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy import event
 
 from lifecycle.ledger.store import utc_now
 from lifecycle.settings.model import LogSettings
@@ -121,6 +122,26 @@ def test_readiness_tells_of_silent_workers_without_turning_engines_away(stack):
     with clock_at(utc_now() + timedelta(minutes=5)):
         assert readiness() == [200, 503]
         assert "No worker has swept" in stack.request("GET", "/readyz").json["checks"]["workers"]
+
+
+def test_a_database_that_can_be_read_but_not_written_counts_as_down(tmp_path, postgres):
+    def state():
+        seen = metrics(stack)
+        return (
+            stack.request("GET", "/readyz").status,
+            seen["icebin_ledger_up",],
+            seen["icebin_event_store_up",],
+        )
+
+    def refuse_writes(connection):
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")  # As a standby does after a failover.
+
+    with Stack(tmp_path, database_url=postgres.make_database()) as stack:
+        assert state() == (200, 1, 1)
+        for engine in (stack.ledger.engine, stack.runtime.feed.store.engine):
+            event.listen(engine, "begin", refuse_writes)
+        with clock_at(utc_now() + timedelta(minutes=1)):
+            assert state() == (503, 0, 0)
 
 
 def test_readiness_tells_of_a_dead_broker_without_its_password(tmp_path):
