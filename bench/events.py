@@ -111,7 +111,7 @@ def _questions(feed, size):
     head = feed.store.head()
 
     def asking(filters, after=None, expected=100):
-        token = after and tokens.seal(head.token_key, ADMIN, tokens.Place(after, filters))
+        token = after and tokens.seal(head.token_key, ADMIN, tokens.Place(after, head.published_ms, filters))
 
         def ask():
             assert len(queries.ask(feed, ADMIN, filters, token, 100).events) == expected

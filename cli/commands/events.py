@@ -74,8 +74,9 @@ def events(
     # Nothing is printed until every page has come, so a failure cannot pass for a short list.
     found = [event for page in pages for event in page]
     session.renderer.one(found, lines)
-    if as_text and not found:
-        notices.tell("No event matches." if any((*query.values(), since, warehouse)) else "No events yet.")
+    if as_text and not found and limit != 0:
+        filtered = any(value is not None for value in (*query.values(), since, warehouse))
+        notices.tell("No event matches." if filtered else "No events yet.")
     elif as_text and limit is None and len(found) >= SCREENFUL:
         notices.tell(f"These are the newest {len(found):,}. For any before them, raise --limit.")
 

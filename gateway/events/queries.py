@@ -1,5 +1,6 @@
 """A caller's question to the feed, by either route."""
 
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -12,7 +13,7 @@ from lifecycle.names import Kind, check_storable
 from lifecycle.scopes import Scope
 from workers.events.event import Json
 from workers.events.feed import Feed
-from workers.events.pages import before_newest
+from workers.events.pages import before_newest, require_same_history
 from workers.events.selection import Filters, Selection
 
 USUAL_PAGE, LARGEST_PAGE = 100, 1000
@@ -44,6 +45,8 @@ def checked_filters(
         raise BadInput(f"A filter may have at most {_MOST_VALUES} values.")
     if not all(names):
         raise BadInput("A name in a filter needs at least one level.")
+    if deletion_id is not None and not re.fullmatch("[0-9a-f]{32}", deletion_id):
+        raise BadInput("The filter needs a deletion's whole id, of 32 hex digits. icebin show gives it.")
     check_storable(*(level for name in names for level in name))
     return Filters(
         since_ms,
@@ -68,13 +71,14 @@ def ask(
     if token:
         place = tokens.unseal(key, caller, token)
         _require_same(filters, place.filters)
+        require_same_history(feed.store, place.position, place.published_ms)
         filters, after = place.filters, place.position
     selection = Selection(filters, scopes)
     if newest is not None and not token:
         feed.catch_up()
         after = before_newest(feed.store, selection, newest)
     page = feed.read(selection, after, min(size, LARGEST_PAGE))
-    following = tokens.seal(key, caller, tokens.Place(page.end, filters))
+    following = tokens.seal(key, caller, tokens.Place(page.end, page.published_ms, filters))
     return Answered(list(page.events.values()), following, page.more)
 
 

@@ -14,10 +14,10 @@ from gateway.access.authentication import Authenticator
 from gateway.access.roles import Caller, Forbidden, Unauthorized
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, header, json_answer, read_body
 from gateway.catalog import routes
-from gateway.catalog.errors import answer_for, error_answer
+from gateway.catalog.errors import CatalogError, answer_for, error_answer
 from gateway.events import queries
 from lifecycle import warehouses
-from lifecycle.errors import BadInput
+from lifecycle.errors import BadInput, IcebinError, NotFound
 from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamRefused
 from workers.events.pages import Gone
@@ -91,7 +91,23 @@ class EventsRoute:
         )
         size = body.page_size or queries.USUAL_PAGE
         page = queries.ask(self._runtime.feed, caller, filters, body.continuation_token, size)
+        if not page.events and not body.continuation_token:
+            self._require_known(filters.warehouse)
         return json_answer(200, {"continuation-token": page.token, "events": page.events})
+
+    def _require_known(self, warehouse: str | None) -> None:
+        """A consumer with a wrong prefix would take itself to have caught up, for ever."""
+        try:
+            warehouses.prefixes(self._runtime.ledger, self._runtime.upstream, warehouse)
+        except (NotFound, BadInput):
+            raise CatalogError(
+                404,
+                "NoSuchWarehouseException",
+                "Icebin knows no warehouse with this path's prefix. Use the prefix that GET /v1/config "
+                "gives, and name the warehouse in the setting upstream.warehouses.",
+            ) from None
+        except IcebinError:
+            pass  # The feed does not depend on the upstream.
 
 
 def _path(scope: Scope) -> str:

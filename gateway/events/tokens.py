@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+import struct
 from dataclasses import asdict, dataclass
 
 import orjson
@@ -15,19 +16,21 @@ from lifecycle.names import Kind
 from workers.events.selection import Filters
 
 _FORMAT = b"\x01"
-_NONCE_BYTES, _POSITION_BYTES = 12, 8
+_NONCE_BYTES = 12
+# At a fixed width, or the token's length would give the position away.
+_NUMBERS = struct.Struct(">QQ")
 
 
 @dataclass(frozen=True)
 class Place:
     position: int
+    published_ms: int
     filters: Filters
 
 
 def seal(key: str, caller: Caller, place: Place) -> str:
     filters = {name: value for name, value in asdict(place.filters).items() if value not in (None, ())}
-    # At a fixed width, or the token's length would give the position away.
-    plain = place.position.to_bytes(_POSITION_BYTES) + orjson.dumps([_marks(caller), filters])
+    plain = _NUMBERS.pack(place.position, place.published_ms) + orjson.dumps([_marks(caller), filters])
     nonce = os.urandom(_NONCE_BYTES)
     return _text(_FORMAT + nonce + AESGCM(bytes.fromhex(key)).encrypt(nonce, plain, _FORMAT))
 
@@ -39,14 +42,15 @@ def unseal(key: str, caller: Caller, token: str) -> Place:
         plain = AESGCM(bytes.fromhex(key)).decrypt(nonce, sealed, version)
     except (ValueError, InvalidTag):
         raise foreign() from None
-    marks, filters = orjson.loads(plain[_POSITION_BYTES:])
+    marks, filters = orjson.loads(plain[_NUMBERS.size :])
     # Base64 has several spellings of the same bytes.
     if _text(raw) != token or not set(marks) & set(_marks(caller)):
         raise foreign()
     filters |= {name: tuple(filters.get(name, ())) for name in ("types", "uuids")}
     filters["names"] = tuple(map(tuple, filters.get("names", ())))
     filters["kinds"] = tuple(map(Kind, filters.get("kinds", ())))
-    return Place(int.from_bytes(plain[:_POSITION_BYTES]), Filters(**filters))
+    position, published_ms = _NUMBERS.unpack_from(plain)
+    return Place(position, published_ms, Filters(**filters))
 
 
 def foreign() -> BadInput:

@@ -24,6 +24,7 @@ def test_the_text_of_a_drop_says_how_to_undo_it_and_names_stay_inert(icebin, dro
     assert f"{ns}.orders" in drop and "restorable until" in drop and namespace.isprintable()
     assert icebin("restore", drop.partition("deletion ")[2][:12]).status == 0
     assert icebin("events", "--name", f"{ns}.absent").err == "No event matches.\n"
+    assert icebin("events", "--limit", 0).err == ""
 
 
 def test_a_misspelt_type_is_a_usage_error_that_lists_the_real_ones(icebin):

@@ -6,6 +6,7 @@ Whoever reads the feed does this first, so nothing polls while nobody listens.
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 from lifecycle import warehouses
@@ -45,7 +46,7 @@ class Feed:
             return page
         self.catch_up()
         rest = read_page(self.store, selection, page.end, size - len(page.events))
-        return Page(page.events | rest.events, rest.end, rest.more)
+        return replace(rest, events=page.events | rest.events)
 
     def catch_up(self) -> None:
         """Publish all that has happened until now."""

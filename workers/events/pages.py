@@ -29,6 +29,8 @@ class Page:
     # Where the next page starts. It passes over what did not match, so a quiet filter never falls behind.
     end: int
     more: bool
+    # When the feed last grew. All up to `end` was published by then.
+    published_ms: int
 
 
 def read_page(store: EventStore, selection: Selection, after: int | None, size: int) -> Page:
@@ -36,8 +38,6 @@ def read_page(store: EventStore, selection: Selection, after: int | None, size: 
     with store.transaction() as connection:
         head = head_of(connection)
         start = _start(connection, head, selection) if after is None else after
-        if start > head.position:
-            raise Gone("The event store has been put back to before that position. Start again by time.")
         rows = _rows(connection, selection, start, head.position, size)
         # Only now, since a trim may have run meanwhile.
         _require_kept(head_of(connection), after, selection.filters.since_ms)
@@ -46,7 +46,18 @@ def read_page(store: EventStore, selection: Selection, after: int | None, size: 
         if selection.is_confined:
             _count_only_visible(connection, selection, list(events.values()))
     more = len(whole) < len(rows)
-    return Page(events, max(events, default=start) if more else head.position, more)
+    return Page(events, max(events, default=start) if more else head.position, more, head.published_ms)
+
+
+def require_same_history(store: EventStore, position: int, published_ms: int) -> None:
+    """A store that has come back from a backup gives the later positions out again, to other events."""
+    there = select(EVENTS.c.published_ms).where(position >= _POSITION).order_by(_POSITION.desc()).limit(1)
+    with store.transaction() as connection:
+        if position > head_of(connection).position or (connection.scalar(there) or 0) > published_ms:
+            raise Gone(
+                "The event store has been put back from a backup that is older than that token. "
+                "Start again without it, from the time of the backup."
+            )
 
 
 def before_newest(store: EventStore, selection: Selection, count: int) -> int | None:

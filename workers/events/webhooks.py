@@ -1,6 +1,7 @@
 """A webhook follows the feed: in order, at least once, and on one worker at a time."""
 
 import logging
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -104,9 +105,8 @@ class _Turn:
     def _fail(self, failure: NotDelivered, failures: int, event_ms: int) -> None:
         wait = backoff(self.settings.webhook_backoff, failures, failure.retry_after)
         self._write(holder=None, free_at_ms=_ms_from_now(wait), failures=failures, stuck_at_ms=event_ms)
-        log.warning(
-            "Webhook %s failed: %s. Trying again in %d s.", self.webhook.name, failure, wait.total_seconds()
-        )
+        seconds = math.ceil(wait.total_seconds())
+        log.warning("Webhook %s failed: %s. Trying again in %d s.", self.webhook.name, failure, seconds)
 
     def _write(self, **values: Any) -> bool:
         """Also renews the lease. False, with nothing written, if another worker has taken over."""

@@ -1,6 +1,8 @@
 """Asking for events: filters, pages, tokens, and who may see what."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -10,7 +12,8 @@ from gateway.asgi import Answer, json_answer
 from gateway.embedded.app import create_catalog_app
 from lifecycle.ledger.store import utc_now
 from lifecycle.settings.model import StorageSettings
-from tests.support.events import ask, create_table, feed_of, told
+from tests.support.events import ask, create_table, feed_of, metric, told
+from tests.support.services import wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Vendor, Warehouses
 from workers.storage.router import Storage
@@ -134,6 +137,7 @@ def test_it_needs_one_of_icebins_tokens(busy):
         *({"catalog-objects-by-name": ["sales"]}, {"catalog-objects-by-name": [[]]}),
         *({"catalog-objects-by-name": [["a\0"]]}, {"catalog-objects-by-name": [["a"]] * 101}),
         *({"catalog-objects-by-uuid": ["7"]}, {"custom-filters": {"colour": "red"}}),
+        {"custom-filters": {"deletion-id": "3f9c2a71b0de"}},
     ],
     ids=lambda body: str(body)[:40],
 )
@@ -155,6 +159,25 @@ def test_a_position_past_retention_is_gone_but_a_quiet_filter_keeps_up(stack):
     assert ask(stack, continuation_token=quiet).status == ask(stack).status == 200
 
 
+def test_a_token_from_after_the_stores_backup_stays_refused_when_the_feed_has_grown_past_it(stack):
+    def copy(source, target):
+        with closing(sqlite3.connect(source)) as one, closing(sqlite3.connect(target)) as other:
+            one.backup(other)
+
+    store, backup = stack.settings.home / "ledger-events.db", stack.folder / "backup.db"
+    create_table(stack, "n.kept")
+    before = ask(stack).ok()["continuation-token"]
+    copy(store, backup)
+    create_table(stack, "n.lost")
+    after = ask(stack).ok()["continuation-token"]
+    wait_for(lambda: metric(stack, "icebin_event_buffer_bytes") == 0, "the flush")
+    copy(backup, store)
+    assert ask(stack, continuation_token=after).status == 410
+    create_table(stack, "n.new"), create_table(stack, "n.newer")
+    assert told(feed_of(stack, continuation_token=before)) == ["create-table n.new", "create-table n.newer"]
+    assert ask(stack, continuation_token=after).status == 410
+
+
 def test_a_table_named_events_still_takes_commits(stack):
     create_table(stack, "n.events")
     assert (
@@ -173,6 +196,9 @@ def test_each_warehouse_has_its_own_feed_and_the_management_api_has_all(tmp_path
         assert told(feed_of(stack, path="/v1/main%7Ceast/events")) == ["create-namespace e"]
         assert told(feed_of(stack, path="/v1/catalogs/west/events")) == ["create-namespace w"]
         assert ask(stack, path="/v1/catalogs/west/events", token=viewer(stack, "e", "east")).status == 403
+        assert ask(stack, path="/v1/catalogs/west/events", operation_types=["drop-view"]).status == 200
+        for wrong in ("/v1/events", "/v1/catalogs/wets/events"):
+            assert ask(stack, path=wrong).error["type"] == "NoSuchWarehouseException"
         events = stack.api("GET", "/events").ok()["events"]
         assert [event["x-icebin"]["warehouse"] for event in events] == ["east", "west"]
         assert stack.api("GET", "/events?warehouse=west").ok()["events"] == events[1:]

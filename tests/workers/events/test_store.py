@@ -85,7 +85,7 @@ def test_retention_ends_exactly_the_positions_and_times_that_would_miss_somethin
     for kept in (after, None):
         assert names(read_page(store, ALL, kept, 10)) == ["n.new"]
     assert names(read_page(store, Selection(Filters(old.at_us // 1000 + 1)), None, 10)) == ["n.new"]
-    for selection, position in ((ALL, before), (Selection(Filters(old.at_us // 1000)), None), (ALL, 99)):
+    for selection, position in ((ALL, before), (Selection(Filters(old.at_us // 1000)), None)):
         with pytest.raises(Gone):
             read_page(store, selection, position, 10)
 
