@@ -3,15 +3,12 @@
 import base64
 from datetime import timedelta
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from lifecycle.errors import BadInput
 from lifecycle.event_types import operation_type
 from lifecycle.names import Namespace, parse_dotted
-from lifecycle.settings.kinds import Interval, Listed, Section
-from lifecycle.settings.sources import spelled_plainly
+from lifecycle.settings.kinds import Interval, Listed, Section, http_parts, plain_keys, read_by
 
 
 def signing_key(secret: SecretStr) -> bytes:
@@ -30,34 +27,22 @@ def _secret(secret: SecretStr) -> SecretStr:
 
 
 def _receiver(url: SecretStr) -> SecretStr:
-    """No error may quote it: many receivers take their credential from the path or the query."""
-    try:
-        parts = urlsplit(url.get_secret_value())
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
-        raise ValueError("it must be a URL that starts with http:// or https://")
+    http_parts(url.get_secret_value())
     return url
 
 
 def _namespace(value: Any) -> Any:
-    try:
-        return parse_dotted(value) if isinstance(value, str) else value
-    except BadInput as error:
-        raise ValueError(str(error)) from None
+    return read_by(parse_dotted, value) if isinstance(value, str) else value
 
 
 def _type(name: str) -> str:
-    try:
-        return operation_type(name)
-    except BadInput as error:
-        raise ValueError(str(error)) from None
+    return read_by(operation_type, name)
 
 
 class Webhook(Section):
     # Its place in the feed is kept under this name.
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    # Secret, since many receivers take their credential from the path or the query.
     url: Annotated[SecretStr, AfterValidator(_receiver)]
     # Several, while one replaces another.
     secret: Annotated[tuple[Annotated[SecretStr, AfterValidator(_secret)], ...], Listed, Field(min_length=1)]
@@ -68,7 +53,7 @@ class Webhook(Section):
     @model_validator(mode="before")
     @classmethod
     def _in_any_case(cls, value: Any) -> Any:
-        return {spelled_plainly(k): item for k, item in value.items()} if isinstance(value, dict) else value
+        return plain_keys(value) if isinstance(value, dict) else value
 
 
 class EventSettings(Section):

@@ -1,22 +1,49 @@
 """The kinds of value that settings have, and how each is read."""
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
-from typing import Annotated, Any
-from urllib.parse import urlsplit
+from typing import Annotated, Any, TypeVar
+from urllib.parse import SplitResult, urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput
 from lifecycle.locations import as_directory
+from lifecycle.settings.sources import spelled_plainly
+
+T = TypeVar("T")
 
 
-def _duration(value: Any) -> timedelta:
+def read_by(parse: Callable[[str], T], text: str) -> T:
+    """Pydantic names the setting only for a ValueError."""
     try:
-        return value if isinstance(value, timedelta) else parse_duration(str(value))
+        return parse(text)
     except BadInput as error:
         raise ValueError(str(error)) from None
+
+
+def http_parts(url: str) -> SplitResult:
+    """No error quotes any of the URL, which may hold a credential."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    raise ValueError("it must be a URL that starts with http:// or https://")
+
+
+def plain_keys(table: dict[str, Any]) -> dict[str, Any]:
+    """For a table inside a list, whose keys `sources` has not seen."""
+    return {spelled_plainly(name): item for name, item in table.items()}
+
+
+def _interval(value: Any) -> timedelta:
+    duration = value if isinstance(value, timedelta) else read_by(parse_duration, str(value))
+    if duration <= timedelta(0):
+        raise ValueError("it must be longer than zero")
+    return duration
 
 
 def _list(value: Any) -> Any:
@@ -24,15 +51,16 @@ def _list(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if value.startswith("["):
-        return json.loads(value)
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"it begins with [ but is not a JSON list ({error})") from None
     return [item.strip() for item in value.split(",") if item.strip()]
 
 
 def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("it must be a URL that starts with http:// or https://")
-    if parts.username or parts.query or parts.fragment:
+    parts = http_parts(url)
+    if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("the URL must hold no credentials, query or fragment")
     return url.rstrip("/")
 
@@ -44,8 +72,7 @@ def _directory(url: str) -> str:
     return directory
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
-Interval = Annotated[Duration, Field(gt=timedelta(0))]
+Interval = Annotated[timedelta, BeforeValidator(_interval)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Directory = Annotated[str, AfterValidator(_directory)]
 Listed = BeforeValidator(_list)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from lifecycle.errors import BadInput
 from lifecycle.settings.kinds import Section
 from lifecycle.settings.model import Settings
-from lifecycle.settings.sources import Given, Key, gather, home_of
+from lifecycle.settings.sources import Given, Key, gather, home_of, variable_for
 
 
 def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
@@ -48,5 +48,7 @@ def _refuse_unknown(key: Key, setting: Given, known: set[Key]) -> None:
     # Other software sets ICEBIN_ variables too: Kubernetes does, for a service of that name.
     if setting.from_environment and len(key) == 1 and not alike:
         return
-    hint = f" Did you mean {alike[0]}?" if alike else ""
+    hint = (
+        f" Did you mean {variable_for(alike[0]) if setting.from_environment else alike[0]}?" if alike else ""
+    )
     raise BadInput(f"Unknown setting {name!r} in {setting.origin}.{hint}")

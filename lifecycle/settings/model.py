@@ -4,17 +4,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    FilePath,
-    SecretStr,
-    model_validator,
-)
+from pydantic import Field, FilePath, SecretStr, model_validator
 
 from lifecycle.settings.events import EventSettings
-from lifecycle.settings.kinds import AnyCase, Directory, HttpUrl, Interval, Listed, Section
+from lifecycle.settings.kinds import AnyCase, Directory, HttpUrl, Interval, Listed, Section, plain_keys
 from lifecycle.settings.oidc import OidcSettings
-from lifecycle.settings.sources import spelled_plainly
 
 
 class S3Access(Section):
@@ -36,9 +30,7 @@ class Root(S3Access):
     @model_validator(mode="before")
     @classmethod
     def _from_url_or_table(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {spelled_plainly(name): item for name, item in value.items()}
-        return {"url": value}
+        return plain_keys(value) if isinstance(value, dict) else {"url": value}
 
 
 class StorageSettings(Section):

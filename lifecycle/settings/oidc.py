@@ -2,19 +2,15 @@
 
 from datetime import timedelta
 from typing import Annotated, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, FilePath, model_validator
 
-from lifecycle.settings.kinds import Interval, Listed, Section
+from lifecycle.settings.kinds import Interval, Listed, Section, http_parts
 
 
 def _exact_url(url: str) -> str:
     """Kept as written: some issuers end in a slash, and some key sets have a query."""
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("it must be a URL that starts with http:// or https://")
-    if parts.username or parts.password:
+    if "@" in http_parts(url).netloc:
         raise ValueError("the URL must hold no credentials")
     return url
 

@@ -50,8 +50,19 @@ def _from_environment() -> dict[Key, Given]:
     return {
         _key(*name.removeprefix(_PREFIX).split("__")): Given(value.strip(), name, from_environment=True)
         for name, value in os.environ.items()
-        if name.startswith(_PREFIX) and name != "ICEBIN_CONFIG" and value.strip()
+        if name.startswith(_PREFIX) and _is_setting(name, value)
     }
+
+
+def _is_setting(name: str, value: str) -> bool:
+    # Kubernetes sets this in every pod of a namespace that has a service named icebin.
+    is_service_link = name == "ICEBIN_PORT" and value.startswith("tcp://")
+    return bool(value.strip()) and name != "ICEBIN_CONFIG" and not is_service_link
+
+
+def variable_for(name: str) -> str:
+    """Of a setting such as `storage.roots`."""
+    return _PREFIX + name.replace(".", "__").upper()
 
 
 def _settings_file(home: Path) -> Path | None:

@@ -51,12 +51,15 @@ def test_a_variable_holds_a_list_with_commas_or_as_json(monkeypatch, roots):
     [
         ("ICEBIN_PORT", "high", "port in ICEBIN_PORT"),
         ("ICEBIN_JOBS__LEASE", "30", "has no unit"),
-        ("ICEBIN_JOBS__LEASE", "0", "jobs.lease"),
+        ("ICEBIN_JOBS__LEASE", "0", "jobs.lease .* longer than zero"),
         ("ICEBIN_STORAGE__ROOTS", "relative/path", "absolute path"),
-        ("ICEBIN_STORAGE__ROOTS", "[oops", "storage.roots"),
-        ("ICEBIN_STORAGE_ROOTS", "/a", "Did you mean storage.roots"),
+        ("ICEBIN_STORAGE__ROOTS", "[oops", "storage.roots .* not a JSON list"),
+        ("ICEBIN_STORAGE_ROOTS", "/a", "Did you mean ICEBIN_STORAGE__ROOTS"),
         ("ICEBIN_UPSTREAM", "localhost:8181", "http://"),
         ("ICEBIN_UPSTREAM", "http://me:hunter2@127.0.0.1", "no credentials"),
+        ("ICEBIN_UPSTREAM", "http://:hunter2@127.0.0.1", "no credentials"),
+        ("ICEBIN_UPSTREAM", "http://me:hunter2/x@127.0.0.1", "http://"),
+        ("ICEBIN_OIDC__ISSUER", "http://me:hunter2/x@127.0.0.1", "http://"),
         ("ICEBIN_CONFIG", "nowhere.toml", "Cannot read nowhere.toml"),
     ],
 )
@@ -88,3 +91,10 @@ def test_variables_that_kubernetes_sets_are_ignored(monkeypatch):
     monkeypatch.setenv("ICEBIN_SERVICE_HOST", "127.0.0.2")
     monkeypatch.setenv("ICEBIN_PORT_8181_TCP_ADDR", "127.0.0.2")
     assert load_settings().host == "127.0.0.1"
+
+
+def test_what_kubernetes_sets_for_a_service_named_icebin_is_no_setting(monkeypatch):
+    link = "tcp://127.0.0.1:80"
+    for name, value in {"PORT": link, "PORT_80_TCP": link, "SERVICE_HOST": "h", "SERVICE_PORT": "80"}.items():
+        monkeypatch.setenv(f"ICEBIN_{name}", value)
+    assert load_settings().port == 8181
