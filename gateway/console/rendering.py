@@ -40,6 +40,7 @@ _TEMPLATES.filters |= {
     "standing": wording.standing,
     "time_left": wording.time_left,
     "action": wording.action,
+    "term": wording.term,
     "subject": words.subject,
     "particulars": wording.particulars,
     "advice": wording.advice,

@@ -17,6 +17,13 @@ _ACTIONS = {
     "restore.given-up": "Restore given up",
     "extended": "Deadline extended",
 }
+_TERMS = {
+    "if-requested": "If the drop asked for it",
+    "always": "Always",
+    "never": "Never",
+    "free": "Free for a new table",
+    "reserved": "Reserved for it",
+}
 _IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
 
 
@@ -59,6 +66,11 @@ def time_left(deletion: Json) -> Label | None:
 
 def action(name: str) -> str:
     return _ACTIONS.get(name) or re.sub(r"[.-]", " ", name).capitalize()
+
+
+def term(value: str | bool) -> str:
+    """What a policy says of one thing."""
+    return "Yes" if value is True else _TERMS.get(str(value), str(value))
 
 
 def particulars(entry: Json) -> dict[str, str]:

@@ -204,3 +204,22 @@ def test_a_deletions_page_neither_plans_nor_waits_for_a_slow_upstream(shared, ad
     assert "Wait for the schema" in page.text and page.form("/restore")
     shared.wire.fail("GET", deletion, status=403)
     assert page_of(admin, deletion).status == 200
+
+
+def test_a_page_that_says_files_stay_also_says_that_its_purge_button_erases_them(admin, dropped):
+    page = admin.get(f"/icebin/deletions/{dropped()}")
+    assert "its files stay in storage. A purge that you order here erases them." in page.text
+
+
+def test_a_stuck_purge_leads_from_the_deletions_page_to_the_ways_out(shared, admin, ns):
+    table = shared.create(f"{ns}.orders")
+    deletion = shared.drop(f"{ns}.orders")
+    path = f"/icebin/deletions/{deletion}"
+    Path(table.current_snapshot().manifest_list.removeprefix("file://")).unlink()
+    shared.order_purge(deletion).ok()
+    shared.work()
+    assert "Its purge is stuck" in admin.get(path).text
+    progress = admin.get(f"{path}/progress")
+    assert f"{path}/purge?keep_files=yes" in progress.links
+    assert "can still be restored" in progress.text
+    assert shared.restore(deletion).ok()["result"] == "restored"
