@@ -26,12 +26,12 @@ from cli.commands import (
 )
 from cli.options import Output
 from cli.output import terminal
-from cli.parsing import HELP_OPTIONS, descendants, make_plain
+from cli.parsing import HELP_OPTIONS, Root, descendants, lay_out_help, make_plain
 from cli.session import Session
 
 _BIN, _COMPLIANCE, _SERVICE, _PROCESSES = "The bin", "Compliance", "The service", "Processes"
 
-app = typer.Typer(context_settings={"help_option_names": HELP_OPTIONS})
+app = typer.Typer(cls=Root, context_settings={"help_option_names": HELP_OPTIONS})
 app.command("list", rich_help_panel=_BIN)(browse.list_deletions)
 app.command(rich_help_panel=_BIN)(browse.show)
 app.command(rich_help_panel=_BIN)(deadlines.drop)
@@ -94,4 +94,5 @@ def build_command() -> TyperGroup:
     for command in descendants(root):
         command.params.append(output)
     make_plain(root)
+    lay_out_help(root)
     return root

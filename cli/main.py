@@ -16,11 +16,13 @@ from lifecycle.errors import BadInput, IcebinError
 
 
 def main() -> None:
+    # A stream that the shell has closed is None, and what is meant for it must not go to the other.
+    sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
     if status != Status.DONE:

@@ -1,24 +1,19 @@
 """Arguments and options that several commands share."""
 
-import shlex
 from datetime import UTC, datetime
 from enum import StrEnum
-from itertools import islice
 from typing import Annotated
 
 import typer
 
-from cli.address import find_server
-from cli.client import Client
+from cli.completion import complete_ref
 from cli.output.renderers import JsonRenderer, TextRenderer
-from cli.output.words import name_of, short_id
 from cli.session import Session
 from lifecycle.durations import parse_duration
-from lifecycle.errors import BadInput, IcebinError
+from lifecycle.errors import BadInput
 
 # Rows that a table shows unless asked for more. JSON has them all.
 SCREENFUL = 100
-_MOST_COMPLETIONS = 1000
 
 
 class Format(StrEnum):
@@ -29,16 +24,6 @@ class Format(StrEnum):
 def _choose_format(context: typer.Context, chosen: Format | None) -> None:
     if chosen:
         Session.of(context).renderer = JsonRenderer() if chosen is Format.JSON else TextRenderer()
-
-
-def complete_ref(incomplete: str) -> list[str]:
-    """What is in the bin, by name; or by id, since a shell inserts a completion without quoting it."""
-    try:
-        deletions = list(islice(Client(find_server()).pages("deletions"), _MOST_COMPLETIONS))
-    except IcebinError:
-        return []
-    refs = {name if (name := name_of(each)) == shlex.quote(name) else short_id(each) for each in deletions}
-    return sorted(ref for ref in refs if ref.startswith(incomplete))
 
 
 Output = Annotated[
@@ -72,7 +57,7 @@ def moment(text: str | None) -> str | None:
     """A TIME, which is a date and time or a duration before now, in RFC 3339."""
     if text is None:
         return None
-    if "-" not in text and ":" not in text:
+    if text.lstrip().startswith(tuple("0123456789Pp")) and "-" not in text and ":" not in text:
         return (datetime.now(UTC) - parse_duration(text)).isoformat()
     try:
         at = datetime.fromisoformat(text)

@@ -7,9 +7,11 @@ import typer
 
 from cli.address import find_server
 from cli.client import Client, Json
+from cli.guessing import with_guess
 from cli.output import notices
 from cli.output.renderers import Renderer, TextRenderer
 from cli.views import deletions
+from lifecycle.errors import NotFound
 
 
 class Session:
@@ -28,7 +30,10 @@ class Session:
 
     def generations(self, ref: str, verb: str, warehouse: str | None) -> tuple[Json, list[Json]]:
         """The deletion that REF means to this verb, and the others of its name, newest first."""
-        found = self.api.get("deletions/resolve", ref=ref, verb=verb, warehouse=warehouse)
+        try:
+            found = self.api.get("deletions/resolve", ref=ref, verb=verb, warehouse=warehouse)
+        except NotFound as error:
+            raise with_guess(error, self.api, ref, verb, warehouse) from None
         return found["deletion"], found["generations"]
 
     def resolve(self, ref: str, verb: str, warehouse: str | None) -> Json:

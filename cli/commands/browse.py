@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from cli.commands.listings import show_listing
+from cli.completion import complete_namespace
 from cli.options import DeletedBy, Limit, Match, Ref, Since, Until, Warehouse, moment
 from cli.output import notices
 from cli.output.renderers import TextRenderer
@@ -15,7 +16,12 @@ from cli.views import deletions, purges
 def list_deletions(
     context: typer.Context,
     namespace: Annotated[
-        str | None, typer.Argument(metavar="NAMESPACE", help="Only in this one and those below it.")
+        str | None,
+        typer.Argument(
+            metavar="NAMESPACE",
+            help="Only in this one and those below it.",
+            autocompletion=complete_namespace,
+        ),
     ] = None,
     closed_too: Annotated[bool, typer.Option("--all", help="Also what was restored or purged.")] = False,
     overdue: Annotated[
@@ -44,7 +50,8 @@ def list_deletions(
         "warehouse": warehouse,
         "overdue": overdue,
     }
-    empty = "Nothing in the bin matches." if any(filters.values()) else "The bin is empty."
+    where = f" in the namespace {namespace}" if namespace else ""
+    empty = f"Nothing in the bin matches{where}." if any(filters.values()) else "The bin is empty."
     if not closed_too and not overdue:
         empty += " To see what was restored or purged, add --all."
     query = filters | {"all": closed_too}

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from cli.commands.listings import show_listing
-from cli.options import DryRun, Limit, Warehouse, complete_ref
+from cli.completion import complete_ref
+from cli.options import DryRun, Limit, Warehouse
 from cli.session import Session
 from cli.views import holds
 from lifecycle.errors import NotFound

@@ -10,7 +10,8 @@ import typer
 
 from cli.batch import Result, attempt, failure, report
 from cli.client import Client, Json
-from cli.options import REF_HELP, DeletedBy, DryRun, Match, Since, Until, Warehouse, complete_ref, moment
+from cli.completion import complete_namespace, complete_ref
+from cli.options import REF_HELP, DeletedBy, DryRun, Match, Since, Until, Warehouse, moment
 from cli.output import notices
 from cli.output.words import name_of
 from cli.session import Session
@@ -47,7 +48,12 @@ def restore(
     ] = OnConflict.FAIL,
     namespaces: Annotated[
         list[str] | None,
-        typer.Option("--namespace", metavar="NS...", help="Restore what was dropped in or below these."),
+        typer.Option(
+            "--namespace",
+            metavar="NS...",
+            help="Restore what was dropped in or below these.",
+            autocompletion=complete_namespace,
+        ),
     ] = None,
     match: Match = None,
     since: Since = None,

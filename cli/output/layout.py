@@ -10,6 +10,7 @@ from cli.output.terminal import Line, Span, Styled, styled, width_of
 _GAP = "  "
 # A longer cell pushes its own row out of line, rather than every other row off the screen.
 _WIDEST_COLUMN = 48
+_NARROWEST_PROSE = 24
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,17 @@ def facts(*pairs: tuple[str, Span | None]) -> Iterator[Line]:
 
 def heading(title: str) -> list[Line]:
     return ["", Styled(title, "bold")]
+
+
+def hanging(lead: list[Span], prose: str) -> Iterator[Line]:
+    """On a terminal, the prose is wrapped between its words and stays clear of what leads it."""
+    import textwrap
+
+    indent, (text, _) = sum(width_of(styled(span).text) for span in lead), styled(prose)
+    room = (terminal.columns() or 0) - indent
+    if room < _NARROWEST_PROSE:
+        yield [*lead, text]
+        return
+    for part in textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False):
+        yield [*lead, part]
+        lead = [" " * indent]

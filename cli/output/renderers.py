@@ -2,11 +2,13 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from cli.output import terminal
 from cli.output.terminal import Line
+from lifecycle.errors import IcebinError
 
 T = TypeVar("T")
 View = Callable[[T], Iterable[Line]]
@@ -22,7 +24,8 @@ class Renderer(Protocol):
 
 class TextRenderer:
     def one(self, value: T, view: View[T]) -> None:
-        terminal.write(view(value))
+        with _delivering():
+            terminal.write(view(value))
 
     def each(self, values: Iterable[T], view: View[T]) -> None:
         for value in values:
@@ -33,7 +36,18 @@ class JsonRenderer:
     """Prints one whole document or nothing. It is pure ASCII, and so as inert as the text."""
 
     def one(self, value: T, view: View[T]) -> None:
-        print(json.dumps(value, indent=2 if sys.stdout.isatty() else None), flush=True)
+        with _delivering():
+            print(json.dumps(value, indent=2 if sys.stdout.isatty() else None), flush=True)
 
     def each(self, values: Iterable[T], view: View[T]) -> None:
         self.one(list(values), lambda _: ())
+
+
+@contextmanager
+def _delivering() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has all that it wanted, as `head` does, so the command ends in silence.
+    except OSError as error:
+        raise IcebinError(f"Cannot write the result: {error.strerror}.") from None

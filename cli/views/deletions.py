@@ -117,8 +117,12 @@ def _expires(deletion: Json) -> str:
     return when(deletion["expires_at"]) + policy if deletion["expires_at"] else "never"
 
 
-def _files(deletion: Json) -> str:
-    return "to be erased by the purge" if deletion["erases_files"] else "to be kept by the purge"
+def _files(deletion: Json) -> str | None:
+    if deletion["kind"] != "table":
+        return None
+    if deletion["ordered_by"]:
+        return "to be erased, as ordered" if deletion["erases_files"] else "to stay in storage, as ordered"
+    return f"{'to be erased' if deletion['erases_files'] else 'to stay in storage'} once it expires"
 
 
 def _facts(deletion: Json) -> Iterator[Line]:

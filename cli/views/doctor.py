@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cli.client import Json
+from cli.output.layout import hanging
 from cli.output.terminal import Line, Styled
 from lifecycle.words import plural
 
@@ -20,9 +21,10 @@ def report(found: Json) -> Iterator[Line]:
     width = max(len(finding["check"]) for finding in found["findings"])
     for finding in found["findings"]:
         status = Styled(finding["status"].ljust(7), _STYLES.get(finding["status"], ""))
-        yield [status, "  ", Styled(finding["check"].ljust(width), "bold"), "  ", finding["message"]]
+        check = Styled(finding["check"].ljust(width), "bold")
+        yield from hanging([status, "  ", check, "  "], finding["message"])
         if finding["fix"]:
-            yield [" " * (width + 11), Styled("Fix: ", "bold"), finding["fix"]]
+            yield from hanging([" " * (width + 11), Styled("Fix: ", "bold")], finding["fix"])
     counts = Counter(finding["status"] for finding in found["findings"])
     passed = f"{counts['ok']} passed, {counts['skipped']} skipped"
     yield from (

@@ -14,6 +14,7 @@ from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.words import plural
 from workers.parallel import each
 from workers.storage.router import Storage
 from workers.survey.excuses import is_excused
@@ -101,7 +102,8 @@ def tables(patient: Patient) -> Findings:
             "Add their directories to storage.roots, unless those files must never be deleted.",
         )
     if not (unloadable or outside):
-        yield ok(f"A sample of {len(places)} lies within storage.roots." if places else "None was found.")
+        sample = plural(len(places), "table")
+        yield ok(f"A sample of {sample} lies within storage.roots." if places else "There is no table yet.")
 
 
 def _sample(catalog: Catalog) -> Iterator[TableName]:

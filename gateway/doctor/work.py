@@ -86,7 +86,7 @@ def purging(patient: Patient) -> Findings:
     if late:
         yield failed(
             f"Deletions whose erase-within has run out while their files remain: {late:,}.",
-            "Find them with icebin list --all. Release their holds, or run: icebin purge REF",
+            "Find them with icebin list --overdue. For what keeps each one: icebin show REF",
         )
     if not (paused or stuck or late):
         yield ok("It is on. No job is stuck, and no erasure is overdue.")

@@ -4,6 +4,7 @@ import fcntl
 import os
 import pty
 import re
+import shlex
 import struct
 import subprocess
 import termios
@@ -79,6 +80,27 @@ def test_a_closed_pipe_ends_it_in_silence(server, dropped, output):
     assert (done.returncode, done.stderr) == (1, b"")
 
 
+def test_a_stream_that_is_closed_or_full_spoils_nothing_else(server):
+    def run(redirection, *arguments):
+        line = f"{shlex.join(server.command(*arguments))} {redirection}"
+        done = subprocess.run(line, shell=True, env=server.env, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    assert run("2>&-", "show", "no.such", "-o", "json") == (10, "", "")
+    assert run(">&-", "--version") == (0, "", "")
+    assert run(">/dev/full", "--version") == (
+        1,
+        "",
+        "Error: Cannot write the result: No space left on device.\n",
+    )
+
+
+def test_the_doctors_report_is_wrapped_to_the_terminal(server):
+    report = on_terminal(server, "doctor", "--dry-run", NO_COLOR="1")[1].splitlines()[1:]
+    assert "Fix:" in "".join(report)
+    assert [line for line in report if len(line) > 80 and "/" not in line] == []
+
+
 def test_an_ascii_locale_takes_and_shows_any_name(server, dropped, ns):
     dropped("café")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": ""}
@@ -99,6 +121,8 @@ def test_the_shell_completes_commands_and_refs_but_no_name_that_needs_quoting(se
     assert completions("rest") == ["restore"]
     assert completions("restore", f"{ns}.o") == [f"{ns}.orders"]
     assert completions("restore", f"{ns}.o", ICEBIN_TOKEN="wrong") == []
+    assert completions("list", ns[:-1]) == [ns]
+    assert completions("receipt", ns) == []
 
 
 @pytest.mark.parametrize("output", ["text", "json"])

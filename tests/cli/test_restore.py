@@ -126,3 +126,21 @@ def test_a_dropped_namespace_comes_back_with_its_properties_and_tables(icebin, c
     assert (ran.status, results(ran)) == (0, {ns: "restored", "orders": "restored"})
     assert catalog.load_namespace_properties(ns)["owner"] == "finance"
     assert ids_in(catalog, f"{ns}.orders") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("{ns}_orders", "Did you mean {ns}.{ns}_orders?"),
+        ("lake.{ns}.{ns}_ORDERS", "Did you mean {ns}.{ns}_orders?"),
+        ("{ns}.{ns}_odrers", "Did you mean {ns}.{ns}_orders"),
+        ("{ns}", "icebin restore --namespace {ns}\n"),
+        ("{ns}.*_orders", "icebin restore --namespace {ns} --match '*_orders'\n"),
+        ("nothing.alike", "There is no deletion nothing.alike.\nSee: icebin list --all"),
+    ],
+)
+def test_a_wrong_name_gets_a_guess_and_restores_nothing(icebin, catalog, dropped, ns, typed, advice):
+    dropped(f"{ns}_orders")
+    ran = icebin("restore", typed.format(ns=ns))
+    assert (ran.status, ran.out, catalog.list_tables(ns)) == (10, "", [])
+    assert advice.format(ns=ns) in ran.err

@@ -45,6 +45,14 @@ def test_the_help_has_examples_that_parse(command, path):
         assert reached[-1].startswith(path)
 
 
+def test_a_narrow_terminal_gets_whole_options_and_examples(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 40)
+    shown = command("restore", "--help").out
+    assert options_of(COMMANDS["restore"]) <= set(re.findall(r"-[-a-z]+", shown))
+    assert "  icebin restore 3f9c2a --as orders_before\n" in shown
+
+
 def test_every_mutation_has_a_dry_run():
     reading = {"list", "show", "receipt", "explain", "whoami", "head", "export", "verify", "schema"}
     running = {"serve", "worker", "beat", "catalog", "demo", "doctor", "console"}
@@ -66,6 +74,8 @@ def test_version_and_no_command_need_no_server(command):
     ("typed", "said"),
     [
         ("lst", "'list'"),
+        ("undrop a.b", "Did you mean 'restore'?"),
+        ("list --since yesterday", "not a time"),
         ("list --force", "icebin list --help"),
         ("list -o yaml", "text, json"),
         ("list --limit many", "whole number"),
