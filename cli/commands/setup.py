@@ -9,7 +9,7 @@ import typer
 
 from cli import files
 from cli.client import Client, Json
-from cli.consent import require_consent
+from cli.consent import require_consent, require_go_ahead
 from cli.options import DryRun
 from cli.output import notices, terminal
 from cli.output.renderers import TextRenderer
@@ -159,10 +159,8 @@ def _send(api: Client, order: Json, *, yes: bool, dry_run: bool) -> Json:
         notices.warn(f"This removes most of the {' and '.join(plan['mostly_pruned'])}. Is the file whole?")
     if plan["effects"]["needs_consent"]:
         require_consent(plan["effects"])
-    elif not notices.can_ask():
-        raise BadInput("Nothing was changed, since there is no terminal to ask on. Add --yes to go ahead.")
-    elif not notices.ask("Go ahead?"):
-        raise IcebinError("Not confirmed, so nothing was changed.")
+    else:
+        require_go_ahead()
     return api.post("setup", order | {"confirmed": True})
 
 

@@ -1,7 +1,5 @@
 """Role bindings: which roles the OIDC issuer's subjects and groups have, and where."""
 
-import hashlib
-import json
 from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
@@ -9,7 +7,7 @@ from sqlmodel import Field, col, or_, select
 
 from gateway.access.roles import Grant, Role
 from lifecycle.errors import BadInput
-from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, note
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, id_from, note
 from lifecycle.ledger.columns import key, levels, one_of
 from lifecycle.ledger.reading import Reader
 from lifecycle.names import Namespace, check_storable
@@ -20,7 +18,7 @@ MAX_HOLDER_LENGTH = 500
 
 
 class Binding(Row, table=True):
-    """Make one with `Binding.of`. Its id follows from its fields, so none is ever stored twice."""
+    """Make one with `Binding.of`."""
 
     __tablename__ = "binding"
     audited: ClassVar[bool] = True
@@ -50,9 +48,8 @@ class Binding(Row, table=True):
         if "" in (warehouse, *namespace):
             raise BadInput("A warehouse or a level of a namespace cannot be empty.")
         check_storable(*holders, warehouse or "", *namespace)
-        fields = json.dumps([subject, group, role, warehouse, namespace])
         return cls(
-            id=hashlib.sha256(fields.encode()).hexdigest()[:32],
+            id=id_from(subject, group, role, warehouse, namespace),
             subject=subject,
             group=group,
             role=Role(role),

@@ -118,9 +118,8 @@ def revoke(ledger: Reader, ref: str, caller: Caller, now: datetime) -> tuple[Tok
     if token.revoked_at is not None:
         return token, NOTHING
     values = {"revoked_at": now, "revoked_by": caller.name}
-    return token.changed(**values), update(token, **values) + note(
-        "token.revoked", caller.name, **_described(token)
-    )
+    revoked = update(token, **values) + note("token.revoked", caller.name, **_described(token))
+    return token.changed(**values), revoked
 
 
 def visible_tokens(ledger: Reader, caller: Caller, *conditions: Any) -> list[Token]:

@@ -1,5 +1,7 @@
 """Change sets: plain values that say what to write. Building one writes nothing."""
 
+import hashlib
+import json
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -47,6 +49,11 @@ class Row(SQLModel):
 
 def new_id() -> str:
     return uuid.uuid4().hex
+
+
+def id_from(*parts: object) -> str:
+    """For a row that is known by these values together, and so is never stored twice."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)

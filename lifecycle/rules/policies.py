@@ -1,14 +1,12 @@
 """A retention policy: a name, a scope, and what it says of the tables there."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
 
 from lifecycle.durations import format_duration
 from lifecycle.errors import BadInput
-from lifecycle.ledger.changes import Row
+from lifecycle.ledger.changes import Row, id_from
 from lifecycle.ledger.columns import duration, key, levels, one_of
 from lifecycle.names import Namespace, check_storable, dotted
 from lifecycle.rules.choices import DroppedName, Files
@@ -37,9 +35,7 @@ class PolicyName:
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(json.dumps([self.name, self.warehouse, self.namespace]).encode()).hexdigest()[
-            :32
-        ]
+        return id_from(self.name, self.warehouse, self.namespace)
 
     @property
     def scope(self) -> Scope:

@@ -1,7 +1,5 @@
 """Ties: how a hold or a policy stays with a table that takes a name which it does not cover."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
@@ -9,7 +7,7 @@ from typing import ClassVar
 from sqlalchemy import Index, bindparam
 from sqlmodel import col, or_, select
 
-from lifecycle.ledger.changes import ChangeSet, Row, create, delete
+from lifecycle.ledger.changes import ChangeSet, Row, create, delete, id_from
 from lifecycle.ledger.columns import key
 from lifecycle.ledger.reading import Reader
 from lifecycle.rules.subjects import Subject
@@ -41,7 +39,7 @@ _OF_SUBJECTS = select(Tie).where(
 def tie(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
     place = _place(subject)
     wanted = (
-        Tie(id=_digest(rule_id, subject.uuid, place), rule_id=rule_id, uuid=subject.uuid, place=place)
+        Tie(id=id_from(rule_id, subject.uuid, place), rule_id=rule_id, uuid=subject.uuid, place=place)
         for rule_id in rule_ids
     )
     return create(*(each for each in wanted if ledger.get(Tie, each.id) is None))
@@ -70,8 +68,4 @@ def rules_with_ties(ledger: Reader) -> frozenset[str]:
 
 
 def _place(subject: Subject) -> str:
-    return _digest(subject.prefix, *subject.folded)
-
-
-def _digest(*parts: str | None) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+    return id_from(subject.prefix, *subject.folded)
