@@ -9,8 +9,8 @@ from cli.options import DryRun, Namespace, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import access
-from gateway.access.choices import Role
 from lifecycle.errors import BadInput
+from lifecycle.rules.choices import Role
 
 app = typer.Typer()
 

@@ -10,7 +10,7 @@ from cli.options import DryRun, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import access
-from gateway.access.choices import Role
+from lifecycle.rules.choices import Role
 
 app = typer.Typer()
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from gateway.access.choices import Role as Role
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import ChangeSet, note
+from lifecycle.rules.choices import Role as Role
 from lifecycle.scopes import EVERYWHERE, Scope
 
 

@@ -1,4 +1,4 @@
-"""The fixed choices in policies and holds. The commands offer them too, so this imports nothing slow."""
+"""The fixed choices in policies, holds and grants. The commands offer them, so this imports nothing slow."""
 
 from enum import StrEnum
 
@@ -25,3 +25,11 @@ class Held(StrEnum):
     # Every table or view that has, had or will have the name.
     TABLE = "table"
     NAMESPACE = "namespace"
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    AUDITOR = "auditor"
+    OPERATOR = "operator"
+    COMPLIANCE = "compliance"
+    ADMIN = "admin"
