@@ -13,7 +13,7 @@ from sqlmodel import col, select
 
 from lifecycle import dropping, restoring, warehouses
 from lifecycle.deletion import SYSTEM, Deletion, note_on
-from lifecycle.errors import IcebinError
+from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
@@ -21,6 +21,7 @@ from lifecycle.parking import find_parked
 from lifecycle.states import State
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamRefused
 from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -31,13 +32,18 @@ _STEP = 500
 
 
 def take_stock(runtime: Runtime) -> int:
-    """Returns how many deletions it made or changed."""
-    changed = 0
-    for prefix in warehouses.known_prefixes(runtime.ledger, runtime.upstream):
+    """Returns how many deletions it made or changed. It does all that it can before it reports a failure."""
+    changed, failures = 0, []
+    for prefix, configured in warehouses.known_prefixes(runtime.ledger, runtime.upstream).items():
         try:
             changed += sum(_Stock(runtime, runtime.upstream.catalog(prefix)).settle())
         except IcebinError as error:
-            log.warning("The parked tables under the prefix %r were not all checked. %s", prefix, error)
+            if not configured and isinstance(error, UpstreamRefused) and error.status in (400, 404):
+                log.warning("The upstream no longer has a warehouse under the prefix %r. %s", prefix, error)
+            else:
+                failures.append(f"In warehouse {warehouses.name_of(runtime.upstream, prefix)}: {error}")
+    if failures:
+        raise Unavailable(f"The parked tables were not all checked. {' '.join(failures)}")
     return changed
 
 
@@ -57,14 +63,20 @@ class _Stock:
             for kind, name in self._listed
             if (found := parked_id(name.name)) and name.name in (parked_name(found), sealed_name(found))
         }
+        refusal = None
         for deletion_id in parked.keys() - expected:
-            yield self._adopt(deletion_id, *parked[deletion_id])
+            try:
+                yield self._adopt(deletion_id, *parked[deletion_id])
+            except UpstreamRefused as error:
+                refusal = error  # One table that may not be read must not keep the others out of the bin.
         missing = sorted(expected - parked.keys())
         for start in range(0, len(missing), _STEP):
             for deletion in ledger.all(
                 select(Deletion).where(col(Deletion.id).in_(missing[start : start + _STEP]))
             ):
                 yield self._account_for(deletion)
+        if refusal:
+            raise refusal
 
     @cached_property
     def _listed(self) -> list[tuple[Kind, TableName]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from lifecycle import warehouses
 from lifecycle.ledger.store import utc_now
 from tests.support.records import clock_at
 from tests.support.stack import table_path
@@ -140,3 +141,21 @@ def test_a_parked_table_without_a_record_keeps_its_files_from_other_purges(stack
     roll_back()
     assert stack.purge(twin)["files_deleted"] == 0
     assert sum(path.is_file() for path in Path(stack.root).rglob("*")) == 5
+
+
+@pytest.mark.parametrize(("path", "adopted"), [("/tables?", 0), ("/tables/icebin_", 1)])
+def test_a_sweep_that_could_not_check_everything_fails_and_adopts_the_rest(stack, ledger_file, path, adopted):
+    stack.create("sales.other", rows=0)
+    roll_back = back_up(ledger_file)
+    stack.drop("sales.orders"), stack.drop("sales.other")
+    roll_back()
+    stack.wire.fail("GET", path, status=403, error_type="ForbiddenException")
+    swept = stack.api("POST", "/sweep")
+    assert (swept.status, len(in_the_bin(stack))) == (503, adopted)
+    assert "not all checked" in swept.error["message"]
+    assert stack.api("POST", "/sweep").ok()["reconciled"] == 2 - adopted
+
+
+def test_a_warehouse_that_was_used_once_and_is_gone_fails_no_sweep(stack, ledger_file):
+    stack.ledger.transact(lambda moment: warehouses.remember(moment, "gone"))
+    assert take_stock(stack.runtime) == 0
