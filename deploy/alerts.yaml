@@ -2,6 +2,11 @@
 groups:
   - name: icebin
     rules:
+      - alert: IcebinGatewaysDown
+        expr: absent(icebin_ledger_up)
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "No gateway answers a scrape, so no other alert can fire."}
       - alert: IcebinLedgerDown
         expr: min(icebin_ledger_up) == 0
         for: 2m
@@ -33,7 +38,7 @@ groups:
         labels: {severity: ticket}
         annotations: {summary: "A purge has been due for six hours."}
       - alert: IcebinErasureOverdue
-        expr: max(icebin_overdue_erasures) > max(icebin_overdue_erasures offset 1d)
+        expr: max(icebin_overdue_erasures) > (max(icebin_overdue_erasures offset 1d) or vector(0))
         labels: {severity: ticket}
         annotations: {summary: "Files have outlived a policy's erase-within."}
       - alert: IcebinPaused
