@@ -63,6 +63,13 @@ def await_ledger(settings: Settings) -> None:
         seconds = min(2 * seconds, _LONGEST_WAIT_SECONDS)
 
 
+def warn_if_cut_off(settings: Settings) -> None:
+    """For a part that runs by itself. With a setting forgotten, it would start well and get no work."""
+    for name, value in (("database_url", settings.database_url), ("broker_url", settings.broker_url)):
+        if not value:
+            log.warning("%s is not set, so this works only with parts whose home is %s.", name, settings.home)
+
+
 def require_upstream(settings: Settings, command: str) -> None:
     if settings.upstream.url is None:
         raise BadInput(

@@ -24,14 +24,15 @@ def worker(
     Examples:
       icebin worker --concurrency 4
     """
-    from workers.starting import await_ledger, check_event_store, prepare_process, require_upstream
+    from workers import starting
     from workers.tasks import run_worker
 
     with running({"jobs.concurrency": concurrency}) as settings:
-        require_upstream(settings, "icebin worker")
-        prepare_process(settings)
-        await_ledger(settings)
-        check_event_store(settings)
+        starting.require_upstream(settings, "icebin worker")
+        starting.prepare_process(settings)
+        starting.warn_if_cut_off(settings)
+        starting.await_ledger(settings)
+        starting.check_event_store(settings)
         return run_worker(settings)
 
 
@@ -41,12 +42,13 @@ def beat() -> int:
     Examples:
       icebin beat
     """
-    from workers.starting import await_ledger, prepare_process
+    from workers import starting
     from workers.tasks import run_beat
 
     with running() as settings:
-        prepare_process(settings)
-        await_ledger(settings)
+        starting.prepare_process(settings)
+        starting.warn_if_cut_off(settings)
+        starting.await_ledger(settings)
         return run_beat(settings)
 
 

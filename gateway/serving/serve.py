@@ -30,6 +30,7 @@ from workers.starting import (
     prepare_ledger,
     prepare_process,
     require_upstream,
+    warn_if_cut_off,
 )
 from workers.tasks import run_beat, run_worker
 
@@ -66,6 +67,7 @@ def serve(
         else:
             _warn_of_outside_upstream(settings)
         if gateway_only:
+            warn_if_cut_off(settings)
             _check_ledger(settings)
         else:
             prepare_ledger(settings, upgrade=True)

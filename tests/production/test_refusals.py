@@ -24,6 +24,15 @@ def test_each_process_refuses_an_empty_ledger(cluster):
     assert (status, "is empty" in message, message.endswith("Run: icebin db upgrade")) == (1, True, True)
 
 
+def test_each_process_names_a_shared_setting_that_was_forgotten(cluster):
+    forgotten = {"ICEBIN_DATABASE_URL": "", "ICEBIN_BROKER_URL": ""}
+    for args in COMMANDS:
+        logged = [
+            json.loads(line)["message"] for line in cluster.run(*args, env=forgotten).stderr.splitlines()
+        ]
+        assert [line.partition(" is not set")[0] for line in logged[:2]] == ["database_url", "broker_url"]
+
+
 def test_each_process_refuses_a_newer_ledger(cluster):
     url = cluster.postgres.make_database()
     with psycopg.connect(url) as connection:
