@@ -11,6 +11,9 @@ from tests.soak.run import new_cluster, soak
 _FIGURES = {
     "Deletions": "SELECT state, count(*) FROM deletion GROUP BY 1 ORDER BY 1",
     "Receipts": "SELECT outcome, count(*) FROM deletion WHERE state = 'purged' GROUP BY 1 ORDER BY 1",
+    "Holds": """
+        SELECT CASE WHEN released_at IS NULL THEN 'in time' ELSE 'too late' END, count(*) FROM hold GROUP BY 1
+    """,
     "Jobs": "SELECT state, count(*) FROM purge_job GROUP BY 1 ORDER BY 1",
     "Totals": "SELECT id, value FROM total WHERE id IN ('files', 'job_retried') ORDER BY 1",
     "Purges that kept files": """

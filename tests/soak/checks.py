@@ -10,7 +10,7 @@ from tests.soak.stories import BRIEF, LASTING
 _UNFINISHED = """
     SELECT name, 'the deletion is ' || state AS what FROM deletion
     WHERE state IN ('dropping', 'restoring', 'purging')
-       OR state = 'retained' AND (expires_at <= now() OR ordered_by IS NOT NULL)
+       OR state = 'retained' AND NOT held AND (expires_at <= now() OR ordered_by IS NOT NULL)
     UNION ALL
     SELECT name, concat('its job is ', job.state, ': ', error)
     FROM purge_job job JOIN deletion ON deletion.id = deletion_id WHERE finished_at IS NULL

@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Event, Lock
+from uuid import uuid4
 
 from tests.support.cluster import NoAnswer
 from tests.support.stack import table_path
@@ -24,6 +25,8 @@ PLOTS = {
     "restore against purge": (25, {"restored", "purged"}),
     "extension against purge": (10, {"retained", "purged"}),
     "restore against expiry": (10, {"restored", "purged"}),
+    "hold against purge": (10, {"purged"}),
+    "hold against expiry": (5, {"purged"}),
 }
 # Where its live neighbour is, if it has one, and how often.
 LAYOUTS = {"alone": 70, "same directory": 12, "inside it": 5, "longer name": 5, "shares a data file": 8}
@@ -44,7 +47,10 @@ class Story:
     neighbour: SyntheticTable | None = None
     # Those that a purge of it must leave: its neighbour's, and one outside the storage roots.
     untouchable: dict = field(default_factory=dict)
-    answered_restored: bool = False
+    # Whether its requests carry an Idempotency-Key.
+    keyed: bool = False
+    # The state in which an answer has promised that it ends, whatever its plot.
+    promised: str | None = None
 
     @property
     def erases(self):
@@ -52,7 +58,11 @@ class Story:
 
     @property
     def may_end_as(self):
-        return {"restored"} if self.answered_restored else PLOTS[self.plot][1]
+        return {self.promised} if self.promised else PLOTS[self.plot][1]
+
+    def key(self):
+        """The headers of one request and all its repeats."""
+        return {"idempotency-key": str(uuid4())} if self.keyed else {}
 
 
 class Clients:
@@ -88,7 +98,7 @@ class Clients:
         table.commit(1500 if rng.random() < 0.03 else rng.randint(1, 30), manifests=rng.randint(1, 3))
         table.commit(rng.randint(1, 5), statistics=rng.random() < 0.3)
         name = f"{BRIEF if 'expir' in plot else LASTING}.t{number:06}"
-        story = Story(plot, layout, name, table, files={})
+        story = Story(plot, layout, name, table, files={}, keyed=number % 2 == 0)
         if rng.random() < 0.1:
             put_local(outside := f"{self._cluster.folder}/landing/{number}.parquet", PLACEHOLDER)
             table.commit([outside], write_files=False)
@@ -113,8 +123,9 @@ class Clients:
 
     def _drop(self, story):
         """The deletion's id, once the drop has been settled."""
-        path = f"{table_path(story.name)}?purgeRequested={story.erases}"
-        self._send(lambda gateway: gateway.request("DELETE", path), {204}, repeats={404})
+        path, key = f"{table_path(story.name)}?purgeRequested={story.erases}", story.key()
+        repeats = set() if key else {404}
+        self._send(lambda gateway: gateway.request("DELETE", path, headers=key), {204}, repeats)
         while True:
             listing = f"/deletions/resolve?ref={story.name}"
             found = self._send(lambda gateway, path=listing: gateway.api("GET", path), {200}).json
@@ -128,20 +139,46 @@ class Clients:
             """A loser of a race is refused. A restore that is still unsettled makes everyone wait."""
             self._pause(after)
             allowed = {200, 409, 410} if "against" in story.plot else {200}
-            path = f"/deletions/{deletion_id}/{verb}"
-            reply = self._send(lambda gateway: gateway.api("POST", path, order), allowed)
-            story.answered_restored |= verb == "restore" and reply.status == 200
+            reply = self._post(
+                story, "/holds" if verb == "hold" else f"/deletions/{deletion_id}/{verb}", order, allowed
+            )
+            if verb == "restore" and reply.status == 200:
+                story.promised = "restored"
+            if verb == "hold" and reply.status == 200:
+                self._keep_or_release(story, deletion_id, reply.json["id"])
 
         purge, soon = ("purge", {"early": True}), rng.expovariate(4)
+        hold = ("hold", {"target": deletion_id, "case": "soak", "reason": story.plot})
         steps = {
             "purge": [purge],
             "restore": [("restore", {})],
             "restore against purge": [purge, ("restore", {}, soon), ("restore", {}, soon)],
             "extension against purge": [purge, ("extend", {"by": "1d"}, soon)],
             "restore against expiry": [("restore", {}, _BRIEF_SECONDS * rng.uniform(0.5, 1.1))],
+            "hold against purge": [purge, (*hold, soon)],
+            "hold against expiry": [(*hold, _BRIEF_SECONDS * rng.uniform(0.5, 2))],
         }.get(story.plot, [])
         with ThreadPoolExecutor(3) as racers:
             list(racers.map(lambda step: post(*step), steps))
+
+    def _keep_or_release(self, story, deletion_id, hold_id):
+        """A hold that came in time stays for good. After a late one's release, the purge must end."""
+        deletion = self._send(lambda gateway: gateway.api("GET", f"/deletions/{deletion_id}"), {200}).json
+        if deletion["state"] == "retained":
+            story.promised = "retained"
+        else:
+            self._post(story, f"/holds/{hold_id}/release", {"reason": "too late"}, {200})
+
+    def _post(self, story, path, order, allowed):
+        key = story.key()
+
+        def call(gateway):
+            reply = gateway.api("POST", path, order, key)
+            if _is_unsettled(reply):
+                key.update(story.key())  # A refusal is final for its key.
+            return reply
+
+        return self._send(call, allowed)
 
     def _send(self, call, allowed, repeats=frozenset()):
         """The final reply. Only after several tries may its status be one of `repeats`."""

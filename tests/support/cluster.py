@@ -181,8 +181,9 @@ class Client:
         reply = self._http.request(method, self.url + path, body=content, headers=headers)
         return Reply(reply.status, reply.headers, reply.data)
 
-    def api(self, method, path, body=None):
-        return self.request(method, f"/icebin/v1{path}", body, {"authorization": f"Bearer {self._token}"})
+    def api(self, method, path, body=None, headers=None):
+        headers = {"authorization": f"Bearer {self._token}", **(headers or {})}
+        return self.request(method, f"/icebin/v1{path}", body, headers)
 
     def catalog(self, **properties):
         from pyiceberg.catalog.rest import RestCatalog
