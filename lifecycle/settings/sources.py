@@ -13,6 +13,7 @@ from typing import Any
 
 from lifecycle.errors import BadInput
 from lifecycle.settings.decoding import as_text
+from lifecycle.settings.toml_lines import keys_with_lines
 
 MAX_FILE_BYTES = 1 << 20
 FILE_NAME = "icebin.toml"
@@ -74,22 +75,44 @@ def _settings_file(home: Path) -> Path | None:
 def _from_file(path: Path | None) -> dict[Key, Given]:
     if path is None:
         return {}
+    text = _read(path)
+    lines: dict[Key, list[int]] = {}
+    for names, line in keys_with_lines(text):
+        lines.setdefault(_key(*names), []).append(line)
+
+    def twice(key: Key) -> BadInput:
+        at = lines.get(key, [])
+        on_lines = f", on lines {at[0]} and {at[1]}" if len(at) > 1 else ""
+        return BadInput(f"{path} sets {'.'.join(key)} twice{on_lines}. Remove one of them.")
+
+    try:
+        document = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        repeated = next((key for key in lines if len(lines[key]) > 1), None)
+        if repeated and "overwrite" in str(error):
+            raise twice(repeated) from None
+        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+    given: dict[Key, Given] = {}
+    for key, value in _flatten(document):
+        if key in given:
+            raise twice(key)
+        # Within an inline table, it is the line of that table.
+        at = lines.get(key) or lines.get(key[:2]) or lines.get(_key(key[0]))
+        given[key] = Given(value, f"{path}, line {at[0]}" if at else str(path))
+    return given
+
+
+def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise BadInput(f"{path} is larger than the limit of 1 MiB.")
-        document = tomllib.loads(as_text(io.BytesIO(content)).read())
+        return as_text(io.BytesIO(content)).read()
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    except (UnicodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except UnicodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
-    given: dict[Key, Given] = {}
-    for key, value in _flatten(document):
-        if key in given:
-            raise BadInput(f"{path} sets {'.'.join(key)} twice.")
-        given[key] = Given(value, str(path))
-    return given
 
 
 def _flatten(table: Mapping[str, Any], *outer: str) -> Iterator[tuple[Key, Any]]:

@@ -73,13 +73,16 @@ def test_a_bad_variable_is_named_with_its_cause(monkeypatch, name, value, said):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ("[storage]\nroot = ['/a']", "Did you mean storage.roots"),
-        ("port = 1\nPort = 2", "sets port twice"),
-        ("port = 1\nport = 2\n", "line 2"),
+        ("[storage]\nroot = ['/a']", "line 2. Did you mean storage.roots"),
+        ("port = 1\r\n\r\n[ 'Jobs' ] # x\r\nSweep-Every = 30", "jobs.sweep_every .* line 4: .* no unit"),
+        ("port = 1\njobs = {slice = '1m'}", "jobs.slice .* line 2: .* minutes or months"),
+        ("\n[[storage.roots]]\nurl = '/a'\n[[storage.roots]]\nurl = 'b'", "storage.roots.1.url .* line 2"),
+        ("port = 1\nPort = 2", "sets port twice, on lines 1 and 2"),
+        ("[jobs]\nlease = '9s'\n\nlease = '5s'\n", "sets jobs.lease twice, on lines 2 and 4"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * 2**21, "1 MiB"),
     ],
-    ids=["misspelt", "twice", "repeated", "deep", "large"],
+    ids=["misspelt", "ambiguous", "inline", "array", "twice", "repeated", "deep", "large"],
 )
 def test_a_bad_file_is_refused_with_its_cause(folder, content, said):
     (folder / "icebin.toml").write_text(content)
