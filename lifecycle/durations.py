@@ -22,6 +22,8 @@ _SECONDS_PER_UNIT = {
     for unit in units
 }
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
+# Where the comma is the decimal mark, a dot groups thousands.
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 _ISO_UNITS = ("y", "months", "w", "d", "h", "min", "s")
 _ISO_DATE, _ISO_TIME = ("".join(f"(?:({_NUMBER}){unit})?" for unit in units) for units in ("ymwd", "hms"))
@@ -61,6 +63,13 @@ def _parts(spelled: str, text: str) -> list[tuple[str, str]]:
 
 def _seconds(amount: str, unit: str, text: str) -> float:
     count = float(amount)
+    # Seconds are exempt, since that is how milliseconds are written.
+    if _GROUPED.fullmatch(amount) and _SECONDS_PER_UNIT.get(unit) != 1:
+        whole = amount.replace(".", "")
+        raise BadInput(
+            f"In the duration {text!r}, {amount} could mean {whole} or {count:g}. "
+            f"Write {whole}{unit}, or use a smaller unit."
+        )
     if unit in _SECONDS_PER_UNIT:
         return count * _SECONDS_PER_UNIT[unit]
     if unit in _YEAR_UNITS:

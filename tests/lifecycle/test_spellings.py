@@ -33,6 +33,8 @@ def test_years_are_never_shorter_than_on_the_calendar():
         ("1m", "minutes or months"),
         ("P1M", "Months differ"),
         ("3 fortnights", "unknown unit"),
+        ("1.000d", "could mean 1000 or 1"),
+        ("P2.555D", "could mean 2555"),
         ("1,5d", "not a duration"),
         ("-1d", "not a duration"),
         ("1d 30", "not a duration"),
