@@ -1,6 +1,6 @@
 """Arguments and options that several commands share."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from enum import StrEnum
 from typing import Annotated
 
@@ -46,21 +46,25 @@ Match = Annotated[str | None, typer.Option(metavar="GLOB", help="Only tables nam
 Since = Annotated[
     str | None, typer.Option(metavar="TIME", help="Only drops since then: 2h, or 2026-03-01T09:00 (UTC).")
 ]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only drops up to then.")]
+Until = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Only drops up to then. A date includes that day.")
+]
 DeletedBy = Annotated[str | None, typer.Option(metavar="WHO", help="Only drops by this principal.")]
 Limit = Annotated[
     int | None, typer.Option(metavar="N", help=f"The newest N. Otherwise {SCREENFUL} in text, all in JSON.")
 ]
 
 
-def moment(text: str | None) -> str | None:
-    """A TIME, which is a date and time or a duration before now, in RFC 3339."""
+def moment(text: str | None, *, end_of_day: bool = False) -> str | None:
+    """A TIME, which is a date, a date and time, or a duration before now, in RFC 3339."""
     if text is None:
         return None
     if text.lstrip().startswith(tuple("0123456789Pp")) and "-" not in text and ":" not in text:
         return (datetime.now(UTC) - parse_duration(text)).isoformat()
     try:
         at = datetime.fromisoformat(text)
+        if end_of_day and len(text) <= len("2026-03-31"):
+            at = datetime.combine(at, time.max)
         return at.replace(tzinfo=at.tzinfo or UTC).astimezone(UTC).isoformat()
     except (ValueError, OverflowError):
         raise BadInput(f"{text!r} is not a time. Write it like 2h, 2026-03-01 or 2026-03-01T09:00.") from None

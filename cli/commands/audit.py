@@ -66,7 +66,7 @@ def list_entries(
         "namespace": namespace,
         "warehouse": warehouse,
         "since": moment(since),
-        "until": moment(until),
+        "until": moment(until, end_of_day=True),
         "deletion_id": None if deletion is None else session.resolve(deletion, "show", warehouse)["id"],
     }
     empty = "No entry matches." if any(filters.values()) else "There are no entries yet."

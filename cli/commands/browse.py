@@ -45,7 +45,7 @@ def list_deletions(
         "namespace": namespace,
         "match": match,
         "since": moment(since),
-        "until": moment(until),
+        "until": moment(until, end_of_day=True),
         "deleted_by": deleted_by,
         "warehouse": warehouse,
         "overdue": overdue,

@@ -70,7 +70,12 @@ def restore(
       icebin restore --namespace sales hr --since 2h --deleted-by etl --dry-run
     """
     refs = refs or []
-    filters = {"match": match, "since": moment(since), "until": moment(until), "deleted_by": deleted_by}
+    filters = {
+        "match": match,
+        "since": moment(since),
+        "until": moment(until, end_of_day=True),
+        "deleted_by": deleted_by,
+    }
     if not namespaces and any(value is not None for value in filters.values()):
         raise BadInput("--match, --since, --until and --deleted-by go with --namespace.")
     if not namespaces and not refs:

@@ -64,6 +64,8 @@ def test_list_filters_by_name_time_principal_and_warehouse(icebin, server, catal
     assert listed("--until", "1h") == []
     assert listed("--since", second["deleted_at"]) == ["orders"]
     assert listed("--until", first["deleted_at"]) == ["tmp_a"]
+    day = second["deleted_at"][:10]
+    assert "orders" in listed("--since", day, "--until", day)
     assert listed("--deleted-by", "etl") == ["orders"]
     assert listed("--warehouse", "another") == []
 
