@@ -29,8 +29,7 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
     match request.route.action:
         case Action.CREATE:
             directories = write_directories(_text(document, "location"), _object(document, "properties"))
-            staged = document.get("stage-create") in (True, "true")
-            found = [Arrival(new_names(request, document), directories, staged=staged)]
+            found = [Arrival(new_names(request, document), directories, staged=stages(document))]
         case Action.REGISTER:
             if not (location := _text(document, "metadata-location")):
                 raise BadInput('The request\'s body needs a "metadata-location".')
@@ -54,6 +53,15 @@ def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[T
     else:
         for change in _objects(document, "table-changes"):
             yield [_existing(TableName.from_json(change.get("identifier")), kind)], change
+
+
+def stages(create: dict[str, Any]) -> bool:
+    return create.get("stage-create") in (True, "true")
+
+
+def overwrites(register: dict[str, Any]) -> bool:
+    """Whatever a server might read as true."""
+    return str(register.get("overwrite")).lower() not in ("none", "false")
 
 
 def creates(commit: dict[str, Any]) -> bool:
@@ -85,6 +93,13 @@ def new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
     return [_allowed(table) for table in request.readings(name)]
 
 
+def new_namespace(document: dict[str, Any]) -> list[Any]:
+    """Its levels. The upstream judges them, unless one is a parked name."""
+    levels = given if isinstance(given := document.get("namespace"), list) else []
+    _refuse_reserved(*levels)
+    return levels
+
+
 def _existing(table: TableName, kind: Kind) -> TableName:
     if any(map(parked_id, (*table.namespace, table.name))):
         raise no_such(kind, table)
@@ -92,11 +107,11 @@ def _existing(table: TableName, kind: Kind) -> TableName:
 
 
 def _allowed(table: TableName) -> TableName:
-    refuse_reserved(*table.namespace, table.name)
+    _refuse_reserved(*table.namespace, table.name)
     return table
 
 
-def refuse_reserved(*names: object) -> None:
+def _refuse_reserved(*names: object) -> None:
     for name in names:
         if isinstance(name, str) and parked_id(name):
             raise BadInput(f"Names like {name} are reserved for what Icebin keeps in its bin.")

@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from gateway.asgi import Answer
+from gateway.catalog import bodies
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.names import Kind
@@ -29,7 +30,7 @@ def disables_gc(settings: GatewaySettings, request: Request) -> bool:
         return False
     if request.route.action is Action.CREATE:
         # A client commits a staged table's properties, so this one would become real.
-        return request.document().get("stage-create") not in (True, "true")
+        return not bodies.stages(request.document())
     return request.route.action in (Action.LOAD, Action.COMMIT, Action.REGISTER)
 
 

@@ -61,5 +61,5 @@ class Config:
         (self._honouring.add if theirs else self._honouring.discard)(normal_prefix(prefix.strip("/")))
         if self._settings.advertise_keys:
             own = self._settings.key_lifetime
-            minutes, seconds = divmod(max(1, int(min(own, theirs or own).total_seconds())), 60)
-            config[LIFETIME] = f"PT{60 * minutes + seconds}S" if seconds else f"PT{minutes}M"
+            seconds = max(1, int(min(own, theirs or own).total_seconds()))
+            config[LIFETIME] = f"PT{seconds}S" if seconds % 60 else f"PT{seconds // 60}M"

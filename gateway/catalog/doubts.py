@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.catalog import bodies
 from gateway.catalog.request import Request
-from gateway.catalog.routes import Action
+from gateway.catalog.routes import COMMITS, Action
 from lifecycle.errors import IcebinError
 from lifecycle.names import TableName
 from lifecycle.upstream.client import Catalog
@@ -59,7 +59,7 @@ class Inquiry:
 
     @cached_property
     def commits(self) -> list[tuple[list[TableName], dict[str, Any]]]:
-        is_commit = self.request.route.action in (Action.COMMIT, Action.TRANSACTION)
+        is_commit = self.request.route.action in COMMITS
         return list(bodies.commits(self.request, self.document)) if is_commit else []
 
     def brings_files(self) -> bool:
@@ -74,7 +74,7 @@ class Inquiry:
                 return [TableName.from_json(self.document.get("source"))]
             case Action.UNREGISTER:
                 return self.request.readings()
-            case Action.REGISTER if str(self.document.get("overwrite")).lower() not in ("none", "false"):
+            case Action.REGISTER if bodies.overwrites(self.document):
                 return bodies.new_names(self.request, self.document)
         return []
 

@@ -1,5 +1,6 @@
 """Errors in the REST protocol's shape. Java goes by the body's code and type, PyIceberg by the status."""
 
+import logging
 from dataclasses import replace
 
 import orjson
@@ -9,6 +10,8 @@ from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailab
 from lifecycle.keys.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
 from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+
+log = logging.getLogger(__name__)
 
 _RELAYED_HEADERS = ("content-type", "www-authenticate", "retry-after")
 
@@ -65,6 +68,11 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
         case Refused():
             return error_answer(409, "AlreadyExistsException", error)
     return None
+
+
+def unforeseen(error: Exception) -> Answer:
+    log.error("A catalog request failed unexpectedly.", exc_info=error)
+    return error_answer(500, "ServiceFailureException", "Icebin failed. Its log has the cause.")
 
 
 def refusal_in(answer: Answer | None) -> Refusal:

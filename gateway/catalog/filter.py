@@ -3,14 +3,10 @@
 Parked names are hidden by their pattern, so loads, listings and ordinary commits need no ledger.
 """
 
-import asyncio
 import logging
 import re
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 import orjson
@@ -19,12 +15,13 @@ from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
 from gateway.catalog import bodies, claiming, client_deletes, drops, keyed, listings, routes, rules
 from gateway.catalog.config import Config
-from gateway.catalog.errors import answer_for, error_answer, no_such
+from gateway.catalog.errors import answer_for, no_such, unforeseen
 from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import CutShort, Proxy, Witness
 from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
 from gateway.catalog.screening import screen
+from gateway.catalog.threads import Threads
 from lifecycle import siblings
 from lifecycle.keys.attempts import parse_key
 from lifecycle.names import Kind
@@ -33,7 +30,6 @@ from lifecycle.upstream.http import UpstreamDown
 from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _ONE_LEVEL = re.compile(r"\w*")
 
@@ -45,13 +41,14 @@ class CatalogFilter:
         self._runtime, self._settings = runtime, runtime.settings.gateway
         self._proxy, self._witness = Proxy(runtime.settings.upstream, witness), witness
         self._authenticator, self._config = authenticator, Config(runtime)
-        self._threads, self._other_threads = ThreadPoolExecutor(32, "ledger"), ThreadPoolExecutor(32, "aside")
-        self._keeper = KeyKeeper(self._in_thread)
+        # What needs no ledger goes aside, so as not to queue behind what does.
+        self._threads, self._aside = Threads("ledger", 32), Threads("aside", 32)
+        self._keeper = KeyKeeper(self._threads)
 
     async def close(self) -> None:
         await self._proxy.close()
-        self._threads.shutdown(wait=False)
-        self._other_threads.shutdown(wait=False)
+        self._threads.close()
+        self._aside.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["raw_path"][len("/v1/") :].decode("latin-1")
@@ -68,9 +65,7 @@ class CatalogFilter:
             log.warning("The upstream's answer broke off: %s", error)
             return
         except Exception as error:
-            if (answer := answer_for(error, route.kind)) is None:
-                log.exception("A catalog request failed unexpectedly.")
-                answer = error_answer(500, "ServiceFailureException", "Icebin failed. Its log has the cause.")
+            answer = answer_for(error, route.kind) or unforeseen(error)
         if answer:
             await answer.send_to(send)
 
@@ -79,15 +74,15 @@ class CatalogFilter:
         if request.only_reads or _ONE_LEVEL.fullmatch(request.route.raw_namespace):
             return request
         upstream, caller = self._runtime.upstream, Fixed(request.caller_headers())
-        separator = upstream.separator or await self._in_thread(upstream.find_separator, caller)
+        separator = upstream.separator or await self._threads.run(upstream.find_separator, caller)
         return replace(request, separator=unquote(separator))
 
     async def _answer(self, request: Request, send: Send) -> Answer | None:
         """None if the answer has been sent already."""
         action = request.route.action
-        given = request.header(IDEMPOTENCY_KEY) if action in keyed.MUTATIONS else None
+        given = request.header(IDEMPOTENCY_KEY) if action in routes.CHANGES else None
         key = None if given is None else parse_key(given)
-        if action in keyed.DROPS:
+        if action in routes.DROPS:
             return await self._drop(await self._with_subject(request), key)
         if key and not self._config.upstream_honours_keys(request.route.prefix) and keyed.needs_key(request):
             request = await self._with_subject(request)
@@ -104,11 +99,13 @@ class CatalogFilter:
     async def _with_subject(self, request: Request) -> Request:
         if not self._authenticator.has_issuer:
             return request
-        subject = await self._aside(self._authenticator.verified_subject, request.header(b"authorization"))
+        subject = await self._aside.run(
+            self._authenticator.verified_subject, request.header(b"authorization")
+        )
         return replace(request, subject=subject)
 
     async def _drop(self, request: Request, key: str | None) -> Answer:
-        await self._in_thread(drops.drop, self._runtime, request, key)
+        await self._threads.run(drops.drop, self._runtime, request, key)
         if request.route.kind is Kind.TABLE and client_deletes.hides_drop(self._settings, request):
             raise no_such(Kind.TABLE, request.table())
         return Answer(204, [])
@@ -123,13 +120,12 @@ class CatalogFilter:
             case Action.LIST_NAMESPACES:
                 return listings.without_parked(await self._proxy.fetch(request), "namespaces")
             case Action.VENDOR_SIGN if uuid := unquote(request.route.raw_name):
-                await self._in_thread(drops.refuse_signing_if_dropped, self._runtime, uuid)
+                await self._threads.run(drops.refuse_signing_if_dropped, self._runtime, uuid)
             case Action.CREATE_NAMESPACE:
-                levels = request.document().get("namespace")
-                bodies.refuse_reserved(*levels if isinstance(levels, list) else ())
+                bodies.new_namespace(request.document())
             case Action.UNREGISTER:
                 await self._enforce_rules(request, {})
-            case Action.CREATE | Action.REGISTER | Action.RENAME | Action.COMMIT | Action.TRANSACTION:
+            case action if action in routes.ARRIVING:
                 document = request.document()
                 arrivals = bodies.arrivals(request, document)
                 enforcement = await self._enforce_rules(request, document)
@@ -138,7 +134,7 @@ class CatalogFilter:
                         return await self._with_claims(request, document, arrivals)
                     finally:
                         if enforcement and enforcement.stakes.renamed:
-                            await self._in_thread(enforcement.follow_up)
+                            await self._threads.run(enforcement.follow_up)
         if client_deletes.disables_gc(self._settings, request):
             return self._rewritten(request, await self._proxy.fetch(request))
         return None
@@ -147,7 +143,7 @@ class CatalogFilter:
         if (stakes := rules.stakes_of(request, document)) is None:
             return None
         enforcement = rules.Enforcement(self._runtime, request, stakes)
-        await self._in_thread(enforcement.apply)
+        await self._threads.run(enforcement.apply)
         return enforcement
 
     async def _with_claims(
@@ -156,34 +152,23 @@ class CatalogFilter:
         runtime = self._runtime
         if request.route.action is Action.CREATE and not document.get("location"):
             catalog, table = drops.as_caller(runtime, request), arrivals[0].names[0]
-            if location := await self._in_thread(siblings.free_location, runtime.ledger, catalog, table):
+            if location := await self._threads.run(siblings.free_location, runtime.ledger, catalog, table):
                 document = document | {"location": location}
                 request, arrivals = (
                     replace(request, body=orjson.dumps(document)),
                     bodies.arrivals(request, document),
                 )
-        staked = await self._in_thread(claiming.stake, runtime, request.route.prefix, arrivals)
+        staked = await self._threads.run(claiming.stake, runtime, request.route.prefix, arrivals)
         try:
             answer = await self._proxy.fetch(request)
         except UpstreamDown as failure:
             if not failure.sent:
-                await self._in_thread(staked.withdraw)
+                await self._threads.run(staked.withdraw)
             raise
-        await self._in_thread(staked.settle, answer)
+        await self._threads.run(staked.settle, answer)
         return self._rewritten(request, answer)
 
     def _rewritten(self, request: Request, answer: Answer) -> Answer:
         if client_deletes.disables_gc(self._settings, request):
             answer = client_deletes.with_gc_disabled(answer)
         return replace(answer, body=self._config.readdresser(request).feed(answer.body, last=True))
-
-    async def _in_thread(self, blocking: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(
-            self._threads, copy_context().run, blocking, *arguments
-        )
-
-    async def _aside(self, blocking: Callable[..., T], *arguments: Any) -> T:
-        """For what needs no ledger, and must not queue behind what does."""
-        return await asyncio.get_running_loop().run_in_executor(
-            self._other_threads, copy_context().run, blocking, *arguments
-        )

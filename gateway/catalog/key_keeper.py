@@ -2,10 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, TypeVar
 
+from gateway.catalog.threads import Threads
 from lifecycle.ledger.store import LedgerDown
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ WARY_SECONDS = 120.0
 
 
 class KeyKeeper:
-    def __init__(self, on_ledger: Callable[..., Awaitable[Any]]) -> None:
+    def __init__(self, on_ledger: Threads) -> None:
         self._on_ledger = on_ledger
         self._hung_at: float | None = None
         self._missed_at = -math.inf
@@ -27,7 +28,7 @@ class KeyKeeper:
     async def briefly(self, blocking: Callable[..., T], *arguments: Any) -> T:
         try:
             async with asyncio.timeout(LEDGER_SECONDS):
-                result: T = await self._on_ledger(blocking, *arguments)
+                result = await self._on_ledger.run(blocking, *arguments)
         except TimeoutError:
             self._hung_at = monotonic()
             raise LedgerDown("The ledger is not available: it did not answer in time.") from None

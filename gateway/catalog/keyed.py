@@ -15,7 +15,8 @@ from gateway.catalog.errors import answer_for, refusal_in
 from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import Witness
 from gateway.catalog.request import Request
-from gateway.catalog.routes import Action
+from gateway.catalog.routes import ARRIVING, Action
+from gateway.catalog.threads import Threads
 from lifecycle.errors import IcebinError
 from lifecycle.keys.attempts import Attempt, InDoubt, InFlight, Key
 from lifecycle.keys.lone import write_key
@@ -26,22 +27,13 @@ from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-DROPS = (Action.DROP, Action.DROP_NAMESPACE)
-MUTATIONS = frozenset(
-    {
-        *DROPS,
-        *(Action.CREATE, Action.CREATE_NAMESPACE, Action.SET_PROPERTIES, Action.REGISTER, Action.UNREGISTER),
-        *(Action.COMMIT, Action.TRANSACTION, Action.RENAME),
-    }
-)
 # Beyond the upstream's timeout, before an attempt is taken for dead.
 _MARGIN = timedelta(seconds=2)
 
 
 def needs_key(request: Request) -> bool:
     """A staged create changes nothing, and simply runs again."""
-    staged = request.route.action is Action.CREATE and request.document().get("stage-create")
-    return staged not in (True, "true")
+    return not (request.route.action is Action.CREATE and bodies.stages(request.document()))
 
 
 class _Known(Exception):
@@ -57,8 +49,8 @@ class KeyedMutation:
     # Does with a request what the filter would do without a key.
     forward: Callable[[Request], Awaitable[Answer]]
     keeper: KeyKeeper
-    # Runs what blocks, on threads that a hanging ledger cannot use up.
-    aside: Callable[..., Awaitable[Any]]
+    # A hanging ledger cannot use these up.
+    aside: Threads
     witness: Witness
 
     def __post_init__(self) -> None:
@@ -70,7 +62,7 @@ class KeyedMutation:
     async def answer(self) -> Answer:
         self._screen()
         displaces = bool(self._inquiry.displaced)
-        mark = await self.aside(self._inquiry.mark) if displaces else None
+        mark = await self.aside.run(self._inquiry.mark) if displaces else None
         try:
             if self._inquiry.commits:
                 self.keeper.require_prompt()
@@ -85,7 +77,7 @@ class KeyedMutation:
             return await self._carry_out(None, doubted=False)
         # A key that was there already, with no outcome, is that of an attempt that may have taken effect.
         if doubted := key.version > 0:
-            if await self.aside(self._inquiry.fate, key.facts["mark"]) is Fate.LANDED:
+            if await self.aside.run(self._inquiry.fate, key.facts["mark"]) is Fate.LANDED:
                 return await self._landed()
             if displaces and (mark is None or mark != key.facts["mark"]):
                 await self._let_go(forget=False)
@@ -128,7 +120,7 @@ class KeyedMutation:
     async def _refused(self, answer: Answer, mark: str | None, *, doubted: bool) -> Answer:
         """The refusal may be of a repeat, even if the key is new: the ledger may have missed the first."""
         if doubted or self._inquiry.brings_files():
-            fate = await self.aside(self._inquiry.fate, mark)
+            fate = await self.aside.run(self._inquiry.fate, mark)
             if fate is Fate.LANDED:
                 return await self._landed()
             may_be_repeat = doubted or self._taken is None or self.keeper.is_wary
@@ -152,7 +144,7 @@ class KeyedMutation:
 
     async def _replay(self, first: Key) -> Answer:
         upstream, caller = self.runtime.upstream, self._inquiry.catalog.credentials
-        separator = upstream.separator or await self.aside(upstream.find_separator, caller)
+        separator = upstream.separator or await self.aside.run(upstream.find_separator, caller)
         loaded = await self.forward(replays.load_for(self.request, separator))
         return replays.replay(self.request, first, loaded)
 
@@ -175,12 +167,10 @@ class KeyedMutation:
 
     def _screen(self) -> None:
         """A malformed request is refused before its key is taken, or any stranger could store keys."""
-        match self.request.route.action:
-            case Action.CREATE_NAMESPACE:
-                levels = self._inquiry.document.get("namespace")
-                bodies.refuse_reserved(*levels if isinstance(levels, list) else ())
-            case Action.CREATE | Action.REGISTER | Action.RENAME | Action.COMMIT | Action.TRANSACTION:
-                bodies.arrivals(self.request, self._inquiry.document)
+        if self.request.route.action is Action.CREATE_NAMESPACE:
+            bodies.new_namespace(self._inquiry.document)
+        elif self.request.route.action in ARRIVING:
+            bodies.arrivals(self.request, self._inquiry.document)
 
 
 def _in_doubt(why: str) -> InDoubt:

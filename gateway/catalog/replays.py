@@ -10,13 +10,12 @@ from gateway.asgi import Answer, json_answer
 from gateway.catalog import bodies, routes
 from gateway.catalog.errors import error_answer
 from gateway.catalog.request import Request
-from gateway.catalog.routes import Action
+from gateway.catalog.routes import COMMITS, Action
 from lifecycle.keys.attempts import InDoubt, Key, Replayed
 from lifecycle.names import TableName
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, json_object
 
-_COMMITS = (Action.COMMIT, Action.TRANSACTION)
 _PROPERTY_LISTS = ("updated", "removed", "missing")
 
 
@@ -47,8 +46,8 @@ def load_for(request: Request, separator: str) -> Request:
     path = f"namespaces/{route.raw_namespace}"
     match route.action:
         case Action.CREATE_NAMESPACE:
-            levels = request.document().get("namespace")
-            path = f"namespaces/{joined(levels)}" if isinstance(levels, list) and levels else "namespaces"
+            levels = bodies.new_namespace(request.document())
+            path = f"namespaces/{joined(levels)}" if levels else "namespaces"
         case Action.CREATE | Action.REGISTER:
             path += f"/{route.kind}s/{joined([request.document().get('name')])}"
         case Action.COMMIT | Action.UNREGISTER:
@@ -66,7 +65,7 @@ def load_for(request: Request, separator: str) -> Request:
 def replay(request: Request, first: Key, loaded: Answer) -> Answer:
     action = request.route.action
     if not loaded.ok and loaded.status not in (400, 404):
-        if action in _COMMITS:
+        if action in COMMITS:
             # On a 401 or a 403 too, a client deletes the files of its commit.
             raise InDoubt(
                 f"The upstream does not show the table to this caller ({loaded.status}), so Icebin cannot "
@@ -85,7 +84,7 @@ def replay(request: Request, first: Key, loaded: Answer) -> Answer:
         f"The first request with this Idempotency-Key was carried out, but its {request.route.kind} is no "
         "longer under that name, so the answer cannot be given again."
     )
-    if action in _COMMITS:
+    if action in COMMITS:
         raise InDoubt(said)
     return error_answer(422, "IdempotentResultGoneException", said)
 

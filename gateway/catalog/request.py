@@ -91,13 +91,7 @@ class Request:
         return replace(self, scope=scope, path=path, route=route, body=b"")
 
     def document(self) -> dict[str, Any]:
-        try:
-            document = orjson.loads(self.body)
-        except ValueError as error:
-            raise BadInput(f"The request's body is not valid JSON: {error}.") from None
-        if not isinstance(document, dict):
-            raise BadInput("The request's body must be a JSON object.")
-        return document
+        return document_in(self.body)
 
     def namespace(self, *, plus: str = " ") -> Namespace:
         """Java sends a space as `+`, so that is the usual reading; others send `%20` and `%2B`."""
@@ -111,6 +105,16 @@ class Request:
         """Each table that the upstream may take the path for, or that name in the path's namespace."""
         tables = (TableName(self.namespace(plus=p), name) if name else self.table(plus=p) for p in " +")
         return list(dict.fromkeys(tables))
+
+
+def document_in(body: bytes) -> dict[str, Any]:
+    try:
+        document = orjson.loads(body)
+    except ValueError as error:
+        raise BadInput(f"The request's body is not valid JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise BadInput("The request's body must be a JSON object.")
+    return document
 
 
 def _decoded(segment: str, plus: str) -> str:

@@ -33,6 +33,13 @@ class Action(Enum):
     UNKNOWN = auto()
 
 
+DROPS = frozenset({Action.DROP, Action.DROP_NAMESPACE})
+COMMITS = frozenset({Action.COMMIT, Action.TRANSACTION})
+# Those that can bring a table to a name or a directory.
+ARRIVING = COMMITS | {Action.CREATE, Action.REGISTER, Action.RENAME}
+FORWARDED_CHANGES = ARRIVING | {Action.CREATE_NAMESPACE, Action.SET_PROPERTIES, Action.UNREGISTER}
+CHANGES = DROPS | FORWARDED_CHANGES
+
 _N = "namespaces/{namespace}"
 _T, _V = f"{_N}/tables/{{name}}", f"{_N}/views/{{name}}"
 

@@ -44,7 +44,7 @@ def stakes_of(request: Request, document: dict[str, Any]) -> Stakes | None:
             return Stakes("create", bodies.new_names(request, document))
         case Action.REGISTER:
             names = bodies.new_names(request, document)
-            if str(document.get("overwrite")).lower() in ("none", "false"):
+            if not bodies.overwrites(document):
                 return Stakes("register", names)
             return Stakes("overwrite", names, replaced=[(name, None) for name in names])
         case Action.RENAME:

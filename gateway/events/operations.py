@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from gateway.catalog import bodies
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.names import Kind, TableName
@@ -16,10 +17,6 @@ from workers.events.event import UNKNOWN_UUID, Json
 MAX_DETAIL_BYTES = 128 << 10
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _UUID_FIELD = re.compile(rb'"(?:table|view)-uuid"\s{0,8}:\s{0,8}"(%s)"' % _UUID.encode())
-_CHANGING = (
-    *(Action.CREATE_NAMESPACE, Action.CREATE, Action.REGISTER),
-    *(Action.COMMIT, Action.TRANSACTION, Action.RENAME),
-)
 # For each list in new metadata: the update that adds an item, and the one that makes the last item current.
 _BUILDING = (
     ("schemas", "add-schema", "schema", "set-current-schema", "schema-id"),
@@ -32,17 +29,10 @@ _BUILDING = (
 Told = tuple[Json, Json]
 
 
-def is_change(request: Request) -> bool:
-    route = request.route
-    return request.method == "POST" and (
-        route.action in _CHANGING or route.template.endswith(("/properties", "/unregister"))
-    )
-
-
 def operations_of(request: Request, answer: bytes) -> list[Told]:
     """`answer` is only the start of a long one."""
     kind = request.route.kind
-    if request.route.template.endswith("/unregister"):
+    if request.route.action is Action.UNREGISTER:
         return [(_about("drop", kind, request.table(), _uuid_in(answer)) | {"purge": False}, {})]
     body = request.document()
     match request.route.action:
@@ -51,7 +41,7 @@ def operations_of(request: Request, answer: bytes) -> list[Told]:
             return [
                 _with(created, properties=_parsed(answer).get("properties") or body.get("properties") or {})
             ]
-        case Action.CREATE if body.get("stage-create") in (True, "true"):
+        case Action.CREATE if bodies.stages(body):
             return []
         case Action.CREATE | Action.REGISTER:
             return [_arrival(request, TableName(request.namespace(), body["name"]), answer)]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from gateway.catalog.callers import caller_of
-from gateway.catalog.request import Request
-from gateway.catalog.routes import Action
-from gateway.events.operations import MAX_DETAIL_BYTES, is_change, operations_of
+from gateway.catalog.request import IDEMPOTENCY_KEY, Request
+from gateway.catalog.routes import FORWARDED_CHANGES, Action
+from gateway.events.operations import MAX_DETAIL_BYTES, operations_of
 from lifecycle.errors import IcebinError, Unavailable
 from workers.events.buffer import BufferFull, Writer
 from workers.events.event import Event, Json, derived_id, now_us
@@ -40,7 +40,7 @@ class Recorder:
 
     def witness(self, request: Request, status: int, answer: Sequence[bytes]) -> None:
         """Call it before the client has the answer, so that the event precedes whatever it does next."""
-        if not (is_change(request) and 200 <= status < 300):
+        if not (request.route.action in FORWARDED_CHANGES and 200 <= status < 300):
             return
         try:
             if operations := operations_of(request, _start_of(answer)):
@@ -114,7 +114,7 @@ class Recorder:
 
 def _id_of(request: Request) -> str:
     """An upstream that honours keys answers a repeat as it did the first, and that must be one event."""
-    if key := request.header(b"idempotency-key"):
+    if key := request.header(IDEMPOTENCY_KEY):
         # The gateway may give each try of a create another location, so that goes by its name.
         creates = request.route.action is Action.CREATE
         asked = str(request.document()["name"]).encode() if creates else request.body

@@ -1,20 +1,18 @@
 """`POST /v1/{prefix}/events`. It lies among the catalog's routes, but Icebin answers it and guards it."""
 
 import asyncio
-import logging
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
 from typing import Annotated, Literal
 
-import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gateway.access.authentication import Authenticator
 from gateway.access.roles import Caller, Forbidden, Unauthorized
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, header, json_answer, read_body
 from gateway.catalog import routes
-from gateway.catalog.errors import CatalogError, answer_for, error_answer
+from gateway.catalog.errors import CatalogError, answer_for, error_answer, unforeseen
+from gateway.catalog.request import document_in
+from gateway.catalog.threads import Threads
 from gateway.events import queries
 from lifecycle import warehouses
 from lifecycle.errors import BadInput, IcebinError, NotFound
@@ -22,8 +20,6 @@ from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamRefused
 from workers.events.pages import Gone
 from workers.runtime import Runtime
-
-log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 256 << 10
 
@@ -56,11 +52,10 @@ def asks_for_events(scope: Scope) -> bool:
 class EventsRoute:
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._runtime, self._authenticator = runtime, authenticator
-        # Its own, so that a store that hangs takes no thread from anything else.
-        self._threads = ThreadPoolExecutor(16, "feed")
+        self._threads = Threads("feed", 16)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        self._threads.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["icebin.route"] = "events"
@@ -68,9 +63,7 @@ class EventsRoute:
             caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
             body = _parsed(await read_body(scope, receive, MAX_BODY_BYTES))
             prefix = warehouses.normal_prefix(_path(scope).rpartition("/")[0])
-            answer = await asyncio.get_running_loop().run_in_executor(
-                self._threads, copy_context().run, self._page, caller, prefix, body
-            )
+            answer = await self._threads.run(self._page, caller, prefix, body)
         except Disconnected:
             return
         except Exception as error:
@@ -117,13 +110,7 @@ def _path(scope: Scope) -> str:
 
 def _parsed(body: bytes) -> _Body:
     try:
-        document = orjson.loads(body or b"{}")
-    except ValueError as error:
-        raise BadInput(f"The request's body is not valid JSON: {error}.") from None
-    if not isinstance(document, dict):
-        raise BadInput("The request's body must be a JSON object.")
-    try:
-        return _Body.model_validate(document)
+        return _Body.model_validate(document_in(body or b"{}"))
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))[:200]
@@ -144,7 +131,4 @@ def _answer_for(error: Exception) -> Answer:
         case UpstreamRefused():
             # It refused Icebin's credential, which must not pass for a refusal of the caller's.
             return error_answer(502, "ServiceFailureException", error)
-    if known := answer_for(error, Kind.TABLE):
-        return known
-    log.error("A request for events failed unexpectedly.", exc_info=error)
-    return error_answer(500, "ServiceFailureException", "Icebin failed. Its log has the cause.")
+    return answer_for(error, Kind.TABLE) or unforeseen(error)
