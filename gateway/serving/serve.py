@@ -6,7 +6,7 @@ import logging
 import secrets
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -87,7 +87,8 @@ def serve(
         stack.callback((settings.home / ADDRESS).unlink, missing_ok=True)
 
         def started() -> None:
-            announce(local_url(listener))
+            with suppress(OSError, IcebinError):  # Its output may go to a file on a full disk.
+                announce(local_url(listener))
             if invite:
                 invite(f"{local_url(listener)}{link}")
 

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
@@ -77,7 +78,8 @@ class Supervisor:
             os.read(self._signalled, 512)
 
     def _start(self, service: Service) -> None:
-        sys.stdout.flush()
+        with suppress(OSError):
+            sys.stdout.flush()
         service.started_at = time.monotonic()
         # Held back until the new process has dropped the supervisor's handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)

@@ -9,8 +9,9 @@ from contextlib import suppress
 import psutil
 import psycopg
 
-from tests.support.cluster import NoAnswer
+from tests.support.cluster import Listener, NoAnswer
 from tests.support.events import SECRET, Inbox, ask, create_table, feed_of, metric, told
+from tests.support.served import ICEBIN
 from tests.support.services import wait_for
 from workers.events import buffer
 
@@ -134,3 +135,19 @@ def test_a_gateway_that_can_write_no_file_serves_on_and_counts_what_it_loses(clu
     finally:
         cluster.remove(gateway)
     assert told(events) == ["drop-table cramped.lost", "create-table cramped.kept"]
+
+
+def test_a_gateway_starts_where_it_can_write_neither_its_notes_nor_its_output(cluster):
+    command = ["sh", "-c", 'ulimit -f 0 && exec "$@"', "sh", *ICEBIN, "serve", "--gateway-only"]
+    gateway = Listener(
+        "cramped", command, cluster.folder, cluster.env | {"ICEBIN_LOG__FORMAT": "text"}, "/readyz"
+    )
+    try:
+        gateway.start()
+        [process] = gateway.children()
+        process.kill()
+        wait_for(lambda: not process.is_running(), "it to be replaced")
+        gateway.wait_until_ready()
+        assert gateway.request("GET", "/v1/config").status == 200
+    finally:
+        gateway.kill()
