@@ -23,6 +23,8 @@ from workers import logs
 from workers.runtime import Runtime
 
 _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
+# The status of a request that was given no answer. As a 5xx it would raise an alert.
+_CLIENT_LEFT = 499
 
 
 class Gateway:
@@ -59,7 +61,7 @@ class Gateway:
         logs.request_id.set(
             request_id := given if given and _REQUEST_ID.fullmatch(given) else os.urandom(8).hex()
         )
-        began, status = time.perf_counter(), 500
+        began, status = time.perf_counter(), _CLIENT_LEFT
 
         async def labelled(message: MutableMapping[str, Any]) -> None:
             nonlocal status
@@ -70,6 +72,9 @@ class Gateway:
 
         try:
             await app(scope, receive, labelled)
+        except Exception:
+            status = 500
+            raise
         finally:
             self._metrics.observe(
                 scope.get("icebin.route", "management"), status, time.perf_counter() - began

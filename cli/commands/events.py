@@ -76,7 +76,7 @@ def events(
     session.renderer.one(found, lines)
     if as_text and not found and limit != 0:
         filtered = any(value is not None for value in (*query.values(), since, warehouse))
-        notices.tell("No event matches." if filtered else "No events yet.")
+        notices.tell("No event matches." if filtered else "There are no events.")
     elif as_text and limit is None and len(found) >= SCREENFUL:
         notices.tell(f"These are the newest {len(found):,}. For any before them, raise --limit.")
 

@@ -3,8 +3,10 @@
 import json
 import logging
 import re
+import socket
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -14,7 +16,7 @@ from sqlalchemy import event
 from lifecycle.ledger.store import utc_now
 from lifecycle.settings.model import LogSettings
 from tests.support.records import clock_at
-from tests.support.services import free_port
+from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, table_path
 from workers.logs import set_up_logging
 from workers.starting import prepare_ledger
@@ -98,6 +100,16 @@ def test_metrics_follow_the_bin_and_the_workers(stack_on_each_database):
     assert seen["icebin_request_duration_seconds_count", "drop", "204"] == 2
     assert seen["icebin_request_duration_seconds_bucket", "30.0", "drop", "204"] == 2
     assert 0 < seen["icebin_request_duration_seconds_sum", "drop", "204"] < 60
+
+
+def test_a_client_that_leaves_in_mid_request_is_not_counted_as_icebins_failure(stack):
+    def counted():
+        return [labels[1:] for labels in metrics(stack) if labels[0].endswith("_seconds_count")]
+
+    with socket.create_connection(("127.0.0.1", urlsplit(stack.url).port)) as connection:
+        connection.sendall(b"POST /v1/namespaces HTTP/1.1\r\nhost: x\r\ncontent-length: 99\r\n\r\n{")
+    wait_for(counted, "the request to end")
+    assert counted() == [("create_namespace", "499")]
 
 
 def test_each_alert_uses_real_metrics_and_is_explained(stack):
