@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import TypeVar
 
+from workers.formats import json_file
 from workers.formats.errors import Unreadable
 from workers.formats.manifests import MAX_MANIFEST_BYTES, Manifest, read_manifest, read_manifest_list
 from workers.formats.metadata import MAX_METADATA_BYTES, TableFiles, read_metadata
@@ -55,6 +56,13 @@ def anything(_: Damaged) -> bool:
     return True
 
 
+def _view_uuid(content: bytes) -> str | None:
+    match json_file.parse(json_file.unpack(content, MAX_METADATA_BYTES)):
+        case {"view-uuid": str(uuid)}:
+            return uuid.lower()
+    return None
+
+
 @dataclass
 class TableReader:
     """Each method takes a location as metadata spells it. A file whose damage is forgiven names nothing."""
@@ -68,6 +76,10 @@ class TableReader:
 
     def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
         return self._read(location, MAX_METADATA_BYTES, read_metadata, historic)
+
+    def view_uuid(self, location: str) -> str | None:
+        """None unless it is the metadata file of a view."""
+        return self._read(location, MAX_METADATA_BYTES, _view_uuid, historic=False)
 
     def manifest_list(
         self, location: str, total_files: int | None, *, historic: bool = False

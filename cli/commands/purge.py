@@ -1,6 +1,6 @@
 """`icebin purge`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Annotated
@@ -20,6 +20,12 @@ from cli.views import purges
 from cli.waiting import wait_for_purge
 from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.words import exact
+
+_FOR_OTHERS = ("shared", "orphans-not-swept")
+_IN_TURN = (
+    "Each generation is planned as if the others stayed. Files that it keeps only on their account can go "
+    "when the last of them is purged."
+)
 
 
 def purge(
@@ -57,9 +63,10 @@ def purge(
     if not yes and not dry_run:
         _confirm(session.api, order, deletions)
 
+    step: Callable[[Client, Json, Json], Result]
     view: View[Json]
     if dry_run:
-        step, view = _plan, purges.plan
+        step, view = partial(_plan, among=deletions), purges.plan
     elif no_wait:
         step, view = _order, purges.ordered
     else:
@@ -73,11 +80,11 @@ def purge(
     def view_or_failure(value: Json) -> Iterable[Line]:
         return purges.failed(value) if "error" in value else view(value)
 
-    # In turn: generations that share files would otherwise each keep them for the other.
+    # In turn, so that the last of the generations that share files is the one to erase them.
     return report(session.renderer, map(partial(attempt, work), deletions), view_or_failure)
 
 
-def _plan(api: Client, order: Json, deletion: Json) -> Result:
+def _plan(api: Client, order: Json, deletion: Json, among: Sequence[Json] = ()) -> Result:
     try:
         plan = api.post(f"deletions/{deletion['id']}/purge", order | {"dry_run": True})
     except IcebinError as error:
@@ -87,6 +94,8 @@ def _plan(api: Client, order: Json, deletion: Json) -> Result:
         raise
     if plan["refusal"]:
         notices.warn(plan["refusal"])
+    if len(among) > 1 and not order["keep_files"] and any(g["reason"] in _FOR_OTHERS for g in plan["kept"]):
+        plan["notes"].append(_IN_TURN)
     return Result(plan)
 
 
@@ -127,7 +136,7 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
             _plan(api, order, deletions[0])  # It is refused, in the server's words.
         raise BadInput("A purge cannot be undone, and there is no terminal to ask on. Add --yes to go ahead.")
     for deletion in deletions:
-        notices.tell(*purges.plan(_plan(api, order, deletion).value), "")
+        notices.tell(*purges.plan(_plan(api, order, deletion, deletions).value), "")
     if not notices.ask(f"This cannot be undone. Purge {name_of(deletions[0])}?"):
         raise IcebinError("Not confirmed, so nothing was purged.")
 

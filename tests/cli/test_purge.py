@@ -90,6 +90,17 @@ def test_all_generations_purges_each_and_spares_the_live_table(icebin, catalog, 
     assert ids_in(catalog, f"{ns}.orders") == [0, 1, 2]
 
 
+def test_a_dry_run_of_all_generations_says_that_what_they_share_will_go(icebin, catalog, dropped, ns):
+    table = dropped()
+    catalog.register_table(f"{ns}.orders", table.metadata_location)
+    catalog.drop_table(f"{ns}.orders")
+    plans = icebin("purge", f"{ns}.orders", "--all-generations", "--dry-run", "-o", "json").json
+    assert [(plan["files"], "can go" in plan["notes"][-1]) for plan in plans] == [(0, True)] * 2
+    assert "can go" not in icebin("purge", f"{ns}.orders", "--dry-run").out
+    icebin("purge", f"{ns}.orders", "--all-generations", *NOW)
+    assert files_of(table) == set()
+
+
 def test_all_generations_is_partly_done_when_only_some_are_due(icebin, dropped, ns):
     dropped()
     icebin("policy", "set", "at-once", "--namespace", ns, "--retain", "0")

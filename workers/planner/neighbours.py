@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from sqlmodel import select
+
 from lifecycle import claims, warehouses
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion, Outcome
@@ -45,6 +47,8 @@ class Neighbours:
     pulse: Callable[[], None]
     # Each directory in which another table writes, with that table's name.
     writes: list[tuple[str, str]] = field(default_factory=list)
+    # Where tables wrote whose own purges are under way.
+    vacated: list[str] = field(default_factory=list)
     guarding_deletions: list[str] = field(default_factory=list)
     has_live_twin: bool = False
     echoed: bool = False
@@ -65,6 +69,21 @@ class Neighbours:
         for other in others:
             if other.id != self.deletion.id:
                 self._guard_dropped(other)
+        for other in self.runtime.ledger.all(select(Deletion).where(Deletion.state == State.PURGING)):
+            if other.id != self.deletion.id and not guards_its_files(other):
+                self._leave_to_its_purge(other)
+
+    def _leave_to_its_purge(self, other: Deletion) -> None:
+        """Its files are on their way out, and its own receipt accounts for them."""
+        storage, location, its_own = self.runtime.storage, other.metadata_location, tuple(other.directories)
+        reader = TableReader(storage, anything)
+        if not (location and overlap(its_own, self.directories) and (table := reader.metadata(location))):
+            return
+        self.vacated += storage.resolve(write_directories(table.location, table.properties))
+        for reached in Walk(reader, table, location):
+            self.pulse()
+            paths = storage.resolve(reached.locations)
+            self.spool.set_apart(p for p in paths if p.startswith(its_own) and p.startswith(self.directories))
 
     def _guard_sighted(self, sighting: Sighting) -> None:
         label = str(sighting.table)
@@ -120,6 +139,8 @@ class Neighbours:
     def _guard_claimed(self, claim: Claim) -> None:
         if claim.uuid and claim.uuid == self.deletion.uuid and not claim.metadata_location:
             return  # This very table's, from when it was created.
+        if claims.is_answered_by_drop(self.runtime.ledger, claim, self.deletion):
+            return
         label, storage = f"{claim.owner} (being created)", self.runtime.storage
         directories = storage.resolve(claim.directories)
         self.writes += [(directory, label) for directory in directories]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlmodel import col, select
+from sqlmodel import select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.reading import Reader
@@ -30,6 +30,8 @@ class Stray:
     written_at: float = 0
     # The version that it was made from.
     parent: str | None = None
+    # A view has no files but its metadata, so no orphan can be a view's.
+    is_view: bool = False
 
 
 def tables_in_the_way(spool: Spool, standard: Sequence[str], writes: Sequence[tuple[str, str]]) -> list[str]:
@@ -44,14 +46,17 @@ def find_strays(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> li
         "SELECT path, nature FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
         f" AND nature != {Nature.VERSIONS_ONLY:d}"
         " AND path NOT IN (SELECT path FROM reached) AND path NOT IN (SELECT path FROM guarded)"
+        " AND path NOT IN (SELECT path FROM apart)"
     ).fetchall()
     reader = TableReader(storage, anything)
 
     def describe(file: tuple[str, int]) -> Stray:
         pulse()
         path, nature = file
-        if nature == Nature.SPECIAL or (version := reader.metadata(path)) is None:
+        if nature == Nature.SPECIAL:
             return Stray(path)
+        if (version := reader.metadata(path)) is None:
+            return Stray(path, is_view=reader.view_uuid(path) is not None)
         parent = next(iter(storage.resolve(version.previous[-1:])), None)
         return Stray(path, version.uuid, version.last_updated_ms / 1000, parent)
 
@@ -63,18 +68,16 @@ def block_if_it_lives_on(ledger: Reader, storage: Storage, deletion: Deletion, s
     versions = [stray for stray in strays if stray.uuid and stray.uuid == deletion.uuid]
     if not versions:
         return
-    drops = ledger.all(
-        select(Deletion.deleted_at).where(
-            Deletion.uuid == deletion.uuid, col(Deletion.state).not_in([State.ABORTED, State.RESTORED])
-        )
-    )
+    records = ledger.all(select(Deletion).where(Deletion.uuid == deletion.uuid))
+    drops = [d.deleted_at for d in records if d.state not in (State.ABORTED, State.RESTORED)]
     dropped_at = max(drops, default=deletion.deleted_at).timestamp()
     signs = [version for version in versions if version.written_at > dropped_at + _RACE]
     # Otherwise a dropped twin explains whatever was written before its own drop.
     if len(drops) < 2:
         [last] = storage.resolve([deletion.metadata_location or ""])
         children = {version.path: version for version in versions if version.parent == last}
-        signs += [child for child in children.values() if child.written_at < dropped_at - _RACE]
+        races = [record.deleted_at.timestamp() for record in records]
+        signs += [c for c in children.values() if all(abs(c.written_at - race) > _RACE for race in races)]
         signs += [version for version in versions if version.parent in children]
     if signs:
         raise Blocked(

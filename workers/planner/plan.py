@@ -42,6 +42,7 @@ class Reason(StrEnum):
     VERSIONS = "versions-remain"
     NOT_REQUESTED = "not-requested"
     KEEP_FILES = "keep-files"
+    VIEW = "view"
 
 
 EXPLANATIONS = {
@@ -56,6 +57,7 @@ EXPLANATIONS = {
     Reason.VERSIONS: "The bucket is versioned and storage.versions is 'keep', so old versions remain.",
     Reason.NOT_REQUESTED: "Neither the drop nor a policy asked for the files to be erased.",
     Reason.KEEP_FILES: "The operator asked for the files to be kept.",
+    Reason.VIEW: "They are a view's metadata files, which only the upstream deletes.",
 }
 
 

@@ -11,7 +11,7 @@ from lifecycle.discretion import ABOUT_OTHERS, about_other_tables
 from lifecycle.ledger.changes import new_id
 from lifecycle.locations import as_directory, outermost, overlap, write_directories
 from workers.formats.metadata import TableFiles
-from workers.planner import orphans, verdicts
+from workers.planner import bystanders, orphans, verdicts
 from workers.planner.neighbours import Moved, Neighbours
 from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool
@@ -23,7 +23,11 @@ from workers.survey.live import MOST_ROUNDS, Restless
 from workers.survey.surveyor import Survey
 
 # Files kept for these reasons are only found by way of manifests, which an earlier pass may have deleted.
-_KNOWN_FROM_MANIFESTS = (Reason.OUTSIDE_TABLE, Reason.OUTSIDE_ROOTS, Reason.SHARED)
+_OUTSIDE = (Reason.OUTSIDE_TABLE, Reason.OUTSIDE_ROOTS)
+# Without the manifests, these pass for the files of any other table that reaches them.
+_MAY_BE_GUARDED = (Reason.SHARED, Reason.GC_DISABLED)
+# And these for the orphans of any that writes where they lie.
+_MAY_LIE_AMONG_OTHERS = (*_MAY_BE_GUARDED, Reason.UNREFERENCED, Reason.SPECIAL)
 _ECHOED = (
     "The upstream also shows the table under another prefix. Its files stay only if it is still there once "
     "its entry under this one has been dropped."
@@ -54,9 +58,11 @@ class Planner:
                 self.spool.add_found(files)
         with about_other_tables():
             survey, neighbours = self._guard_neighbours(directories, since_revision)
-        plan = self._judge(table, directories, survey, neighbours)
-        if self.earlier and reader.passed_over:
-            plan.kept = self._with_earlier(plan.kept, self.earlier.kept)
+        bystanders.forget_vanished(storage, self.spool, self.pulse)
+        # What an earlier pass kept, if it has also deleted some of the files that named those.
+        kept_before = self.earlier.kept if self.earlier and reader.passed_over else []
+        plan = self._judge(table, directories, survey, neighbours, kept_before)
+        plan.kept = self._with_earlier(plan.kept, kept_before)
         plan.seconds = time.monotonic() - began
         self.spool.finish(plan.id)
         return plan
@@ -129,11 +135,17 @@ class Planner:
                 return survey, neighbours
             except Moved:
                 self.spool.query("DELETE FROM guarded")
+                self.spool.query("DELETE FROM apart")
                 since_revision = None
         raise Restless
 
     def _judge(
-        self, table: TableFiles | None, own: tuple[str, ...], survey: Survey, others: Neighbours
+        self,
+        table: TableFiles | None,
+        own: tuple[str, ...],
+        survey: Survey,
+        others: Neighbours,
+        kept_before: list[Kept],
     ) -> Plan:
         storage, location = self.runtime.storage, self._location(table)
         standard = [directory for directory in self._standard(location) if directory.startswith(own)]
@@ -147,8 +159,9 @@ class Planner:
             standard=standard,
             sweep=gc_enabled and not in_the_way,
             cutoff=self._cutoff(survey),
-            theirs=[directory for directory in nearby if not overlap([directory], ours)],
+            theirs=_theirs([*nearby, *others.vacated], ours, kept_before),
         )
+        bystanders.attach_checksums(self.spool, standard if grounds.sweep else [], gc_enabled=gc_enabled)
         verdicts.judge(self.spool, grounds)
         if locked := verdicts.first_locked(self.spool):
             raise Blocked(f"{locked} has a version that object lock protects.")
@@ -174,6 +187,8 @@ class Planner:
         """The tables, known or not, whose files may be among the orphans."""
         runtime, uuid = self.runtime, self.deletion.uuid
         strays = orphans.find_strays(runtime.storage, self.spool, self.pulse)
+        self.spool.set_apart(stray.path for stray in strays if stray.is_view)
+        strays = [stray for stray in strays if not stray.is_view]
         # A live twin's own failed commits look just like commits in another catalog.
         if not others.has_live_twin:
             orphans.block_if_it_lives_on(runtime.ledger, runtime.storage, self.deletion, strays)
@@ -207,13 +222,25 @@ class Planner:
     def _with_earlier(self, now: list[Kept], earlier: list[Kept]) -> list[Kept]:
         groups = {group.reason: group for group in now}
         still_shared = self.spool.query("SELECT 1 FROM guarded LIMIT 1").fetchone()
+        hidden = _OUTSIDE + _MAY_BE_GUARDED if still_shared else _OUTSIDE
         for group in earlier:
-            if group.reason is Reason.SHARED and not still_shared:
-                continue
-            found_again = groups[group.reason].files if group.reason in groups else 0
-            if group.reason in _KNOWN_FROM_MANIFESTS and group.files > found_again:
+            found_again = _files(now, group.reason)
+            if group.reason is Reason.GC_DISABLED:  # Those in a write path now look like anyone's.
+                found_again += max(_files(now, Reason.UNREFERENCED) - _files(earlier, Reason.UNREFERENCED), 0)
+            if group.reason in hidden and group.files > found_again:
                 groups[group.reason] = group
         return list(groups.values())
+
+
+def _files(groups: list[Kept], reason: Reason) -> int:
+    return sum(group.files for group in groups if group.reason is reason)
+
+
+def _theirs(directories: list[str], ours: list[str], kept_before: list[Kept]) -> list[str]:
+    """Those in which whatever the table does not reach is no concern of its receipt."""
+    if any(group.reason in _MAY_LIE_AMONG_OTHERS for group in kept_before):
+        return []
+    return [directory for directory in directories if not overlap([directory], ours)]
 
 
 def _exclusive(plan: Plan, location: str | None) -> list[str]:

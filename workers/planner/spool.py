@@ -21,15 +21,17 @@ CREATE TABLE outside (path TEXT PRIMARY KEY, reason TEXT) WITHOUT ROWID;
 -- What storage holds in those directories, and which of it other tables reach.
 CREATE TABLE found (path TEXT, size INT, modified REAL, nature INT, role INT, rank INT);
 CREATE TABLE guarded (path TEXT PRIMARY KEY, owner TEXT) WITHOUT ROWID;
+-- Files that are not the table's to delete unless it reaches them, and that do not stand in a sweep's way.
+CREATE TABLE apart (path TEXT PRIMARY KEY) WITHOUT ROWID;
 -- Directories in which only other tables write. None lies in another.
 CREATE TABLE theirs (directory TEXT PRIMARY KEY) WITHOUT ROWID;
 -- The result. `going` is in the order of deletion, and a row's id is its position.
 CREATE TABLE going (rank INT, path TEXT, size INT, role INT, nature INT);
-CREATE TABLE staying (reason TEXT, path TEXT, owner TEXT);
+CREATE TABLE staying (reason TEXT, path TEXT, owner TEXT, rank INT, size INT);
 -- Written last: the plan whose lists these are.
 CREATE TABLE finished (plan_id TEXT);
 """
-
+IS_CHECKSUM = "path GLOB '*/.*.crc'"
 
 # One statement takes this many rows, and with that up to 32,000 of the 32,766 values that SQLite allows.
 _ROWS_AT_ONCE = 8000
@@ -55,6 +57,7 @@ class Spool:
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -24000;"
             " PRAGMA page_size = 16384;"
         )
+        self._db.create_function("checked_by", 1, _checked_by, deterministic=True)
         if new:
             self._db.executescript(_SCHEMA)
 
@@ -82,6 +85,12 @@ class Spool:
 
     def add_guarded(self, paths: Iterable[str], owner: str) -> None:
         self._insert("guarded {}", ((path, owner) for path in paths))
+
+    def set_apart(self, paths: Iterable[str]) -> None:
+        self._insert("apart {}", zip(paths))
+
+    def is_apart(self, path: str) -> bool:
+        return self.query("SELECT 1 FROM apart WHERE path = ?", [path]).fetchone() is not None
 
     def _insert(self, into: str, rows: Iterable[Sequence[Any]]) -> None:
         """Many rows in one statement, which SQLite then works through without Python's global lock."""
@@ -130,12 +139,23 @@ class Spool:
         paths = [path for (path,) in self.query(f"SELECT path {rows} ORDER BY rowid", bounds)]
         return first[0], paths, self.query(f"SELECT sum(size) {rows}", bounds).fetchone()[0]
 
-    def going_between(self, rank: int, first: str, last: str) -> tuple[int, int]:
-        """The number and size of the files in that run."""
-        files, size = self.query(
-            "SELECT count(*), total(size) FROM going WHERE rank = ? AND path BETWEEN ? AND ?",
-            [rank, first, last],
-        ).fetchone()
+    def kept_between(self, rank: int, first: str, last: str) -> tuple[int, int]:
+        """The number and size of the files in that run which the table reaches, and which stay."""
+        return self._totals("staying WHERE rank = ?1", rank, first, last)
+
+    def left_between(self, rank: int, first: str, last: str, *, with_orphans: bool) -> tuple[int, int]:
+        """The same of all that it reaches there, whether they go or stay."""
+        going, staying = "going WHERE rank = ?1", "staying WHERE rank = ?1"
+        if with_orphans:
+            staying = f"staying WHERE (rank = ?1 OR reason = '{Reason.ORPHANS_NOT_SWEPT}')"
+        else:
+            going += f" AND (role != {Role.ORPHAN:d} OR {IS_CHECKSUM})"
+        goes, stays = (self._totals(rows, rank, first, last) for rows in (going, staying))
+        return goes[0] + stays[0], goes[1] + stays[1]
+
+    def _totals(self, rows: str, rank: int, first: str, last: str) -> tuple[int, int]:
+        sql = f"SELECT count(*), total(size) FROM {rows} AND path BETWEEN ?2 AND ?3"
+        files, size = self.query(sql, [rank, first, last]).fetchone()
         return files, int(size)
 
 
@@ -156,6 +176,11 @@ def below(directories: Iterable[str]) -> str:
 
     ranges = [f"path >= {literal(low)} AND path < {literal(high)}" for low, high in map(_bounds, directories)]
     return f"({' OR '.join(ranges) or 0})"
+
+
+def _checked_by(checksum: str) -> str:
+    directory, _, name = checksum.rpartition("/")
+    return f"{directory}/{name[1:].removesuffix('.crc')}" if name.startswith(".") else ""
 
 
 def _bounds(directory: str) -> tuple[str, str]:

@@ -29,6 +29,8 @@ class Grounds:
 
 def judge(spool: Spool, grounds: Grounds) -> None:
     spool.add_theirs(grounds.theirs)
+    if spool.query("SELECT 1 FROM apart LIMIT 1").fetchone():
+        spool.query("DELETE FROM found WHERE role IS NULL AND path IN (SELECT path FROM apart)")
     # The first line that applies decides. Only files that storage listed in the table's own directories,
     # inside the roots, are here at all. `role` is NULL for a file that the table does not reach.
     verdict = f"""CASE
@@ -55,11 +57,11 @@ def judge(spool: Spool, grounds: Grounds) -> None:
     )
     if going < (spool.query("SELECT max(rowid) FROM found").fetchone()[0] or 0):
         spool.query(
-            f"INSERT INTO staying SELECT {verdict} AS verdict, path, owner FROM {_FILES}"
+            f"INSERT INTO staying SELECT {verdict} AS verdict, path, owner, rank, size FROM {_FILES}"
             f" WHERE verdict NOT IN ('{_GOES}', '{_THEIRS}')",
             given,
         )
-    spool.query("INSERT INTO staying SELECT reason, path, NULL FROM outside")
+    spool.query("INSERT INTO staying (reason, path) SELECT reason, path FROM outside")
 
 
 def going(spool: Spool) -> list[Going]:

@@ -8,6 +8,7 @@ from lifecycle.ledger.reading import Moment
 from lifecycle.locations import overlap
 from workers.jobs.job import Job
 from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
+from workers.planner.spool import Spool
 from workers.purge.control import Control, OutOfTime
 from workers.purge.planning import Planned
 from workers.purge.progress import Batch, Progress
@@ -27,7 +28,9 @@ def delete_files(control: Control, plan: Planned) -> Progress:
             raise OutOfTime
         progress = plan.require_no_newcomer(control, progress)
         rank, paths, size = files
-        batch = Batch(rank=rank, first=paths[0], last=paths[-1], files=len(paths), bytes=size)
+        first, last = paths[0], paths[-1]
+        among = plan.spool.kept_between(rank, first, last)
+        batch = Batch(rank=rank, first=first, last=last, files=len(paths), bytes=size, kept=among)
         _checkpoint(control, plan, progress.but(in_flight=batch, has_deleted=True), advanced)
         control.lease.check()
         _delete_verified(storage, paths)
@@ -48,7 +51,7 @@ def verify_and_tidy(control: Control, plan: Planned, progress: Progress) -> list
     storage, summary = control.runtime.storage, plan.summary
     groups = {group.reason: group for group in summary.kept}
     groups.pop(Reason.NEWER, None)
-    if (newer := _only_newer_files(storage, summary)).files:
+    if (newer := _only_newer_files(storage, summary, plan.spool)).files:
         groups[Reason.NEWER] = newer
     if Reason.VERSIONS in groups:
         groups[Reason.VERSIONS] = groups[Reason.VERSIONS].model_copy(update={"files": progress.files_deleted})
@@ -58,12 +61,12 @@ def verify_and_tidy(control: Control, plan: Planned, progress: Progress) -> list
     return list(groups.values())
 
 
-def _only_newer_files(storage: Storage, plan: Plan) -> Kept:
+def _only_newer_files(storage: Storage, plan: Plan, spool: Spool) -> Kept:
     """Raises if anything else is left where orphans were swept."""
     count, examples = 0, list[str]()
     for directory in plan.swept:
         for page in storage.scan(directory):
-            files = [file for file in page if file.nature is not Nature.SPECIAL]
+            files = [f for f in page if f.nature is not Nature.SPECIAL and not spool.is_apart(f.path)]
             if old := next((file for file in files if file.modified < plan.cutoff), None):
                 raise StorageError(f"{old.path} should be gone, and is still there.")
             count, examples = count + len(files), (examples + [file.path for file in files])[:EXAMPLES]

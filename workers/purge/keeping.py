@@ -1,20 +1,24 @@
 """What the receipt says when a purge leaves a table's files where they are."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from lifecycle.deletion import Deletion
-from lifecycle.locations import outermost
+from lifecycle.locations import outermost, parent
 from lifecycle.names import Kind
 from workers.planner.plan import EXAMPLES, Kept, Reason, kept
 from workers.purge.progress import Progress
-from workers.storage.interface import StorageError
+from workers.reading import TableReader, anything
+from workers.storage.interface import Nature, StorageError
 from workers.storage.router import Storage
 
 
 def account_for_files(
     storage: Storage, deletion: Deletion, pulse: Callable[[], None]
 ) -> tuple[list[Kept], list[str]]:
-    """Reads no metadata, because this is also how a table that cannot be planned leaves the bin."""
+    """Reads no table's metadata, because this is also how one that cannot be planned leaves the bin."""
+    if deletion.kind is Kind.VIEW:
+        return _left_of_view(storage, deletion, pulse)
     if deletion.kind is not Kind.TABLE:
         return [], []
     reason = Reason.KEEP_FILES if deletion.ordered_by else Reason.NOT_REQUESTED
@@ -27,6 +31,27 @@ def account_for_files(
         files, examples = deletion.files or 0, deletion.directories[:EXAMPLES]
         notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
     return [kept(reason, files, examples)], notes
+
+
+def _left_of_view(
+    storage: Storage, deletion: Deletion, pulse: Callable[[], None]
+) -> tuple[list[Kept], list[str]]:
+    """Dropping its entry removes all of its metadata files, the newest or none, as the upstream sees fit."""
+    if deletion.metadata_location is None:
+        return [], []
+    reader, left = TableReader(storage, anything), []
+    directory = parent(storage.resolve([deletion.metadata_location])[0])
+    try:
+        for file in chain.from_iterable(storage.scan(directory)):
+            pulse()
+            is_metadata = ".metadata.json" in file.path and file.nature is not Nature.SPECIAL
+            if is_metadata and deletion.uuid and reader.view_uuid(file.path) == deletion.uuid:
+                left.append(file.path)
+    except StorageError:
+        return [kept(Reason.VIEW, 0, [directory])], [
+            "Its directory could not be listed, so files may remain."
+        ]
+    return [kept(Reason.VIEW, len(left), sorted(left)[:EXAMPLES])] if left else [], []
 
 
 def _count(storage: Storage, directories: list[str], pulse: Callable[[], None]) -> tuple[int, list[str]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import NoReturn
 
 from lifecycle import claims
@@ -11,6 +12,7 @@ from lifecycle.discretion import about_other_tables
 from lifecycle.eligibility import guards_its_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.store import utc_now
 from lifecycle.locations import overlap
 from lifecycle.names import Kind
 from lifecycle.states import State
@@ -18,6 +20,7 @@ from workers.jobs.job import Job
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of
+from workers.planner.walk import LEAF_RANK
 from workers.purge import keeping
 from workers.purge.control import Control, Outdated
 from workers.purge.progress import Progress
@@ -27,6 +30,7 @@ from workers.runtime import Runtime
 from workers.survey import newcomers
 from workers.survey.dropped import reach_rows
 from workers.survey.sighting import Looker
+from workers.survey.surveyor import GOOD_FOR
 
 
 def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool) -> Plan:
@@ -79,6 +83,7 @@ class Planned:
             plan=plan,
             planned_for=self.made_for[0],
             planned_in=self.made_for[1],
+            planned_at=moment.now,
             clear_up_to=plan.revision,
             position=0,
             files_total=progress.files_deleted + plan.files,
@@ -111,11 +116,13 @@ class Planned:
         """Count what is gone of the batch that was under way."""
         if (batch := progress.in_flight) is None:
             return progress
-        files, size = self.spool.going_between(batch.rank, batch.first, batch.last)
+        with_orphans = batch.rank == LEAF_RANK and bool(progress.plan and progress.plan.swept)
+        files, size = self.spool.left_between(batch.rank, batch.first, batch.last, with_orphans=with_orphans)
+        kept_files, kept_size = batch.kept
         return progress.but(
             in_flight=None,
-            files_deleted=progress.files_deleted + max(batch.files - files, 0),
-            bytes_deleted=progress.bytes_deleted + max(batch.bytes - size, 0),
+            files_deleted=progress.files_deleted + min(max(batch.files + kept_files - files, 0), batch.files),
+            bytes_deleted=progress.bytes_deleted + min(max(batch.bytes + kept_size - size, 0), batch.bytes),
         )
 
 
@@ -130,6 +137,7 @@ def planned(control: Control) -> Iterator[Planned]:
         (plan := progress.plan)
         and progress.planned_for == arming
         and progress.in_flight is None
+        and _is_recent(plan, progress.planned_at)
         and is_spool_of(file, plan.id)
         and not _overtaken(runtime.ledger, plan, control.deletion)
         and plan.metadata_location == control.deletion.metadata_location
@@ -143,6 +151,12 @@ def planned(control: Control) -> Iterator[Planned]:
     with closing(Spool(spool_file(runtime, job, attempt), new=True)) as spool:
         plan = Planner(runtime, deletion, spool, _taken_up(deletion), control.pulse).plan(job.armed_revision)
         yield Planned(plan, spool, (arming, attempt), deletion)
+
+
+def _is_recent(plan: Plan, made_at: datetime | None) -> bool:
+    """Only a new survey learns of ordinary commits. A plan that was slow to make lasts longer."""
+    good_for = max(GOOD_FOR, timedelta(seconds=10 * plan.seconds))
+    return made_at is not None and utc_now() - made_at < good_for
 
 
 def _taken_up(deletion: Deletion) -> Plan | None:

@@ -17,6 +17,8 @@ class Batch(BaseModel):
     last: str
     files: int
     bytes: int
+    # The number and size of the table's files within the run that stay. A later plan may decide otherwise.
+    kept: tuple[int, int] = (0, 0)
 
 
 class Progress(BaseModel):
@@ -25,6 +27,7 @@ class Progress(BaseModel):
     # The job and arming that the plan was made for, and the attempt whose spool holds its files.
     planned_for: str | None = None
     planned_in: int = 0
+    planned_at: datetime | None = None
     # Up to this revision of the ledger, no table has arrived that points into the plan's directories.
     clear_up_to: int = 0
     # The plan's files up to this position are verified gone.

@@ -22,7 +22,7 @@ from workers.survey.records import ManifestMemory, StoredSurvey
 from workers.survey.sighting import Looker, Sighting, memory_key, scope_of
 
 # An ordinary commit leaves no claim, so what it points to is only learnt by a new survey.
-_GOOD_FOR = timedelta(minutes=5)
+GOOD_FOR = timedelta(minutes=5)
 _TIDY_AT_MOST = 2000
 
 
@@ -98,7 +98,7 @@ class Surveyor:
 
 
 def _serves(revision: int, ended_at: datetime, since_revision: int) -> bool:
-    return revision >= since_revision and utc_now() - ended_at < _GOOD_FOR
+    return revision >= since_revision and utc_now() - ended_at < GOOD_FOR
 
 
 def _version(sighting: Sighting) -> tuple[str | None, str | None]:

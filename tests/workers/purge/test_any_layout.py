@@ -95,9 +95,9 @@ def build(lake, design, others, strays):
 @given(
     st.lists(designs, min_size=2, max_size=4),
     st.lists(st.tuples(places, st.sampled_from(["", "data/", "metadata/"])), max_size=4, unique=True),
-    st.booleans(),
+    st.sampled_from(["in turn", "together", "overlapping"]),
 )
-def test_survivors_are_whole_and_all_that_is_left_is_accounted_for(tables, stray_places, together):
+def test_survivors_are_whole_and_all_that_is_left_is_accounted_for(tables, stray_places, timing):
     with tempfile.TemporaryDirectory() as folder, Lake(Path(folder).resolve()) as lake:
         strays = lake.add(*(f"{place}/{inside}stray" for place, inside in stray_places))
         built = []
@@ -108,11 +108,7 @@ def test_survivors_are_whole_and_all_that_is_left_is_accounted_for(tables, stray
         victims = settle_fates(lake, built)
         before = lake.sizes()
 
-        for victim in victims:
-            lake.order_purge(victim.deletion).ok()
-            if not together:
-                lake.work()
-        lake.work()
+        purge_all(lake, [victim.deletion for victim in victims], timing)
 
         survivors = [one for one in built if one.fate != "purged"]
         receipts = [lake.receipt(victim.deletion) for victim in victims]
@@ -121,6 +117,21 @@ def test_survivors_are_whole_and_all_that_is_left_is_accounted_for(tables, stray
         assert sum(receipt["files_deleted"] for receipt in receipts) == len(before) - len(left)
         assert sum(receipt["bytes_deleted"] for receipt in receipts) == sum(before[p] for p in before - left)
         check_what_is_left(left, victims, receipts, built)
+
+
+def purge_all(lake, waiting, timing):
+    def another_worker_steps_in(real, paths):
+        if waiting:
+            lake.attempt(waiting.pop(0))
+        real(paths)
+
+    if timing == "overlapping":
+        lake.tap.instead["delete"] = another_worker_steps_in
+    while waiting:
+        lake.order_purge(waiting.pop(0)).ok()
+        if timing != "together":
+            lake.work()
+    lake.work()
 
 
 def settle_fates(lake, built):

@@ -3,10 +3,13 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from lifecycle.ledger.changes import delete
+from lifecycle.ledger.store import utc_now
+from tests.support.records import clock_at
 from tests.workers.purge.lake import Crash, crash, kept
 from workers.storage.interface import StorageError
 
@@ -48,6 +51,19 @@ def test_slices_go_on_from_the_cursor_and_read_no_manifest_again(sliced):
     assert (sliced.checked(sliced.receipt(deletion), before)["outcome"], sliced.files()) == ("erased", set())
     assert {sliced.tap.reads[path] for path in table.manifests + table.manifest_lists} == {1}
     assert sliced.job(deletion).tries <= 1 and not spools(sliced)
+
+
+def test_a_plan_that_has_waited_long_is_made_again(sliced):
+    table = sliced.build("t", 8)
+    borrower, deletion = sliced.live("db.borrower", "borrower"), sliced.dropped(table)
+    sliced.order_purge(deletion).ok()
+    sliced.run_slice()
+    borrower.commit([max(table.data_files)], write_files=False)
+    sliced.point_at("db.borrower", borrower)
+    with clock_at(utc_now() + timedelta(minutes=6)):
+        sliced.work()
+    assert kept(sliced.receipt(deletion)) == {"shared": 1}
+    assert sliced.files("t/") == {max(table.data_files)}
 
 
 def lose_spool(lake, _deletion):
@@ -103,6 +119,33 @@ def test_a_purge_survives_a_crash_in_every_batch(lake, share):
             crashes += 1
     assert crashes > 5
     assert (lake.checked(lake.receipt(deletion), before)["outcome"], lake.files()) == ("erased", set())
+
+
+@pytest.mark.parametrize("borrower", ["comes", "goes"])
+def test_counts_are_exact_when_the_plan_after_a_crash_keeps_other_files(local, borrower):
+    table = local.build("t", 4)
+    borrowed, orphan = table.data_files[1], f"{table.data_files[2]}.orphan"
+    local.put(orphan)
+    theirs, deletion = local.borrower([borrowed]), local.dropped(table)
+    if borrower == "goes":
+        local.publish("db.borrower", theirs)
+    before = local.sizes()
+
+    def delete_one_and_crash(real, paths):
+        real(paths[:1])
+        crash()
+
+    local.tap.instead["delete"] = delete_one_and_crash
+    with pytest.raises(Crash):
+        local.attempt(deletion)
+    local.tap.instead.clear()
+    if borrower == "comes":
+        local.publish("db.borrower", theirs)
+    else:
+        local.behind_the_gateway("DELETE", "/v1/namespaces/db/tables/borrower?purgeRequested=false")
+    assert local.recover(deletion).state == "succeeded"
+    local.checked(local.receipt(deletion), before)
+    assert local.files("t/") == ({borrowed, orphan} if borrower == "comes" else set())
 
 
 @pytest.mark.parametrize("operation", ["scan", "delete", "prune"])

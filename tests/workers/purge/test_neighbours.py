@@ -1,13 +1,17 @@
 """No file that another table uses is deleted."""
 
 import copy
+import gzip
 import json
 import os
 import time
+from datetime import timedelta
 
 import pyarrow as pa
 import pytest
 
+from lifecycle.ledger.store import utc_now
+from tests.support.records import clock_at
 from tests.workers.purge.lake import kept, kept_for
 from workers.planner import verdicts
 from workers.purge.spools import scratch_spool
@@ -153,6 +157,29 @@ def test_a_table_unknown_to_the_catalog_stops_the_sweep(lake):
     assert lake.files() == set(stranger.files)
 
 
+@pytest.mark.parametrize("place", ["t", "t/nested"])
+def test_a_view_in_its_location_keeps_its_files_and_stops_no_sweep(lake, place):
+    view = lake.at(f"{place}/metadata/00000-v.gz.metadata.json")
+    lake.put(view, gzip.compress(json.dumps({"view-uuid": "v", "format-version": 1}).encode()))
+    lake.add("t/data/orphan")
+    assert (lake.purge(lake.dropped(lake.build("t")))["outcome"], lake.files()) == ("erased", {view})
+
+
+@pytest.mark.parametrize("shared", ["location", "write path"])
+def test_hadoops_checksum_files_share_the_fate_of_what_they_check(local, shared):
+    properties = {"write.data.path": local.at("pool")} if shared == "write path" else {}
+    table = local.build("t", properties=properties)
+    neighbour = local.live("db.live", "live" if properties else "t", properties=properties)
+    neighbour.commit(table.data_files[:1], write_files=False)
+    local.point_at("db.live", neighbour)
+    checksums = {path: "{}/.{}.crc".format(*os.path.split(path)) for path in local.files()}
+    for checksum in checksums.values():
+        local.put(checksum)
+    assert kept(local.purge(local.dropped(table))) == {"shared": 1}
+    staying = {*neighbour.files, table.data_files[0]}
+    assert local.files() == staying | set(map(checksums.get, staying))
+
+
 def test_protecting_only_neighbours_reads_no_table_elsewhere(local):
     table = local.build("t")
     near = local.publish("db.near", local.borrower(table.data_files[:1], "t"))
@@ -211,6 +238,26 @@ def test_files_kept_for_another_table_go_in_a_second_purge_once_that_is_gone(lak
     assert kept(lake.purge(deletion)) == kept(lake.purge(deletion)) == {"shared": 3}
     assert kept(lake.purge(lake.drop("db.borrower"))) == {"outside-table": 3}
     assert (lake.purge(deletion)["outcome"], lake.files()) == ("erased", set())
+
+
+@pytest.mark.parametrize("reason", ["gc-disabled", "unreferenced"])
+def test_purging_again_does_not_pass_off_what_was_kept_in_a_write_path_as_anothers(local, reason):
+    properties = {"write.data.path": local.at("pool")}
+    local.live("db.live", "live", properties=properties)
+    table = local.build("t", 1, properties=properties | {"gc.enabled": str(reason != "gc-disabled")})
+    if reason == "unreferenced":
+        local.add("pool/uncommitted")
+    deletion = local.dropped(table)
+    assert kept(local.purge(deletion)) == {reason: 1}
+    assert [list(kept(local.purge(deletion)).values()) for _ in range(2)] == [[1], [1]]
+
+
+def test_purging_again_still_reports_kept_data_files_that_a_table_has_imported_since(local):
+    table = local.build("t", properties={"gc.enabled": "false"})
+    deletion = local.dropped(table)
+    local.purge(deletion)
+    local.publish("db.borrower", local.borrower(table.data_files))
+    assert kept(local.purge(deletion)) == {"gc-disabled": 3}
 
 
 # Twins, and tables that live on in another catalog.
@@ -303,3 +350,12 @@ def test_commits_that_lost_a_race_are_swept(local):
     stray_version(local, table, table.metadata_files[0], -3600)
     stray_version(local, table, table.metadata_location, 0)
     assert (local.purge(local.dropped(table))["outcome"], local.files()) == ("erased", set())
+
+
+def test_a_commit_that_lost_a_race_with_an_earlier_drop_blocks_nothing(local):
+    table = local.build("t")
+    first = local.dropped(table, "db.t")
+    stray_version(local, table, table.metadata_location, 0)
+    local.restore(first).ok()
+    with clock_at(utc_now() + timedelta(days=1)):
+        assert (local.purge(local.drop("db.t"))["outcome"], local.files()) == ("erased", set())

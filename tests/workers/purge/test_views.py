@@ -1,0 +1,57 @@
+"""Icebin deletes no file of a view, and its receipt says what the upstream has left."""
+
+import json
+
+import pytest
+
+from gateway.asgi import json_answer
+from tests.support.vendors import WithViews
+from tests.workers.purge.lake import kept
+
+VIEWS = "/v1/namespaces/db/views"
+
+
+class WithStoredViews(WithViews):
+    metadata_location = None
+
+    async def answer(self, call):
+        answer = await super().answer(call)
+        if call.method == "GET" and "/views/" in call.path and answer.ok:
+            return json_answer(200, json.loads(answer.body) | {"metadata-location": self.metadata_location})
+        return answer
+
+
+def dropped_view(lake, directory):
+    """Its deletion and its two metadata files."""
+    lake.request("POST", "/v1/namespaces", {"namespace": ["db"]})
+    metadata = lake.request("POST", VIEWS, {"name": "v"}).ok()["metadata"]
+    files = [f"{directory}/metadata/{number}.metadata.json" for number in range(2)]
+    for file in files:
+        lake.put(file, json.dumps(metadata).encode())
+    lake.wire.app.metadata_location = files[-1]
+    lake.request("DELETE", f"{VIEWS}/v").ok()
+    return lake.api("GET", "/deletions/resolve?ref=db.v").ok()["deletion"]["id"], files
+
+
+@pytest.fixture
+def lake(open_lake):
+    return open_lake(wrap_upstream=WithStoredViews)
+
+
+def test_a_view_is_erased_only_once_its_metadata_files_are_gone(lake):
+    lake.live("db.neighbour", "v")
+    deletion, (older, newest) = dropped_view(lake, lake.at("v"))
+    lake.remove(newest)
+    receipt = lake.purge(deletion)
+    assert (receipt["outcome"], kept(receipt), receipt["kept"][0]["examples"]) == (
+        "partial",
+        {"view": 1},
+        [older],
+    )
+    lake.remove(older)
+    assert lake.purge(deletion)["outcome"] == "erased"
+
+
+def test_a_view_outside_the_roots_is_not_called_erased(lake):
+    receipt = lake.purge(dropped_view(lake, lake.elsewhere)[0])
+    assert (receipt["outcome"], "could not be listed" in receipt["notes"][0]) == ("partial", True)

@@ -1,0 +1,42 @@
+"""Listed files that the table does not reach, and that are no orphans of it either."""
+
+from collections.abc import Callable, Sequence
+
+from workers.planner.plan import Role
+from workers.planner.spool import IS_CHECKSUM, Spool, below
+from workers.planner.walk import LEAF_RANK
+from workers.storage.interface import Nature
+from workers.storage.router import Storage
+
+_PAGE = 25_000
+_UNEXPLAINED = "role IS NULL AND path NOT IN (SELECT path FROM guarded)"
+
+
+def forget_vanished(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> None:
+    """Since the listing, another purge may have deleted files, and then the manifests that named them."""
+    after = 0
+    while page := spool.query(
+        f"SELECT rowid, path FROM found WHERE rowid > ? AND {_UNEXPLAINED} AND nature != {Nature.SPECIAL:d}"
+        f" AND path NOT IN (SELECT path FROM apart) ORDER BY rowid LIMIT {_PAGE}",
+        [after],
+    ).fetchall():
+        pulse()
+        there = {file.path for file in storage.find([path for _, path in page])}
+        if gone := [str(row) for row, path in page if path not in there]:
+            spool.query(f"DELETE FROM found WHERE rowid IN ({','.join(gone)})")
+        after = page[-1][0]
+
+
+def attach_checksums(spool: Spool, swept: Sequence[str], *, gc_enabled: bool) -> None:
+    """Hadoop writes `.x.crc` beside each local file `x`. It goes or stays with that file."""
+    checksums = f"{_UNEXPLAINED} AND {IS_CHECKSUM}"
+    if gc_enabled:
+        spool.query(
+            f"UPDATE found SET role = {Role.ORPHAN:d}, rank = {LEAF_RANK} WHERE {checksums}"
+            f" AND NOT {below(swept)} AND checked_by(path) IN (SELECT path FROM reached)"
+            " AND checked_by(path) NOT IN (SELECT path FROM guarded)"
+        )
+    spool.query(
+        f"INSERT OR IGNORE INTO apart SELECT path FROM found WHERE {checksums} AND ("
+        "checked_by(path) IN (SELECT path FROM guarded) OR checked_by(path) IN (SELECT path FROM apart))"
+    )
