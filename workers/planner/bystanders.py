@@ -2,6 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from sqlmodel import col, select
+
+from lifecycle.ledger.audit import AuditEntry
+from lifecycle.ledger.entries import RECEIPT_ACTION
+from lifecycle.ledger.reading import Reader
 from workers.planner.plan import Role
 from workers.planner.spool import IS_CHECKSUM, Spool, below
 from workers.planner.walk import LEAF_RANK
@@ -10,6 +15,15 @@ from workers.storage.router import Storage
 
 _PAGE = 25_000
 _UNEXPLAINED = "role IS NULL AND path NOT IN (SELECT path FROM guarded)"
+
+
+def last_entry(ledger: Reader) -> int:
+    return ledger.first(select(AuditEntry.sequence).order_by(col(AuditEntry.sequence).desc())) or 0
+
+
+def a_purge_has_ended(ledger: Reader, since_entry: int) -> bool:
+    newer = select(AuditEntry.sequence).where(AuditEntry.sequence > since_entry)
+    return ledger.first(newer.where(AuditEntry.action == RECEIPT_ACTION)) is not None
 
 
 def forget_vanished(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> None:
@@ -36,6 +50,8 @@ def attach_checksums(spool: Spool, swept: Sequence[str], *, gc_enabled: bool) ->
             f" AND NOT {below(swept)} AND checked_by(path) IN (SELECT path FROM reached)"
             " AND checked_by(path) NOT IN (SELECT path FROM guarded)"
         )
+    if not spool.query("SELECT 1 FROM guarded UNION ALL SELECT 1 FROM apart LIMIT 1").fetchone():
+        return
     spool.query(
         f"INSERT OR IGNORE INTO apart SELECT path FROM found WHERE {checksums} AND ("
         "checked_by(path) IN (SELECT path FROM guarded) OR checked_by(path) IN (SELECT path FROM apart))"

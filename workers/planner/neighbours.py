@@ -50,6 +50,7 @@ class Neighbours:
     # Where tables wrote whose own purges are under way.
     vacated: list[str] = field(default_factory=list)
     guarding_deletions: list[str] = field(default_factory=list)
+    beside_a_purge: bool = False
     has_live_twin: bool = False
     echoed: bool = False
 
@@ -76,8 +77,11 @@ class Neighbours:
     def _leave_to_its_purge(self, other: Deletion) -> None:
         """Its files are on their way out, and its own receipt accounts for them."""
         storage, location, its_own = self.runtime.storage, other.metadata_location, tuple(other.directories)
+        if not overlap(its_own, self.directories):
+            return
+        self.beside_a_purge = True
         reader = TableReader(storage, anything)
-        if not (location and overlap(its_own, self.directories) and (table := reader.metadata(location))):
+        if not (location and (table := reader.metadata(location))):
             return
         self.vacated += storage.resolve(write_directories(table.location, table.properties))
         for reached in Walk(reader, table, location):

@@ -51,6 +51,7 @@ class Planner:
             directories = self._walk(reader, table)
         except Damaged as damage:
             raise Blocked(f"{damage}.") from None
+        listed_after = bystanders.last_entry(self.runtime.ledger)
         # Listed before the neighbours are read, so whatever they had committed by then is known as theirs.
         for directory in directories:
             for files in storage.scan(directory):
@@ -58,7 +59,8 @@ class Planner:
                 self.spool.add_found(files)
         with about_other_tables():
             survey, neighbours = self._guard_neighbours(directories, since_revision)
-        bystanders.forget_vanished(storage, self.spool, self.pulse)
+        if neighbours.beside_a_purge or bystanders.a_purge_has_ended(self.runtime.ledger, listed_after):
+            bystanders.forget_vanished(storage, self.spool, self.pulse)
         # What an earlier pass kept, if it has also deleted some of the files that named those.
         kept_before = self.earlier.kept if self.earlier and reader.passed_over else []
         plan = self._judge(table, directories, survey, neighbours, kept_before)

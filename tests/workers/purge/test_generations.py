@@ -1,8 +1,10 @@
 """Tables that share a place are purged at the same time, by different workers."""
 
+from contextlib import suppress
+
 import pytest
 
-from tests.workers.purge.lake import kept
+from tests.workers.purge.lake import Crash, crash, kept
 
 # The first and second table's locations, and the write path of both.
 LAYOUTS = {
@@ -47,6 +49,26 @@ def test_what_another_purge_deletes_after_the_listing_is_neither_kept_nor_counte
     lake.attempt(second)
     assert [counted(lake, first), counted(lake, second)] == [("erased", len(t.files)) for t in tables]
     assert not lake.files()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_nor_is_what_it_deletes_if_it_has_yet_to_write_its_receipt(local, layout):
+    tables = two_tables(local, layout)
+    first, second = map(local.dropped, tables)
+    other_worker = local.new_runtime()
+
+    def purge_the_first():
+        local.runtime = other_worker
+        local.tap.before("prune", crash)
+        with suppress(Crash):
+            local.attempt(first)
+
+    local.wire.fail("GET", "/v1/namespaces?", before=purge_the_first)
+    local.attempt(second)
+    assert (local.deletion(first).state, counted(local, second)) == (
+        "purging",
+        ("erased", len(tables[1].files)),
+    )
 
 
 def test_the_later_of_two_purges_sweeps_the_location(local):
