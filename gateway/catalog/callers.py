@@ -18,7 +18,8 @@ _OWN_ACTORS = re.compile(r"(admin|icebin)$|token:|oidc:")
 
 def caller_of(authorization: str | None, salt: str) -> str:
     """A JWT's own, unverified word for its holder, or else a fingerprint. Never the credential itself."""
-    if not authorization:
+    # The latter is what PyIceberg sends when it has no token.
+    if not authorization or authorization == "Bearer None":
         return ANONYMOUS
     fingerprint = hmac.new(salt.encode(), authorization.encode(), "sha256").hexdigest()
     return _named_in(authorization.rpartition(" ")[2]) or f"token:{fingerprint[:12]}"

@@ -184,3 +184,10 @@ def test_a_view_is_parked_restored_and_purged(tmp_path):
 def test_an_unverified_token_cannot_pass_for_one_of_icebins_own_callers(claimed):
     token = jwt.encode({"sub": claimed}, None, "none")
     assert caller_of(f"Bearer {token}", "salt") == f"unverified:{claimed}"
+
+
+def test_a_drop_by_pyiceberg_without_a_token_is_anonymous(stack):
+    stack.create("sales.unsigned")
+    stack.catalog().drop_table("sales.unsigned")
+    found = stack.api("GET", "/deletions/resolve?ref=sales.unsigned").ok()
+    assert found["deletion"]["deleted_by"] == "anonymous"
