@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlmodel import select
 
 from lifecycle import pausing
-from lifecycle.deletion import SYSTEM
+from lifecycle.deletion import SYSTEM, Deletion, note_on
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.settings.model import JobSettings
@@ -39,7 +39,7 @@ def retry(moment: Moment, job: Job, actor: str) -> ChangeSet:
     rearmed = move_job(
         job, JobEvent.REARM, moment.now, tries=0, error=None, armed_revision=moment.revision, **at_once
     )
-    return rearmed + note("job.retried", actor, job.deletion_id, job=job.id)
+    return rearmed + _note_on(moment, job, "job.retried", actor)
 
 
 def call_off(moment: Moment, deletion_id: str) -> ChangeSet:
@@ -90,9 +90,13 @@ def cancel(moment: Moment, job: Job) -> ChangeSet:
 
 def _stuck(moment: Moment, job: Job, event: JobEvent, action: str, why: str) -> ChangeSet:
     why = _storable(why)
-    return move_job(job, event, moment.now, error=why) + note(
-        action, SYSTEM, job.deletion_id, job=job.id, why=why
-    )
+    return move_job(job, event, moment.now, error=why) + _note_on(moment, job, action, SYSTEM, why=why)
+
+
+def _note_on(moment: Moment, job: Job, action: str, actor: str, **details: str) -> ChangeSet:
+    if deletion := moment.get(Deletion, job.deletion_id):
+        return note_on(deletion, action, actor, job=job.id, **details)
+    return note(action, actor, job.deletion_id, job=job.id, **details)
 
 
 def _storable(message: str) -> str:

@@ -184,6 +184,8 @@ def test_a_parked_table_that_has_left_the_upstream_blocks_its_purge(stack, job):
     stack.request("POST", "/v1/tables/rename", names, base=stack.upstream_url).ok()
     run_job(stack.runtime, job.id)
     assert stack.ledger.current(job).state == "blocked"
+    [entry] = stack.api("GET", "/audit?action=job.blocked").ok()["audit"]
+    assert (entry["details"]["name"], entry["details"]["job"]) == ("orders", job.id)
     assert stack.purge(deletion.id, keep_files=True)["outcome"] == "files-kept"
     assert stack.rows("sales.rescued") == [0, 1, 2]
 
