@@ -22,8 +22,11 @@ class Channel(filesystem.Channel):
         folder = Path(self.data_folder_out)
         folder.mkdir(mode=0o700, exist_ok=True)
         draft = folder / f"{time.time_ns()}_{uuid.uuid4().hex}"
-        draft.write_text(json.dumps(payload))
-        draft.rename(f"{draft}.{queue}.msg")
+        try:
+            draft.write_text(json.dumps(payload))
+            draft.rename(f"{draft}.{queue}.msg")
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         for name in sorted(self._messages(queue)):

@@ -1,4 +1,6 @@
+import errno
 import shutil
+from pathlib import Path
 
 from lifecycle.settings.model import Settings
 from workers import broker
@@ -26,3 +28,13 @@ def test_the_broker_outlives_its_folder_and_a_broken_message(tmp_path):
     broker.wake(app, "later")
     (tmp_path / "broker" / "0_cut.icebin.msg").write_text("")
     assert received(app) == [["later"]]
+
+
+def test_a_full_disk_leaves_no_draft(tmp_path, monkeypatch):
+    def write_nothing(file, _text):
+        file.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", write_nothing)
+    broker.wake(broker.create_app(Settings(home=tmp_path)), "unsent")
+    assert list((tmp_path / "broker").iterdir()) == []
