@@ -7,7 +7,7 @@ ACTIONS = (
     *("drop.begun", "dropped", "drop.aborted", "restore.begun", "restored", "restore.given-up"),
     *("purge.ordered", "purge.called-off", "purge.begun", "purge.planned", "purge.sealed"),
     *("purge.entry-dropped", "purge.no-entry", "purge.halted", "purged"),
-    *("extended", "adopted", "lost", "erase.overdue", "paused", "resumed"),
+    *("extended", "adopted", "lost", "found", "erase.overdue", "paused", "resumed"),
     *("job.blocked", "job.failed", "job.retried"),
     *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),
     *("token.created", "token.revoked", "role.bound", "role.unbound"),

@@ -54,10 +54,8 @@ class _Stock:
 
     def settle(self) -> Iterator[bool]:
         ledger = self.runtime.ledger
-        retained = select(Deletion.id).where(
-            Deletion.state == State.RETAINED, Deletion.prefix == self.catalog.prefix
-        )
-        expected = set(ledger.all(retained.where(Deletion.kind != Kind.NAMESPACE)))
+        retained = (Deletion.state == State.RETAINED, Deletion.prefix == self.catalog.prefix)
+        expected = set(ledger.all(select(Deletion.id).where(*retained, Deletion.kind != Kind.NAMESPACE)))
         parked = {
             found: (kind, name)
             for kind, name in self._listed
@@ -75,6 +73,8 @@ class _Stock:
                 select(Deletion).where(col(Deletion.id).in_(missing[start : start + _STEP]))
             ):
                 yield self._account_for(deletion)
+        lost = select(Deletion).where(*retained, Deletion.damage == LOST)
+        yield from (self._welcome_back(deletion) for deletion in ledger.all(lost) if deletion.id in parked)
         if refusal:
             raise refusal
 
@@ -130,6 +130,18 @@ class _Stock:
                 return restoring.record_restored(moment, current, now_called, SYSTEM)
             # Whether its files went too is not known, so no receipt is made up for it.
             return update(current, damage=LOST) + note_on(current, "lost", SYSTEM)
+
+        return bool(self.runtime.ledger.transact(decide))
+
+    def _welcome_back(self, deletion: Deletion) -> bool:
+        parked = find_parked(self.catalog, deletion)
+        if parked is None or parked.entry.uuid not in (None, deletion.uuid):
+            return False
+
+        def decide(moment: Moment) -> ChangeSet:
+            if (current := moment.current(deletion)).version != deletion.version:
+                return NOTHING
+            return update(current, damage=parked.entry.damage) + note_on(current, "found", SYSTEM)
 
         return bool(self.runtime.ledger.transact(decide))
 

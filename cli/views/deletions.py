@@ -21,6 +21,8 @@ def _state(deletion: Json) -> Styled:
         state = "ordered" if deletion["ordered_by"] else state if deletion["restorable"] else "expired"
     if deletion["held"]:
         state = "held" if state == "retained" else f"{state}, held"
+    if deletion["damage"] and not deletion["closed_at"]:
+        state += ", damaged"
     if deletion["overdue"]:
         return Styled(f"{state}, overdue", "bold red")
     return Styled(state, _COLOURS.get(state, "yellow"))
@@ -80,6 +82,11 @@ def next_steps(deletion: Json) -> list[str]:
     ref, job = short_id(deletion), deletion["job"]
     if job and job["state"] in ("blocked", "failed"):
         return ways_out(deletion, job)
+    if deletion["restorable"] and deletion["damage"]:
+        return [
+            f"Once it is repaired: icebin restore {ref}",
+            f"To give it up: icebin purge {ref} --early --keep-files",
+        ]
     if deletion["restorable"]:
         return [f"To bring it back: icebin restore {ref}"]
     if deletion["expired"] and not deletion["erase_by"]:

@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 
 import pytest
 
@@ -31,6 +32,14 @@ def test_the_table_has_a_short_id_rows_and_a_deadline_in_words(icebin, dropped, 
     assert header.split() == ["ID", "NAME", "STATE", "ROWS", "SIZE", "DROPPED", "BY", "EXPIRES"]
     assert row.split()[:4] == [deletion["id"][:12], f"{ns}.orders", "retained", "1,200"]
     assert row.endswith("in 6 days")
+
+
+def test_a_damaged_table_shows_as_such_with_its_ways_out(icebin, catalog, ns):
+    table = write_table(catalog, f"{ns}.orders")
+    os.remove(table.metadata_location.removeprefix("file://"))
+    assert icebin("drop", f"{ns}.orders").status == 0
+    assert "retained, damaged" in icebin("list", ns).out
+    assert "--early --keep-files" in icebin("show", f"{ns}.orders").err
 
 
 def test_an_empty_list_says_so_beside_the_results(icebin, ns):

@@ -107,6 +107,19 @@ def test_a_purge_that_the_ledger_forgot_gets_no_made_up_receipt(stack, ledger_fi
     assert stack.purge(deletion_id, keep_files=True)["kept"][0]["files"] == 0
 
 
+def test_a_lost_table_that_a_catalog_backup_brings_back_is_whole_again(stack, ledger_file):
+    deletion_id = stack.drop("sales.orders")
+    roll_back = back_up(stack.folder / "catalog.db")
+    parked = table_path(str(stack.deletion(deletion_id).parked))
+    stack.request("DELETE", f"{parked}?purgeRequested=false", base=stack.upstream_url).ok()
+    assert (take_stock(stack.runtime), stack.deletion(deletion_id).damage) == (1, LOST)
+    roll_back()
+    assert [take_stock(stack.runtime) for _ in range(2)] == [1, 0]
+    assert stack.deletion(deletion_id).damage is None
+    stack.restore(deletion_id).ok()
+    assert stack.rows("sales.orders") == [0, 1, 2]
+
+
 def test_a_table_that_is_parked_again_by_a_catalog_backup_gets_a_new_record(stack, ledger_file):
     first = stack.drop("sales.orders", purge=True)
     roll_back = back_up(stack.folder / "catalog.db")
