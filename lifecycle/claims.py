@@ -140,16 +140,14 @@ def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list
     return sorted(ledger.all(select(Claim).where(unseen)), key=lambda claim: claim.revision)
 
 
-def is_answered_by_drop(ledger: Reader, claim: Claim, deletion: Deletion) -> bool:
-    """Whether the table that an unanswered request asked for came, and is this dropped one."""
+def is_answered_by_drop(claim: Claim, deletion: Deletion) -> bool:
+    """Whether an unanswered create asked for this dropped table. Landing late, it would bring no old file.
+
+    A register would, so no drop answers for one.
+    """
+    is_open_create = claim.version == 0 and claim.uuid is None and not claim.metadata_location
     asked_for = (claim.prefix, claim.tables) == (deletion.prefix, [deletion.table])
-    if claim.version > 0 or not asked_for or claim.made_at >= deletion.deleted_at:
-        return False
-    if not claim.metadata_location:
-        return claim.uuid is None  # Were it to land yet, it would bring no file that is there now.
-    # If another request can have brought the table, this one may still be on its way.
-    same_table = ledger.all(select(Claim.id).where(Claim.uuid == deletion.uuid))
-    return claim.uuid is not None and same_table == [claim.id]
+    return is_open_create and asked_for and claim.made_at < deletion.deleted_at
 
 
 def outlived(ledger: Reader, now: datetime, limit: int) -> list[Claim]:

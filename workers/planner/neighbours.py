@@ -143,7 +143,7 @@ class Neighbours:
     def _guard_claimed(self, claim: Claim) -> None:
         if claim.uuid and claim.uuid == self.deletion.uuid and not claim.metadata_location:
             return  # This very table's, from when it was created.
-        if claims.is_answered_by_drop(self.runtime.ledger, claim, self.deletion):
+        if claims.is_answered_by_drop(claim, self.deletion):
             return
         label, storage = f"{claim.owner} (being created)", self.runtime.storage
         directories = storage.resolve(claim.directories)

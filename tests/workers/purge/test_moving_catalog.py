@@ -224,37 +224,22 @@ def test_an_unanswered_register_guards_its_files_only_while_it_may_yet_land(loca
     assert (local.purge(deletion)["outcome"], local.files()) == ("erased", set())
 
 
-@pytest.mark.parametrize("request_", ["register", "create"])
-def test_an_unanswered_request_whose_table_was_then_dropped_guards_nothing(local, table, request_):
+def test_an_unanswered_create_whose_table_was_then_dropped_guards_nothing(local):
     local.behind_the_gateway("POST", "/v1/namespaces", {"namespace": ["db"]})
     local.wire.fail("POST", "/v1/namespaces/db/", status=503, lands=True)
-    if request_ == "register":
-        assert local.register("db.t", table.metadata_location).status == 503
-        assert local.register("db.t", table.metadata_location).status == 409
-    else:
-        assert create(local, "t", "new").status == 503
-        local.add("new/data/orphan")
+    assert create(local, "t", "new").status == 503
+    local.add("new/data/orphan")
     assert local.purge(local.drop("db.t"))["outcome"] == "erased"
 
 
-@pytest.mark.parametrize("why", ["it was sent again", "it has another name", "it came after the drop"])
-def test_an_unanswered_register_that_the_drop_does_not_explain_still_guards(local, table, why):
-    def register_in_vain(name):
-        local.wire.fail("POST", "/register", status=503)
-        assert local.register(name, table.metadata_location).status == 503
-
-    if why == "it was sent again":
-        register_in_vain("db.t")
-        local.publish("db.t", table)
-    else:
-        local.behind_the_gateway("POST", "/v1/namespaces", {"namespace": ["db"]})
-        local.point_at("db.t", table)
-    if why == "it has another name":
-        register_in_vain("db.twin")
-    deletion = local.drop("db.t")
-    if why == "it came after the drop":
-        register_in_vain("db.t")
-    assert kept(local.purge(deletion)) == {"shared": len(table.files)}
+def test_an_unanswered_register_may_yet_land_though_a_table_of_that_name_was_dropped(local, table):
+    local.behind_the_gateway("POST", "/v1/namespaces", {"namespace": ["db"]})
+    local.point_at("db.t", table)
+    local.wire.fail("POST", "/register", status=503)
+    assert local.register("db.t", table.metadata_location).status == 503
+    assert kept(local.purge(local.drop("db.t"))) == {"shared": len(table.files)}
+    local.point_at("db.t", table)
+    local.assert_whole("db.t", table)
 
 
 def test_a_refused_register_guards_nothing(local, table, deletion):
