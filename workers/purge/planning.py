@@ -1,7 +1,7 @@
 """Getting a plan for an attempt, and knowing when it no longer holds."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NoReturn
@@ -24,7 +24,7 @@ from workers.planner.walk import LEAF_RANK
 from workers.purge import keeping
 from workers.purge.control import Control, Outdated
 from workers.purge.progress import Progress
-from workers.purge.spools import remove_spools, scratch_spool, spool_file
+from workers.purge.spools import open_spool, remove_spools, scratch_spool, spool_file
 from workers.purge.upstream_steps import as_it_stands
 from workers.runtime import Runtime
 from workers.survey import newcomers
@@ -142,13 +142,13 @@ def planned(control: Control) -> Iterator[Planned]:
         and not _overtaken(runtime.ledger, plan, control.deletion)
         and plan.metadata_location == control.deletion.metadata_location
     ):
-        with closing(Spool(file, new=False)) as spool:
+        with open_spool(file, new=False) as spool:
             yield Planned(plan, spool)
         return
     remove_spools(runtime, control.lease.job)
     attempt = control.lease.job.attempt
     deletion = as_it_stands(control.catalog, control.deletion)
-    with closing(Spool(spool_file(runtime, job, attempt), new=True)) as spool:
+    with open_spool(spool_file(runtime, job, attempt), new=True) as spool:
         plan = Planner(runtime, deletion, spool, _taken_up(deletion), control.pulse).plan(job.armed_revision)
         yield Planned(plan, spool, (arming, attempt), deletion)
 

@@ -1,5 +1,6 @@
 """Where a worker keeps its plans' spools, and when they are cleared away."""
 
+import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,6 +10,7 @@ from workers.jobs.job import Job
 from workers.jobs.states import JobState
 from workers.planner.spool import Spool
 from workers.runtime import Runtime
+from workers.storage.interface import StorageError
 
 
 def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:
@@ -17,10 +19,19 @@ def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:
 
 
 @contextmanager
+def open_spool(file: Path, *, new: bool) -> Iterator[Spool]:
+    try:
+        with closing(Spool(file, new=new)) as spool:
+            yield spool
+    except sqlite3.OperationalError as error:
+        raise StorageError(f"Cannot keep the plan's list of files in {file.parent}: {error}.") from None
+
+
+@contextmanager
 def scratch_spool() -> Iterator[Spool]:
     with (
         tempfile.TemporaryDirectory(prefix="icebin-plan-") as folder,
-        closing(Spool(Path(folder) / "spool", new=True)) as spool,
+        open_spool(Path(folder) / "spool", new=True) as spool,
     ):
         yield spool
 

@@ -11,6 +11,7 @@ from lifecycle.ledger.changes import delete
 from lifecycle.ledger.store import utc_now
 from tests.support.records import clock_at
 from tests.workers.purge.lake import Crash, crash, kept
+from workers.planner.spool import _SCHEMA
 from workers.storage.interface import StorageError
 
 
@@ -238,4 +239,14 @@ def test_an_outage_while_reading_is_no_verdict_on_the_table(local):
 
     local.tap.before("read", fail, call=2)
     assert (local.attempt(deletion).state, local.files()) == ("pending", before)
+    assert (local.recover(deletion).state, local.files()) == ("succeeded", set())
+
+
+def test_a_full_spool_fails_the_attempt_by_its_folder_and_deletes_nothing(local, monkeypatch):
+    deletion, before = local.dropped(local.build("t", 2_000)), local.files()
+    with monkeypatch.context() as full:
+        full.setattr("workers.planner.spool._SCHEMA", _SCHEMA + "PRAGMA max_page_count = 1;")
+        job = local.attempt(deletion)
+    assert (job.state, local.files()) == ("pending", before)
+    assert f"in {local.settings.home}/spool: database or disk is full" in job.error
     assert (local.recover(deletion).state, local.files()) == ("succeeded", set())
