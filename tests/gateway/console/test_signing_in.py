@@ -56,7 +56,7 @@ def test_each_kind_of_token_signs_in_and_a_wrong_one_does_not(shared, issuer):
 
 def test_a_caller_without_a_role_is_told_so_and_can_sign_out(shared, issuer):
     page = Visitor(shared, issuer.token("nobody")).get("/icebin/")
-    assert (page.status, "needs the role" in page.text, bool(page.form("/sign-out"))) == (403, True, True)
+    assert (page.status, "needs a role" in page.text, bool(page.form("/sign-out"))) == (403, True, True)
 
 
 def test_revoking_the_token_ends_the_session_at_once(shared, dropped):
