@@ -30,3 +30,7 @@ def size(count: int | None) -> str:
 
 def number(count: int | None) -> str:
     return NOTHING if count is None else f"{count:,}"
+
+
+def dropper(record: Json) -> str:
+    return f"{record['deleted_by']}{'' if record['deleted_by_verified'] else ' (unverified)'}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, name_of, number, short_id, size, when
+from cli.output.words import NOTHING, dropper, name_of, number, short_id, size, when
 from cli.views import jobs
 from cli.views.purges import ways_out
 from lifecycle.words import exact, plural, relative
@@ -134,7 +134,6 @@ def _files(deletion: Json) -> str | None:
 
 def _facts(deletion: Json) -> Iterator[Line]:
     state, progress, closed_at = deletion["state"], deletion["progress"], deletion["closed_at"]
-    unverified = "" if deletion["deleted_by_verified"] else " (unverified)"
     files = _files(deletion) if state == "retained" else _OUTCOMES.get(deletion["outcome"])
     if state == "purging" and progress:
         files = f"{progress['files_deleted']:,} of {progress['files_total']:,} erased"
@@ -143,7 +142,7 @@ def _facts(deletion: Json) -> Iterator[Line]:
         ("State", _state(deletion)),
         ("Damage", deletion["damage"] and Styled(deletion["damage"], "red")),
         ("Dropped", when(deletion["deleted_at"])),
-        ("Dropped by", deletion["deleted_by"] + unverified),
+        ("Dropped by", dropper(deletion)),
         ("Expires", _expires(deletion) if state == "retained" else None),
         *_rules(deletion),
         ("Ordered by", deletion["ordered_by"]),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import name_of, number, short_id, size, when
+from cli.output.words import dropper, name_of, number, short_id, size, when
 from lifecycle.words import plural
 
 _OUTCOMES = {
@@ -51,7 +51,7 @@ def receipt(receipt: Json) -> Iterator[Line]:
         ("Deletion", Styled(receipt["deletion_id"], "cyan")),
         ("Outcome", _OUTCOMES.get(receipt["outcome"], receipt["outcome"])),
         ("Erased", _erased(receipt)),
-        ("Dropped", f"{when(receipt['deleted_at'])} by {receipt['deleted_by']}"),
+        ("Dropped", f"{when(receipt['deleted_at'])} by {dropper(receipt)}"),
         ("Purged", f"{when(receipt['purged_at'])} by {receipt['purged_by']}"),
         ("Policy", receipt["policy"]),
         ("Minimum until", receipt["keep_until"] and when(receipt["keep_until"])),

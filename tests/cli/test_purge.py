@@ -26,6 +26,7 @@ def test_a_purge_waits_prints_the_receipt_and_is_then_already_done(icebin, dropp
     ran = icebin("purge", f"{ns}.orders", *NOW)
     assert (ran.status, ran.err, files_of(table)) == (0, "", set())
     assert f"erased {count} files" in ran.out
+    assert "by anonymous (unverified)" in icebin("receipt", f"{ns}.orders").out
     again = icebin("purge", f"{ns}.orders", "-o", "json")
     assert (again.status, again.json["outcome"], again.json["files_deleted"]) == (0, "erased", count)
 

@@ -36,6 +36,7 @@ class Receipt(BaseModel):
     purge_requested: bool
     deleted_at: datetime
     deleted_by: str
+    deleted_by_verified: bool
     expires_at: datetime | None
     # The end of its minimum and of its erase-within, and the policy that set the latter.
     keep_until: datetime | None
