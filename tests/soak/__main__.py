@@ -14,6 +14,7 @@ _FIGURES = {
     "Holds": """
         SELECT CASE WHEN released_at IS NULL THEN 'in time' ELSE 'too late' END, count(*) FROM hold GROUP BY 1
     """,
+    "Purges halted": "SELECT 'by a hold', count(*) FROM audit_entry WHERE action = 'purge.halted'",
     "Jobs": "SELECT state, count(*) FROM purge_job GROUP BY 1 ORDER BY 1",
     "Totals": "SELECT id, value FROM total WHERE id IN ('files', 'job_retried') ORDER BY 1",
     "Purges that kept files": """

@@ -137,6 +137,8 @@ class Clients:
     def _act(self, story, deletion_id, rng):
         def post(verb, order, after=0.0):
             """A loser of a race is refused. A restore that is still unsettled makes everyone wait."""
+            if after and is_close:
+                self._await_worker(deletion_id)
             self._pause(after)
             allowed = {200, 409, 410} if "against" in story.plot else {200}
             reply = self._post(
@@ -147,7 +149,9 @@ class Clients:
             if verb == "hold" and reply.status == 200:
                 self._keep_or_release(story, deletion_id, reply.json["id"])
 
-        purge, soon = ("purge", {"early": True}), rng.expovariate(4)
+        # Workers are often behind, and a racer that set out with the order would then always win.
+        is_close = story.plot.endswith("against purge") and rng.random() < 0.7
+        purge, soon = ("purge", {"early": True}), rng.expovariate(10 if is_close else 4)
         hold = ("hold", {"target": deletion_id, "case": "soak", "reason": story.plot})
         steps = {
             "purge": [purge],
@@ -161,10 +165,19 @@ class Clients:
         with ThreadPoolExecutor(3) as racers:
             list(racers.map(lambda step: post(*step), steps))
 
+    def _await_worker(self, deletion_id):
+        for _ in range(100):
+            job = self._show(deletion_id)["job"]
+            if job and job["state"] != "pending":
+                return
+            self._pause(0.05)
+
+    def _show(self, deletion_id):
+        return self._send(lambda gateway: gateway.api("GET", f"/deletions/{deletion_id}"), {200}).json
+
     def _keep_or_release(self, story, deletion_id, hold_id):
         """A hold that came in time stays for good. After a late one's release, the purge must end."""
-        deletion = self._send(lambda gateway: gateway.api("GET", f"/deletions/{deletion_id}"), {200}).json
-        if deletion["state"] == "retained":
+        if self._show(deletion_id)["state"] == "retained":
             story.promised = "retained"
         else:
             self._post(story, f"/holds/{hold_id}/release", {"reason": "too late"}, {200})
