@@ -48,7 +48,7 @@ def list_entries(
         str | None, typer.Option(metavar="TIME", help="Only since then: 2h, or 2026-03-01T09:00 (UTC).")
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Only up to then. A date means its start.")
+        str | None, typer.Option(metavar="TIME", help="Only up to then. A date includes that day.")
     ] = None,
     limit: Limit = None,
 ) -> None:
