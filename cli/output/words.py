@@ -34,3 +34,7 @@ def number(count: int | None) -> str:
 
 def dropper(record: Json) -> str:
     return f"{record['deleted_by']}{'' if record['deleted_by_verified'] else ' (unverified)'}"
+
+
+def erase_limit(record: Json) -> str | None:
+    return f"{when(record['erase_by'])}, by policy {record['erase_policy']}" if record["erase_by"] else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, dropper, name_of, number, short_id, size, when
+from cli.output.words import NOTHING, dropper, erase_limit, name_of, number, short_id, size, when
 from cli.views import jobs
 from cli.views.purges import ways_out
 from lifecycle.words import exact, plural, relative
@@ -111,11 +111,11 @@ def _deadline(deletion: Json) -> Iterator[Line]:
 
 def _rules(deletion: Json) -> list[tuple[str, str | None]]:
     holds = ", ".join(f"case {hold['case']} ({short_id(hold)})" for hold in deletion["holds"])
-    keep_until, erase_by = deletion["keep_until"], deletion["erase_by"]
+    keep_until = deletion["keep_until"]
     return [
         ("Held", (holds or "yes") if deletion["held"] else None),
         ("Kept until", keep_until and when(keep_until)),
-        ("Erase by", erase_by and f"{when(erase_by)}, by policy {deletion['erase_policy']}"),
+        ("Erase by", erase_limit(deletion)),
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import dropper, name_of, number, short_id, size, when
+from cli.output.words import dropper, erase_limit, name_of, number, short_id, size, when
 from lifecycle.words import plural
 
 _OUTCOMES = {
@@ -55,10 +55,7 @@ def receipt(receipt: Json) -> Iterator[Line]:
         ("Purged", f"{when(receipt['purged_at'])} by {receipt['purged_by']}"),
         ("Policy", receipt["policy"]),
         ("Minimum until", receipt["keep_until"] and when(receipt["keep_until"])),
-        (
-            "Erase by",
-            receipt["erase_by"] and f"{when(receipt['erase_by'])}, by policy {receipt['erase_policy']}",
-        ),
+        ("Erase by", erase_limit(receipt)),
         ("Warehouse", receipt["warehouse"]),
         ("UUID", receipt["uuid"]),
         ("Location", receipt["location"]),
