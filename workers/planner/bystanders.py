@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from sqlmodel import col, select
+from sqlmodel import select
 
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.entries import RECEIPT_ACTION
+from lifecycle.ledger.head import Head
 from lifecycle.ledger.reading import Reader
 from workers.planner.plan import Role
 from workers.planner.spool import IS_CHECKSUM, Spool, below
@@ -18,7 +19,7 @@ _UNEXPLAINED = "role IS NULL AND path NOT IN (SELECT path FROM guarded)"
 
 
 def last_entry(ledger: Reader) -> int:
-    return ledger.first(select(AuditEntry.sequence).order_by(col(AuditEntry.sequence).desc())) or 0
+    return ledger.all(select(Head.sequence))[0]
 
 
 def a_purge_has_ended(ledger: Reader, since_entry: int) -> bool:
