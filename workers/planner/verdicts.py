@@ -62,6 +62,8 @@ def judge(spool: Spool, grounds: Grounds) -> None:
             given,
         )
     spool.query("INSERT INTO staying (reason, path) SELECT reason, path FROM outside")
+    # Each batch asks what stays among its files.
+    spool.query("CREATE INDEX staying_in_order ON staying (rank, path) WHERE rank IS NOT NULL")
 
 
 def going(spool: Spool) -> list[Going]:
