@@ -37,16 +37,17 @@ class Verb(StrEnum):
     RECEIPT = "receipt"
 
 
-def _retained(deletion: Deletion) -> bool:
-    return deletion.state is State.RETAINED
+def _may_be_retained(deletion: Deletion) -> bool:
+    """An intent counts, or the repeat of a command that got no answer would take an older generation."""
+    return deletion.state in (State.DROPPING, State.RETAINED, State.RESTORING)
 
 
 # A name means the newest deletion that passes the first test that any passes.
 _PREFERRED: dict[Verb, tuple[Callable[[Deletion], bool], ...]] = {
     Verb.SHOW: (),
-    Verb.RESTORE: (_retained,),
-    Verb.EXTEND: (_retained,),
-    Verb.PURGE: (lambda d: d.state in (State.RETAINED, State.PURGING), kept_files),
+    Verb.RESTORE: (_may_be_retained,),
+    Verb.EXTEND: (_may_be_retained,),
+    Verb.PURGE: (lambda d: _may_be_retained(d) or d.state is State.PURGING, kept_files),
     Verb.RECEIPT: (lambda d: d.outcome is not None,),
 }
 

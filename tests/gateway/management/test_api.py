@@ -85,6 +85,17 @@ def test_a_name_means_the_newest_deletion_that_the_verb_can_act_on(stack):
     assert resolved(stack, purged[:8].upper(), "restore") == purged
 
 
+@pytest.mark.parametrize("state", ["dropping", "restoring"])
+def test_a_name_does_not_pass_over_a_generation_whose_rename_got_no_answer(stack, state):
+    dropped(stack, "a.t"), stack.create("a.t", rows=0)
+    newest = state == "restoring" and stack.drop("a.t")
+    stack.wire.fail("POST", "/rename", status=504)
+    reply = stack.restore(newest) if newest else stack.api("POST", "/deletions", {"table": "a.t"})
+    assert reply.status == 503
+    for verb in ("restore", "extend", "purge"):
+        assert stack.deletion(resolved(stack, "a.t", verb)).state == state
+
+
 def test_a_dry_run_changes_nothing(stack):
     deletion_id = dropped(stack, "a.t")
     stack.create("a.t")
