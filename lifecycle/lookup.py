@@ -58,6 +58,12 @@ def resolve(
     """The deletion that an id, a prefix of one or a name means, and its other generations, newest first."""
     among = _in(select(Deletion), warehouse).where(lies_in(visible))
     if deletion := by_id(ledger, among, ref):
+        if ref != deletion.id and _generations(ledger, among, TableName((), ref)):
+            raise BadInput(
+                f"{ref} is both a dropped namespace and the start of the id {deletion.id} ({deletion}). "
+                f"Give the whole id, or put the namespace in backticks: '`{ref}`'",
+                code="ambiguous",
+            )
         named = _generations(ledger, _in(among, deletion.warehouse), deletion.table)
     else:
         *namespace, name = parse_dotted(ref)

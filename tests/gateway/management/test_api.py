@@ -96,6 +96,16 @@ def test_a_name_does_not_pass_over_a_generation_whose_rename_got_no_answer(stack
         assert stack.deletion(resolved(stack, "a.t", verb)).state == state
 
 
+def test_a_namespace_that_is_named_like_the_start_of_an_id_is_not_taken_for_it(stack):
+    table = dropped(stack, "a.t")
+    name = table[:4]
+    stack.request("POST", "/v1/namespaces", {"namespace": [name]}).ok()
+    stack.request("DELETE", f"/v1/namespaces/{name}").ok()
+    assert stack.api("GET", f"/deletions/resolve?ref={name}&verb=purge").status == 400
+    assert stack.deletion(resolved(stack, f"%60{name}%60", "purge")).kind == "namespace"
+    assert resolved(stack, table[:8], "purge") == table
+
+
 def test_a_dry_run_changes_nothing(stack):
     deletion_id = dropped(stack, "a.t")
     stack.create("a.t")
