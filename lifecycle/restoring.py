@@ -140,7 +140,7 @@ def name_restored_under(ledger: Reader, catalog: Catalog, deletion: Deletion) ->
     if len(tried) < 2:
         return deletion.restore_target
     # It is under none of them if it has been renamed or dropped since.
-    return next((name for name in tried if _is_under(catalog, deletion, name)), deletion.restore_target)
+    return next((name for name in tried if is_under(catalog, deletion, name)), deletion.restore_target)
 
 
 def settle_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
@@ -191,7 +191,7 @@ def _unsealed(catalog: Catalog, deletion: Deletion, source: TableName) -> TableN
     return parked
 
 
-def _is_under(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
+def is_under(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
     if deletion.kind is Kind.NAMESPACE:
         return catalog.namespace_properties(name.levels) is not None
     entry = catalog.find(name, deletion.kind)
@@ -200,6 +200,6 @@ def _is_under(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
 
 def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
     with suppress(UpstreamRefused, UpstreamDown):
-        arrived = _is_under(catalog, deletion, target)
+        arrived = is_under(catalog, deletion, target)
         return arrived and (deletion.kind is Kind.NAMESPACE or find_parked(catalog, deletion) is None)
     return False

@@ -57,6 +57,12 @@ def restore(
         and (was == target or not order.new_name)
         and caller.may(Right.VIEW, deletion.changed(namespace=was.namespace, name=was.name).scope)
     ):
+        if not restoring.is_under(catalog, deletion, was):
+            raise Refused(
+                f"{deletion} was restored as {was}, but has been dropped or renamed since. "
+                "See: icebin list --all",
+                code="restored",
+            )
         return left_alone("already-restored", was)
     parked = restoring.check(catalog, deletion, target, utc_now())
     in_the_way, its_uuid = None, None

@@ -140,6 +140,16 @@ def test_a_taken_name_fails_is_skipped_or_has_its_table_dropped_into_the_bin(sta
     assert stack.rows("a.newer") == [0, 1]
 
 
+def test_a_table_that_was_dropped_again_is_not_said_to_be_restored_already(stack):
+    first = dropped(stack, "a.t")
+    stack.restore(first, **{"as": "before"}).ok()
+    second = stack.drop("a.before")
+    stack.create("a.before", rows=0)
+    assert stack.restore(first).status == 409
+    stack.restore(second, on_conflict="replace").ok()
+    assert stack.restore(first).ok()["result"] == "already-restored"
+
+
 def test_a_table_is_not_restored_beside_its_twin_even_after_a_rename(stack):
     location = stack.create("a.t").metadata_location
     deletion_id = stack.drop("a.t")
