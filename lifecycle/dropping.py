@@ -47,8 +47,10 @@ def drop(ledger: Ledger, request: Drop) -> Deletion:
     deletion = record_intent(ledger, request, entry)
     _park(ledger, request.catalog, deletion, certain=request.earlier is None)
     # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
+    # The upstream has allowed the drop, so Icebin reads what the caller may not: it can lengthen the window.
+    reader = request.catalog if entry else request.catalog.upstream.catalog(request.catalog.prefix)
     with suppress(UpstreamRefused, UpstreamDown):
-        entry = request.catalog.load(deletion.parked, deletion.kind)
+        entry = reader.load(deletion.parked, deletion.kind)
     return record_parked(ledger, deletion, entry)
 
 

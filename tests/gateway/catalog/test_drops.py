@@ -13,7 +13,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.names import dotted
 from tests.support.records import clock_at
 from tests.support.stack import Stack, table_path
-from tests.support.vendors import Vendor, WithViews
+from tests.support.vendors import Vendor, WithViews, error
 
 ORDERS = table_path("sales.orders")
 
@@ -132,6 +132,20 @@ def test_a_table_can_ask_for_a_longer_window_but_must_be_understood(stack):
     stack.create("sales.orders", properties={"icebin.retain": "1m"})
     assert "icebin.retain" in stack.request("DELETE", ORDERS).error["message"]
     assert stack.exists("sales.orders")
+
+
+def test_a_table_keeps_its_longer_window_when_its_dropper_may_not_read_it(tmp_path):
+    class Unreadable(Vendor):
+        async def answer(self, call):
+            if (call.method, call.token) == ("GET", "dropper"):
+                return error(403, "ForbiddenException")
+            return await super().answer(call)
+
+    with Stack(tmp_path, wrap_upstream=Unreadable) as stack:
+        stack.create("sales.orders", rows=0, properties={"icebin.retain": "90d"})
+        stack.request("DELETE", ORDERS, headers={"authorization": "Bearer dropper"}).ok()
+        [deletion] = deletions(stack)
+        assert deletion.expires_at - deletion.deleted_at == timedelta(days=90)
 
 
 @pytest.mark.parametrize(
