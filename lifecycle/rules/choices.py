@@ -22,7 +22,7 @@ class Held(StrEnum):
     """What a hold is on."""
 
     DELETION = "deletion"
-    # Every table or view that has, had or will have the name.
+    # Every table or view that has the name, takes it later, or is in the bin under it.
     TABLE = "table"
     NAMESPACE = "namespace"
 
