@@ -86,6 +86,8 @@ def _open(content: bytes) -> Container:
 
 
 def _check_whole(container: Container, expected: Manifest) -> None:
+    if len(container.content) == expected.length:
+        return  # With every byte there, another count is no damage: ClickHouse has written wrong ones.
     if expected.entries is not None:
         # With every entry there, another length is no damage: tools that copy a table to a new place have
         # rewritten the paths in its manifests and left the old lengths in the lists.

@@ -101,7 +101,14 @@ def test_a_manifest_with_more_entries_than_listed_is_refused():
     store, _, (manifest,) = build(4)
 
     with pytest.raises(Unreadable, match="it has 4 entries, and its manifest list says 3"):
-        read_manifest(store[manifest.path], manifest._replace(entries=3))
+        read_manifest(store[manifest.path], manifest._replace(entries=3, length=10))
+
+
+@pytest.mark.parametrize("entries", [1, 9])
+def test_a_miscount_is_no_damage_when_every_byte_is_there(entries):
+    store, commit, (manifest,) = build(4)
+
+    assert read_manifest(store[manifest.path], manifest._replace(entries=entries)) == commit.data_files
 
 
 def test_a_stale_length_is_no_damage_when_every_entry_is_there():
