@@ -22,7 +22,8 @@ _UNLINK_THREADS = 4
 _PATHS_PER_THREAD = 250
 # Reading this much of a directory costs less than looking up one name.
 _DIRECTORY_BYTES_PER_LOOKUP = 512
-_NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY)
+# Why a directory may stay. One whose parent is not writable is refused so whether or not it is empty.
+_STAYS = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class LocalBackend:
@@ -246,7 +247,7 @@ def _remove_if_empty(cursor: DirectoryCursor, directory: str) -> None:
         if (dir_fd := cursor.enter(above)) is not None:
             os.rmdir(directory[len(above) : -1], dir_fd=dir_fd)
     except (OSError, ValueError) as error:
-        if not is_absent(error) and getattr(error, "errno", None) not in _NOT_EMPTY:
+        if not is_absent(error) and getattr(error, "errno", None) not in _STAYS:
             raise _failure("remove", directory, error) from error
 
 

@@ -99,6 +99,14 @@ def test_an_unreadable_directory_is_an_error_and_never_empty(folder, monkeypatch
             attempt()
 
 
+def test_a_directory_whose_parent_is_not_writable_stays_and_is_no_failure(folder, monkeypatch):
+    folder.put("t/data/", "pool/theirs")
+    for name in ("t", "pool"):
+        deny(monkeypatch, "rmdir", name)  # Linux says so before it looks whether the directory is empty.
+        folder.storage.prune(f"{folder.root}{name}/")
+    assert folder.directories() == {"t/", "pool/"}
+
+
 def test_a_file_that_cannot_be_examined_is_not_taken_for_gone(folder, monkeypatch):
     paths = folder.put("closed")
     deny(monkeypatch, "lstat", "closed")
