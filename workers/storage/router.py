@@ -83,29 +83,32 @@ class Storage:
     def keeps_versions(self, directory: str) -> bool:
         return self._backend(directory).keeps_versions(directory)
 
-    def _route(self, path: str) -> Backend | None:
+    def _route(self, path: str) -> tuple[str, Backend] | None:
         if path.startswith("/"):
-            return self._local
-        for prefix, backend in self._s3_routes:
-            if path.startswith(prefix):
-                return backend
+            return "/", self._local
+        for route in self._s3_routes:
+            if path.startswith(route[0]):
+                return route
         return None
 
     def _backend(self, path: str) -> Backend:
-        backend = self._route(path)
-        if backend is not None:
-            return backend
+        return self._required_route(path)[1]
+
+    def _required_route(self, path: str) -> tuple[str, Backend]:
+        if route := self._route(path):
+            return route
         if self.knows_scheme(path):
             raise UnknownScheme(f"Cannot reach {path!r}: none of storage.roots is in its bucket.")
         raise UnknownScheme(f"Cannot reach {path!r}: storage.roots can only name local directories and S3.")
 
     def _shares(self, paths: Sequence[str]) -> list[tuple[Backend, list[str]]]:
+        """One for each root. S3 lists a share by its common prefix, and may refuse one above the roots."""
         if paths and min(paths)[:1] == max(paths)[:1] == "/":
             return [(self._local, list(paths))]  # Spares a large local batch a look-up for each path.
         shares = defaultdict(list)
         for path in paths:
-            shares[self._backend(path)].append(path)
-        return list(shares.items())
+            shares[self._required_route(path)].append(path)
+        return [(backend, share) for (_, backend), share in shares.items()]
 
     def _check_directory(self, verb: str, directory: str) -> None:
         if not self.in_roots(directory):

@@ -75,10 +75,14 @@ class Bucket:
         """Let `change` edit each real answer to the operation."""
         self.events.register(f"after-call.s3.{operation}", lambda parsed, **_: change(parsed))
 
-    def limited_access(self, *denied):
+    def limited_access(self, *denied, listable=()):
         """Real credentials that allow all but the denied actions, on this bucket alone."""
         resources = [f"arn:aws:s3:::{self.name}", f"arn:aws:s3:::{self.name}/*"]
         statements = [{"Effect": "Allow", "Action": ["s3:*"], "Resource": resources}]
+        if listable:
+            listing = {"Action": ["s3:ListBucket", "s3:ListBucketVersions"], "Resource": resources}
+            elsewhere = {"StringNotLike": {"s3:prefix": listable}}
+            statements.append({"Effect": "Deny", "Condition": elsewhere, **listing})
         if denied:
             statements.append({"Effect": "Deny", "Action": denied, "Resource": resources})
         sts = self.minio.client_for(self.minio.access_key, self.minio.secret_key, "sts")

@@ -144,6 +144,16 @@ def test_each_path_is_reached_with_the_credentials_of_its_longest_root(minio, bu
     assert (bucket.files(), other.files()) == ({"inner2/c"}, set())
 
 
+def test_two_roots_in_a_bucket_need_no_right_to_list_what_lies_above_them(minio):
+    bucket = Bucket(minio, versioned=True)
+    access = minio.access | bucket.limited_access(listable=["lake/tables/*", "lake/pool/*"])
+    storage = storage_over(bucket.root + "tables", bucket.root + "pool", s3=access)
+    paths = bucket.put("pool/a", "tables/b")
+    assert [file.path for file in storage.find(paths)] == paths
+    storage.delete(paths)
+    assert bucket.files() == set()
+
+
 def test_a_root_with_its_own_identity_inherits_no_part_of_the_shared_one():
     shared = S3Access(region="north", access_key_id="id", secret_access_key="secret", session_token="token")
     own_keys = {"access_key_id": "own", "secret_access_key": "other"}
