@@ -27,7 +27,7 @@ _OUTSIDE = (Reason.OUTSIDE_TABLE, Reason.OUTSIDE_ROOTS)
 # Without the manifests, these pass for the files of any other table that reaches them.
 _MAY_BE_GUARDED = (Reason.SHARED, Reason.GC_DISABLED)
 # And these for the orphans of any that writes where they lie.
-_MAY_LIE_AMONG_OTHERS = (*_MAY_BE_GUARDED, Reason.UNREFERENCED, Reason.SPECIAL)
+_MAY_LIE_AMONG_OTHERS = (*_MAY_BE_GUARDED, Reason.UNREFERENCED, Reason.SPECIAL, Reason.VERSIONS)
 _ECHOED = (
     "The upstream also shows the table under another prefix. Its files stay only if it is still there once "
     "its entry under this one has been dropped."

@@ -82,6 +82,16 @@ def test_versions_that_a_setting_keeps_are_on_the_receipt_and_can_be_erased_late
     assert (versioned.receipt(deletion)["outcome"], versions(versioned)) == ("erased", [])
 
 
+def test_versions_left_in_a_shared_write_path_are_not_passed_off_as_anothers(versioned):
+    properties = {"write.data.path": versioned.at("pool")}
+    versioned.live("db.live", "live", properties=properties)
+    deletion = versioned.dropped(versioned.build("t", properties=properties))
+    for setting in ("keep", "delete"):
+        versioned.configure(versions=setting)
+        assert versioned.attempt(deletion).state == "succeeded"
+    assert kept(versioned.receipt(deletion)) == {"unreferenced": 3}
+
+
 @pytest.fixture
 def lockable(open_lake, minio):
     return open_lake(minio=minio, bucket=minio.make_bucket(locked=True))
