@@ -149,6 +149,17 @@ def test_counts_are_exact_when_the_plan_after_a_crash_keeps_other_files(local, b
     assert local.files("t/") == ({borrowed, orphan} if borrower == "comes" else set())
 
 
+def test_a_kept_file_that_only_an_earlier_version_names_is_still_reported_after_a_crash(local):
+    table = local.borrower(local.add("landing/imported"))
+    table.expire_snapshots(keep=0)
+    deletion = local.dropped(table)
+    local.tap.before("delete", crash, call=3)  # The data files and the manifests are gone.
+    with pytest.raises(Crash):
+        local.attempt(deletion)
+    assert local.recover(deletion).state == "succeeded"
+    assert kept(local.receipt(deletion)) == {"outside-table": 1}
+
+
 @pytest.mark.parametrize("operation", ["scan", "delete", "prune"])
 def test_a_purge_survives_a_crash_before_each_kind_of_step(local, operation):
     deletion, before = local.dropped(unswept_table(local)), local.sizes()

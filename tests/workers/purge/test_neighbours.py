@@ -287,6 +287,18 @@ def test_twins_that_fall_due_together_leave_nothing(lake):
     assert not lake.files()
 
 
+def test_files_that_were_shared_with_a_twin_are_not_reported_again_once_they_go(local):
+    table = local.build("t")
+    table.commit(1)
+    table.expire_snapshots(clean_up=True)
+    local.live("db.live", "t")
+    deletion = local.dropped(table)
+    local.publish("db.twin", table)
+    assert "shared" in kept(local.purge(deletion))
+    local.behind_the_gateway("DELETE", "/v1/namespaces/db/tables/twin?purgeRequested=false")
+    assert local.purge(deletion)["outcome"] == "erased"
+
+
 def test_twins_that_are_planned_at_the_same_time_do_not_leave_their_files_to_each_other(local):
     table = local.build("t")
     first, second = local.dropped(table), local.dropped(table)
