@@ -115,11 +115,16 @@ class Planner:
         return [d for d, real in zip(named, self.runtime.storage.resolve(named), strict=True) if d == real]
 
     def _spool(self, reached: Reached, directories: tuple[str, ...]) -> None:
-        paths = self.runtime.storage.resolve(reached.locations)
+        storage = self.runtime.storage
+        paths = storage.resolve(reached.locations)
         inside = [path for path in paths if path.startswith(directories)]
         self.spool.add_reached(inside, reached.role, reached.rank)
         if len(inside) < len(paths):
             self._spool_outside([path for path in paths if not path.startswith(directories)])
+        # Some writers name an object `a//b` and store it as `a/b`, where no listing of the table may look.
+        aliases = storage.aliases([path for path in paths if path.startswith("s3://")])
+        if elsewhere := [alias for alias in aliases if not alias.startswith(directories)]:
+            self._spool_outside(elsewhere)
 
     def _spool_outside(self, paths: list[str]) -> None:
         storage = self.runtime.storage

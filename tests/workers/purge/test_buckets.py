@@ -53,6 +53,13 @@ def test_a_throttled_key_is_sent_again_and_a_denied_one_fails_the_purge(s3):
     assert (s3.checked(s3.receipt(deletion), before)["outcome"], s3.files()) == ("erased", set())
 
 
+def test_an_object_whose_writer_dropped_a_doubled_slash_from_its_key_is_reported(s3):
+    table = s3.build("t", 0, properties={"write.data.path": s3.at("wh//pool")})
+    table.commit([s3.at("wh//pool/a"), s3.at("wh//pool/gone")], write_files=False)
+    stored = s3.add("wh/pool/a")
+    assert (kept(s3.purge(s3.dropped(table))), s3.files()) == ({"outside-table": 1}, set(stored))
+
+
 @pytest.fixture
 def versioned(open_lake, minio):
     return open_lake(minio=minio, bucket=minio.make_bucket(versioned=True))

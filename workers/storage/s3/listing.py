@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from workers.storage.interface import StorageError
 from workers.storage.s3 import keys
-from workers.storage.s3.connection import Connection
+from workers.storage.s3.connection import Connection, Refused
 
 
 class Version(NamedTuple):
@@ -54,7 +54,12 @@ class Listing:
         position: dict[str, str] | None = {}
         entries: dict[str, Listed] = {}
         while position is not None:
-            page, position = self._page(prefix, position)
+            try:
+                page, position = self._page(prefix, position)
+            except Refused as refusal:
+                if refusal.code == "XMinioInvalidObjectName" and keys.may_be_mistaken(prefix):
+                    return  # MinIO stores no key below a prefix such as `a//b/`, and refuses to list one.
+                raise
             for entry in page.values():
                 _merge(entries, entry)
             # The versions of the last key may go on in the next page.
