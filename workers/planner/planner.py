@@ -98,7 +98,11 @@ class Planner:
         own = storage.resolve(sorted(walk.directories)) if walk else []
         # These add something only where a root is narrower than the location.
         own += self._standard(self._location(table))
-        own += self.earlier.directories if self.earlier else []
+        for directory in self.earlier.directories if self.earlier else []:
+            # Only a listing can tell what an earlier pass has left there.
+            if not storage.in_roots(directory):
+                raise Blocked(f"{directory} lies outside storage.roots now, and may still hold its files.")
+            own.append(directory)
         directories = tuple(outermost(filter(storage.in_roots, own)))
         for reached in chain(versions, walk.contents() if walk else ()):
             self.pulse()

@@ -206,6 +206,16 @@ def test_roots_that_are_narrower_than_the_location_suffice(local):
     assert (local.purge(deletion)["outcome"], local.files()) == ("erased", set())
 
 
+def test_purging_again_blocks_if_the_roots_no_longer_cover_what_was_kept(local):
+    table = local.build("t", properties={"write.data.path": local.at("pool"), "gc.enabled": "false"})
+    deletion = local.dropped(table)
+    local.purge(deletion)
+    local.configure(roots=(Root(url=local.at("t")),))
+    job = local.attempt(deletion)
+    assert job.state == "blocked" and f"{local.at('pool/')} lies outside storage.roots" in job.error
+    assert kept(local.receipt(deletion)) == {"gc-disabled": 3}
+
+
 def test_dots_in_metadata_lead_nowhere(lake):
     [inside], outside = lake.add("private/a"), f"{lake.elsewhere}/b"
     lake.put(outside)
