@@ -22,6 +22,7 @@ from lifecycle.words import plural
 
 # More would crowd out the catalog's own clients: each restore checks every file of its table.
 _AT_ONCE = 4
+_MAY_BE_RETAINED = ("dropping", "retained", "restoring")
 
 Work = Callable[[Json], Result]
 
@@ -138,7 +139,7 @@ def _select(api: Client, query: Json) -> list[Json]:
     for deletion in api.pages("deletions", all=True, **query):
         name, restored_as = name_of(deletion), deletion["restored_as"]
         key = (deletion["warehouse"], name, deletion["kind"] == "namespace")
-        if deletion["state"] in ("retained", "restoring") or (restored_as and name_of(restored_as) == name):
+        if deletion["state"] in _MAY_BE_RETAINED or (restored_as and name_of(restored_as) == name):
             newest.setdefault(key, deletion)
         elif deletion["state"] in ("purging", "purged"):
             purged.add(key)

@@ -114,6 +114,15 @@ def test_namespaces_are_restored_first_and_from_the_outermost_in(command, impost
     assert [request.path.split("/")[-2] for request in impostor.requests[1:]] == ["a", "b", "0"]
 
 
+def test_an_older_generation_does_not_stand_in_for_a_drop_that_is_unsettled(command, impostor):
+    named = {"kind": "table", "namespace": ["a"], "name": "t", "warehouse": "default", "restored_as": None}
+    in_bin = [named | {"id": "newer", "state": "dropping"}, named | {"id": "older", "state": "retained"}]
+    restored = {"result": "restored", "inspection": {"damaged_files": 0, "unchecked": None}, "warnings": []}
+    impostor.answers = [{"deletions": in_bin, "next": None}, restored]
+    command("restore", "--namespace", "a", "-o", "json")
+    assert [request.path.split("/")[-2] for request in impostor.requests[1:]] == ["newer"]
+
+
 def test_a_dropped_namespace_comes_back_with_its_properties_and_tables(icebin, catalog, dropped, ns):
     catalog.create_namespace(ns, {"owner": "finance"})
     dropped()
