@@ -76,8 +76,18 @@ def resolve(
                 code="ambiguous",
             )
         deletion = next((d for fits in _PREFERRED[verb] for d in named if fits(d)), named[0])
+        if verb is Verb.PURGE:
+            _require_one_kind(ref, [d for d in named if any(fits(d) for fits in _PREFERRED[verb])])
     alike = [other for other in named if (other.kind is Kind.NAMESPACE) == (deletion.kind is Kind.NAMESPACE)]
     return deletion, [other for other in alike if other.id != deletion.id]
+
+
+def _require_one_kind(ref: str, purgeable: list[Deletion]) -> None:
+    """Whoever means to clear a namespace from the bin must not erase a table of the same name."""
+    newest = {deletion.kind is Kind.NAMESPACE: deletion for deletion in reversed(purgeable)}
+    if len(newest) > 1:
+        both = " and ".join(f"a {deletion.kind} ({deletion.id})" for deletion in newest.values())
+        raise BadInput(f"{ref} is the name of {both}. Give the id.", code="ambiguous")
 
 
 def one_by_id(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str, see: str) -> R:

@@ -106,6 +106,15 @@ def test_a_namespace_that_is_named_like_the_start_of_an_id_is_not_taken_for_it(s
     assert resolved(stack, table[:8], "purge") == table
 
 
+def test_a_purge_does_not_choose_between_a_table_and_a_namespace_of_one_name(stack):
+    stack.create("a.t", rows=0)
+    stack.request("POST", "/v1/namespaces", {"namespace": ["a", "t"]}).ok()
+    stack.request("DELETE", "/v1/namespaces/a%1Ft").ok()
+    table = stack.drop("a.t")
+    assert stack.api("GET", "/deletions/resolve?ref=a.t&verb=purge").status == 400
+    assert resolved(stack, table, "purge") == resolved(stack, "a.t", "restore") == table
+
+
 def test_a_dry_run_changes_nothing(stack):
     deletion_id = dropped(stack, "a.t")
     stack.create("a.t")
