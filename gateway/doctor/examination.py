@@ -8,7 +8,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from gateway.doctor import configuration, databases, probe_table, roots, upstream, work
+from gateway.doctor import configuration, databases, policies, probe_table, roots, upstream, work
 from gateway.doctor.findings import Check, Finding, Verdict, failed, sentence, skipped
 from gateway.doctor.patient import CannotCheck, Patient
 from gateway.doctor.secrecy import without_secrets
@@ -95,6 +95,7 @@ def _checks(patient: Patient) -> list[Check]:
             for root in {root.url: root for root in each_root}.values()
         ),
         Check("tables", partial(upstream.tables, patient), _UPSTREAM),
+        Check("policies", partial(policies.warehouses_exist, patient), _UPSTREAM),
         Check("spark", partial(configuration.spark, patient), _SETTINGS),
         Check("exposure", partial(configuration.exposure, patient), _SETTINGS),
     ]

@@ -196,6 +196,18 @@ def test_each_warehouse_is_tried_and_a_misspelt_one_fails(tmp_path):
     assert_found(found, *configs, "ok: prefix main%7Cprod", "ok: prefix dev")
 
 
+def test_a_policy_whose_warehouse_has_lost_its_name_is_a_warning(tmp_path):
+    def two(catalog):
+        return Warehouses({"prod": ("p", catalog), "dev": ("d", catalog), "live": ("p", catalog)})
+
+    with Stack(tmp_path, wrap_upstream=two, upstream={"warehouses": ["prod", "dev"]}) as stack:
+        for warehouse in ("prod", "dev"):
+            stack.api("POST", "/policies", {"name": "keep", "warehouse": warehouse, "minimum": "7y"}).ok()
+        assert_found(visit(stack.settings, "policies"), "ok: exists")
+        renamed = changed(stack.settings, upstream={"warehouses": ["live", "dev"]})
+        assert_found(visit(renamed, "policies"), "warning: that name: keep (in prod).")
+
+
 def test_oauth_credentials_are_used_and_a_wrong_one_is_told_from_a_weak_one(tmp_path):
     def checked_as(credential):
         return visit(changed(stack.settings, upstream={"credential": credential}), "upstream", "drops")
