@@ -175,6 +175,8 @@ def writes(table):
 
 def check_what_is_left(left, victims, receipts, built):
     """Each receipt counts its table's files that remain, and whatever else lies there and is no table's."""
+    # Data that an earlier purge had to keep has lost its manifests, so all that lies with it is that table's.
+    kept_by_earlier = ()
     for victim, receipt in zip(victims, receipts, strict=True):
         others = [one for one in built if one is not victim]
         theirs = {path for other in others for path in other.names()}
@@ -183,9 +185,13 @@ def check_what_is_left(left, victims, receipts, built):
         nobodys = {
             path
             for path in left - theirs
-            if path.startswith(tuple(victim.directories)) and not path.startswith(their_directories)
+            if path.startswith(tuple(victim.directories))
+            and not path.startswith(their_directories)
+            and (path.startswith(writes(victim.table)) or not path.startswith(kept_by_earlier))
         }
         assert sum(group["files"] for group in receipt["kept"]) >= len(own | nobodys)
         # A file of its own that nothing else has a claim on must be gone.
         if victim.table.properties["gc.enabled"] == "true":
             assert not [path for path in own - theirs if path.startswith(tuple(victim.directories))]
+        else:
+            kept_by_earlier += tuple(victim.directories)

@@ -371,3 +371,17 @@ def test_a_commit_that_lost_a_race_with_an_earlier_drop_blocks_nothing(local):
     local.restore(first).ok()
     with clock_at(utc_now() + timedelta(days=1)):
         assert (local.purge(local.drop("db.t"))["outcome"], local.files()) == ("erased", set())
+
+
+def test_a_stray_where_two_tables_once_were_stays_and_is_on_the_receipt_that_kept_data_there(lake):
+    [stray] = lake.add("old/data/stray")
+    first, second = lake.build("old", 1, properties={"gc.enabled": "false"}), lake.build("old", 1)
+    for table, place in [(first, "first"), (second, "second")]:
+        table.set_location(lake.at(place))
+        table.commit(1)
+    earlier, later = lake.dropped(first), lake.dropped(second)
+
+    assert kept(lake.purge(earlier)) == {"gc-disabled": 2, "unreferenced": 1}
+    lake.purge(later)
+
+    assert lake.files() == {stray, *first.data_files}
