@@ -73,6 +73,8 @@ class TableReader:
     live_only: bool = False
     # The files of the table's present version whose damage was forgiven.
     passed_over: dict[str, Harm] = field(default_factory=dict)
+    # Whether any damage was forgiven, in that version or an earlier one.
+    has_gaps: bool = False
 
     def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
         return self._read(location, MAX_METADATA_BYTES, read_metadata, historic)
@@ -117,5 +119,6 @@ class TableReader:
         damage = Damaged(location, harm, cause, in_roots=in_roots, historic=historic)
         if not self.forgive(damage):
             raise damage
+        self.has_gaps = True
         if not historic:
             self.passed_over[location] = harm

@@ -42,12 +42,10 @@ class Planner:
     # The plan that a purge of this table has already taken up, if one has. Files may be gone since.
     earlier: Plan | None
     pulse: Callable[[], None]
-    # Whether a file that names others could not be read, in any version of the table.
-    _has_gaps: bool = False
 
     def plan(self, since_revision: int | None) -> Plan:
         began, storage = time.monotonic(), self.runtime.storage
-        reader = TableReader(storage, self._forgive)
+        reader = TableReader(storage, in_half_purged_table if self.earlier else in_own_table)
         try:
             table = self._current_version(reader)
             directories = self._walk(reader, table)
@@ -64,7 +62,7 @@ class Planner:
         if neighbours.beside_a_purge or bystanders.a_purge_has_ended(self.runtime.ledger, listed_after):
             bystanders.forget_vanished(storage, self.spool, self.pulse)
         # What an earlier pass kept, if it has also deleted some of the files that named those.
-        kept_before = self.earlier.kept if self.earlier and self._has_gaps else []
+        kept_before = self.earlier.kept if self.earlier and reader.has_gaps else []
         if not reader.passed_over:  # Only older files are gone, which expiring snapshots also explains.
             kept_before = [group for group in kept_before if group.reason in _OUTSIDE]
         plan = self._judge(table, directories, survey, neighbours, kept_before)
@@ -72,10 +70,6 @@ class Planner:
         plan.seconds = time.monotonic() - began
         self.spool.finish(plan.id)
         return plan
-
-    def _forgive(self, damage: Damaged) -> bool:
-        self._has_gaps = True
-        return in_half_purged_table(damage) if self.earlier else in_own_table(damage)
 
     def _current_version(self, reader: TableReader) -> TableFiles | None:
         """None if an earlier pass has deleted even that."""
