@@ -109,9 +109,8 @@ class Catalog:
         )
 
     def drop_entry(self, table: TableName, kind: Kind = Kind.TABLE) -> None:
-        # Some catalogs erase the table's whole directory when the flag is absent.
-        query = "?purgeRequested=false" if kind is Kind.TABLE else ""
-        self._call("DELETE", self._entry_path(table, kind) + query)
+        # Some catalogs erase the whole directory when the flag is absent, a view's too.
+        self._call("DELETE", self._entry_path(table, kind) + "?purgeRequested=false")
 
     def entries(self, namespace: Namespace, kind: Kind = Kind.TABLE) -> Iterator[TableName]:
         """The tables or views of a namespace; none if the namespace does not exist."""
