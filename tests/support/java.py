@@ -13,8 +13,16 @@ from tests.support.services import missing
 
 PROJECT = Path(__file__).parents[1] / "java"
 TARGET = PROJECT / "target"
+_JAVA_25 = Path(__file__).resolve().parents[2] / ".tools" / "java25" / "bin" / "java"
 # Short runs start sooner without the optimising compiler. A benchmark must not use these.
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+
+
+def java25():
+    """Return the path of a Java 25 `java`, which Nessie and Trino need."""
+    if not _JAVA_25.exists():
+        missing("Java 25", "micromamba create --prefix .tools/java25 --channel conda-forge 'openjdk=25'")
+    return str(_JAVA_25)
 
 
 def java_command(main_class, *args, jvm_options=()):
