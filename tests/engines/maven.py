@@ -35,5 +35,11 @@ def classpath(project_name):
         return os.pathsep.join([str(target / "classes"), *_jars(listing)])
 
 
+def artifacts(project_name):
+    """Return the files that a project depends on, in the order of its POM."""
+    _classes, *files = classpath(project_name).split(os.pathsep)
+    return list(map(Path, files))
+
+
 def _jars(listing):
     return listing.read_text().strip().split(os.pathsep)
