@@ -1,13 +1,15 @@
 """A drop: record the intent, park the table with the caller's own credentials, record the result."""
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from lifecycle import warehouses
 from lifecycle.deletion import ASSESSED, Deletion, move, note_on
+from lifecycle.durations import format_duration
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
 from lifecycle.ledger.reading import Moment, Reader
@@ -39,6 +41,8 @@ class Drop:
     rider: Callable[[Moment, Deletion], ChangeSet] | None = None
     # An unsettled intent that this one takes over, and with it the parked name.
     earlier: Deletion | None = None
+    # The shortest window that it may get, whatever the policies retain.
+    at_least: timedelta = timedelta(0)
 
 
 def drop(ledger: Ledger, request: Drop) -> Deletion:
@@ -63,7 +67,7 @@ def record_intent(ledger: Ledger, request: Drop, entry: Entry | None, **more: ob
         earlier = request.earlier and moment.current(request.earlier)
         if earlier and earlier.state not in UNSETTLED:
             raise Stale(f"The earlier drop of {earlier} has just taken effect. Try again.")
-        deletion = _ruled(moment, deletion, entry, moment.now)
+        deletion = _ruled(moment, deletion, entry, moment.now, request.at_least)
         changes += _retried(earlier, deletion) if earlier else create(deletion)
         return changes + note_on(deletion, "drop.begun", request.actor)
 
@@ -91,7 +95,8 @@ def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
     """The record that `drop` would leave."""
     warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
     entry = _look_at(request)
-    return _ruled(ledger, _proposed(request, warehouse, entry, now), entry, now).changed(state=State.RETAINED)
+    proposed = _proposed(request, warehouse, entry, now)
+    return _ruled(ledger, proposed, entry, now, request.at_least).changed(state=State.RETAINED)
 
 
 def settle_parked(
@@ -106,11 +111,9 @@ def settle_parked(
         return NOTHING
     values = entry.facts() if entry else {}
     ruling = ruling_on(moment, Subject.of(deletion.changed(**values)))
-    values |= _terms(ruling, deletion, entry, moment.now)
-    if entry and entry.damage and deletion.expires_at:
-        # Its properties cannot be read now, but the intent knows how long they asked for.
-        by_policy = values["expires_at"]
-        values["expires_at"] = max(by_policy, moment.now + (deletion.expires_at - deletion.deleted_at))
+    # Only the intent knows what the request asked for, and what properties that no longer load did.
+    intended = deletion.expires_at - deletion.deleted_at if deletion.expires_at else timedelta(0)
+    values |= _terms(ruling, deletion, entry, moment.now, intended)
     if late and entry and entry.uuid and deletion.uuid not in (None, entry.uuid):
         # The rename caught a table that took the name afterwards, and that nobody asked to drop.
         values |= {"expires_at": None, "purge_requested": False, "erase_at_expiry": False}
@@ -179,13 +182,25 @@ def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
     return move(earlier, Event.RETRY_DROP, intent.state_since, **values)
 
 
-def _ruled(ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:
+def _ruled(
+    ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
+) -> Deletion:
     ruling = ruling_on(ledger, Subject.of(deletion))
     require_unprotected(ruling, deletion)
-    return under(ruling, deletion.changed(**_terms(ruling, deletion, entry, now)), now)
+    ruled = under(ruling, deletion.changed(**_terms(ruling, deletion, entry, now, at_least)), now)
+    if ruled.purge_at and ruled.purge_at < now + at_least:
+        raise Refused(
+            f"{deletion} was not dropped: it must stay restorable for {format_duration(at_least)}, and the "
+            f"policy {ruled.erase_policy} would have its files erased sooner. "
+            f"To drop it all the same: icebin drop {shlex.quote(str(deletion))}",
+            code="erase-within",
+        )
+    return ruled
 
 
-def _terms(ruling: Ruling, deletion: Deletion, entry: Entry | None, now: datetime) -> dict[str, Any]:
+def _terms(
+    ruling: Ruling, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
+) -> dict[str, Any]:
     try:
         asked, readable = entry.asked_retention() if entry else None, True
     except BadInput:
@@ -195,7 +210,7 @@ def _terms(ruling: Ruling, deletion: Deletion, entry: Entry | None, now: datetim
     return {
         "deleted_at": now,
         # The table's own property can only lengthen the window.
-        "expires_at": now + max(retain, asked or retain) if readable else None,
+        "expires_at": now + max(retain, asked or retain, at_least) if readable else None,
         "erase_at_expiry": terms.erases(deletion.purge_requested),
         "policy": policy.name if policy else None,
     }

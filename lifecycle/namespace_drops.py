@@ -15,6 +15,9 @@ from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
+# The `damage` of a deletion whose entry Icebin itself removed from the upstream.
+ENTRY_REMOVED = "its metadata file was missing, so its entry was removed when its namespace was dropped"
+
 
 def drop_namespace(ledger: Ledger, request: Drop) -> Deletion:
     caller, namespace = request.catalog, request.table.levels
