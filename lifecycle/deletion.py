@@ -14,7 +14,8 @@ from lifecycle.states import CLOSED, TRANSITIONS, Event, State, follow
 
 # The actor of what nobody asked for just now: expiry and repairs.
 SYSTEM = "icebin"
-
+# The `damage` of a table that could not be moved out of its namespace when that was dropped.
+ENTRY_REMOVED = "its metadata file was missing, so its entry was removed when its namespace was dropped"
 
 # The fields that `lifecycle.rules.assessment` keeps.
 ASSESSED = ("held", "keep_until", "erase_by", "erase_from", "erase_policy", "halted", "overdue_noted")
