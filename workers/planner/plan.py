@@ -43,6 +43,8 @@ class Reason(StrEnum):
     NOT_REQUESTED = "not-requested"
     KEEP_FILES = "keep-files"
     VIEW = "view"
+    BRANCHES = "branches"
+    NAMES_KEPT_DATA = "names-kept-data"
 
 
 EXPLANATIONS = {
@@ -58,6 +60,14 @@ EXPLANATIONS = {
     Reason.NOT_REQUESTED: "Neither the drop nor a policy asked for the files to be erased.",
     Reason.KEEP_FILES: "The operator asked for the files to be kept.",
     Reason.VIEW: "They are a view's metadata files, which only the upstream deletes.",
+    Reason.BRANCHES: (
+        "The catalog has branches and tags, which share a table's files. "
+        "Its own garbage collector removes them."
+    ),
+    Reason.NAMES_KEPT_DATA: (
+        "They are the manifests and metadata files without which the data kept for gc.enabled=false "
+        "could not be found again."
+    ),
 }
 
 

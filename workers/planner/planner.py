@@ -13,7 +13,7 @@ from lifecycle.locations import as_directory, outermost, overlap, write_director
 from workers.formats.metadata import TableFiles
 from workers.planner import bystanders, orphans, verdicts
 from workers.planner.neighbours import Moved, Neighbours
-from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, kept
+from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, Role, kept
 from workers.planner.spool import Spool
 from workers.planner.walk import Reached, Walk
 from workers.reading import UNKNOWN_SCHEME, Damaged, TableReader, in_half_purged_table, in_own_table
@@ -42,6 +42,8 @@ class Planner:
     # The plan that a purge of this table has already taken up, if one has. Files may be gone since.
     earlier: Plan | None
     pulse: Callable[[], None]
+    # Plan as if gc.enabled were true, because an admin has ordered the data erased after all.
+    override_gc: bool = False
 
     def plan(self, since_revision: int | None) -> Plan:
         began, storage = time.monotonic(), self.runtime.storage
@@ -66,7 +68,7 @@ class Planner:
         if not reader.passed_over:  # Only older files are gone, which expiring snapshots also explains.
             kept_before = [group for group in kept_before if group.reason in _OUTSIDE]
         plan = self._judge(table, directories, survey, neighbours, kept_before)
-        plan.kept = self._with_earlier(plan.kept, kept_before)
+        plan.kept = self._with_earlier(plan, kept_before)
         plan.seconds = time.monotonic() - began
         self.spool.finish(plan.id)
         return plan
@@ -166,13 +168,14 @@ class Planner:
         nearby = {directory for directory, _ in others.writes if overlap([directory], own)}
         in_the_way = self._in_the_way(standard, others)
         # Some catalogs set the property only in their answers, to say that they look after the files.
-        gc_enabled = self.deletion.gc_enabled and (table is None or table.gc_enabled)
+        gc_enabled = self.override_gc or (self.deletion.gc_enabled and (table is None or table.gc_enabled))
         grounds = verdicts.Grounds(
             gc_enabled=gc_enabled,
             standard=standard,
             sweep=gc_enabled and not in_the_way,
             cutoff=self._cutoff(survey),
             theirs=_theirs([*nearby, *others.vacated], ours, kept_before),
+            crowded=bool(in_the_way),
         )
         bystanders.attach_checksums(self.spool, standard if grounds.sweep else [], gc_enabled=gc_enabled)
         verdicts.judge(self.spool, grounds)
@@ -232,17 +235,36 @@ class Planner:
         if versioned := [d for d in plan.directories if self.runtime.storage.keeps_versions(d)]:
             plan.kept.append(kept(Reason.VERSIONS, plan.files, versioned))
 
-    def _with_earlier(self, now: list[Kept], earlier: list[Kept]) -> list[Kept]:
-        groups = {group.reason: group for group in now}
+    def _with_earlier(self, plan: Plan, earlier: list[Kept]) -> list[Kept]:
+        """Add to what the plan keeps those files of an earlier pass that it can no longer recognise."""
+        groups = {group.reason: group for group in plan.kept}
         still_shared = self.spool.query("SELECT 1 FROM guarded LIMIT 1").fetchone()
         hidden = _OUTSIDE + _MAY_BE_GUARDED if still_shared else _OUTSIDE
-        for group in earlier:
-            found_again = _files(now, group.reason)
+        earlier = [_now_shared(group, plan, earlier) for group in earlier] if plan.gc_enabled else earlier
+        for group in sorted(earlier, key=lambda group: group.files):  # Of two for a reason, the larger wins.
+            found_again = _files(plan.kept, group.reason)
             if group.reason is Reason.GC_DISABLED:  # Those in a write path now look like anyone's.
-                found_again += max(_files(now, Reason.UNREFERENCED) - _files(earlier, Reason.UNREFERENCED), 0)
+                found_again += _increase(plan.kept, earlier, Reason.UNREFERENCED)
             if group.reason in hidden and group.files > found_again:
                 groups[group.reason] = group
         return list(groups.values())
+
+
+def _now_shared(group: Kept, plan: Plan, earlier: list[Kept]) -> Kept:
+    """Restate what gc.enabled=false had kept, now that it is overridden. Other groups stay as they are.
+
+    Files that the plan neither deletes nor counts as kept may be those that another table has imported since.
+    """
+    if group.reason is not Reason.GC_DISABLED:
+        return group
+    going = sum(g.files for g in plan.going if g.role in (Role.DATA.label, Role.ORPHAN.label))
+    recounted = sum(_increase(plan.kept, earlier, r) for r in (Reason.UNREFERENCED, Reason.ORPHANS_NOT_SWEPT))
+    unaccounted = max(group.files - going - recounted, 0)
+    return kept(Reason.SHARED, unaccounted + _files(earlier, Reason.SHARED), [])
+
+
+def _increase(now: list[Kept], earlier: list[Kept], reason: Reason) -> int:
+    return max(_files(now, reason) - _files(earlier, reason), 0)
 
 
 def _files(groups: list[Kept], reason: Reason) -> int:

@@ -10,6 +10,7 @@ from workers.storage.interface import Nature
 
 _GOES, _THEIRS = "goes", "theirs"
 _FILES = "found LEFT JOIN guarded USING (path)"
+_NAMING_ROLES = f"{Role.MANIFEST:d}, {Role.MANIFEST_LIST:d}, {Role.METADATA:d}"
 # There may be thousands, and only the nearest before a path can contain it.
 _IN_THEIRS = (
     "(SELECT instr(path, directory) = 1 FROM theirs WHERE directory <= path ORDER BY directory DESC LIMIT 1)"
@@ -25,6 +26,8 @@ class Grounds:
     cutoff: float
     # Directories in which only other tables write.
     theirs: Sequence[str]
+    # Whether another table's files may lie among the orphans, so that a later pass could not sweep either.
+    crowded: bool = False
 
 
 def judge(spool: Spool, grounds: Grounds) -> None:
@@ -38,6 +41,7 @@ def judge(spool: Spool, grounds: Grounds) -> None:
         WHEN role IS NULL AND {_IN_THEIRS} THEN '{_THEIRS}'
         WHEN nature = {Nature.SPECIAL:d} THEN '{Reason.SPECIAL}'
         WHEN role = {Role.DATA:d} AND NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
+        WHEN :keep_metadata AND role IN ({_NAMING_ROLES}) THEN '{Reason.NAMES_KEPT_DATA}'
         WHEN role IS NOT NULL THEN '{_GOES}'
         WHEN NOT {below(grounds.standard)} THEN '{Reason.UNREFERENCED}'
         WHEN NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
@@ -45,7 +49,12 @@ def judge(spool: Spool, grounds: Grounds) -> None:
         WHEN modified >= :cutoff THEN '{Reason.NEWER}'
         ELSE '{_GOES}'
     END"""
-    given = {"gc_enabled": grounds.gc_enabled, "sweep": grounds.sweep, "cutoff": grounds.cutoff}
+    given = {
+        "gc_enabled": grounds.gc_enabled,
+        "keep_metadata": _keeps_data_beyond_a_sweep(spool, grounds),
+        "sweep": grounds.sweep,
+        "cutoff": grounds.cutoff,
+    }
     rank = f"coalesce(rank, {LEAF_RANK})"
     insert = (
         f"INSERT INTO going SELECT {rank}, path, size, coalesce(role, {Role.ORPHAN:d}), nature FROM {_FILES}"
@@ -64,6 +73,16 @@ def judge(spool: Spool, grounds: Grounds) -> None:
     spool.query("INSERT INTO staying (reason, path) SELECT reason, path FROM outside")
     # Each batch asks what stays among its files.
     spool.query("CREATE INDEX staying_in_order ON staying (rank, path) WHERE rank IS NOT NULL")
+
+
+def _keeps_data_beyond_a_sweep(spool: Spool, grounds: Grounds) -> bool:
+    """Tell whether gc.enabled=false keeps a data file that only its manifest can identify later."""
+    if grounds.gc_enabled:
+        return False
+    sweepable = below([] if grounds.crowded else grounds.standard)
+    data = f"role = {Role.DATA:d} AND owner IS NULL AND nature != {Nature.SPECIAL:d}"
+    rows = spool.query(f"SELECT 1 FROM {_FILES} WHERE {data} AND NOT {sweepable} LIMIT 1")
+    return rows.fetchone() is not None
 
 
 def going(spool: Spool) -> list[Going]:

@@ -248,8 +248,8 @@ def test_purging_again_does_not_pass_off_what_was_kept_in_a_write_path_as_anothe
     if reason == "unreferenced":
         local.add("pool/uncommitted")
     deletion = local.dropped(table)
-    assert kept(local.purge(deletion)) == {reason: 1}
-    assert [list(kept(local.purge(deletion)).values()) for _ in range(2)] == [[1], [1]]
+    staying = {reason: 1} | ({"names-kept-data": 4} if reason == "gc-disabled" else {})
+    assert [kept(local.purge(deletion)) for _ in range(3)] == [staying] * 3
 
 
 def test_purging_again_still_reports_kept_data_files_that_a_table_has_imported_since(local):
@@ -381,7 +381,7 @@ def test_a_stray_where_two_tables_once_were_stays_and_is_on_the_receipt_that_kep
         table.commit(1)
     earlier, later = lake.dropped(first), lake.dropped(second)
 
-    assert kept(lake.purge(earlier)) == {"gc-disabled": 2, "unreferenced": 1}
+    assert kept(lake.purge(earlier)) == {"gc-disabled": 2, "names-kept-data": 8, "unreferenced": 1}
     lake.purge(later)
 
-    assert lake.files() == {stray, *first.data_files}
+    assert lake.files() == {stray, *first.files}

@@ -213,7 +213,7 @@ def test_purging_again_blocks_if_the_roots_no_longer_cover_what_was_kept(local):
     local.configure(roots=(Root(url=local.at("t")),))
     job = local.attempt(deletion)
     assert job.state == "blocked" and f"{local.at('pool/')} lies outside storage.roots" in job.error
-    assert kept(local.receipt(deletion)) == {"gc-disabled": 3}
+    assert kept(local.receipt(deletion)) == {"gc-disabled": 3, "names-kept-data": 4}
 
 
 def test_dots_in_metadata_lead_nowhere(lake):
