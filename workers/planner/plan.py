@@ -45,6 +45,7 @@ class Reason(StrEnum):
     VIEW = "view"
     BRANCHES = "branches"
     NAMES_KEPT_DATA = "names-kept-data"
+    DAMAGED = "damaged"
 
 
 EXPLANATIONS = {
@@ -67,6 +68,9 @@ EXPLANATIONS = {
     Reason.NAMES_KEPT_DATA: (
         "They are the manifests and metadata files without which the data kept for gc.enabled=false "
         "could not be found again."
+    ),
+    Reason.DAMAGED: (
+        "The table's metadata file was missing, so its files could not be told from other tables'."
     ),
 }
 
