@@ -12,9 +12,11 @@ import orjson
 from lifecycle.errors import BadInput
 from lifecycle.names import Kind, Namespace, TableName
 from lifecycle.settings.model import UpstreamSettings
+from lifecycle.upstream import vendors
 from lifecycle.upstream.credentials import Credentials, service_credentials
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import Http, UpstreamDown, UpstreamRefused, garbage, json_object
+from lifecycle.upstream.vendors import Vendor, config_value
 
 _UNIT_SEPARATOR = "%1F"
 
@@ -26,16 +28,33 @@ class Upstream:
         self._service = service_credentials(self._http, settings)
         # What joins a namespace's levels in a URL, encoded. None until the upstream's config has been seen.
         self.separator: str | None = None
+        self._vendor: Vendor | None = None
 
     def catalog(self, prefix: str, caller: Credentials | None = None) -> "Catalog":
         """The catalog under a URL prefix, as the caller, or else with Icebin's service credential."""
         return Catalog(self, prefix, caller or self._service)
 
     def prefix_of(self, warehouse: str | None) -> str:
-        return _setting(self._config(self._service, warehouse), "prefix").strip("/")
+        return config_value(self._config(self._service, warehouse), "prefix").strip("/")
+
+    def vendor_for(self, prefix: str) -> Vendor:
+        """Find out which product the upstream is. Raises if it cannot, since a wrong guess deletes files."""
+        if self._vendor:
+            return self._vendor
+        named = next(iter(self.settings.warehouses), None)
+        for warehouse in [named] if named else dict.fromkeys(["", vendors.warehouse_in(prefix)]):
+            try:
+                self._vendor = vendors.detect(self._config(self._service, warehouse))
+                return self._vendor
+            except UpstreamRefused as refusal:
+                # A refusal without a type may come from a proxy.
+                if named or refusal.status not in (400, 404) or not refusal.type:
+                    raise
+        # Nessie serves a prefix only with a warehouse that it knows: the prefix's own, or its default.
+        return Vendor()
 
     def learn_separator(self, config: dict[str, Any]) -> None:
-        self.separator = quote(_setting(config, "namespace-separator"), safe="%") or _UNIT_SEPARATOR
+        self.separator = quote(config_value(config, "namespace-separator"), safe="%") or _UNIT_SEPARATOR
 
     def find_separator(self, credentials: Credentials) -> str:
         """The spec has every server accept the unit separator too, but Jetty refuses it in a path."""
@@ -56,9 +75,12 @@ class Upstream:
         return {name: self.prefix_of(name) for name in self.settings.warehouses}
 
     def call(self, credentials: Credentials, method: str, path: str, document: Any = None) -> bytes:
+        return self.request(credentials, method, f"{self.settings.url}/v1/{path}", document)
+
+    def request(self, credentials: Credentials, method: str, url: str, document: Any = None) -> bytes:
+        """Send one request to the upstream, and once more if the credentials had to be renewed."""
         body = None if document is None else orjson.dumps(document)
         content = {"Accept": "application/json"} | ({"Content-Type": "application/json"} if body else {})
-        url = f"{self.settings.url}/v1/{path}"
         try:
             return self._http.request(method, url, {**credentials.headers(), **content}, body)
         except UpstreamRefused as refusal:
@@ -72,6 +94,10 @@ class Catalog:
     upstream: Upstream
     prefix: str
     credentials: Credentials
+
+    @property
+    def vendor(self) -> Vendor:
+        return self.upstream.vendor_for(self.prefix)
 
     def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
         query = f"?snapshots={'all' if all_snapshots else 'refs'}" if kind is Kind.TABLE else ""
@@ -147,7 +173,11 @@ class Catalog:
                 yield namespace
                 waiting.extend(self.children(namespace))
 
-    def namespace_properties(self, namespace: Namespace) -> dict[str, str] | None:
+    def namespace_properties(self, namespace: Namespace, *, defaults: bool = True) -> dict[str, str] | None:
+        """Return a namespace's properties, or None if it does not exist.
+
+        With `defaults=False`, leave out those that the embedded catalog says it derives and does not store.
+        """
         try:
             answer = self.fetch(self._namespace_path(namespace))
         except UpstreamRefused as refusal:
@@ -157,7 +187,10 @@ class Catalog:
         if "namespace" not in answer:
             # A proxy that decodes `%2F` can lead a namespace's path to a table, and a DELETE must not follow.
             raise garbage("a namespace")
-        return properties if isinstance(properties := answer.get("properties"), dict) else {}
+        properties = found if isinstance(found := answer.get("properties"), dict) else {}
+        if defaults or not isinstance(derived := answer.get("default-properties"), list):
+            return properties
+        return {key: value for key, value in properties.items() if key not in derived}
 
     def create_namespace(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
         self._call("POST", "namespaces", {"namespace": namespace, "properties": dict(properties)})
@@ -173,6 +206,8 @@ class Catalog:
                 page = self.fetch(f"{path}pageToken={quote(token, safe='')}")
             except UpstreamRefused as refusal:
                 if refusal.status == 404 and refusal.type == "NoSuchNamespaceException":
+                    return
+                if vendors.is_missing_reference(refusal):
                     return
                 raise
             items = page.get(field)
@@ -204,14 +239,11 @@ class Catalog:
 
 def is_absence(refusal: UpstreamRefused) -> bool:
     """A bare 404 may come from a proxy, and `NotFoundException` means that a metadata file is missing."""
+    if vendors.is_missing_reference(refusal):
+        return True
     return refusal.status == 404 and refusal.type.startswith("NoSuch") and "Warehouse" not in refusal.type
 
 
 def is_missing_metadata(refusal: UpstreamRefused) -> bool:
     """Some catalogs read a table's metadata file before they rename it."""
     return refusal.status == 404 and refusal.type == "NotFoundException"
-
-
-def _setting(config: dict[str, Any], name: str) -> str:
-    parts = [config.get("overrides"), config.get("defaults")]
-    return next((str(part[name]) for part in parts if isinstance(part, dict) and name in part), "")

@@ -1,0 +1,178 @@
+"""What is particular to one catalog product. All other code asks a `Vendor`, and names no product."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from urllib.parse import quote, unquote, urlencode
+
+from lifecycle.deletion import Deletion
+from lifecycle.errors import Refused
+from lifecycle.locations import as_directory
+from lifecycle.names import Kind, TableName
+from lifecycle.upstream.http import UpstreamRefused, garbage, json_object
+
+if TYPE_CHECKING:
+    from lifecycle.upstream.client import Catalog
+
+
+class Vendor:
+    """A catalog that behaves as the REST specification says."""
+
+    # Whether tables share their files with versions of themselves that the catalog's listings do not show.
+    has_branches: ClassVar[bool] = False
+
+    def references_with(self, catalog: "Catalog", deletion: Deletion) -> list[str]:
+        """Name every branch and tag whose head has the dropped table. Raises if it cannot look.
+
+        The deletion's own parked or sealed entry, on its own branch, does not count.
+        """
+        return []
+
+    def is_gone(self, catalog: "Catalog") -> bool:
+        """Tell whether the catalog is a branch that has been deleted."""
+        return False
+
+
+class _Content(NamedTuple):
+    """A table or view at the head of a Nessie reference."""
+
+    name: TableName
+    kind: Kind
+    metadata_location: str
+
+
+@dataclass(frozen=True)
+class Nessie(Vendor):
+    """Nessie, whose prefix is `REFERENCE|WAREHOUSE`. The warehouse only says where new tables are put."""
+
+    has_branches: ClassVar[bool] = True
+    _KINDS: ClassVar[dict[str, Kind]] = {"ICEBERG_TABLE": Kind.TABLE, "ICEBERG_VIEW": Kind.VIEW}
+
+    default_branch: str
+
+    def references_with(self, catalog: "Catalog", deletion: Deletion) -> list[str]:
+        own_branch, own_names = self._reference(deletion.prefix), (deletion.parked.name, deletion.sealed.name)
+        # References mostly share their versions of a table, so each version is loaded once.
+        matches: dict[str, bool] = {}
+        found = []
+        for reference, head in self._heads(catalog):
+            for content in self._contents(catalog, head):
+                if reference == own_branch and content.name.name in own_names:
+                    continue
+                if content.metadata_location not in matches:
+                    matches[content.metadata_location] = self._is_same(catalog, head, content, deletion)
+                if content.name.name in own_names or matches[content.metadata_location]:
+                    found.append(reference)
+                    break
+        return sorted(found)
+
+    def is_gone(self, catalog: "Catalog") -> bool:
+        try:
+            catalog.fetch("namespaces?pageSize=1")
+        except UpstreamRefused as refusal:
+            if is_missing_reference(refusal):
+                return True
+            raise
+        return False
+
+    def _reference(self, prefix: str) -> str:
+        name = unquote(prefix).replace("\x1f", "/").partition("|")[0].partition("@")[0]
+        return self.default_branch if name in ("", "-") else name
+
+    def _heads(self, catalog: "Catalog") -> list[tuple[str, str]]:
+        """List the name of each branch and tag, with the `NAME@HASH` that pins its present head."""
+        heads = []
+        for reference in _native_pages(catalog, "trees", "references"):
+            match reference:
+                case {"name": str(name), "hash": str(commit)}:
+                    heads.append((name, f"{name}@{commit}"))
+                case _:
+                    raise garbage("a list of branches and tags")
+        return heads
+
+    def _contents(self, catalog: "Catalog", head: str) -> Iterator[_Content]:
+        path = f"trees/{quote(head, safe='')}/entries"
+        for entry in _native_pages(catalog, path, "entries", content="true"):
+            match entry:
+                case {"type": str(kind)} if kind not in self._KINDS:
+                    continue
+                case {
+                    "type": str(kind),
+                    "name": {"elements": [*namespace, str(name)]},
+                    "content": {"metadataLocation": str(location)},
+                }:
+                    yield _Content(TableName(tuple(namespace), name), self._KINDS[kind], location)
+                case _:
+                    raise garbage(f"a list of the tables of {head}")
+
+    def _is_same(self, catalog: "Catalog", head: str, content: _Content, deletion: Deletion) -> bool:
+        """Compare by location and UUID. Nessie's content id would miss a table that was registered again."""
+        if _lies_in(content.metadata_location, deletion.location):
+            return True
+        _, bar, warehouse = unquote(catalog.prefix).partition("|")
+        pinned = catalog.upstream.catalog(quote(head + bar + warehouse, safe=""), catalog.credentials)
+        entry = pinned.find(content.name, content.kind)
+        if entry is None or entry.damage:
+            raise Refused(
+                f"Icebin cannot tell whether {content.name} on {head} is {deletion}: "
+                f"{entry.damage if entry else 'it is listed, but does not load'}.",
+                code="unreadable-reference",
+            )
+        same_uuid = entry.uuid is not None and entry.uuid == deletion.uuid
+        return same_uuid or _lies_in(entry.location, deletion.location)
+
+
+def detect(config: dict[str, Any]) -> Vendor:
+    """Recognise the product by its answer to `/v1/config`."""
+    if not any(isinstance(config.get(part), dict) for part in ("overrides", "defaults")):
+        raise garbage("a catalog's configuration")
+    if config_value(config, "nessie.is-nessie-catalog").lower() == "true":
+        return Nessie(config_value(config, "nessie.default-branch.name") or "main")
+    return Vendor()
+
+
+def config_value(config: dict[str, Any], name: str) -> str:
+    """Read a property from an answer to `/v1/config`. One that is absent is empty."""
+    parts = [config.get("overrides"), config.get("defaults")]
+    return next((str(part[name]) for part in parts if isinstance(part, dict) and name in part), "")
+
+
+def warehouse_in(prefix: str) -> str:
+    """Return the warehouse that the prefix would name on Nessie, if any."""
+    return unquote(prefix).partition("|")[2]
+
+
+def is_missing_reference(refusal: UpstreamRefused) -> bool:
+    """Tell whether Nessie said that the prefix's branch or tag does not exist, which it does with a 400."""
+    return refusal.status in (400, 404) and refusal.type == "NoSuchReferenceException"
+
+
+def _lies_in(location: str | None, directory: str | None) -> bool:
+    return bool(location and directory and as_directory(location).startswith(as_directory(directory)))
+
+
+def _native_pages(catalog: "Catalog", path: str, field: str, **query: str) -> Iterator[Any]:
+    """Read a whole listing from Nessie's own API, which alone knows the references.
+
+    Its address comes from the settings. The one in Nessie's config is for clients, and may be another host.
+    """
+    root, _, last = str(catalog.upstream.settings.url).rpartition("/")
+    if last != "iceberg":
+        raise Refused(
+            "Icebin cannot list Nessie's branches and tags, since upstream.url does not end in /iceberg. "
+            "Set it to an address beside which Nessie's /api/v2 is served.",
+            code="unreadable-reference",
+        )
+    query["max-records"], tokens = "250", set[str]()
+    while True:
+        url = f"{root}/api/v2/{path}?{urlencode(query)}"
+        page = json_object(catalog.upstream.request(catalog.credentials, "GET", url))
+        if not isinstance(items := page.get(field), list):
+            raise garbage("a listing")
+        yield from items
+        if not page.get("hasMore"):
+            return
+        if not isinstance(token := page.get("token"), str) or token in tokens:
+            raise garbage("a listing that ends")
+        tokens.add(token)
+        query["page-token"] = token
