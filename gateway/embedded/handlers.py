@@ -11,6 +11,7 @@ from gateway.asgi import JSON_HEADERS, Answer, json_answer
 from gateway.embedded import bodies
 from gateway.embedded.database import Database
 from gateway.embedded.errors import BadRequest, NoSuchView, Unsupported
+from gateway.embedded.locations import default_namespace_location
 from gateway.embedded.metadata import Metadata, without_unreferenced_snapshots
 from gateway.embedded.metadata_files import MetadataFiles
 from gateway.embedded.names import SEPARATOR, checked_name, checked_namespace
@@ -53,6 +54,7 @@ class Handlers:
         self._namespaces = Namespaces(self._database)
         self._pointers = Pointers(self._database, self._namespaces)
         self._tables = Tables(self._namespaces, self._pointers, files, warehouse)
+        self._warehouse = warehouse
         self._client_config = dict(client_config)
         self._advertised: dict[str, Handler] = {
             "GET namespaces": self._list_namespaces,
@@ -103,10 +105,17 @@ class Handlers:
         return json_answer(200, {"namespace": body.namespace, "properties": body.properties})
 
     def _load_namespace(self, request: Request) -> Answer:
+        """Answer with the stored properties, and a default `location` if they have none, as Trino needs.
+
+        `default-properties` is not in the protocol. It tells Icebin what a restore must not store.
+        """
         namespace = request.namespace
-        return json_answer(
-            200, {"namespace": namespace, "properties": self._namespaces.properties(namespace)}
-        )
+        stored = self._namespaces.properties(namespace)
+        answer = {"namespace": namespace, "properties": stored}
+        if not stored.get("location"):
+            location = default_namespace_location(self._warehouse, namespace)
+            answer |= {"properties": stored | {"location": location}, "default-properties": ["location"]}
+        return json_answer(200, answer)
 
     def _namespace_exists(self, request: Request) -> Answer:
         self._namespaces.require(request.namespace)

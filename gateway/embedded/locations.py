@@ -1,12 +1,14 @@
-"""Which locations the catalog takes, and which directory a new table gets."""
+"""Which locations the catalog takes, and which directory a namespace or a new table gets."""
 
+import hashlib
 import re
 import secrets
 import unicodedata
 
 from gateway.embedded.errors import BadRequest
+from gateway.embedded.names import SEPARATOR
 from lifecycle.locations import canonical
-from lifecycle.names import TableName
+from lifecycle.names import Namespace, TableName
 
 # These two keep a default location far below S3's 1,024 bytes for a key.
 _MAX_DIRECTORY_LEVELS = 6
@@ -28,9 +30,22 @@ def default_location(warehouse: str, table: TableName, namespace_location: str |
     if namespace_location:
         parent = checked_location(namespace_location)
     else:
-        root = f"file://{warehouse}" if warehouse.startswith("/") else warehouse
-        parent = root + "/".join(map(_directory_name, table.namespace[:_MAX_DIRECTORY_LEVELS]))
+        parent = default_namespace_location(warehouse, table.namespace)
     return f"{parent}/{_directory_name(table.name)}-{secrets.token_hex(8)}"
+
+
+def default_namespace_location(warehouse: str, namespace: Namespace) -> str:
+    """Return the directory of a namespace that has no `location` of its own.
+
+    No two namespaces get the same one, since a client may put a table at `<location>/<name>`.
+    """
+    root = f"file://{warehouse}" if warehouse.startswith("/") else warehouse
+    directories = tuple(map(_directory_name, namespace[:_MAX_DIRECTORY_LEVELS]))
+    location = root + "/".join(directories)
+    if directories == namespace:
+        return location
+    # No directory name has a dot, so no other namespace's name can spell this.
+    return f"{location}.{hashlib.sha256(SEPARATOR.join(namespace).encode()).hexdigest()[:16]}"
 
 
 def _directory_name(name: str) -> str:

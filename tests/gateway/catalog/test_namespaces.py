@@ -15,6 +15,13 @@ def namespace_deletions(stack):
     return {(*d["namespace"], d["name"]): d for d in listed if d["kind"] == "namespace"}
 
 
+def own_properties(catalog, namespace):
+    """Return a namespace's properties, less the default location, which it must have."""
+    properties = catalog.load_namespace_properties(namespace)
+    assert properties.pop("location").endswith(f"/warehouse/{namespace.replace('.', '/')}")
+    return properties
+
+
 @pytest.fixture
 def catalog(stack):
     catalog = stack.catalog()
@@ -36,8 +43,8 @@ def test_a_namespace_of_dropped_tables_drops_and_comes_back_with_the_first_of_th
 
     assert "grants" in warnings[0]
     assert stack.rows("sales.eu.orders") == [0, 1, 2]
-    assert catalog.load_namespace_properties("sales") == PROPERTIES
-    assert catalog.load_namespace_properties("sales.eu") == {"region": "eu"}
+    assert own_properties(catalog, "sales") == PROPERTIES
+    assert own_properties(catalog, "sales.eu") == {"region": "eu"}
     assert {deletion["state"] for deletion in namespace_deletions(stack).values()} == {"restored"}
 
 
@@ -46,7 +53,7 @@ def test_many_restores_at_once_share_the_namespace(stack, catalog):
     catalog.drop_namespace("sales")
     with ThreadPoolExecutor(6) as pool:
         assert [reply.status for reply in pool.map(stack.restore, ids)] == [200] * 6
-    assert (len(catalog.list_tables("sales")), catalog.load_namespace_properties("sales")) == (6, PROPERTIES)
+    assert (len(catalog.list_tables("sales")), own_properties(catalog, "sales")) == (6, PROPERTIES)
 
 
 @pytest.mark.parametrize("child", ["table", "namespace"])
@@ -64,7 +71,7 @@ def test_an_empty_namespace_is_restored_without_its_secrets(stack, catalog):
     catalog.drop_namespace("sales")
     [warning] = stack.restore(namespace_deletions(stack)["sales",]["id"]).ok()["warnings"]
     assert "jdbc.password" in warning
-    assert catalog.load_namespace_properties("sales") == PROPERTIES
+    assert own_properties(catalog, "sales") == PROPERTIES
     assert not any(b"hunter2" in file.read_bytes() for file in stack.settings.home.glob("ledger.db*"))
 
 
@@ -75,7 +82,7 @@ def test_a_namespace_that_exists_again_is_left_as_it_is(stack, catalog):
     catalog.create_namespace("sales", {"owner": "new"})
     assert stack.restore(namespace_deletions(stack)["sales",]["id"], on_conflict="replace").status == 409
     assert stack.restore(deletion_id).ok()["warnings"] == []
-    assert catalog.load_namespace_properties("sales") == {"owner": "new"}
+    assert own_properties(catalog, "sales") == {"owner": "new"}
 
 
 def test_a_table_that_outlives_its_namespaces_deletion_still_gets_the_properties(stack, catalog):
@@ -86,7 +93,7 @@ def test_a_table_that_outlives_its_namespaces_deletion_still_gets_the_properties
         stack.tick()
         assert namespace_deletions(stack)["sales",]["state"] == "purged"
         stack.restore(deletion_id).ok()
-    assert catalog.load_namespace_properties("sales") == PROPERTIES
+    assert own_properties(catalog, "sales") == PROPERTIES
 
 
 def test_a_table_is_purged_from_the_vault(stack, catalog):

@@ -155,9 +155,10 @@ def test_a_namespace_drops_only_when_it_is_empty(client, ns):
         client.list_namespaces(ns)
 
 
-def test_a_change_of_namespace_properties_reports_each_key(client, ns):
+def test_a_change_of_namespace_properties_reports_each_key(client, ns, embedded_root):
     client.update_namespace_properties(ns, updates={"old": "1", "kept": "2"})
     summary = client.update_namespace_properties(ns, removals={"old", "never"}, updates={"new": "3"})
 
     assert (summary.updated, summary.removed, summary.missing) == (["new"], ["old"], ["never"])
-    assert client.load_namespace_properties(ns) == {"kept": "2", "new": "3"}
+    location = f"file://{embedded_root}/warehouse/{ns}"
+    assert client.load_namespace_properties(ns) == {"kept": "2", "new": "3", "location": location}
