@@ -71,7 +71,8 @@ services:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
 
   s3:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    # Docker Hub no longer serves MinIO.
+    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     restart: unless-stopped
     command: [server, /data]
     environment:

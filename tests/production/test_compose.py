@@ -60,6 +60,14 @@ def test_only_the_gateway_and_s3_are_published_and_only_on_loopback(variables):
     assert published == {("gateway", "127.0.0.1"), ("s3", "127.0.0.1")}
 
 
+def test_each_image_is_an_official_one_or_names_its_registry(variables):
+    """Docker Hub keeps its official images, but has stopped serving `minio/minio`."""
+    images = {service["image"] for service in services_with(variables).values() if "image" in service}
+    others = {image.partition(":")[0] for image in images if "/" in image}
+    assert others == {"quay.io/minio/minio"}
+    assert all(":" in image for image in images)
+
+
 def test_variables_put_another_upstream_and_its_storage_in_place(variables):
     given = {
         "ICEBIN_UPSTREAM": "https://catalog.example.com",
