@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import orjson
 
-from gateway.asgi import Answer, TooLarge, json_answer
+from gateway.asgi import Answer, Headers, TooLarge, json_answer
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
 from lifecycle.keys.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
 from lifecycle.names import Kind
@@ -13,7 +13,7 @@ from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
 log = logging.getLogger(__name__)
 
-_RELAYED_HEADERS = ("content-type", "www-authenticate", "retry-after")
+_RELAYED_HEADERS = ("www-authenticate", "proxy-authenticate", "retry-after")
 
 
 class CatalogError(IcebinError):
@@ -46,10 +46,10 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
         case InDoubt():
             return error_answer(502, "CommitStateUnknownException", error)
         case UpstreamRefused() if error.type:
-            relayed = [(n, value) for n in _RELAYED_HEADERS if (value := error.headers.get(n))]
-            return Answer(error.status, [(n.encode(), v.encode("latin-1")) for n, v in relayed], error.body)
+            return Answer(error.status, _headers_of(error, "content-type", *_RELAYED_HEADERS), error.body)
         case UpstreamRefused():
-            return error_answer(error.status, "RESTException", error)
+            answer = error_answer(error.status, "RESTException", error)
+            return replace(answer, headers=answer.headers + _headers_of(error, *_RELAYED_HEADERS))
         case UpstreamDown() if error.sent:
             # Never a 4xx: on a definite failure, a client deletes the files of the commit that it sent.
             return error_answer(504 if error.timed_out else 502, "ServiceFailureException", error)
@@ -68,6 +68,12 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
         case Refused():
             return error_answer(409, "AlreadyExistsException", error)
     return None
+
+
+def _headers_of(refusal: UpstreamRefused, *names: str) -> Headers:
+    """Copy these headers of the upstream's answer. One that is repeated, as challenges are, stays so."""
+    pairs = ((name.lower(), value) for name, value in refusal.headers.items())
+    return [(name.encode(), value.encode("latin-1")) for name, value in pairs if name in names]
 
 
 def unforeseen(error: Exception) -> Answer:
