@@ -8,7 +8,7 @@ from gateway.catalog.errors import no_such
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.errors import BadInput
-from lifecycle.locations import as_directory, parent, write_directories
+from lifecycle.locations import WRITE_PATH_PROPERTIES, as_directory, parent, write_directories
 from lifecycle.names import Kind, TableName, parked_id
 
 
@@ -55,6 +55,35 @@ def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[T
             yield [_existing(TableName.from_json(change.get("identifier")), kind)], change
 
 
+def write_paths(properties: dict[str, Any]) -> dict[str, str]:
+    paths = {name: properties.get(name) for name in WRITE_PATH_PROPERTIES}
+    return {name: path for name, path in paths.items() if isinstance(path, str) and path}
+
+
+def places_created(create: dict[str, Any]) -> dict[str, str]:
+    """Return the location and the write paths that a create names, each under its key."""
+    location = _text(create, "location")
+    return ({"location": location} if location else {}) | write_paths(_object(create, "properties"))
+
+
+def places_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
+    """Find each location and write path that a commit sets, as the object that holds it and its key."""
+    found = []
+    for change in _objects(commit, "updates"):
+        if _is(change, "action", "set-location") and _text(change, "location"):
+            found.append((change, "location"))
+        elif _is(change, "action", "set-properties"):
+            # Older Java clients spell the field "updated".
+            properties = _object(change, "updates") or _object(change, "updated")
+            found += [(properties, name) for name in write_paths(properties)]
+    return found
+
+
+def snapshots_added(commit: dict[str, Any]) -> list[dict[str, Any]]:
+    added = (c.get("snapshot") for c in _objects(commit, "updates") if _is(c, "action", "add-snapshot"))
+    return [snapshot for snapshot in added if isinstance(snapshot, dict)]
+
+
 def stages(create: dict[str, Any]) -> bool:
     return create.get("stage-create") in (True, "true")
 
@@ -75,12 +104,9 @@ def assigned_uuid(commit: dict[str, Any]) -> str | None:
 
 def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
     directories = []
-    for change in _objects(commit, "updates"):
-        if _is(change, "action", "set-location"):
-            directories += write_directories(_text(change, "location"), {})
-        elif _is(change, "action", "set-properties"):
-            # Older Java clients spell the field "updated".
-            directories += write_directories(None, _object(change, "updates") or _object(change, "updated"))
+    for holder, key in places_set(commit):
+        place = holder[key]
+        directories += write_directories(place, {}) if key == "location" else [as_directory(place)]
     if creates(commit):
         yield Arrival(names, directories, uuid=assigned_uuid(commit))
     elif directories:

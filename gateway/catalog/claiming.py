@@ -29,6 +29,8 @@ class Staked:
 
     def settle(self, answer: Answer) -> None:
         """After a 5xx the claims stay open, since the change may yet land."""
+        if not self.arrivals:
+            return
         if answer.ok:
             entry = _entry_in(answer) if len(self.arrivals) == 1 else Entry()
             directories = self.runtime.storage.resolve(entry.directories)

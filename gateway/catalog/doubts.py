@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from gateway.catalog import bodies
+from gateway.catalog.bodies import snapshots_added
 from gateway.catalog.request import Request
 from gateway.catalog.routes import COMMITS, Action
 from lifecycle.errors import IcebinError
@@ -39,11 +40,6 @@ def fate_of_commit(commit: dict[str, Any], table: Entry) -> Fate:
     if any(_is_rival(added[0], other) for other in present) and _ref_has_moved(commit, table):
         return Fate.LOST
     return Fate.HIDDEN if _may_have_expired(added[0], table) else Fate.UNKNOWN
-
-
-def snapshots_added(commit: dict[str, Any]) -> list[dict[str, Any]]:
-    updates = _objects(commit.get("updates"))
-    return _objects([update.get("snapshot") for update in updates if update.get("action") == "add-snapshot"])
 
 
 @dataclass(frozen=True)

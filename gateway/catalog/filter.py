@@ -9,11 +9,9 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-import orjson
-
 from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
-from gateway.catalog import bodies, claiming, client_deletes, drops, keyed, listings, routes, rules
+from gateway.catalog import bodies, claiming, client_deletes, drops, keyed, listings, placement, routes, rules
 from gateway.catalog.config import Config
 from gateway.catalog.errors import answer_for, no_such, unforeseen
 from gateway.catalog.key_keeper import KeyKeeper
@@ -22,7 +20,6 @@ from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
 from gateway.catalog.screening import screen
 from gateway.catalog.threads import Threads
-from lifecycle import siblings
 from lifecycle.keys.attempts import parse_key
 from lifecycle.names import Kind
 from lifecycle.upstream.credentials import Fixed
@@ -129,9 +126,13 @@ class CatalogFilter:
                 document = request.document()
                 arrivals = bodies.arrivals(request, document)
                 enforcement = await self._enforce_rules(request, document)
+                if placement.applies(self._settings, request):
+                    placed = await self._threads.run(placement.Placement(self._runtime, request).placed)
+                    if placed is not request:
+                        return await self._with_claims(placed, bodies.arrivals(placed, placed.document()))
                 if arrivals:
                     try:
-                        return await self._with_claims(request, document, arrivals)
+                        return await self._with_claims(request, arrivals)
                     finally:
                         if enforcement and enforcement.stakes.renamed:
                             await self._threads.run(enforcement.follow_up)
@@ -146,19 +147,8 @@ class CatalogFilter:
         await self._threads.run(enforcement.apply)
         return enforcement
 
-    async def _with_claims(
-        self, request: Request, document: dict[str, Any], arrivals: list[bodies.Arrival]
-    ) -> Answer:
-        runtime = self._runtime
-        if request.route.action is Action.CREATE and not document.get("location"):
-            catalog, table = drops.as_caller(runtime, request), arrivals[0].names[0]
-            if location := await self._threads.run(siblings.free_location, runtime.ledger, catalog, table):
-                document = document | {"location": location}
-                request, arrivals = (
-                    replace(request, body=orjson.dumps(document)),
-                    bodies.arrivals(request, document),
-                )
-        staked = await self._threads.run(claiming.stake, runtime, request.route.prefix, arrivals)
+    async def _with_claims(self, request: Request, arrivals: list[bodies.Arrival]) -> Answer:
+        staked = await self._threads.run(claiming.stake, self._runtime, request.route.prefix, arrivals)
         try:
             answer = await self._proxy.fetch(request)
         except UpstreamDown as failure:

@@ -93,6 +93,22 @@ class Request:
     def document(self) -> dict[str, Any]:
         return document_in(self.body)
 
+    @property
+    def is_whole(self) -> bool:
+        return True
+
+    def copy_of_document(self) -> dict[str, Any]:
+        return document_in(self.body)
+
+    def with_document(self, document: dict[str, Any]) -> "Request":
+        return replace(self, body=orjson.dumps(document))
+
+    def patched(self, patch: dict[str, Any]) -> "Request":
+        document = self.document()
+        return self.with_document(
+            document | {k: document[k] | v if isinstance(v, dict) else v for k, v in patch.items()}
+        )
+
     def namespace(self, *, plus: str = " ") -> Namespace:
         """Java sends a space as `+`, so that is the usual reading; others send `%20` and `%2B`."""
         joined = _decoded(self.route.raw_namespace, plus)

@@ -61,6 +61,8 @@ class GatewaySettings(Section):
     allow_parameters: Annotated[tuple[str, ...], Listed] = ()
     client_deletes: Annotated[Literal["allow", "disable-s3-deletes", "disable-gc"], AnyCase] = "allow"
     hide_drop_on_request: bool = False
+    # For a location that a client chooses at, in or around a dropped table's directories.
+    occupied_location: Annotated[Literal["share", "sibling", "refuse"], AnyCase] = "share"
     # Longer lets a client retry later, and keeps more keys in the ledger.
     key_lifetime: Interval = timedelta(minutes=30)
     advertise_keys: bool = True

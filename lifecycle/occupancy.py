@@ -1,0 +1,57 @@
+"""Finds the dropped tables and views whose files lie at a place in storage."""
+
+import json
+from collections.abc import Collection, Iterable
+
+from sqlalchemy import Text, cast, text
+from sqlmodel import col, or_, select
+
+from lifecycle.deletion import Deletion
+from lifecycle.ledger.reading import Reader
+from lifecycle.locations import ancestors, as_directory, outermost, overlap
+
+_OPEN = col(Deletion.closed_at).is_(None)
+# As text, since SQLite uses a partial index only for a query that repeats its condition.
+_KEPT_FILES = text("outcome IN ('partial', 'files-kept')")
+# SQLite limits the depth of an expression to 1,000.
+_TERMS_PER_QUERY = 200
+
+
+def leaf_of(location: str) -> str:
+    """Return the last part of a location, as a deletion records it."""
+    return location.rstrip("/").rpartition("/")[2][:500]
+
+
+def directories_of(deletion: Deletion) -> list[str]:
+    """Return its location and its write paths. Orphan removal clears all of a location, not only `data/`."""
+    return outermost([*deletion.directories, *map(as_directory, filter(None, [deletion.location]))])
+
+
+def with_leaf(ledger: Reader, leaves: Collection[str], *, kept: bool = True) -> list[Deletion]:
+    """Find, by index, the deletions whose location ends in one of these names.
+
+    With `kept`, those that have left the bin without their files count too.
+    """
+    named = select(Deletion).where(col(Deletion.location_leaf).in_(leaves))
+    return ledger.all(named.where(_OPEN)) + (ledger.all(named.where(_KEPT_FILES)) if kept else [])
+
+
+def overlapping(ledger: Reader, directories: Collection[str], *, kept: bool = True) -> list[Deletion]:
+    """Find the deletions that have a directory at, in or around one of these. No index serves this."""
+    stored = cast(col(Deletion.directories), Text)
+    above = {ancestor for directory in directories for ancestor in ancestors(directory)}
+    # The JSON text narrows the search in the database. `overlap` then decides.
+    fragments = [json.dumps(each) for each in above] + [json.dumps(each)[:-1] for each in directories]
+    terms = [stored.contains(fragment, autoescape=True) for fragment in fragments]
+    terms += [col(Deletion.location_leaf) == leaf for leaf in set(map(leaf_of, above))]
+    has_files = select(Deletion).where(or_(_OPEN, _KEPT_FILES) if kept else _OPEN)
+    found = {
+        deletion.id: deletion
+        for start in range(0, len(terms), _TERMS_PER_QUERY)
+        for deletion in ledger.all(has_files.where(or_(*terms[start : start + _TERMS_PER_QUERY])))
+    }
+    return those_at(found.values(), directories)
+
+
+def those_at(deletions: Iterable[Deletion], directories: Collection[str]) -> list[Deletion]:
+    return [deletion for deletion in deletions if overlap(directories_of(deletion), directories)]
