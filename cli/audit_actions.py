@@ -6,7 +6,7 @@ from difflib import get_close_matches
 ACTIONS = (
     *("drop.begun", "dropped", "drop.aborted", "restore.begun", "restored", "restore.given-up"),
     *("purge.ordered", "purge.called-off", "purge.begun", "purge.planned", "purge.sealed"),
-    *("purge.entry-dropped", "purge.no-entry", "purge.halted", "purged"),
+    *("purge.entry-dropped", "purge.no-entry", "purge.halted", "purge.stopped", "purge.given-up", "purged"),
     *("extended", "adopted", "lost", "found", "erase.overdue", "paused", "resumed"),
     *("job.blocked", "job.failed", "job.retried"),
     *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),

@@ -20,6 +20,7 @@ from gateway.asgi import App, TooLarge, read_body
 from gateway.console.client import Client, Problem
 from gateway.console.cookies import Cookies
 from gateway.console.rendering import HOME, render
+from gateway.management.parameters import DRY_RUN
 from lifecycle.scopes import Scope
 from workers.runtime import Runtime
 
@@ -63,6 +64,9 @@ class Visit:
                 "Reload its page and try again. The console needs cookies.",
                 "forged",
             )
+        # No page sends either, and whoever adds one expects it to limit what the form does.
+        if self.query or DRY_RUN in form:
+            raise Problem(400, f"A form takes no query and no {DRY_RUN}, so nothing was changed.")
         self.form = form
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import MutableMapping
 from contextlib import suppress
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -36,6 +36,7 @@ from gateway.management import (
 from gateway.management.discretion import discreetly
 from gateway.management.errors import answer_for, error_answer, refusal_for
 from gateway.management.keyed import WithKey, once_for
+from gateway.management.parameters import Parameters, check_parameters
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.ledger.store import LedgerDown
 from workers.runtime import Runtime
@@ -71,7 +72,13 @@ _ROUTES = (
 class ManagementApi:
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._runtime, self._authenticator = runtime, authenticator
-        self.app = FastAPI(title="Icebin", openapi_url=f"{ROOT}/openapi.json", docs_url=None, redoc_url=None)
+        self.app = FastAPI(
+            title="Icebin",
+            openapi_url=f"{ROOT}/openapi.json",
+            docs_url=None,
+            redoc_url=None,
+            dependencies=[Depends(check_parameters)],
+        )
         self.app.state.runtime = runtime
         for routes in _ROUTES:
             self.app.include_router(routes.router, prefix=ROOT)
@@ -82,7 +89,10 @@ class ManagementApi:
         try:
             caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
             body = await read_body(scope, receive, MAX_BODY_BYTES)
+            given = Parameters.parse(scope["query_string"], body)
             once = once_for(self._runtime, caller, scope, body, refusal_for)
+            if given.dry_run:
+                scope, body = given.as_dry_run(scope)
         except IcebinError as error:
             return await answer_for(error).send_to(send)
         except TooLarge as error:
@@ -96,7 +106,7 @@ class ManagementApi:
             return {"type": "http.request", "body": body}
 
         return await self.app(
-            {**scope, "icebin.caller": caller, "icebin.once": once},
+            {**scope, "icebin.caller": caller, "icebin.once": once, "icebin.parameters": given},
             replay,
             discreetly(send, caller),
         )

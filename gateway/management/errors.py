@@ -28,6 +28,8 @@ def answer_for(error: Exception) -> Answer:
             return error_answer(503, error.code, error, (b"retry-after", b"%d" % error.retry_after))
         case RequestValidationError():
             problem = error.errors()[0]
+            if problem["loc"] == ("body",) and isinstance(problem.get("input"), bytes):
+                return error_answer(400, BadInput.code, "Send the body with Content-Type: application/json.")
             where = ".".join(map(str, problem["loc"]))
             return error_answer(400, BadInput.code, f"Bad request at {where}: {problem['msg']}.")
         case HTTPException():

@@ -6,14 +6,13 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any
-from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
-from pydantic import BaseModel, ValidationError
 
 from gateway.access.roles import Caller, Forbidden, Role
 from gateway.asgi import Scope as Connection
 from gateway.asgi import header
+from gateway.management.parameters import Parameters
 from lifecycle.keys.attempts import Attempt, InFlight, Key, Refusal, Replayed, has_moved, parse_key
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.reading import Moment
@@ -151,20 +150,9 @@ def once_for(
     if method == "GET" or (given := header(connection, b"idempotency-key")) is None:
         return NO_KEY
     key, request = parse_key(given), (method.encode(), connection["raw_path"], query, body)
-    return NO_KEY if _is_dry_run(method, query, body) else WithKey(key, runtime, caller, request, refusal_for)
-
-
-class _Mode(BaseModel):
-    dry_run: bool = False
-
-
-def _is_dry_run(method: str, query: bytes, body: bytes) -> bool:
-    try:
-        if method == "DELETE":
-            return _Mode.model_validate(dict(parse_qsl(query.decode("latin-1")))).dry_run
-        return _Mode.model_validate_json(body).dry_run
-    except ValidationError:
-        return False
+    if Parameters.parse(query, body).dry_run:
+        return NO_KEY
+    return WithKey(key, runtime, caller, request, refusal_for)
 
 
 async def _unread(request: Request) -> Once:
