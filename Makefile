@@ -1,12 +1,16 @@
-# Every target sets up what it needs, in .venv.
+# Every target sets up what it needs, in .venv and build/.
 
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do $$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
+# Holds the built wheel and what it declares, and nothing else, so that no test tool can hide a missing dependency.
+WHEEL_ENV := build/wheel-env
+WHEEL_PIP := $(BIN)/pip --python $(WHEEL_ENV) install --quiet
+FROM_THE_WHEEL := TEST_WHEEL_ENV=$(abspath $(WHEEL_ENV))
 
-.PHONY: serve demo install test test-production test-engines soak bench lint constraints
+.PHONY: serve demo install wheel-env test test-production test-engines soak bench lint constraints
 
 serve: install
 	@exec $(BIN)/icebin serve $(ARGS)
@@ -19,14 +23,14 @@ install: .venv/has-product
 test: .venv/has-test
 	$(PYTEST) --ignore tests/production --ignore tests/engines $(IN_PARALLEL) $(ARGS)
 
-test-production: .venv/has-test
-	$(PYTEST) tests/production $(IN_PARALLEL) $(ARGS)
+test-production: wheel-env
+	$(FROM_THE_WHEEL) $(PYTEST) tests/production $(IN_PARALLEL) $(ARGS)
 
 test-engines: .venv/has-test .venv/has-engines
 	$(PYTEST) tests/engines $(ARGS)
 
-soak: .venv/has-test
-	$(BIN)/python -m tests.soak $(ARGS)
+soak: wheel-env
+	$(FROM_THE_WHEEL) $(BIN)/python -m tests.soak $(ARGS)
 
 bench: .venv/has-test
 	$(BIN)/python -m bench $(ARGS)
@@ -36,6 +40,15 @@ lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The wheel is built and installed at every run. Its dependencies are installed afresh when their lists change.
+wheel-env: .venv/has-test $(WHEEL_ENV)/pyvenv.cfg
+	$(BIN)/hatchling build --clean --target wheel --directory build/wheel
+	$(WHEEL_PIP) --force-reinstall --no-deps build/wheel/*.whl
+	$(WHEEL_PIP) --constraint constraints.txt build/wheel/*.whl
+
+$(WHEEL_ENV)/pyvenv.cfg: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m venv --clear --without-pip $(WHEEL_ENV)
 
 # Moves every pin to the newest version that pyproject.toml allows.
 constraints: $(BIN)/pip

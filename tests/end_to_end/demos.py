@@ -5,11 +5,10 @@ import select
 import socket
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
-from tests.support.served import ICEBIN
+from tests.support.installation import ICEBIN, search_paths
 
 
 class Demo:
@@ -30,7 +29,7 @@ class Demo:
             "ICEBIN_CONFIG": str(self.user / "icebin.toml"),
             "ICEBIN_DATABASE_URL": f"sqlite:///{self.user}/ledger.db",
             "PYICEBERG_CATALOG__DEMO__TYPE": "sql",
-            "PYTHONPATH": "" if executable else str(Path(__file__).parents[2]),
+            "PYTHONPATH": "" if executable else search_paths()["PYTHONPATH"],
         }
         self.process = subprocess.Popen(
             [*([executable] if executable else ICEBIN), "demo", *arguments],

@@ -1,5 +1,6 @@
 """Icebin as people install it: outside the checkout, from a wheel or from a git URL."""
 
+import ast
 import json
 import re
 import shutil
@@ -8,17 +9,18 @@ import subprocess
 import sys
 import urllib.request
 import venv
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from tests.end_to_end.demos import Demo
 from tests.end_to_end.journey import travel
+from tests.end_to_end.tables import write_table
+from tests.support.installation import CHECKOUT, PACKAGES, declared_requirements, needed_distributions
 from tests.support.served import Served
 from tests.support.services import missing
-
-CHECKOUT = Path(__file__).parents[2]
-PACKAGES = ("cli", "gateway", "workers", "lifecycle")
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,31 @@ def from_git(tmp_path):
     for step in (["init"], ["add", "."], [*author, "commit", "--message", "All"]):
         run(git, *step, cwd=repository, env={"HOME": str(tmp_path)})
     return install(f"git+{repository.as_uri()}", tmp_path / "environment")
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    imported = set()
+    for source in (file for package in PACKAGES for file in (CHECKOUT / package).rglob("*.py")):
+        for node in ast.walk(ast.parse(source.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    providers = packages_distributions()
+    libraries = imported - {*sys.stdlib_module_names, *PACKAGES}
+    needed = {canonicalize_name(name) for library in libraries for name in providers[library]}
+    assert needed - {canonicalize_name(each.name) for each in declared_requirements()} == set()
+
+
+def test_from_a_wheel_a_table_is_purged_through_redis(tmp_path, from_a_wheel, redis_server):
+    # An empty PYTHONTZPATH plays a minimal image, which has no time zone files.
+    settings = {"PYTHONPATH": "", "PYTHONTZPATH": "", "ICEBIN_BROKER_URL": redis_server.url}
+    with Served(tmp_path, env=settings, executable=from_a_wheel) as server:
+        assert json.loads(server.request("GET", "/readyz")[1])["checks"]["broker"] == "ok"
+        write_table(catalog := server.catalog(), "sales.orders")
+        catalog.drop_table("sales.orders")
+        assert server.json("purge", "sales.orders", "--early", "--yes")["outcome"] == "erased"
+        assert "Traceback" not in server.log
 
 
 def test_from_a_wheel_the_main_job_goes_as_in_the_checkout(tmp_path, from_a_wheel):
@@ -81,7 +108,7 @@ def assert_console_is_served(url):
 
 
 def install(source, environment):
-    """The new environment borrows this one's dependencies, which keeps the test quick and offline."""
+    """Installs Icebin, and links this environment's copies of its dependencies: quick, and offline."""
     venv.create(environment, symlinks=True)
     # A directory named here is searched for packages, but not for the link to the checkout that it holds.
     [packages] = environment.glob("lib/*/site-packages")
@@ -89,6 +116,11 @@ def install(source, environment):
     python = environment / "bin" / "python"
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", "--no-cache-dir"]
     run(python, "-I", "-m", "pip", "install", *offline, source)
+    (packages / "borrowed.pth").unlink()  # Beside pip and the build backend, it gives the test tools.
+    for distribution in needed_distributions().values():
+        for name in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+            if not (packages / name).exists():
+                (packages / name).symlink_to(distribution.locate_file(name))
     sources = run(python, "-I", "-c", f"for name in {PACKAGES}: print(__import__(name).__file__)")
     assert [Path(source).is_relative_to(environment) for source in sources.splitlines()] == [True] * 4
     return environment / "bin" / "icebin"

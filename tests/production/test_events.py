@@ -11,7 +11,7 @@ import psycopg
 
 from tests.support.cluster import Listener, NoAnswer
 from tests.support.events import SECRET, Inbox, ask, create_table, feed_of, metric, told
-from tests.support.served import ICEBIN
+from tests.support.installation import ICEBIN
 from tests.support.services import wait_for
 from workers.events import buffer
 

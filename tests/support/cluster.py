@@ -25,14 +25,13 @@ import urllib3
 from psycopg.rows import dict_row
 
 from lifecycle.names import TableName
+from tests.support.installation import ICEBIN, search_paths
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
-from tests.support.served import ICEBIN
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Reply, namespace_path, table_path
 from tests.support.synthetic import SyntheticTable, put_local
 
-_CHECKOUT = Path(__file__).parents[2]
 # What a request raises when its server is down, or dies before it has answered.
 NoAnswer = urllib3.exceptions.HTTPError
 
@@ -386,7 +385,7 @@ def outside_environment():
         for name, value in os.environ.items()
         if not name.startswith(steering) and not name.lower().endswith("_proxy")
     } | {
-        "PYTHONPATH": str(_CHECKOUT),
+        **search_paths(),
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,

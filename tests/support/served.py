@@ -6,16 +6,13 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from tests.support.installation import ICEBIN, search_paths
 from tests.support.services import free_port
-
-ICEBIN = (sys.executable, "-m", "cli")
-_CHECKOUT = Path(__file__).parents[2]
 
 
 class Served:
@@ -37,7 +34,7 @@ class Served:
         self.executable = [executable] if isinstance(executable, str | Path) else list(executable or ICEBIN)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ICEBIN_")}
         if executable is None:
-            self.env["PYTHONPATH"] = str(_CHECKOUT)
+            self.env |= search_paths()
         self.env |= {"ICEBIN_HOME": str(self.home), "AWS_EC2_METADATA_DISABLED": "true", **(env or {})}
         self._args, self._probe = args, "/readyz" if ready else "/healthz"
         self.start()
