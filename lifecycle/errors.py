@@ -5,6 +5,8 @@ class IcebinError(Exception):
     """`code` is for programs and never changes; the message may."""
 
     code = "failed"
+    # Set when the change that was asked for may have been made all the same, or may yet be.
+    unsettled = False
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
         super().__init__(message)
