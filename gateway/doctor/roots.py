@@ -8,13 +8,14 @@ from gateway.doctor.findings import Finding, Findings, failed, http_clock_findin
 from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
 from lifecycle.ledger.store import utc_now
 from lifecycle.settings.model import Root
-from workers.storage.interface import StorageError
+from workers.storage.interface import StorageError, Undeletable
 from workers.storage.router import Storage, access_for
 from workers.storage.s3 import keys
 from workers.storage.s3.connection import Connection
 from workers.storage.s3.protection import Protection, VersioningUnknown
 
 _CONTENT = b"A probe of icebin doctor. It is safe to delete.\n"
+_DELETE_RIGHTS = "s3:DeleteObject, and on a versioned bucket s3:DeleteObjectVersion"
 
 
 def rights(patient: Patient, root: Root) -> Findings:
@@ -24,6 +25,7 @@ def rights(patient: Patient, root: Root) -> Findings:
         yield failed(f"{root.url} is not a directory here.", "Mount or create it, or correct storage.roots.")
         return
     try:
+        storage.check_supported(directory)
         any(storage.scan(directory))
     except StorageError as error:
         yield _denied(root, error, "s3:ListBucket, s3:ListBucketVersions and s3:GetBucketVersioning")
@@ -31,6 +33,13 @@ def rights(patient: Patient, root: Root) -> Findings:
     if not _is_local(root):
         bucket = _Bucket(patient, root)
         yield from bucket.findings()
+        try:
+            # First without a file, so that no probe is written that would stay.
+            storage.check_deletable([f"{directory}probe"])
+            yield from _replication(storage, root)
+        except StorageError as error:
+            yield _denied(root, error, _DELETE_RIGHTS)
+            return
         if bucket.locks_new_files:
             raise CannotCheck(f"No probe was written under {root.url}, since object lock might keep it.")
     patient.require_probes()
@@ -41,11 +50,22 @@ def rights(patient: Patient, root: Root) -> Findings:
     yield from left
 
 
+def _replication(storage: Storage, root: Root) -> Findings:
+    replication = storage.replication(root.url)
+    if replication.prefixes:
+        yield warning(
+            f"Files under {root.url} are replicated. No purge deletes a replica, so purges end partial.",
+            f"Erase the replicas of purged tables in: {', '.join(replication.destinations)}.",
+        )
+    if replication.unchecked:
+        yield warning(
+            f"Receipts will say that replication could not be checked. {replication.unchecked}",
+            "Let Icebin read the bucket's replication rules, if the server has any.",
+        )
+
+
 def _try_probe(patient: Patient, root: Root, storage: Storage, path: str) -> Finding:
-    needed = "s3:DeleteObject, and on a versioned bucket s3:DeleteObjectVersion"
     try:
-        # S3 refuses this even for a key that is not there, and then no probe is written that would stay.
-        storage.delete([path])
         if unwritable := _write(patient, root, storage, path):
             return unwritable
         try:
@@ -59,7 +79,7 @@ def _try_probe(patient: Patient, root: Root, storage: Storage, path: str) -> Fin
                 "Point Icebin at the storage itself, not at a cache or a replica.",
             )
     except StorageError as error:
-        return _denied(root, error, needed)
+        return _denied(root, error, _DELETE_RIGHTS)
     return ok(f"Icebin can list, write, read and delete under {root.url}")
 
 
@@ -91,6 +111,8 @@ def _remove_probe(patient: Patient, directory: str) -> list[Finding]:
 
 
 def _denied(root: Root, error: StorageError, action: str) -> Finding:
+    if isinstance(error, Undeletable):
+        return failed(f"Purges under {root.url} will block. {error.cause}", error.remedy)
     if _is_local(root):
         return failed(str(error), f"Let the user that Icebin runs as read and write under {root.url}")
     return failed(str(error), f"Check the endpoint, bucket and keys of this root, and allow {action}.")

@@ -1,5 +1,6 @@
 """A real MinIO on loopback: the `minio` fixture for tests, and the `Minio` class for benchmarks too."""
 
+import io
 import os
 import secrets
 import shutil
@@ -114,3 +115,49 @@ class Minio:
 def minio():
     with Minio() as server:
         yield server
+
+
+# What Amazon's S3 answers and one MinIO cannot be made to.
+
+MFA_DELETE = (
+    200,
+    "<VersioningConfiguration><Status>Enabled</Status><MfaDelete>Enabled</MfaDelete></VersioningConfiguration>",
+)
+
+
+def replication_rule(condition, status="Enabled"):
+    destination = "<Destination><Bucket>arn:aws:s3:::mirror</Bucket></Destination>"
+    rule = f"<Rule><Status>{status}</Status>{condition}{destination}</Rule>"
+    return 200, f"<ReplicationConfiguration><Role>role</Role>{rule}</ReplicationConfiguration>"
+
+
+def s3_error(status, code):
+    return status, f"<Error><Code>{code}</Code><Message>Injected</Message></Error>"
+
+
+@pytest.fixture
+def s3_answers(monkeypatch):
+    """By operation, a status, a body and perhaps headers, which Icebin's clients get in place of MinIO's."""
+    from botocore.awsrequest import AWSResponse
+    from urllib3 import HTTPResponse
+
+    from workers.storage.s3 import connection
+
+    answers, make_client = {}, connection._make_client
+
+    def answer(request, event_name, **_):
+        if (given := answers.get(event_name.rpartition(".")[2])) is None:
+            return None
+        status, body, *headers = given
+        raw = HTTPResponse(io.BytesIO(body.encode()), preload_content=False)
+        return AWSResponse(request.url, status, dict(headers), raw)
+
+    def make_answered_client(access):
+        client = make_client(access)
+        client.meta.events.register("before-send.s3", answer)
+        return client
+
+    monkeypatch.setattr(connection, "_make_client", make_answered_client)
+    # Otherwise boto3 pauses for seconds between its own tries.
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    return answers

@@ -46,6 +46,7 @@ class Reason(StrEnum):
     BRANCHES = "branches"
     NAMES_KEPT_DATA = "names-kept-data"
     DAMAGED = "damaged"
+    REPLICAS = "replicas-remain"
 
 
 EXPLANATIONS = {
@@ -58,6 +59,7 @@ EXPLANATIONS = {
     Reason.NEWER: "They were written after the purge began.",
     Reason.SPECIAL: "They are links, devices or names that cannot be deleted safely.",
     Reason.VERSIONS: "The bucket is versioned and storage.versions is 'keep', so old versions remain.",
+    Reason.REPLICAS: "The bucket is replicated, but the delete of a version is not, so replicas remain.",
     Reason.NOT_REQUESTED: "Neither the drop nor a policy asked for the files to be erased.",
     Reason.KEEP_FILES: "The operator asked for the files to be kept.",
     Reason.VIEW: "They are a view's metadata files, which only the upstream deletes.",

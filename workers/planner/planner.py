@@ -11,14 +11,14 @@ from lifecycle.discretion import ABOUT_OTHERS, about_other_tables
 from lifecycle.ledger.changes import new_id
 from lifecycle.locations import as_directory, outermost, overlap, write_directories
 from workers.formats.metadata import TableFiles
-from workers.planner import bystanders, orphans, verdicts
+from workers.planner import bystanders, orphans, preflight, verdicts
 from workers.planner.neighbours import Moved, Neighbours
 from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, Role, kept
 from workers.planner.spool import Spool
 from workers.planner.walk import Reached, Walk
 from workers.reading import UNKNOWN_SCHEME, Damaged, TableReader, in_half_purged_table, in_own_table
 from workers.runtime import Runtime
-from workers.storage.interface import StorageError
+from workers.storage.interface import StorageError, Undeletable
 from workers.survey.live import MOST_ROUNDS, Restless
 from workers.survey.surveyor import Survey
 
@@ -46,6 +46,13 @@ class Planner:
     override_gc: bool = False
 
     def plan(self, since_revision: int | None) -> Plan:
+        """Fill the spool and return its summary. Raises `Blocked` if a person must act first."""
+        try:
+            return self._plan(since_revision)
+        except Undeletable as refusal:
+            raise Blocked(str(refusal)) from None
+
+    def _plan(self, since_revision: int | None) -> Plan:
         began, storage = time.monotonic(), self.runtime.storage
         reader = TableReader(storage, in_half_purged_table if self.earlier else in_own_table)
         try:
@@ -69,6 +76,8 @@ class Planner:
             kept_before = [group for group in kept_before if group.reason in _OUTSIDE]
         plan = self._judge(table, directories, survey, neighbours, kept_before)
         plan.kept = self._with_earlier(plan, kept_before)
+        preflight.require_deletable(storage, self.spool, self.pulse)
+        preflight.report_replicas(storage, self.spool, plan, self.earlier)
         plan.seconds = time.monotonic() - began
         self.spool.finish(plan.id)
         return plan
@@ -81,6 +90,7 @@ class Planner:
         [path] = storage.resolve([location])
         if storage.knows_scheme(path) and not storage.in_roots(path):
             raise Blocked(f"{location} lies outside storage.roots, and Icebin deletes only inside them.")
+        storage.check_supported(path)
         table = reader.metadata(location)
         if table and deletion.uuid and table.uuid not in (None, deletion.uuid):
             raise Blocked(f"{location} is of the table with UUID {table.uuid}, not of {deletion.uuid}.")
@@ -100,6 +110,8 @@ class Planner:
                 raise Blocked(f"{directory} lies outside storage.roots now, and may still hold its files.")
             own.append(directory)
         directories = tuple(outermost(filter(storage.in_roots, own)))
+        for directory in directories:
+            storage.check_supported(directory)
         for reached in chain(versions, walk.contents() if walk else ()):
             self.pulse()
             self._spool(reached, directories)

@@ -25,6 +25,16 @@ class StoredFile(NamedTuple):
     nature: Nature
 
 
+class Replication(NamedTuple):
+    """What is known of the copies that storage itself makes of a directory's files."""
+
+    # Files whose paths start with one of these have replicas, in these buckets as far as they are known.
+    prefixes: Sequence[str] = ()
+    destinations: Sequence[str] = ()
+    # Why there may be more.
+    unchecked: str | None = None
+
+
 class StorageError(Exception):
     """Storage failed or refused. The message names the path. A later attempt may work."""
 
@@ -39,6 +49,14 @@ class TooLarge(StorageError):
 
 class Locked(StorageError):
     """Object lock forbids the delete, so trying again is pointless."""
+
+
+class Undeletable(StorageError):
+    """Storage would refuse a delete until a person changes something."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause, self.remedy = cause, remedy
 
 
 class UnknownScheme(StorageError):
@@ -71,6 +89,9 @@ class Backend(Protocol):
     def delete(self, paths: Sequence[str]) -> None:
         """Try every path, then raise if any failed. A missing file is no failure. No link is followed."""
 
+    def check_deletable(self, paths: Sequence[str]) -> None:
+        """Raise `Undeletable` if `delete` is known to be refused for one of the paths. Nothing is changed."""
+
     def prune(
         self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
     ) -> None:
@@ -90,3 +111,6 @@ class Backend(Protocol):
 
     def keeps_versions(self, directory: str) -> bool:
         """Whether `delete` leaves old versions behind here."""
+
+    def replication(self, directory: str, samples: Sequence[str]) -> Replication:
+        """Tell which files below the directory have replicas. `samples` are a few files that lie there."""

@@ -13,7 +13,16 @@ from lifecycle.locations import parent
 from workers.storage import links
 from workers.storage.directories import DirectoryCursor, is_absent
 from workers.storage.failures import raise_if_any
-from workers.storage.interface import MissingFile, Nature, StorageError, StoredFile, TooLarge, everywhere
+from workers.storage.interface import (
+    MissingFile,
+    Nature,
+    Replication,
+    StorageError,
+    StoredFile,
+    TooLarge,
+    Undeletable,
+    everywhere,
+)
 
 _PAGE = 4_000
 # Threads overlap the waits for the disk. Eight were no faster than four.
@@ -22,8 +31,14 @@ _UNLINK_THREADS = 4
 _PATHS_PER_THREAD = 250
 # Reading this much of a directory costs less than looking up one name.
 _DIRECTORY_BYTES_PER_LOOKUP = 512
+# What to do about each way in which the kernel forbids a delete.
+_REMEDIES = {
+    errno.EACCES: "Let the user that Icebin runs as write to its directory.",
+    errno.EPERM: "Clear the immutable or append-only attribute, or its directory's sticky bit.",
+    errno.EROFS: "Mount the file system for writing.",
+}
 # Why a directory may stay. One whose parent is not writable is refused so whether or not it is empty.
-_STAYS = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS)
+_STAYS = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, *_REMEDIES)
 
 
 class LocalBackend:
@@ -127,6 +142,13 @@ class LocalBackend:
             results = pool.map(_unlink, [paths[i : i + share] for i in range(0, len(paths), share)])
         raise_if_any([failure for failures in results for failure in failures])
 
+    def check_deletable(self, paths: Sequence[str]) -> None:
+        with DirectoryCursor() as cursor:
+            for directory, names in _by_directory(paths):
+                with _reporting("look into", directory):
+                    if (dir_fd := cursor.enter(directory)) is not None:
+                        _check_unlinkable(dir_fd, directory, names)
+
     def prune(
         self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
     ) -> None:
@@ -154,6 +176,9 @@ class LocalBackend:
 
     def keeps_versions(self, directory: str) -> bool:
         return False
+
+    def replication(self, directory: str, samples: Sequence[str]) -> Replication:
+        return Replication()
 
 
 def _printable(path: str) -> str:
@@ -239,6 +264,31 @@ def _unlink(paths: Sequence[str]) -> list[StorageError]:
                     if not is_absent(error):
                         failures.append(_failure("delete", directory + name, error))
     return failures
+
+
+def _check_unlinkable(dir_fd: int, directory: str, names: list[str]) -> None:
+    """Raise `Undeletable` for the first of these files that the kernel would not let this process delete.
+
+    `rmdir` cannot remove a file, but Linux makes every check of `unlink` before it says so: permissions, the
+    sticky bit, file attributes and the mount.
+    """
+    for name in names:
+        try:
+            os.rmdir(name, dir_fd=dir_fd)
+        except NotADirectoryError:
+            continue
+        except OSError as error:
+            if error.errno in _REMEDIES:
+                raise _undeletable(directory + name, error.errno) from None
+            if not is_absent(error):
+                raise
+    # NFS leaves those checks to its server, which only this asks. Other kernels make them too late.
+    if not os.access(".", os.W_OK, dir_fd=dir_fd, effective_ids=True):
+        raise _undeletable(directory + names[0], errno.EACCES)
+
+
+def _undeletable(path: str, code: int) -> Undeletable:
+    return Undeletable(f"Icebin may not delete {_printable(path)}: {os.strerror(code)}.", _REMEDIES[code])
 
 
 def _remove_if_empty(cursor: DirectoryCursor, directory: str) -> None:

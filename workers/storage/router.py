@@ -7,7 +7,15 @@ from lifecycle.settings.model import Root, S3Access, StorageSettings
 from workers.storage import links
 from workers.storage.directories import is_plain
 from workers.storage.failures import raise_if_any
-from workers.storage.interface import Backend, StorageError, StoredFile, UnknownScheme, everywhere
+from workers.storage.interface import (
+    Backend,
+    Replication,
+    StorageError,
+    StoredFile,
+    Undeletable,
+    UnknownScheme,
+    everywhere,
+)
 from workers.storage.local import LocalBackend
 from workers.storage.s3 import keys
 from workers.storage.s3.backend import S3Backend
@@ -66,6 +74,22 @@ class Storage:
                 failures.append(failure)
         raise_if_any(failures)
 
+    def check_supported(self, path: str) -> None:
+        """Raise `Undeletable`, without any request, for storage on which a purge could not be verified."""
+        if path.startswith("s3://") and keys.is_directory_bucket(bucket := keys.split(path)[0]):
+            raise Undeletable(
+                f"s3://{bucket} is a directory bucket. Its listings are not in order, so Icebin cannot "
+                "verify deletes there.",
+                "Purge with --keep-files, and delete the files by other means.",
+            )
+
+    def check_deletable(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if not self.in_roots(path):
+                raise self._refusal("delete", path)
+        for backend, share in self._shares(paths):
+            backend.check_deletable(share)
+
     def prune(
         self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
     ) -> None:
@@ -82,6 +106,9 @@ class Storage:
 
     def keeps_versions(self, directory: str) -> bool:
         return self._backend(directory).keeps_versions(directory)
+
+    def replication(self, directory: str, samples: Sequence[str] = ()) -> Replication:
+        return self._backend(directory).replication(directory, samples)
 
     def _route(self, path: str) -> tuple[str, Backend] | None:
         if path.startswith("/"):

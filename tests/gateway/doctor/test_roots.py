@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.gateway.doctor.visits import assert_found, changed, visit
+from tests.support.minio import MFA_DELETE, replication_rule
 from tests.workers.storage.places import Bucket
 
 WORKS, VERSIONED = "ok: list, write, read and delete", "warning: is versioned"
@@ -71,10 +72,37 @@ def test_a_missing_right_is_named_and_leaves_no_probe(outside, minio, denied, st
     assert (fix in found[0].fix, gained) == (True, [])
 
 
-def test_a_probe_that_cannot_be_deleted_is_named(outside, minio):
-    denied = ["s3:DeleteObject", "s3:DeleteObjectVersion"]
-    found, [key] = on_bucket(outside, minio, minio.make_bucket(versioned=True), denied)
-    assert_found(found, VERSIONED, "failed: AccessDenied", f"warning: {key.removesuffix('probe')}")
+def test_no_probe_is_written_where_versions_may_not_be_deleted(outside, minio):
+    found, gained = on_bucket(outside, minio, minio.make_bucket(versioned=True), ["s3:DeleteObjectVersion"])
+    assert_found(found, VERSIONED, "failed: AccessDenied")
+    assert ("s3:DeleteObjectVersion" in found[1].fix, gained) == (True, [])
+
+
+def test_a_probe_whose_version_stays_is_named(outside, minio):
+    bucket = minio.make_bucket(versioned=True)
+    found, [key, _marker] = on_bucket(outside, minio, bucket, ["s3:DeleteObjectVersion"], "keep")
+    assert_found(found, VERSIONED, WORKS, f"warning: {key.removesuffix('probe')}")
+
+
+def test_mfa_delete_fails(outside, minio, s3_answers):
+    s3_answers["GetBucketVersioning"] = MFA_DELETE
+    found, gained = on_bucket(outside, minio, minio.make_bucket(versioned=True))
+    assert_found(found, VERSIONED, "failed: has MFA Delete")
+    assert gained == []
+
+
+def test_a_directory_bucket_fails(outside, minio):
+    storage = {"roots": ["s3://lake--use1-az4--x-s3/w"], "s3": minio.access}
+    assert_found(visit(changed(outside, storage=storage), "storage"), "failed: is a directory bucket")
+
+
+def test_replication_is_a_warning_and_so_is_not_being_able_to_check_it(outside, minio, s3_answers):
+    denied = ["s3:GetReplicationConfiguration"]
+    found, _ = on_bucket(outside, minio, minio.make_bucket(versioned=True), denied)
+    assert_found(found, VERSIONED, "warning: replication could not be checked", WORKS)
+    s3_answers["GetBucketReplication"] = replication_rule("")
+    found, _ = on_bucket(outside, minio, minio.make_bucket(versioned=True))
+    assert_found(found, VERSIONED, "warning: are replicated", WORKS)
 
 
 def test_each_root_is_checked_and_a_missing_one_is_not_created(outside, minio, tmp_path):

@@ -75,7 +75,7 @@ class Bucket:
         """Let `change` edit each real answer to the operation."""
         self.events.register(f"after-call.s3.{operation}", lambda parsed, **_: change(parsed))
 
-    def limited_access(self, *denied, listable=()):
+    def limited_access(self, *denied, listable=(), denied_keys=""):
         """Real credentials that allow all but the denied actions, on this bucket alone."""
         resources = [f"arn:aws:s3:::{self.name}", f"arn:aws:s3:::{self.name}/*"]
         statements = [{"Effect": "Allow", "Action": ["s3:*"], "Resource": resources}]
@@ -84,7 +84,8 @@ class Bucket:
             elsewhere = {"StringNotLike": {"s3:prefix": listable}}
             statements.append({"Effect": "Deny", "Condition": elsewhere, **listing})
         if denied:
-            statements.append({"Effect": "Deny", "Action": denied, "Resource": resources})
+            scope = [f"{resources[0]}/{denied_keys}"] if denied_keys else resources
+            statements.append({"Effect": "Deny", "Action": denied, "Resource": scope})
         sts = self.minio.client_for(self.minio.access_key, self.minio.secret_key, "sts")
         granted = sts.assume_role(
             RoleArn="arn:minio:iam:::role/unused",

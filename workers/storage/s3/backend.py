@@ -6,12 +6,23 @@ from contextlib import closing
 from lifecycle.locations import ancestors, canonical
 from lifecycle.settings.model import S3Access
 from workers.storage.failures import raise_if_any
-from workers.storage.interface import MissingFile, Nature, StorageError, StoredFile, TooLarge, everywhere
+from workers.storage.interface import (
+    MissingFile,
+    Nature,
+    Replication,
+    StorageError,
+    StoredFile,
+    TooLarge,
+    Undeletable,
+    everywhere,
+)
 from workers.storage.s3 import keys
 from workers.storage.s3.connection import IN_FLIGHT, Connection, Refused, content_md5
 from workers.storage.s3.deletes import KEYS_PER_REQUEST, Deleter, Target
 from workers.storage.s3.listing import Listed, Listing
+from workers.storage.s3.permissions import DeleteProbe
 from workers.storage.s3.protection import Protection, VersioningUnknown
+from workers.storage.s3.replication import replication_of
 
 
 class S3Backend:
@@ -78,6 +89,23 @@ class S3Backend:
                 failures.append(failure)
         raise_if_any(failures)
 
+    def check_deletable(self, paths: Sequence[str]) -> None:
+        for bucket, wanted in keys.by_bucket(paths).items():
+            probe = DeleteProbe(Deleter(self.connection, self._protection, bucket), wanted)
+            # If versioning was just turned on, the wrong probe would leave delete markers.
+            self._protection.forget_versioning(bucket)
+            if not self._may_be_versioned(bucket):
+                probe.check_objects()
+            elif not self._delete_versions:
+                probe.check_delete_markers()
+            elif self._protection.has_mfa_delete(bucket):
+                raise Undeletable(
+                    f"s3://{bucket} has MFA Delete, so Icebin cannot delete versions there.",
+                    'Turn it off, or set storage.versions = "keep".',
+                )
+            else:
+                probe.check_versions()
+
     def prune(
         self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
     ) -> None:
@@ -105,10 +133,17 @@ class S3Backend:
         return [keys.join(bucket, plain) for bucket, key in odd if (plain := keys.normalised(key)) != key]
 
     def keeps_versions(self, directory: str) -> bool:
-        if self._delete_versions:
-            return False
+        return not self._delete_versions and self._may_be_versioned(keys.split(directory)[0])
+
+    def replication(self, directory: str, samples: Sequence[str]) -> Replication:
+        # S3 replicates only from and to versioned buckets.
+        if not self._may_be_versioned(keys.split(directory)[0]):
+            return Replication()
+        return replication_of(self.connection, directory, samples)
+
+    def _may_be_versioned(self, bucket: str) -> bool:
         try:
-            return self._protection.is_versioned(keys.split(directory)[0])
+            return self._protection.is_versioned(bucket)
         except VersioningUnknown:
             return True
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,10 @@ Result = TypeVar("Result")
 
 # More gains little, and invites throttling.
 IN_FLIGHT = 4
+_PASSING = re.compile(
+    "SlowDown|Throttl|TooManyRequests|RequestLimitExceeded|InternalError|ServiceUnavailable"
+    "|RequestTimeout|OperationAborted"
+)
 
 
 class Refused(StorageError):
@@ -31,6 +36,11 @@ class Refused(StorageError):
         self.code = code
         self.status = status
         self.reason = reason
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the server is only busy or failing, so that the same request may work later."""
+        return self.status in (408, 429, 500, 502, 503, 504) or _PASSING.search(self.code) is not None
 
 
 class Connection:

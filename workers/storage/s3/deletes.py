@@ -17,10 +17,6 @@ KEYS_PER_REQUEST = 1_000
 _ATTEMPTS = 5
 _FIRST_PAUSE_SECONDS = 0.1
 _GONE = ("NoSuchKey", "NoSuchVersion")
-_PASSING = re.compile(
-    "SlowDown|Throttl|TooManyRequests|RequestLimitExceeded|InternalError|ServiceUnavailable"
-    "|RequestTimeout|OperationAborted"
-)
 _LOCK = re.compile(r"\bobject lock\b|\bWORM protected\b", re.IGNORECASE)
 
 
@@ -49,6 +45,13 @@ class Deleter:
         results = in_parallel(self._delete_batch, batches) + in_parallel(self._delete_one, alone)
         return [failure for failures in results for failure in failures]
 
+    def refusals(self, batch: list[Target]) -> list[tuple[str, Refused]]:
+        """Send one request, once, and return each key that the server refused, with its answer."""
+        try:
+            return self._send(batch) if batch else []
+        except Refused as refusal:
+            return [(batch[0].key, refusal)]
+
     def _delete_one(self, target: Target) -> list[StorageError]:
         """The key travels percent-encoded in the URL, which can carry any character."""
         try:
@@ -74,7 +77,7 @@ class Deleter:
                 return [*self._explained(refusals, batch), failure]
             # Only keys of our own are sent again, never the server's spelling of one.
             sent = {target.key for target in pending} if attempt < _ATTEMPTS else set()
-            again = {key for key, refusal in refused if key in sent and _PASSING.search(refusal.code)}
+            again = {key for key, refusal in refused if key in sent and refusal.may_pass}
             refusals += [(key, refusal) for key, refusal in refused if key not in again]
             pending = [target for target in pending if target.key in again]
             if not pending:

@@ -24,6 +24,16 @@ def join(bucket: str, key: str) -> str:
     return f"s3://{bucket}/{key}"
 
 
+def is_directory_bucket(bucket: str) -> bool:
+    """Tell an S3 Express bucket, or an access point of one, by the suffix that Amazon reserves for them."""
+    return bucket.endswith(("--x-s3", "--xa-s3"))
+
+
+def too_long(key: str) -> str:
+    """Pad the key until no object can have it."""
+    return key.ljust(_MAX_KEY_BYTES + 1, "x")
+
+
 def by_bucket(paths: Iterable[str]) -> dict[str, list[str]]:
     """The distinct keys in listing order, without those that no object can have."""
     buckets = defaultdict(set)

@@ -1,4 +1,4 @@
-"""What stands between a delete and erasure: a bucket's versioning, and object lock."""
+"""What stands between a delete and erasure: a bucket's versioning, MFA Delete, and object lock."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -32,6 +32,9 @@ class Protection:
     def forget_versioning(self, bucket: str) -> None:
         self._answers.pop((bucket, "versioning"), None)
 
+    def has_mfa_delete(self, bucket: str) -> bool:
+        return self._versioning(bucket).get("MFADelete") == "Enabled"
+
     def has_object_lock(self, bucket: str) -> bool:
         return self._recent(bucket, "lock", self._ask_object_lock)
 
@@ -59,12 +62,15 @@ class Protection:
         return known[1]
 
     def _ask_versioning(self, bucket: str) -> bool:
+        return self._versioning(bucket).get("Status") in ("Enabled", "Suspended")
+
+    def _versioning(self, bucket: str) -> dict[str, Any]:
         try:
             with self._connection.attempting(f"tell whether s3://{bucket} keeps versions") as client:
-                return client.get_bucket_versioning(Bucket=bucket).get("Status") in ("Enabled", "Suspended")
+                return dict(client.get_bucket_versioning(Bucket=bucket))
         except Refused as refusal:
             if refusal.status == 501:
-                return False
+                return {}
             if refusal.code == "AccessDenied":
                 advice = 'Allow s3:GetBucketVersioning, or set storage.versions = "keep".'
                 raise VersioningUnknown(f"{refusal} {advice}") from None

@@ -1,0 +1,54 @@
+"""Questions to storage about a plan's files, asked while the table can still be restored."""
+
+from collections.abc import Callable
+
+from lifecycle.locations import outermost
+from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
+from workers.planner.spool import Spool, below
+from workers.storage.router import Storage
+
+_PAGE = 25_000
+_UNCHECKED = "Replication could not be checked, so replicas may remain."
+
+
+def require_deletable(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> None:
+    """Raise `Undeletable` if storage is known to refuse the delete of a file that is to go."""
+    position = 0
+    while page := spool.query("SELECT path FROM going WHERE rowid > ? LIMIT ?", [position, _PAGE]).fetchall():
+        pulse()
+        storage.check_deletable([path for (path,) in page])
+        position += len(page)
+
+
+def report_replicas(storage: Storage, spool: Spool, plan: Plan, earlier: Plan | None) -> None:
+    """Add to the plan the replicas that will outlast the purge, or a note that they could not be checked."""
+    prefixes, destinations, notes = [], set(), []
+    for directory in plan.directories:
+        replication = storage.replication(directory, _samples(spool, directory))
+        prefixes += replication.prefixes
+        destinations.update(replication.destinations)
+        notes += [f"{_UNCHECKED} {replication.unchecked}"] if replication.unchecked else []
+    plan.notes += dict.fromkeys(notes)
+    # The replicas of what an earlier pass has deleted are still there.
+    groups = [group for group in (earlier.kept if earlier else []) if group.reason is Reason.REPLICAS]
+    groups.append(_replicas(spool, outermost(prefixes), sorted(destinations)))
+    if (largest := max(groups, key=lambda group: group.files)).files:
+        plan.kept.append(largest)
+
+
+def _samples(spool: Spool, directory: str) -> list[str]:
+    """Pick the first and the last file to go, which are as a rule a data file and the newest metadata."""
+    inside = f"SELECT path FROM going WHERE {below([directory])} ORDER BY rowid"
+    ends = spool.query(f"SELECT * FROM ({inside} LIMIT 1) UNION SELECT * FROM ({inside} DESC LIMIT 1)")
+    return [path for (path,) in ends]
+
+
+def _replicas(spool: Spool, prefixes: list[str], destinations: list[str]) -> Kept:
+    """Count the table's files that have one of the prefixes, whether they go or stay."""
+    own = "(SELECT path FROM going UNION ALL SELECT path FROM staying WHERE rank IS NOT NULL)"
+    count = f"SELECT count(*) FROM {own} WHERE instr(path, ?) = 1"
+    files = sum(spool.query(count, [prefix]).fetchone()[0] for prefix in prefixes)
+    group = kept(Reason.REPLICAS, files, prefixes[:EXAMPLES])
+    if destinations:
+        group.detail += f" Erase them in: {', '.join(destinations)}."
+    return group
