@@ -17,7 +17,7 @@ VAULT: Namespace = ("icebin_" + "0" * 32,)
 
 _UNSTORABLE = re.compile("[\x00\x1f\ud800-\udfff]")
 _LEVEL = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
-_PARKED = re.compile(r"icebin_([0-9a-f]{32})(?:_sealed)?")
+_PARKED = re.compile(r"[`']?icebin_([0-9a-f]{32})(?:_sealed)?(?:[@#].*|[`'])?")
 
 
 class Kind(StrEnum):
@@ -102,7 +102,8 @@ def sealed_name(deletion_id: str) -> str:
 def parked_id(name: str) -> str | None:
     """The deletion that a parked or sealed name belongs to, in any spelling that an upstream may accept.
 
-    Some catalogs compare names without regard to case, accents, width or trailing spaces.
+    Some catalogs compare names without regard to case, accents, width or trailing spaces. Others
+    allow quotes around a name, and a branch or a commit after it.
     """
     if not name.isascii() or not name.isprintable():
         letters = unicodedata.normalize("NFKD", name)

@@ -9,6 +9,7 @@ from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create
 from lifecycle.ledger.columns import key
 from lifecycle.ledger.reading import Reader
+from lifecycle.upstream import vendors
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
 
@@ -29,20 +30,37 @@ def normal_prefix(prefix: str) -> str:
     return "/".join(quote(unquote(segment), safe="") for segment in prefix.split("/"))
 
 
+def canonical_prefix(upstream: Upstream, prefix: str) -> str:
+    """Return the prefix that Icebin stores for this one, and for all others that mean the same tables."""
+    prefix = normal_prefix(prefix)
+    return upstream.vendor_for(prefix).canonical_prefix(prefix) if vendors.may_be_alias(prefix) else prefix
+
+
+def canonical_name(upstream: Upstream, name: str) -> str:
+    """Return the name that Icebin stores for the warehouse which someone has called by this one."""
+    if not (upstream.settings.warehouses or vendors.may_be_alias(name)):
+        return name
+    prefix = quote(name, safe="", errors="replace")
+    if not upstream.vendor_for(prefix).has_aliases:
+        return name
+    return name_of(upstream, upstream.configured.get(name, prefix))
+
+
 def remember(ledger: Reader, prefix: str) -> ChangeSet:
     return NOTHING if prefix in used_prefixes(ledger) else create(UsedPrefix(id=prefix))
 
 
 def name_of(upstream: Upstream, prefix: str) -> str:
-    named = (name for name, its in upstream.configured.items() if normal_prefix(its) == prefix)
+    prefix = canonical_prefix(upstream, prefix)
+    named = (name for name, its in upstream.configured.items() if canonical_prefix(upstream, its) == prefix)
     return next(named, unquote(prefix) or DEFAULT)
 
 
 def configured_prefixes(upstream: Upstream) -> list[str]:
     if upstream.settings.warehouses:
-        return [normal_prefix(prefix) for prefix in upstream.configured.values()]
+        return list(dict.fromkeys(canonical_prefix(upstream, its) for its in upstream.configured.values()))
     try:
-        return [normal_prefix(upstream.prefix_of(None))]
+        return [canonical_prefix(upstream, upstream.prefix_of(None))]
     except UpstreamRefused as refusal:
         if refusal.status in (400, 404):
             return []  # It has no default warehouse.
@@ -60,7 +78,8 @@ def _read_used_prefixes(ledger: Reader) -> list[str]:
 def known_prefixes(ledger: Reader, upstream: Upstream) -> dict[str, bool]:
     """Each with whether it is configured. One that is only used may be of a warehouse that is gone."""
     configured = dict.fromkeys(configured_prefixes(upstream), True)
-    return configured | {prefix: False for prefix in used_prefixes(ledger) if prefix not in configured}
+    used = (canonical_prefix(upstream, prefix) for prefix in used_prefixes(ledger))
+    return configured | {prefix: False for prefix in used if prefix not in configured}
 
 
 def prefixes(ledger: Reader, upstream: Upstream, warehouse: str | None = None) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from lifecycle.aliases import WarehouseAliases
 from lifecycle.ledger.store import Ledger
 from lifecycle.settings.model import Settings
 from lifecycle.upstream.client import Upstream
@@ -31,6 +32,10 @@ class Runtime:
             Storage(settings.storage),
             wake,
         )
+
+    @cached_property
+    def aliases(self) -> WarehouseAliases:
+        return WarehouseAliases(self.ledger, self.upstream)
 
     @cached_property
     def surveyor(self) -> Surveyor:

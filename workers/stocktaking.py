@@ -34,6 +34,7 @@ _STEP = 500
 def take_stock(runtime: Runtime) -> int:
     """Returns how many deletions it made or changed. It does all that it can before it reports a failure."""
     changed, failures = 0, []
+    runtime.aliases.merge()
     for prefix, configured in warehouses.known_prefixes(runtime.ledger, runtime.upstream).items():
         try:
             changed += sum(_Stock(runtime, runtime.upstream.catalog(prefix)).settle())
@@ -95,12 +96,13 @@ class _Stock:
     def _adopt(self, deletion_id: str, kind: Kind, name: TableName) -> bool:
         ledger = self.runtime.ledger
         record = ledger.get(Deletion, deletion_id)
-        if record and (record.closed_at is None or record.prefix != self.catalog.prefix):
+        is_elsewhere = record is not None and record.prefix != self.catalog.prefix
+        if record and not (self._has_outlived_its_branch(record) if is_elsewhere else record.closed_at):
             return False
         # Asked after the record was read: the listing may be from before a restore or a purge.
         if (entry := self.catalog.find(name, kind)) is None:
             return False
-        if record and record.state is State.ABORTED:
+        if record and record.state is State.ABORTED and not is_elsewhere:
             return bool(ledger.transact(lambda m: dropping.settle_parked(m, record, entry, late=True)))
         # Only the ledger knew what it was called.
         was = record.table if record else replace(name, name=f"recovered_{deletion_id[:12]}")
@@ -110,6 +112,15 @@ class _Stock:
         warehouse = warehouses.name_of(self.runtime.upstream, self.catalog.prefix)
         found = {"id": deletion_id, "kind": kind, "warehouse": warehouse, "prefix": self.catalog.prefix}
         return bool(ledger.transact(lambda moment: _adopted(moment, found, was, entry)))
+
+    def _has_outlived_its_branch(self, record: Deletion) -> bool:
+        """Tell whether a merge brought the parked entry to the default branch, and its own has since gone.
+
+        Any other copy on another branch belongs to the deletion where it was dropped, and is left alone.
+        """
+        upstream = self.runtime.upstream
+        is_default = self.catalog.prefix in warehouses.configured_prefixes(upstream)
+        return is_default and self.catalog.vendor.is_gone(upstream.catalog(record.prefix))
 
     def _account_for(self, deletion: Deletion) -> bool:
         if (

@@ -1,11 +1,12 @@
 """From an Authorization header to a caller."""
 
 import hmac
+from dataclasses import replace
 
 from gateway.access import tokens
 from gateway.access.bindings import bindings_of
 from gateway.access.oidc import Verifier
-from gateway.access.roles import ADMIN, Caller, Unauthorized
+from gateway.access.roles import ADMIN, Caller, Grant, Unauthorized
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import utc_now
 from workers.runtime import Runtime
@@ -31,14 +32,25 @@ class Authenticator:
         if token and hmac.compare_digest(token.encode("latin-1", "replace"), self._admin_token):
             return ADMIN
         if tokens.SECRET.fullmatch(token):
-            return tokens.holder_of(self._runtime.ledger, token, utc_now())
+            return self._with_stored_names(tokens.holder_of(self._runtime.ledger, token, utc_now()))
         if self._verifier and token.count(".") == 2:
             identity = self._verifier.verify(token)
             bindings = bindings_of(self._runtime.ledger, identity.subject, identity.groups)
-            return Caller(f"oidc:{identity.subject}", tuple(dict.fromkeys(each.grant for each in bindings)))
+            caller = Caller(f"oidc:{identity.subject}", tuple(each.grant for each in bindings))
+            return self._with_stored_names(caller)
         raise Unauthorized(
             "The token is missing or wrong. Set ICEBIN_TOKEN to an API token or the admin token."
         )
+
+    def _with_stored_names(self, caller: Caller) -> Caller:
+        """Make a role that was given under an alias of a warehouse hold under its stored name too."""
+
+        def translated(grant: Grant) -> Grant:
+            if (warehouse := grant.scope.warehouse) is None:
+                return grant
+            return replace(grant, scope=replace(grant.scope, warehouse=self._runtime.aliases.name(warehouse)))
+
+        return replace(caller, grants=tuple(dict.fromkeys((*caller.grants, *map(translated, caller.grants)))))
 
     def verified_subject(self, authorization: str | None) -> str | None:
         """The `sub` of a valid JWT of the configured issuer. It never raises, and never reads the ledger."""

@@ -17,7 +17,7 @@ from lifecycle.locations import ancestors, as_directory
 from lifecycle.names import Namespace, TableName, dotted
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import UpstreamRefused, json_object
+from lifecycle.upstream.http import UpstreamRefused
 from workers.storage.interface import StorageError
 from workers.storage.router import Storage
 
@@ -95,10 +95,7 @@ class _Trial:
 
     def _create_table(self, table: TableName) -> str | None:
         def create() -> None:
-            path = f"{self.catalog.prefix}/namespaces/{table.namespace[0]}/tables".lstrip("/")
-            order = {"name": table.name, "schema": _SCHEMA}
-            answer = self.catalog.upstream.call(self.catalog.credentials, "POST", path, order)
-            self.entry = Entry.from_answer(json_object(answer))
+            self.entry = self.catalog.create_table(table, _SCHEMA)
 
         return _noting(self._names, table, create)
 

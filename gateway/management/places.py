@@ -14,6 +14,7 @@ def warehouses_for(
 ) -> dict[str, str]:
     """The names, by prefix, of those in which the caller has the right for that namespace."""
     if warehouse is not None:
+        warehouse = runtime.aliases.name(warehouse)
         caller.require(right, Scope(warehouse, namespace))
     known = {
         prefix: name for prefix, name in _known(runtime).items() if caller.may(right, Scope(name, namespace))

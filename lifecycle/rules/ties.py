@@ -1,7 +1,7 @@
 """Ties: how a hold or a policy stays with a table that takes a name which it does not cover."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from sqlalchemy import Index, bindparam
@@ -10,6 +10,7 @@ from sqlmodel import col, or_, select
 from lifecycle.ledger.changes import ChangeSet, Row, create, delete, id_from
 from lifecycle.ledger.columns import key
 from lifecycle.ledger.reading import Reader
+from lifecycle.names import TableName
 from lifecycle.rules.subjects import Subject
 
 
@@ -47,6 +48,24 @@ def tie(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
 
 def cut(ledger: Reader, rule_id: str) -> ChangeSet:
     return delete(*ledger.all(select(Tie).where(Tie.rule_id == rule_id)))
+
+
+def move(
+    ledger: Reader, rule_ids: Mapping[str, str], prefixes: Mapping[str, str], tables: Iterable[TableName]
+) -> ChangeSet:
+    """Rewrite the ties of rules that get a new id, and of those tables whose prefix is spelt anew."""
+    places = {
+        _place(Subject("", old, table)): _place(Subject("", new, table))
+        for table in tables
+        for old, new in prefixes.items()
+    }
+    stored, wanted = {each.id: each for each in ledger.all(select(Tie))}, {}
+    for each in stored.values():
+        rule_id, place = rule_ids.get(each.rule_id, each.rule_id), places.get(each.place, each.place)
+        moved = Tie(id=id_from(rule_id, each.uuid, place), rule_id=rule_id, uuid=each.uuid, place=place)
+        wanted[moved.id] = moved
+    gone, new = stored.keys() - wanted.keys(), wanted.keys() - stored.keys()
+    return delete(*map(stored.__getitem__, gone)) + create(*map(wanted.__getitem__, new))
 
 
 def rules_tied_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:

@@ -28,7 +28,8 @@ class Upstream:
         self._service = service_credentials(self._http, settings)
         # What joins a namespace's levels in a URL, encoded. None until the upstream's config has been seen.
         self.separator: str | None = None
-        self._vendor: Vendor | None = None
+        # None until the upstream's config has been read.
+        self.known_vendor: Vendor | None = None
 
     def catalog(self, prefix: str, caller: Credentials | None = None) -> "Catalog":
         """The catalog under a URL prefix, as the caller, or else with Icebin's service credential."""
@@ -39,13 +40,14 @@ class Upstream:
 
     def vendor_for(self, prefix: str) -> Vendor:
         """Find out which product the upstream is. Raises if it cannot, since a wrong guess deletes files."""
-        if self._vendor:
-            return self._vendor
+        if self.known_vendor:
+            return self.known_vendor
         named = next(iter(self.settings.warehouses), None)
         for warehouse in [named] if named else dict.fromkeys(["", vendors.warehouse_in(prefix)]):
             try:
-                self._vendor = vendors.detect(self._config(self._service, warehouse))
-                return self._vendor
+                if vendor := vendors.detect(self._config(self._service, warehouse)):
+                    return vendor
+                raise garbage("a catalog's configuration")
             except UpstreamRefused as refusal:
                 # A refusal without a type may come from a proxy.
                 if named or refusal.status not in (400, 404) or not refusal.type:
@@ -65,8 +67,12 @@ class Upstream:
 
     def _config(self, credentials: Credentials, warehouse: str | None) -> dict[str, Any]:
         query = f"?warehouse={quote(warehouse, safe='')}" if warehouse else ""
-        config = json_object(self.call(credentials, "GET", f"config{query}"))
+        try:
+            config = json_object(self.call(credentials, "GET", f"config{query}"))
+        except UpstreamDown as failure:
+            raise vendors.explain_config_failure(failure, warehouse) from failure
         self.learn_separator(config)
+        self.known_vendor = self.known_vendor or vendors.detect(config)
         return config
 
     @cached_property
@@ -133,6 +139,12 @@ class Catalog:
         self._call(
             "POST", f"{kind}s/rename", {"source": source.to_json(), "destination": destination.to_json()}
         )
+
+    def create_table(self, table: TableName, schema: Mapping[str, Any]) -> Entry:
+        # The specification lets `stage-create` be left out, but not every catalog does.
+        order = {"name": table.name, "schema": schema, "stage-create": False}
+        answer = self._call("POST", f"{self._namespace_path(table.namespace)}/tables", order)
+        return Entry.from_answer(json_object(answer))
 
     def drop_entry(self, table: TableName, kind: Kind = Kind.TABLE) -> None:
         # Some catalogs erase the whole directory when the flag is absent, a view's too.
@@ -233,7 +245,10 @@ class Catalog:
         return f"{self._namespace_path(table.namespace)}/{kind}s/{self._encoded((table.name,))}"
 
     def _call(self, method: str, path: str, document: Any = None) -> bytes:
-        full = f"{self.prefix}/{path}" if self.prefix else path
+        prefix, named = self.prefix, self.upstream.settings.warehouses
+        if named and prefix:
+            prefix = self.vendor.address(prefix, named[0])
+        full = f"{prefix}/{path}" if prefix else path
         return self.upstream.call(self.credentials, method, full, document)
 
 

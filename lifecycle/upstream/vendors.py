@@ -1,5 +1,6 @@
 """What is particular to one catalog product. All other code asks a `Vendor`, and names no product."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -9,10 +10,17 @@ from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
 from lifecycle.locations import as_directory
 from lifecycle.names import Kind, TableName
-from lifecycle.upstream.http import UpstreamRefused, garbage, json_object
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused, garbage, json_object
 
 if TYPE_CHECKING:
     from lifecycle.upstream.client import Catalog
+
+# What starts a commit's hash, its time or its distance from the head, in a Nessie prefix.
+_COMMIT = re.compile(r"[@~^*]")
+# Nessie reads a table's name as NAME@REFERENCE#COMMIT, which may be in quotes.
+_QUALIFIED = re.compile(
+    r"(?P<quote>[`']?)(?P<name>[^@#]+?)(?:@(?P<reference>[^#]+?))?(?P<commit>#.+?)?(?P=quote)", re.DOTALL
+)
 
 
 class Vendor:
@@ -20,6 +28,24 @@ class Vendor:
 
     # Whether tables share their files with versions of themselves that the catalog's listings do not show.
     has_branches: ClassVar[bool] = False
+    # Whether several prefixes are known to mean one warehouse.
+    has_aliases: ClassVar[bool] = False
+
+    def canonical_prefix(self, prefix: str) -> str:
+        """Return the one prefix that Icebin stores for all that mean the same tables."""
+        return prefix
+
+    def address(self, prefix: str, warehouse: str) -> str:
+        """Return the prefix to put in a URL, given a warehouse that the upstream is known to have."""
+        return prefix
+
+    def split_name(self, prefix: str, name: str) -> tuple[str, str]:
+        """Return the canonical prefix and the plain name of the table that a request means."""
+        return prefix, name
+
+    def names_a_commit(self, prefix: str, name: str) -> bool:
+        """Tell whether a request is for one commit of the catalog, and not for its present state."""
+        return False
 
     def references_with(self, catalog: "Catalog", deletion: Deletion) -> list[str]:
         """Name every branch and tag whose head has the dropped table. Raises if it cannot look.
@@ -46,9 +72,26 @@ class Nessie(Vendor):
     """Nessie, whose prefix is `REFERENCE|WAREHOUSE`. The warehouse only says where new tables are put."""
 
     has_branches: ClassVar[bool] = True
+    has_aliases: ClassVar[bool] = True
     _KINDS: ClassVar[dict[str, Kind]] = {"ICEBERG_TABLE": Kind.TABLE, "ICEBERG_VIEW": Kind.VIEW}
 
     default_branch: str
+
+    def canonical_prefix(self, prefix: str) -> str:
+        return quote(self._reference(prefix), safe="")
+
+    def address(self, prefix: str, warehouse: str) -> str:
+        # Without a default warehouse, Nessie refuses a prefix that names none.
+        return prefix if warehouse_in(prefix) else prefix + quote(f"|{warehouse}", safe="")
+
+    def split_name(self, prefix: str, name: str) -> tuple[str, str]:
+        if (parts := _QUALIFIED.fullmatch(name)) is None:
+            return self.canonical_prefix(prefix), name
+        reference = parts["reference"]
+        return quote(reference, safe="") if reference else self.canonical_prefix(prefix), parts["name"]
+
+    def names_a_commit(self, prefix: str, name: str) -> bool:
+        return "#" in name or bool(_COMMIT.search(unquote(prefix).partition("|")[0].removesuffix("@")))
 
     def references_with(self, catalog: "Catalog", deletion: Deletion) -> list[str]:
         own_branch, own_names = self._reference(deletion.prefix), (deletion.parked.name, deletion.sealed.name)
@@ -76,7 +119,9 @@ class Nessie(Vendor):
         return False
 
     def _reference(self, prefix: str) -> str:
-        name = unquote(prefix).replace("\x1f", "/").partition("|")[0].partition("@")[0]
+        given = unquote(prefix).replace("\x1f", "/").partition("|")[0]
+        # A commit with no name before it is on no branch.
+        name = _COMMIT.split(given)[0] or given
         return self.default_branch if name in ("", "-") else name
 
     def _heads(self, catalog: "Catalog") -> list[tuple[str, str]]:
@@ -109,8 +154,7 @@ class Nessie(Vendor):
         """Compare by location and UUID. Nessie's content id would miss a table that was registered again."""
         if _lies_in(content.metadata_location, deletion.location):
             return True
-        _, bar, warehouse = unquote(catalog.prefix).partition("|")
-        pinned = catalog.upstream.catalog(quote(head + bar + warehouse, safe=""), catalog.credentials)
+        pinned = catalog.upstream.catalog(quote(head, safe=""), catalog.credentials)
         entry = pinned.find(content.name, content.kind)
         if entry is None or entry.damage:
             raise Refused(
@@ -122,10 +166,10 @@ class Nessie(Vendor):
         return same_uuid or _lies_in(entry.location, deletion.location)
 
 
-def detect(config: dict[str, Any]) -> Vendor:
-    """Recognise the product by its answer to `/v1/config`."""
+def detect(config: dict[str, Any]) -> Vendor | None:
+    """Recognise the product by its answer to `/v1/config`. None if that is no configuration at all."""
     if not any(isinstance(config.get(part), dict) for part in ("overrides", "defaults")):
-        raise garbage("a catalog's configuration")
+        return None
     if config_value(config, "nessie.is-nessie-catalog").lower() == "true":
         return Nessie(config_value(config, "nessie.default-branch.name") or "main")
     return Vendor()
@@ -135,6 +179,30 @@ def config_value(config: dict[str, Any], name: str) -> str:
     """Read a property from an answer to `/v1/config`. One that is absent is empty."""
     parts = [config.get("overrides"), config.get("defaults")]
     return next((str(part[name]) for part in parts if isinstance(part, dict) and name in part), "")
+
+
+def may_be_alias(prefix: str) -> bool:
+    """Tell whether any product reads this prefix or name as another. If none does, none need be asked."""
+    return prefix == "-" or bool(re.search(r"[|@~^*\x1f]", unquote(prefix)))
+
+
+def may_be_qualified(name: str) -> bool:
+    """Tell whether any product reads more than a table's name in this one."""
+    return bool(re.search(r"[@#]|^[`']", name))
+
+
+def explain_config_failure(failure: UpstreamDown, warehouse: str | None) -> UpstreamDown:
+    """Add the remedy where Nessie has answered a wrong or missing warehouse with a 500."""
+    if failure.status == 500 and f"Warehouse '{warehouse}' is not known" in str(failure):
+        advice = (
+            f"Take {warehouse} out of upstream.warehouses. That setting is for Nessie's warehouses; "
+            "branches need not be named anywhere."
+        )
+    elif failure.status == 500 and "No default-warehouse" in str(failure):
+        advice = "Name one of Nessie's warehouses in upstream.warehouses."
+    else:
+        return failure
+    return UpstreamDown(f"{failure}. {advice}", sent=failure.sent, status=failure.status)
 
 
 def warehouse_in(prefix: str) -> str:

@@ -7,9 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qs, quote, unquote
 
+from gateway.app import Gateway
 from gateway.asgi import json_answer, read_body
 from gateway.embedded.app import create_catalog_app
-from tests.support.stack import Stack
+from tests.support.stack import TOKEN, Stack, serving
 from tests.support.vendors import Call, ask, error
 from workers.storage.router import Storage
 
@@ -29,6 +30,7 @@ class MockNessie:
 
     def __init__(self, stack, main, default_warehouse):
         self._stack, self.default_warehouse = stack, default_warehouse
+        self.says_it_is_nessie = True
         self._references = {"main": _Reference("BRANCH", "00" * 32, stack.folder / "catalog.db", main)}
 
     def branch(self, name, source="main", type="BRANCH"):
@@ -69,6 +71,8 @@ class MockNessie:
             return error(400, "NoSuchReferenceException")
         if self._references[name].type == "TAG" and call.method not in ("GET", "HEAD"):
             return error(400, "IllegalArgumentException")
+        if rest.endswith("/tables") and call.method == "POST" and "stage-create" not in call.json:
+            return error(500, "WebApplicationException")
         answer = await ask(self._references[name].catalog, call.but(path=rest))
         if b'"table-uuid"' not in answer.body:
             return answer
@@ -79,7 +83,7 @@ class MockNessie:
     def _config(self, warehouse):
         prefix = quote(f"main|{warehouse}" if warehouse else "main")
         overrides = {"nessie.is-nessie-catalog": "true", "nessie.default-branch.name": "main"}
-        config = {"defaults": {"prefix": prefix}, "overrides": overrides}
+        config = {"defaults": {"prefix": prefix}, "overrides": overrides if self.says_it_is_nessie else {}}
         return self._refuse_warehouse(warehouse) or json_answer(200, config)
 
     def _refuse_warehouse(self, warehouse):
@@ -135,6 +139,11 @@ class NessieStack(Stack):
     @upstream_url.setter
     def upstream_url(self, origin):
         self._origin = origin
+
+    def restart(self):
+        """Starts a gateway and a worker that remember nothing of the upstream."""
+        self.runtime = self.new_runtime()
+        self.url = self._exits.enter_context(serving(Gateway(self.runtime, TOKEN), lifespan="on"))
 
     def request(self, method, path, *args, **options):
         if path.startswith(("/v1/namespaces", "/v1/tables")):

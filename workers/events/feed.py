@@ -48,6 +48,10 @@ class Feed:
         rest = read_page(self.store, selection, page.end, size - len(page.events))
         return replace(rest, events=page.events | rest.events)
 
+    def names_of(self, warehouse: str | None) -> set[str | None]:
+        """Return the given name of a warehouse, and the one under which its new events are stored."""
+        return {warehouse, warehouse and warehouses.canonical_name(self._upstream, warehouse)}
+
     def catch_up(self) -> None:
         """Publish all that has happened until now."""
         began = now_us()

@@ -66,7 +66,8 @@ class _Turn:
 
     def follow(self, state: Row[Any], receiver: Receiver, should_stop: Callable[[], bool]) -> None:
         filters = Filters(since_ms=state.since_ms, types=self.webhook.types)
-        selection = Selection(filters, (Scope(self.webhook.warehouse, self.webhook.namespace),))
+        names = self.feed.names_of(self.webhook.warehouse)
+        selection = Selection(filters, tuple(Scope(name, self.webhook.namespace) for name in names))
         after, failures = state.position, state.failures
         while True:
             page = self._page(selection, after)
