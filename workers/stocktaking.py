@@ -12,7 +12,7 @@ from typing import Any
 from sqlmodel import col, select
 
 from lifecycle import dropping, restoring, warehouses
-from lifecycle.deletion import SYSTEM, Deletion, note_on
+from lifecycle.deletion import ENTRY_REMOVED, SYSTEM, Deletion, note_on
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
 from lifecycle.ledger.reading import Moment
@@ -125,7 +125,7 @@ class _Stock:
     def _account_for(self, deletion: Deletion) -> bool:
         if (
             deletion.state is not State.RETAINED
-            or deletion.damage == LOST
+            or deletion.damage in (LOST, ENTRY_REMOVED)
             or find_parked(self.catalog, deletion)
         ):
             return False

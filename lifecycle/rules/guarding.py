@@ -1,8 +1,9 @@
 """What holds and policies forbid of a live table, and how they stay with one that changes its name."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from sqlmodel import col, select
+from sqlmodel import and_, col, or_, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import Barred, ChangeSet, note
@@ -38,14 +39,16 @@ def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -
     raise _barred(subject, actor, verb, code, message)
 
 
-def reserving(ledger: Reader, subject: Subject) -> Deletion | None:
-    """The open deletion for which that name is kept."""
-    if ruling_on(ledger, subject).terms.dropped_name.value is not DroppedName.RESERVED:
+def reserving(ledger: Reader, subject: Subject, spellings: Sequence[TableName] = ()) -> Deletion | None:
+    """Find the open deletion for which the name is kept. `spellings` are the same name to the upstream."""
+    names = [subject.table, *spellings]
+    rulings = (ruling_on(ledger, replace(subject, table=name)) for name in names)
+    if all(ruling.terms.dropped_name.value is not DroppedName.RESERVED for ruling in rulings):
         return None
+    named = (and_(Deletion.namespace == name.namespace, Deletion.name == name.name) for name in names)
     return ledger.first(
         select(Deletion).where(
-            Deletion.namespace == subject.table.namespace,
-            Deletion.name == subject.table.name,
+            or_(*named),
             Deletion.prefix == subject.prefix,
             Deletion.kind != Kind.NAMESPACE,
             col(Deletion.closed_at).is_(None),

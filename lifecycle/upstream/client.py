@@ -204,6 +204,13 @@ class Catalog:
             return properties
         return {key: value for key, value in properties.items() if key not in derived}
 
+    def namespace_name(self, namespace: Namespace) -> Namespace:
+        """Return the name that the upstream answers with when it is asked for this namespace."""
+        levels = self.fetch(self._namespace_path(namespace)).get("namespace")
+        if not isinstance(levels, list) or not all(isinstance(level, str) for level in levels):
+            raise garbage("a namespace")
+        return tuple(levels)
+
     def create_namespace(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
         self._call("POST", "namespaces", {"namespace": namespace, "properties": dict(properties)})
 
