@@ -120,6 +120,7 @@ class Client:
                 failure, pause = error, next(pauses, None)
             if pause is None or not _sleep_within(pause, give_up_at):
                 failure.add_note("The change may have been made all the same. See: icebin list --all")
+                failure.unsettled = True
                 raise failure
             connection = None
 
@@ -180,7 +181,9 @@ class Client:
         match document:
             case {"error": {"message": str(message), "type": str(code)}}:
                 kind = IcebinError if code in _PLAIN_FAILURES else _ERRORS.get(status, IcebinError)
-                raise kind(message, code=code)
+                error = kind(message, code=code)
+                error.unsettled = document["error"].get("unsettled") is True
+                raise error
         raise self._strange(f"status {status}")
 
     def _object(self, document: Any) -> Json:

@@ -13,8 +13,10 @@ from gateway.management.api import ROOT
 class Problem(Exception):
     """Why a page cannot be shown or a form was refused, in words for the visitor."""
 
-    def __init__(self, status: int, message: str, code: str = "bad-input") -> None:
+    def __init__(self, status: int, message: str, code: str = "bad-input", unsettled: bool = False) -> None:
         super().__init__(message)
+        # Whether the change may have been made all the same, or may yet be.
+        self.unsettled = unsettled
         self.status, self.message, self.code = status, message, code
 
 
@@ -53,5 +55,6 @@ class Client:
         await self.management(scope | {"query_string": query.encode(), "headers": headers}, receive, send)
         document = json.loads(b"".join(parts))
         if status >= 400:
-            raise Problem(status, document["error"]["message"], document["error"]["type"])
+            error = document["error"]
+            raise Problem(status, error["message"], error["type"], error.get("unsettled", False))
         return document

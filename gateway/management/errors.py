@@ -59,4 +59,7 @@ def answer_for(error: Exception) -> Answer:
 
 def error_answer(status: int, code: str, message: object, *headers: tuple[bytes, bytes]) -> Answer:
     text = str(message).encode(errors="replace").decode()
-    return json_answer(status, {"error": {"message": text, "type": code, "code": status}}, list(headers))
+    error = {"message": text, "type": code, "code": status}
+    if isinstance(message, IcebinError) and message.unsettled:
+        error["unsettled"] = True
+    return json_answer(status, {"error": error}, list(headers))

@@ -150,6 +150,16 @@ class HistoryEntry(BaseModel):
         return self.model_copy(update={"details": brief})
 
 
+class LeftInBin(BaseModel):
+    """What was dropped in or below a namespace and does not come back with it. Each name counts once."""
+
+    tables: int
+    views: int
+    namespaces: int
+    # The command that restores them.
+    command: str
+
+
 class RestoreView(DeletionView):
     result: Literal["restored", "already-restored", "skipped", "would-restore"]
     target: Name
@@ -157,6 +167,8 @@ class RestoreView(DeletionView):
     # What had the name, and was dropped into the bin to make room (or, in a dry run, would be).
     replaced: DeletionView | None = None
     warnings: list[str] = []
+    # For a namespace, unless nothing is left.
+    left_in_bin: LeftInBin | None = None
 
 
 class PlanView(BaseModel):
