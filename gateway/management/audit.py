@@ -4,12 +4,13 @@ import json
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from pydantic import AwareDatetime, BaseModel
 from sqlmodel import select
 
 from gateway.access.roles import Right
 from gateway.management.context import Calling, Running
+from gateway.management.parameters import accept_all
 from lifecycle import audit_search
 from lifecycle.errors import BadInput
 from lifecycle.ledger.head import Head
@@ -53,7 +54,7 @@ class ExportPage(BaseModel):
     last: int
 
 
-@router.get("", response_model=AuditPage)
+@router.get("", response_model=AuditPage, dependencies=[Depends(accept_all)])
 def list_entries(
     runtime: Running,
     caller: Calling,

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from pydantic import AwareDatetime, BaseModel
 
 from gateway.events import queries
 from gateway.management.context import Calling, Running
+from gateway.management.parameters import accept_all
 from lifecycle.names import parse_dotted
 
 router = APIRouter(tags=["events"])
@@ -22,7 +23,7 @@ class EventPage(BaseModel):
     more: bool
 
 
-@router.get("/events")
+@router.get("/events", dependencies=[Depends(accept_all)])
 def list_events(
     runtime: Running,
     caller: Calling,

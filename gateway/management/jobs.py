@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from sqlalchemy import tuple_
 from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
@@ -10,6 +10,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running, deletion_by_id
 from gateway.management.keyed import NO_KEY, Keyed
+from gateway.management.parameters import accept_all
 from gateway.management.views import JobPage, JobView
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
@@ -23,7 +24,7 @@ from workers.runtime import Runtime
 router = APIRouter(tags=["jobs"])
 
 
-@router.get("/jobs")
+@router.get("/jobs", dependencies=[Depends(accept_all)])
 def list_jobs(
     runtime: Running,
     caller: Calling,

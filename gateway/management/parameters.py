@@ -14,7 +14,7 @@ from types import UnionType
 from typing import Annotated, Any, Self, Union, get_args, get_origin
 from urllib.parse import parse_qsl, urlencode
 
-from fastapi import Request
+from fastapi import Query, Request
 from fastapi.dependencies.models import Dependant
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -83,6 +83,14 @@ async def check_parameters(request: Request) -> None:
             raise BadInput(f"The query parameter {name} is given {times[name]} times, but takes one value.")
         if not value and name not in _MAY_BE_EMPTY:
             raise BadInput(f"The query parameter {name} is empty. Give it a value, or leave it out.")
+
+
+async def accept_all(
+    everything: Annotated[bool, Query(alias="all", description="This listing leaves nothing out.")] = True,
+) -> None:
+    """Take `all=true` on a listing that always has everything, since programs send it to every listing."""
+    if not everything:
+        raise BadInput("This listing always has everything, so it takes no all=false.")
 
 
 def _declared(route: Dependant, place: str) -> Iterator[tuple[str, FieldInfo]]:

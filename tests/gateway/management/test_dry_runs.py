@@ -205,6 +205,7 @@ def test_every_route_that_reads_refuses_an_unknown_parameter(lake, routes):
         ("/deletions?warehouse=a&warehouse=default", "warehouse is given 2 times"),
         ("/bin/search?status=held&status=all", "status is given 2 times"),
         ("/deletions?deleted-by=x", "Did you mean deleted_by?"),
+        ("/jobs?all=false", "all=false"),
         ("/deletions?closed_too=true", "closed_too"),
     ],
 )
