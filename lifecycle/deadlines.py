@@ -8,6 +8,7 @@ from lifecycle.errors import BadInput, Refused
 from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, update
 from lifecycle.names import Kind
 from lifecycle.rules.choices import Files
+from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import Ruling
 from lifecycle.states import State
 from lifecycle.words import exactly
@@ -37,9 +38,18 @@ def extend(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> Chan
 
 
 def order_purge(
-    deletion: Deletion, ruling: Ruling, actor: str, now: datetime, *, early: bool, keep_files: bool
+    deletion: Deletion,
+    ruling: Ruling,
+    actor: str,
+    now: datetime,
+    *,
+    early: bool,
+    keep_files: bool,
+    override_gc: bool = False,
 ) -> ChangeSet:
-    """The deadline itself stays, so that a table whose early purge blocks can simply be restored."""
+    """Order a purge now. The deadline stays, so that a table whose early purge blocks can be restored."""
+    if keep_files and override_gc:
+        raise BadInput("--override-gc erases files and --keep-files keeps them. Give only one.")
     if deletion.state is State.PURGED:
         # Keeping the files is news only as the way out of an order to erase them that cannot be met.
         if (keep_files and not deletion.ordered_by) or not kept_files(deletion):
@@ -61,19 +71,21 @@ def order_purge(
         and not keep_files
     ):
         message = (
-            f"The policy {files.policy} says that the files of {deletion} are never erased. "
-            f"To purge it and keep them: icebin purge {deletion.ref} --keep-files"
+            f"{_describe_files_never(deletion, files.policy)} To purge it and keep them: "
+            f"icebin purge {deletion.ref}{'' if due else ' --early'} --keep-files"
         )
         raise _barred(deletion, actor, "purge", "files-never", message)
-    if deletion.state is State.PURGING and not deletion.erases_files and not keep_files:
+    order = {"ordered_by": actor, "ordered_erase": not keep_files, "ordered_override_gc": override_gc}
+    will_erase = deletion.changed(**order).erases_files
+    if deletion.state is State.PURGING and not deletion.erases_files and will_erase:
         # Nothing was planned before this purge began, so it cannot turn into one that erases.
         raise Refused(
             f"{deletion} is being purged with its files kept. When that has ended, run this again to erase "
             f"them. See: icebin show {deletion.ref}",
             code="purging",
         )
-    ordered = update(deletion, ordered_by=actor, ordered_erase=not keep_files)
-    return ordered + note_on(deletion, "purge.ordered", actor, early=early, keep_files=keep_files)
+    options = {"early": early, "keep_files": keep_files, "override_gc": override_gc}
+    return update(deletion, **order) + note_on(deletion, "purge.ordered", actor, **options)
 
 
 def require_files_may_stay(deletion: Deletion, actor: str) -> None:
@@ -96,6 +108,22 @@ def _require_unrestrained(deletion: Deletion, ruling: Ruling, actor: str, now: d
             f"{minimum.policy}, so it cannot be purged. See: icebin policy explain {deletion.ref}"
         )
         raise _barred(deletion, actor, "purge", "minimum", message)
+
+
+def _describe_files_never(deletion: Deletion, policy: Policy | None) -> str:
+    """Say what `files: never` means for this deletion. Set after the drop, it only refuses new orders."""
+    refusal = f"The policy {policy} refuses an order to erase the files of {deletion}"
+    if deletion.ordered_by or deletion.state is State.PURGING:
+        too_late = ", but came too late for its purge, which still erases them"
+        return f"{refusal}{too_late if deletion.erases_files else ''}."
+    if deletion.state is State.PURGED:
+        return f"{refusal} that are left."
+    if deletion.erases_files and deletion.purge_at:
+        return (
+            f"{refusal}, but did not apply at the drop, so they are still erased when it expires, "
+            f"at {exactly(deletion.purge_at)}."
+        )
+    return f"The policy {policy} says that the files of {deletion} are never erased."
 
 
 def _barred(deletion: Deletion, actor: str, verb: str, code: str, message: str) -> Barred:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from sqlalchemy import CheckConstraint, Index
 
 from lifecycle.ledger.changes import ChangeSet, Row, note, update
-from lifecycle.ledger.columns import big_number, document, key, levels, one_of, partial_index
+from lifecycle.ledger.columns import added_flag, big_number, document, key, levels, one_of, partial_index
 from lifecycle.names import Kind, Namespace, TableName, parked_name, sealed_name
 from lifecycle.scopes import Scope
 from lifecycle.states import CLOSED, TRANSITIONS, Event, State, follow
@@ -50,6 +50,7 @@ class Deletion(Row, table=True):
         Index("deletion_by_deadline", "state", "due_at"),
         partial_index("deletion_open", "deleted_at", "id", where="closed_at IS NULL"),
         partial_index("deletion_open_by_leaf", "location_leaf", where="closed_at IS NULL"),
+        partial_index("deletion_kept_by_leaf", "location_leaf", where="outcome IN ('partial', 'files-kept')"),
         partial_index("deletion_open_by_uuid", "uuid", where="closed_at IS NULL"),
         partial_index(
             "deletion_to_erase",
@@ -63,7 +64,7 @@ class Deletion(Row, table=True):
     )
     audited: ClassVar[bool] = True
     bookkeeping: ClassVar[frozenset[str]] = frozenset(
-        {"progress", "doubted_at", "unsurveyed_since", *ASSESSED}
+        {"progress", "doubted_at", "unsurveyed_since", "branched", *ASSESSED}
     )
 
     id: str = key()
@@ -109,6 +110,8 @@ class Deletion(Row, table=True):
     # Where its writers put files; during a purge, where files may be deleted.
     directories: list[str] = document(default_factory=list)
     gc_enabled: bool = True
+    # A table of a catalog whose branches and tags share its files.
+    branched: bool = added_flag()
     rows: int | None = big_number(nullable=True, default=None)
     files: int | None = big_number(nullable=True, default=None)
     bytes: int | None = big_number(nullable=True, default=None)
@@ -124,6 +127,7 @@ class Deletion(Row, table=True):
     # An operator's order to purge now. It stands until the purge ends, or a restore or extension cancels it.
     ordered_by: str | None = None
     ordered_erase: bool = False
+    ordered_override_gc: bool = added_flag()
     phase: Phase | None = one_of(Phase, nullable=True, default=None)
     # The purge's cursor and counts. They live here, not on the job, so that losing a job loses nothing.
     progress: dict[str, Any] = document(default_factory=dict)
@@ -153,6 +157,19 @@ class Deletion(Row, table=True):
 
     @property
     def erases_files(self) -> bool:
+        """Whether its purge deletes files. Some tables lose none unless an operator insists."""
+        if self.branched:
+            return self.overrides_gc
+        return self.erasure_is_asked_for and (bool(self.ordered_by) or self.damage != ENTRY_REMOVED)
+
+    @property
+    def overrides_gc(self) -> bool:
+        """Whether an admin has ordered the files erased that the table or its catalog says may be shared."""
+        return bool(self.ordered_by) and self.ordered_erase and self.ordered_override_gc
+
+    @property
+    def erasure_is_asked_for(self) -> bool:
+        """Whether the drop, a policy or an operator wants its files erased."""
         if self.ordered_by:
             return self.ordered_erase
         # A purge that has begun keeps the course that it took, which `erase_at_expiry` then records.

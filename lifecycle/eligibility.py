@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from lifecycle.deletion import Deletion, Outcome
+from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.errors import Refused
 from lifecycle.states import State
 from lifecycle.words import exactly
@@ -53,9 +53,8 @@ def guards_its_files(deletion: Deletion) -> bool:
     if deletion.state in (State.ABORTED, State.RESTORED):
         return False  # It is a live table, and is spared as one.
     if deletion.state is State.PURGING:
-        # Until the seal, the rename of a restore that was given up can still make it a live table.
-        may_come_back = deletion.phase is None and deletion.restore_name is not None
-        return deletion.halted or may_come_back or not deletion.erases_files
+        # While the upstream has its entry, the purge may yet be given up, or a late restore land.
+        return deletion.halted or deletion.phase is not Phase.DROPPED or not deletion.erases_files
     return deletion.state is not State.PURGED or deletion.outcome is Outcome.FILES_KEPT
 
 

@@ -28,6 +28,7 @@ class Event(StrEnum):
     GIVE_UP_RESTORE = "give-up-restore"
     RESTORE = "restore"
     BEGIN_PURGE = "begin-purge"
+    GIVE_UP_PURGE = "give-up-purge"
     PURGE = "purge"
 
 
@@ -42,6 +43,7 @@ TRANSITIONS = {
     (State.RESTORING, Event.RESTORE): State.RESTORED,
     (State.RETAINED, Event.RESTORE): State.RESTORED,  # the rename landed after it was given up
     (State.RETAINED, Event.BEGIN_PURGE): State.PURGING,
+    (State.PURGING, Event.GIVE_UP_PURGE): State.RETAINED,  # blocked while the upstream still has the entry
     (State.PURGING, Event.PURGE): State.PURGED,
     (State.PURGED, Event.BEGIN_PURGE): State.PURGING,  # an operator erases what a purge kept
 }

@@ -22,6 +22,7 @@ from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.words import exact
 
 _FOR_OTHERS = ("shared", "orphans-not-swept")
+_FOR_GC = ("gc-disabled", "branches")
 _IN_TURN = (
     "Each generation is planned as if the others stayed. Files that it keeps only on their account can go "
     "when the last of them is purged."
@@ -42,6 +43,12 @@ def purge(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Needed without a terminal.")] = False,
     warehouse: Warehouse = None,
     dry_run: DryRun = False,
+    override_gc: Annotated[
+        bool,
+        typer.Option(
+            "--override-gc", help="Also erase what gc.enabled=false or Nessie would keep. For admins."
+        ),
+    ] = False,
 ) -> Status:
     """Erase a dropped table and its files, for good.
 
@@ -55,7 +62,7 @@ def purge(
       icebin purge sales.orders --all-generations --early --yes
     """
     session = Session.of(context)
-    order = {"early": early, "keep_files": keep_files}
+    order = {"early": early, "keep_files": keep_files} | ({"override_gc": True} if override_gc else {})
     if all_generations:
         deletions = _purgeable(*session.generations(ref, "purge", warehouse))
     else:
@@ -96,6 +103,7 @@ def _plan(api: Client, order: Json, deletion: Json, among: Sequence[Json] = ()) 
         notices.warn(plan["refusal"])
     if len(among) > 1 and not order["keep_files"] and any(g["reason"] in _FOR_OTHERS for g in plan["kept"]):
         plan["notes"].append(_IN_TURN)
+    _offer_override(order, plan)
     return Result(plan)
 
 
@@ -106,8 +114,16 @@ def _order(api: Client, order: Json, deletion: Json) -> Result:
 def _purge(api: Client, order: Json, deletion: Json) -> Result:
     wait_for_purge(api, _order(api, order, deletion).value)
     receipt = api.get(f"deletions/{deletion['id']}/receipt")
-    had_to_keep = receipt["outcome"] == "partial" and not order["keep_files"]
+    had_to_keep = receipt["outcome"] != "erased" and not order["keep_files"]
+    _offer_override(order, receipt)
     return Result(receipt, Status.PARTLY_DONE if had_to_keep else Status.DONE)
+
+
+def _offer_override(order: Json, account: Json) -> None:
+    if "override_gc" not in order and any(group["reason"] in _FOR_GC for group in account["kept"]):
+        notices.tell(
+            "An admin can have what is kept as gc-disabled or for branches erased, with --override-gc."
+        )
 
 
 def _purgeable(named: Json, others: list[Json]) -> list[Json]:
@@ -125,7 +141,9 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
     """Returns if the user agrees, or there is nothing to agree to. A sure refusal comes before asking."""
     if all(_is_erased(each) or (order["keep_files"] and each["state"] == "purged") for each in deletions):
         return
-    if all(each["held"] or is_ahead(each["keep_until"]) for each in deletions):
+    if all(
+        each["held"] or is_ahead(each.get("files_kept_until") or each["keep_until"]) for each in deletions
+    ):
         plan = api.post(f"deletions/{deletions[-1]['id']}/purge", order | {"dry_run": True})
         if plan["refusal"]:
             raise Refused(plan["refusal"], code=plan["refusal_type"])

@@ -45,6 +45,7 @@ def job_facts(job: Json) -> Iterator[Line]:
     return facts(
         ("Job", Styled(job["id"], "cyan")),
         ("State", _state(job)),
+        ("Files", progress(job["progress"]) if job.get("progress") else None),
         ("Error", job["error"] and Styled(job["error"], "red")),
         ("Tries", str(job["tries"])),
         ("Created", when(job["created_at"])),
@@ -52,6 +53,13 @@ def job_facts(job: Json) -> Iterator[Line]:
         ("Lease ends", job["lease_until"] and when(job["lease_until"])),
         ("Finished", job["finished_at"] and when(job["finished_at"])),
     )
+
+
+def progress(made: Json) -> str:
+    """Say how far a purge has got, and what has stopped it."""
+    unsure = f", and up to {count:,} more under way" if (count := made.get("files_in_flight")) else ""
+    stopped = f" (stopped: {cause})" if (cause := made.get("stopped_by")) else ""
+    return f"{made['files_deleted']:,} of {made['files_total']:,} erased{unsure}{stopped}"
 
 
 def retried(job: Json, dry_run: bool) -> Iterator[Line]:

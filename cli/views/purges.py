@@ -66,6 +66,14 @@ def receipt(receipt: Json) -> Iterator[Line]:
     yield from _kept("Kept", receipt)
 
 
+def receipts(every: Json) -> Iterator[Line]:
+    """Show each receipt of a deletion, and then their total."""
+    for each in every["receipts"]:
+        yield from receipt(each)
+        yield ""
+    yield Styled(f"In all, {plural(every['purges'], 'purge')} erased {_erased(every)}.", "bold")
+
+
 def failed(deletion: Json) -> Iterator[Line]:
     subject = Styled(name_of(deletion), "bold")
     yield [

@@ -1,8 +1,10 @@
-"""Routes that order a purge, show its plan, and fetch its receipt."""
+"""Routes that order a purge, show its plan, and fetch its receipts."""
 
 from datetime import datetime
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
 
 from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management.context import Addressed, Calling, Order, Running
@@ -27,7 +29,7 @@ from workers.jobs.states import STUCK
 from workers.jobs.sweep import send_due
 from workers.planner.plan import Plan
 from workers.purge.planning import dry_run
-from workers.purge.receipt import ChainedReceipt, latest_receipt
+from workers.purge.receipt import ChainedReceipt, receipts_of
 from workers.runtime import Runtime
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
@@ -36,12 +38,25 @@ router = APIRouter(prefix="/deletions", tags=["deletions"])
 class PurgeOrder(Order):
     early: bool = False
     keep_files: bool = False
+    override_gc: bool = Field(
+        default=False, description="Erase the files although gc.enabled=false or branches may share them."
+    )
 
 
 class ReceiptCopy(ChainedReceipt):
     """A receipt without the names of other tables, for a caller with a scope."""
 
     withheld: bool
+
+
+class Receipts(BaseModel):
+    """All that the purges of one deletion have done."""
+
+    # Oldest first. Whoever is no auditor gets only those of the purges that they ordered.
+    receipts: list[ChainedReceipt | ReceiptCopy]
+    purges: int
+    files_deleted: int
+    bytes_deleted: int
 
 
 @router.post("/{deletion_id}/purge")
@@ -57,7 +72,8 @@ def purge(
         current, changes = refresh(moment, deletion)
         if not (ordered := _ordered(moment, current, caller, order, moment.now)):
             return NOTHING
-        if current.state is State.PURGING and order.keep_files:
+        will_keep = order.keep_files or (current.branched and not order.override_gc)
+        if current.state is State.PURGING and will_keep:
             changes += guard_again(moment, current)
         return changes + ordered + decisions.start_now(moment, deletion.id, caller.name)
 
@@ -67,16 +83,47 @@ def purge(
 
 
 @router.get("/{deletion_id}/receipt")
-def receipt(runtime: Running, caller: Calling, deletion: Addressed) -> ChainedReceipt | ReceiptCopy:
+def receipt(
+    runtime: Running,
+    caller: Calling,
+    deletion: Addressed,
+    sequence: Annotated[int | None, Query(description="The audit entry of an earlier receipt.")] = None,
+) -> ChainedReceipt | ReceiptCopy:
     """That of its latest purge. It is for auditors, and for whoever ordered that purge."""
-    found = latest_receipt(runtime.ledger, deletion)
-    if not (found and found.purged_by == caller.name):
+    every = receipts_of(runtime.ledger, deletion)
+    chosen = [each for each in every if sequence in (None, each.sequence)][-1:]
+    if every and not chosen and caller.may(Right.AUDIT, deletion.scope):
+        raise NotFound(f"{deletion} has no receipt {sequence}. See: icebin receipt {deletion.ref} --all")
+    return _shown_to(caller, deletion, chosen)[0]
+
+
+@router.get("/{deletion_id}/receipts")
+def receipts(runtime: Running, caller: Calling, deletion: Addressed) -> Receipts:
+    """Those of all its purges, with their total. Purging again erases what an earlier purge kept."""
+    every = receipts_of(runtime.ledger, deletion)
+    return Receipts(
+        receipts=_shown_to(caller, deletion, every),
+        purges=len(every),
+        files_deleted=sum(each.files_deleted for each in every),
+        bytes_deleted=sum(each.bytes_deleted for each in every),
+    )
+
+
+def _shown_to(caller: Caller, deletion: Deletion, found: list[ChainedReceipt]) -> list[ChainedReceipt]:
+    """Return those of the receipts that the caller may read, as they may read them. Raises if none is."""
+    own = [each for each in found if each.purged_by == caller.name]
+    if not own:
         caller.require(Right.AUDIT, deletion.scope)
-    if found is None:
+    if not found:
         raise NotFound(
             f"{deletion} is {deletion.state}, so it has no receipt. See: icebin show {deletion.ref}"
         )
-    copy = None if caller.may(Right.VIEW) else discreet_copy(found.model_dump(mode="json"))
+    shown = found if caller.may(Right.AUDIT, deletion.scope) else own
+    return shown if caller.may(Right.VIEW) else list(map(_without_other_tables, shown))
+
+
+def _without_other_tables(found: ChainedReceipt) -> ChainedReceipt:
+    copy = discreet_copy(found.model_dump(mode="json"))
     return ReceiptCopy(**copy) if copy else found
 
 
@@ -85,9 +132,15 @@ def _ordered(
 ) -> ChangeSet:
     ruling, actor = ruling_on(ledger, Subject.of(deletion)), caller.name
     ordered = deadlines.order_purge(
-        deletion, ruling, actor, now, early=order.early, keep_files=order.keep_files
+        deletion,
+        ruling,
+        actor,
+        now,
+        early=order.early,
+        keep_files=order.keep_files,
+        override_gc=order.override_gc,
     )
-    if is_restorable(deletion, now):
+    if is_restorable(deletion, now) or order.override_gc:
         caller.require(Right.ADMINISTER, deletion.scope)
     if order.keep_files and deletion.erases_files:
         job = open_job(ledger, deletion.id)
@@ -105,7 +158,9 @@ def _plan(runtime: Runtime, caller: Caller, deletion: Deletion, order: PurgeOrde
         if error.code not in ("not-due", "held", "minimum", "forbidden"):
             raise
         refusal, refusal_type = str(error), error.code
-    plan = dry_run(runtime, deletion, erases_files=not order.keep_files) if has_work else Plan(id="")
+    plan = Plan(id="")
+    if has_work:
+        plan = dry_run(runtime, deletion, erases_files=not order.keep_files, override_gc=order.override_gc)
     return PlanView(
         deletion=DeletionView.of(deletion),
         refusal=refusal,

@@ -4,7 +4,20 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, ColumnElement, Dialect, Enum, Index, Text, and_, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Dialect,
+    Enum,
+    Index,
+    Text,
+    and_,
+    false,
+    text,
+)
 from sqlalchemy.types import TypeDecorator
 from sqlmodel import Field
 
@@ -66,6 +79,11 @@ def document(**options: Any) -> Any:
 
 def big_number(*, nullable: bool = False, **options: Any) -> Any:
     return Field(sa_column=Column(BigInteger, nullable=nullable), **options)
+
+
+def added_flag() -> Any:
+    """Declare a boolean that a later migration added. Rows from before it are false."""
+    return Field(sa_column=Column(Boolean, nullable=False, server_default=false()), default=False)
 
 
 def duration() -> Any:

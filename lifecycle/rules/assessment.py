@@ -71,7 +71,8 @@ def store(moment: Moment, stored: Deletion, assessed: Deletion) -> ChangeSet:
             stored, "purge.called-off", SYSTEM
         )
     if assessed.halted and not stored.halted:
-        changes += guard_again(moment, stored) + note_on(stored, "purge.halted", SYSTEM)
+        why = "held" if assessed.held else "minimum"
+        changes += guard_again(moment, stored) + note_on(stored, "purge.halted", SYSTEM, why=why)
     return changes
 
 

@@ -14,6 +14,7 @@ _STATE_AFTER = {
     "restore.given-up": "retained",
     "restored": "restored",
     "purge.begun": "purging",
+    "purge.given-up": "retained",
     "purged": "purged",
 }
 

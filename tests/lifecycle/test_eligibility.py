@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle import deadlines
-from lifecycle.deletion import Outcome
+from lifecycle.deletion import Outcome, Phase
 from lifecycle.eligibility import guards_its_files, is_purge_eligible, is_restorable
 from lifecycle.errors import Refused
 from lifecycle.rules.choices import Files
@@ -94,7 +94,8 @@ def test_a_purge_that_began_without_a_plan_cannot_be_told_to_erase():
         (a_deletion(State.RETAINED, ordered_by="admin", ordered_erase=True), True),
         (a_deletion(State.RESTORING), True),
         (a_deletion(State.PURGING), True),
-        (a_deletion(State.PURGING, erase_at_expiry=True), False),
+        (a_deletion(State.PURGING, erase_at_expiry=True, phase=Phase.SEALED), True),
+        (a_deletion(State.PURGING, erase_at_expiry=True, phase=Phase.DROPPED), False),
         (a_deletion(State.PURGED, outcome=Outcome.FILES_KEPT), True),
         (a_deletion(State.PURGED), False),
     ],

@@ -19,6 +19,7 @@ LEGAL = {
     ("retained", "begin-purge"): "purging",
     ("restoring", "give-up-restore"): "retained",
     ("restoring", "restore"): "restored",
+    ("purging", "give-up-purge"): "retained",
     ("purging", "purge"): "purged",
     ("purged", "begin-purge"): "purging",
 }

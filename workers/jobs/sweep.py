@@ -22,6 +22,7 @@ from lifecycle.states import State
 from workers.jobs import decisions
 from workers.jobs.job import Job
 from workers.jobs.states import STUCK, JobState
+from workers.purge.stops import account_for_stopped_purges
 from workers.runtime import Runtime
 
 R = TypeVar("R", bound=Row)
@@ -47,14 +48,16 @@ def sweep(runtime: Runtime) -> Swept:
     cancelled = _settle(ledger, _no_longer_needed, decisions.cancel)
     created = [row for row in _settle(ledger, _lacking_a_job, _job_if_needed) if isinstance(row, Job)]
     _settle(ledger, lambda reader, now: claims.outlived(reader, now, _STEP), lambda _, claim: delete(claim))
-    return Swept(len(expired), len(cancelled), len(created), send_due(runtime))
+    sent = send_due(runtime)
+    account_for_stopped_purges(runtime)  # Last, since it may have to wait for storage.
+    return Swept(len(expired), len(cancelled), len(created), sent)
 
 
 def preview(runtime: Runtime) -> Swept:
-    """What the first step of a sweep would find."""
+    """Count what a sweep would find now."""
     unsent = partial(_due, resend_after=runtime.settings.jobs.lease)
     finders = (_with_expired_lease, _no_longer_needed, _lacking_a_job, unsent)
-    expired, cancelled, created, due = (len(find(runtime.ledger, utc_now())) for find in finders)
+    expired, cancelled, created, due = (len(find(runtime.ledger, utc_now(), limit=None)) for find in finders)
     return Swept(expired, cancelled, created, created + due)
 
 
@@ -105,28 +108,28 @@ def _needing_work(now: datetime) -> list[_Need]:
     ]
 
 
-def _lacking_a_job(ledger: Reader, now: datetime) -> list[Deletion]:
+def _lacking_a_job(ledger: Reader, now: datetime, limit: int | None = _STEP) -> list[Deletion]:
     has_job = exists().where(col(Job.deletion_id) == Deletion.id, col(Job.finished_at).is_(None))
     queries = (
-        select(Deletion).where(need.condition, ~has_job).order_by(need.order).limit(_STEP)
+        select(Deletion).where(need.condition, ~has_job).order_by(need.order).limit(limit)
         for need in _needing_work(now)
     )
-    return next(filter(None, map(ledger.all, queries)), [])
+    return list({deletion.id: deletion for query in queries for deletion in ledger.all(query)}.values())
 
 
-def _no_longer_needed(ledger: Reader, now: datetime) -> list[Job]:
+def _no_longer_needed(ledger: Reader, now: datetime, limit: int | None = _STEP) -> list[Job]:
     conditions = (need.condition for need in _needing_work(now))
     needed = exists().where(col(Deletion.id) == Job.deletion_id, or_(*conditions))
-    return ledger.all(select(Job).where(col(Job.state).in_([JobState.PENDING, *STUCK]), ~needed).limit(_STEP))
+    return ledger.all(select(Job).where(col(Job.state).in_([JobState.PENDING, *STUCK]), ~needed).limit(limit))
 
 
-def _with_expired_lease(ledger: Reader, now: datetime) -> list[Job]:
+def _with_expired_lease(ledger: Reader, now: datetime, limit: int | None = _STEP) -> list[Job]:
     return ledger.all(
-        select(Job).where(Job.state == JobState.RUNNING, col(Job.lease_until) <= now).limit(_STEP)
+        select(Job).where(Job.state == JobState.RUNNING, col(Job.lease_until) <= now).limit(limit)
     )
 
 
-def _due(ledger: Reader, now: datetime, resend_after: timedelta) -> list[Job]:
+def _due(ledger: Reader, now: datetime, resend_after: timedelta, limit: int | None = _STEP) -> list[Job]:
     """Small tables first, so that none waits behind a huge one."""
     if current_pause(ledger):
         return []
@@ -136,5 +139,5 @@ def _due(ledger: Reader, now: datetime, resend_after: timedelta) -> list[Job]:
         .join(Deletion, col(Deletion.id) == Job.deletion_id)
         .where(Job.state == JobState.PENDING, Job.due_at <= now, unsent)
         .order_by(func.coalesce(Deletion.files, 0), col(Job.due_at))
-        .limit(_STEP)
+        .limit(limit)
     )

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from sqlmodel import select
 
-from lifecycle import claims, warehouses
+from lifecycle import claims, kept_files, warehouses
 from lifecycle.claims import Claim
-from lifecycle.deletion import Deletion, Outcome
+from lifecycle.deletion import Deletion
 from lifecycle.eligibility import guards_its_files, is_restrained
 from lifecycle.ledger.store import utc_now
 from lifecycle.locations import overlap, write_directories
@@ -155,11 +155,15 @@ class Neighbours:
 
     def _guard_dropped(self, other: Deletion) -> None:
         label, writes = dropped.label_of(other), self.runtime.storage.resolve(other.directories)
+        ledger, now = self.runtime.ledger, utc_now()
+        if kept_files.are_taken_over(ledger, other, self.deletion, now):
+            return
         if not guards_its_files(other):
             if has_left_the_catalog(other) and not other.gc_enabled:
                 # Its data files were kept without their metadata, so here they look like orphans.
                 self.writes += [(directory, label) for directory in writes]
-            if other.outcome is Outcome.PARTIAL and assess(self.runtime.ledger, other, utc_now()).held:
+            if kept_files.are_kept_by_rule(ledger, other, now):
+                self.guarding_deletions.append(other.id)
                 self._guard_directories(label, writes, written_by=other.deleted_at)
             return
         self.guarding_deletions.append(other.id)

@@ -4,16 +4,22 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+from pydantic import ValidationError
+
+from lifecycle.deletion import Deletion, Phase
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.statements import Stale
+from lifecycle.states import State
 from lifecycle.upstream.http import UpstreamRefused
 from workers.jobs import decisions
 from workers.jobs.job import Job
 from workers.jobs.lease import Lease, LeaseLost
 from workers.jobs.states import JobState
+from workers.purge import batches, giving_up, stops
 from workers.purge.control import Control, NoLongerDue, OutOfTime
+from workers.purge.progress import Stop
 from workers.purge.spools import remove_spools
 from workers.purge.steps import purge
 from workers.runtime import Runtime
@@ -32,7 +38,7 @@ def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lam
     ending = None
     with suppress(LeaseLost), lease:
         if ending := _work(runtime, lease, should_stop):
-            job = lease.transact(ending).one(Job)
+            job = lease.transact(_with_its_stop(runtime, lease, ending)).one(Job)
             if job.error and job.state is not JobState.CANCELLED:
                 log.warning("Job %s is %s. %s", job.id, job.state, job.error, extra=_ids(job))
     if ending is not decisions.hand_back:
@@ -54,11 +60,39 @@ def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> En
     except Exception as error:
         message = str(error)
         if _needs_a_person(error):
-            return lambda moment, job: decisions.block(moment, job, message)
+            return _stuck(runtime, lease, lambda moment, job: decisions.block(moment, job, message))
         if not isinstance(error, IcebinError | StorageError):
             log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_ids(lease.job))
             message = f"{type(error).__name__}: {error}"
-        return lambda moment, job: decisions.back_off(moment, job, message, runtime.settings.jobs)
+        settings = runtime.settings.jobs
+
+        def back_off(moment: Moment, job: Job) -> ChangeSet:
+            return decisions.back_off(moment, job, message, settings)
+
+        # After any other failure a request may still be on its way, so the purge cannot be given up.
+        is_refused_for_good = isinstance(error, UpstreamRefused) and lease.job.tries >= settings.max_attempts
+        return _stuck(runtime, lease, back_off) if is_refused_for_good else back_off
+
+
+def _stuck(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
+    """Have the ending also make the table restorable again, if the purge has cost it nothing yet."""
+    deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
+    if deletion is None or not giving_up.is_still_whole(runtime, deletion):
+        return ending
+    return lambda moment, job: ending(moment, job) + giving_up.give_up(moment, deletion)
+
+
+def _with_its_stop(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
+    """Have the ending also record how far the erasing has got, so that no one sees the job end without it."""
+    deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
+    if deletion is None or (deletion.state, deletion.phase) != (State.PURGING, Phase.DROPPED):
+        return ending
+    try:
+        counted = batches.counted(runtime.ledger, runtime.storage, deletion)
+    except ValidationError:
+        return ending  # The job's error says that its progress is unreadable.
+    cause = counted.stopped_by or (Stop.ERROR if counted.in_flight else None)
+    return lambda moment, job: ending(moment, job) + stops.record_stop(moment, deletion, counted, cause)
 
 
 def _needs_a_person(error: Exception) -> bool:

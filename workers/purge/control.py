@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
-from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import utc_now
 from lifecycle.pausing import current_pause
@@ -52,7 +52,7 @@ class Control:
                 raise NoLongerDue
             if current_pause(moment):
                 raise OutOfTime
-            if (deletion.state, deletion.erases_files) != (self.deletion.state, self.deletion.erases_files):
+            if _orders(deletion) != _orders(self.deletion):
                 raise Outdated
             return assessed + decide(moment, deletion, job)
 
@@ -75,3 +75,13 @@ class Control:
         if stored is None or not needs_purge_work(deletion := assess(ledger, stored, now), now):
             raise NoLongerDue
         return deletion
+
+
+def outdate_plan(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
+    """Make the purge plan again, from a survey that begins after this change."""
+    progress = Progress.of(deletion).but(planned_for=None)
+    return update(deletion, progress=progress.stored()) + update(job, armed_revision=moment.revision)
+
+
+def _orders(deletion: Deletion) -> tuple[object, ...]:
+    return deletion.state, deletion.erases_files, deletion.overrides_gc

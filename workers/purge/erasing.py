@@ -9,6 +9,7 @@ from lifecycle.locations import overlap
 from workers.jobs.job import Job
 from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool
+from workers.purge import batches
 from workers.purge.control import Control, OutOfTime
 from workers.purge.planning import Planned
 from workers.purge.progress import Batch, Progress
@@ -18,7 +19,7 @@ from workers.storage.router import Storage
 
 def delete_files(control: Control, plan: Planned) -> Progress:
     """No file goes before all that it names is verified gone, so what is left can always be found again."""
-    storage, progress = control.runtime.storage, control.progress
+    storage, progress = control.runtime.storage, control.progress.but(stopped_by=None)
     limit = min(map(storage.batch_size_for, plan.summary.directories), default=1)
     started_at = progress.position
     while files := plan.spool.batch_after(progress.position, limit):
@@ -31,7 +32,7 @@ def delete_files(control: Control, plan: Planned) -> Progress:
         first, last = paths[0], paths[-1]
         among = plan.spool.kept_between(rank, first, last)
         batch = Batch(rank=rank, first=first, last=last, files=len(paths), bytes=size, kept=among)
-        _checkpoint(control, plan, progress.but(in_flight=batch, has_deleted=True), advanced)
+        _checkpoint(control, plan, progress.but(in_flight=batch, has_deleted=True), advanced, paths)
         control.lease.check()
         _delete_verified(storage, paths)
         progress = progress.but(
@@ -83,10 +84,15 @@ def _was_its_own(plan: Planned, directory: str) -> bool:
     )
 
 
-def _checkpoint(control: Control, plan: Planned, progress: Progress, advanced: bool) -> None:
+def _checkpoint(
+    control: Control, plan: Planned, progress: Progress, advanced: bool, batch: list[str] | None = None
+) -> None:
+    """Save the progress, and the files of the batch that is about to be deleted."""
+    packed = batches.pack(batch) if batch else None
+
     def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
         plan.require_current(moment, deletion)
-        saved = update(deletion, progress=progress.stored())
+        saved = update(deletion, progress=progress.stored()) + batches.store(moment, deletion, packed)
         return saved + update(job, tries=1) if advanced else saved
 
     control.write(decide)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import chain
 
-from lifecycle.deletion import Deletion
+from lifecycle.deletion import ENTRY_REMOVED, Deletion
 from lifecycle.locations import outermost, parent
 from lifecycle.names import Kind
 from workers.planner.plan import EXAMPLES, Kept, Reason, kept
@@ -21,16 +21,21 @@ def account_for_files(
         return _left_of_view(storage, deletion, pulse)
     if deletion.kind is not Kind.TABLE:
         return [], []
-    reason = Reason.KEEP_FILES if deletion.ordered_by else Reason.NOT_REQUESTED
     notes = [f"The table was damaged: {deletion.damage}."] if deletion.damage else []
-    if batch := Progress.of(deletion).in_flight:
-        notes.append(f"Up to {batch.files:,} more files were deleted by an attempt that did not finish.")
+    if unsure := Progress.of(deletion).files_in_flight:
+        notes.append(f"Up to {unsure:,} more files were deleted by an attempt that did not finish.")
     try:
         files, examples = _count(storage, outermost(storage.resolve(deletion.directories)), pulse)
     except StorageError:
         files, examples = deletion.files or 0, deletion.directories[:EXAMPLES]
         notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
-    return [kept(reason, files, examples)], notes
+    return [kept(_reason(deletion), files, examples)], notes
+
+
+def _reason(deletion: Deletion) -> Reason:
+    if not deletion.erasure_is_asked_for:
+        return Reason.KEEP_FILES if deletion.ordered_by else Reason.NOT_REQUESTED
+    return Reason.DAMAGED if deletion.damage == ENTRY_REMOVED else Reason.BRANCHES
 
 
 def _left_of_view(

@@ -1,20 +1,20 @@
 """Getting a plan for an attempt, and knowing when it no longer holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NoReturn
 
-from lifecycle import claims
-from lifecycle.deletion import SYSTEM, Deletion, Outcome, note_on
+from lifecycle import claims, kept_files
+from lifecycle.deletion import SYSTEM, Deletion, Outcome, Phase, note_on
 from lifecycle.discretion import about_other_tables
-from lifecycle.eligibility import guards_its_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import utc_now
 from lifecycle.locations import overlap
 from lifecycle.names import Kind
+from lifecycle.rules.rulebook import rulebook
 from lifecycle.states import State
 from workers.jobs.job import Job
 from workers.planner.plan import Plan
@@ -22,26 +22,33 @@ from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of
 from workers.planner.walk import LEAF_RANK
 from workers.purge import keeping
-from workers.purge.control import Control, Outdated
+from workers.purge.control import Control, Outdated, outdate_plan
 from workers.purge.progress import Progress
 from workers.purge.spools import open_spool, remove_spools, scratch_spool, spool_file
-from workers.purge.upstream_steps import as_it_stands
+from workers.purge.upstream_steps import as_it_stands, is_newly_branched, require_on_no_branch
 from workers.runtime import Runtime
 from workers.survey import newcomers
-from workers.survey.dropped import reach_rows
+from workers.survey.dropped import pointing_into, reach_rows
 from workers.survey.sighting import Looker
 from workers.survey.surveyor import GOOD_FOR
 
+_OVERRIDDEN = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
 
-def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool) -> Plan:
-    """The plan that a purge ordered now would follow. Raises what would block it."""
-    deletion = deletion.changed(ordered_by=SYSTEM, ordered_erase=erases_files)
-    deletion = as_it_stands(runtime.upstream.catalog(deletion.prefix), deletion)
-    if not erases_files or deletion.kind is not Kind.TABLE:
+
+def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool, override_gc: bool = False) -> Plan:
+    """Make the plan that a purge ordered now would follow. Raises what would block it."""
+    catalog = runtime.upstream.catalog(deletion.prefix)
+    deletion = deletion.changed(
+        ordered_by=SYSTEM, ordered_erase=erases_files, ordered_override_gc=override_gc
+    )
+    if is_newly_branched(catalog, deletion):
+        deletion = deletion.changed(branched=True)
+    deletion = as_it_stands(catalog, deletion)
+    if not deletion.erases_files or deletion.kind is not Kind.TABLE:
         kept, notes = keeping.account_for_files(runtime.storage, deletion, lambda: None)
         return Plan(id="", metadata_location=deletion.metadata_location, kept=kept, notes=notes)
     with scratch_spool() as spool:
-        return Planner(runtime, deletion, spool, _taken_up(deletion), lambda: None).plan(None)
+        return _make_plan(runtime, deletion, spool, lambda: None, None)
 
 
 @dataclass
@@ -68,14 +75,20 @@ class Planned:
             self.discard(control)
         return progress.but(clear_up_to=revision)
 
+    def is_too_cautious(self, moment: Moment) -> bool:
+        """Tell whether it keeps files for a deletion that has given them up since.
+
+        Two twins that are purged together must not each leave the shared files to the other.
+        """
+        others = (moment.get(Deletion, other_id) for other_id in self.summary.guarding_deletions)
+        return not all(other and kept_files.are_protected(moment, other, moment.now) for other in others)
+
     def take_up(self, moment: Moment, deletion: Deletion, job: Job, progress: Progress) -> ChangeSet:
         plan = self.summary
         self.require_current(moment, deletion)
         if self.made_for is None or self.table is None:
             return NOTHING
-        # Two twins that are purged together must not each leave the shared files to the other.
-        others = (moment.get(Deletion, other_id) for other_id in plan.guarding_deletions)
-        if not all(other and guards_its_files(other) for other in others):
+        if self.is_too_cautious(moment):
             raise Outdated
         counted = progress.files_deleted
         progress = self._after_interruption(progress)
@@ -86,6 +99,7 @@ class Planned:
             planned_at=moment.now,
             clear_up_to=plan.revision,
             position=0,
+            stopped_by=None,
             files_total=progress.files_deleted + plan.files,
         )
         learnt = {name: getattr(self.table, name) for name in ("uuid", "location", "metadata_location")}
@@ -93,7 +107,8 @@ class Planned:
             deletion,
             progress=progress.stored(),
             directories=plan.directories,
-            gc_enabled=plan.gc_enabled,
+            # The override lasts only as long as its order.
+            gc_enabled=self.table.gc_enabled if deletion.overrides_gc else plan.gc_enabled,
             **learnt,
         )
         if progress.files_deleted > counted:
@@ -104,12 +119,7 @@ class Planned:
 
     def discard(self, control: Control) -> NoReturn:
         """Plan again, from a new survey."""
-        progress = control.progress.but(planned_for=None)
-        control.write(
-            lambda moment, deletion, job: (
-                update(deletion, progress=progress.stored()) + update(job, armed_revision=moment.revision)
-            )
-        )
+        control.write(outdate_plan)
         raise Outdated
 
     def _after_interruption(self, progress: Progress) -> Progress:
@@ -118,11 +128,15 @@ class Planned:
             return progress
         with_orphans = batch.rank == LEAF_RANK and bool(progress.plan and progress.plan.swept)
         files, size = self.spool.left_between(batch.rank, batch.first, batch.last, with_orphans=with_orphans)
-        kept_files, kept_size = batch.kept
+        kept_count, kept_size = batch.kept
+        # More may have gone since it was counted, if its worker had only frozen.
+        counted_files, counted_size = batch.gone or (0, 0)
+        gone_files = min(max(batch.files + kept_count - files, counted_files), batch.files)
+        gone_size = min(max(batch.bytes + kept_size - size, counted_size), batch.bytes)
         return progress.but(
             in_flight=None,
-            files_deleted=progress.files_deleted + min(max(batch.files + kept_files - files, 0), batch.files),
-            bytes_deleted=progress.bytes_deleted + min(max(batch.bytes + kept_size - size, 0), batch.bytes),
+            files_deleted=progress.files_deleted + gone_files,
+            bytes_deleted=progress.bytes_deleted + gone_size,
         )
 
 
@@ -131,7 +145,7 @@ def planned(control: Control) -> Iterator[Planned]:
     """The plan of the slice before, if it still holds and its spool is on this machine, or else a new one."""
     runtime, progress = control.runtime, control.progress
     job = runtime.ledger.current(control.lease.job)
-    arming = f"{job.id}.{job.armed_revision}"
+    arming = f"{job.id}.{job.armed_revision}{'.override-gc' if control.deletion.overrides_gc else ''}"
     file = spool_file(runtime, job, progress.planned_in)
     if (
         (plan := progress.plan)
@@ -149,8 +163,19 @@ def planned(control: Control) -> Iterator[Planned]:
     attempt = control.lease.job.attempt
     deletion = as_it_stands(control.catalog, control.deletion)
     with open_spool(spool_file(runtime, job, attempt), new=True) as spool:
-        plan = Planner(runtime, deletion, spool, _taken_up(deletion), control.pulse).plan(job.armed_revision)
+        plan = _make_plan(runtime, deletion, spool, control.pulse, job.armed_revision)
         yield Planned(plan, spool, (arming, attempt), deletion)
+
+
+def _make_plan(
+    runtime: Runtime, deletion: Deletion, spool: Spool, pulse: Callable[[], None], since_revision: int | None
+) -> Plan:
+    require_on_no_branch(runtime.upstream.catalog(deletion.prefix), deletion)
+    planner = Planner(runtime, deletion, spool, _taken_up(deletion), pulse, deletion.overrides_gc)
+    plan = planner.plan(since_revision)
+    if deletion.overrides_gc:
+        plan.notes.append(_OVERRIDDEN)
+    return plan
 
 
 def _is_recent(plan: Plan, made_at: datetime | None) -> bool:
@@ -160,15 +185,26 @@ def _is_recent(plan: Plan, made_at: datetime | None) -> bool:
 
 
 def _taken_up(deletion: Deletion) -> Plan | None:
-    """From the moment that it is `purging` it guards nothing, so a twin's purge may delete its files too."""
+    """Return the plan of an earlier pass, if files may have been lost since to this purge or to a twin's."""
     progress = Progress.of(deletion)
-    given_up = deletion.state is State.PURGING or deletion.outcome is Outcome.PARTIAL
+    is_whole = progress.before is not None and deletion.phase is not Phase.DROPPED
+    given_up = (deletion.state is State.PURGING and not is_whole) or deletion.outcome is Outcome.PARTIAL
     return progress.plan if progress.has_deleted or given_up else None
 
 
 def _overtaken(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
-    """Whether a table has come, since the plan was made, that may use its files."""
+    """Tell whether a table has come that may use the plan's files, or a rule that keeps some of them."""
     return any(
         overlap(claim.directories, plan.directories) or (claim.uuid and claim.uuid == deletion.uuid)
         for claim in claims.since(ledger, plan.revision)
-    )
+    ) or _meets_a_new_rule(ledger, plan, deletion)
+
+
+def _meets_a_new_rule(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
+    """Tell whether a rule now keeps files that an earlier purge left, and that the plan did not spare."""
+    rules, now = rulebook(ledger), utc_now()
+    if not rules.holds and not rules.policies:
+        return False
+    allowed_for = {deletion.id, *plan.guarding_deletions}
+    others = (other for other in pointing_into(ledger, plan.directories) if other.id not in allowed_for)
+    return any(kept_files.are_kept_by_rule(ledger, other, now) for other in others)

@@ -1,12 +1,24 @@
 """How far a purge has got. It is stored on the deletion, so it outlives any job, worker and spool."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from lifecycle.deletion import Deletion
 from workers.planner.plan import Plan
+
+
+class Stop(StrEnum):
+    """What can stop a purge before its end."""
+
+    HOLD = "held"
+    MINIMUM = "minimum"
+    PAUSE = "paused"
+    KEEP_FILES = "keep-files"
+    ERROR = "error"
+    CRASH = "crash"
 
 
 class Batch(BaseModel):
@@ -19,6 +31,8 @@ class Batch(BaseModel):
     bytes: int
     # The number and size of the table's files within the run that stay. A later plan may decide otherwise.
     kept: tuple[int, int] = (0, 0)
+    # The number and size of its files that were found gone after the purge had stopped.
+    gone: tuple[int, int] | None = None
 
 
 class Progress(BaseModel):
@@ -39,10 +53,29 @@ class Progress(BaseModel):
     files_total: int = 0
     # Stays set when the files that a purge kept are erased later, and the counts start again.
     has_deleted: bool = False
+    # What it is stopped by now, and all that has stopped it so far.
+    stopped_by: Stop | None = None
+    stops: list[Stop] = []
+    # The deletion's fields that beginning the purge changed. None if the purge cannot be given up.
+    before: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, deletion: Deletion) -> Self:
         return cls.model_validate(deletion.progress)
+
+    @property
+    def erased(self) -> tuple[int, int]:
+        """The number and size of the files that are known to be gone, an unfinished batch's included."""
+        files, size = (self.in_flight and self.in_flight.gone) or (0, 0)
+        return self.files_deleted + files, self.bytes_deleted + size
+
+    @property
+    def files_in_flight(self) -> int:
+        """How many more files may be gone: those of a batch that is neither finished nor counted."""
+        return self.in_flight.files if self.in_flight and self.in_flight.gone is None else 0
+
+    def stopped(self, cause: Stop) -> Self:
+        return self.but(stopped_by=cause, stops=list(dict.fromkeys([*self.stops, cause])))
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -6,15 +6,20 @@ from typing import Any
 from pydantic import BaseModel, SerializerFunctionWrapHandler, field_serializer
 from sqlmodel import col, select
 
+from lifecycle import kept_files
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, move
+from lifecycle.discretion import ABOUT_OTHERS
 from lifecycle.ledger.audit import AuditEntry, timestamp
-from lifecycle.ledger.changes import NOTHING, ChangeSet, count, note
+from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, note
 from lifecycle.ledger.entries import RECEIPT_ACTION, receipt_in
 from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.states import Event
-from workers.planner.plan import Kept
+from lifecycle.locations import overlap
+from lifecycle.states import Event, State
+from lifecycle.words import plural, size
+from workers.planner.plan import Kept, Reason
+from workers.planner.plan import kept as kept_group
 from workers.purge.progress import Progress
-from workers.survey.dropped import note_reach
+from workers.survey.dropped import label_of, note_reach, pointing_into
 
 
 class Receipt(BaseModel):
@@ -65,15 +70,56 @@ class ChainedReceipt(Receipt):
 def close(
     deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Moment
 ) -> ChangeSet:
-    """Write the receipt and close the record, as one change."""
+    """Write the receipt and close the record as one change, and likewise each whose files it took over."""
+    taken_over = _taken_over(moment, deletion, progress)
+    if taken_over:
+        names = ", ".join(map(label_of, taken_over))
+        notes = [*notes, f"{ABOUT_OTHERS} It had taken over the files kept of {names}."]
+    return _close_one(deletion, progress, kept, notes, moment) + combine(
+        _close_taken_over(earlier, deletion, progress, kept, moment) for earlier in taken_over
+    )
+
+
+def _taken_over(moment: Moment, deletion: Deletion, progress: Progress) -> list[Deletion]:
+    """Find the closed deletions of the same table whose kept files this purge has been erasing."""
+    if not progress.plan or not progress.files_deleted:
+        return []
+    return [
+        earlier
+        for earlier in pointing_into(moment, progress.plan.directories)
+        if earlier.id not in progress.plan.guarding_deletions
+        and overlap(earlier.directories, progress.plan.directories)
+        and kept_files.are_taken_over(moment, earlier, deletion, moment.now)
+    ]
+
+
+def _close_taken_over(
+    earlier: Deletion, by: Deletion, progress: Progress, kept: list[Kept], moment: Moment
+) -> ChangeSet:
+    """Give it a further receipt, since its last one says that files are kept which are now gone."""
+    assert progress.plan
+    inside = tuple(progress.plan.directories)
+    if elsewhere := [directory for directory in earlier.directories if not directory.startswith(inside)]:
+        kept = [*kept, kept_group(Reason.OUTSIDE_TABLE, 0, elsewhere)]
+    notes = [f"{ABOUT_OTHERS} Its files were taken over by {label_of(by)}, whose receipt counts them."]
+    begun = move(earlier, Event.BEGIN_PURGE, moment.now)
+    erased = Progress(started_at=progress.started_at, plan=progress.plan, has_deleted=True)
+    return begun + _close_one(earlier.changed(state=State.PURGING), erased, kept, notes, moment)
+
+
+def _close_one(
+    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Moment
+) -> ChangeSet:
+    if deletion.outcome:
+        notes = [*notes, _total_so_far(receipts_of(moment, deletion), progress)]
+    # Once its data is gone, there is none that other purges could take for orphans.
+    gc_enabled = deletion.gc_enabled or (not kept and progress.has_deleted)
     now, outcome, forgotten = moment.now, Outcome.FILES_KEPT, NOTHING
     given_up_before = progress.has_deleted or deletion.outcome is Outcome.PARTIAL
     if deletion.erases_files or given_up_before or not kept:
         outcome = Outcome.PARTIAL if kept else Outcome.ERASED
         # Other purges need to know of it from now on only if it has left files, which a hold may yet cover.
-        forgotten = note_reach(
-            moment, deletion, deletion.directories if kept or not deletion.gc_enabled else []
-        )
+        forgotten = note_reach(moment, deletion, deletion.directories if kept or not gc_enabled else [])
     receipt = Receipt.model_validate(
         deletion.as_values()
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})
@@ -95,11 +141,23 @@ def close(
     )
 
 
-def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:
+def _total_so_far(earlier: list[ChainedReceipt], progress: Progress) -> str:
+    files = progress.files_deleted + sum(receipt.files_deleted for receipt in earlier)
+    amount = progress.bytes_deleted + sum(receipt.bytes_deleted for receipt in earlier)
+    return (
+        f"This deletion has {plural(len(earlier), 'earlier receipt')}. "
+        f"All its purges together have erased {plural(files, 'file')}, {size(amount)}."
+    )
+
+
+def receipts_of(ledger: Reader, deletion: Deletion) -> list[ChainedReceipt]:
+    """Read the receipt of each of its purges, oldest first."""
     receipts = select(AuditEntry).where(
         AuditEntry.deletion_id == deletion.id, AuditEntry.action == RECEIPT_ACTION
     )
-    entry = ledger.first(receipts.order_by(col(AuditEntry.sequence).desc()))
-    if entry is None:
-        return None
-    return ChainedReceipt(**receipt_in(entry.content | {"hash": entry.hash}))
+    entries = ledger.all(receipts.order_by(col(AuditEntry.sequence)))
+    return [ChainedReceipt(**receipt_in(entry.content | {"hash": entry.hash})) for entry in entries]
+
+
+def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:
+    return next(reversed(receipts_of(ledger, deletion)), None)

@@ -1,24 +1,29 @@
 """A purge from start to end. Each step is recorded, so any attempt goes on where the last stopped."""
 
 from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
-from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import Kind
 from lifecycle.states import Event, State
 from workers.jobs.job import Job, move_job
 from workers.jobs.states import JobEvent
 from workers.planner.plan import Kept
-from workers.purge import erasing, keeping, receipt
+from workers.purge import batches, erasing, keeping, receipt, stops
 from workers.purge.control import Control, Outdated
 from workers.purge.planning import Planned, planned
-from workers.purge.progress import Progress
-from workers.purge.upstream_steps import as_it_stands, drop_entry, seal
+from workers.purge.progress import Progress, Stop
+from workers.purge.upstream_steps import as_it_stands, drop_entry, is_newly_branched, seal
 from workers.survey.live import MOST_ROUNDS, Restless
+
+# What beginning a purge may change of the record, and giving it up puts back.
+_CHANGED_BY_BEGINNING = ("erase_at_expiry", "directories", "gc_enabled")
 
 
 def purge(control: Control) -> None:
     for _ in range(MOST_ROUNDS):
         try:
+            if is_newly_branched(control.catalog, control.deletion):
+                control.write(lambda _moment, deletion, _job: update(deletion, branched=True))
             erases = control.deletion.erases_files and control.deletion.kind is Kind.TABLE
             return _erase_files(control) if erases else _keep_files(control)
         except Outdated:
@@ -35,9 +40,11 @@ def _erase_files(control: Control) -> None:
             if control.deletion.metadata_location != plan.summary.metadata_location:
                 raise Outdated
         if control.deletion.phase is Phase.SEALED:
-            drop_entry(control)
-            if plan.summary.echoed:
-                plan.discard(control)
+            # Until now a branch could copy the entry, and a twin could leave shared files to this purge.
+            may_be_copied = plan.summary.echoed or control.deletion.branched
+            drop_entry(control, lambda moment: may_be_copied or plan.is_too_cautious(moment))
+        if control.progress.planned_for is None:
+            raise Outdated
         progress = erasing.delete_files(control, plan)
         kept = erasing.verify_and_tidy(control, plan, progress)
         _close(control, progress, kept, plan.summary.notes)
@@ -51,19 +58,28 @@ def _keep_files(control: Control) -> None:
         seal(control)
     if control.deletion.phase is Phase.SEALED:
         drop_entry(control)
-    kept, notes = keeping.account_for_files(control.runtime.storage, control.deletion, control.pulse)
-    _close(control, control.progress, kept, notes)
+    runtime, deletion = control.runtime, control.deletion
+    if control.progress.planned_at:  # It had set out to erase.
+        counted = batches.counted(runtime.ledger, runtime.storage, deletion)
+        control.write(lambda moment, *_: stops.record_stop(moment, deletion, counted, Stop.KEEP_FILES))
+    kept, notes = keeping.account_for_files(runtime.storage, control.deletion, control.pulse)
+    files, size = control.progress.erased
+    _close(
+        control, control.progress.but(files_deleted=files, bytes_deleted=size, in_flight=None), kept, notes
+    )
 
 
 def _begin(control: Control, plan: Planned | None) -> None:
-    """Step into `purging`, from which there is no restore, and take up the plan in the same change."""
+    """Step into `purging`, in which there is no restore, and take up the plan in the same change."""
 
     def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
         progress, changes = Progress.of(deletion), ChangeSet()
         if deletion.state is not State.PURGING:
             # Once the metadata is deleted, only the plan that did it knows the table's directories.
             progress = Progress(started_at=moment.now, has_deleted=progress.has_deleted, plan=progress.plan)
-            course = {} if deletion.ordered_by else {"erase_at_expiry": deletion.erases_files}
+            if deletion.state is State.RETAINED:
+                progress.before = {name: getattr(deletion, name) for name in _CHANGED_BY_BEGINNING}
+            course = {} if deletion.ordered_by else {"erase_at_expiry": deletion.erasure_is_asked_for}
             changes = move(
                 deletion, Event.BEGIN_PURGE, moment.now, progress=progress.stored(), doubted_at=None, **course
             )
@@ -78,6 +94,8 @@ def _begin(control: Control, plan: Planned | None) -> None:
 def _close(control: Control, progress: Progress, kept: list[Kept], notes: list[str]) -> None:
     def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
         succeeded = move_job(job, JobEvent.SUCCEED, moment.now, error=None)
-        return receipt.close(deletion, progress, kept, notes, moment) + succeeded
+        all_notes = notes + stops.notes_on_stops(progress)
+        closed = receipt.close(deletion, progress.but(stopped_by=None), kept, all_notes, moment)
+        return closed + batches.store(moment, deletion, None) + succeeded
 
     control.write(decide)

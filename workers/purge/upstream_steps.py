@@ -1,20 +1,27 @@
 """The steps of a purge that concern the upstream: finding the table, sealing it, dropping its entry."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from lifecycle.deletion import SYSTEM, Deletion, Phase, note_on
+from lifecycle import restoring
+from lifecycle.deletion import ENTRY_REMOVED, SYSTEM, Deletion, Phase, note_on
 from lifecycle.errors import Refused
-from lifecycle.ledger.changes import update
-from lifecycle.names import Kind
+from lifecycle.ledger.changes import NOTHING, ChangeSet, update
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.names import Kind, TableName
 from lifecycle.parking import Parked, find_parked, require_same_table
-from lifecycle.upstream.client import Catalog, is_missing_metadata
+from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
-from workers.planner.plan import Blocked
-from workers.purge.control import Control
+from workers.jobs.job import Job
+from workers.planner.plan import EXAMPLES, Blocked
+from workers.purge.control import Control, outdate_plan
+
+# The statuses of a refusal that says nothing about the request: an expired token, or too many requests.
+_PASSING = (401, 419, 429)
 
 
 def locate(catalog: Catalog, deletion: Deletion) -> Parked | None:
-    """None for a namespace, and for a lost entry whose record an operator has said to close all the same."""
+    """Find the parked entry. None for a namespace, and for a lost entry whose record may close without it."""
     if deletion.kind is Kind.NAMESPACE:
         return None
     try:
@@ -25,10 +32,42 @@ def locate(catalog: Catalog, deletion: Deletion) -> Parked | None:
             )
         require_same_table(deletion, parked)
     except Refused:
-        if deletion.ordered_by and not deletion.ordered_erase:
+        if _may_lack_its_entry(deletion):
             return None
         raise
     return parked
+
+
+def _may_lack_its_entry(deletion: Deletion) -> bool:
+    # An entry goes with its branch. Such a table loses files only once every branch has been searched for it.
+    return deletion.branched or deletion.damage == ENTRY_REMOVED or _is_ordered_to_keep_files(deletion)
+
+
+def _is_ordered_to_keep_files(deletion: Deletion) -> bool:
+    return bool(deletion.ordered_by) and not deletion.ordered_erase
+
+
+def is_newly_branched(catalog: Catalog, deletion: Deletion) -> bool:
+    """Tell whether it is a table of a catalog with branches, and its record does not say so yet."""
+    if deletion.kind is not Kind.TABLE or deletion.branched or _is_ordered_to_keep_files(deletion):
+        return False
+    return catalog.vendor.has_branches
+
+
+def require_on_no_branch(catalog: Catalog, deletion: Deletion) -> None:
+    """Block the erasing of a table that some branch or tag of the catalog still has."""
+    if deletion.branched and (names := catalog.vendor.references_with(catalog, deletion)):
+        more = f" and {len(names) - EXAMPLES:,} more" if len(names) > EXAMPLES else ""
+        raise Blocked(
+            f"These branches or tags still have {deletion}: {', '.join(names[:EXAMPLES])}{more}. "
+            "Its files can be erased only once none has it."
+        )
+
+
+def restored_meanwhile(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
+    """Return the live name of a table whose restore was given up, if that rename has landed after all."""
+    name = restoring.name_restored_under(ledger, catalog, deletion)
+    return name if name and restoring.is_under(catalog, deletion, name) else None
 
 
 def as_it_stands(catalog: Catalog, deletion: Deletion) -> Deletion:
@@ -51,7 +90,7 @@ def seal(control: Control) -> None:
                 raise
         parked = locate(catalog, deletion)
     if parked is None:
-        _record(control, Phase.DROPPED, "purge.no-entry", {})
+        _record(control, Phase.DROPPED, "purge.no-entry", {}, outdate_plan)
         return
     facts = parked.entry.facts()
     # During a purge these are what the plan found, which covers more than the last metadata file says.
@@ -60,16 +99,57 @@ def seal(control: Control) -> None:
     _record(control, Phase.SEALED, "purge.sealed", facts)
 
 
-def drop_entry(control: Control) -> None:
+def drop_entry(control: Control, needs_new_plan: Callable[[Moment], bool] = lambda _: False) -> None:
+    """Remove the upstream's entry, and discard the plan unless it is certain that the table went with it.
+
+    Some catalogs look a table up and then rename it by its id, so a rename in flight outlives the seal.
+    """
     deletion, catalog = control.deletion, control.catalog
+    has_dropped = False
     if parked := find_parked(catalog, deletion):
         require_same_table(deletion, parked)
         control.lease.check()
+        has_dropped = _drop(catalog, deletion, parked)
+    in_doubt = False
+    if deletion.kind is Kind.TABLE and deletion.erases_files:
+        restored = restored_meanwhile(control.runtime.ledger, catalog, deletion)
+        if restored and not has_dropped:
+            raise Blocked(f"{deletion} is live as {restored}: a restore that was given up has taken effect.")
+        in_doubt = not has_dropped or bool(restored) or restoring.is_under(catalog, deletion, deletion.table)
+
+    def outdate_if_needed(moment: Moment, current: Deletion, job: Job) -> ChangeSet:
+        return outdate_plan(moment, current, job) if in_doubt or needs_new_plan(moment) else NOTHING
+
+    _record(control, Phase.DROPPED, "purge.entry-dropped", {}, outdate_if_needed)
+
+
+def _drop(catalog: Catalog, deletion: Deletion, parked: Parked) -> bool:
+    """Drop the entry and see that it is gone. False if something else had taken it away first."""
+    try:
         catalog.drop_entry(parked.name, deletion.kind)
-        if catalog.find(parked.name, deletion.kind):
-            raise UpstreamDown(f"The upstream still has {parked.name} after dropping it.", sent=True)
-    _record(control, Phase.DROPPED, "purge.entry-dropped", {})
+    except UpstreamRefused as refusal:
+        if is_absence(refusal) and not find_parked(catalog, deletion):
+            return False
+        if refusal.status in _PASSING or is_absence(refusal):
+            raise
+        raise Blocked(
+            f"The upstream refuses to drop {deletion}, which it has as {parked.name}: {refusal.status} "
+            f"{refusal.type} {refusal.reason.rstrip('.')}. If it is protected there, lift that first."
+        ) from refusal
+    if catalog.find(parked.name, deletion.kind):
+        raise UpstreamDown(f"The upstream still has {parked.name} after dropping it.", sent=True)
+    return True
 
 
-def _record(control: Control, phase: Phase, action: str, facts: dict[str, object]) -> None:
-    control.write(lambda _moment, d, _job: update(d, phase=phase, **facts) + note_on(d, action, SYSTEM))
+def _record(
+    control: Control,
+    phase: Phase,
+    action: str,
+    facts: dict[str, object],
+    more: Callable[[Moment, Deletion, Job], ChangeSet] = lambda *_: NOTHING,
+) -> None:
+    def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
+        recorded = update(deletion, phase=phase, **facts) + note_on(deletion, action, SYSTEM)
+        return recorded + more(moment, deletion, job)
+
+    control.write(decide)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lifecycle.deletion import Deletion
+from lifecycle.deletion import Deletion, Phase
 from lifecycle.names import TableName
 from lifecycle.settings.model import StorageSettings
 from lifecycle.states import State
@@ -18,7 +18,7 @@ def is_excused(settings: StorageSettings, other: TableName | Deletion) -> bool:
 
 def has_left_the_catalog(deletion: Deletion) -> bool:
     """Anyone may have changed or cleaned up such a table's files since."""
-    return deletion.state in (State.PURGING, State.PURGED)
+    return deletion.state is State.PURGED or deletion.phase is Phase.DROPPED
 
 
 def forgiveness_for(settings: StorageSettings, other: TableName | Deletion) -> Forgive:

@@ -1,6 +1,7 @@
 """A purge: its plan, the question before it, its progress and its receipt."""
 
 import json
+from typing import Any
 
 from starlette.responses import Response
 
@@ -9,13 +10,15 @@ from gateway.console.visit import Routes, Visit
 from gateway.console.wording import name_of
 from lifecycle.words import inert
 
+_CHOICES = ("keep_files", "override_gc")
+
 
 async def show_plan(visit: Visit) -> Response:
-    path, keep_files = f"deletions/{visit.id}", "keep_files" in visit.query
+    path = f"deletions/{visit.id}"
     deletion = await visit.api.get(path)
     # It goes into the form, so that a table whose deadline is extended meanwhile is not purged early.
     early = deletion["state"] == "retained" and not deletion["expired"]
-    order = {"early": early, "keep_files": keep_files}
+    order = {"early": early, **{name: name in visit.query for name in _CHOICES}}
     try:
         plan, problem = await visit.api.post(f"{path}/purge", dry_run=True, **order), None
     except Problem as refusal:
@@ -27,7 +30,7 @@ async def show_plan(visit: Visit) -> Response:
 async def purge(visit: Visit) -> Response:
     path = f"deletions/{visit.id}"
     deletion = await visit.api.get(path)
-    order = {name: name in visit.form for name in ("early", "keep_files")}
+    order = {name: name in visit.form for name in ("early", *_CHOICES)}
     try:
         # As the page shows it: a line break in a name cannot be typed.
         if visit.form.get("name", "").strip() != inert(name_of(deletion)).strip():
@@ -48,13 +51,21 @@ async def show_progress(visit: Visit) -> Response:
 
 
 async def show_receipt(visit: Visit) -> Response:
-    return await visit.page("receipt", receipt=await visit.api.get(f"deletions/{visit.id}/receipt"))
+    receipt = await _receipt(visit)
+    return await visit.page(
+        "receipt", receipt=receipt, every=await visit.api.get(f"deletions/{visit.id}/receipts")
+    )
 
 
 async def download_receipt(visit: Visit) -> Response:
-    receipt = await visit.api.get(f"deletions/{visit.id}/receipt")
-    saved = {"content-disposition": f'attachment; filename="receipt-{visit.id[:12]}.json"'}
+    receipt = await _receipt(visit)
+    number = f"-{receipt['sequence']}" if "sequence" in visit.query else ""
+    saved = {"content-disposition": f'attachment; filename="receipt-{visit.id[:12]}{number}.json"'}
     return Response(json.dumps(receipt, indent=2) + "\n", media_type="application/json", headers=saved)
+
+
+async def _receipt(visit: Visit) -> Any:
+    return await visit.api.get(f"deletions/{visit.id}/receipt", sequence=visit.query.get("sequence"))
 
 
 ROUTES: Routes = {

@@ -212,7 +212,7 @@ def test_an_order_to_keep_the_files_stops_a_purge_at_the_next_batch(local):
     assert local.attempt(deletion).state == "succeeded"
     receipt = local.receipt(deletion)
     assert (receipt["outcome"], kept(receipt)) == ("partial", {"keep-files": len(table.files) - 1})
-    assert "Up to 1 more" in receipt["notes"][0]
+    assert receipt["files_deleted"] == 1
 
 
 @pytest.mark.parametrize("kind", ["data_files", "manifests", "metadata_files"])

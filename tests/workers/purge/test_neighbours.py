@@ -320,18 +320,29 @@ def test_the_commits_of_a_twin_that_is_being_purged_block_nothing(local):
     assert not local.files()
 
 
-def test_a_twin_whose_files_another_has_deleted_since_its_purge_began_still_ends(local):
+def test_a_twin_keeps_its_files_until_its_entry_is_dropped_and_then_erases_them(local):
     table = local.build("t")
     first, second = local.dropped(table), local.dropped(table)
     local.wire.fail("DELETE", "_sealed", status=503)
     assert local.attempt(first).state == "pending"
-    assert local.purge(second)["outcome"] == "erased"
+    assert kept(local.purge(second)) == {"shared": len(table.files)}
     assert (local.recover(first).state, local.receipt(first)["outcome"]) == ("succeeded", "erased")
+    assert not local.files()
 
 
-def test_a_twin_that_left_the_catalog_keeps_its_files_even_once_its_metadata_is_trimmed(local):
+def test_twins_that_are_both_sealed_do_not_leave_their_files_to_each_other(local):
     table = local.build("t")
-    local.purge(local.dropped(table), keep_files=True)
+    first, second = local.dropped(table), local.dropped(table)
+    local.wire.fail("DELETE", f"{first}_sealed", before=lambda: local.attempt(second))
+    assert local.attempt(first).state == "succeeded"
+    assert (local.receipt(second)["outcome"], local.receipt(first)["outcome"]) == ("partial", "erased")
+    assert not local.files()
+
+
+def test_a_held_twin_that_left_the_catalog_keeps_its_files_even_once_its_metadata_is_trimmed(local):
+    table = local.build("t")
+    local.purge(twin := local.dropped(table), keep_files=True)
+    local.api("POST", "/holds", {"target": twin, "case": "ACME-17", "reason": "Notice"}).ok()
     theirs, trimmed = table.live_files(), table.metadata_location
     own = table.commit(1).data_files
     local.touch(own)

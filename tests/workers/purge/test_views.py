@@ -55,3 +55,23 @@ def test_a_view_is_erased_only_once_its_metadata_files_are_gone(lake):
 def test_a_view_outside_the_roots_is_not_called_erased(lake):
     receipt = lake.purge(dropped_view(lake, lake.elsewhere)[0])
     assert (receipt["outcome"], "could not be listed" in receipt["notes"][0]) == ("partial", True)
+
+
+class PurgingUnlessTold(WithStoredViews):
+    """As Lakekeeper does, it deletes a dropped view's files unless the request says not to."""
+
+    remove = None
+
+    async def answer(self, call):
+        if call.method == "DELETE" and "purgeRequested=false" not in call.query:
+            self.remove()
+        return await super().answer(call)
+
+
+def test_the_upstream_is_told_to_leave_the_files_that_the_receipt_calls_kept(open_lake):
+    lake = open_lake(wrap_upstream=PurgingUnlessTold)
+    deletion, files = dropped_view(lake, lake.at("v"))
+    deleted_later = []
+    lake.wire.app.remove = lambda: deleted_later.extend(files)
+    assert kept(lake.purge(deletion, keep_files=True)) == {"view": len(files)}
+    assert deleted_later == []
