@@ -57,6 +57,11 @@ class GatewaySettings(Section):
     processes: int = Field(default=1, ge=1, le=256)
     public_url: HttpUrl | None = None
     max_body_bytes: int = Field(default=64 << 20, ge=1024)
+    # Of all the bodies that one process holds at once. Lower refuses a burst of large commits sooner.
+    max_buffered_bytes: int = Field(default=512 << 20, ge=1024)
+    # For a request's headers, and for a pause in its body or in reading its answer.
+    # Shorter frees stalled connections sooner.
+    client_timeout: Interval = timedelta(seconds=20)
     allow_routes: Annotated[tuple[str, ...], Listed] = ()
     allow_parameters: Annotated[tuple[str, ...], Listed] = ()
     client_deletes: Annotated[Literal["allow", "disable-s3-deletes", "disable-gc"], AnyCase] = "allow"
