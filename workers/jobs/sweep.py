@@ -42,6 +42,7 @@ class Swept:
 def sweep(runtime: Runtime) -> Swept:
     ledger, jobs = runtime.ledger, runtime.settings.jobs
     lost = "Its worker stopped without a word: it crashed, was killed, or lost the ledger."
+    runtime.aliases.try_merge()
     reassess(ledger)
     _settle(ledger, lambda reader, now: overdue.unnoted(reader, now, _STEP), overdue.take_note)
     expired = _settle(ledger, _with_expired_lease, lambda m, job: decisions.back_off(m, job, lost, jobs))

@@ -49,6 +49,7 @@ def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lam
 def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> Ending | None:
     """None if the purge is complete, which has also ended the job."""
     try:
+        runtime.aliases.merge()
         purge(Control(runtime, lease, should_stop))
         return None
     except LeaseLost:
