@@ -10,7 +10,7 @@ ACTIONS = (
     *("extended", "adopted", "lost", "found", "erase.overdue", "paused", "resumed"),
     *("job.blocked", "job.failed", "job.retried"),
     *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),
-    *("token.created", "token.revoked", "role.bound", "role.unbound"),
+    *("token.created", "token.revoked", "role.bound", "role.unbound", "warehouses.merged"),
 )
 _KNOWN = sorted({*ACTIONS, *(action.partition(".")[0] for action in ACTIONS), "refused", "request"})
 

@@ -33,6 +33,7 @@ from gateway.management import (
     setup,
     sign_in_links,
 )
+from gateway.management.aliases import with_stored_names
 from gateway.management.discretion import discreetly
 from gateway.management.errors import answer_for, error_answer, refusal_for
 from gateway.management.keyed import WithKey, once_for
@@ -101,6 +102,7 @@ class ManagementApi:
             return None
         if _ESCAPED_NUL.search(body) or b"%00" in scope["raw_path"] + scope["query_string"]:
             return await error_answer(400, BadInput.code, "No name or value may hold a NUL.").send_to(send)
+        scope, body = await asyncio.to_thread(with_stored_names, self._runtime, scope, body)
 
         async def replay() -> MutableMapping[str, Any]:
             return {"type": "http.request", "body": body}
