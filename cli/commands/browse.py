@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from cli.commands.listings import show_listing
+from cli.commands.receipt import receipt as receipt
 from cli.completion import complete_namespace
 from cli.options import DeletedBy, Limit, Match, Ref, Since, Until, Warehouse, moment
 from cli.output import notices
 from cli.output.renderers import TextRenderer
 from cli.session import Session
-from cli.views import deletions, purges
+from cli.views import deletions
 
 
 def list_deletions(
@@ -71,15 +72,3 @@ def show(context: typer.Context, ref: Ref, warehouse: Warehouse = None) -> None:
     session.renderer.one(deletion | {"generations": others, "history": history}, deletions.details)
     if isinstance(session.renderer, TextRenderer) and (steps := deletions.next_steps(deletion)):
         notices.tell("", *steps)
-
-
-def receipt(context: typer.Context, ref: Ref, warehouse: Warehouse = None) -> None:
-    """Show what a purge erased, and what it kept and why.
-
-    Examples:
-      icebin receipt sales.orders
-      icebin receipt 3f9c2a --output json > receipt.json
-    """
-    session = Session.of(context)
-    deletion = session.resolve(ref, "receipt", warehouse)
-    session.renderer.one(session.api.get(f"deletions/{deletion['id']}/receipt"), purges.receipt)

@@ -136,7 +136,7 @@ def _facts(deletion: Json) -> Iterator[Line]:
     state, progress, closed_at = deletion["state"], deletion["progress"], deletion["closed_at"]
     files = _files(deletion) if state == "retained" else _OUTCOMES.get(deletion["outcome"])
     if state == "purging" and progress:
-        files = f"{progress['files_deleted']:,} of {progress['files_total']:,} erased"
+        files = jobs.progress(progress)
     return facts(
         ("Id", Styled(deletion["id"], "cyan")),
         ("State", _state(deletion)),

@@ -13,11 +13,9 @@ from sqlmodel.sql.expression import SelectOfScalar
 from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView
-from gateway.management.held_files import outdate_plans
 from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.targets import Search, Target
-from lifecycle.ledger.changes import ChangeSet, new_id
-from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.changes import new_id
 from lifecycle.ledger.store import utc_now
 from lifecycle.lookup import one_by_id
 from lifecycle.rules import effects, holding
@@ -127,7 +125,7 @@ def place_hold(runtime: Running, caller: Calling, order: HoldOrder, once: Keyed 
     elif not order.dry_run:
         written = once.transact(
             ledger,
-            lambda moment: _place(moment, hold.changed(placed_at=moment.now)),
+            lambda moment: holding.place(moment, hold.changed(placed_at=moment.now)),
             hold=lambda moment: (holding.same_in_force(moment, hold) or hold).id,
             notes=notes,
         )
@@ -155,11 +153,6 @@ def release_hold(
         )
         reassess_a_step(ledger)
     return HoldChangeView.of(ledger.current(hold), changed=changed, effects=found)
-
-
-def _place(moment: Moment, hold: Hold) -> ChangeSet:
-    placed = holding.place(moment, hold)
-    return placed and placed + outdate_plans(moment, hold)
 
 
 def _placed_earlier(runtime: Runtime, caller: Caller, facts: dict[str, Any]) -> HoldChangeView:

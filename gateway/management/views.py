@@ -1,5 +1,6 @@
 """The JSON that the management API answers with."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -14,7 +15,7 @@ from workers.inspection import Inspection
 from workers.jobs.job import Job
 from workers.jobs.states import JobState
 from workers.planner.plan import Going, Kept
-from workers.purge.progress import Progress
+from workers.purge.progress import Progress, Stop
 
 
 class Name(BaseModel):
@@ -27,6 +28,24 @@ class ProgressView(BaseModel):
     files_deleted: int
     bytes_deleted: int
     files_total: int
+    # Those of a batch that is being deleted, or could not be counted yet. Up to this many more are gone.
+    files_in_flight: int = 0
+    stopped_by: Stop | None = None
+
+    @classmethod
+    def of(cls, deletion: Deletion) -> Self | None:
+        if not deletion.progress:
+            return None
+        progress = Progress.of(deletion)
+        files, size = progress.erased
+        return cls(
+            phase=deletion.phase,
+            files_deleted=files,
+            bytes_deleted=size,
+            files_total=progress.files_total,
+            files_in_flight=progress.files_in_flight,
+            stopped_by=progress.stopped_by,
+        )
 
 
 class JobView(BaseModel):
@@ -43,10 +62,15 @@ class JobView(BaseModel):
     lease_until: datetime | None
     finished_at: datetime | None
     error: str | None
+    # That of its deletion, while that is being purged.
+    progress: ProgressView | None = None
 
     @classmethod
     def of(cls, job: Job, deletion: Deletion) -> Self:
-        return cls.model_validate(deletion.as_values() | job.as_values())
+        progress = None
+        with suppress(ValidationError):  # The deletion's own view reports that damage.
+            progress = ProgressView.of(deletion) if deletion.state is State.PURGING else None
+        return cls.model_validate(deletion.as_values() | job.as_values() | {"progress": progress})
 
 
 class HoldMention(BaseModel):
@@ -80,6 +104,8 @@ class DeletionView(BaseModel):
     purge_requested: bool
     # Whether its purge erases its files, by the policy at the drop or by an operator's order.
     erases_files: bool
+    # Its catalog's branches and tags share its files, so a purge keeps them.
+    branched: bool = False
     ordered_by: str | None
     policy: str | None
     uuid: str | None
@@ -103,7 +129,7 @@ class DeletionView(BaseModel):
     def of(cls, deletion: Deletion, job: Job | None = None, **more: Any) -> Self:
         now, target = utc_now(), deletion.restore_target
         try:
-            progress = Progress.of(deletion).model_dump() if deletion.progress else None
+            progress = ProgressView.of(deletion)
         except ValidationError:
             # One bad row must not take every listing that holds it down too.
             progress, more = None, more | {"damage": "the progress of its purge is unreadable in the ledger"}
@@ -115,7 +141,7 @@ class DeletionView(BaseModel):
             "restorable": is_restorable(deletion, now),
             "erases_files": deletion.erases_files,
             "restored_as": target.to_json() if target and deletion.state is State.RESTORED else None,
-            "progress": progress and progress | {"phase": deletion.phase},
+            "progress": progress,
             "job": job and JobView.of(job, deletion),
         }
         return cls.model_validate(deletion.as_values() | derived | more)

@@ -15,9 +15,7 @@ _GROUPS = {
 async def show(visit: Visit) -> Response:
     api, states = visit.api, _GROUPS.get(visit.query.get("show", ""))
     found = await api.get("jobs", state=states, limit=_PAGE, after=visit.query.get("after"))
-    running = [job["deletion_id"] for job in found["jobs"] if job["state"] == "running"]
-    progress = {each: (await api.get(f"deletions/{each}"))["progress"] for each in running}
-    return await visit.page("jobs", found=found, progress=progress, pause=await api.get("pause"))
+    return await visit.page("jobs", found=found, pause=await api.get("pause"))
 
 
 async def retry(visit: Visit) -> Response:
