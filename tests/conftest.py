@@ -21,7 +21,12 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.minio", "tests.support.postgres", "tests.support.redis"]
+pytest_plugins = [
+    "tests.support.leftovers",
+    "tests.support.minio",
+    "tests.support.postgres",
+    "tests.support.redis",
+]
 
 
 @pytest.fixture

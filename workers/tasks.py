@@ -21,6 +21,7 @@ from lifecycle.settings.model import Settings
 from workers import broker, last_runs, logs
 from workers.events.chores import Chores
 from workers.jobs.sweep import send_due, sweep
+from workers.parent_death import kill_forks_on_exit
 from workers.purge.attempt import run_job
 from workers.purge.spools import remove_stale_spools
 from workers.reconciler import reconcile
@@ -83,6 +84,9 @@ def run_worker(settings: Settings) -> int:
     signals.worker_shutting_down.connect(stop)
     signals.setup_logging.connect(_leave_logging_alone)
     _discard_standard_output()
+    # Celery's own tie comes too late for a process that is forked just as the worker ends. That one would
+    # wait for ever, for a lock that a killed sibling holds.
+    kill_forks_on_exit()
     worker = app.Worker(
         pool="prefork", quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True
     )

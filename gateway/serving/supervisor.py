@@ -8,7 +8,6 @@ import os
 import select
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
 from lifecycle.errors import IcebinError
+from workers.parent_death import die_with_parent
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,7 @@ class Supervisor:
         self._services, self._handles = services, list(handles)
         self._running: dict[int, Service] = {}
         self._stop_requests = 0
-        # Only the supervisor holds the writing end, so the services see it close however the supervisor dies.
-        self._lifeline, self._lifeline_end = os.pipe()
+        self._pid = os.getpid()
         self._signalled, self._signalled_end = os.pipe()
 
     def run(self, started: Callable[[], None]) -> None:
@@ -91,18 +90,18 @@ class Supervisor:
     def _become(self, service: Service) -> NoReturn:
         status = 1
         try:
+            die_with_parent(self._pid)
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
             for number in (signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-            for end in (self._lifeline_end, self._signalled, self._signalled_end):
+            for end in (self._signalled, self._signalled_end):
                 os.close(end)
             for handle in self._handles:
                 if handle not in service.keeps:
                     handle.close()
-            threading.Thread(target=self._die_with_supervisor, daemon=True).start()
             status = service.run() or 0
         except SystemExit as leaving:
             status = leaving.code if isinstance(leaving.code, int) else 0
@@ -110,10 +109,6 @@ class Supervisor:
             log.exception("The %s failed.", service.name)
         finally:
             os._exit(status)
-
-    def _die_with_supervisor(self) -> None:
-        os.read(self._lifeline, 1)
-        os._exit(1)
 
     def _reap(self) -> list[tuple[Service, int]]:
         ended = [os.waitpid(pid, os.WNOHANG) for pid in self._running]

@@ -1,10 +1,14 @@
 import os
 import signal
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.end_to_end.tables import files_of, write_table
+from tests.support.installation import CHECKOUT
+from tests.support.leftovers import is_alive, no_process_left
 from tests.support.served import Served
 from tests.support.services import wait_for
 
@@ -16,13 +20,6 @@ def family_of(server):
     supervisor = psutil.Process(server.pid)
     wait_for(lambda: len(supervisor.children(recursive=True)) >= SERVICES, "every service to start")
     return supervisor.children(recursive=True)
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.mark.parametrize(
@@ -46,6 +43,8 @@ def test_a_request_to_stop_leaves_no_process_behind(server, send):
 
 def test_killing_the_supervisor_leaves_no_process_behind_and_the_home_usable(server):
     family = family_of(server)
+    if psutil.LINUX:
+        family[0].suspend()  # Even one that hangs.
 
     server.process.kill()
 
@@ -55,6 +54,22 @@ def test_killing_the_supervisor_leaves_no_process_behind_and_the_home_usable(ser
     assert "icebin serve" in after.stderr
     server.restart()
     assert server.json("list") == []
+
+
+@pytest.mark.parametrize(
+    ("held_fork", "ending"),
+    [(2, signal.SIGKILL), (3, signal.SIGTERM)],
+    ids=["killed-while-the-pool-starts", "stopped-while-the-pool-replaces-a-process"],
+)
+def test_a_pool_process_that_is_forked_just_as_its_worker_ends_is_not_left(tmp_path, held_fork, ending):
+    program = [sys.executable, Path(__file__).with_name("slow_pool.py"), held_fork]
+    env = {"PYTHONPATH": str(CHECKOUT), "ICEBIN_JOBS__SWEEP_EVERY": "1h"}
+    with no_process_left(), Served(tmp_path, executable=program, env=env) as server:
+        wait_for((server.home / "worker.alive").exists, "the worker")
+        wait_for((tmp_path / "idle").exists, "its pool")
+        server.process.send_signal(ending)
+        server.process.wait(60)
+        wait_for((tmp_path / "held").exists, "the held process")
 
 
 def test_a_killed_worker_is_started_again_and_purges(server):

@@ -5,6 +5,7 @@ import pytest
 
 from lifecycle.names import sealed_name
 from tests.production.watched import Dropped, key_of
+from tests.support.leftovers import is_alive
 from tests.support.services import wait_for
 
 # For each step: where to hold the worker, and the state and phase that the ledger has by then. Those that
@@ -98,16 +99,8 @@ def test_a_job_that_keeps_getting_its_process_killed_fails_instead_of_looping(cl
     dropped.expect_purged()
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="Only Linux signals a process when its parent dies.")
 def test_the_pool_does_not_outlive_a_main_process_that_is_killed_alone(cluster, worker):
     pool = worker.process.children()
     psutil.Process(worker.process.pid).kill()
     assert pool
     wait_for(lambda: not any(map(is_alive, pool)), "the pool to end")
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

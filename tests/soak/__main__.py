@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.soak import checks
 from tests.soak.run import new_cluster, soak
+from tests.support.leftovers import no_process_left
 
 _FIGURES = {
     "Deletions": "SELECT state, count(*) FROM deletion GROUP BY 1 ORDER BY 1",
@@ -32,7 +33,7 @@ def main():
         signal.signal(number, lambda number, _frame: sys.exit(128 + number))
     print(f"Seed {options.seed}, {options.drops:,} drops.", flush=True)
     began, limit = time.monotonic(), 180 + 1.5 * options.drops
-    with new_cluster(options.folder) as cluster:
+    with no_process_left(), new_cluster(options.folder) as cluster:
         soaked = soak(cluster, options.drops, options.seed, limit, lambda line: print(line, file=sys.stderr))
         problems = checks.problems(cluster, soaked.stories)
         figures = {name: [row.values() for row in cluster.sql(query)] for name, query in _FIGURES.items()}
