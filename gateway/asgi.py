@@ -1,5 +1,6 @@
 """Requests and answers as plain values, straight from and to ASGI. A framework here costs milliseconds."""
 
+import io
 from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,13 +52,14 @@ def header(scope: Scope, name: bytes) -> str | None:
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
     if int(header(scope, b"content-length") or 0) > limit:
         raise TooLarge(limit)
-    parts, size = [], 0
+    # Unlike joining the parts at the end, this never holds or copies a large body twice.
+    body = io.BytesIO()
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise Disconnected
-        parts.append(message.get("body", b""))
-        if (size := size + len(parts[-1])) > limit:
+        body.write(message.get("body", b""))
+        if body.tell() > limit:
             raise TooLarge(limit)
         if not message.get("more_body"):
-            return b"".join(parts)
+            return body.getvalue()

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import Text, cast, text
+from sqlalchemy import Text, bindparam, cast, text
 from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
@@ -13,6 +13,8 @@ from lifecycle.locations import ancestors, as_directory, outermost, overlap
 _OPEN = col(Deletion.closed_at).is_(None)
 # As text, since SQLite uses a partial index only for a query that repeats its condition.
 _KEPT_FILES = text("outcome IN ('partial', 'files-kept')")
+_BY_LEAF = select(Deletion).where(col(Deletion.location_leaf).in_(bindparam("leaves", expanding=True)))
+_OPEN_BY_LEAF, _KEPT_BY_LEAF = _BY_LEAF.where(_OPEN), _BY_LEAF.where(_KEPT_FILES)
 # SQLite limits the depth of an expression to 1,000.
 _TERMS_PER_QUERY = 200
 
@@ -32,8 +34,11 @@ def with_leaf(ledger: Reader, leaves: Collection[str], *, kept: bool = True) -> 
 
     With `kept`, those that have left the bin without their files count too.
     """
-    named = select(Deletion).where(col(Deletion.location_leaf).in_(leaves))
-    return ledger.all(named.where(_OPEN)) + (ledger.all(named.where(_KEPT_FILES)) if kept else [])
+    listed, found = list(leaves), []
+    for start in range(0, len(listed), _TERMS_PER_QUERY):
+        for query in (_OPEN_BY_LEAF, _KEPT_BY_LEAF) if kept else (_OPEN_BY_LEAF,):
+            found += ledger.all(query, leaves=listed[start : start + _TERMS_PER_QUERY])
+    return found
 
 
 def overlapping(ledger: Reader, directories: Collection[str], *, kept: bool = True) -> list[Deletion]:

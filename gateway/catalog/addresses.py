@@ -1,5 +1,6 @@
 """Replaces the upstream's address in its answers with Icebin's, or clients would leave after one request."""
 
+import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _KEYS = (
 _SETTING = re.compile(rb'((?:%s)"\s{0,8}:\s{0,8}")(http[^"]{1,4000})"' % b"|".join(_KEYS))
 _HINTS = (b"signer.", b"credentials", b"catalog-uri")
 _LONGEST_SETTING = 4100
+_CHUNK_BYTES = 256 << 10
 
 
 def own_address(request: Request, public_url: str | None) -> str:
@@ -62,6 +64,14 @@ class Readdresser:
         cut = len(text) if last else max(len(text) - _LONGEST_SETTING, 0)
         self._held_back = text[cut:]
         return text[:cut]
+
+    def whole(self, content: bytes) -> bytes:
+        """Rewrite a whole answer, a chunk at a time, so that no step holds the GIL for long."""
+        rewritten = io.BytesIO()
+        for start in range(0, len(content), _CHUNK_BYTES):
+            end = start + _CHUNK_BYTES
+            rewritten.write(self.feed(content[start:end], last=end >= len(content)))
+        return rewritten.getvalue()
 
     def _rewritten(self, setting: re.Match[bytes]) -> bytes:
         url = setting[2].replace(b"\\/", b"/").decode("latin-1")

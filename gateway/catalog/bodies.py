@@ -1,9 +1,10 @@
 """What a request's body names, and which claims it needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.catalog import limits
 from gateway.catalog.errors import no_such
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
@@ -28,17 +29,23 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
     kind = request.route.kind
     match request.route.action:
         case Action.CREATE:
-            directories = write_directories(_text(document, "location"), _object(document, "properties"))
+            places = places_created(document)
+            directories = write_directories(places.get("location"), places)
             found = [Arrival(new_names(request, document), directories, staged=stages(document))]
         case Action.REGISTER:
             if not (location := _text(document, "metadata-location")):
                 raise BadInput('The request\'s body needs a "metadata-location".')
-            found = [Arrival(new_names(request, document), [as_directory(parent(location))], location)]
+            found = [
+                Arrival(new_names(request, document), [as_directory(parent(_short(location)))], location)
+            ]
         case Action.RENAME:
             source = _existing(TableName.from_json(document.get("source")), kind)
             found = [Arrival([source, _allowed(TableName.from_json(document.get("destination")))])]
         case _:
-            found = [arrival for commit in commits(request, document) for arrival in _of_commit(*commit)]
+            each = list(commits(request, document))
+            if sum(len(places_set(commit)) or creates(commit) for _, commit in each) > limits.MAX_PLACES:
+                raise limits.too_many_places()
+            found = [arrival for commit in each for arrival in _of_commit(*commit)]
     # A view has no files that a purge could take.
     return found if kind is Kind.TABLE else []
 
@@ -51,26 +58,28 @@ def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[T
             _existing(TableName.from_json(document["identifier"]), kind)
         yield request.readings(), document
     else:
-        for change in _objects(document, "table-changes"):
+        if len(changes := _objects(document, "table-changes")) > limits.MAX_TABLES:
+            raise limits.too_many('items in "table-changes"', limits.MAX_TABLES)
+        for change in changes:
             yield [_existing(TableName.from_json(change.get("identifier")), kind)], change
 
 
 def write_paths(properties: dict[str, Any]) -> dict[str, str]:
     paths = {name: properties.get(name) for name in WRITE_PATH_PROPERTIES}
-    return {name: path for name, path in paths.items() if isinstance(path, str) and path}
+    return {name: _short(path) for name, path in paths.items() if isinstance(path, str) and path}
 
 
 def places_created(create: dict[str, Any]) -> dict[str, str]:
     """Return the location and the write paths that a create names, each under its key."""
     location = _text(create, "location")
-    return ({"location": location} if location else {}) | write_paths(_object(create, "properties"))
+    return ({"location": _short(location)} if location else {}) | write_paths(_object(create, "properties"))
 
 
 def places_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
     """Find each location and write path that a commit sets, as the object that holds it and its key."""
     found = []
     for change in _objects(commit, "updates"):
-        if _is(change, "action", "set-location") and _text(change, "location"):
+        if _is(change, "action", "set-location") and _short(_text(change, "location") or ""):
             found.append((change, "location"))
         elif _is(change, "action", "set-properties"):
             # Older Java clients spell the field "updated".
@@ -122,18 +131,18 @@ def new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
 def new_namespace(document: dict[str, Any]) -> list[Any]:
     """Its levels. The upstream judges them, unless one is a parked name."""
     levels = given if isinstance(given := document.get("namespace"), list) else []
-    _refuse_reserved(*levels)
+    _refuse_reserved(*_shallow(levels))
     return levels
 
 
 def _existing(table: TableName, kind: Kind) -> TableName:
-    if any(map(parked_id, (*table.namespace, table.name))):
+    if any(map(parked_id, (*_shallow(table.namespace), table.name))):
         raise no_such(kind, table)
     return table
 
 
 def _allowed(table: TableName) -> TableName:
-    _refuse_reserved(*table.namespace, table.name)
+    _refuse_reserved(*_shallow(table.namespace), table.name)
     return table
 
 
@@ -141,6 +150,18 @@ def _refuse_reserved(*names: object) -> None:
     for name in names:
         if isinstance(name, str) and parked_id(name):
             raise BadInput(f"Names like {name} are reserved for what Icebin keeps in its bin.")
+
+
+def _shallow(levels: Sequence[Any]) -> Sequence[Any]:
+    if len(levels) > limits.MAX_LEVELS:
+        raise BadInput(f"A namespace has more than the limit of {limits.MAX_LEVELS} levels.")
+    return levels
+
+
+def _short(location: str) -> str:
+    if len(location) > limits.MAX_LOCATION_LENGTH:
+        raise BadInput(f"A location is longer than the limit of {limits.MAX_LOCATION_LENGTH:,} characters.")
+    return location
 
 
 def _is(item: dict[str, Any], key: str, value: str) -> bool:

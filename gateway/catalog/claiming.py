@@ -6,14 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gateway.asgi import Answer
+from gateway.catalog.answers import entry_in
 from gateway.catalog.bodies import Arrival
 from lifecycle import claims, warehouses
+from lifecycle.errors import Unavailable
 from lifecycle.ledger.changes import ChangeSet, combine, new_id
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.locations import write_directories
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import UpstreamDown, json_object
+from lifecycle.upstream.http import UpstreamDown
 from workers.reading import TableReader, anything
 from workers.runtime import Runtime
 from workers.storage.interface import StorageError
@@ -90,6 +92,9 @@ def _looked_into(runtime: Runtime, arrival: Arrival) -> Arrival:
 
 def _entry_in(answer: Answer) -> Entry:
     try:
-        return Entry.from_answer(json_object(answer.body))
-    except UpstreamDown:
+        return entry_in(answer.body)
+    except UpstreamDown as failure:
+        # Only the answer says where the table writes, so its claim must not be settled without it.
+        if isinstance(failure.__cause__, Unavailable):
+            raise
         return Entry()  # A rename or a transaction answers with no table.

@@ -6,15 +6,13 @@ Each also disturbs maintenance or other clients, so each is off until a setting 
 from dataclasses import replace
 from typing import Any
 
-import orjson
-
 from gateway.asgi import Answer
-from gateway.catalog import bodies
+from gateway.catalog import bodies, raw_json
+from gateway.catalog.answers import transformed
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.names import Kind
 from lifecycle.settings.model import GatewaySettings
-from lifecycle.upstream.http import json_object
 
 HIDE_DROP = b"x-icebin-hide-drop"
 
@@ -38,10 +36,8 @@ def with_gc_disabled(answer: Answer) -> Answer:
     """Spark then refuses to purge before it drops anything. The table itself is not changed."""
     if answer.status != 200:
         return answer
-    loaded = json_object(answer.body)
-    if isinstance(metadata := loaded.get("metadata"), dict):
-        metadata["properties"] = (metadata.get("properties") or {}) | {"gc.enabled": "false"}
-    return replace(answer, body=orjson.dumps(loaded))
+    patch = {"metadata": {"properties": {"gc.enabled": "false"}}}
+    return replace(answer, body=transformed(raw_json.merged, answer.body, patch))
 
 
 def hides_drop(settings: GatewaySettings, request: Request) -> bool:

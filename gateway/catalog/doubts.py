@@ -1,11 +1,13 @@
 """What became of a forwarded request whose answer is not known, as far as the upstream's tables show it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 from gateway.catalog import bodies
+from gateway.catalog.answers import OutliningCatalog
 from gateway.catalog.bodies import snapshots_added
 from gateway.catalog.request import Request
 from gateway.catalog.routes import COMMITS, Action
@@ -35,7 +37,7 @@ def fate_of_commit(commit: dict[str, Any], table: Entry) -> Fate:
     added, present = snapshots_added(commit), _objects(table.metadata.get("snapshots"))
     if not added:
         return Fate.UNKNOWN
-    if any(_agree(own, other, "snapshot-id", "manifest-list") for own in added for other in present):
+    if not set(map(_identity, added)).isdisjoint(map(_identity, present)):
         return Fate.LANDED
     if any(_is_rival(added[0], other) for other in present) and _ref_has_moved(commit, table):
         return Fate.LOST
@@ -53,10 +55,14 @@ class Inquiry:
     def document(self) -> dict[str, Any]:
         return {} if self.request.route.action is Action.UNREGISTER else self.request.document()
 
-    @cached_property
+    @property
+    def is_commit(self) -> bool:
+        return self.request.route.action in COMMITS
+
+    @property
     def commits(self) -> list[tuple[list[TableName], dict[str, Any]]]:
-        is_commit = self.request.route.action in COMMITS
-        return list(bodies.commits(self.request, self.document)) if is_commit else []
+        # Not cached: in Python 3.11 that takes one lock for all requests, which the loop would wait for.
+        return list(bodies.commits(self.request, self.document)) if self.is_commit else []
 
     def brings_files(self) -> bool:
         """Whether its client has written files, which it deletes when it is refused."""
@@ -103,7 +109,7 @@ class Inquiry:
         untold = Fate.UNKNOWN
         for names, commit in self.commits:
             leaves_trace = snapshots_added(commit) or bodies.creates(commit)
-            table = self._find(names, whole=True) if leaves_trace else None
+            table = self._find(names, snapshots_added(commit)) if leaves_trace else None
             fate = fate_of_commit(commit, table) if table else Fate.UNKNOWN
             if fate in (Fate.LANDED, Fate.LOST):
                 return fate
@@ -111,9 +117,15 @@ class Inquiry:
                 untold = fate
         return Fate.LANDED if landed else untold
 
-    def _find(self, names: list[TableName], *, whole: bool = False) -> Entry | None:
-        found = (self.catalog.find(name, self.request.route.kind, all_snapshots=whole) for name in names)
+    def _find(self, names: list[TableName], sought: Sequence[dict[str, Any]] = ()) -> Entry | None:
+        """Load the table, with all of its history that bears on the `sought` snapshots."""
+        catalog, kind = OutliningCatalog.of(self.catalog, *sought), self.request.route.kind
+        found = (catalog.find(name, kind, all_snapshots=bool(sought)) for name in names)
         return next(filter(None, found), None)
+
+
+def _identity(snapshot: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(repr(snapshot.get(field) or None) for field in ("snapshot-id", "manifest-list"))
 
 
 def _is_rival(own: dict[str, Any], other: dict[str, Any]) -> bool:

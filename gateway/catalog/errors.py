@@ -6,6 +6,8 @@ from dataclasses import replace
 import orjson
 
 from gateway.asgi import Answer, Headers, TooLarge, json_answer
+from gateway.catalog import large_json
+from gateway.catalog.body_budget import Busy
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
 from lifecycle.keys.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
 from lifecycle.names import Kind
@@ -43,6 +45,10 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
         case InFlight():
             answer = error_answer(503, "ServiceUnavailableException", error)
             return replace(answer, headers=[*answer.headers, (b"retry-after", b"%d" % error.retry_after)])
+        case Busy():
+            # After a 503 a client could not tell that its commit was never sent on.
+            answer = error_answer(429, "TooManyRequestsException", error)
+            return replace(answer, headers=[*answer.headers, (b"retry-after", b"1")])
         case InDoubt():
             return error_answer(502, "CommitStateUnknownException", error)
         case UpstreamRefused() if error.type:
@@ -65,6 +71,8 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
             return error_answer(406, "UnsupportedOperationException", error)
         case Refused(code="held" | "minimum" | "protected" | "locked"):
             return error_answer(403, "ForbiddenException", error)
+        case Refused(code="not-empty"):
+            return error_answer(409, "NamespaceNotEmptyException", error)
         case Refused():
             return error_answer(409, "AlreadyExistsException", error)
     return None
@@ -86,7 +94,9 @@ def refusal_in(answer: Answer | None) -> Refusal:
     if answer is None:
         return Refusal(500, "ServiceFailureException")
     try:
-        error_type = str(orjson.loads(answer.body)["error"]["type"])
+        error_type = (
+            str(orjson.loads(answer.body)["error"]["type"]) if large_json.is_small(answer.body) else ""
+        )
     except (ValueError, TypeError, KeyError):
         error_type = ""
     return Refusal(answer.status, error_type[:100] if error_type.isidentifier() else "RESTException")

@@ -6,19 +6,32 @@ Parked names are hidden by their pattern, so loads, listings and ordinary commit
 import logging
 import re
 from dataclasses import replace
-from typing import Any
 from urllib.parse import unquote
 
 from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
-from gateway.catalog import bodies, claiming, client_deletes, drops, keyed, listings, placement, routes, rules
+from gateway.catalog import (
+    bodies,
+    claiming,
+    client_deletes,
+    drops,
+    keyed,
+    large_json,
+    listings,
+    placement,
+    routes,
+    rules,
+)
+from gateway.catalog.body_budget import BodyBudget
 from gateway.catalog.config import Config
 from gateway.catalog.errors import answer_for, no_such, unforeseen
 from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import CutShort, Proxy, Witness
 from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
+from gateway.catalog.s3_requests import S3Request
 from gateway.catalog.screening import screen
+from gateway.catalog.signing import SigningGuard
 from gateway.catalog.threads import Threads
 from lifecycle.keys.attempts import parse_key
 from lifecycle.names import Kind
@@ -29,6 +42,7 @@ from workers.runtime import Runtime
 log = logging.getLogger(__name__)
 
 _ONE_LEVEL = re.compile(r"\w*")
+_BODY_IS_READ = routes.FORWARDED_CHANGES - {Action.UNREGISTER}
 
 
 class CatalogFilter:
@@ -40,22 +54,28 @@ class CatalogFilter:
         self._authenticator, self._config = authenticator, Config(runtime)
         # What needs no ledger goes aside, so as not to queue behind what does.
         self._threads, self._aside = Threads("ledger", 32), Threads("aside", 32)
-        self._keeper = KeyKeeper(self._threads)
+        self._keeper, self._signing = KeyKeeper(self._threads), SigningGuard(runtime)
+        # Each of the first waits for a child process. The second is single, since more would share the GIL.
+        self._outlining, self._bulk = Threads("outlining", 2), Threads("bulk", 1)
+        self._budget = BodyBudget(max(self._settings.max_buffered_bytes, self._settings.max_body_bytes))
 
     async def close(self) -> None:
         await self._proxy.close()
-        self._threads.close()
-        self._aside.close()
+        for pool in (self._threads, self._aside, self._outlining, self._bulk, self._signing):
+            pool.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["raw_path"][len("/v1/") :].decode("latin-1")
         route = routes.match(scope["method"], path)
         scope["icebin.route"] = route.action.name.lower()
         try:
-            body = await read_body(scope, receive, self._settings.max_body_bytes)
-            request = Request(scope, path, route, body)
-            screen(request, self._settings)
-            answer = await self._answer(await self._with_separator(request), send)
+            with self._budget.counting(receive) as counted:
+                body = await read_body(scope, counted, self._settings.max_body_bytes)
+                request = Request(scope, path, route, body)
+                screen(request, self._settings)
+                if not large_json.is_small(body) and (route.action in _BODY_IS_READ or route.signs):
+                    request = await self._outlining.run(request.outlined)
+                answer = await self._answer(await self._with_separator(request), send)
         except Disconnected:
             return
         except CutShort as error:
@@ -83,7 +103,7 @@ class CatalogFilter:
             return await self._drop(await self._with_subject(request), key)
         if key and not self._config.upstream_honours_keys(request.route.prefix) and keyed.needs_key(request):
             request = await self._with_subject(request)
-            means = (self._whole, self._keeper, self._aside, self._witness)
+            means = (self._whole, self._keeper, self._aside, self._witness, self._bulk)
             return await keyed.KeyedMutation(self._runtime, request, key, *means).answer()
         if answer := await self._handle(request):
             return answer
@@ -91,7 +111,7 @@ class CatalogFilter:
         return None
 
     async def _whole(self, request: Request) -> Answer:
-        return await self._handle(request) or self._rewritten(request, await self._proxy.fetch(request))
+        return await self._handle(request) or await self._rewritten(request, await self._proxy.fetch(request))
 
     async def _with_subject(self, request: Request) -> Request:
         if not self._authenticator.has_issuer:
@@ -112,36 +132,56 @@ class CatalogFilter:
         match request.route.action:
             case Action.CONFIG:
                 return self._config.rewritten(request, await self._proxy.fetch(request))
-            case Action.LIST:
-                return listings.without_parked(await self._proxy.fetch(request), "identifiers")
-            case Action.LIST_NAMESPACES:
-                return listings.without_parked(await self._proxy.fetch(request), "namespaces")
-            case Action.VENDOR_SIGN if uuid := unquote(request.route.raw_name):
-                await self._threads.run(drops.refuse_signing_if_dropped, self._runtime, uuid)
+            case Action.LIST | Action.LIST_NAMESPACES:
+                field = "identifiers" if request.route.action is Action.LIST else "namespaces"
+                page = await self._proxy.fetch(request)
+                is_large = not large_json.is_small(page.body)
+                return await self._aside.run_if(is_large, listings.without_parked, page, field)
+            case _ if request.route.signs:
+                return await self._signed(request)
             case Action.CREATE_NAMESPACE:
-                bodies.new_namespace(request.document())
+                await self._bulk.run_if(request.is_bulky, lambda: bodies.new_namespace(request.document()))
             case Action.UNREGISTER:
-                await self._enforce_rules(request, {})
+                await self._enforce_rules(request, rules.stakes_of(request, {}))
             case action if action in routes.ARRIVING:
-                document = request.document()
-                arrivals = bodies.arrivals(request, document)
-                enforcement = await self._enforce_rules(request, document)
-                if placement.applies(self._settings, request):
-                    placed = await self._threads.run(placement.Placement(self._runtime, request).placed)
-                    if placed is not request:
-                        return await self._with_claims(placed, bodies.arrivals(placed, placed.document()))
-                if arrivals:
-                    try:
-                        return await self._with_claims(request, arrivals)
-                    finally:
-                        if enforcement and enforcement.stakes.renamed:
-                            await self._threads.run(enforcement.follow_up)
+                if answer := await self._arrive(request):
+                    return answer
         if client_deletes.disables_gc(self._settings, request):
-            return self._rewritten(request, await self._proxy.fetch(request))
+            return await self._rewritten(request, await self._proxy.fetch(request))
         return None
 
-    async def _enforce_rules(self, request: Request, document: dict[str, Any]) -> rules.Enforcement | None:
-        if (stakes := rules.stakes_of(request, document)) is None:
+    async def _signed(self, request: Request) -> Answer:
+        """The upstream is asked first, so that a stranger learns nothing and costs the ledger nothing."""
+        answer = await self._proxy.fetch(request)
+        if answer.ok:
+            asked = await self._bulk.run_if(request.is_bulky, lambda: S3Request.from_json(request.document()))
+            await self._signing.check(request, asked)
+        return answer
+
+    async def _arrive(self, request: Request) -> Answer | None:
+        """Handle what may bring a table to a name or a place. None for an ordinary commit."""
+        arrivals, stakes, needs_placing = await self._bulk.run_if(request.is_bulky, self._inspect, request)
+        enforcement = await self._enforce_rules(request, stakes)
+        if needs_placing:
+            placed = await self._threads.run(placement.Placement(self._runtime, request).placed)
+            if placed is not request:
+                arrivals, *_ = await self._bulk.run_if(placed.is_bulky, self._inspect, placed)
+                return await self._with_claims(placed, arrivals)
+        if not arrivals:
+            return None
+        try:
+            return await self._with_claims(request, arrivals)
+        finally:
+            if enforcement and enforcement.stakes.renamed:
+                await self._threads.run(enforcement.follow_up)
+
+    def _inspect(self, request: Request) -> tuple[list[bodies.Arrival], rules.Stakes | None, bool]:
+        document = request.document()
+        arrivals = bodies.arrivals(request, document)
+        return arrivals, rules.stakes_of(request, document), placement.applies(self._settings, request)
+
+    async def _enforce_rules(self, request: Request, stakes: rules.Stakes | None) -> rules.Enforcement | None:
+        if stakes is None:
             return None
         enforcement = rules.Enforcement(self._runtime, request, stakes)
         await self._threads.run(enforcement.apply)
@@ -156,9 +196,12 @@ class CatalogFilter:
                 await self._threads.run(staked.withdraw)
             raise
         await self._threads.run(staked.settle, answer)
-        return self._rewritten(request, answer)
+        return await self._rewritten(request, answer)
 
-    def _rewritten(self, request: Request, answer: Answer) -> Answer:
+    async def _rewritten(self, request: Request, answer: Answer) -> Answer:
+        return await self._aside.run_if(not large_json.is_small(answer.body), self._rewrite, request, answer)
+
+    def _rewrite(self, request: Request, answer: Answer) -> Answer:
         if client_deletes.disables_gc(self._settings, request):
             answer = client_deletes.with_gc_disabled(answer)
-        return replace(answer, body=self._config.readdresser(request).feed(answer.body, last=True))
+        return replace(answer, body=self._config.readdresser(request).whole(answer.body))

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from gateway.asgi import Answer
-from gateway.catalog import bodies, drops, replays
+from gateway.catalog import bodies, drops, large_json, replays
 from gateway.catalog.callers import attempt_of
 from gateway.catalog.doubts import Fate, Inquiry
 from gateway.catalog.errors import answer_for, refusal_in
@@ -26,6 +26,8 @@ from lifecycle.upstream.http import UpstreamDown
 from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Beyond the upstream's timeout, before an attempt is taken for dead.
 _MARGIN = timedelta(seconds=2)
@@ -52,6 +54,8 @@ class KeyedMutation:
     # A hanging ledger cannot use these up.
     aside: Threads
     witness: Witness
+    # For going through a bulky request.
+    bulk: Threads | None = None
 
     def __post_init__(self) -> None:
         self._inquiry = Inquiry(drops.as_caller(self.runtime, self.request), self.request)
@@ -60,11 +64,11 @@ class KeyedMutation:
         self._taken: tuple[Attempt, Key] | None = None
 
     async def answer(self) -> Answer:
-        self._screen()
+        await self._go_through(self._screen)
         displaces = bool(self._inquiry.displaced)
         mark = await self.aside.run(self._inquiry.mark) if displaces else None
         try:
-            if self._inquiry.commits:
+            if self._inquiry.is_commit:
                 self.keeper.require_prompt()
             _, key = self._taken = await self.keeper.briefly(self._take, mark)
         except _Known as known:
@@ -109,7 +113,9 @@ class KeyedMutation:
                 raise
             answer, may_land = failure, isinstance(error, UpstreamDown) and error.sent
         if answer.ok:
-            await self._succeed(answer.status, replays.facts_in(self.request, answer))
+            is_large = not large_json.is_small(answer.body)
+            facts = await self.aside.run_if(is_large, replays.facts_in, self.request, answer)
+            await self._succeed(answer.status, facts)
             return answer
         if may_land or answer.status >= 500 or answer.status == 429:
             await self._let_go(forget=not may_land and not doubted)
@@ -119,7 +125,7 @@ class KeyedMutation:
 
     async def _refused(self, answer: Answer, mark: str | None, *, doubted: bool) -> Answer:
         """The refusal may be of a repeat, even if the key is new: the ledger may have missed the first."""
-        if doubted or self._inquiry.brings_files():
+        if doubted or await self._go_through(self._inquiry.brings_files):
             fate = await self.aside.run(self._inquiry.fate, mark)
             if fate is Fate.LANDED:
                 return await self._landed()
@@ -139,14 +145,16 @@ class KeyedMutation:
         await self._succeed(200, {})
         answer = await self._replay(Key.from_values({"status": 200, "facts": {}}))
         # The feed may have missed it. If not, the key gives this event the same id.
-        self.witness(self.request, answer.status, [answer.body])
+        await self.aside.run(self.witness, self.request, answer.status, [answer.body])
         return answer
 
     async def _replay(self, first: Key) -> Answer:
         upstream, caller = self.runtime.upstream, self._inquiry.catalog.credentials
         separator = upstream.separator or await self.aside.run(upstream.find_separator, caller)
-        loaded = await self.forward(replays.load_for(self.request, separator))
-        return replays.replay(self.request, first, loaded)
+        loaded = await self.forward(
+            await self._go_through(partial(replays.load_for, self.request, separator))
+        )
+        return await self.aside.run(replays.replay, self.request, first, loaded)
 
     async def _succeed(self, status: int, facts: dict[str, Any]) -> None:
         await self._note(lambda own, key: own.finish(key, utc_now(), status, **facts))
@@ -164,6 +172,9 @@ class KeyedMutation:
                 )
             except IcebinError as error:
                 log.warning("What came of an Idempotency-Key was not recorded. %s", error)
+
+    async def _go_through(self, read_request: Callable[[], T]) -> T:
+        return await (self.bulk or self.aside).run_if(self.request.is_bulky, read_request)
 
     def _screen(self) -> None:
         """A malformed request is refused before its key is taken, or any stranger could store keys."""

@@ -1,28 +1,13 @@
 """Takes parked names out of listings. The page token passes unchanged: clients go on past an empty page."""
 
 from dataclasses import replace
-from typing import Any
-
-import orjson
 
 from gateway.asgi import Answer
-from lifecycle.names import parked_id
-from lifecycle.upstream.http import garbage, json_object
+from gateway.catalog.answers import transformed
+from gateway.catalog.parked_filter import filtered_page
 
 
 def without_parked(answer: Answer, field: str) -> Answer:
     if answer.status != 200:
         return answer
-    page = json_object(answer.body)
-    if not isinstance(items := page.get(field) or [], list):
-        raise garbage("a listing")
-    visible = [item for item in items if not _is_parked(item)]
-    return (
-        answer if len(visible) == len(items) else replace(answer, body=orjson.dumps(page | {field: visible}))
-    )
-
-
-def _is_parked(item: Any) -> bool:
-    """An item is a table's or view's identifier, or a namespace's levels."""
-    names = [item.get("name")] if isinstance(item, dict) else item
-    return isinstance(names, list) and any(isinstance(name, str) and parked_id(name) for name in names)
+    return replace(answer, body=transformed(filtered_page, answer.body, field) or answer.body)

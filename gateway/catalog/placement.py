@@ -1,8 +1,10 @@
 """Keeps a create or a commit from putting a table or view where a dropped one has its files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+
+import orjson
 
 from gateway.catalog import bodies, drops
 from gateway.catalog.errors import CatalogError
@@ -63,11 +65,12 @@ class Placement:
             present = [] if bodies.creates(commit) else self._directories_of(names)
             new = {key: place for key, place in places.items() if as_directory(place) not in present}
             # The files of a snapshot are written before its commit, and cannot follow.
-            movable = self.request.is_whole and not bodies.snapshots_added(commit)
+            movable = not self.request.outline and not bodies.snapshots_added(commit)
             for key, place in self._moves(names[0], new, movable=movable).items():
                 holder, name = fields[int(key)]
                 holder[name] = place
-        return self.request if document == self.request.document() else self.request.with_document(document)
+        unchanged = document == self.request.document()
+        return self.request if unchanged else replace(self.request, body=orjson.dumps(document))
 
     def _moves(self, table: TableName, places: dict[str, str], *, movable: bool = True) -> dict[str, str]:
         """Apply `gateway.occupied_location` to the places, and return the new value of each that moves."""

@@ -1,7 +1,9 @@
 """Passing a request to the upstream and its answer back, byte for byte unless a rewriter says otherwise."""
 
+import asyncio
+import io
 import ssl
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -10,6 +12,7 @@ from yarl import URL
 
 from gateway.asgi import Answer, Headers, Send
 from gateway.catalog.request import Request
+from gateway.catalog.threads import Threads
 from lifecycle.settings.model import UpstreamSettings
 from lifecycle.upstream.http import MAX_ANSWER_BYTES, UpstreamDown, garbage
 
@@ -25,7 +28,7 @@ _NOT_RELAYED = frozenset(
         b"server",
     }
 )
-# A larger answer is streamed.
+# A larger body or answer is streamed.
 _SMALL = 256 << 10
 
 # Is told the status and the first chunks of each answer, before the client is, even if the rest breaks off.
@@ -43,6 +46,7 @@ class CutShort(Exception):
 class Proxy:
     def __init__(self, settings: UpstreamSettings, witness: Witness) -> None:
         self._base, self._witness = f"{settings.url}/v1/", witness
+        self._recording = Threads("recording", 1)
         seconds = settings.timeout.total_seconds()
         tls = ssl.create_default_context(cafile=settings.ca_file) if self._base.startswith("https") else True
         self._session = aiohttp.ClientSession(
@@ -57,17 +61,19 @@ class Proxy:
 
     async def close(self) -> None:
         await self._session.close()
+        self._recording.close()
 
     async def fetch(self, request: Request) -> Answer:
         """The whole answer, for a caller that must read it."""
         with self._reporting_failure():
             async with self._open(request) as response:
-                parts, size = await self._start(request, response)
+                body = io.BytesIO()
+                body.writelines((await self._start(request, response))[0])
                 async for chunk in response.content.iter_any():
-                    parts.append(chunk)
-                    if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+                    body.write(chunk)
+                    if body.tell() > MAX_ANSWER_BYTES:
                         raise garbage("within the limit of 512 MiB")
-                return Answer(response.status, _relayed(response), b"".join(parts))
+                return Answer(response.status, _relayed(response), body.getvalue())
 
     async def relay(self, request: Request, send: Send, rewriter: Rewriter) -> None:
         """Holds no more than a chunk of a large answer at a time."""
@@ -98,17 +104,19 @@ class Proxy:
                 start.append(chunk)
                 size += len(chunk)
         finally:
-            self._witness(request, response.status, start)
+            await self._recording.run_if(request.is_bulky, self._witness, request, response.status, start)
         return start, size
 
     def _open(self, request: Request) -> "aiohttp.client._RequestContextManager":
         # The query goes as it came: an empty `pageToken` and an absent one mean different things.
         target = self._base + request.path + (f"?{request.query}" if request.query else "")
+        is_large = len(request.body) > _SMALL
+        length = [("content-length", str(len(request.body)))] if is_large else []
         return self._session.request(
             request.method,
             URL(target, encoded=True),
-            headers=request.forwarded_headers(),
-            data=request.body or None,
+            headers=request.forwarded_headers() + length,
+            data=_in_chunks(request.body) if is_large else request.body or None,
             allow_redirects=False,
         )
 
@@ -122,6 +130,13 @@ class Proxy:
         except (aiohttp.ClientError, TimeoutError) as error:
             message = f"The upstream at {origin} did not answer ({type(error).__name__})."
             raise UpstreamDown(message, sent=True, timed_out=isinstance(error, TimeoutError)) from error
+
+
+async def _in_chunks(body: bytes) -> AsyncIterator[bytes]:
+    """Give a body piece by piece. In one piece it would be copied whole, while other requests wait."""
+    for start in range(0, len(body), _SMALL):
+        yield body[start : start + _SMALL]
+        await asyncio.sleep(0)
 
 
 def _relayed(response: aiohttp.ClientResponse) -> Headers:

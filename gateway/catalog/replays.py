@@ -7,13 +7,13 @@ from typing import Any
 from urllib.parse import quote
 
 from gateway.asgi import Answer, json_answer
-from gateway.catalog import bodies, routes
+from gateway.catalog import bodies, large_json, routes
+from gateway.catalog.answers import entry_in
 from gateway.catalog.errors import error_answer
 from gateway.catalog.request import Request
 from gateway.catalog.routes import COMMITS, Action
 from lifecycle.keys.attempts import InDoubt, Key, Replayed
 from lifecycle.names import TableName
-from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, json_object
 
 _PROPERTY_LISTS = ("updated", "removed", "missing")
@@ -24,8 +24,8 @@ def facts_in(request: Request, answer: Answer) -> dict[str, Any]:
     try:
         match request.route.action:
             case Action.CREATE | Action.REGISTER:
-                return {"uuid": Entry.from_answer(json_object(answer.body)).uuid}
-            case Action.SET_PROPERTIES:
+                return {"uuid": entry_in(answer.body).uuid}
+            case Action.SET_PROPERTIES if large_json.is_small(answer.body):
                 document = json_object(answer.body)
                 return {"names": {part: document[part] for part in _PROPERTY_LISTS if part in document}}
     except UpstreamDown:
@@ -95,4 +95,4 @@ def _is_the_same(request: Request, first: Key, loaded: Answer) -> bool:
         commit = request.document()
         asserted = (needed.get("uuid") for needed in commit.get("requirements") or ())
         uuid = bodies.assigned_uuid(commit) or next(filter(None, asserted), None)
-    return not uuid or Entry.from_answer(json_object(loaded.body)).uuid == str(uuid).lower()
+    return not uuid or entry_in(loaded.body).uuid == str(uuid).lower()

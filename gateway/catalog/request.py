@@ -1,18 +1,21 @@
 """A catalog request, and what it says."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 import orjson
 
 from gateway.asgi import Scope, header
-from gateway.catalog.routes import Route
+from gateway.catalog import large_json, limits, outlines, raw_json
+from gateway.catalog.routes import Action, Route
 from lifecycle.errors import BadInput
 from lifecycle.names import Namespace, TableName
 
 IDEMPOTENCY_KEY = b"idempotency-key"
 
+_BULKY_BYTES = 16 << 10
 _NOT_FORWARDED = frozenset(
     {
         *(b"connection", b"keep-alive", b"proxy-authorization", b"te", b"trailer", b"transfer-encoding"),
@@ -46,6 +49,8 @@ class Request:
     separator: str | None = None
     # That of a JWT that Icebin has verified.
     subject: str | None = None
+    # What Icebin reads of a large body. The body itself is what is forwarded.
+    outline: bytes | None = None
 
     @property
     def method(self) -> str:
@@ -88,26 +93,35 @@ class Request:
             if not name.startswith((b"if-", b"content-", IDEMPOTENCY_KEY))
         ]
         scope = {**self.scope, "method": "GET", "query_string": b"", "headers": headers}
-        return replace(self, scope=scope, path=path, route=route, body=b"")
+        return replace(self, scope=scope, path=path, route=route, body=b"", outline=None)
 
     def document(self) -> dict[str, Any]:
-        return document_in(self.body)
+        """Return the body's JSON, or its outline if it has one. All callers share it: do not change it."""
+        return self._document
 
-    @property
-    def is_whole(self) -> bool:
-        return True
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        return self.copy_of_document()
 
     def copy_of_document(self) -> dict[str, Any]:
-        return document_in(self.body)
+        return document_in(self.outline or self.body)
 
-    def with_document(self, document: dict[str, Any]) -> "Request":
-        return replace(self, body=orjson.dumps(document))
+    @property
+    def is_bulky(self) -> bool:
+        """Whether going through its document can take too long for the event loop."""
+        return len(self.body) > _BULKY_BYTES
+
+    def outlined(self) -> "Request":
+        """Return the request with an outline of its body, if that is too large to parse here. It blocks."""
+        if large_json.is_small(self.body):
+            return self
+        kind = (self.route.action is Action.COMMIT, self.route.action is Action.TRANSACTION)
+        return replace(self, outline=large_json.apply(outlines.of_request, self.body, *kind))
 
     def patched(self, patch: dict[str, Any]) -> "Request":
-        document = self.document()
-        return self.with_document(
-            document | {k: document[k] | v if isinstance(v, dict) else v for k, v in patch.items()}
-        )
+        """Return the request with these values merged into its body. It blocks."""
+        body = large_json.apply(raw_json.merged, self.body, patch, limits.MAX_KEYS_EDITED)
+        return replace(self, body=body, outline=self.outline and raw_json.merged(self.outline, patch))
 
     def namespace(self, *, plus: str = " ") -> Namespace:
         """Java sends a space as `+`, so that is the usual reading; others send `%20` and `%2B`."""

@@ -88,7 +88,8 @@ for _method, _template in ROUTES:
 _LONGEST = max(length for _, length in _BY_LENGTH)
 # Where Lakekeeper and Nessie tell clients to have S3 requests signed.
 _VENDOR_SIGN = re.compile(
-    r"signer/[^/]+/tabular-id/(?P<uuid>[^/]+)/v1/aws/s3/sign|(?:.+/)?aws/s3/sign|[^/]+/s3-?sign/[^/]+"
+    r"signer/(?P<warehouse>[^/]+)/tabular-id/(?P<uuid>[^/]+)/v1/aws/s3/sign"
+    r"|(?:(?P<prefix>.+)/v1/|.+/)?aws/s3/sign|(?P<reference>[^/]+)/s3-?sign/[^/]+"
 )
 # What a server, or a proxy before it, may take for the end of a name.
 _SEPARATORS = re.compile(r"[/\\;\x1f]")
@@ -106,6 +107,10 @@ class Route:
     @property
     def prefix(self) -> str:
         return normal_prefix(self.raw_prefix)
+
+    @property
+    def signs(self) -> bool:
+        return self.action is Action.VENDOR_SIGN or self.template == f"{_T}/sign"
 
     @property
     def kind(self) -> Kind:
@@ -131,7 +136,8 @@ def match(method: str, path: str) -> Route:
                 action = ROUTES[method, template]
                 return Route(action, template, prefix, named.get("{namespace}", ""), named.get("{name}", ""))
     if method == "POST" and (signing := _VENDOR_SIGN.fullmatch(path)):
-        return Route(Action.VENDOR_SIGN, raw_name=signing["uuid"] or "")
+        prefix = signing["warehouse"] or signing["prefix"] or signing["reference"] or ""
+        return Route(Action.VENDOR_SIGN, raw_prefix=prefix, raw_name=signing["uuid"] or "")
     return Route(Action.UNKNOWN)
 
 

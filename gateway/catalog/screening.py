@@ -11,6 +11,8 @@ from lifecycle.names import Kind, parked_id
 from lifecycle.settings.model import GatewaySettings
 
 _KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
+# Nessie's older signing route carries its grant in the query.
+_SIGNING_PARAMETERS = (*_KNOWN_PARAMETERS, "b", "w", "r", "e", "k", "s")
 
 
 def screen(request: Request, settings: GatewaySettings) -> None:
@@ -29,8 +31,9 @@ def screen(request: Request, settings: GatewaySettings) -> None:
         if not any(fnmatchcase(target, allowed) for allowed in settings.allow_routes):
             raise unsupported(f"Icebin does not know {target}. See the setting gateway.allow_routes.")
         return
+    known_here = _SIGNING_PARAMETERS if request.route.action is Action.VENDOR_SIGN else _KNOWN_PARAMETERS
     for name, _ in request.parameters():
-        if name not in _KNOWN_PARAMETERS and name not in settings.allow_parameters:
+        if name not in known_here and name not in settings.allow_parameters:
             raise BadInput(
                 f"Icebin does not know the parameter {name!r}, which might destroy what is in the bin. "
                 "See the setting gateway.allow_parameters."

@@ -21,5 +21,9 @@ class Threads:
             self._pool, copy_context().run, blocking, *arguments
         )
 
+    async def run_if(self, is_slow: bool, work: Callable[..., T], *arguments: Any) -> T:
+        """Run slow work in the pool, and quick work at once, which spares it the hop to a thread."""
+        return await self.run(work, *arguments) if is_slow else work(*arguments)
+
     def close(self) -> None:
         self._pool.shutdown(wait=False)

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from gateway.catalog import bodies
+from gateway.catalog.outlines import ABRIDGED
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.names import Kind, TableName
@@ -38,9 +39,9 @@ def operations_of(request: Request, answer: bytes) -> list[Told]:
     match request.route.action:
         case Action.CREATE_NAMESPACE:
             created = {"operation-type": "create-namespace", "namespace": _levels(body["namespace"])}
-            return [
-                _with(created, properties=_parsed(answer).get("properties") or body.get("properties") or {})
-            ]
+            stored = _parsed(answer).get("properties")
+            properties = stored or body.get("properties") or {}
+            return [_with(created, abridged=not stored and ABRIDGED in body, properties=properties)]
         case Action.CREATE if bodies.stages(body):
             return []
         case Action.CREATE | Action.REGISTER:
@@ -56,7 +57,7 @@ def operations_of(request: Request, answer: bytes) -> list[Told]:
     asked = {"updated": list(body.get("updates") or ()), "removed": body.get("removals") or []}
     done = asked | {field: keys for field, keys in _parsed(answer).items() if field in (*asked, "missing")}
     changed = {"operation-type": "update-namespace-properties", "namespace": request.namespace()}
-    return [_with(changed, **{field: keys or [] for field, keys in done.items()})]
+    return [_with(changed, abridged=ABRIDGED in body, **{field: keys or [] for field, keys in done.items()})]
 
 
 def _arrival(request: Request, table: TableName, answer: bytes) -> Told:
@@ -92,9 +93,12 @@ def _commit(kind: Kind, table: TableName, commit: Json, answer: bytes) -> Told:
     assigned = (each.get("uuid") for each in updates if each.get("action") == "assign-uuid")
     said = str(asserted.get(f"assert-{kind}-uuid") or next(assigned, None))
     uuid = _uuid_in(answer) or (said.lower() if re.fullmatch(_UUID, said) else None)
+    abridged = ABRIDGED in commit
     if "assert-create" in asserted:
-        return _with(_about("create", kind, table, uuid), updates=updates)
-    return _with(_about("update", kind, table, uuid), updates=updates, requirements=requirements)
+        return _with(_about("create", kind, table, uuid), abridged=abridged, updates=updates)
+    return _with(
+        _about("update", kind, table, uuid), abridged=abridged, updates=updates, requirements=requirements
+    )
 
 
 def _committed_to(request: Request, body: Json) -> TableName:
@@ -111,10 +115,10 @@ def _about(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
     }
 
 
-def _with(operation: Json, **details: Any) -> Told:
-    """All that a client wrote freely passes through here."""
+def _with(operation: Json, *, abridged: bool = False, **details: Any) -> Told:
+    """All that a client wrote freely passes through here. `abridged` details come from an outline."""
     try:
-        if len(orjson.dumps([[[[details]]]])) <= MAX_DETAIL_BYTES:
+        if not abridged and len(orjson.dumps([[[[details]]]])) <= MAX_DETAIL_BYTES:
             return operation | redacted_document(details), {}
     except orjson.JSONEncodeError:
         pass  # Nested too deeply, counting the levels that a record and a page put around it.

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 from typing import Annotated, Literal
+from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -61,6 +62,11 @@ class EventsRoute:
         scope["icebin.route"] = "events"
         try:
             caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
+            if given := parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True):
+                name = given[0][0][:100]
+                raise BadInput(
+                    f"Unknown query parameter {name!r}. This route takes its filters in the JSON body."
+                )
             body = _parsed(await read_body(scope, receive, MAX_BODY_BYTES))
             prefix = warehouses.normal_prefix(_path(scope).rpartition("/")[0])
             answer = await self._threads.run(self._page, caller, prefix, body)

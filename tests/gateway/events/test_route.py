@@ -146,6 +146,11 @@ def test_a_bad_request_is_told_what_is_wrong(busy, body):
     assert (refusal.status, refusal.error["type"]) == (400, "BadRequestException")
 
 
+def test_a_filter_in_the_query_is_refused_rather_than_ignored(busy):
+    refusal = ask(busy, path="/v1/events?operation-types=drop-table")
+    assert (refusal.status, "'operation-types'" in refusal.error["message"]) == (400, True)
+
+
 def test_a_position_past_retention_is_gone_but_a_quiet_filter_keeps_up(stack):
     behind = ask(stack).ok()["continuation-token"]
     quiet = ask(stack, operation_types=["drop-view"]).ok()["continuation-token"]

@@ -1,0 +1,47 @@
+"""Reads the tables that the upstream answers with, however large, without stalling other requests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.catalog import large_json, outlines
+from lifecycle.errors import BadInput, Unavailable
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown, garbage, json_object
+
+
+def entry_in(content: bytes) -> Entry:
+    """Read the table or view in an answer. It blocks while a large one is reduced to its outline."""
+    return Entry.from_answer(_document_in(content, ()))
+
+
+@dataclass(frozen=True)
+class OutliningCatalog(Catalog):
+    """A catalog that gives a large table as its outline, which is too little for a purge or a survey."""
+
+    # The snapshots whose traces a long history must keep.
+    snapshots: tuple[dict[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, catalog: Catalog, *snapshots: dict[str, Any]) -> "OutliningCatalog":
+        return cls(catalog.upstream, catalog.prefix, catalog.credentials, snapshots)
+
+    def fetch(self, path: str) -> dict[str, Any]:
+        return _document_in(self._call("GET", path), self.snapshots)
+
+
+def _document_in(content: bytes, snapshots: tuple[dict[str, Any], ...]) -> dict[str, Any]:
+    if large_json.is_small(content):
+        return json_object(content)
+    return json_object(transformed(outlines.of_table, content, snapshots) or content)
+
+
+def transformed(function: Callable[..., bytes], content: bytes, *arguments: Any) -> bytes:
+    """Apply a function as `large_json` does, to an answer. Its failure never says that nothing happened."""
+    try:
+        return large_json.apply(function, content, *arguments)
+    except BadInput as error:
+        raise garbage(f"what the protocol asks for ({error})") from None
+    except Unavailable as error:
+        raise UpstreamDown(f"The upstream's answer could not be read. {error}", sent=True) from error

@@ -1,0 +1,115 @@
+"""Reads and edits parts of a JSON text. The rest stays as bytes, so it takes no memory of its own."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import count
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from gateway.catalog.limits import too_many
+from lifecycle.errors import BadInput
+
+Text = bytes | Raw
+
+NULL = Raw(b"null")
+_CHUNK_BYTES = 256 << 10
+_LONGEST_WORD = 200
+
+
+@contextmanager
+def _reading(expected: str) -> Iterator[None]:
+    try:
+        yield
+    except msgspec.ValidationError:
+        raise BadInput(f"{expected}.") from None
+    except ValueError as error:
+        raise BadInput(f"The body is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise BadInput("The body is nested too deeply: the limit is about 1,000 levels.") from None
+
+
+@cache
+def _decoder(names: tuple[str, ...]) -> "msgspec.json.Decoder[Any]":
+    slots = {f"field{index}": name for index, name in enumerate(names)}
+    fields: list[Any] = [(slot, Raw, NULL) for slot in slots]
+    return msgspec.json.Decoder(msgspec.defstruct("Fields", fields, rename=slots))
+
+
+def fields(text: Text, what: str, *names: str) -> dict[str, Raw]:
+    """Return those of the named members that an object has, other than nulls. A null object has none."""
+    if text == NULL:
+        return {}
+    with _reading(f"{what} must be a JSON object"):
+        values = msgspec.structs.astuple(_decoder(names).decode(text))
+    return {name: value for name, value in zip(names, values, strict=True) if value != NULL}
+
+
+def objects(text: Text, what: str, limit: int | None = None) -> list[Raw]:
+    """Return the objects of an array. One with more than `limit` is refused before any is kept."""
+    tally = _tally(f"items in {what}", limit)
+    counted: Any = msgspec.defstruct("Counted", [], namespace={"__post_init__": lambda _: tally()})
+    with _reading(f"{what} must be an array of objects"):
+        msgspec.json.decode(text, type=list[counted] | None)
+        return msgspec.json.decode(text, type=list[Raw] | None) or []
+
+
+class _Key(str):
+    """A type that msgspec does not know, so that it reports each key as it reads it."""
+
+
+def members(text: Text, limit: int | None = None) -> dict[str, Raw]:
+    """Return all the members of an object, or refuse one with more than `limit`."""
+    tally = _tally("keys in an object that Icebin must change", limit)
+
+    def key(_: type, name: str) -> _Key:
+        tally()
+        return _Key(name)
+
+    with _reading("A part of the body must be a JSON object"):
+        found = msgspec.json.decode(text, type=dict[_Key, Raw] | None, dec_hook=key) or {}
+    return {str(name): value for name, value in found.items()}
+
+
+def word(text: Raw) -> str:
+    """Return a short value as lower-case text. A long one is no keyword, and is not read."""
+    with _reading("A keyword must be a string"):
+        return str(msgspec.json.decode(text)).lower() if len(text) <= _LONGEST_WORD else ""
+
+
+def merged(content: bytes, patch: dict[str, Any], limit: int | None = None) -> bytes:
+    """Return the JSON object with the patch's values set in it. Objects are merged at every depth."""
+
+    def merge(text: Text, changes: dict[str, Any]) -> dict[str, Any]:
+        present = members(text, limit)
+        return present | {
+            name: merge(present.get(name, NULL), value) if isinstance(value, dict) else value
+            for name, value in changes.items()
+        }
+
+    return msgspec.json.encode(merge(content, patch))
+
+
+def require_few_values(content: bytes, limit: int) -> None:
+    """Refuse a text with more than `limit` commas and opening brackets outside its strings."""
+    total, in_string, escape = 0, False, b""
+    for start in range(0, len(content), _CHUNK_BYTES):
+        chunk = (escape + content[start : start + _CHUNK_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if chunk.endswith(b"\\") else b""
+        pieces = chunk.split(b'"')
+        outside = b"".join(pieces[in_string::2])
+        in_string ^= len(pieces) % 2 == 0
+        if (total := total + sum(map(outside.count, b",[{"))) > limit:
+            raise too_many("JSON values", limit)
+
+
+def _tally(what: str, limit: int | None) -> Callable[[], None]:
+    seen = count(1)
+
+    def add() -> None:
+        if limit is not None and next(seen) > limit:
+            raise too_many(what, limit)
+
+    return add
