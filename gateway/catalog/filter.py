@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
 from gateway.catalog import (
+    aliases,
     bodies,
     claiming,
     client_deletes,
@@ -73,9 +74,7 @@ class CatalogFilter:
                 body = await read_body(scope, counted, self._settings.max_body_bytes)
                 request = Request(scope, path, route, body)
                 screen(request, self._settings)
-                if not large_json.is_small(body) and (route.action in _BODY_IS_READ or route.signs):
-                    request = await self._outlining.run(request.outlined)
-                answer = await self._answer(await self._with_separator(request), send)
+                answer = await self._answer(await self._prepared(request), send)
         except Disconnected:
             return
         except CutShort as error:
@@ -85,6 +84,16 @@ class CatalogFilter:
             answer = answer_for(error, route.kind) or unforeseen(error)
         if answer:
             await answer.send_to(send)
+
+    async def _prepared(self, request: Request) -> Request:
+        """Add what it takes to understand the request: its outline, its warehouse and its separator."""
+        route = request.route
+        if not large_json.is_small(request.body) and (route.action in _BODY_IS_READ or route.signs):
+            request = await self._outlining.run(request.outlined)
+        if aliases.needs_resolving(self._runtime, request):
+            threads = self._aside if route.action in routes.COMMITS else self._threads
+            request = await threads.run(aliases.resolve, self._runtime, request)
+        return await self._with_separator(request)
 
     async def _with_separator(self, request: Request) -> Request:
         """The client may have had its config from another replica, or before a restart."""

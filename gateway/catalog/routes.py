@@ -103,10 +103,12 @@ class Route:
     # Still encoded as the client sent them.
     raw_namespace: str = ""
     raw_name: str = ""
+    # Set once the upstream's other spellings of the prefix have been resolved.
+    canonical_prefix: str | None = None
 
     @property
     def prefix(self) -> str:
-        return normal_prefix(self.raw_prefix)
+        return self.canonical_prefix or normal_prefix(self.raw_prefix)
 
     @property
     def signs(self) -> bool:

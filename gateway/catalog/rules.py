@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.catalog import bodies, drops
+from gateway.catalog import aliases, bodies, drops
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle import warehouses
@@ -81,6 +81,7 @@ class Enforcement:
         for name, new_uuid in self.stakes.replaced or ():
             self._require_unguarded(name, new_uuid)
         if self.stakes.renamed:
+            aliases.require_plain_names(self.runtime, self.request, self.stakes.renamed, *self.stakes.taken)
             self._carry_guards(self.stakes.renamed, self.stakes.taken[0])
 
     def follow_up(self) -> None:
@@ -151,7 +152,7 @@ class Enforcement:
             return Entry()  # The right to change it need not include the right to read it.
 
     def _subject(self, name: TableName, entry: Entry | None = None) -> Subject:
-        prefix = self.request.route.prefix
+        prefix, name = aliases.table_meant(self.runtime, self.request, name)
         return Subject(
             warehouses.name_of(self.runtime.upstream, prefix), prefix, name, entry.uuid if entry else None
         )

@@ -1,0 +1,64 @@
+"""Finds the warehouse and the table that a changing request means, however the upstream lets it be spelt.
+
+Only what Icebin records and rules on is translated. The upstream gets the path that the client sent.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import quote, unquote
+
+from gateway.catalog import routes
+from gateway.catalog.request import Request
+from lifecycle import warehouses
+from lifecycle.errors import BadInput, IcebinError
+from lifecycle.names import TableName
+from lifecycle.upstream import vendors
+from workers.runtime import Runtime
+
+
+def needs_resolving(runtime: Runtime, request: Request) -> bool:
+    """Tell, without any I/O, whether `resolve` may have something to do."""
+    route, vendor = request.route, runtime.upstream.known_vendor
+    if route.action not in routes.CHANGES or (vendor and not vendor.has_aliases):
+        return False
+    return route.action not in routes.COMMITS or vendors.may_be_alias(route.prefix)
+
+
+def resolve(runtime: Runtime, request: Request) -> Request:
+    """Return the request with the canonical prefix in its route."""
+    route, upstream = request.route, runtime.upstream
+    prefix = route.prefix
+    if route.action in routes.COMMITS:
+        # An ordinary commit must need neither the ledger nor Icebin's own credential.
+        with suppress(IcebinError):
+            prefix = warehouses.canonical_prefix(upstream, prefix)
+        return replace(request, route=replace(route, canonical_prefix=prefix))
+    runtime.aliases.merge()
+    name = unquote(route.raw_name)
+    if route.action in routes.DROPS and (vendors.may_be_alias(prefix) or vendors.may_be_qualified(name)):
+        vendor = upstream.vendor_for(prefix)
+        if vendor.names_a_commit(prefix, name):
+            raise BadInput("A drop acts on the head of a branch. Send it without a commit's hash or time.")
+        prefix, bare = vendor.split_name(prefix, name)
+        route = route if bare == name else replace(route, raw_name=quote(bare, safe=""))
+    prefix = warehouses.canonical_prefix(upstream, prefix)
+    return replace(request, route=replace(route, canonical_prefix=prefix))
+
+
+def table_meant(runtime: Runtime, request: Request, table: TableName) -> tuple[str, TableName]:
+    """Return the prefix and the name under which holds and policies know a table that the request names."""
+    prefix = request.route.prefix
+    if not vendors.may_be_qualified(table.name):
+        return prefix, table
+    prefix, bare = runtime.upstream.vendor_for(prefix).split_name(prefix, table.name)
+    return prefix, replace(table, name=bare)
+
+
+def require_plain_names(runtime: Runtime, request: Request, *tables: TableName) -> None:
+    """Refuse a rename in which a name picks a branch, since the rules could not follow the table."""
+    for table in tables:
+        if table_meant(runtime, request, table)[1] != table:
+            raise BadInput(
+                f"While there are holds or policies, a rename cannot use a name like {table.name!r}. Send "
+                "the table's plain name, with the branch as the catalog's prefix."
+            )
