@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from workers.formats.avro_longs import read_long, write_long
-from workers.formats.errors import Unreadable
+from workers.formats.errors import Empty, Unreadable
 
 _MAGIC = b"Obj\x01"
 _MARKER_BYTES = 16
@@ -35,7 +35,7 @@ class Container(NamedTuple):
 def open_container(content: bytes) -> Container:
     """Account for every byte of the file, without inflating or decoding any."""
     if not content.startswith(_MAGIC):
-        raise Unreadable("it is not an Avro file" if content else "it is empty")
+        raise Unreadable("it is not an Avro file") if content else Empty("it is empty")
     try:
         header, position = _read_header(content)
         marker = content[position : position + _MARKER_BYTES]

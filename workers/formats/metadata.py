@@ -1,14 +1,21 @@
 """Table metadata, reduced to the files it names and the settings that govern their deletion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from workers.formats.errors import Unreadable
+from lifecycle.locations import WRITE_PATH_PROPERTIES
+from workers.formats.errors import Empty, Unreadable
 from workers.formats.json_fields import array, optional, path, required
 from workers.formats.json_file import parse, unpack
 
 # Both stored and inflated. Parsing takes several times as much memory again.
 MAX_METADATA_BYTES = 256 * 2**20
+
+_KNOWN_FORMATS = (1, 2, 3)
+# The properties that bear on a purge.
+_DECISIVE_PROPERTIES = ("gc.enabled", "encryption.key-id", *WRITE_PATH_PROPERTIES)
+# The fields by which metadata names other files, or shows that it is a view's.
+_CONTENT_FIELDS = ("snapshots", "refs", "statistics", "partition-statistics", "metadata-log", "view-uuid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +25,8 @@ class Snapshot:
     manifests: list[str]
     # Live data and delete files by the summary's running totals, which can drift.
     total_files: int | None
+    # Whether it is not the table's current snapshot. A commit changes this, and not the snapshot.
+    is_older: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +44,36 @@ class TableFiles:
 
 
 def read_metadata(content: bytes) -> TableFiles:
-    return table_files(parse(unpack(content, MAX_METADATA_BYTES)))
+    """Read a stored metadata file. Raises `Empty` for one without text, and for a stub."""
+    if not (text := unpack(content, MAX_METADATA_BYTES)) or text.isspace():
+        raise Empty("it is empty")
+    document = parse(text)
+    try:
+        return table_files(document)
+    except Unreadable as error:
+        if _is_stub(document):
+            raise Empty(f"it is only a stub: {error}") from None
+        raise
+
+
+def _is_stub(document: Any) -> bool:
+    """Tell a placeholder, such as BigQuery's `v0.metadata.json`: it is incomplete, and names no file."""
+    return (
+        type(document) is dict
+        and document.get("format-version") in (None, *_KNOWN_FORMATS)
+        and document.get("current-snapshot-id") in (None, -1)
+        and any(document.get(name) is None for name in ("format-version", "location", "last-updated-ms"))
+        and not any(document.get(name) for name in _CONTENT_FIELDS)
+    )
 
 
 def table_files(document: dict[str, Any]) -> TableFiles:
     """Read metadata that is already parsed, as in a catalog's response."""
     check_version(document)
-    properties = dict(optional(document, "properties", dict) or {})
-    if any(type(value) is not str for value in properties.values()):
-        raise Unreadable("one of its properties is not a string")
+    given = optional(document, "properties", dict) or {}
+    properties = {name: value for name, value in given.items() if type(value) is str}
+    if odd := [name for name in _DECISIVE_PROPERTIES if name in given and name not in properties]:
+        raise Unreadable(f'its property "{odd[0]}" is not a string')
     if optional(document, "encryption-keys", list) or "encryption.key-id" in properties:
         raise Unreadable("the table is encrypted")
     uuid = optional(document, "table-uuid", str)
@@ -68,7 +98,7 @@ def check_version(document: Any) -> None:
     if type(document) is not dict:
         raise Unreadable("it is not a JSON object")
     version = required(document, "format-version", int)
-    if version not in (1, 2, 3):
+    if version not in _KNOWN_FORMATS:
         raise Unreadable(f"its format version is {version}, and only 1 to 3 are known")
 
 
@@ -78,19 +108,19 @@ def _snapshots(document: dict[str, Any]) -> list[Snapshot]:
     current = optional(document, "current-snapshot-id", int)
     if current not in (None, -1) and not any(e.get("snapshot-id") == current for e in reversed(entries)):
         raise Unreadable(f"its current snapshot, {current}, is not among its snapshots")
-    return [_snapshot(entry) for entry in entries]
+    return [_snapshot(entry, is_older=entry.get("snapshot-id") != current) for entry in entries]
 
 
-def _snapshot(entry: dict[str, Any]) -> Snapshot:
+def _snapshot(entry: dict[str, Any], *, is_older: bool) -> Snapshot:
     if entry.get("key-id") is not None:
         raise Unreadable("the table is encrypted")
     total_files = _total_files(optional(entry, "summary", dict) or {})
     if entry.get("manifests") is None:
-        return Snapshot(path(entry, "manifest-list"), [], total_files)
+        return Snapshot(path(entry, "manifest-list"), [], total_files, is_older)
     manifests = list(array(entry, "manifests", str))
     if not all(manifests):
         raise Unreadable('an item of its "manifests" is empty')
-    return Snapshot(optional(entry, "manifest-list", str) or None, manifests, total_files)
+    return Snapshot(optional(entry, "manifest-list", str) or None, manifests, total_files, is_older)
 
 
 def _total_files(summary: dict[str, Any]) -> int | None:

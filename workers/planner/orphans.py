@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.reading import Reader
-from lifecycle.locations import overlap
+from lifecycle.locations import as_directory, overlap
 from lifecycle.states import State
 from workers.parallel import each
 from workers.planner.plan import Blocked
 from workers.planner.spool import Spool, below
-from workers.reading import TableReader, anything
+from workers.reading import Harm, TableReader, anything
 from workers.storage.interface import Nature
 from workers.storage.router import Storage
 
@@ -32,6 +32,15 @@ class Stray:
     parent: str | None = None
     # A view has no files but its metadata, so no orphan can be a view's.
     is_view: bool = False
+    # The location of the table that it describes, if it is a first version that names no other file.
+    unused_at: str | None = None
+
+    def is_from_a_failed_create(self, location: str | None, dropped_at: datetime) -> bool:
+        """Tell the file that a create leaves behind when it finds the name taken by the table at `location`.
+
+        One written since the drop may be that of a successor in another catalog.
+        """
+        return bool(location) and self.unused_at == location and self.written_at < dropped_at.timestamp()
 
 
 def tables_in_the_way(spool: Spool, standard: Sequence[str], writes: Sequence[tuple[str, str]]) -> list[str]:
@@ -42,6 +51,7 @@ def tables_in_the_way(spool: Spool, standard: Sequence[str], writes: Sequence[tu
 
 
 def find_strays(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> list[Stray]:
+    """Read the metadata files that no table names. Stubs and empty ones are left out, as ordinary orphans."""
     unknown = spool.query(
         "SELECT path, nature FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
         f" AND nature != {Nature.VERSIONS_ONLY:d}"
@@ -50,17 +60,22 @@ def find_strays(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> li
     ).fetchall()
     reader = TableReader(storage, anything)
 
-    def describe(file: tuple[str, int]) -> Stray:
+    def describe(file: tuple[str, int]) -> Stray | None:
         pulse()
         path, nature = file
         if nature == Nature.SPECIAL:
             return Stray(path)
         if (version := reader.metadata(path)) is None:
+            if reader.passed_over[path] is Harm.EMPTY:
+                return None
             return Stray(path, is_view=reader.view_uuid(path) is not None)
-        parent = next(iter(storage.resolve(version.previous[-1:])), None)
-        return Stray(path, version.uuid, version.last_updated_ms / 1000, parent)
+        # ClickHouse ends a file's log with that file itself.
+        parent = next((old for old in storage.resolve(version.previous[:-3:-1]) if old != path), None)
+        is_used = version.snapshots or version.statistics or parent
+        unused_at = None if is_used else storage.resolve([as_directory(version.location)])[0]
+        return Stray(path, version.uuid, version.last_updated_ms / 1000, parent, unused_at=unused_at)
 
-    return [stray for _, stray in each(describe, unknown)]
+    return [stray for _, stray in each(describe, unknown) if stray]
 
 
 def block_if_it_lives_on(ledger: Reader, storage: Storage, deletion: Deletion, strays: list[Stray]) -> None:

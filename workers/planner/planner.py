@@ -32,6 +32,12 @@ _ECHOED = (
     "The upstream also shows the table under another prefix. Its files stay only if it is still there once "
     "its entry under this one has been dropped."
 )
+_LOST_HISTORY = (
+    "Manifests of older snapshots were missing. Files that only they named went as orphans where the table's "
+    "directories could be swept, and were not looked for outside those directories."
+)
+# Whether these can be reached has been judged by reading them.
+_READ_BY_THE_WALK = (Role.METADATA, Role.MANIFEST_LIST, Role.MANIFEST)
 
 
 @dataclass
@@ -74,7 +80,10 @@ class Planner:
         kept_before = self.earlier.kept if self.earlier and reader.has_gaps else []
         if not reader.passed_over:  # Only older files are gone, which expiring snapshots also explains.
             kept_before = [group for group in kept_before if group.reason in _OUTSIDE]
-        plan = self._judge(table, directories, survey, neighbours, kept_before)
+        # After the first pass, a missing manifest may be one that this purge has deleted.
+        lost_history = _LOST_HISTORY in self.earlier.notes if self.earlier else bool(reader.passed_over)
+        plan = self._judge(table, directories, survey, neighbours, kept_before, lost_history=lost_history)
+        plan.notes += [_LOST_HISTORY] if lost_history else []
         plan.kept = self._with_earlier(plan, kept_before)
         preflight.require_deletable(storage, self.spool, self.pulse)
         preflight.report_replicas(storage, self.spool, plan, self.earlier)
@@ -132,16 +141,16 @@ class Planner:
         inside = [path for path in paths if path.startswith(directories)]
         self.spool.add_reached(inside, reached.role, reached.rank)
         if len(inside) < len(paths):
-            self._spool_outside([path for path in paths if not path.startswith(directories)])
+            self._spool_outside([path for path in paths if not path.startswith(directories)], reached.role)
         # Some writers name an object `a//b` and store it as `a/b`, where no listing of the table may look.
         aliases = storage.aliases([path for path in paths if path.startswith("s3://")])
         if elsewhere := [alias for alias in aliases if not alias.startswith(directories)]:
-            self._spool_outside(elsewhere)
+            self._spool_outside(elsewhere, reached.role)
 
-    def _spool_outside(self, paths: list[str]) -> None:
+    def _spool_outside(self, paths: list[str], role: Role) -> None:
         storage = self.runtime.storage
         for path in paths:
-            if not storage.knows_scheme(path):
+            if not storage.knows_scheme(path) and role not in _READ_BY_THE_WALK:
                 raise Blocked(f"{path} cannot be deleted: {UNKNOWN_SCHEME}.")
         # A file that is known to be gone is not kept. One that cannot be looked for may well be there.
         with suppress(StorageError):
@@ -173,12 +182,14 @@ class Planner:
         survey: Survey,
         others: Neighbours,
         kept_before: list[Kept],
+        *,
+        lost_history: bool,
     ) -> Plan:
         storage, location = self.runtime.storage, self._location(table)
         standard = [directory for directory in self._standard(location) if directory.startswith(own)]
         ours = standard + storage.resolve(write_directories(None, table.properties if table else {}))
         nearby = {directory for directory, _ in others.writes if overlap([directory], own)}
-        in_the_way = self._in_the_way(standard, others)
+        in_the_way = self._in_the_way(location, standard, others)
         # Some catalogs set the property only in their answers, to say that they look after the files.
         gc_enabled = self.override_gc or (self.deletion.gc_enabled and (table is None or table.gc_enabled))
         grounds = verdicts.Grounds(
@@ -186,7 +197,7 @@ class Planner:
             standard=standard,
             sweep=gc_enabled and not in_the_way,
             cutoff=self._cutoff(survey),
-            theirs=_theirs([*nearby, *others.vacated], ours, kept_before),
+            theirs=[] if lost_history else _theirs([*nearby, *others.vacated], ours, kept_before),
             crowded=bool(in_the_way),
         )
         bystanders.attach_checksums(self.spool, standard if grounds.sweep else [], gc_enabled=gc_enabled)
@@ -211,7 +222,7 @@ class Planner:
         self._explain(plan, in_the_way)
         return plan
 
-    def _in_the_way(self, standard: list[str], others: Neighbours) -> list[str]:
+    def _in_the_way(self, location: str | None, standard: list[str], others: Neighbours) -> list[str]:
         """The tables, known or not, whose files may be among the orphans."""
         runtime, uuid = self.runtime, self.deletion.uuid
         strays = orphans.find_strays(runtime.storage, self.spool, self.pulse)
@@ -220,6 +231,7 @@ class Planner:
         # A live twin's own failed commits look just like commits in another catalog.
         if not others.has_live_twin:
             orphans.block_if_it_lives_on(runtime.ledger, runtime.storage, self.deletion, strays)
+        strays = [s for s in strays if not s.is_from_a_failed_create(location, self.deletion.deleted_at)]
         foreign = [
             s.path for s in strays if (not uuid or s.uuid != uuid) and s.path.startswith(tuple(standard))
         ]

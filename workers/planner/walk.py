@@ -1,16 +1,17 @@
 """Every file that a table reaches, parents before their children. Each file is read once."""
 
-import sys
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
 
 from lifecycle.locations import as_directory, write_directories
 from workers.formats.manifests import Manifest
 from workers.formats.metadata import TableFiles
 from workers.parallel import each
 from workers.planner.plan import Role
-from workers.reading import Harm, TableReader
+from workers.reading import TableReader
+
+T = TypeVar("T")
 
 # Files are deleted in order of rank, so that whatever remains can still be found from the current metadata.
 LEAF_RANK, MANIFEST_RANK, LIST_RANK = 0, 1, 2
@@ -24,6 +25,18 @@ class Reached(NamedTuple):
     locations: list[str]
 
 
+class _Age(IntEnum):
+    """The most recent part of a table that names a file. The older, the more damage is forgiven."""
+
+    CURRENT_SNAPSHOT = 0
+    OLDER_SNAPSHOT = 1
+    EARLIER_VERSION = 2
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        return {"historic": self is _Age.EARLIER_VERSION, "older": self is _Age.OLDER_SNAPSHOT}
+
+
 class Walk:
     def __init__(
         self, reader: TableReader, current: TableFiles, location: str | None, *, history: bool = True
@@ -31,9 +44,8 @@ class Walk:
         self._reader, self._current, self._location, self._history = reader, current, location, history
         # Its locations and write paths, now and earlier. Complete once `versions` has run to its end.
         self.directories: set[str] = set()
-        # Each with whether only earlier versions name it.
-        self._lists: dict[str, tuple[int | None, bool]] = {}
-        self._manifests: dict[str, tuple[Manifest, bool]] = {}
+        self._lists: dict[str, tuple[int | None, _Age]] = {}
+        self._manifests: dict[str, tuple[Manifest, _Age]] = {}
         self._statistics: set[str] = set()
 
     def __iter__(self) -> Iterator[Reached]:
@@ -41,38 +53,40 @@ class Walk:
         yield from self.contents()
 
     def versions(self) -> Iterator[Reached]:
-        """The metadata files, following the log to its end."""
+        """The metadata files, following the log to its end. It may repeat a file, or loop."""
         self._note(self._current, historic=False)
         current = [self._location] if self._location else []
         yield Reached(Role.METADATA, CURRENT_RANK, current)
         if not self._history:
             return
-        logs = {self._location or "": self._current.previous}
-        named, rank = set(self._current.previous), CURRENT_RANK
-        while unread := sorted(location for location in named if location not in logs):
+        seen, named, rank = set(current), set(self._current.previous), CURRENT_RANK
+        while unread := sorted(named - seen):
+            seen.update(unread)
             named, ours, rank = set(), [], rank - 1
             for location, version in each(lambda old: self._reader.metadata(old, historic=True), unread):
-                logs[location] = []
-                if version and version.uuid not in (None, self._current.uuid):
-                    continue  # Anyone can put another table's file in a log.
+                if version and not self._is_in_its_past(version):
+                    continue
                 ours.append(location)
                 if version:
                     self._note(version, historic=True)
-                    # Each name stands in up to a hundred logs.
-                    logs[location] = list(map(sys.intern, version.previous))
                     named.update(version.previous)
             yield Reached(Role.METADATA, rank, ours)
-        self._check_for_loop(logs)
 
     def contents(self) -> Iterator[Reached]:
         """All that the versions name."""
         yield Reached(Role.STATISTICS, LIST_RANK, list(self._statistics))
         yield Reached(Role.MANIFEST_LIST, LIST_RANK, list(self._lists))
-        for (_, (_, historic)), manifests in each(self._read_list, self._lists.items()):
-            self._note_manifests(manifests, historic)
+        for (_, (_, age)), manifests in each(self._read_list, self._lists.items()):
+            self._note_manifests(manifests, age)
         yield Reached(Role.MANIFEST, MANIFEST_RANK, list(self._manifests))
         for _, paths in each(self._read_manifest, self._manifests.values()):
             yield Reached(Role.DATA, LEAF_RANK, paths)
+
+    def _is_in_its_past(self, version: TableFiles) -> bool:
+        """Turn down another table's file in the log, and a later commit, which is another catalog's."""
+        current = self._current
+        is_later = version.last_updated_ms > current.last_updated_ms and self._location in version.previous
+        return version.uuid in (None, current.uuid) and not is_later
 
     def _note(self, version: TableFiles, *, historic: bool) -> None:
         self.directories.update(
@@ -80,28 +94,23 @@ class Walk:
         )
         self._statistics.update(version.statistics)
         for snapshot in version.snapshots:
-            if snapshot.manifest_list:
-                self._lists.setdefault(snapshot.manifest_list, (snapshot.total_files, historic))
-            self._note_manifests([Manifest(path, None, None) for path in snapshot.manifests], historic)
+            age = _Age.EARLIER_VERSION if historic else _Age(snapshot.is_older)
+            if location := snapshot.manifest_list:
+                _keep_youngest(self._lists, location, snapshot.total_files, age)
+            self._note_manifests([Manifest(path, None, None) for path in snapshot.manifests], age)
 
-    def _note_manifests(self, manifests: list[Manifest], historic: bool) -> None:
+    def _note_manifests(self, manifests: list[Manifest], age: _Age) -> None:
         for manifest in manifests:
-            known = self._manifests.get(manifest.path)
-            if known is None or (known[1] and not historic):
-                self._manifests[manifest.path] = (manifest, historic)
+            _keep_youngest(self._manifests, manifest.path, manifest, age)
 
-    def _check_for_loop(self, logs: dict[str, list[str]]) -> None:
-        """A log leads only backwards. One that loops was not written by Iceberg, so none of it is trusted."""
-        try:
-            TopologicalSorter(logs).prepare()
-        except CycleError as loop:
-            self._reader.report(
-                loop.args[1][0], Harm.CORRUPT, "the metadata log forms a cycle", historic=True
-            )
+    def _read_list(self, item: tuple[str, tuple[int | None, _Age]]) -> list[Manifest]:
+        location, (total_files, age) = item
+        return self._reader.manifest_list(location, total_files, **age.flags)
 
-    def _read_list(self, item: tuple[str, tuple[int | None, bool]]) -> list[Manifest]:
-        location, (total_files, historic) = item
-        return self._reader.manifest_list(location, total_files, historic=historic)
+    def _read_manifest(self, item: tuple[Manifest, _Age]) -> list[str]:
+        return self._reader.manifest(item[0], **item[1].flags)
 
-    def _read_manifest(self, item: tuple[Manifest, bool]) -> list[str]:
-        return self._reader.manifest(item[0], historic=item[1])
+
+def _keep_youngest(known: dict[str, tuple[T, _Age]], location: str, facts: T, age: _Age) -> None:
+    if location not in known or age < known[location][1]:
+        known[location] = (facts, age)

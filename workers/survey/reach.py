@@ -4,6 +4,8 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
 
 from lifecycle.locations import ancestors, outermost, parent, write_directories
 from workers.formats.manifests import Manifest
@@ -63,7 +65,8 @@ class ReachFinder:
         self._writes = tuple(storage.resolve(write_directories(table.location, table.properties)))
         named = [*filter(None, [metadata_location]), *table.previous, *table.statistics]
         reach = set(self._around(named))
-        for snapshot in table.snapshots if deep else ():
+        # The current snapshot comes first, or a manifest of its could be forgiven as an older one's.
+        for snapshot in sorted(table.snapshots, key=attrgetter("is_older")) if deep else ():
             reach.update(self._of_snapshot(snapshot))
         return coarse(reach)
 
@@ -77,19 +80,20 @@ class ReachFinder:
         return [(list(reach), keys) for reach, keys in groups.items()]
 
     def _of_snapshot(self, snapshot: Snapshot) -> Reach:
-        inline = self._of_manifests([Manifest(path, None, None) for path in snapshot.manifests])
+        older = snapshot.is_older
+        inline = self._of_manifests([Manifest(path, None, None) for path in snapshot.manifests], older)
         if not (location := snapshot.manifest_list):
             return inline
         if (reach := self._recall(digest(location))) is None:
             self.pulse()
-            manifests = self.reader.manifest_list(location, snapshot.total_files)
-            directories = [*self._around([location]), *self._of_manifests(manifests)]
+            manifests = self.reader.manifest_list(location, snapshot.total_files, older=older)
+            directories = [*self._around([location]), *self._of_manifests(manifests, older)]
             reach = self._learn(digest(location), directories, [location, *(m.path for m in manifests)])
         return reach + inline
 
-    def _of_manifests(self, manifests: list[Manifest]) -> Reach:
+    def _of_manifests(self, manifests: list[Manifest], older: bool) -> Reach:
         unread = [manifest for manifest in manifests if self._recall(digest(*manifest)) is None]
-        for manifest, paths in each(self.reader.manifest, unread):
+        for manifest, paths in each(partial(self.reader.manifest, older=older), unread):
             self.pulse()
             self._learn(digest(*manifest), self._around([manifest.path, *paths]), [manifest.path])
         return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import zstandard
 
 from tests.support.synthetic import SyntheticTable
 from workers.formats import metadata
@@ -111,7 +112,9 @@ def test_metadata_that_cannot_be_trusted_is_refused_with_the_cause(change, cause
         read_metadata(json.dumps(MINIMAL | change).encode())
 
 
-@pytest.mark.parametrize("content", [ENCODED, gzip.compress(ENCODED)], ids=["plain", "gzip"])
+@pytest.mark.parametrize(
+    "content", [ENCODED, gzip.compress(ENCODED), zstandard.compress(ENCODED)], ids=["plain", "gzip", "zstd"]
+)
 def test_a_file_cut_anywhere_is_refused(content):
     for length in range(len(content)):
         with pytest.raises(Unreadable):
@@ -134,11 +137,20 @@ def test_other_bytes_are_refused(content, cause):
         read_metadata(content)
 
 
+def test_zstd_frames_are_joined_and_skippable_ones_skipped():
+    frames = [
+        b"\x50\x2a\x4d\x18\x01\0\0\0x",
+        zstandard.compress(ENCODED[:9]),
+        zstandard.compress(ENCODED[9:]),
+    ]
+    assert read_metadata(b"".join(frames)) == table_files(MINIMAL)
+
+
 def test_gzip_members_are_joined():
     assert read_metadata(gzip.compress(ENCODED[:9]) + gzip.compress(ENCODED[9:])) == table_files(MINIMAL)
 
 
-@pytest.mark.parametrize("store", [bytes, gzip.compress])
+@pytest.mark.parametrize("store", [bytes, gzip.compress, zstandard.compress])
 def test_the_size_limit_is_exact(monkeypatch, store):
     monkeypatch.setattr(metadata, "MAX_METADATA_BYTES", 1000)
 

@@ -34,19 +34,28 @@ def missing_manifest(lake, table):
 
 
 def missing_manifest_list(lake, table):
-    lake.remove(table.manifest_lists[0])
+    lake.remove(table.manifest_lists[-1])
+    return table.manifest_lists[-1]
+
+
+def corrupt_older_manifest_list(lake, table):
+    lake.put(table.manifest_lists[0], b"not Avro")
     return table.manifest_lists[0]
+
+
+def empty_manifest(lake, table):
+    lake.put(table.manifests[0], b"")
+    return table.manifests[0]
+
+
+def stub_for_its_metadata(lake, table):
+    lake.put(table.metadata_location, b"{}")
+    return table.metadata_location
 
 
 def corrupt_older_metadata(lake, table):
     lake.put(table.metadata_files[0], b"{")
     return table.metadata_files[0]
-
-
-def cycle_in_the_log(lake, table):
-    log = [{"timestamp-ms": 1, "metadata-file": table.metadata_location}]
-    lake.put(table.metadata_files[1], json.dumps(table.metadata | {"metadata-log": log}).encode())
-    return "metadata.json cannot be read: the metadata log forms a cycle"
 
 
 def unknown_format(lake, table):
@@ -85,7 +94,9 @@ DAMAGE = [
     missing_manifest,
     missing_manifest_list,
     corrupt_older_metadata,
-    cycle_in_the_log,
+    corrupt_older_manifest_list,
+    empty_manifest,
+    stub_for_its_metadata,
     unknown_format,
     encrypted,
     inflating_metadata,
