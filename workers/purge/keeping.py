@@ -9,7 +9,7 @@ from lifecycle.names import Kind
 from workers.planner.plan import EXAMPLES, Kept, Reason, kept
 from workers.purge.progress import Progress
 from workers.reading import TableReader, anything
-from workers.storage.interface import Nature, StorageError
+from workers.storage.interface import Nature, StorageError, StoredFile
 from workers.storage.router import Storage
 
 
@@ -38,25 +38,36 @@ def _reason(deletion: Deletion) -> Reason:
     return Reason.DAMAGED if deletion.damage == ENTRY_REMOVED else Reason.BRANCHES
 
 
+def view_files(storage: Storage, view: Deletion, pulse: Callable[[], None]) -> list[StoredFile] | None:
+    """List the view's metadata files that are in storage. None if its directory cannot be listed."""
+    if view.metadata_location is None:
+        return []
+    reader, found = TableReader(storage, anything), []
+    try:
+        for file in chain.from_iterable(storage.scan(_directory_of(storage, view.metadata_location))):
+            pulse()
+            is_metadata = ".metadata.json" in file.path and file.nature is not Nature.SPECIAL
+            if is_metadata and view.uuid and reader.view_uuid(file.path) == view.uuid:
+                found.append(file)
+    except StorageError:
+        return None
+    return found
+
+
 def _left_of_view(
     storage: Storage, deletion: Deletion, pulse: Callable[[], None]
 ) -> tuple[list[Kept], list[str]]:
-    """Dropping its entry removes all of its metadata files, the newest or none, as the upstream sees fit."""
-    if deletion.metadata_location is None:
-        return [], []
-    reader, left = TableReader(storage, anything), []
-    directory = parent(storage.resolve([deletion.metadata_location])[0])
-    try:
-        for file in chain.from_iterable(storage.scan(directory)):
-            pulse()
-            is_metadata = ".metadata.json" in file.path and file.nature is not Nature.SPECIAL
-            if is_metadata and deletion.uuid and reader.view_uuid(file.path) == deletion.uuid:
-                left.append(file.path)
-    except StorageError:
+    """Account for what the upstream has left: all of the metadata files, all but the newest, or none."""
+    if (left := view_files(storage, deletion, pulse)) is None:
+        directory = _directory_of(storage, deletion.metadata_location or "")
         return [kept(Reason.VIEW, 0, [directory])], [
             "Its directory could not be listed, so files may remain."
         ]
-    return [kept(Reason.VIEW, len(left), sorted(left)[:EXAMPLES])] if left else [], []
+    return [kept(Reason.VIEW, len(left), sorted(file.path for file in left)[:EXAMPLES])] if left else [], []
+
+
+def _directory_of(storage: Storage, location: str) -> str:
+    return parent(storage.resolve([location])[0])
 
 
 def _count(storage: Storage, directories: list[str], pulse: Callable[[], None]) -> tuple[int, list[str]]:

@@ -115,7 +115,7 @@ def _close_one(
     # Once its data is gone, there is none that other purges could take for orphans.
     gc_enabled = deletion.gc_enabled or (not kept and progress.has_deleted)
     now, outcome, forgotten = moment.now, Outcome.FILES_KEPT, NOTHING
-    given_up_before = progress.has_deleted or deletion.outcome is Outcome.PARTIAL
+    given_up_before = progress.has_deleted or progress.files_deleted or deletion.outcome is Outcome.PARTIAL
     if deletion.erases_files or given_up_before or not kept:
         outcome = Outcome.PARTIAL if kept else Outcome.ERASED
         # Other purges need to know of it from now on only if it has left files, which a hold may yet cover.

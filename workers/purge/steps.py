@@ -5,6 +5,7 @@ from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import Kind
 from lifecycle.states import Event, State
+from lifecycle.words import plural
 from workers.jobs.job import Job, move_job
 from workers.jobs.states import JobEvent
 from workers.planner.plan import Kept
@@ -57,6 +58,7 @@ def _keep_files(control: Control) -> None:
     if control.deletion.phase is None:
         seal(control)
     if control.deletion.phase is Phase.SEALED:
+        _note_view_files(control)
         drop_entry(control)
     runtime, deletion = control.runtime, control.deletion
     if control.progress.planned_at:  # It had set out to erase.
@@ -64,9 +66,30 @@ def _keep_files(control: Control) -> None:
         control.write(lambda moment, *_: stops.record_stop(moment, deletion, counted, Stop.KEEP_FILES))
     kept, notes = keeping.account_for_files(runtime.storage, control.deletion, control.pulse)
     files, size = control.progress.erased
+    if gone := _view_files_gone(control):
+        files, size = len(gone), sum(gone)
+        notes.append(
+            f"The upstream itself deleted {plural(files, 'metadata file')} when it dropped the view."
+        )
     _close(
         control, control.progress.but(files_deleted=files, bytes_deleted=size, in_flight=None), kept, notes
     )
+
+
+def _note_view_files(control: Control) -> None:
+    """Record a view's files before its entry is dropped, since some upstreams then delete them unasked."""
+    if control.deletion.kind is Kind.VIEW and control.progress.view_files is None:
+        found = keeping.view_files(control.runtime.storage, control.deletion, control.pulse)
+        progress = control.progress.but(view_files={file.path: file.size for file in found or ()})
+        control.write(lambda _moment, deletion, _job: update(deletion, progress=progress.stored()))
+
+
+def _view_files_gone(control: Control) -> list[int]:
+    """Return the size of each file that `_note_view_files` recorded, and that is no longer there."""
+    if not (before := control.progress.view_files):
+        return []
+    left = {file.path for file in control.runtime.storage.find(list(before))}
+    return [size for path, size in before.items() if path not in left]
 
 
 def _begin(control: Control, plan: Planned | None) -> None:

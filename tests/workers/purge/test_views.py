@@ -75,3 +75,12 @@ def test_the_upstream_is_told_to_leave_the_files_that_the_receipt_calls_kept(ope
     lake.wire.app.remove = lambda: deleted_later.extend(files)
     assert kept(lake.purge(deletion, keep_files=True)) == {"view": len(files)}
     assert deleted_later == []
+
+
+@pytest.mark.parametrize("keep_files", [False, True])
+def test_what_the_upstream_deletes_unasked_is_counted(lake, keep_files):
+    deletion, (_, newest) = dropped_view(lake, lake.at("v"))
+    lake.wire.fail("DELETE", "_sealed", before=lambda: lake.remove(newest))
+    receipt = lake.purge(deletion, keep_files=keep_files)
+    assert (receipt["outcome"], receipt["files_deleted"], kept(receipt)) == ("partial", 1, {"view": 1})
+    assert "The upstream itself deleted 1 metadata file" in receipt["notes"][0]
