@@ -101,16 +101,18 @@ class Handlers:
 
     def _create_namespace(self, request: Request) -> Answer:
         body = bodies.CreateNamespace.read(request.body)
-        self._namespaces.create(checked_namespace(body.namespace), body.properties)
-        return json_answer(200, {"namespace": body.namespace, "properties": body.properties})
+        namespace = checked_namespace(body.namespace)
+        self._namespaces.create(namespace, body.properties)
+        return self._namespace_answer(namespace, body.properties)
 
     def _load_namespace(self, request: Request) -> Answer:
+        return self._namespace_answer(request.namespace, self._namespaces.properties(request.namespace))
+
+    def _namespace_answer(self, namespace: Namespace, stored: dict[str, str]) -> Answer:
         """Answer with the stored properties, and a default `location` if they have none, as Trino needs.
 
         `default-properties` is not in the protocol. It tells Icebin what a restore must not store.
         """
-        namespace = request.namespace
-        stored = self._namespaces.properties(namespace)
         answer = {"namespace": namespace, "properties": stored}
         if not stored.get("location"):
             location = default_namespace_location(self._warehouse, namespace)
