@@ -5,10 +5,14 @@ from typing import Annotated, Any, Self
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from gateway.embedded.errors import BodyTooLarge
 from gateway.embedded.metadata import Document
 from gateway.embedded.names import checked_name, checked_namespace
 from gateway.embedded.refusing import refusing
 from lifecycle.names import TableName
+
+# Parsing costs by the object and holds the interpreter meanwhile. A plain column takes one.
+MAX_CONTAINERS = 200_000
 
 
 class Body(BaseModel):
@@ -16,6 +20,10 @@ class Body(BaseModel):
 
     @classmethod
     def read(cls, content: bytes) -> Self:
+        if content.count(b"{") + content.count(b"[") > MAX_CONTAINERS:
+            raise BodyTooLarge(
+                f"A request may open at most {MAX_CONTAINERS:,} objects and arrays. Send less at a time."
+            )
         with refusing("Malformed request"):
             return cls.model_validate(orjson.loads(content))
 

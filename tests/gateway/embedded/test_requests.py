@@ -161,3 +161,10 @@ def test_metrics_are_taken_for_a_table_that_exists(api, ns):
     api.create(ns)
     assert api("POST", f"{table_path(ns)}/metrics", {"report-type": "scan-report"}).status_code == 204
     assert failure(api("POST", f"{table_path(ns, 'u')}/metrics", {})) == (404, "NoSuchTableException")
+
+
+def test_a_body_of_countless_objects_is_refused_before_it_is_parsed(api, ns):
+    unfinished = b'{"name": "t", "schema": {"fields": [' + b"{}," * 200_000
+    response = api("POST", f"namespaces/{ns}/tables", data=unfinished)
+    assert failure(response) == (413, "RequestTooLargeException")
+    assert "200,000" in response.text
