@@ -1,4 +1,8 @@
 # Example Prometheus rules. docs/operations.md says what each alert means and what to do.
+#
+# A gauge is absent while no gateway answers, or while the database that it comes from is down. Rules on such
+# a gauge take its last value, as last_over_time(…[1d:1m]), so that an outage neither resolves an alert nor
+# restarts its `for`.
 groups:
   - name: icebin
     rules:
@@ -6,7 +10,7 @@ groups:
         expr: absent(icebin_ledger_up)
         for: 2m
         labels: {severity: page}
-        annotations: {summary: "No gateway answers a scrape, so no other alert can fire."}
+        annotations: {summary: "No gateway answers a scrape, so the other alerts are out of date."}
       - alert: IcebinLedgerDown
         expr: min(icebin_ledger_up) == 0
         for: 2m
@@ -20,29 +24,29 @@ groups:
         labels: {severity: page}
         annotations: {summary: "More than 5% of requests fail."}
       - alert: IcebinNoSweeps
-        expr: min(icebin_last_sweep_age_seconds) > 300
+        expr: last_over_time(min(icebin_last_sweep_age_seconds)[1d:1m]) > 300
         for: 5m
         labels: {severity: ticket}
         annotations: {summary: "No worker is sweeping, so nothing is purged or reconciled."}
       - alert: IcebinIntentUnsettled
-        expr: max(icebin_oldest_intent_seconds) > 600
+        expr: last_over_time(max(icebin_oldest_intent_seconds)[1d:1m]) > 600
         labels: {severity: ticket}
         annotations: {summary: "The outcome of a drop or restore has been unknown for ten minutes."}
       - alert: IcebinPurgeStuck
-        expr: max(icebin_jobs{state=~"blocked|failed"}) > 0
+        expr: last_over_time(max(icebin_jobs{state=~"blocked|failed"})[1d:1m]) > 0
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: "A purge needs a person."}
       - alert: IcebinPurgeOverdue
-        expr: max(icebin_oldest_overdue_purge_seconds) > 21600
+        expr: last_over_time(max(icebin_oldest_overdue_purge_seconds)[1d:1m]) > 21600
         labels: {severity: ticket}
         annotations: {summary: "A purge has been due for six hours."}
       - alert: IcebinErasureOverdue
-        expr: max(icebin_overdue_erasures) > (max(icebin_overdue_erasures offset 1d) or vector(0))
+        expr: last_over_time(max(icebin_overdue_erasures)[1d:1m]) > 0
         labels: {severity: ticket}
         annotations: {summary: "Files have outlived a policy's erase-within."}
       - alert: IcebinPaused
-        expr: max(icebin_paused) == 1
+        expr: last_over_time(max(icebin_paused)[1d:1m]) == 1
         for: 1d
         labels: {severity: ticket}
         annotations: {summary: "Purging has been paused for a day."}
@@ -56,6 +60,9 @@ groups:
         labels: {severity: ticket}
         annotations: {summary: "Some changes are missing from the events feed."}
       - alert: IcebinWebhookStuck
-        expr: max(icebin_oldest_refused_event_seconds) > 900
+        # The gauge forgets a webhook that is no longer tried, so the alert holds itself while no worker runs.
+        expr: >
+          last_over_time(max(icebin_oldest_refused_event_seconds)[1d:1m]) > 900
+          or (max(ALERTS{alertname="IcebinWebhookStuck"}) and min(icebin_last_sweep_age_seconds) > 300)
         labels: {severity: ticket}
         annotations: {summary: "A webhook's receiver has refused an event for 15 minutes."}
