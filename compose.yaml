@@ -116,6 +116,8 @@ services:
       ICEBIN_STORAGE__S3__ACCESS_KEY_ID: ${S3_ACCESS_KEY:?}
       ICEBIN_STORAGE__S3__SECRET_ACCESS_KEY: ${S3_SECRET_KEY:?}
     volumes: ["catalog:/var/lib/icebin"]
+    # As long as the gateway, whose requests it may be answering.
+    stop_grace_period: 45s
     depends_on:
       bucket: {condition: service_completed_successfully}
     healthcheck:
@@ -136,6 +138,8 @@ services:
       <<: *settings
       ICEBIN_TOKEN: ${ICEBIN_TOKEN:?}
     ports: ["127.0.0.1:8181:8181"]
+    # Requests drain for upstream.timeout, 30 s, and then the events are flushed.
+    stop_grace_period: 45s
     depends_on: *after-setup
     healthcheck:
       <<: *checked

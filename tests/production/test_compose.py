@@ -6,14 +6,16 @@ import re
 import secrets
 import shutil
 import subprocess
-import sys
 import tomllib
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
+from lifecycle.durations import parse_duration
+from lifecycle.settings.model import UpstreamSettings
 from tests.support.cluster import Client, Process, outside_environment
 from tests.support.services import free_port, missing, wait_for
 
@@ -68,6 +70,13 @@ def test_each_image_is_an_official_one_or_names_its_registry(variables):
     assert all(":" in image for image in images)
 
 
+@pytest.mark.parametrize("name", ["gateway", "catalog"])
+def test_a_server_is_not_killed_while_its_requests_drain(variables, name):
+    grace = parse_duration(services_with(variables)[name]["stop_grace_period"])
+    # After the requests, the events are flushed.
+    assert grace > UpstreamSettings().timeout + timedelta(seconds=8)
+
+
 def test_variables_put_another_upstream_and_its_storage_in_place(variables):
     given = {
         "ICEBIN_UPSTREAM": "https://catalog.example.com",
@@ -103,8 +112,7 @@ class Container(Process):
         def local(text):
             return pattern.sub(lambda found: replacements[found[0]], text)
 
-        path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        env = outside_environment() | path | {k: local(v) for k, v in service["environment"].items()}
+        env = outside_environment() | {k: local(v) for k, v in service["environment"].items()}
         super().__init__(name, map(local, service["command"]), folder, env)
         kind, *check = map(local, service["healthcheck"].get("test", ["NONE"]))
         self._check = ["sh", "-c", *check] if kind == "CMD-SHELL" else check
