@@ -49,7 +49,12 @@ def spark_session(folder):
     try:
         yield session
     finally:
+        jvm = session.sparkContext._gateway
         session.stop()
+        # The JVM outlives the session, and ends when its input is closed.
+        jvm.shutdown()
+        jvm.proc.stdin.close()
+        jvm.proc.wait()
 
 
 class SparkSql:
