@@ -13,6 +13,11 @@ class ApiError(Exception):
     pass
 
 
+def assert_sound(restored):
+    assert restored["result"] == "restored"
+    assert restored["inspection"] == {"damaged_files": 0, "examples": [], "unchecked": None}
+
+
 @contextmanager
 def deployed(minio=None, **gateway_settings):
     """Each Icebin gets an upstream of its own, since it would adopt what another one has parked."""
@@ -38,6 +43,9 @@ class Deployment:
     def catalog(self):
         return self.served.catalog(**(self.minio.pyiceberg_properties if self.minio else {}))
 
+    def location(self, table):
+        return self.catalog().load_table(table).location()
+
     def deletions(self, namespace):
         """The open ones, newest first."""
         return self._api("GET", "/deletions?" + urlencode({"namespace": namespace}))["deletions"]
@@ -60,6 +68,13 @@ class Deployment:
 
         wait_for(has_succeeded, f"the purge of {ref}")
         return self._api("GET", f"{path}/receipt")
+
+    def purge_and_check(self, ref):
+        """Purge a deletion, and check that its directory is then empty and that the receipt agrees."""
+        location = self.deletion(ref)["location"]
+        files, receipt = self.files(location), self.purge(ref)
+        assert (receipt["outcome"], receipt["kept"], self.files(location)) == ("erased", [], set())
+        assert receipt["files_deleted"] == len(files) > 0
 
     def _api(self, method, path, body=None):
         headers = {"authorization": f"Bearer {self.served.token}", "content-type": "application/json"}

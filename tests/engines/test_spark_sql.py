@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engines.deployment import Deployment
+from tests.engines.deployment import Deployment, assert_sound
 from tests.engines.spark import SparkSql
 from tests.support.served import Served
 
@@ -28,11 +28,6 @@ def write_orders(sql, table, format_version=2):
         WHEN MATCHED AND s.note IS NULL THEN DELETE
         WHEN MATCHED THEN UPDATE SET *
         WHEN NOT MATCHED THEN INSERT *""")
-
-
-def assert_sound(restored):
-    assert restored["result"] == "restored"
-    assert restored["inspection"] == {"damaged_files": 0, "examples": [], "unchecked": None}
 
 
 @pytest.mark.parametrize(("format_version", "purge"), [(2, False), (3, True)])

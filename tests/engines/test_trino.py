@@ -1,0 +1,271 @@
+"""Real Trino, against Iceberg's REST fixture on MinIO and against the embedded catalog."""
+
+import pytest
+
+from tests.engines.deployment import Deployment, assert_sound, deployed
+from tests.engines.trino import TrinoError, TrinoSql, trino_server
+from tests.support.served import Served
+
+# The first test also waits for Trino to be fetched and started.
+pytestmark = pytest.mark.timeout(600)
+
+ORDERS = [(1, "kept", "eu"), (2, "changed", "eu"), (4, "new", "us")]
+NAMED_DIRECTORIES = {"iceberg.unique-table-location": "false"}
+# Only then does remove_orphan_files touch files that are less than a week old.
+NO_GRACE = {"iceberg.remove-orphan-files.min-retention": "0s"}
+
+
+@pytest.fixture(scope="module")
+def trino(tmp_path_factory):
+    with trino_server(tmp_path_factory.mktemp("trino")) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def lake(minio):
+    with deployed(minio) as deployment:
+        yield deployment
+
+
+@pytest.fixture(scope="module")
+def default_catalog(trino, lake):
+    return TrinoSql(trino, lake, NO_GRACE | {"iceberg.register-table-procedure.enabled": "true"})
+
+
+@pytest.fixture
+def sql(default_catalog, ns):
+    default_catalog(f"CREATE SCHEMA {ns}")
+    return default_catalog
+
+
+@pytest.fixture(scope="module")
+def named_sql(trino, lake):
+    """A catalog that puts each table at `<schema's location>/<name>`."""
+    return TrinoSql(trino, lake, NO_GRACE | NAMED_DIRECTORIES)
+
+
+def remove_orphans(sql, table):
+    sql(f"ALTER TABLE {table} EXECUTE remove_orphan_files(retention_threshold => '0s')")
+
+
+def test_a_table_is_dropped_restored_and_purged(sql, lake, ns):
+    table = f"{ns}.orders"
+    sql(f"""CREATE TABLE {table} (id bigint, note varchar, region varchar)
+        WITH (partitioning = ARRAY['region'])""")
+    sql(f"""INSERT INTO {table}
+        VALUES (1, 'kept', 'eu'), (2, 'old', 'eu'), (3, 'gone', 'us'), (4, 'new', 'us')""")
+    sql(f"UPDATE {table} SET note = 'changed' WHERE id = 2")
+    sql(f"DELETE FROM {table} WHERE id = 3")
+    sql(f"CREATE TABLE {ns}.copy AS SELECT id FROM {table}")
+    history = f'SELECT snapshot_id FROM {ns}."orders$snapshots" ORDER BY committed_at'
+    snapshots, location = sql(history), lake.location(table)
+    files = lake.files(location)
+    assert any(name.endswith(".stats") for name in files)
+
+    sql(f"DROP TABLE {table}")
+
+    assert sql.tables(ns) == ["copy"]
+    with pytest.raises(TrinoError, match="does not exist"):
+        sql.ids(table)
+    assert lake.files(location) == files
+    assert lake.deletion(table)["purge_requested"] is True
+
+    assert_sound(lake.restore(table))
+
+    assert (sql(f"SELECT * FROM {table} ORDER BY id"), sql(history)) == (ORDERS, snapshots)
+    sql(f"INSERT INTO {table} VALUES (5, 'later', 'us')")
+    assert sql.ids(table) == [1, 2, 4, 5]
+
+    sql(f"DROP TABLE {table}")
+
+    lake.purge_and_check(table)
+    assert sql.ids(f"{ns}.copy") == [1, 2, 4]
+
+
+def test_a_name_is_used_again_and_each_table_keeps_its_rows(sql, lake, ns):
+    table = f"{ns}.t"
+    sql(f"CREATE TABLE {table} AS SELECT 1 AS id")
+    sql(f"DROP TABLE {table}")
+    sql(f"CREATE TABLE {table} AS SELECT 2 AS id")
+    assert sql.ids(table) == [2]
+
+    assert_sound(lake.restore(table, on_conflict="replace"))
+
+    sql(f"INSERT INTO {table} VALUES 3")
+    lake.purge_and_check(table)
+    assert sql.ids(table) == [1, 3]
+
+
+def test_replacing_a_live_table_is_a_commit_and_leaves_nothing_in_the_bin(sql, lake, ns):
+    sql(f"CREATE TABLE {ns}.t AS SELECT 1 AS id")
+
+    sql(f"CREATE OR REPLACE TABLE {ns}.t AS SELECT 2 AS id")
+
+    assert (sql.ids(f"{ns}.t"), lake.deletions(ns)) == ([2], [])
+
+
+def test_a_schema_of_dropped_tables_drops_and_comes_back_at_its_location(default_catalog, lake, ns):
+    sql, location = default_catalog, f"{lake.upstream.warehouse}/elsewhere/{ns}"
+    sql(f"CREATE SCHEMA {ns} WITH (location = '{location}')")
+    sql(f"CREATE TABLE {ns}.t AS SELECT 1 AS id")
+    files = lake.files(location)
+    sql(f"DROP TABLE {ns}.t")
+
+    sql(f"DROP SCHEMA {ns}")
+
+    assert [name for (name,) in sql("SHOW SCHEMAS") if name == ns or name.startswith("icebin")] == []
+    assert lake.files(location) == files
+
+    assert_sound(lake.restore(f"{ns}.t"))
+
+    assert sql.ids(f"{ns}.t") == [1]
+    assert lake.catalog().load_namespace_properties(ns)["location"] == location
+
+
+def test_cascade_puts_each_table_and_view_in_the_bin(sql, lake, ns):
+    for number, name in enumerate(["earlier", "kept", "purged"]):
+        sql(f"CREATE TABLE {ns}.{name} AS SELECT {number} AS id")
+    sql(f"CREATE VIEW {ns}.v AS SELECT id + 10 AS id FROM {ns}.kept")
+    sql(f"DROP TABLE {ns}.earlier")
+    directory = f"{lake.upstream.warehouse}/{ns}"
+    files = lake.files(directory)
+
+    sql(f"DROP SCHEMA {ns} CASCADE")
+
+    assert (ns,) not in sql("SHOW SCHEMAS")
+    assert lake.files(directory) == files
+    dropped = {d["name"]: d["purge_requested"] for d in lake.deletions(ns) if d["kind"] == "table"}
+    assert dropped == {"earlier": True, "kept": True, "purged": True}
+
+    lake.purge_and_check(f"{ns}.purged")
+    for name in ("earlier", "kept", "v"):
+        assert lake.restore(f"{ns}.{name}")["result"] == "restored"
+
+    assert {name: sql.ids(f"{ns}.{name}") for name in sql.tables(ns)} == {
+        "earlier": [0],
+        "kept": [1],
+        "v": [11],
+    }
+
+
+def test_a_view_is_dropped_restored_and_purged(sql, lake, ns):
+    view = f"{ns}.large"
+    sql(f"CREATE TABLE {ns}.t AS SELECT * FROM (VALUES 1, 2, 3) AS t(id)")
+    sql(f"CREATE VIEW {view} AS SELECT id FROM {ns}.t WHERE id > 1")
+
+    sql(f"DROP VIEW {view}")
+
+    assert sql.tables(ns) == ["t"]
+    assert lake.restore(view)["kind"] == "view"
+    assert sql.ids(view) == [2, 3]
+
+    sql(f"DROP VIEW {view}")
+
+    lake.purge_and_check(view)
+    assert sql.ids(f"{ns}.t") == [1, 2, 3]
+
+
+def test_trino_has_no_materialized_views_on_a_rest_catalog(sql, ns):
+    """Once it has, their storage tables need tests here and a line in the manual."""
+    with pytest.raises(TrinoError, match="not supported for Iceberg REST catalog"):
+        sql(f"CREATE MATERIALIZED VIEW {ns}.m AS SELECT 1 AS id")
+
+
+def test_unregister_table_is_a_plain_drop_that_can_be_restored(sql, lake, ns):
+    sql(f"CREATE TABLE {ns}.t AS SELECT 1 AS id")
+
+    sql(f"CALL system.unregister_table('{ns}', 't')")
+
+    assert (sql.tables(ns), lake.deletion(f"{ns}.t")["purge_requested"]) == ([], False)
+    assert_sound(lake.restore(f"{ns}.t"))
+    assert sql.ids(f"{ns}.t") == [1]
+
+
+def test_a_table_that_is_registered_again_outlives_the_purge_of_its_old_entry(sql, lake, ns):
+    sql(f"CREATE TABLE {ns}.t AS SELECT 1 AS id")
+    location = lake.location(f"{ns}.t")
+    sql(f"CALL system.unregister_table('{ns}', 't')")
+    sql(f"CALL system.register_table('{ns}', 'again', '{location}')")
+    sql(f"INSERT INTO {ns}.again VALUES 2")
+    files = lake.files(location)
+
+    receipt = lake.purge(f"{ns}.t")
+
+    assert (receipt["files_deleted"], lake.files(location)) == (0, files)
+    assert sql.ids(f"{ns}.again") == [1, 2]
+
+
+def test_a_fixed_location_is_free_again_only_after_the_purge(sql, lake, ns):
+    table, location = f"{ns}.t", f"{lake.upstream.warehouse}/fixed/{ns}"
+    create = f"CREATE TABLE {table} WITH (location = '{location}') AS SELECT"
+    sql(f"{create} 1 AS id")
+    files = lake.files(location)
+    sql(f"DROP TABLE {table}")
+
+    with pytest.raises(TrinoError, match="non-empty location"):
+        sql(f"{create} 2 AS id")
+
+    assert lake.files(location) == files
+    lake.purge_and_check(table)
+    sql(f"{create} 3 AS id")
+    assert (sql.ids(table), lake.location(table)) == ([3], location)
+
+
+def test_a_sibling_of_an_occupied_fixed_location_keeps_the_dropped_table_whole(trino, minio):
+    with deployed(minio, occupied_location="sibling") as lake:
+        sql, location = TrinoSql(trino, lake, NO_GRACE), f"{lake.upstream.warehouse}/fixed"
+        sql("CREATE SCHEMA s")
+        sql(f"CREATE TABLE s.t WITH (location = '{location}') AS SELECT 1 AS id")
+        files = lake.files(location)
+        sql("DROP TABLE s.t")
+
+        # As a job that runs again and again would.
+        for run in (2, 3):
+            sql(f"CREATE OR REPLACE TABLE s.t WITH (location = '{location}') AS SELECT {run} AS id")
+            remove_orphans(sql, "s.t")
+
+        assert lake.files(location) == files
+        assert_sound(lake.restore("s.t", **{"as": "before"}))
+        assert (sql.ids("s.before"), sql.ids("s.t")) == ([1], [3])
+
+
+@pytest.mark.parametrize("create", ["CREATE", "CREATE OR REPLACE"])
+def test_a_new_table_keeps_out_of_the_named_directory_of_a_dropped_one(named_sql, lake, ns, create):
+    sql, table = named_sql, f"{ns}.t"
+    sql(f"CREATE SCHEMA {ns}")
+    sql(f"CREATE TABLE {table} AS SELECT 1 AS id")
+    location = lake.location(table)
+    files = lake.files(location)
+    assert location == f"{lake.upstream.warehouse}/{ns}/t"
+    sql(f"DROP TABLE {table}")
+
+    sql(f"{create} TABLE {table} AS SELECT 0 AS id")
+    sql(f"CREATE OR REPLACE TABLE {table} AS SELECT 2 AS id")
+    sql(f"INSERT INTO {table} VALUES 3")
+    remove_orphans(sql, table)
+
+    assert lake.files(location) == files
+    assert_sound(lake.restore(table, **{"as": "before"}))
+    assert (sql.ids(f"{ns}.before"), sql.ids(table)) == ([1], [2, 3])
+
+    sql(f"DROP TABLE {table}")
+
+    lake.purge_and_check(table)
+    assert (lake.files(location), sql.ids(f"{ns}.before")) == (files, [1])
+
+
+def test_the_embedded_catalog_serves_trino_too(trino):
+    with Served() as served:
+        lake = Deployment(served)
+        sql = TrinoSql(trino, lake, {"fs.native-local.enabled": "true", "local.location": "/"})
+        sql("CREATE SCHEMA s")
+        sql("CREATE TABLE s.a (id int)")
+        sql("INSERT INTO s.a VALUES 1, 2")
+        sql("DROP SCHEMA s CASCADE")
+
+        assert_sound(lake.restore("s.a"))
+        assert sql.ids("s.a") == [1, 2]
+
+        sql("DROP TABLE s.a")
+        assert lake.purge("s.a")["outcome"] == "erased"
+        assert [path for path in (served.home / "warehouse").rglob("*") if path.is_file()] == []
