@@ -2,9 +2,10 @@
 
 import logging
 import socket
+from datetime import timedelta
 from pathlib import Path
 
-from gateway.serving.listeners import is_loopback, serve_app
+from gateway.serving.listeners import SHORT_DRAIN, is_loopback, serve_app
 from lifecycle.errors import IcebinError
 from lifecycle.settings.model import Root, Settings
 from workers.storage.router import Storage
@@ -40,14 +41,14 @@ def warn_if_exposed(listener: socket.socket, host: str) -> None:
         )
 
 
-def run_catalog(settings: Settings, listener: socket.socket) -> None:
+def run_catalog(settings: Settings, listener: socket.socket, drain: timedelta = SHORT_DRAIN) -> None:
     # Only this process needs PyIceberg, so it imports that while the others start.
     from gateway.embedded.app import create_catalog_app
 
     warehouse, storage = str(settings.embedded.warehouse), Storage(settings.storage)
     config = _client_config(settings, warehouse)
     app = create_catalog_app(settings.home / "catalog.db", warehouse, storage, client_config=config)
-    serve_app(app, listener, lifespan=False)
+    serve_app(app, listener, lifespan=False, client_timeout=settings.gateway.client_timeout, drain=drain)
 
 
 def _client_config(settings: Settings, warehouse: str) -> dict[str, str]:

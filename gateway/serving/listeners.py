@@ -2,12 +2,20 @@
 
 import errno
 import ipaddress
+import signal
 import socket
-
-import uvicorn
+import threading
+from datetime import timedelta
 
 from gateway.asgi import App
+from gateway.serving.server import Server
+from gateway.serving.supervisor import LAST_STOP_SIGNAL
 from lifecycle.errors import IcebinError
+from lifecycle.settings.model import GatewaySettings
+
+# For a server whose clients have stopped before it.
+SHORT_DRAIN = timedelta(seconds=5)
+_DEFAULTS = GatewaySettings()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -36,18 +44,21 @@ def local_url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def serve_app(app: App, listener: socket.socket, *, lifespan: bool) -> None:
-    config = uvicorn.Config(
+def serve_app(
+    app: App,
+    listener: socket.socket,
+    *,
+    lifespan: bool,
+    client_timeout: timedelta = _DEFAULTS.client_timeout,
+    drain: timedelta = SHORT_DRAIN,
+) -> None:
+    """Serves the app until a signal asks to stop, and then lets requests finish for as long as `drain`."""
+    server = Server(
         app,
-        interface="asgi3",
-        lifespan="on" if lifespan else "off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        # Longer than clients and load balancers keep an idle connection, so it is they who close it.
-        timeout_keep_alive=125,
-        timeout_graceful_shutdown=5,
+        lifespan=lifespan,
+        client_seconds=client_timeout.total_seconds(),
+        drain_seconds=drain.total_seconds(),
     )
-    uvicorn.Server(config).run([listener])
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(LAST_STOP_SIGNAL, server.handle_exit)
+    server.run([listener])

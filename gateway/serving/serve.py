@@ -77,7 +77,9 @@ def serve(
         link = invite and _sign_in_path(settings, token)
         gateway = partial(_run_gateway, settings, listener, token, Tallies(settings.gateway.processes))
         for process in range(settings.gateway.processes):
-            services.append(Service("gateway", partial(gateway, process), (listener,)))
+            services.append(
+                Service("gateway", partial(gateway, process), (listener,), drain=settings.upstream.timeout)
+            )
         if not gateway_only:
             services += [
                 Service("worker", partial(run_worker, settings)),
@@ -103,7 +105,10 @@ def serve_catalog(settings: Settings, announce: Callable[[str], None]) -> None:
     with _lock_home(settings.home) as lock, listen(settings.host, settings.port) as listener:
         warn_if_exposed(listener, settings.host)
         settings = with_embedded_catalog(settings, local_url(listener))
-        catalog = Service("catalog", partial(run_catalog, settings, listener), (listener,))
+        drain = settings.upstream.timeout
+        catalog = Service(
+            "catalog", partial(run_catalog, settings, listener, drain), (listener,), drain=drain
+        )
         Supervisor([catalog], [lock, listener]).run(lambda: announce(local_url(listener)))
 
 
@@ -174,4 +179,10 @@ def _run_gateway(
 ) -> None:
     tallies.write_as(process)
     runtime = Runtime.open(settings, partial(broker.wake, broker.create_app(settings)))
-    serve_app(Gateway(runtime, token, tallies), listener, lifespan=True)
+    serve_app(
+        Gateway(runtime, token, tallies),
+        listener,
+        lifespan=True,
+        client_timeout=settings.gateway.client_timeout,
+        drain=settings.upstream.timeout,
+    )

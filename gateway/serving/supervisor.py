@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, NoReturn, Protocol
 
 from lifecycle.errors import IcebinError
@@ -20,6 +21,9 @@ from workers.parent_death import die_with_parent
 log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# A service that stops last hears only this, since the others may be sent to the whole process group.
+LAST_STOP_SIGNAL = signal.SIGUSR1
+# How long a service has to end, after its drain, before it is killed.
 _GRACE_SECONDS = 8
 # A service that dies this often in a row, each time soon after its start, will not get better.
 _MOST_QUICK_DEATHS, _QUICK_SECONDS = 5, 5
@@ -39,6 +43,8 @@ class Service:
     stops_last: bool = False
     started_at: float = 0
     quick_deaths: int = 0
+    # How long it goes on with the requests that it has, once it is told to stop.
+    drain: timedelta = timedelta(0)
 
 
 class Supervisor:
@@ -66,6 +72,10 @@ class Supervisor:
                     self._restart(service, status)
                 self._wait_for_signal(None)
         finally:
+            # While the supervisor holds a port, new clients would wait in its backlog and not be refused.
+            for service in self._services:
+                for handle in service.keeps:
+                    handle.close()
             self._stop([pid for pid, service in self._running.items() if not service.stops_last])
             self._stop(list(self._running))
 
@@ -92,8 +102,9 @@ class Supervisor:
         try:
             die_with_parent(self._pid)
             signal.set_wakeup_fd(-1)
-            for number in (signal.SIGCHLD, signal.SIGTERM):
+            for number in (signal.SIGCHLD, LAST_STOP_SIGNAL):
                 signal.signal(number, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_IGN if service.stops_last else signal.SIG_DFL)
             for number in (signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
@@ -125,16 +136,18 @@ class Supervisor:
         self._start(service)
 
     def _stop(self, pids: list[int]) -> None:
-        """A second Ctrl-C cuts the wait short."""
+        """Asks these services to stop, and kills each whose time runs out. A second Ctrl-C kills at once."""
+        deadlines = {}
         for pid in pids:
-            os.kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while self._stop_requests < 2 and (left := deadline - time.monotonic()) > 0:
-            self._reap()
-            if not self._running.keys() & pids:
-                return
-            self._wait_for_signal(left)
-        for pid in self._running.keys() & pids:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-            del self._running[pid]
+            service = self._running[pid]
+            os.kill(pid, LAST_STOP_SIGNAL if service.stops_last else signal.SIGTERM)
+            deadlines[pid] = time.monotonic() + service.drain.total_seconds() + _GRACE_SECONDS
+        while waiting := self._running.keys() & pids:
+            first = min(waiting, key=deadlines.__getitem__)
+            if self._stop_requests < 2 and (left := deadlines[first] - time.monotonic()) > 0:
+                self._wait_for_signal(left)
+                self._reap()
+            else:
+                os.kill(first, signal.SIGKILL)
+                os.waitpid(first, 0)
+                del self._running[first]
