@@ -3,11 +3,12 @@
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from lifecycle import warehouses
+from lifecycle.concurrent_drops import IntentCheck, begin_in_turn, settle_unless_beaten
 from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.durations import format_duration
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
@@ -15,11 +16,13 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.letter_case import MAX_LISTED, Spelling, find_spelling, has_case, known_to_ignore_case
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.rules.assessment import under
 from lifecycle.rules.guarding import require_unprotected
-from lifecycle.rules.rulebook import Ruling, ruling_on
+from lifecycle.rules.rulebook import rulebook, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
+from lifecycle.rules.terms import Terms
 from lifecycle.states import Event, State
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
@@ -43,31 +46,73 @@ class Drop:
     earlier: Deletion | None = None
     # The shortest window that it may get, whatever the policies retain.
     at_least: timedelta = timedelta(0)
+    # What is known of how the upstream spells `table`. None until it has been asked.
+    spelling: Spelling | None = None
 
 
 def drop(ledger: Ledger, request: Drop) -> Deletion:
     """Drop a table or a view."""
-    entry = _look_at(request)
-    deletion = record_intent(ledger, request, entry)
+
+    def begin(check: IntentCheck) -> tuple[Deletion, Entry | None]:
+        entry = _look_at(request)
+        return record_intent(ledger, with_spelling(ledger, request, entry), entry, check), entry
+
+    deletion, entry = begin_in_turn(ledger, begin)
     _park(ledger, request.catalog, deletion, certain=request.earlier is None)
     # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
     # The upstream has allowed the drop, so Icebin reads what the caller may not: it can lengthen the window.
-    reader = request.catalog if entry else request.catalog.upstream.catalog(request.catalog.prefix)
+    service = request.catalog.upstream.catalog(request.catalog.prefix)
+    found = False
     with suppress(UpstreamRefused, UpstreamDown):
-        entry = reader.load(deletion.parked, deletion.kind)
-    return record_parked(ledger, deletion, entry)
+        entry, found = (request.catalog if entry else service).load(deletion.parked, deletion.kind), True
+    try:
+        written = settle_unless_beaten(
+            ledger,
+            service,
+            deletion,
+            entry,
+            lambda moment: settle_parked(moment, deletion, entry),
+            found=found,
+        )
+        [settled] = written.every(Deletion) or [ledger.current(deletion)]
+    except LedgerDown:
+        return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
+    if settled.state is State.ABORTED:
+        raise NotFound(f"There is no {request.kind} {request.table}: another request has just dropped it.")
+    return settled
 
 
-def record_intent(ledger: Ledger, request: Drop, entry: Entry | None, **more: object) -> Deletion:
-    warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
+def with_spelling(ledger: Reader, request: Drop, entry: Entry | None) -> Drop:
+    """Return the request under the name that the upstream has, as far as that can be learnt."""
+    spelling = spelling_for_drop(ledger, request.catalog, request.table, request.kind, entry)
+    return replace(request, table=spelling.name, spelling=spelling)
+
+
+def spelling_for_drop(
+    ledger: Reader, catalog: Catalog, name: TableName, kind: Kind, entry: Entry | None
+) -> Spelling:
+    """Ask the upstream for a name's spelling. A long listing is read whole only if a policy depends on it."""
+    if known_to_ignore_case(catalog) is False:
+        return Spelling(name)
+    subject = Subject(warehouses.name_of(catalog.upstream, catalog.prefix), catalog.prefix, name)
+    decisive = any(has_case(policy.match) for policy in rulebook(ledger).policies_in_any_case(subject))
+    uuid, limit = entry.uuid if entry else None, None if decisive else MAX_LISTED
+    return find_spelling(catalog, name, kind, uuid=uuid, limit=limit)
+
+
+def record_intent(
+    ledger: Ledger, request: Drop, entry: Entry | None, check: IntentCheck = lambda *_: None, **more: object
+) -> Deletion:
+    place = _place(request)
 
     def decide(moment: Moment) -> ChangeSet:
-        deletion = _proposed(request, warehouse, entry, moment.now).changed(**more)
+        deletion = _proposed(request, place, entry, moment.now).changed(**more)
         changes = request.rider(moment, deletion) if request.rider else NOTHING
         earlier = request.earlier and moment.current(request.earlier)
         if earlier and earlier.state not in UNSETTLED:
             raise Stale(f"The earlier drop of {earlier} has just taken effect. Try again.")
-        deletion = _ruled(moment, deletion, entry, moment.now, request.at_least)
+        check(moment, deletion)
+        deletion = _ruled(moment, request, deletion, entry, moment.now)
         changes += _retried(earlier, deletion) if earlier else create(deletion)
         return changes + note_on(deletion, "drop.begun", request.actor)
 
@@ -91,12 +136,20 @@ def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool
     ledger.transact(decide)
 
 
+def mark_unsettled(failure: UpstreamDown, deletion: Deletion) -> None:
+    """Make the error say that the drop was sent, so that it does not pass for a failure."""
+    said = str(failure).rstrip(".")
+    failure.args = (f"{said}. The drop may yet take effect. See: icebin show {deletion.ref}",)
+    failure.unsettled = True
+
+
 def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
     """The record that `drop` would leave."""
-    warehouse = warehouses.name_of(request.catalog.upstream, request.catalog.prefix)
+    place = _place(request)
     entry = _look_at(request)
-    proposed = _proposed(request, warehouse, entry, now)
-    return _ruled(ledger, proposed, entry, now, request.at_least).changed(state=State.RETAINED)
+    request = with_spelling(ledger, request, entry)
+    proposed = _proposed(request, place, entry, now)
+    return _ruled(ledger, request, proposed, entry, now).changed(state=State.RETAINED)
 
 
 def settle_parked(
@@ -113,7 +166,11 @@ def settle_parked(
     ruling = ruling_on(moment, Subject.of(deletion.changed(**values)))
     # Only the intent knows what the request asked for, and what properties that no longer load did.
     intended = deletion.expires_at - deletion.deleted_at if deletion.expires_at else timedelta(0)
-    values |= _terms(ruling, deletion, entry, moment.now, intended)
+    values |= _terms(ruling.terms, deletion, entry, moment.now, intended)
+    # It also knows what doubt about the name's spelling called for, so its terms are never tightened.
+    values["erase_at_expiry"] &= deletion.erase_at_expiry
+    if intended > ruling.terms.retain.value:
+        values["policy"] = deletion.policy
     if late and entry and entry.uuid and deletion.uuid not in (None, entry.uuid):
         # The rename caught a table that took the name afterwards, and that nobody asked to drop.
         values |= {"expires_at": None, "purge_requested": False, "erase_at_expiry": False}
@@ -157,12 +214,19 @@ def _look_at(request: Drop) -> Entry | None:
     return found
 
 
-def _proposed(request: Drop, warehouse: str, entry: Entry | None, now: datetime) -> Deletion:
+def _place(request: Drop) -> dict[str, Any]:
+    """Return what a deletion records of its catalog. It may ask the upstream, so not under the lock."""
+    catalog, branched = request.catalog, False
+    with suppress(IcebinError):  # The purge asks again.
+        branched = request.kind is Kind.TABLE and catalog.vendor.has_branches
+    warehouse = warehouses.name_of(catalog.upstream, catalog.prefix)
+    return {"warehouse": warehouse, "prefix": catalog.prefix, "branched": branched}
+
+
+def _proposed(request: Drop, place: dict[str, Any], entry: Entry | None, now: datetime) -> Deletion:
     return Deletion(
         id=request.earlier.id if request.earlier else new_id(),
         kind=request.kind,
-        warehouse=warehouse,
-        prefix=request.catalog.prefix,
         namespace=request.table.namespace,
         name=request.table.name,
         state=State.DROPPING,
@@ -172,6 +236,7 @@ def _proposed(request: Drop, warehouse: str, entry: Entry | None, now: datetime)
         deleted_by_verified=request.actor_verified,
         purge_requested=request.purge_requested,
         expires_at=None,
+        **place,
         **(entry.facts() if entry else {}),
     )
 
@@ -182,12 +247,12 @@ def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
     return move(earlier, Event.RETRY_DROP, intent.state_since, **values)
 
 
-def _ruled(
-    ledger: Reader, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
-) -> Deletion:
-    ruling = ruling_on(ledger, Subject.of(deletion))
+def _ruled(ledger: Reader, request: Drop, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:
+    subject, at_least = Subject.of(deletion), request.at_least
+    ruling = ruling_on(ledger, subject)
     require_unprotected(ruling, deletion)
-    ruled = under(ruling, deletion.changed(**_terms(ruling, deletion, entry, now, at_least)), now)
+    terms = terms_for_drop(ledger, subject, ruling, request.spelling or Spelling(request.table))
+    ruled = under(ruling, deletion.changed(**_terms(terms, deletion, entry, now, at_least)), now)
     if ruled.purge_at and ruled.purge_at < now + at_least:
         raise Refused(
             f"{deletion} was not dropped: it must stay restorable for {format_duration(at_least)}, and the "
@@ -199,13 +264,12 @@ def _ruled(
 
 
 def _terms(
-    ruling: Ruling, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
+    terms: Terms, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
 ) -> dict[str, Any]:
     try:
         asked, readable = entry.asked_retention() if entry else None, True
     except BadInput:
         asked, readable = None, False  # Too late to refuse the drop, so it waits for an operator.
-    terms = ruling.terms
     retain, policy = terms.retain.value, terms.retain.policy
     return {
         "deleted_at": now,
@@ -243,6 +307,8 @@ def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool
             abort(ledger, deletion, failure, certain=certain)
         elif _is_parked(catalog, deletion):
             return
+        else:
+            mark_unsettled(failure, deletion)
         raise
 
 

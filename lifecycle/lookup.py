@@ -13,7 +13,8 @@ from sqlalchemy import ColumnElement, false, text, true, tuple_
 from sqlmodel import and_, col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from lifecycle.deletion import STILL_TO_ERASE, Deletion
+from lifecycle import generations
+from lifecycle.deletion import STILL_TO_ERASE, Deletion, Outcome
 from lifecycle.eligibility import kept_files
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import Row
@@ -22,6 +23,7 @@ from lifecycle.ledger.reading import Reader
 from lifecycle.names import Kind, Namespace, TableName, parse_dotted
 from lifecycle.scopes import EVERYWHERE, Scope, within
 from lifecycle.states import State
+from lifecycle.upstream.client import Upstream
 
 R = TypeVar("R", bound=Row)
 
@@ -53,9 +55,17 @@ _PREFERRED: dict[Verb, tuple[Callable[[Deletion], bool], ...]] = {
 
 
 def resolve(
-    ledger: Reader, ref: str, verb: Verb, warehouse: str | None, visible: tuple[Scope, ...] = (EVERYWHERE,)
+    ledger: Reader,
+    ref: str,
+    verb: Verb,
+    warehouse: str | None,
+    visible: tuple[Scope, ...] = (EVERYWHERE,),
+    upstream: Upstream | None = None,
 ) -> tuple[Deletion, list[Deletion]]:
-    """The deletion that an id, a prefix of one or a name means, and its other generations, newest first."""
+    """The deletion that an id, a prefix of one or a name means, and its other generations, newest first.
+
+    With `upstream`, a name means the same in any letter case wherever it does to the catalog.
+    """
     among = _in(select(Deletion), warehouse).where(lies_in(visible))
     if deletion := by_id(ledger, among, ref):
         if ref != deletion.id and _generations(ledger, among, TableName((), ref)):
@@ -64,10 +74,10 @@ def resolve(
                 f"Give the whole id, or put the namespace in backticks: '`{ref}`'",
                 code="ambiguous",
             )
-        named = _generations(ledger, _in(among, deletion.warehouse), deletion.table)
+        named = _named(ledger, upstream, _in(among, deletion.warehouse), deletion.table, Verb.SHOW)
     else:
         *namespace, name = parse_dotted(ref)
-        named = _generations(ledger, among, TableName(tuple(namespace), name))
+        named = _named(ledger, upstream, among, TableName(tuple(namespace), name), verb)
         if not named:
             raise NotFound(f"There is no deletion {ref}. See: icebin list --all")
         if len(found_in := sorted({generation.warehouse for generation in named})) > 1:
@@ -78,6 +88,8 @@ def resolve(
         deletion = next((d for fits in _PREFERRED[verb] for d in named if fits(d)), named[0])
         if verb is Verb.PURGE:
             _require_one_kind(ref, [d for d in named if any(fits(d) for fits in _PREFERRED[verb])])
+        elif upstream and verb is not Verb.RECEIPT:
+            deletion = generations.record_with_table(upstream, deletion, named)
     alike = [other for other in named if (other.kind is Kind.NAMESPACE) == (deletion.kind is Kind.NAMESPACE)]
     return deletion, [other for other in alike if other.id != deletion.id]
 
@@ -110,6 +122,33 @@ def by_id(ledger: Reader, among: SelectOfScalar[Deletion], ref: str) -> Deletion
         some = ", ".join(f"{deletion.id} ({deletion})" for deletion in found[:5])
         raise BadInput(f"Several ids begin with {ref}: {some}. Give more of it.", code="ambiguous")
     return found[0] if found else None
+
+
+def _named(
+    ledger: Reader, upstream: Upstream | None, among: SelectOfScalar[Deletion], table: TableName, verb: Verb
+) -> list[Deletion]:
+    """List the generations of a name, newest first, with those in another case where that is ignored."""
+    named = _generations(ledger, among, table)
+    if upstream is None or not (others := generations.in_other_case(ledger, upstream, among, table)):
+        return named
+    ignoring = {
+        prefix: generations.warehouse_ignores_case(ledger, upstream.catalog(prefix))
+        for prefix in {other.prefix for other in others}
+    }
+    for other in others:
+        if ignoring[other.prefix]:
+            named.append(other)
+        elif ignoring[other.prefix] is None and verb in (Verb.RESTORE, Verb.PURGE) and _is_parked(other):
+            raise BadInput(
+                f"{other} is in the bin ({other.id}), and the upstream did not show whether that is the same "
+                f"name as {table}. Give the id. See: icebin list",
+                code="ambiguous",
+            )
+    return sorted(named, key=lambda deletion: (deletion.deleted_at, deletion.id), reverse=True)
+
+
+def _is_parked(deletion: Deletion) -> bool:
+    return deletion.kind is not Kind.NAMESPACE and _may_be_retained(deletion)
 
 
 def _generations(ledger: Reader, among: SelectOfScalar[Deletion], table: TableName) -> list[Deletion]:
@@ -162,6 +201,10 @@ class Selection:
     overdue_at: datetime | None = None
     # At least those in these scopes, whatever their letter case.
     near: tuple[Scope, ...] = (EVERYWHERE,)
+    # Only those that were purged and left files behind.
+    kept_files: bool = False
+    # Other spellings of `namespaces`, each with the prefix of a catalog that ignores case.
+    spellings: tuple[tuple[str, Namespace], ...] = ()
 
 
 def page(ledger: Reader, selection: Selection, size: int, after: Deletion | None = None) -> list[Deletion]:
@@ -183,9 +226,16 @@ def _query(selection: Selection) -> SelectOfScalar[Deletion]:
     query = _in(select(Deletion), selection.warehouse)
     query = query.where(lies_in(selection.visible), _lies_near(selection.near))
     if selection.namespaces:
-        query = query.where(or_(*(at_or_below(Deletion.namespace, each) for each in selection.namespaces)))
+        as_given = (at_or_below(Deletion.namespace, each) for each in selection.namespaces)
+        respelt = (
+            and_(Deletion.prefix == prefix, at_or_below(Deletion.namespace, each))
+            for prefix, each in selection.spellings
+        )
+        query = query.where(or_(*as_given, *respelt))
     if selection.overdue_at:
         query = query.where(text(STILL_TO_ERASE), col(Deletion.erase_by) <= selection.overdue_at)
+    elif selection.kept_files:
+        query = query.where(Deletion.state == State.PURGED, Deletion.outcome != Outcome.ERASED)
     elif not selection.closed_too:
         query = query.where(col(Deletion.closed_at).is_(None))
     if selection.since:

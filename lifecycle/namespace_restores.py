@@ -1,16 +1,17 @@
 """Bringing back the namespaces that a restored object needs."""
 
-from sqlmodel import col, select
+from sqlmodel import and_, col, or_, select
 
 from lifecycle import restoring
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_restorable
 from lifecycle.errors import Refused
+from lifecycle.generations import other_spellings
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.names import Kind, Namespace, TableName, dotted
 from lifecycle.states import State
-from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.client import Catalog, Upstream
 from lifecycle.upstream.http import UpstreamRefused
 
 
@@ -23,7 +24,7 @@ def missing_namespaces(catalog: Catalog, namespace: Namespace) -> list[Namespace
 
 def recreate(ledger: Ledger, catalog: Catalog, namespace: Namespace, actor: str) -> None:
     """With the properties that it had at its last drop. Several restores may be doing the same at once."""
-    deletion = last_drop(ledger, catalog.prefix, namespace)
+    deletion = last_drop(ledger, catalog.prefix, namespace, catalog.upstream)
     if deletion and is_restorable(deletion, utc_now()):
         try:
             restoring.restore(ledger, catalog, deletion, deletion.table, deletion.table, actor)
@@ -37,11 +38,14 @@ def recreate(ledger: Ledger, catalog: Catalog, namespace: Namespace, actor: str)
             raise
 
 
-def last_drop(ledger: Reader, prefix: str, namespace: Namespace) -> Deletion | None:
+def last_drop(
+    ledger: Reader, prefix: str, namespace: Namespace, upstream: Upstream | None = None
+) -> Deletion | None:
+    """Find the namespace's newest deletion. With `upstream`, in any case if the catalog ignores case."""
     name = TableName(namespace[:-1], namespace[-1])
+    names = [name, *(other_spellings(ledger, upstream.catalog(prefix), name) if upstream else ())]
     drops = select(Deletion).where(
-        Deletion.namespace == name.namespace,
-        Deletion.name == name.name,
+        or_(*(and_(Deletion.namespace == each.namespace, Deletion.name == each.name) for each in names)),
         Deletion.kind == Kind.NAMESPACE,
         Deletion.prefix == prefix,
         Deletion.state != State.ABORTED,

@@ -6,6 +6,7 @@ from datetime import timedelta
 from sqlmodel import col, select
 
 from lifecycle import dropping, namespace_drops, restoring
+from lifecycle.concurrent_drops import settle_unless_beaten
 from lifecycle.deletion import SYSTEM, Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
@@ -58,6 +59,8 @@ def settle(runtime: Runtime, deletion: Deletion) -> bool:
             moment, current, parked, back_as, overdue=moment.now >= current.state_since + patience
         )
 
+    if parked and deletion.state in dropping.UNSETTLED:
+        return bool(settle_unless_beaten(runtime.ledger, catalog, deletion, parked.entry, decide))
     return bool(runtime.ledger.transact(decide))
 
 

@@ -10,10 +10,11 @@ from gateway.catalog.errors import answer_for, no_such, refusal_in
 from gateway.catalog.request import Request
 from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
-from lifecycle.errors import BadInput
+from lifecycle.errors import BadInput, Refused
 from lifecycle.keys.attempts import Key, Refusal
 from lifecycle.keys.drops import KeyedDrop
 from lifecycle.ledger.changes import Barred, new_id
+from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Kind, Namespace, TableName, parked_name
 from lifecycle.states import State
@@ -51,7 +52,8 @@ def drop(runtime: Runtime, request: Request, key: str | None) -> None:
 
     def refusal_for(error: Exception) -> Refusal:
         refusal = refusal_in(answer_for(error, kind))
-        return replace(refusal, message=str(error)) if isinstance(error, Barred) else refusal
+        own_words = isinstance(error, Barred) or (isinstance(error, Refused) and error.code == "not-empty")
+        return replace(refusal, message=str(error)) if own_words else refusal
 
     if key:
         # A malformed name is refused before the key is taken, or any stranger could store keys.
@@ -65,10 +67,23 @@ def drop(runtime: Runtime, request: Request, key: str | None) -> None:
 
 def refuse_signing_if_dropped(runtime: Runtime, uuid: str) -> None:
     """Lakekeeper signs by a table's id, which a rename does not change."""
-    dropped = select(Deletion.id).where(Deletion.uuid == uuid.lower(), col(Deletion.closed_at).is_(None))
+    dropped = select(Deletion).where(Deletion.uuid == uuid.lower(), col(Deletion.closed_at).is_(None))
     with suppress(LedgerDown):
-        if runtime.ledger.first(dropped):
+        if not all(_is_back(runtime.ledger, deletion) for deletion in runtime.ledger.all(dropped)):
             raise no_such(Kind.TABLE, uuid)
+
+
+def _is_back(ledger: Reader, deletion: Deletion) -> bool:
+    """Tell whether the table has since been restored by way of a second record of the same drop."""
+    restored = select(Deletion.id).where(
+        Deletion.namespace == deletion.namespace,
+        Deletion.name == deletion.name,
+        Deletion.uuid == deletion.uuid,
+        Deletion.prefix == deletion.prefix,
+        Deletion.state == State.RESTORED,
+        col(Deletion.closed_at) > deletion.deleted_at,
+    )
+    return ledger.first(restored) is not None
 
 
 def _authorize_replay(catalog: Catalog, request: Request, first: Key, deletion: Deletion | None) -> None:

@@ -71,6 +71,7 @@ class InDoubt(IcebinError):
     """An earlier attempt may have taken effect, and neither "done" nor "failed" would be sure to be true."""
 
     code = "in-doubt"
+    unsettled = True
 
 
 class Replayed(IcebinError):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from lifecycle import dropping, namespace_drops
+from lifecycle.concurrent_drops import settle_unless_beaten
 from lifecycle.deletion import Deletion
 from lifecycle.dropping import UNSETTLED, Drop
 from lifecycle.errors import IcebinError, NotFound
@@ -97,7 +98,8 @@ class KeyedDrop:
                 return NOTHING
             return dropping.settle_parked(moment, deletion, parked.entry, late=True)
 
-        self.ledger.transact(decide)
+        service = request.catalog.upstream.catalog(request.catalog.prefix)
+        settle_unless_beaten(self.ledger, service, deletion, parked.entry, decide)
         return self.ledger.current(deletion).state not in UNSETTLED
 
     def _drop(self, request: Drop, seen: Key | None) -> Deletion:

@@ -9,13 +9,14 @@ from functools import cached_property
 from sqlmodel import select
 
 from lifecycle.ledger.reading import Reader
+from lifecycle.letter_case import Spelling, has_case
 from lifecycle.names import Namespace
 from lifecycle.rules import holds, ties
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.subjects import Subject, fold
-from lifecycle.rules.terms import Terms, resolve
+from lifecycle.rules.terms import Terms, most_cautious, resolve
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,17 @@ class Rulebook:
             self._rulings[key] = Ruling(list(covering.values()), protecting, list(held.values()))
         return self._rulings[key]
 
+    def policies_in_any_case(self, subject: Subject) -> list[Policy]:
+        """List the policies that cover the table if letter case is ignored."""
+        folded = subject.folded
+        return [
+            policy
+            for depth in range(len(folded))
+            for pattern, policy in self._policies_at.get(folded[:depth], ())
+            if policy.warehouse in (None, subject.warehouse)
+            and (fnmatchcase(folded[-1], pattern) or fnmatchcase(subject.table.name, policy.match))
+        ]
+
     @cached_property
     def _rulings(self) -> dict[Hashable, Ruling]:
         """Tables under the same rules share one, so that its terms are resolved once."""
@@ -112,6 +124,23 @@ def rulebook(ledger: Reader) -> Rulebook:
 
 def ruling_on(ledger: Reader, subject: Subject) -> Ruling:
     return rulebook(ledger).rulings(ledger, [subject])[0]
+
+
+def terms_for_drop(ledger: Reader, subject: Subject, ruling: Ruling, spelling: Spelling) -> Terms:
+    """Return the terms that a drop fixes. Where a spelling leaves them in doubt, the most cautious win.
+
+    To a catalog that ignores case, a policy in another spelling means the same tables, so it counts too.
+    """
+    if spelling.case_sensitive:
+        return ruling.terms
+    certain = [
+        policy
+        for policy in ruling.covering
+        if (spelling.namespace_known or not has_case("".join(policy.namespace)))
+        and (spelling.name_known or not has_case(policy.match))
+    ]
+    possible = rulebook(ledger).policies_in_any_case(subject)
+    return most_cautious(ruling.terms, certain, possible, ruling.following)
 
 
 def _read(ledger: Reader) -> Rulebook:

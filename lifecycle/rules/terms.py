@@ -1,7 +1,7 @@
 """What several policies together say of one table. Where they disagree, keeping data wins."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
@@ -85,6 +85,20 @@ def resolve(covering: Sequence[Policy], following: Sequence[Policy] = ()) -> Ter
         protected=_best([policy for policy in every if policy.protected], "protected") or Term(False),
         locked_window=window,
         withheld_by=withheld.policy if withheld else None,
+    )
+
+
+def most_cautious(
+    terms: Terms, certain: Sequence[Policy], possible: Sequence[Policy], following: Sequence[Policy]
+) -> Terms:
+    """Give `terms` the longest `retain` and the safest `files` that any choice among `possible` leads to."""
+    # One policy decides each field, so trying them one at a time covers every choice.
+    choices = [certain, *([*certain, policy] for policy in possible)]
+    outcomes = [terms, *(resolve(covering, following) for covering in choices)]
+    return replace(
+        terms,
+        retain=max((each.retain for each in outcomes), key=lambda term: term.value),
+        files=max((each.files for each in outcomes), key=lambda term: _caution(term.value)),
     )
 
 
