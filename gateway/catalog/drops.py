@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sqlmodel import col, select
 
+from gateway.catalog.answers import OutliningCatalog
 from gateway.catalog.callers import attempt_of, caller_of
 from gateway.catalog.errors import answer_for, no_such, refusal_in
 from gateway.catalog.request import Request
@@ -29,7 +30,8 @@ _SPELLINGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0
 
 
 def as_caller(runtime: Runtime, request: Request) -> Catalog:
-    return runtime.upstream.catalog(request.route.prefix, Fixed(request.caller_headers()))
+    catalog = runtime.upstream.catalog(request.route.prefix, Fixed(request.caller_headers()))
+    return OutliningCatalog.of(catalog)
 
 
 def caller(runtime: Runtime, request: Request) -> str:
