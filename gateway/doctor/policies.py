@@ -16,7 +16,10 @@ def warehouses_exist(patient: Patient) -> Findings:
             return
         upstream = catalogs(patient)[0].upstream
         names = {warehouses.name_of(upstream, its) for its in warehouses.known_prefixes(ledger, upstream)}
-    if idle := sorted(str(policy.named) for policy in policies if policy.warehouse not in (None, *names)):
+    astray = (
+        p for p in policies if p.warehouse and warehouses.canonical_name(upstream, p.warehouse) not in names
+    )
+    if idle := sorted(str(policy.named) for policy in astray):
         yield warning(
             f"Policies that cover no new drop, since no warehouse has that name: {'; '.join(idle)}.",
             f"Put the name back in upstream.warehouses, or set them again for: {', '.join(sorted(names))}. "

@@ -47,6 +47,10 @@ class Vendor:
         """Tell whether a request is for one commit of the catalog, and not for its present state."""
         return False
 
+    def reference_prefixes(self, catalog: "Catalog") -> list[str]:
+        """List the prefix of every branch and tag. Raises if it cannot look."""
+        return []
+
     def references_with(self, catalog: "Catalog", deletion: Deletion) -> list[str]:
         """Name every branch and tag whose head has the dropped table. Raises if it cannot look.
 
@@ -92,6 +96,9 @@ class Nessie(Vendor):
 
     def names_a_commit(self, prefix: str, name: str) -> bool:
         return "#" in name or bool(_COMMIT.search(unquote(prefix).partition("|")[0].removesuffix("@")))
+
+    def reference_prefixes(self, catalog: "Catalog") -> list[str]:
+        return [quote(name, safe="") for name, _ in self._heads(catalog)]
 
     def references_with(self, catalog: "Catalog", deletion: Deletion) -> list[str]:
         own_branch, own_names = self._reference(deletion.prefix), (deletion.parked.name, deletion.sealed.name)

@@ -109,13 +109,21 @@ class LiveTables:
 
     def _listed(self) -> list[Place]:
         places = []
-        for prefix, is_configured in warehouses.known_prefixes(self.looker.ledger, self.upstream).items():
+        for prefix, is_configured in self._prefixes().items():
             try:
                 places += self._listed_under(prefix)
             except UpstreamRefused as refusal:
                 if is_configured or refusal.type != "NoSuchWarehouseException":
                     raise
         return places
+
+    def _prefixes(self) -> dict[str, bool]:
+        """Add all branches and tags to the known prefixes, since a table on any may use a purge's files."""
+        known = warehouses.known_prefixes(self.looker.ledger, self.upstream)
+        if not known:
+            return known
+        catalog = self.upstream.catalog(next(iter(known)))
+        return dict.fromkeys(catalog.vendor.reference_prefixes(catalog), False) | known
 
     def _listed_under(self, prefix: str) -> list[Place]:
         catalog, places = self.upstream.catalog(prefix), []
