@@ -3,6 +3,7 @@
 import logging
 import re
 import socket
+import ssl
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -10,6 +11,7 @@ from celery import Celery
 
 from lifecycle.errors import BadInput, Unavailable
 from lifecycle.settings.model import Settings
+from workers import folder_broker
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ _KEEPALIVE = {
     for name, value in {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}.items()
     if hasattr(socket, name)
 }
+_CERT_REQS = {"required", "optional", "none", "CERT_REQUIRED", "CERT_OPTIONAL", "CERT_NONE"}
 
 
 def create_app(settings: Settings) -> Celery:
@@ -64,6 +67,7 @@ def _server(url: str) -> dict[str, Any]:
     return {
         "broker_read_url": url,
         "broker_write_url": url,
+        "broker_use_ssl": _tls_options(url),
         "broker_transport_options": {
             "socket_timeout": 5,
             "socket_connect_timeout": 2,
@@ -75,6 +79,18 @@ def _server(url: str) -> dict[str, Any]:
         "worker_prefetch_multiplier": 1,
         "worker_disable_prefetch": True,
     }
+
+
+def _tls_options(url: str) -> dict[str, Any] | None:
+    """Returns the TLS options for a URL that gives none, which kombu would take as leave to verify nothing.
+
+    Options in the URL replace these, and Redis's client verifies unless one of them says otherwise.
+    """
+    parts = urlsplit(url)
+    if not _CERT_REQS.issuperset(parse_qs(parts.query).get("ssl_cert_reqs", ())):
+        raise BadInput("In the setting broker_url, ssl_cert_reqs must be required, optional or none.")
+    verified = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+    return verified if parts.scheme == "rediss" else None
 
 
 def _is_unambiguous(url: str) -> bool:
@@ -115,7 +131,18 @@ def require_reachable(settings: Settings) -> None:
         with create_app(settings) as app, app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0).channel().close()
     except Exception as error:
-        raise Unavailable(f"The broker is not available: {error}") from error
+        distrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+        advice = " To trust a private authority, add ?ssl_ca_certs=FILE to broker_url." if distrusted else ""
+        raise Unavailable(f"The broker is not available: {error}{advice}") from error
+
+
+def oldest_message(connection: Any, queue: str) -> bytes | str | None:
+    """Returns something that identifies the message which a worker would take next, or None if none waits."""
+    channel = connection.default_channel
+    if isinstance(channel, folder_broker.Channel):
+        return channel.oldest(queue)
+    message: bytes | None = channel.client.lindex(queue, -1)
+    return message
 
 
 def wake(app: Celery, job_id: str) -> None:

@@ -18,6 +18,10 @@ class Channel(filesystem.Channel):
     def get_table(self, exchange: str) -> Any:
         return self.state.exchanges[exchange]["table"]
 
+    def oldest(self, queue: str) -> str | None:
+        """Returns the name of the file that holds the queue's next message."""
+        return min(self._messages(queue), default=None)
+
     def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         folder = Path(self.data_folder_out)
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from sqlmodel import col, func, select
 
@@ -98,13 +99,17 @@ def _require_broker(patient: Patient) -> None:
 
 
 def _is_consumed(patient: Patient) -> bool:
-    """Wakes a worker for a job that does not exist. A queue is first in, first out, so empty means taken."""
+    """Sends a message for a job that does not exist, and tells whether a worker takes that or an older one.
+
+    The queue need never be empty: the beat keeps adding to it, and sweeps pile up while no worker runs.
+    """
     with brokers.create_app(patient.settings) as app, app.connection_for_write() as connection:
         # The sweeps' queue, where it does not wait behind every purge.
         options = app.conf.beat_schedule["sweep"]["options"]
         app.send_task(brokers.PURGE_TASK, args=[patient.probe], connection=connection, **options)
-        channel = connection.default_channel
-        return _comes_true(lambda: not channel.queue_declare(options["queue"]).message_count)
+        oldest = partial(brokers.oldest_message, connection, options["queue"])
+        first = oldest()
+        return first is None or _comes_true(lambda: oldest() != first)
 
 
 def _purges_under_way(patient: Patient) -> bool:

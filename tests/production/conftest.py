@@ -57,6 +57,8 @@ def cluster(running_cluster, lines_seen):
 def start_worker(running_cluster):
     """Starts a worker behind proxies of its own, which lasts until the file's tests have ended."""
     cluster = running_cluster
+    # An earlier file's workers were killed, and sweeps have piled up since.
+    cluster.redis.discard_messages()
     with ExitStack() as exits:
 
         def start(concurrency):

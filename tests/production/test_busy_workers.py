@@ -1,11 +1,23 @@
 import pytest
 
+from lifecycle.settings.model import Settings
 from tests.production.watched import Dropped
 from tests.support.services import wait_for
+from workers import broker
 
 
 @pytest.fixture(scope="module")
-def worker(start_worker):
+def earlier_worker_died_with_a_message(running_cluster, tmp_path_factory):
+    settings = Settings(home=tmp_path_factory.mktemp("home"), broker_url=running_cluster.redis.url)
+    with broker.create_app(settings) as app, app.connection_for_read() as connection:
+        broker.call_for_webhooks(app)
+        connection.default_channel.qos.restore_at_shutdown = False
+        assert connection.default_channel.basic_get("icebin-sweep")
+    assert running_cluster.redis.client.hlen("unacked")
+
+
+@pytest.fixture(scope="module")
+def worker(earlier_worker_died_with_a_message, start_worker):
     worker = start_worker(concurrency=1)
     worker.process.wait_until_ready()
     return worker

@@ -89,6 +89,10 @@ class Broker(_Controlled, Redis):
     def flush(self):
         self.client.flushall()
 
+    def discard_messages(self):
+        """Empties the queues, and forgets what killed workers took, which Redis would keep for an hour."""
+        self.client.delete("icebin", "icebin-sweep", "unacked", "unacked_index")
+
 
 class Process(_Controlled):
     """One long-running command, with a home of its own, in a process group of its own."""

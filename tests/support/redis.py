@@ -10,9 +10,12 @@ from tests.support.services import free_port, missing, wait_for
 
 
 class Redis:
-    def __init__(self):
+    """With `certificate`, a file that holds one and its key, it also speaks TLS on `tls_port`."""
+
+    def __init__(self, certificate=None):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
+        self._certificate, self.tls_port = certificate, certificate and free_port()
 
     def __enter__(self):
         import redis
@@ -30,6 +33,9 @@ class Redis:
 
     def start(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", self._folder.name]
+        if self._certificate:
+            options += ["--tls-port", str(self.tls_port), "--tls-auth-clients", "no"]
+            options += ["--tls-cert-file", self._certificate, "--tls-key-file", self._certificate]
         self._process = subprocess.Popen([self._program, *options], stdout=subprocess.DEVNULL)
         wait_for(self._answers, "Redis to start")
 
