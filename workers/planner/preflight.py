@@ -22,7 +22,7 @@ def require_deletable(storage: Storage, spool: Spool, pulse: Callable[[], None])
 
 def report_replicas(storage: Storage, spool: Spool, plan: Plan, earlier: Plan | None) -> None:
     """Add to the plan the replicas that will outlast the purge, or a note that they could not be checked."""
-    prefixes, destinations, notes = [], set(), []
+    prefixes, destinations, notes = list[str](), set[str](), list[str]()
     for directory in plan.directories:
         replication = storage.replication(directory, _samples(spool, directory))
         prefixes += replication.prefixes

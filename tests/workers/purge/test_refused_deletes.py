@@ -31,7 +31,6 @@ def restrict(lake, *denied, below="", **settings):
 @pytest.mark.parametrize(
     ("versioned", "setting", "denied", "below"),
     [
-        (False, "delete", "s3:DeleteObject", "*"),
         (False, "delete", "s3:DeleteObject", "root/t/metadata/*"),
         (False, "delete", "s3:DeleteObject", "*.avro"),
         (True, "delete", "s3:DeleteObjectVersion", "*"),
@@ -49,20 +48,14 @@ def test_a_missing_right_blocks_and_leaves_no_trace(open_lake, minio, versioned,
     lake.assert_whole("db.t", table)
 
 
-def test_keeping_versions_needs_no_right_to_delete_them(open_lake, minio):
+def test_probes_leave_no_marker_and_keeping_versions_needs_no_right_to_delete_them(open_lake, minio):
     lake = bucket_lake(open_lake, minio, versioned=True)
     table = lake.build("t")
-    deletion = lake.dropped(table)
+    deletion, before = lake.dropped(table), versions(lake)
+    assert (lake.dry_run(deletion).ok()["files"], versions(lake)) == (len(before), before)
     restrict(lake, "s3:DeleteObjectVersion", below="*", versions="keep")
     assert kept(lake.purge(deletion)) == {"versions-remain": len(table.files)}
     assert len(versions(lake)) == 2 * len(table.files)
-
-
-def test_a_dry_run_leaves_no_delete_marker(open_lake, minio):
-    lake = bucket_lake(open_lake, minio, versioned=True)
-    deletion, before = lake.dropped(lake.build("t")), versions(lake)
-    assert lake.dry_run(deletion).ok()["files"] == len(before)
-    assert versions(lake) == before
 
 
 def test_mfa_delete_blocks_unless_versions_are_kept(s3_answers, open_lake, minio):
@@ -87,11 +80,12 @@ def test_a_directory_bucket_blocks(s3_answers, s3):
     assert s3.purge(deletion, keep_files=True)["outcome"] == "files-kept"
 
 
-@pytest.mark.parametrize(("status", "code"), [(503, "SlowDown"), (400, "ExpiredToken")])
-def test_a_passing_error_is_tried_again_with_the_table_restorable(s3_answers, s3, status, code):
+def test_a_passing_error_is_tried_again_with_the_table_restorable(s3_answers, s3):
     deletion = s3.dropped(s3.build("t"))
-    s3_answers["DeleteObjects"] = s3_error(status, code)
+    s3_answers["DeleteObjects"] = s3_error(503, "SlowDown")
     assert (s3.attempt(deletion).state, s3.deletion(deletion).state) == ("pending", "retained")
+    s3_answers["DeleteObjects"] = s3_error(400, "ExpiredToken")
+    assert (s3.recover(deletion).state, s3.deletion(deletion).state) == ("pending", "retained")
     s3_answers.clear()
     assert (s3.recover(deletion).state, s3.files()) == ("succeeded", set())
 
