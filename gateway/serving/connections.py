@@ -82,7 +82,7 @@ class LimitedConnection(HttpToolsProtocol):
             return
         self._limits.connections.move_to_end(self)
         super().data_received(data)
-        if self._phase is _Phase.HEADERS:
+        if self._phase in (_Phase.HEADERS, _Phase.BODY):  # A chunked body may end in more headers.
             self._header_bytes += len(data)
             if self._header_bytes > MAX_HEADER_BYTES:
                 message = f"The request's headers are larger than the limit of {MAX_HEADER_BYTES:,} bytes."
@@ -98,7 +98,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._enter(_Phase.BODY, self._limits.client_seconds)
 
     def on_body(self, body: bytes) -> None:
-        self._seconds_to_send = self._extended(self._seconds_to_send, len(body))
+        self._seconds_to_send, self._header_bytes = self._extended(self._seconds_to_send, len(body)), 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:

@@ -176,9 +176,17 @@ def test_a_slow_reader_gets_all_of_a_large_answer(running, path):
     assert size + len(client.rest()) > LARGE
 
 
-def test_endless_headers_are_refused(running):
-    client = running.connect(HALF_HEADERS + b"x" * (MAX_HEADER_BYTES + 1 - len(HALF_HEADERS)))
-    assert client.error()[0] == 431
+@pytest.mark.parametrize(
+    "start",
+    [HALF_HEADERS, b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx-padding: "],
+    ids=["headers", "trailers"],
+)
+def test_endless_headers_are_refused(running, start):
+    assert running.connect(start.ljust(MAX_HEADER_BYTES + 1, b"x")).error()[0] == 431
+
+
+def test_a_body_does_not_count_as_headers(running):
+    assert running.connect(head("POST", "/", LARGE) + bytes(LARGE)).answer() == (200, b"%d" % LARGE)
 
 
 def test_at_the_limit_of_connections_the_client_that_is_silent_longest_makes_room(running):
