@@ -195,38 +195,65 @@ def test_a_table_that_is_registered_again_outlives_the_purge_of_its_old_entry(sq
     assert sql.ids(f"{ns}.again") == [1, 2]
 
 
-def test_a_fixed_location_is_free_again_only_after_the_purge(sql, lake, ns):
-    table, location = f"{ns}.t", f"{lake.upstream.warehouse}/fixed/{ns}"
-    create = f"CREATE TABLE {table} WITH (location = '{location}') AS SELECT"
-    sql(f"{create} 1 AS id")
-    files = lake.files(location)
-    sql(f"DROP TABLE {table}")
+class FixedLocation:
+    """A table that was dropped from a location that its statement named."""
+
+    def __init__(self, trino, lake, schema):
+        self.sql, self.table = TrinoSql(trino, lake, NO_GRACE), f"{schema}.t"
+        self.location = f"{lake.upstream.warehouse}/fixed/{schema}"
+        self.sql(f"CREATE SCHEMA {schema}")
+        self.write("CREATE", 1)
+        self.files = lake.files(self.location)
+        self.sql(f"DROP TABLE {self.table}")
+
+    def write(self, create, value):
+        self.sql(f"{create} TABLE {self.table} WITH (location = '{self.location}') AS SELECT {value} AS id")
+
+
+def test_a_fixed_location_is_free_again_only_after_the_purge(trino, lake, ns):
+    fixed = FixedLocation(trino, lake, ns)
 
     with pytest.raises(TrinoError, match="non-empty location"):
-        sql(f"{create} 2 AS id")
+        fixed.write("CREATE", 2)
 
-    assert lake.files(location) == files
-    lake.purge_and_check(table)
-    sql(f"{create} 3 AS id")
-    assert (sql.ids(table), lake.location(table)) == ([3], location)
+    assert lake.files(fixed.location) == fixed.files
+    lake.purge_and_check(fixed.table)
+    fixed.write("CREATE", 3)
+    assert (fixed.sql.ids(fixed.table), lake.location(fixed.table)) == ([3], fixed.location)
 
 
-def test_a_sibling_of_an_occupied_fixed_location_keeps_the_dropped_table_whole(trino, minio):
+def test_orphan_removal_in_a_shared_fixed_location_destroys_the_dropped_table(trino, lake, ns):
+    """The manual warns of this default."""
+    fixed = FixedLocation(trino, lake, ns)
+
+    fixed.write("CREATE OR REPLACE", 2)
+    remove_orphans(fixed.sql, fixed.table)
+
+    assert lake.files(fixed.location) & fixed.files == set()
+
+
+def test_a_sibling_of_a_fixed_location_keeps_the_dropped_table_whole(trino, minio):
     with deployed(minio, occupied_location="sibling") as lake:
-        sql, location = TrinoSql(trino, lake, NO_GRACE), f"{lake.upstream.warehouse}/fixed"
-        sql("CREATE SCHEMA s")
-        sql(f"CREATE TABLE s.t WITH (location = '{location}') AS SELECT 1 AS id")
-        files = lake.files(location)
-        sql("DROP TABLE s.t")
+        fixed = FixedLocation(trino, lake, "s")
 
-        # As a job that runs again and again would.
-        for run in (2, 3):
-            sql(f"CREATE OR REPLACE TABLE s.t WITH (location = '{location}') AS SELECT {run} AS id")
-            remove_orphans(sql, "s.t")
+        fixed.write("CREATE OR REPLACE", 2)
+        remove_orphans(fixed.sql, "s.t")
 
-        assert lake.files(location) == files
+        assert lake.files(fixed.location) == fixed.files
+        with pytest.raises(TrinoError, match="does not match the existing table location"):
+            fixed.write("CREATE OR REPLACE", 3)
         assert_sound(lake.restore("s.t", **{"as": "before"}))
-        assert (sql.ids("s.before"), sql.ids("s.t")) == ([1], [3])
+        assert (fixed.sql.ids("s.before"), fixed.sql.ids("s.t")) == ([1], [2])
+
+
+def test_a_refused_fixed_location_names_the_deletion_that_is_in_the_way(trino, minio):
+    with deployed(minio, occupied_location="refuse") as lake:
+        fixed = FixedLocation(trino, lake, "s")
+
+        with pytest.raises(TrinoError, match=lake.deletion("s.t")["id"][:12]):
+            fixed.write("CREATE OR REPLACE", 2)
+
+        assert (fixed.sql.tables("s"), lake.files(fixed.location)) == ([], fixed.files)
 
 
 @pytest.mark.parametrize("create", ["CREATE", "CREATE OR REPLACE"])

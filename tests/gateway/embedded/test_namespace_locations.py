@@ -40,3 +40,15 @@ def test_namespaces_whose_names_make_the_same_directory_name_get_different_locat
     for levels in alike:
         api.ok("POST", "namespaces", {"namespace": [ns, *levels]})
     assert len({location_of(api, "%1F".join([ns, *levels])) for levels in alike}) == len(alike)
+
+
+def test_a_default_location_does_not_follow_a_namespace_that_is_restored_under_another_name(stack):
+    catalog, chosen = stack.catalog(), {"location": f"file://{stack.settings.home}/warehouse/chosen"}
+    for name, properties in (("plain", {}), ("placed", chosen)):
+        catalog.create_namespace(name, properties)
+        catalog.drop_namespace(name)
+    for deletion in stack.api("GET", "/deletions").ok()["deletions"]:
+        stack.restore(deletion["id"], **{"as": f"{deletion['name']}_old"}).ok()
+
+    assert catalog.load_namespace_properties("plain_old")["location"].endswith("/warehouse/plain_old")
+    assert catalog.load_namespace_properties("placed_old") == chosen
