@@ -1,13 +1,55 @@
-"""Asking before a change of policies makes something in the bin go sooner."""
+"""Asking before a change of policies makes something in the bin go sooner, or can never be undone."""
+
+from collections.abc import Callable
 
 from cli.client import Json
 from cli.output import notices
 from cli.views.effects import on_the_bin
-from lifecycle.errors import BadInput, IcebinError
+from lifecycle.errors import BadInput, IcebinError, Refused
+
+FOR_GOOD = "Nobody can ever remove, unlock or loosen a locked policy, not even an admin."
+
+
+def send_with_consent(
+    send: Callable[..., Json],
+    is_irreversible: Callable[[Json], bool],
+    ask: Callable[[Json], None],
+    *,
+    yes: bool,
+    dry_run: bool,
+) -> Json:
+    """Send a change, and first `ask` about its dry run if it needs consent.
+
+    A lock needs consent only on a terminal, so scripts go on without it. There is at most one question.
+    """
+    if yes or dry_run:
+        return send(dry_run=dry_run, confirmed=yes)
+    plan = _plan(send) if notices.can_ask() else None
+    if not (plan and is_irreversible(plan)):
+        try:
+            return send(dry_run=False, confirmed=False)
+        except Refused as refusal:
+            if refusal.code != "needs-consent":
+                raise
+        plan = send(dry_run=True)
+    ask(plan)
+    # Agreeing to a lock is no consent to a purge that came into reach while the question stood.
+    return send(confirmed=plan.get("needs_consent", plan["effects"]["needs_consent"]))
+
+
+def _plan(send: Callable[..., Json]) -> Json | None:
+    try:
+        return send(dry_run=True)
+    except Refused as refusal:
+        if refusal.code != "locked":
+            raise
+        return None  # The real request is refused too, and only that refusal is audited.
 
 
 def require_consent(effects: Json) -> None:
-    notices.tell("This would destroy data sooner than it would go now.", *on_the_bin(effects), "")
+    """Show what a change does to the bin, and ask whether to go ahead."""
+    harm = ["This would destroy data sooner than it would go now."] if effects["needs_consent"] else []
+    notices.tell(*harm, *on_the_bin(effects), "")
     require_go_ahead()
 
 

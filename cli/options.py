@@ -42,6 +42,9 @@ Ref = Annotated[str, typer.Argument(metavar="REF", help=REF_HELP, autocompletion
 Warehouse = Annotated[str | None, typer.Option(metavar="NAME", help="Only in this warehouse.")]
 Namespace = Annotated[str | None, typer.Option(metavar="NS", help="Only in this one and those below it.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
+ShowAll = Annotated[
+    bool, typer.Option("--show-all", help="List all that it affects, not only the most urgent.")
+]
 Match = Annotated[str | None, typer.Option(metavar="GLOB", help="Only tables named like this: 'tmp_*'.")]
 Since = Annotated[
     str | None, typer.Option(metavar="TIME", help="Only drops since then: 2h, or 2026-03-01T09:00 (UTC).")

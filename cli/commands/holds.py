@@ -8,7 +8,8 @@ import typer
 
 from cli.commands.listings import show_listing
 from cli.completion import complete_ref
-from cli.options import DryRun, Limit, Warehouse
+from cli.options import DryRun, Limit, ShowAll, Warehouse
+from cli.output import notices
 from cli.session import Session
 from cli.views import holds
 from lifecycle.errors import NotFound
@@ -53,6 +54,7 @@ def add(
     ] = None,
     warehouse: Warehouse = None,
     dry_run: DryRun = False,
+    show_all: ShowAll = False,
 ) -> None:
     """Place a hold. One on a table or a namespace covers past and future drops, and follows renames.
 
@@ -64,7 +66,8 @@ def add(
     """
     session = Session.of(context)
     order = {"target": target, "kind": kind, "warehouse": warehouse, "case": case, "reason": reason}
-    hold = session.api.post("holds", order | {"dry_run": dry_run})
+    hold = session.api.post("holds", order | {"dry_run": dry_run, "show_all": show_all})
+    notices.warn_of(hold["warnings"])
     session.renderer.one(hold, partial(holds.placed, dry_run=dry_run))
 
 
@@ -74,6 +77,7 @@ def release(
     hold_id: Annotated[str, typer.Argument(metavar="ID", help="The hold's id, or a unique start of it.")],
     reason: Reason,
     dry_run: DryRun = False,
+    show_all: ShowAll = False,
 ) -> None:
     """Release a hold. What has expired meanwhile, and has no other hold, is purged at once.
 
@@ -85,7 +89,9 @@ def release(
             f"There is no hold {hold_id!r}. Each is released by its id. See: icebin hold list --case NAME"
         )
     session = Session.of(context)
-    hold = session.api.post(f"holds/{hold_id}/release", {"reason": reason, "dry_run": dry_run})
+    hold = session.api.post(
+        f"holds/{hold_id}/release", {"reason": reason, "dry_run": dry_run, "show_all": show_all}
+    )
     session.renderer.one(hold, partial(holds.released, dry_run=dry_run))
 
 

@@ -9,11 +9,12 @@ import typer
 from cli.batch import Result, attempt, report
 from cli.client import Json
 from cli.commands.listings import show_listing
-from cli.options import DryRun, Limit, Warehouse
+from cli.options import DryRun, Limit, ShowAll, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.status import Status
 from cli.views import jobs
+from cli.views.effects import on_the_bin
 from lifecycle.errors import BadInput, NotFound
 from workers.jobs.states import JobState
 
@@ -100,15 +101,15 @@ def retry(
     return report(session.renderer, map(partial(attempt, work), chosen), view)
 
 
-def sweep(context: typer.Context, dry_run: DryRun = False) -> None:
+def sweep(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = False) -> None:
     """Start whatever is due now, without waiting for the schedule.
 
     Examples:
       icebin sweep
     """
     session = Session.of(context)
-    counts = session.api.post("sweep", {"dry_run": dry_run})
-    session.renderer.one(counts, partial(jobs.swept, dry_run=dry_run))
+    counts = session.api.post("sweep", {"dry_run": dry_run, "show_all": show_all})
+    session.renderer.one(counts, lambda _: [*jobs.swept(counts, dry_run), *on_the_bin(counts["effects"])])
 
 
 def _path(job_id: str) -> str:

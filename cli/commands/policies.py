@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from cli.client import Json
-from cli.consent import require_consent
-from cli.options import DryRun, Match, Namespace, Warehouse
+from cli.consent import FOR_GOOD, require_consent, send_with_consent
+from cli.options import DryRun, Match, Namespace, ShowAll, Warehouse
 from cli.output import notices
 from cli.session import Session
 from cli.views import policies
-from lifecycle.errors import BadInput, Refused
+from lifecycle.errors import BadInput
 from lifecycle.rules.choices import DroppedName, Files
 
 app = typer.Typer()
@@ -29,7 +29,7 @@ class Unsettable(StrEnum):
     NAME = "name"
 
 
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even if something is purged sooner.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even for a lock or a sooner purge.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The policy's name.")]
 
 
@@ -89,6 +89,7 @@ def set_policy(
     ] = None,
     yes: Yes = False,
     dry_run: DryRun = False,
+    show_all: ShowAll = False,
 ) -> None:
     """Create a policy, or change the given fields of one.
 
@@ -118,11 +119,9 @@ def set_policy(
         if values.setdefault(field, None) is not None:
             raise BadInput(f"--{each} and --unset {each} contradict each other.")
     session = Session.of(context)
-    order = {"name": name, "namespace": namespace, "warehouse": warehouse} | values
-    policy = _changed(lambda **how: session.api.post("policies", order | how), yes=yes, dry_run=dry_run)
+    order = {"name": name, "namespace": namespace, "warehouse": warehouse, "show_all": show_all} | values
+    policy = _changed(lambda **how: session.api.post("policies", order | how), "Would set", yes, dry_run)
     session.renderer.one(policy, partial(policies.changed, verb="Would set" if dry_run else "Set"))
-    for warning in policy["warnings"]:
-        notices.warn(warning)
 
 
 @app.command()
@@ -167,6 +166,7 @@ def remove(
     ] = None,
     yes: Yes = False,
     dry_run: DryRun = False,
+    show_all: ShowAll = False,
 ) -> None:
     """Remove a policy.
 
@@ -174,16 +174,23 @@ def remove(
       icebin policy remove scratch --namespace dev
     """
     session = Session.of(context)
-    removal = partial(session.api.delete, "policies", name=name, namespace=namespace, warehouse=warehouse)
-    policy = _changed(removal, yes=yes, dry_run=dry_run)
+    removal = partial(
+        session.api.delete, "policies", name=name, namespace=namespace, warehouse=warehouse, show_all=show_all
+    )
+    policy = _changed(removal, "Would remove", yes, dry_run)
     session.renderer.one(policy, partial(policies.changed, verb="Would remove" if dry_run else "Removed"))
 
 
-def _changed(send: Callable[..., Json], *, yes: bool, dry_run: bool) -> Json:
-    try:
-        return send(dry_run=dry_run, confirmed=yes)
-    except Refused as refusal:
-        if refusal.code != "needs-consent":
-            raise
-    require_consent(send(dry_run=True)["effects"])
-    return send(confirmed=True)
+def _changed(send: Callable[..., Json], would: str, yes: bool, dry_run: bool) -> Json:
+    """Send the change, with a question if it needs one, and give its warnings ahead of its result."""
+
+    def ask(plan: Json) -> None:
+        notices.warn_of(plan["warnings"])
+        notices.tell(*policies.terms_of(plan, would))
+        if plan["irreversible"]:
+            notices.warn(f"This cannot be undone. {FOR_GOOD}")
+        require_consent(plan["effects"])
+
+    policy = send_with_consent(send, lambda plan: plan["irreversible"], ask, yes=yes, dry_run=dry_run)
+    notices.warn_of(policy["warnings"])
+    return policy

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from cli.client import Json
-from cli.options import DryRun
+from cli.options import DryRun, ShowAll
 from cli.running import running
 from cli.session import Session
+from cli.views.effects import on_the_bin
 from lifecycle.words import relative
 
 db = typer.Typer(help="Look after the ledger's database.\n\nExamples:\n  icebin db upgrade")
@@ -91,17 +92,16 @@ def pause(
     session.renderer.one(state, lambda state: [_paused(state) if state["paused"] else "Would pause purging."])
 
 
-def resume(context: typer.Context, dry_run: DryRun = False) -> None:
+def resume(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = False) -> None:
     """Let purging go on after a pause.
 
     Examples:
       icebin resume
     """
     session = Session.of(context)
-    state = session.api.post("resume", {"dry_run": dry_run})
-    session.renderer.one(
-        state, lambda state: ["Would resume purging." if state["paused"] else "Purging is on."]
-    )
+    state = session.api.post("resume", {"dry_run": dry_run, "show_all": show_all})
+    said = "Would resume purging." if state["paused"] else "Purging is on."
+    session.renderer.one(state, lambda state: [said, *on_the_bin(state["effects"])])
 
 
 def _paused(state: Json) -> str:

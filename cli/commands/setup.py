@@ -9,14 +9,14 @@ import typer
 
 from cli import files
 from cli.client import Client, Json
-from cli.consent import require_consent, require_go_ahead
-from cli.options import DryRun
+from cli.consent import FOR_GOOD, require_consent, send_with_consent
+from cli.options import DryRun, ShowAll
 from cli.output import notices, terminal
 from cli.output.renderers import TextRenderer
 from cli.session import Session
 from cli.status import Status, overall
 from cli.views import setup
-from lifecycle.errors import BadInput, IcebinError, Refused
+from lifecycle.errors import BadInput, IcebinError
 
 app = typer.Typer()
 
@@ -85,9 +85,12 @@ def apply(
     only: Only = None,
     yes: Annotated[
         bool,
-        typer.Option("--yes", "-y", help="Even if it purges something sooner, or prunes most of a list."),
+        typer.Option(
+            "--yes", "-y", help="Even if it locks, purges something sooner, or prunes most of a list."
+        ),
     ] = False,
     dry_run: DryRun = False,
+    show_all: ShowAll = False,
 ) -> Status:
     """Make the policies and role bindings as the file states them.
 
@@ -109,12 +112,18 @@ def apply(
     if prune:
         for section in stated:
             _require_same_scope(session.api, section, text, files.label(file))
-    answer = _send(session.api, reading.as_order(stated) | {"prune": prune}, yes=yes, dry_run=dry_run)
+    order = reading.as_order(stated) | {"prune": prune, "show_all": show_all}
+    answer = send_with_consent(
+        lambda **how: session.api.post("setup", order | how),
+        lambda plan: bool(_irreversible(plan)),
+        _ask,
+        yes=yes,
+        dry_run=dry_run,
+    )
     for item in answer["items"]:
         item["line"] = None if item["index"] is None else stated[item["section"]][item["index"]].line
+    notices.warn_of(answer["warnings"])
     session.renderer.one(answer, setup.applied)
-    for warning in answer["warnings"]:
-        notices.warn(warning)
     for item in answer["items"]:
         if item["error"]:
             where = f"{files.label(file)}, line {item['line']}: " if item["line"] else ""
@@ -147,21 +156,18 @@ def _require_same_scope(api: Client, section: str, text: str, origin: str) -> No
         )
 
 
-def _send(api: Client, order: Json, *, yes: bool, dry_run: bool) -> Json:
-    try:
-        return api.post("setup", order | {"dry_run": dry_run, "confirmed": yes})
-    except Refused as refusal:
-        if refusal.code != "needs-consent":
-            raise
-    plan = api.post("setup", order | {"dry_run": True})
+def _irreversible(plan: Json) -> list[str]:
+    return [setup.subject(item) for item in plan["items"] if item["irreversible"]]
+
+
+def _ask(plan: Json) -> None:
+    notices.warn_of(plan["warnings"])
     notices.tell(*setup.changes(plan), "")
     if plan["mostly_pruned"]:
         notices.warn(f"This removes most of the {' and '.join(plan['mostly_pruned'])}. Is the file whole?")
-    if plan["effects"]["needs_consent"]:
-        require_consent(plan["effects"])
-    else:
-        require_go_ahead()
-    return api.post("setup", order | {"confirmed": True})
+    if locked := _irreversible(plan):
+        notices.warn(f"This cannot be undone for {', '.join(locked)}. {FOR_GOOD}")
+    require_consent(plan["effects"])
 
 
 def _status(item: Json) -> Status:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 
 from cli.output import terminal
@@ -20,6 +21,11 @@ def tell(*lines: Line) -> None:
 
 def warn(message: str) -> None:
     _announce(Styled("Warning: ", "bold yellow"), message, [])
+
+
+def warn_of(messages: Iterable[str]) -> None:
+    for message in messages:
+        warn(message)
 
 
 def error(problem: IcebinError) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, dropper, erase_limit, name_of, number, short_id, size, when
+from cli.output.words import NOTHING, dropper, erase_limit, is_ahead, name_of, number, short_id, size, when
 from cli.views import jobs
 from cli.views.purges import ways_out
 from lifecycle.words import exact, plural, relative
@@ -111,10 +111,14 @@ def _deadline(deletion: Json) -> Iterator[Line]:
 
 def _rules(deletion: Json) -> list[tuple[str, str | None]]:
     holds = ", ".join(f"case {hold['case']} ({short_id(hold)})" for hold in deletion["holds"])
-    keep_until = deletion["keep_until"]
+    keep_until, for_files = deletion["keep_until"], deletion["files_kept_until"]
     return [
         ("Held", (holds or "yes") if deletion["held"] else None),
         ("Kept until", keep_until and when(keep_until)),
+        (
+            "Kept files",
+            f"under a later minimum, which ends {when(for_files)}" if is_ahead(for_files) else None,
+        ),
         ("Erase by", erase_limit(deletion)),
     ]
 

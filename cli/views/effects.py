@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from cli.client import Json
 from cli.output.layout import Column, table
-from cli.output.terminal import Line, Styled
-from cli.output.words import is_ahead, name_of, short_id
+from cli.output.terminal import Line, Span, Styled
+from cli.output.words import NOTHING, is_ahead, name_of, short_id
+from lifecycle.rules.effect_words import at_once, not_shown, unprotected
 from lifecycle.words import plural, relative
 
 _MEANINGS = {
@@ -24,24 +25,46 @@ def _time(affected: Json, which: str) -> str:
     return f"{when}, if released" if affected["held"] else when
 
 
-_COLUMNS = (
-    Column("ID", lambda affected: Styled(short_id(affected), "cyan")),
-    Column("NAME", name_of),
+def _purge_is(affected: Json) -> Span:
+    if affected["at_once"]:
+        return Styled("resumes now" if affected["resumes"] else "at once", "bold red")
+    return ("resumes " if affected["resumes"] else "") + _time(affected, "purge_at")
+
+
+_NAMES = (Column("ID", lambda affected: Styled(short_id(affected), "cyan")), Column("NAME", name_of))
+_CHANGE = (
     Column("EFFECT", lambda affected: ", ".join(affected["effects"])),
     Column("PURGE WAS", lambda affected: _time(affected, "purge_at_before"), expendable=1),
-    Column("PURGE IS", lambda affected: _time(affected, "purge_at")),
+)
+_PURGE = (
+    Column("PURGE IS", _purge_is),
+    Column(
+        "FILES", lambda affected: {True: "erased", False: "kept", None: NOTHING}[affected["erases_files"]]
+    ),
 )
 
 
-def on_the_bin(effects: Json) -> Iterator[Line]:
+def on_the_bin(effects: Json | None) -> Iterator[Line]:
+    """Show what goes at once, then the count of each effect, then the deletions themselves."""
+    if effects is None:
+        return
     counts = {effect: effects["counts"][effect] for effect in _MEANINGS if effects["counts"][effect]}
-    if counts or effects["needs_consent"]:
+    if counts or effects["needs_consent"] or effects["at_once"]:
         yield ""
         yield "In the bin:"
+    if effects["at_once"]:
+        yield Styled(f"  {at_once(effects)}", "bold red")
     for effect, count in counts.items():
-        yield [f"  {plural(count, 'deletion')}: ", _MEANINGS[effect]]
+        included = ", those included" if effect == "sooner" and effects["at_once"] else ""
+        yield [f"  {plural(count, 'deletion')}: ", _MEANINGS[effect], included]
     if effects["needs_consent"] and not counts.keys() & {"sooner", "erased"}:
         yield ["  Something that was renamed out of your scope: ", _MEANINGS["sooner"]]
     if effects["examples"]:
         yield ""
-        yield from table(_COLUMNS, effects["examples"], indent="  ")
+        yield from table((*_NAMES, *(_CHANGE if counts else ()), *_PURGE), effects["examples"], indent="  ")
+    if effects["unprotected"]:
+        yield ""
+        yield Styled(unprotected(effects), "yellow")
+        yield from table(_NAMES, effects["unprotected_examples"], indent="  ")
+    if effects["not_shown"]:
+        yield f"  {not_shown(effects)} To list them, add --show-all."

@@ -6,6 +6,7 @@ from cli.client import Json
 from cli.output.layout import Column, table
 from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING, name_of, short_id
+from cli.views.coverage import coverage_columns
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
 from lifecycle.words import relative
@@ -23,6 +24,7 @@ def listing(holds: list[Json]) -> Iterator[Line]:
         Column("ID", lambda hold: Styled(short_id(hold), "cyan")),
         Column("CASE", lambda hold: hold["case"]),
         Column("ON", _target),
+        *coverage_columns(holds),
     ]
     if len({hold["warehouse"] for hold in holds}) > 1:
         columns.append(Column("WAREHOUSE", lambda hold: hold["warehouse"]))
@@ -38,8 +40,9 @@ def listing(holds: list[Json]) -> Iterator[Line]:
 def placed(hold: Json, dry_run: bool) -> Iterator[Line]:
     verb = "Already held:" if not hold["changed"] else "Would hold" if dry_run else "Held"
     which = "" if dry_run and hold["changed"] else f", as hold {short_id(hold)}"
-    yield [f"{verb} ", Styled(_target(hold), "bold"), f", for case {hold['case']}{which}."]
-    yield from hold["notes"]
+    empty = " It covers nothing yet." if hold["covers_nothing"] else ""
+    yield [f"{verb} ", Styled(_target(hold), "bold"), f", for case {hold['case']}{which}.{empty}"]
+    yield from (note for note in hold["notes"] if note not in hold["warnings"])
     yield from on_the_bin(hold["effects"])
 
 

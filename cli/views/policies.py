@@ -6,8 +6,10 @@ from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING, name_of, short_id
+from cli.views.coverage import coverage_columns
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
+from lifecycle.words import exact
 
 _ANY = Styled("(any)", "dim")
 _TERMS = {
@@ -41,20 +43,26 @@ def _columns(policies: list[Json]) -> list[Column]:
 
 
 def listing(policies: list[Json]) -> Iterator[Line]:
-    return table(_columns(policies), policies)
+    return table([*_columns(policies), *coverage_columns(policies)], policies)
 
 
 def changed(policy: Json, verb: str) -> Iterator[Line]:
+    yield from terms_of(policy, verb)
+    yield from on_the_bin(policy["effects"])
+
+
+def terms_of(policy: Json, verb: str) -> Iterator[Line]:
     name = Styled(policy["name"], "bold")
     yield (
         [f"{verb} the policy ", name, "."] if policy["changed"] else ["The policy ", name, " is unchanged."]
     )
     yield from table(_columns([policy])[1:], [policy], indent="  ")
-    yield from on_the_bin(policy["effects"])
 
 
 def explanation(explained: Json) -> Iterator[Line]:
     yield [Styled(name_of(explained), "bold"), f" (warehouse {explained['warehouse']})"]
+    if explained["closed_at"]:
+        yield f"These are the terms under which it closed, at {exact(explained['closed_at'])}."
     columns = (
         Column("TERM", lambda term: term["label"]),
         Column("VALUE", lambda term: _shown(term["value"])),
@@ -63,6 +71,7 @@ def explanation(explained: Json) -> Iterator[Line]:
     yield from table(
         columns, [explained[field] | {"label": label} for field, label in _TERMS.items()], indent="  "
     )
+    yield from explained["notes"]
     if explained["holds"]:
         yield from heading("Holds, which beat all of that")
         yield from facts(*((short_id(hold), hold["case"]) for hold in explained["holds"]))

@@ -8,6 +8,7 @@ from cli.client import Json
 from cli.output.terminal import Line, Styled
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
+from lifecycle.rules.effect_words import at_once
 
 # What was done, what would be, and the colour of either.
 _RESULTS = {
@@ -21,6 +22,8 @@ _RESULTS = {
 
 
 def applied(answer: Json) -> Iterator[Line]:
+    if answer["effects"]["at_once"]:
+        yield Styled(at_once(answer["effects"]), "bold red")
     yield from changes(answer)
     yield from on_the_bin(answer["effects"])
     counts = Counter(item["result"] for item in answer["items"])

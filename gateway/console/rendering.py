@@ -9,6 +9,7 @@ from gateway.console import wording
 from gateway.console.assets import EDITION
 from lifecycle import words
 from lifecycle.names import dotted
+from lifecycle.rules import effect_words
 
 HOME = "/icebin/"
 
@@ -44,6 +45,9 @@ _TEMPLATES.filters |= {
     "subject": words.subject,
     "particulars": wording.particulars,
     "advice": wording.advice,
+    "at_once": effect_words.at_once,
+    "unprotected": effect_words.unprotected,
+    "not_shown": effect_words.not_shown,
 }
 
 

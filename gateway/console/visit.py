@@ -20,11 +20,16 @@ from gateway.asgi import App, TooLarge, read_body
 from gateway.console.client import Client, Problem
 from gateway.console.cookies import Cookies
 from gateway.console.rendering import HOME, render
+from gateway.console.wording import Label
 from gateway.management.parameters import DRY_RUN
 from lifecycle.scopes import Scope
 from workers.runtime import Runtime
 
 _MAX_FORM_BYTES = 64 << 10
+# A browser silently drops a cookie of more than 4 kB.
+_MAX_NOTICE_BYTES = 2500
+# By whether it is a warning. A notice's signature says which it has.
+_TONES = {False: "good", True: "warn"}
 _ID = re.compile(r"[0-9a-f]{4,32}")
 _FORM_SECRET = re.compile(r"[0-9a-f]{64}")
 
@@ -105,20 +110,20 @@ class Visit:
             await asyncio.to_thread(render, template, values), problem.status if problem else 200
         )
 
-    def redirect(self, path: str, notice: str | None = None) -> Response:
+    def redirect(self, path: str, notice: str | None = None, *, warning: bool = False) -> Response:
         """The notice is signed and goes by cookie, so that no link can make a page claim a success."""
         if notice:
-            text = base64.urlsafe_b64encode(notice.encode()).decode().rstrip("=")
-            self.cookies.set("notice", f"{text}.{self._signature(f'notice {text}')}")
+            shortened = notice.encode()[:_MAX_NOTICE_BYTES].decode(errors="ignore")
+            text = base64.urlsafe_b64encode(shortened.encode()).decode().rstrip("=")
+            self.cookies.set("notice", f"{text}.{self._signature(f'{_TONES[warning]} {text}')}")
         return RedirectResponse(HOME + path, 303)
 
-    def _take_notice(self) -> str | None:
+    def _take_notice(self) -> Label | None:
         text, _, signature = self.cookies.get("notice").partition(".")
         self.cookies.set("notice", "")
-        if self.session and hmac.compare_digest(
-            signature.encode(), self._signature(f"notice {text}").encode()
-        ):
-            return base64.urlsafe_b64decode(text + "==").decode()
+        for tone in _TONES.values() if self.session else ():
+            if hmac.compare_digest(signature.encode(), self._signature(f"{tone} {text}").encode()):
+                return Label(base64.urlsafe_b64decode(text + "==").decode(), tone)
         return None
 
     def _signature(self, text: str) -> str:

@@ -58,7 +58,7 @@ class Application:
         if order.bindings is not None:
             self._plan_bindings(order.bindings)
         policy_changes.require_room(self._ledger, self._policies)
-        effects = policies.preview(self._runtime, self._caller, self._policies)
+        effects = policies.preview(self._runtime, self._caller, self._policies, order.show_all)
         warnings = warnings_about(self._runtime, self._caller, self._policies)
         needs_consent = effects.needs_consent or bool(self._mostly_pruned)
         if not order.dry_run:
@@ -110,7 +110,7 @@ class Application:
             item.result = (
                 (Result.UPDATED if change.before else Result.CREATED) if change.after else Result.REMOVED
             )
-            item.changes = _differences(change)
+            item.changes, item.irreversible = _differences(change), change.is_irreversible
             self._policies.append(change)
 
     def _plan_bindings(self, listed: Sequence[StatedBinding]) -> None:

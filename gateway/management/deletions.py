@@ -9,6 +9,7 @@ from pydantic import AwareDatetime
 from sqlmodel import col, select
 
 from gateway.access.roles import Caller, Right
+from gateway.management.closed_terms import list_views, shown_minimums
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
 from gateway.management.keyed import NO_KEY, Keyed, KeyedUnread, WithKey
 from gateway.management.places import warehouses_for
@@ -23,7 +24,8 @@ from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName, parse_dotted
-from lifecycle.rules.assessment import assess_all, refresh, under
+from lifecycle.rules.assessment import refresh, under
+from lifecycle.rules.conflicts import conflicts_of
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject
 from lifecycle.upstream.client import Catalog
@@ -82,7 +84,7 @@ def list_deletions(
     last = deletion_by_id(runtime, caller, after) if after else None
     found = lookup.page(runtime.ledger, selection, limit + 1, last)
     return DeletionPage(
-        deletions=_views(runtime, found[:limit]),
+        deletions=list_views(runtime.ledger, found[:limit]),
         next=found[limit - 1].id if len(found) > limit else None,
     )
 
@@ -97,7 +99,7 @@ def resolve(
 ) -> Resolved:
     """An id, a unique prefix of one, or a name, which means the newest deletion that the verb can act on."""
     deletion, others = lookup.resolve(runtime.ledger, ref, verb, warehouse, caller.scopes(Right.VIEW))
-    return Resolved(deletion=show(runtime, deletion), generations=_views(runtime, others))
+    return Resolved(deletion=show(runtime, deletion), generations=list_views(runtime.ledger, others))
 
 
 @router.get("/{deletion_id}")
@@ -123,8 +125,9 @@ def show(runtime: Running, deletion: Addressed) -> DeletionView:
     ruling = ruling_on(runtime.ledger, Subject.of(deletion))
     deletion = under(ruling, deletion, utc_now())
     holds = [HoldMention.model_validate(hold.as_values()) for hold in ruling.holds] if deletion.held else []
-    conflicts = [] if deletion.closed_at else ruling.terms.conflicts()
-    return DeletionView.of(deletion, job, holds=holds, conflicts=conflicts)
+    conflicts = conflicts_of(deletion, ruling.terms)
+    keep_until = shown_minimums(runtime.ledger, [deletion])[deletion.id]
+    return DeletionView.of(deletion, job, holds=holds, conflicts=conflicts, keep_until=keep_until)
 
 
 @router.get("/{deletion_id}/history")
@@ -181,10 +184,6 @@ def extend(
 
     [extended] = once.transact(runtime.ledger, decide).every(Deletion) or [runtime.ledger.current(deletion)]
     return DeletionView.of(extended)
-
-
-def _views(runtime: Runtime, deletions: list[Deletion]) -> list[DeletionView]:
-    return [DeletionView.of(deletion) for deletion in assess_all(runtime.ledger, deletions, utc_now())]
 
 
 def _catalog_with(runtime: Runtime, caller: Caller, table: TableName, warehouse: str | None) -> Catalog:

@@ -1,27 +1,40 @@
 """The route that says what holds and policies mean for one table."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
+from sqlmodel import col, select
 
 from gateway.access.roles import Right
+from gateway.management.closed_terms import shown_minimums
 from gateway.management.context import Calling, Running
 from gateway.management.policies import PolicyView
+from gateway.management.scanning import OPEN
 from gateway.management.targets import Search
 from gateway.management.views import HoldMention
 from lifecycle import lookup
 from lifecycle.deletion import Deletion
 from lifecycle.durations import format_duration
-from lifecycle.names import TableName
+from lifecycle.eligibility import kept_files
+from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.store import utc_now
+from lifecycle.names import Kind, TableName
+from lifecycle.rules.assessment import under
 from lifecycle.rules.choices import Files, Held
+from lifecycle.rules.conflicts import conflicts_of
 from lifecycle.rules.rulebook import Ruling, ruling_on
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Term
+from lifecycle.words import exactly
 
 router = APIRouter(prefix="/policies", tags=["policies"])
+
+_FIXED = "fixed at the drop"
+_IMPLIED = "implied by erase-within"
+_CUT_SHORT = "cut short by erase-within, less a head start"
 
 
 class TermView(BaseModel):
@@ -48,6 +61,9 @@ class Explanation(BaseModel):
     conflicts: list[str]
     # All that reach the table, the most specific first.
     policies: list[PolicyView]
+    # If it is set, the terms are those under which the deletion closed, and `policies` is empty.
+    closed_at: datetime | None = None
+    notes: list[str] = []
 
 
 @router.get("/explain")
@@ -64,19 +80,88 @@ def explain(runtime: Running, caller: Calling, table: str, warehouse: str | None
     if target.live:
         subject, asked = replace(subject, uuid=target.live.uuid), target.live.asked_retention()
     ruling = ruling_on(runtime.ledger, subject)
+    deletion = target.deletion and under(ruling, target.deletion, utc_now())
+    named = {"warehouse": target.warehouse, "namespace": list(target.namespace), "name": target.name or ""}
+    if deletion and deletion.closed_at:
+        return _explain_closed(runtime.ledger, deletion, ruling, named)
     scopes = caller.scopes(Right.VIEW)
     reaching = sorted(
         [*ruling.covering, *ruling.following], key=lambda policy: policy.specificity, reverse=True
     )
-    return Explanation(
-        warehouse=target.warehouse,
-        namespace=list(target.namespace),
-        name=target.name or "",
-        holds=[HoldMention.model_validate(hold.as_values()) for hold in ruling.holds],
-        conflicts=ruling.terms.conflicts(),
-        policies=[PolicyView.of(policy) for policy in reaching if any(map(policy.scope.overlaps, scopes))],
-        **_terms(ruling, asked, target.deletion),
+    return Explanation.model_validate(
+        named
+        | _terms(ruling, asked, deletion)
+        | {
+            "holds": [hold.as_values() for hold in ruling.holds],
+            "conflicts": conflicts_of(deletion, ruling.terms) if deletion else ruling.terms.conflicts(),
+            "policies": [PolicyView.of(p) for p in reaching if any(map(p.scope.overlaps, scopes))],
+            "notes": [] if deletion else _note_dropped(runtime.ledger, subject),
+        }
     )
+
+
+def _explain_closed(ledger: Reader, deletion: Deletion, ruling: Ruling, named: dict[str, Any]) -> Explanation:
+    """Explain it from its record alone. Of today's rules, only those that protect kept files concern it."""
+
+    def span(end: datetime | None) -> str | None:
+        return format_duration(end - deletion.deleted_at) if end else None
+
+    minimum, notes = shown_minimums(ledger, [deletion])[deletion.id], []
+    if kept_files(deletion) and (until := deletion.keep_until) and until > utc_now():
+        notes.append(f"A minimum that was set since then protects its kept files until {exactly(until)}.")
+    retain, files = _fixed_retain(deletion), _fixed_files(deletion)
+    if deletion.erase_from and not deletion.branched:
+        files = TermView(value=Files.ALWAYS, policy=deletion.erase_policy, note=_IMPLIED)
+    if deletion.deadline != deletion.expires_at:
+        retain = TermView(value=span(deletion.deadline), policy=deletion.erase_policy, note=_CUT_SHORT)
+    unrecorded = TermView(value=None, policy=None, note="not recorded")
+    return Explanation(
+        **named,
+        retain=retain,
+        minimum=TermView(value=span(minimum), policy=None, note="as it stood at the closing"),
+        erase_within=TermView(value=span(deletion.erase_by), policy=deletion.erase_policy),
+        files=files,
+        dropped_name=unrecorded,
+        protected=unrecorded,
+        locked=unrecorded,
+        holds=[HoldMention.model_validate(hold.as_values()) for hold in ruling.holds if deletion.held],
+        conflicts=[],
+        policies=[],
+        closed_at=deletion.closed_at,
+        notes=notes,
+    )
+
+
+def _note_dropped(ledger: Reader, subject: Subject) -> list[str]:
+    """Say that the terms of a name are for its next drop, if a table of that name is in the bin."""
+    named = select(Deletion).where(
+        OPEN,
+        Deletion.prefix == subject.prefix,
+        Deletion.namespace == subject.table.namespace,
+        Deletion.name == subject.table.name,
+        Deletion.kind != Kind.NAMESPACE,
+    )
+    if (newest := ledger.first(named.order_by(col(Deletion.deleted_at).desc()))) is None:
+        return []
+    return [
+        "This is for a later drop. What is in the bin under that name keeps the retain and files that it was "
+        f"dropped under. See: icebin policy explain {newest.ref}"
+    ]
+
+
+def _fixed_retain(deletion: Deletion) -> TermView:
+    kept_for = format_duration(deletion.expires_at - deletion.deleted_at) if deletion.expires_at else None
+    return TermView(value=kept_for, policy=deletion.policy, note="fixed at the drop, or extended")
+
+
+def _fixed_files(deletion: Deletion) -> TermView:
+    if deletion.branched:
+        return TermView(value=Files.NEVER, policy=None, note="the catalog's branches and tags share them")
+    if deletion.erase_at_expiry:
+        return TermView(value=Files.ALWAYS, policy=None, note=_FIXED)
+    if deletion.purge_requested:
+        return TermView(value=Files.NEVER, policy=None, note=f"at expiry; {_FIXED}")
+    return TermView(value=Files.IF_REQUESTED, policy=None, note=_FIXED)
 
 
 def _terms(ruling: Ruling, asked: timedelta | None, deletion: Deletion | None) -> dict[str, Any]:
@@ -103,15 +188,16 @@ def _terms(ruling: Ruling, asked: timedelta | None, deletion: Deletion | None) -
         retain = view(Term(window), "the table property icebin.retain")
     if deletion:
         window = deletion.expires_at - deletion.deleted_at if deletion.expires_at else timedelta.max
-        kept_for = format_duration(window) if deletion.expires_at else None
-        retain = TermView(value=kept_for, policy=deletion.policy, note="fixed at the drop, or extended")
-        files = view(
-            Term(Files.ALWAYS if deletion.erase_at_expiry else Files.IF_REQUESTED), "fixed at the drop"
-        )
+        retain, forbidding = _fixed_retain(deletion), terms.files.value is Files.NEVER
+        if not forbidding or deletion.erases_files:
+            files = _fixed_files(deletion)
+        if forbidding and deletion.erases_files:
+            files.note = f"{files.note}, so the later `files: never` only refuses an operator's order"
     if terms.erase_within and (after := terms.erase_after) is not None:
-        files = view(Term(Files.ALWAYS, terms.erase_within.policy), "implied by erase-within")
+        if not (deletion and deletion.branched):
+            files = view(Term(Files.ALWAYS, terms.erase_within.policy), _IMPLIED)
         if after < window:
-            retain = view(terms.erase_within, "cut short by erase-within, less a head start")
+            retain = view(terms.erase_within, _CUT_SHORT)
             if terms.locked_window and after > terms.erase_within.value:
                 retain = view(terms.locked_window)
     locked = next((policy for policy in (*ruling.covering, *ruling.following) if policy.locked), None)

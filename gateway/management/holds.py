@@ -11,8 +11,9 @@ from sqlmodel import and_, col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.access.roles import Caller, Right
-from gateway.management.context import Calling, Order, Running
-from gateway.management.effects import EffectsView
+from gateway.management.context import Calling, Running
+from gateway.management.coverage import find_empty_holds
+from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.keyed import NO_KEY, Keyed
 from gateway.management.targets import Search, Target
 from lifecycle.ledger.changes import new_id
@@ -32,7 +33,7 @@ _LIVE_TABLES = (
 )
 
 
-class HoldOrder(Order):
+class HoldOrder(PreviewedOrder):
     target: str = Field(description="A deletion's id, NAMESPACE.TABLE, or a namespace.")
     kind: Held | None = None
     warehouse: str | None = None
@@ -40,7 +41,7 @@ class HoldOrder(Order):
     reason: str
 
 
-class ReleaseOrder(Order):
+class ReleaseOrder(PreviewedOrder):
     reason: str
 
 
@@ -59,6 +60,7 @@ class HoldView(BaseModel):
     released_at: datetime | None
     released_by: str | None
     release_reason: str | None
+    covers_nothing: bool | None = Field(default=None, description="Null if released, or not checked.")
 
     @classmethod
     def of(cls, hold: Hold, **more: Any) -> Self:
@@ -69,6 +71,8 @@ class HoldChangeView(HoldView):
     changed: bool
     effects: EffectsView
     notes: list[str] = []
+    # Those of the notes that put in doubt whether it protects anything.
+    warnings: list[str] = []
 
 
 class HoldPage(BaseModel):
@@ -85,6 +89,7 @@ def list_holds(
     released_too: Annotated[bool, Query(alias="all")] = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: str | None = None,
+    coverage: Annotated[bool, Query(description="Find out which of them cover nothing.")] = True,
 ) -> HoldPage:
     """Newest first."""
     query = _visible(caller).order_by(col(Hold.placed_at).desc(), col(Hold.id).desc()).limit(limit + 1)
@@ -98,8 +103,10 @@ def list_holds(
         last = _hold(runtime, caller, after)
         query = query.where(tuple_(col(Hold.placed_at), col(Hold.id)) < (last.placed_at, last.id))
     found = runtime.ledger.all(query)
+    in_force = [hold for hold in found[:limit] if hold.released_at is None]
+    empty = find_empty_holds(runtime, in_force) if coverage else {}
     return HoldPage(
-        holds=[HoldView.of(hold) for hold in found[:limit]],
+        holds=[HoldView.of(hold, covers_nothing=empty.get(hold.id)) for hold in found[:limit]],
         next=found[limit - 1].id if len(found) > limit else None,
     )
 
@@ -110,31 +117,29 @@ def place_hold(runtime: Running, caller: Calling, order: HoldOrder, once: Keyed 
     ledger, search = runtime.ledger, Search(runtime, caller, Right.COMPLY)
     caller.scopes(Right.COMPLY)
     if once.earlier:
-        return _placed_earlier(runtime, caller, once.earlier.facts)
+        return _placed_earlier(runtime, caller, once.earlier.facts, order.show_all)
     target = search.find(order.target, order.kind, order.warehouse)
     hold = _proposed(target, order, caller)
-    notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
-    if search.outage:
-        notes.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
-    elif not target.exists:
-        notes.append(f"No {hold.kind} has exactly that name, so the hold covers nothing yet.")
     holding.require_placeable(ledger, hold)
+    said = _remarks(runtime, search, target, hold)
     same = holding.same_in_force(ledger, hold)
     if same:
-        once.finish(hold=same.id, notes=notes)
+        once.finish(hold=same.id, **said)
     elif not order.dry_run:
         written = once.transact(
             ledger,
             lambda moment: holding.place(moment, hold.changed(placed_at=moment.now)),
             hold=lambda moment: (holding.same_in_force(moment, hold) or hold).id,
-            notes=notes,
+            **said,
         )
         same = None if written else holding.same_in_force(ledger, hold)
         reassess_a_step(ledger)
     # Afterwards, so that a large bin does not delay the hold, and no purge that it halts is missed.
-    found = EffectsView.of(() if same else effects.of_placing(ledger, hold, utc_now()), caller)
+    found = EffectsView.of(
+        () if same else effects.of_placing(ledger, hold, utc_now()), caller, order.show_all
+    )
     stored = ledger.get(Hold, hold.id)
-    return HoldChangeView.of(same or stored or hold, changed=not same, effects=found, notes=notes)
+    return HoldChangeView.of(same or stored or hold, changed=not same, effects=found, **said)
 
 
 @router.post("/{hold_id}/release")
@@ -145,7 +150,7 @@ def release_hold(
     ledger, hold = runtime.ledger, _hold(runtime, caller, hold_id)
     caller.require(Right.COMPLY, hold.scope)
     holding.require_text(reason=order.reason)
-    found = EffectsView.of(effects.of_releasing(ledger, hold, utc_now()), caller)
+    found = EffectsView.of(effects.of_releasing(ledger, hold, utc_now()), caller, order.show_all)
     changed = hold.released_at is None
     if not order.dry_run:
         changed = bool(
@@ -155,11 +160,32 @@ def release_hold(
     return HoldChangeView.of(ledger.current(hold), changed=changed, effects=found)
 
 
-def _placed_earlier(runtime: Runtime, caller: Caller, facts: dict[str, Any]) -> HoldChangeView:
+def _placed_earlier(
+    runtime: Runtime, caller: Caller, facts: dict[str, Any], show_all: bool
+) -> HoldChangeView:
     hold = _hold(runtime, caller, facts["hold"])
     in_force = facts["changed"] and hold.released_at is None
-    found = EffectsView.of(effects.of_placing(runtime.ledger, hold, utc_now()) if in_force else (), caller)
-    return HoldChangeView.of(hold, changed=facts["changed"], effects=found, notes=facts["notes"])
+    affected = effects.of_placing(runtime.ledger, hold, utc_now()) if in_force else ()
+    found = EffectsView.of(affected, caller, show_all)
+    said = {name: facts[name] for name in ("notes", "warnings", "covers_nothing") if name in facts}
+    return HoldChangeView.of(hold, changed=facts["changed"], effects=found, **said)
+
+
+def _remarks(runtime: Runtime, search: Search, target: Target, hold: Hold) -> dict[str, Any]:
+    """Work out the fields of the answer that say what a new hold does not protect."""
+    covers_nothing, warnings = None, []
+    if search.outage:
+        warnings.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
+    elif (covers_nothing := find_empty_holds(runtime, [hold])[hold.id]) is None and not target.exists:
+        warnings.append(f"No {hold.kind} has exactly that name, so the hold may cover nothing yet.")
+    elif covers_nothing:
+        lack = "No table or view is in" if hold.kind is Held.NAMESPACE else "No table or view has the name"
+        warnings.append(
+            f"{lack} {hold.target} in the warehouse {hold.warehouse}, live or dropped, so the hold covers "
+            "nothing yet. Check the spelling."
+        )
+    notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
+    return {"notes": notes + warnings, "warnings": warnings, "covers_nothing": covers_nothing}
 
 
 def _proposed(target: Target, order: HoldOrder, caller: Caller) -> Hold:

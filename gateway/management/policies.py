@@ -1,14 +1,15 @@
 """Routes that list and change retention policies."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from gateway.access.roles import Caller, Right
-from gateway.management.context import Calling, Order, Running
-from gateway.management.effects import EffectsView
+from gateway.management.context import Calling, Running
+from gateway.management.coverage import find_empty_policies
+from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.keyed import NO_KEY, Keyed, Once
 from gateway.management.places import require_warehouse
 from gateway.management.policy_warnings import namesakes, warnings_about
@@ -52,7 +53,7 @@ class PolicyFields(BaseModel):
         }
 
 
-class PolicyOrder(PolicyFields, Order):
+class PolicyOrder(PolicyFields, PreviewedOrder):
     """A field that is absent stays as it is, and one that is null is unset."""
 
     name: str
@@ -82,20 +83,33 @@ class PolicyView(BaseModel):
         return cls.model_validate(policy.described() | more)
 
 
+class ListedPolicy(PolicyView):
+    covers_nothing: bool | None = Field(default=None, description="Null if it was not checked.")
+
+
 class PolicyChangeView(PolicyView):
     changed: bool
     effects: EffectsView
     # Where it does not do what it seems to say.
     warnings: list[str]
+    # Whether it locks the policy, or tightens a locked one.
+    irreversible: bool = False
 
 
 @router.get("")
-def list_policies(runtime: Running, caller: Calling) -> list[PolicyView]:
+def list_policies(
+    runtime: Running,
+    caller: Calling,
+    coverage: Annotated[bool, Query(description="Find out which of them cover nothing.")] = True,
+) -> list[ListedPolicy]:
     """Those that reach into the caller's scope."""
     scopes = caller.scopes(Right.VIEW)
     found = [p for p in rulebook(runtime.ledger).policies if any(map(p.scope.overlaps, scopes))]
     found.sort(key=lambda policy: (policy.namespace, policy.name, policy.warehouse or ""))
-    return [PolicyView.of(policy) for policy in found]
+    # For a wider one, the answer would tell of names outside the caller's scope.
+    theirs = [policy for policy in found if caller.may(Right.VIEW, policy.scope)]
+    empty = find_empty_policies(runtime, theirs) if coverage else {}
+    return [ListedPolicy.of(policy, covers_nothing=empty.get(policy.id)) for policy in found]
 
 
 @router.post("")
@@ -108,7 +122,15 @@ def set_policy(
     change = propose(
         runtime, caller, _named(order.name, order.warehouse, order.namespace), order.parsed(only_given=True)
     )
-    return _change(runtime, caller, once, change, dry_run=order.dry_run, confirmed=order.confirmed)
+    return _change(
+        runtime,
+        caller,
+        once,
+        change,
+        dry_run=order.dry_run,
+        confirmed=order.confirmed,
+        show_all=order.show_all,
+    )
 
 
 @router.delete("")
@@ -121,11 +143,12 @@ def remove_policy(
     dry_run: bool = False,
     confirmed: bool = False,
     once: Keyed = NO_KEY,
+    show_all: bool = False,
 ) -> PolicyChangeView:
     if once.earlier:
         return PolicyChangeView(**once.earlier.facts["answer"])
     change = propose(runtime, caller, _named(name, warehouse, namespace), None)
-    return _change(runtime, caller, once, change, dry_run=dry_run, confirmed=confirmed)
+    return _change(runtime, caller, once, change, dry_run=dry_run, confirmed=confirmed, show_all=show_all)
 
 
 def propose(
@@ -141,9 +164,11 @@ def propose(
     return change
 
 
-def preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
+def preview(
+    runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange], show_all: bool = False
+) -> EffectsView:
     """Of all the changes together. Leave out those that `policy_changes.require_allowed` refuses."""
-    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller)
+    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller, show_all)
 
 
 def decision(
@@ -161,7 +186,14 @@ def decision(
 
 
 def _change(
-    runtime: Runtime, caller: Caller, once: Once, change: PolicyChange, *, dry_run: bool, confirmed: bool
+    runtime: Runtime,
+    caller: Caller,
+    once: Once,
+    change: PolicyChange,
+    *,
+    dry_run: bool,
+    confirmed: bool,
+    show_all: bool,
 ) -> PolicyChangeView:
     try:
         policy_changes.require_allowed(change, caller.name)
@@ -170,9 +202,15 @@ def _change(
             runtime.ledger.write(refusal.record)
         raise
     previewed = rulebook(runtime.ledger)
-    found = preview(runtime, caller, [change])
+    found = preview(runtime, caller, [change], show_all)
     warnings = warnings_about(runtime, caller, [change]) + namesakes(runtime, caller, change)
-    view = PolicyChangeView.of(change.policy, changed=bool(change), effects=found, warnings=warnings)
+    view = PolicyChangeView.of(
+        change.policy,
+        changed=bool(change),
+        effects=found,
+        warnings=warnings,
+        irreversible=change.is_irreversible,
+    )
     if not dry_run:
         if found.needs_consent and not confirmed:
             raise Refused(

@@ -9,17 +9,18 @@ from time import monotonic
 from sqlmodel import select
 
 from gateway.access.roles import Caller, Right
+from gateway.management.coverage import find_empty_policies
 from gateway.management.places import warehouses_for
 from gateway.management.scanning import OPEN, visible_to
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.lookup import lies_in
-from lifecycle.names import Namespace, dotted
-from lifecycle.rules.choices import Files
+from lifecycle.names import Namespace, TableName, dotted
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.policy_changes import PolicyChange, with_changes
-from lifecycle.rules.rulebook import rulebook
-from lifecycle.rules.terms import disagreements, resolve
+from lifecycle.rules.rulebook import Rulebook, rulebook
+from lifecycle.rules.subjects import Subject
+from lifecycle.rules.terms import disagreements
 from workers.runtime import Runtime
 
 _MOST_WARNINGS = 20
@@ -51,7 +52,9 @@ def namesakes(runtime: Runtime, caller: Caller, change: PolicyChange) -> list[st
 def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> Iterator[list[str]]:
     scopes = caller.scopes(Right.VIEW)
     at, below = defaultdict[Namespace, list[Policy]](list), defaultdict[Namespace, list[Policy]](list)
-    for policy in with_changes(rulebook(runtime.ledger), changes).policies:
+    rules = rulebook(runtime.ledger)
+    changed = with_changes(rules, changes)
+    for policy in changed.policies:
         if any(map(policy.scope.overlaps, scopes)):
             at[policy.namespace].append(policy)
             for depth in range(len(policy.namespace)):
@@ -61,12 +64,13 @@ def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
         above = [other for depth in range(len(levels) + 1) for other in at[levels[:depth]]]
         yield disagreements(policy, above + below[levels])
     for change in changes:
-        yield [*_dotted_match(change), *_bin_left_out(runtime, caller, change)]
+        yield [*_dotted_match(change), *_bin_left_out(runtime, caller, change.policy, rules, changed)]
     new = (change.policy for change in changes if change.before is None and change.policy.namespace)
     # A policy may be urgent, so it does not need the upstream.
     with suppress(IcebinError):
         for policy in {policy.scope: policy for policy in new}.values():
             yield list(_misplacement(runtime, caller, policy))
+    yield list(_missing_tables(runtime, changes))
 
 
 def _dotted_match(change: PolicyChange) -> Iterator[str]:
@@ -78,22 +82,47 @@ def _dotted_match(change: PolicyChange) -> Iterator[str]:
         )
 
 
-def _bin_left_out(runtime: Runtime, caller: Caller, change: PolicyChange) -> Iterator[str]:
-    """`retain` and `files` are read at the drop, so making them safer saves nothing that is in the bin."""
-    if (policy := change.after) is None:
-        return
-    was, will_be = resolve([change.before] if change.before else []), resolve([policy])
+def _bin_left_out(
+    runtime: Runtime, caller: Caller, policy: Policy, old: Rulebook, new: Rulebook
+) -> Iterator[str]:
+    """Warn that a safer `retain` or `files` saves nothing in the bin, since both are read at the drop."""
+    # A table that the policy covers, since a pattern with `*` or `?` matches its own text.
+    typical = Subject(policy.warehouse or "", "", TableName(policy.namespace, policy.match))
+    was, will_be = old.ruling(typical).terms, new.ruling(typical).terms
     safer = []
-    if will_be.retain.value > max(was.retain.value, policy.minimum or timedelta(0)):
+    if will_be.retain.value > max(
+        was.retain.value, will_be.minimum.value if will_be.minimum else timedelta(0)
+    ):
         safer.append("retain")
-    if policy.files is Files.NEVER and was.files.value is not Files.NEVER:
+    if any(was.erases(requested) and not will_be.erases(requested) for requested in (True, False)):
         safer.append("files")
     there = select(Deletion.id).where(OPEN, lies_in([policy.scope]), visible_to(caller))
     if safer and runtime.ledger.first(there) is not None:
+        stays = any(each.id == policy.id for each in new.policies)
+        what = f"The policy {policy} sets" if stays else f"Removing the policy {policy} changes"
+        erased = " Files in the bin that were to be erased still are." if "files" in safer else ""
         yield (
-            f"The policy {policy} sets {' and '.join(safer)} only for later drops. To keep what is "
-            "already in the bin, set a minimum, or use: icebin extend"
+            f"{what} {' and '.join(safer)} only for later drops.{erased} To keep what is already in the bin, "
+            "set a minimum, or use: icebin extend"
         )
+
+
+def _missing_tables(runtime: Runtime, changes: Sequence[PolicyChange]) -> Iterator[str]:
+    """Warn of each new match that is one table's name, if no table has it."""
+    named = [
+        after
+        for change in changes
+        if (after := change.after)
+        and after.names_one_table
+        and after.match != (change.before and change.before.match)
+    ]
+    empty = find_empty_policies(runtime, named)
+    for policy in named:
+        if empty[policy.id]:
+            yield (
+                f"No table is named {policy.match} in {policy.scope}, so the policy {policy.name} covers "
+                "nothing yet."
+            )
 
 
 def _misplacement(runtime: Runtime, caller: Caller, policy: Policy) -> Iterator[str]:

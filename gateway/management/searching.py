@@ -12,16 +12,15 @@ from sqlalchemy import ColumnElement, Text, literal, tuple_, type_coerce
 from sqlmodel import col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from gateway.management.closed_terms import list_views
 from gateway.management.context import Calling, Running, deletion_by_id
 from gateway.management.scanning import OPEN, visible_to
-from gateway.management.views import DeletionPage, DeletionView
+from gateway.management.views import DeletionPage
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
 from lifecycle.ledger.columns import starts_with
-from lifecycle.ledger.store import utc_now
 from lifecycle.lookup import lies_in
 from lifecycle.names import parse_dotted
-from lifecycle.rules.assessment import assess_all
 from lifecycle.scopes import Scope
 from lifecycle.states import State
 
@@ -99,7 +98,7 @@ def search(runtime: Running, caller: Calling, asked: Annotated[Search, Query()])
     chosen = col(Deletion.id).in_(_sorted(ids, asked.sort, last).limit(asked.limit + 1))
     found = ledger.all(_sorted(select(Deletion).where(chosen), asked.sort, None))
     return DeletionPage(
-        deletions=[DeletionView.of(each) for each in assess_all(ledger, found[: asked.limit], utc_now())],
+        deletions=list_views(ledger, found[: asked.limit]),
         next=found[asked.limit - 1].id if len(found) > asked.limit else None,
     )
 

@@ -1,17 +1,25 @@
 """Routes for the service as a whole: sweeping now, and pausing all purging."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
+from sqlmodel import col, select
 
-from gateway.access.roles import Right
+from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
+from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.keyed import NO_KEY, Keyed
 from lifecycle import pausing
+from lifecycle.ledger.store import utc_now
+from lifecycle.rules import effects
 from workers.jobs import decisions
+from workers.jobs.job import Job
+from workers.jobs.states import STUCK, JobState
 from workers.jobs.sweep import preview, send_due, sweep
 from workers.reconciler import reconcile
+from workers.runtime import Runtime
 from workers.stocktaking import take_stock
 
 router = APIRouter(tags=["service"])
@@ -23,6 +31,7 @@ class SweepView(BaseModel):
     cancelled: int
     leases_expired: int
     reconciled: int
+    effects: EffectsView | None = Field(default=None, description="In a dry run, what it would purge.")
 
 
 class PauseOrder(Order):
@@ -36,14 +45,20 @@ class PauseView(BaseModel):
     reason: str | None = None
 
 
+class ResumeView(PauseView):
+    effects: EffectsView | None = Field(default=None, description="In a dry run, what it would purge.")
+
+
 @router.post("/sweep")
 def sweep_now(
-    runtime: Running, caller: Calling, order: Order | None = None, once: Keyed = NO_KEY
+    runtime: Running, caller: Calling, order: PreviewedOrder | None = None, once: Keyed = NO_KEY
 ) -> SweepView:
     """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
     caller.require(Right.OPERATE)
     if order and order.dry_run:
-        return SweepView(reconciled=0, **vars(preview(runtime)))
+        is_paused, unaffected = pausing.current_pause(runtime.ledger), {*STUCK, JobState.RUNNING}
+        due = None if is_paused else _due(runtime, caller, order, unaffected)
+        return SweepView(reconciled=0, effects=due, **vars(preview(runtime)))
     once.finish()  # A repeat sweeps again, which the schedule would do anyway.
     return SweepView(reconciled=reconcile(runtime) + take_stock(runtime), **vars(sweep(runtime)))
 
@@ -71,9 +86,24 @@ def pause(
 
 
 @router.post("/resume")
-def resume(runtime: Running, caller: Calling, order: Order | None = None, once: Keyed = NO_KEY) -> PauseView:
+def resume(
+    runtime: Running, caller: Calling, order: PreviewedOrder | None = None, once: Keyed = NO_KEY
+) -> ResumeView:
     caller.require(Right.ADMINISTER)
-    if not (order and order.dry_run):
-        once.transact(runtime.ledger, lambda moment: decisions.resume(moment, caller.name))
-        send_due(runtime)
-    return show_pause(runtime, caller)
+    if order and order.dry_run:
+        state = show_pause(runtime, caller)
+        return ResumeView(
+            **dict(state), effects=_due(runtime, caller, order, STUCK) if state.paused else None
+        )
+    once.transact(runtime.ledger, lambda moment: decisions.resume(moment, caller.name))
+    send_due(runtime)
+    return ResumeView(**dict(show_pause(runtime, caller)))
+
+
+def _due(
+    runtime: Runtime, caller: Caller, order: PreviewedOrder, unaffected: Collection[JobState]
+) -> EffectsView:
+    """List what is due to be purged, but for deletions whose job is in one of those states."""
+    left_out = set(runtime.ledger.all(select(Job.deletion_id).where(col(Job.state).in_(unaffected))))
+    due = (each for each in effects.of_purging(runtime.ledger, utc_now()) if each.after.id not in left_out)
+    return EffectsView.of(due, caller, order.show_all)

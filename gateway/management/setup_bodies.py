@@ -7,8 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.access.bindings import Binding
 from gateway.access.roles import Role
-from gateway.management.context import Order
-from gateway.management.effects import EffectsView
+from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.policies import PolicyFields
 from lifecycle.rules.policies import PolicyName
 
@@ -40,7 +39,7 @@ class StatedBinding(_Scoped):
         return Binding.of(**dict(self))
 
 
-class SetupOrder(Order):
+class SetupOrder(PreviewedOrder):
     """A list that is absent is left alone, even by `prune`."""
 
     policies: list[StatedPolicy] | None = None
@@ -84,6 +83,8 @@ class Item(BaseModel):
     result: Result = Result.UNCHANGED
     changes: dict[str, Difference] = Field(default_factory=dict)
     error: Problem | None = None
+    # Whether it locks a policy, or tightens a locked one.
+    irreversible: bool = False
 
 
 class Applied(BaseModel):

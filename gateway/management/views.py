@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from lifecycle.deletion import Deletion, Outcome, Phase
-from lifecycle.eligibility import is_expired, is_overdue, is_restorable
+from lifecycle.eligibility import is_expired, is_overdue, is_restorable, kept_files
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind
 from lifecycle.states import State
@@ -93,8 +93,10 @@ class DeletionView(BaseModel):
     expired: bool
     restorable: bool
     held: bool
-    # The end of its minimum.
+    # The end of its minimum. For a closed one, of the minimum under which it closed.
     keep_until: datetime | None
+    # The end of today's minimum on the files that its purge kept.
+    files_kept_until: datetime | None = None
     # When it is purged unasked, with holds and the minimum allowed for. None is never, as things stand.
     purge_at: datetime | None
     # The end of its erase-within, the policy that set it, and whether the files have outlived it.
@@ -137,6 +139,7 @@ class DeletionView(BaseModel):
             "expired": deletion.state is State.RETAINED and is_expired(deletion, now),
             "expires_at": deletion.deadline,
             "purge_at": None if deletion.closed_at else deletion.purge_at,
+            "files_kept_until": deletion.keep_until if kept_files(deletion) else None,
             "overdue": is_overdue(deletion, now),
             "restorable": is_restorable(deletion, now),
             "erases_files": deletion.erases_files,

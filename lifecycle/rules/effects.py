@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple
 
+from sqlmodel import col, select
+
 from lifecycle.deletion import Deletion
+from lifecycle.eligibility import is_restrained, needs_purge_work
 from lifecycle.ledger.reading import Reader
 from lifecycle.lookup import Selection, page
-from lifecycle.rules.assessment import under
+from lifecycle.rules.assessment import assess_all, under
 from lifecycle.rules.holding import with_hold, without_hold
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policy_changes import PolicyChange, with_changes
-from lifecycle.rules.rulebook import Rulebook, rulebook
+from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.scopes import EVERYWHERE, Scope
 from lifecycle.states import State
@@ -34,9 +38,14 @@ class Effect(StrEnum):
 class Affected(NamedTuple):
     before: Deletion
     after: Deletion
+    # Empty for one that is due anyway, and for a closed one whose kept files lose their protection.
     effects: list[Effect]
     # It stays held, so both are as they would be after its release.
     held: bool
+
+    def goes_at_once(self, now: datetime) -> bool:
+        """Whether its purge begins or goes on as soon as the change is made."""
+        return not self.held and needs_purge_work(self.after, now)
 
 
 def of_policies(ledger: Reader, changes: Sequence[PolicyChange], now: datetime) -> Iterator[Affected]:
@@ -44,7 +53,10 @@ def of_policies(ledger: Reader, changes: Sequence[PolicyChange], now: datetime) 
     if reaching := [change.policy for change in changes if change.reaches_the_bin]:
         rules = rulebook(ledger)
         near = [EVERYWHERE if policy.id in rules.tied else policy.scope for policy in reaching]
-        yield from _between(ledger, rules, with_changes(rules, changes), near, now)
+        changed = with_changes(rules, changes)
+        yield from _between(ledger, rules, changed, near, now)
+        if any(change.before and change.before.minimum for change in changes):
+            yield from _unprotected(ledger, rules, changed, near, now)
 
 
 def of_placing(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affected]:
@@ -55,7 +67,27 @@ def of_placing(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affected]:
 
 def of_releasing(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affected]:
     rules = rulebook(ledger)
-    return _between(ledger, rules, without_hold(rules, hold), _near(rules, hold), now)
+    released, near = without_hold(rules, hold), _near(rules, hold)
+    yield from _between(ledger, rules, released, near, now)
+    yield from _unprotected(ledger, rules, released, near, now)
+
+
+def of_purging(ledger: Reader, now: datetime) -> Iterator[Affected]:
+    """Find what is purged under today's rules, once purging is resumed or swept for."""
+    ordered_again = select(Deletion).where(
+        col(Deletion.ordered_by).is_not(None), Deletion.state == State.PURGED
+    )
+    for step in chain(_in_steps(ledger, Selection()), [ledger.all(ordered_again)]):
+        for deletion in assess_all(ledger, step, now):
+            if needs_purge_work(deletion, now):
+                yield Affected(deletion, deletion, [], held=False)
+
+
+def next_purge_at(deletion: Deletion, now: datetime) -> datetime | None:
+    """Say when its purge begins or goes on. One that is ordered or under way does not wait for a deadline."""
+    if deletion.state is State.PURGING or deletion.ordered_by:
+        return None if deletion.held else max(now, deletion.keep_until or now)
+    return deletion.purge_at
 
 
 def _near(rules: Rulebook, hold: Hold) -> list[Scope]:
@@ -66,17 +98,44 @@ def _between(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
 ) -> Iterator[Affected]:
     """Looks at the open deletions in those scopes, in any letter case."""
-    selection, after = Selection(near=tuple(near)), None
+    for before, later in _assess_both(ledger, old, new, Selection(near=tuple(near)), now):
+        if held := before.held and later.held:
+            # What counts for a held one is what will happen once it is released.
+            before, later = before.changed(held=False), later.changed(held=False, halted=False)
+        if effects := list(_effects(before, later, now)):
+            yield Affected(before, later, effects, held)
+
+
+def _unprotected(
+    ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
+) -> Iterator[Affected]:
+    """Find the purged deletions whose kept files no hold or minimum protects any longer."""
+    for before, later in _assess_both(ledger, old, new, Selection(near=tuple(near), kept_files=True), now):
+        if is_restrained(before, now) and not is_restrained(later, now):
+            yield Affected(before, later, [], held=False)
+
+
+def _assess_both(
+    ledger: Reader, old: Rulebook, new: Rulebook, selection: Selection, now: datetime
+) -> Iterator[tuple[Deletion, Deletion]]:
+    for deletion, was, will_be in compare_rulings(ledger, old, new, selection):
+        yield under(was, deletion, now), under(will_be, deletion, now)
+
+
+def compare_rulings(
+    ledger: Reader, old: Rulebook, new: Rulebook, selection: Selection
+) -> Iterator[tuple[Deletion, Ruling, Ruling]]:
+    """Give each selected deletion with its ruling before a change of rules, and after."""
+    for step in _in_steps(ledger, selection):
+        subjects = list(map(Subject.of, step))
+        yield from zip(step, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
+
+
+def _in_steps(ledger: Reader, selection: Selection) -> Iterator[list[Deletion]]:
+    after = None
     while step := page(ledger, selection, _STEP, after):
-        subjects, after = list(map(Subject.of, step)), step[-1]
-        rulings = zip(step, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
-        for deletion, was, will_be in rulings:
-            before, later = under(was, deletion, now), under(will_be, deletion, now)
-            if held := before.held and later.held:
-                # What counts for a held one is what will happen once it is released.
-                before, later = before.changed(held=False), later.changed(held=False, halted=False)
-            if effects := list(_effects(before, later, now)):
-                yield Affected(before, later, effects, held)
+        yield step
+        after = step[-1]
 
 
 def _effects(before: Deletion, after: Deletion, now: datetime) -> Iterator[Effect]:
@@ -91,9 +150,8 @@ def _effects(before: Deletion, after: Deletion, now: datetime) -> Iterator[Effec
 
 
 def _purged_at(deletion: Deletion, now: datetime) -> datetime | None:
-    if deletion.state is State.PURGING or deletion.ordered_by:
-        return None if deletion.held else max(now, deletion.keep_until or now)
-    return deletion.purge_at and max(now, deletion.purge_at)
+    at = next_purge_at(deletion, now)
+    return at and max(now, at)
 
 
 def _is_in_conflict(deletion: Deletion) -> bool:

@@ -78,9 +78,12 @@ class Policy(Row, table=True):
         return Scope(self.warehouse, self.namespace)
 
     @property
+    def names_one_table(self) -> bool:
+        return not any(wildcard in self.match for wildcard in "*?[")
+
+    @property
     def specificity(self) -> tuple[int, bool, bool, bool]:
-        names_one_table = not any(wildcard in self.match for wildcard in "*?[")
-        return len(self.namespace), names_one_table, self.match != "*", self.warehouse is not None
+        return len(self.namespace), self.names_one_table, self.match != "*", self.warehouse is not None
 
     @property
     def window(self) -> timedelta | None:

@@ -48,6 +48,11 @@ class PolicyChange:
         """Whether it could make something in the bin go sooner. A new minimum cannot."""
         return self.reaches_the_bin and (self.before is not None or self.policy.erase_within is not None)
 
+    @property
+    def is_irreversible(self) -> bool:
+        """Whether it locks a policy, or tightens a locked one, so that the way back would be refused."""
+        return self.after is not None and self.after.locked and any(_weakenings(self.after, self.before))
+
 
 def setting(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> PolicyChange:
     """The given fields are set, or unset by None. The others stay as they are."""

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import Response
 
 from gateway.console.client import Problem
-from gateway.console.pages.holds import placed
+from gateway.console.pages.holds import report_placed
 from gateway.console.visit import Routes, Visit
 from gateway.console.wording import name_of
 from lifecycle.words import exact
@@ -28,7 +28,7 @@ async def show(visit: Visit, problem: Problem | None = None) -> Response:
     )
     # One request for each case, since there may be many holds on other things.
     cases = {hold["case"] for hold in deletion["holds"]}
-    listed = [hold for case in cases for hold in (await api.get("holds", case=case, limit=1000))["holds"]]
+    pages = [await api.get("holds", case=case, limit=1000, coverage=False) for case in cases]
     return await visit.page(
         "deletion",
         problem,
@@ -38,7 +38,7 @@ async def show(visit: Visit, problem: Problem | None = None) -> Response:
         history=history,
         terms=terms,
         schema=schema,
-        holds={hold["id"]: hold for hold in listed},
+        holds={hold["id"]: hold for page in pages for hold in page["holds"]},
     )
 
 
@@ -61,7 +61,7 @@ async def hold(visit: Visit) -> Response:
         made = await visit.api.post("holds", target=visit.id, kind="deletion", **order)
     except Problem as problem:
         return await show(visit, problem)
-    return visit.redirect(f"deletions/{visit.id}", placed(made))
+    return report_placed(visit, f"deletions/{visit.id}", made)
 
 
 async def _schema_if_quick(visit: Visit) -> Any:

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from gateway.console.client import Problem
 from gateway.console.visit import Routes, Visit
 from gateway.console.wording import Json
+from lifecycle.rules.effect_words import at_once
 
 _PAGE = 50
 
@@ -18,21 +19,30 @@ async def place(visit: Visit) -> Response:
     order = {name: visit.form.get(name, "").strip() for name in ("target", "case", "reason")}
     order |= {name: value for name in ("kind", "warehouse") if (value := visit.form.get(name, "").strip())}
     try:
-        return visit.redirect("holds", placed(await visit.api.post("holds", **order)))
+        return report_placed(visit, "holds", await visit.api.post("holds", **order))
     except Problem as problem:
         return await show(visit, problem)
 
 
+def report_placed(visit: Visit, path: str, hold: Json) -> Response:
+    """Go to a page that says how placing the hold went: as a warning, if it may protect nothing."""
+    return visit.redirect(path, placed(hold), warning=bool(hold["warnings"]))
+
+
 def placed(hold: Json) -> str:
-    if not hold["changed"]:
-        return "That hold was already in force."
     halted = hold["effects"]["counts"]["halted"]
     stopped = ["A running purge stops before its next batch; what it has erased is gone."] if halted else []
+    if warnings := hold.get("warnings"):
+        done = "The hold was placed all the same." if hold["changed"] else "It had already been placed."
+        return " ".join([*warnings, done, *stopped])
+    if not hold["changed"]:
+        return "That hold was already in force."
     return " ".join(["The hold is in force.", *stopped, *hold["notes"]])
 
 
 async def show_release(visit: Visit, problem: Problem | None = None) -> Response:
-    hold = await visit.api.post(f"holds/{visit.id}/release", reason="a preview", dry_run=True)
+    preview = {"reason": "a preview", "dry_run": True, "show_all": visit.query.get("show") == "all"}
+    hold = await visit.api.post(f"holds/{visit.id}/release", **preview)
     return await visit.page("release", problem, hold=hold)
 
 
@@ -43,9 +53,10 @@ async def release(visit: Visit) -> Response:
         if problem.status != 400:
             raise
         return await show_release(visit, problem)
-    return visit.redirect(
-        "holds", "The hold is released." if hold["changed"] else "That hold was already released."
-    )
+    if not hold["changed"]:
+        return visit.redirect("holds", "That hold was already released.")
+    purged = f" {at_once(hold['effects'])}" if hold["effects"]["at_once"] else ""
+    return visit.redirect("holds", f"The hold is released.{purged}")
 
 
 ROUTES: Routes = {

@@ -1,0 +1,192 @@
+"""Finds the holds and policies that cover nothing, as a misspelt one does.
+
+The ledger is asked first, and the upstream only within a budget. Each answer is None where that ran out or
+the upstream failed, so that a listing neither waits for the upstream nor fails with it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from threading import BoundedSemaphore, Thread
+from time import monotonic
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement
+from sqlmodel import and_, col, func, or_, select
+
+from lifecycle import warehouses
+from lifecycle.deletion import Deletion, Outcome
+from lifecycle.errors import IcebinError
+from lifecycle.ledger.columns import Levels, at_or_below
+from lifecycle.ledger.reading import Reader
+from lifecycle.lookup import lies_in
+from lifecycle.names import Kind, Namespace
+from lifecycle.rules.choices import Held
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.policies import Policy
+from lifecycle.rules.rulebook import rulebook
+from lifecycle.rules.subjects import fold
+from lifecycle.scopes import Scope
+from workers.runtime import Runtime
+
+T = TypeVar("T")
+Rule = TypeVar("Rule", Hold, Policy)
+
+MOST_LOOKUPS = 200
+_PATIENCE_SECONDS = 2
+# A check that has been given up waits out the upstream's timeout in its thread, and so many may do that.
+_THREADS = BoundedSemaphore(8)
+_HAS_FILES = or_(col(Deletion.closed_at).is_(None), col(Deletion.outcome) != Outcome.ERASED)
+
+
+def find_empty_holds(runtime: Runtime, holds: Sequence[Hold]) -> dict[str, bool | None]:
+    """Say by id whether each covers no table or view, live or dropped."""
+    return _check(runtime, holds, _hold_covers_a_record, _Lookups.hold_covers)
+
+
+def find_empty_policies(runtime: Runtime, policies: Sequence[Policy]) -> dict[str, bool | None]:
+    """Say by id whether each names a warehouse, a namespace or a single table that does not exist.
+
+    An empty namespace, or a pattern that matches nothing, is usually meant for tables that are yet to come.
+    """
+    return _check(runtime, policies, _policy_covers_a_record, _Lookups.policy_covers)
+
+
+def _check(
+    runtime: Runtime,
+    rules: Sequence[Rule],
+    in_ledger: Callable[[Reader, Rule], bool],
+    upstream: Callable[["_Lookups", Rule], bool],
+) -> dict[str, bool | None]:
+    empty: dict[str, bool | None] = dict.fromkeys(rule.id for rule in rules)
+    lookups = _Lookups(runtime)
+
+    def ask_upstream() -> None:
+        try:
+            for rule in (rule for rule in rules if empty[rule.id] is None):
+                with suppress(IcebinError):
+                    empty[rule.id] = not upstream(lookups, rule)
+        finally:
+            _THREADS.release()
+
+    for rule in rules:
+        if lookups.seconds_left and in_ledger(runtime.ledger, rule):
+            empty[rule.id] = False
+    if None in empty.values() and _THREADS.acquire(blocking=False):
+        (thread := Thread(target=ask_upstream, name="coverage", daemon=True)).start()
+        thread.join(lookups.seconds_left)
+    return dict(empty)
+
+
+def _hold_covers_a_record(ledger: Reader, hold: Hold) -> bool:
+    # It was placed on something that existed, or has followed a table, and stays with that under any name.
+    if hold.deletion_id or hold.uuid or hold.id in rulebook(ledger).tied:
+        return True
+    if hold.kind is Held.NAMESPACE:
+        named = lies_in([Scope(None, hold.namespace)])
+    else:
+        named = and_(Deletion.namespace == hold.namespace, Deletion.name == hold.name)
+    return _is_recorded(ledger, col(Deletion.prefix) == hold.prefix, named)
+
+
+def _policy_covers_a_record(ledger: Reader, policy: Policy) -> bool:
+    if policy.id in rulebook(ledger).tied or not (policy.warehouse or policy.namespace or _one_name(policy)):
+        return True
+    named = [col(Deletion.name) == name] if (name := _one_name(policy)) else []
+    return _is_recorded(ledger, lies_in([policy.scope]), *named)
+
+
+def _is_recorded(ledger: Reader, *conditions: ColumnElement[bool]) -> bool:
+    return ledger.first(select(Deletion.id).where(_HAS_FILES, *conditions)) is not None
+
+
+def _one_name(policy: Policy) -> str | None:
+    return policy.match if policy.names_one_table else None
+
+
+class _OverBudget(IcebinError):
+    pass
+
+
+class _Lookups:
+    """The questions that one request puts to the upstream. They raise once its time or their number is up."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._left, self._deadline = runtime, MOST_LOOKUPS, monotonic() + _PATIENCE_SECONDS
+        self._children_of: dict[tuple[str, Namespace], list[Namespace]] = {}
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - monotonic(), 0)
+
+    def hold_covers(self, hold: Hold) -> bool:
+        """Look in any letter case, as a hold does."""
+        for namespace in self._spellings(hold.prefix, hold.namespace):
+            if hold.name is None:
+                found = any(True for _ in self._names_below(hold.prefix, namespace))
+            else:
+                found = hold.name.casefold() in map(str.casefold, self._names(hold.prefix, namespace))
+            if found:
+                return True
+        # Last, since no index serves this query.
+        levels, name = func.lower(Deletion.namespace, type_=Levels), func.lower(Deletion.name)
+        if hold.name is None:
+            named = at_or_below(levels, fold(hold.namespace))
+        else:
+            named = and_(levels == fold(hold.namespace), name == hold.name.casefold())
+        return _is_recorded(self._runtime.ledger, col(Deletion.prefix) == hold.prefix, named)
+
+    def policy_covers(self, policy: Policy) -> bool:
+        self._spend()
+        prefixes = [prefix for prefix, name in self._warehouses.items() if policy.warehouse in (None, name)]
+        if name := _one_name(policy):
+            return any(name in self._names_below(prefix, policy.namespace) for prefix in prefixes)
+        return any(not policy.namespace or self._exists(prefix, policy.namespace) for prefix in prefixes)
+
+    @cached_property
+    def _warehouses(self) -> dict[str, str]:
+        ledger, upstream = self._runtime.ledger, self._runtime.upstream
+        return {
+            prefix: warehouses.name_of(upstream, prefix) for prefix in warehouses.prefixes(ledger, upstream)
+        }
+
+    def _exists(self, prefix: str, namespace: Namespace) -> bool:
+        self._spend()
+        return self._runtime.upstream.catalog(prefix).namespace_properties(namespace) is not None
+
+    def _spellings(self, prefix: str, namespace: Namespace) -> Iterator[Namespace]:
+        """Give the namespace itself, and then those that differ from it only in letter case."""
+        yield namespace
+        alike: list[Namespace] = [()]
+        for depth in range(1, len(namespace) + 1):
+            children = (child for parent in alike for child in self._children(prefix, parent))
+            alike = [child for child in children if fold(child) == fold(namespace[:depth])]
+        yield from (other for other in alike if other != namespace)
+
+    def _names_below(self, prefix: str, namespace: Namespace) -> Iterator[str]:
+        if namespace:
+            yield from self._names(prefix, namespace)
+        for child in self._children(prefix, namespace):
+            yield from self._names_below(prefix, child)
+
+    def _names(self, prefix: str, namespace: Namespace) -> Iterator[str]:
+        catalog = self._runtime.upstream.catalog(prefix)
+        yield from (table.name for table in self._listing(lambda: catalog.entries(namespace)))
+        yield from (view.name for view in self._listing(lambda: catalog.entries_if_any(namespace, Kind.VIEW)))
+
+    def _children(self, prefix: str, parent: Namespace) -> list[Namespace]:
+        if (key := (prefix, parent)) not in self._children_of:
+            catalog = self._runtime.upstream.catalog(prefix)
+            self._children_of[key] = list(self._listing(lambda: catalog.children(parent)))
+        return self._children_of[key]
+
+    def _listing(self, fetch: Callable[[], Iterable[T]]) -> Iterator[T]:
+        self._spend()
+        for item in fetch():
+            yield item
+            self._spend(0)  # A listing may have any number of pages.
+
+    def _spend(self, lookups: int = 1) -> None:
+        self._left -= lookups
+        if self._left < 0 or not self.seconds_left:
+            raise _OverBudget("Not all holds or policies could be checked.")
