@@ -8,6 +8,7 @@ ACTIONS = (
     *("purge.ordered", "purge.called-off", "purge.begun", "purge.planned", "purge.sealed"),
     *("purge.entry-dropped", "purge.no-entry", "purge.halted", "purge.stopped", "purge.given-up", "purged"),
     *("extended", "adopted", "lost", "found", "erase.overdue", "paused", "resumed"),
+    *("drop.clearing", "entry.removing", "entry.removed", "entry.kept"),
     *("job.blocked", "job.failed", "job.retried"),
     *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),
     *("token.created", "token.revoked", "role.bound", "role.unbound", "warehouses.merged"),

@@ -18,6 +18,7 @@ from lifecycle import deadlines, dropping, lookup
 from lifecycle.deletion import Deletion
 from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound
+from lifecycle.generations import namespace_spellings, record_with_table
 from lifecycle.keys.drops import KeyedDrop
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import ChangeSet
@@ -80,6 +81,9 @@ def list_deletions(
         deleted_by,
         visible,
         utc_now() if overdue else None,
+        spellings=tuple(
+            each for ns in namespaces for each in namespace_spellings(runtime.ledger, runtime.upstream, ns)
+        ),
     )
     last = deletion_by_id(runtime, caller, after) if after else None
     found = lookup.page(runtime.ledger, selection, limit + 1, last)
@@ -98,8 +102,16 @@ def resolve(
     warehouse: str | None = None,
 ) -> Resolved:
     """An id, a unique prefix of one, or a name, which means the newest deletion that the verb can act on."""
-    deletion, others = lookup.resolve(runtime.ledger, ref, verb, warehouse, caller.scopes(Right.VIEW))
-    return Resolved(deletion=show(runtime, deletion), generations=list_views(runtime.ledger, others))
+    visible = caller.scopes(Right.VIEW)
+    deletion, others = lookup.resolve(runtime.ledger, ref, verb, warehouse, visible, runtime.upstream)
+    holder = (
+        record_with_table(runtime.upstream, deletion, others) if verb is lookup.Verb.RESTORE else deletion
+    )
+    return Resolved(
+        deletion=show(runtime, deletion),
+        generations=list_views(runtime.ledger, others),
+        duplicate_of=None if holder is deletion else holder.id,
+    )
 
 
 @router.get("/{deletion_id}")

@@ -17,17 +17,19 @@ from gateway.management.targets import Search
 from gateway.management.views import HoldMention
 from lifecycle import lookup
 from lifecycle.deletion import Deletion
+from lifecycle.dropping import spelling_for_drop
 from lifecycle.durations import format_duration
 from lifecycle.eligibility import kept_files
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import utc_now
+from lifecycle.letter_case import Spelling
 from lifecycle.names import Kind, TableName
 from lifecycle.rules.assessment import under
 from lifecycle.rules.choices import Files, Held
 from lifecycle.rules.conflicts import conflicts_of
-from lifecycle.rules.rulebook import Ruling, ruling_on
+from lifecycle.rules.rulebook import Ruling, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
-from lifecycle.rules.terms import Term
+from lifecycle.rules.terms import Term, Terms
 from lifecycle.words import exactly
 
 router = APIRouter(prefix="/policies", tags=["policies"])
@@ -79,18 +81,25 @@ def explain(runtime: Running, caller: Calling, table: str, warehouse: str | None
         subject = Subject(target.warehouse, target.prefix, TableName(target.namespace, target.name or ""))
     if target.live:
         subject, asked = replace(subject, uuid=target.live.uuid), target.live.asked_retention()
+    spelling = Spelling(subject.table)
+    if target.live and not target.deletion:
+        kind = Kind.VIEW if "view-uuid" in target.live.metadata else Kind.TABLE
+        catalog = runtime.upstream.catalog(target.prefix)
+        spelling = spelling_for_drop(runtime.ledger, catalog, subject.table, kind, target.live)
+        subject = replace(subject, table=spelling.name)
     ruling = ruling_on(runtime.ledger, subject)
     deletion = target.deletion and under(ruling, target.deletion, utc_now())
     named = {"warehouse": target.warehouse, "namespace": list(target.namespace), "name": target.name or ""}
     if deletion and deletion.closed_at:
         return _explain_closed(runtime.ledger, deletion, ruling, named)
+    terms = ruling.terms if deletion else terms_for_drop(runtime.ledger, subject, ruling, spelling)
     scopes = caller.scopes(Right.VIEW)
     reaching = sorted(
         [*ruling.covering, *ruling.following], key=lambda policy: policy.specificity, reverse=True
     )
     return Explanation.model_validate(
         named
-        | _terms(ruling, asked, deletion)
+        | _terms(ruling, terms, asked, deletion)
         | {
             "holds": [hold.as_values() for hold in ruling.holds],
             "conflicts": conflicts_of(deletion, ruling.terms) if deletion else ruling.terms.conflicts(),
@@ -164,9 +173,9 @@ def _fixed_files(deletion: Deletion) -> TermView:
     return TermView(value=Files.IF_REQUESTED, policy=None, note=_FIXED)
 
 
-def _terms(ruling: Ruling, asked: timedelta | None, deletion: Deletion | None) -> dict[str, Any]:
-    terms = ruling.terms
-
+def _terms(
+    ruling: Ruling, terms: Terms, asked: timedelta | None, deletion: Deletion | None
+) -> dict[str, Any]:
     def view(term: Term[Any] | None, note: str | None = None) -> TermView:
         value, policy = (term.value, term.policy) if term else (None, None)
         shown = format_duration(value) if isinstance(value, timedelta) else value

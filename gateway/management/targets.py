@@ -87,7 +87,8 @@ class Search:
         among = select(Deletion).where(lookup.lies_in(visible))
         found = lookup.by_id(ledger, among, text)
         if kind is Held.DELETION:
-            return found or lookup.resolve(ledger, text, lookup.Verb.PURGE, warehouse, visible)[0]
+            upstream = self.runtime.upstream
+            return found or lookup.resolve(ledger, text, lookup.Verb.PURGE, warehouse, visible, upstream)[0]
         # The start of an id may as well be a namespace, such as `2024` or `cafe`.
         return found if found and (len(text) >= 8 or not self._is_a_namespace(text, warehouse)) else None
 

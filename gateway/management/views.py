@@ -165,6 +165,8 @@ class Resolved(BaseModel):
     deletion: DeletionView
     # Other deletions of the same name, newest first.
     generations: list[DeletionView]
+    # With `verb=restore`: the id of the simultaneous drop that has the table, if `deletion` has none.
+    duplicate_of: str | None = None
 
 
 class HistoryEntry(BaseModel):
