@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, unquote
 
 import orjson
@@ -104,6 +104,10 @@ class Catalog:
     @property
     def vendor(self) -> Vendor:
         return self.upstream.vendor_for(self.prefix)
+
+    def as_service(self) -> Self:
+        """Return the same catalog, called with Icebin's own credential."""
+        return replace(self, credentials=self.upstream.catalog(self.prefix).credentials)
 
     def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
         query = f"?snapshots={'all' if all_snapshots else 'refs'}" if kind is Kind.TABLE else ""
