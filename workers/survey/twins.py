@@ -1,20 +1,41 @@
-"""Twins: tables that share a UUID, and so their files, because one was registered from the other."""
+"""Twins: tables that share a UUID and files, because one was registered from the other.
+
+A copy whose paths were rewritten has the same UUID too, but no file in common. It is no twin.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from sqlmodel import col, select
 
 from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.reading import Reader
+from lifecycle.locations import overlap
 from lifecycle.names import TableName, parked_id
 from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.entries import Entry
+from workers.formats.errors import Unreadable
+from workers.planner.walk import Walk
+from workers.reading import Damaged, TableReader, in_own_table
+from workers.storage.interface import StorageError
+from workers.storage.router import Storage
 from workers.survey.live import Place
 from workers.survey.records import StoredSurvey
+from workers.survey.sighting import files_of
 
 
 def live_twin(
-    ledger: Reader, upstream: Upstream, deletion: Deletion, but: TableName | None
+    ledger: Reader,
+    upstream: Upstream,
+    deletion: Deletion,
+    but: TableName | None,
+    is_twin: Callable[[Entry], bool] = lambda _: True,
 ) -> TableName | None:
-    """Looks where the last survey, or a claim since, saw that UUID, and follows renames from there."""
+    """Find a live table with the deletion's UUID that passes `is_twin`.
+
+    It looks where the last survey, or a claim since, saw that UUID, and follows renames from there.
+    """
     if deletion.uuid is None:
         return None
     survey = ledger.first(select(StoredSurvey))
@@ -31,6 +52,46 @@ def live_twin(
                 places.add(Place(claim.prefix, claim.owner))
     for prefix, table in sorted(places):
         entry = None if table == but or parked_id(table.name) else upstream.catalog(prefix).find(table)
-        if entry and entry.uuid == deletion.uuid:
+        if entry and entry.uuid == deletion.uuid and is_twin(entry):
             return table
     return None
+
+
+@dataclass
+class TwinCheck:
+    """Tells whether another table may share files with this one. One that cannot be read may."""
+
+    storage: Storage
+    table: Entry
+    # Why the last table that it accepted could not be compared, if it could not.
+    unreadable: str | None = None
+
+    def __call__(self, other: Entry) -> bool:
+        try:
+            return share_files(self.storage, self.table, other)
+        except (Damaged, Unreadable, StorageError) as error:
+            self.unreadable = str(error)
+            return True
+
+
+def share_files(storage: Storage, one: Entry, other: Entry) -> bool:
+    """Return whether two tables use the same file, or one uses a directory that the other writes to.
+
+    Raises `Damaged`, `Unreadable` or `StorageError` if that takes a file that cannot be read.
+    """
+    ours, theirs = (tuple(storage.resolve(entry.directories)) for entry in (one, other))
+    if overlap(ours, theirs):
+        return True
+    # Only files outside their own table's directories can be common, so few are ever held in memory.
+    our_imports, their_imports = _files_outside(storage, one, ours), _files_outside(storage, other, theirs)
+    return any(path.startswith(theirs) for path in our_imports) or any(
+        path.startswith(ours) or path in our_imports for path in their_imports
+    )
+
+
+def _files_outside(storage: Storage, entry: Entry, directories: tuple[str, ...]) -> set[str]:
+    outside: set[str] = set()
+    for reached in Walk(TableReader(storage, in_own_table), files_of(entry), entry.metadata_location):
+        paths = storage.resolve(reached.locations)
+        outside.update(path for path in paths + storage.aliases(paths) if not path.startswith(directories))
+    return outside
