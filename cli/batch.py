@@ -16,7 +16,9 @@ class Result(NamedTuple):
 
 def failure(subject: Json, error: IcebinError) -> Result:
     message = " ".join([str(error), *getattr(error, "__notes__", ())])
-    described = {"result": "failed", "error": {"message": message, "type": error.code}}
+    described: Json = {"result": "failed", "error": {"message": message, "type": error.code}}
+    if error.unsettled:
+        described["error"]["unsettled"] = True
     return Result(subject | described, status_of(error))
 
 

@@ -14,7 +14,7 @@ from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
 from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.names import Kind, TableName, dotted, parked_id
 from lifecycle.parking import Parked, find_parked, require_same_table
 from lifecycle.rules.assessment import refresh
@@ -28,12 +28,14 @@ from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 # The least time that is left to try again once an unanswered restore has been given up. Until then the
 # deletion can be neither restored nor extended, and its deadline may pass meanwhile.
 SECOND_CHANCE = timedelta(days=1)
+# The least time for which a table that a restore displaces stays restorable: nobody asked to be rid of it.
+DISPLACED_WINDOW = timedelta(days=1)
 _BEGUN = "restore.begun"
 
 
 def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> Parked:
     """Raises if the deletion cannot come back as `target`, whatever may be under that name now."""
-    require_restorable(deletion, now)
+    _require_restorable(deletion, now)
     if any(map(parked_id, target.levels)):
         raise BadInput(f"The name {target} is reserved for the bin. Give another with --as NAMESPACE.NAME.")
     if deletion.kind is Kind.NAMESPACE:
@@ -88,7 +90,7 @@ def restore(
     def intend(moment: Moment) -> ChangeSet:
         riding = rider(moment)
         current, changes = refresh(moment, deletion)
-        require_restorable(current, moment.now)
+        _require_restorable(current, moment.now)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
         changes += move(current, Event.BEGIN_RESTORE, moment.now, **named)
         changes += _with_its_guards(moment, current, target, actor)
@@ -113,23 +115,63 @@ def restore(
         # A proxy may have repeated the rename, and the refusal be of the repeat.
         if refusal.status not in (404, 409) or not _has_landed(catalog, deletion, target):
             ledger.transact(give_up(refusal.code))
-            if is_missing_metadata(refusal):
-                raise Refused(
-                    f"{deletion} is damaged: its metadata file {deletion.metadata_location} is missing, and "
-                    "the upstream does not rename it without that. Spark's DROP TABLE ... PURGE deletes "
-                    "files itself. Put them back from a backup, then restore again.",
-                    code="damaged",
-                ) from refusal
-            raise name_taken(deletion, target) if refusal.status == 409 else refusal from None
+            raise _explain_refusal(catalog, deletion, source, target, refusal) from None
     except UpstreamDown as failure:
         if not failure.sent:
             ledger.transact(give_up(failure.code))
             raise
         if not _has_landed(catalog, deletion, target):
-            failure.args = (f"{failure} The restore may yet take effect. See: icebin show {deletion.ref}",)
+            _mark_unsettled(failure, deletion, "The restore may yet take effect.")
             raise
-    ledger.transact(lambda moment: settle_restored(moment, deletion, target, actor))
-    return ledger.current(deletion)
+    try:
+        ledger.transact(lambda moment: settle_restored(moment, deletion, target, actor))
+        return ledger.current(deletion)
+    except LedgerDown as failure:
+        _mark_unsettled(
+            failure, deletion, f"The upstream has restored {target}, which is yet to be recorded."
+        )
+        raise
+
+
+def _require_restorable(deletion: Deletion, now: datetime) -> None:
+    """Raise unless a restore may begin. A refusal because one is under way says nothing of how it ends."""
+    try:
+        require_restorable(deletion, now)
+    except Refused as refusal:
+        refusal.unsettled = deletion.state is State.RESTORING
+        raise
+
+
+def _mark_unsettled(failure: IcebinError, deletion: Deletion, status: str) -> None:
+    failure.args = (f"{str(failure).rstrip('.')}. {status} See: icebin show {deletion.ref}",)
+    failure.unsettled = True
+
+
+def _explain_refusal(
+    catalog: Catalog, deletion: Deletion, source: TableName, target: TableName, refusal: UpstreamRefused
+) -> IcebinError:
+    """Return the error that says why the upstream refused to bring the deletion back."""
+    if is_missing_metadata(refusal):
+        return Refused(
+            f"{deletion} is damaged: its metadata file {deletion.metadata_location} is missing, and "
+            "the upstream does not rename it without that. Spark's DROP TABLE ... PURGE deletes "
+            "files itself. Put them back from a backup, then restore again.",
+            code="damaged",
+        )
+    if refusal.status == 409:
+        return name_taken(deletion, target)
+    if refusal.status == 404 and refusal.type.startswith("NoSuch") and deletion.kind is not Kind.NAMESPACE:
+        # Lakekeeper answers 404 for a taken name. With both ends of the rename there, that is the cause.
+        with suppress(UpstreamRefused, UpstreamDown):
+            has_namespace = catalog.namespace_properties(target.namespace) is not None
+            if has_namespace and catalog.find(source, deletion.kind):
+                return Refused(
+                    f"The name {target} is taken, perhaps by something that the upstream does not list, such "
+                    "as a staged create that was never committed. "
+                    f"To restore it under another name: icebin restore {deletion.ref} --as NEW_NAME",
+                    code="name-taken",
+                )
+    return refusal
 
 
 def name_restored_under(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:

@@ -1,6 +1,9 @@
 """`icebin restore`: one table, several, or all that was dropped from some namespaces."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
 from enum import StrEnum
 from functools import partial
 from itertools import groupby
@@ -17,12 +20,13 @@ from cli.output.words import name_of
 from cli.session import Session
 from cli.status import Status
 from cli.views import restores
-from lifecycle.errors import BadInput, NotFound
+from lifecycle.errors import BadInput, IcebinError, NotFound
 from lifecycle.words import plural
 
 # More would crowd out the catalog's own clients: each restore checks every file of its table.
 _AT_ONCE = 4
 _MAY_BE_RETAINED = ("dropping", "retained", "restoring")
+_BACK = ("restored", "already-restored")
 
 Work = Callable[[Json], Result]
 
@@ -86,10 +90,12 @@ def restore(
 
     session = Session.of(context)
     work = partial(_restore, session.api, {"as": new_name, "on_conflict": on_conflict, "dry_run": dry_run})
+    results: Iterator[Result]
     if namespaces:
         _require_namespaces(session.api, refs)
         chosen = _select(session.api, filters | {"namespace": namespaces + refs, "warehouse": warehouse})
-        results = _in_waves(work, chosen, _AT_ONCE)
+        # What was in each namespace follows it, or was left out by a filter.
+        results = (_with_left_in_bin(each, None) for each in _in_waves(work, chosen, _AT_ONCE))
     elif len(refs) > 1:
         results = _by_refs(session, work, refs, warehouse)
     else:
@@ -117,7 +123,26 @@ def _by_refs(session: Session, work: Work, refs: list[str], warehouse: str | Non
         except (BadInput, NotFound) as error:
             yield failure({"ref": ref}, error)
     # One at a time, since two of them may want the same name.
-    yield from _in_waves(work, list(found.values()), at_once=1)
+    to_count_again = []
+    for result in _in_waves(work, list(found.values()), at_once=1):
+        if result.value["result"] in _BACK and result.value.get("left_in_bin"):
+            to_count_again.append(result)
+        else:
+            yield result
+    # The other REFs may have been what these namespaces left in the bin.
+    for result in to_count_again:
+        left = result.value["left_in_bin"]
+        with suppress(IcebinError):
+            left = session.api.post(f"deletions/{result.value['id']}/restore", {"dry_run": True})[
+                "left_in_bin"
+            ]
+        yield _with_left_in_bin(result, left)
+
+
+def _with_left_in_bin(result: Result, left: Json | None) -> Result:
+    if "left_in_bin" in result.value:
+        result.value["left_in_bin"] = left
+    return result
 
 
 def _require_namespaces(api: Client, words: list[str]) -> None:
@@ -132,25 +157,69 @@ def _require_namespaces(api: Client, words: list[str]) -> None:
 def _select(api: Client, query: Json) -> list[Json]:
     """The newest retained deletion of each name, unless a newer one is already back under that name.
 
-    So a second run finishes what the first left, and never puts an older generation in a newer one's place.
+    So a second run finishes what the first left. It never puts an older generation in a newer one's place,
+    nor brings back what the first one displaced.
     """
     newest: dict[tuple[str, str, bool], Json] = {}
     purged = set()
+    # The ids of the candidates for each name, letter case aside.
+    alike = defaultdict[str, set[str]](set)
     for deletion in api.pages("deletions", all=True, **query):
         name, restored_as = name_of(deletion), deletion["restored_as"]
         key = (deletion["warehouse"], name, deletion["kind"] == "namespace")
         if deletion["state"] in _MAY_BE_RETAINED or (restored_as and name_of(restored_as) == name):
             newest.setdefault(key, deletion)
+            alike[name.casefold()].add(deletion["id"])
         elif deletion["state"] in ("purging", "purged"):
             purged.add(key)
     if lost := purged - newest.keys():
         notices.warn(f"Left out {plural(len(lost), 'purged name')}. See: icebin list --all")
     if not newest:
         raise NotFound("Nothing in the bin matches. See: icebin list --all")
-    chosen = [deletion for deletion in newest.values() if deletion["state"] != "restored"]
-    if back := len(newest) - len(chosen):
-        notices.tell(f"{back:,} of {plural(len(newest), 'name')} had been restored before.")
+    names = list(_one_for_each_name(api, newest.values(), alike))
+    chosen = [deletion for deletion in names if deletion["state"] != "restored"]
+    if back := len(names) - len(chosen):
+        notices.tell(f"{back:,} of {plural(len(names), 'name')} had been restored before.")
     return sorted(chosen, key=name_of)
+
+
+def _one_for_each_name(api: Client, newest: Collection[Json], alike: dict[str, set[str]]) -> Iterator[Json]:
+    """Let the server say which spellings are one name, and which of two records of a drop has the table.
+
+    A table that was dropped to make room for a restore gives way to the one that was being restored.
+    """
+    older: set[str] = set()
+    spellings = Counter(name_of(deletion).casefold() for deletion in newest)
+    for deletion in newest:
+        candidates = alike[name := name_of(deletion).casefold()]
+        # Until a drop is settled, no older generation may stand in for it, whatever the server says.
+        if len(candidates) == 1 or (deletion["state"] == "dropping" and spellings[name] == 1):
+            yield deletion
+        elif deletion["id"] not in older:
+            found = api.get("deletions/resolve", ref=deletion["id"], verb="restore")
+            older |= {other["id"] for other in found["generations"]}
+            duplicate_of = (
+                other for other in found["generations"] if other["id"] == found.get("duplicate_of")
+            )
+            meant = next(duplicate_of, deletion)
+            for other in found["generations"]:
+                if other["id"] in candidates and _displaced(api, other, meant):
+                    meant = other
+            yield meant
+
+
+def _displaced(api: Client, older: Json, newer: Json) -> bool:
+    """Return whether `newer` was dropped to make room for a restore of `older`."""
+    # A restore drops in an operator's name and asks for no purge, so most drops need no look at the history.
+    if newer["state"] == "restored" or not newer["deleted_by_verified"] or newer["purge_requested"]:
+        return False
+    dropped_at = datetime.fromisoformat(newer["deleted_at"])
+    steps = [
+        entry
+        for entry in api.get_all(f"deletions/{older['id']}/history")
+        if entry["action"].startswith("restore") and datetime.fromisoformat(entry["at"]) <= dropped_at
+    ]
+    return bool(steps) and (steps[-1]["action"], steps[-1]["actor"]) == ("restore.begun", newer["deleted_by"])
 
 
 def _in_waves(work: Work, deletions: list[Json], at_once: int) -> Iterator[Result]:
@@ -169,10 +238,16 @@ def _in_waves(work: Work, deletions: list[Json], at_once: int) -> Iterator[Resul
 
 
 def _with_summary(results: Iterator[Result], dry_run: bool) -> Iterator[Result]:
-    total = back = 0
+    total = back = unsettled = 0
     for result in results:
         total += 1
         back += result.value["result"] not in ("failed", "skipped")
+        unsettled += restores.is_unsettled(result.value)
         yield result
-    if total:
+    if unsettled and not dry_run:
+        notices.tell(
+            f"{back:,} of {total:,} came back so far, and for {unsettled:,} it is not known yet.",
+            "To see how it ends: icebin list --all",
+        )
+    elif total:
         notices.tell(f"{back:,} of {total:,} {'would come' if dry_run else 'came'} back.")

@@ -1,68 +1,169 @@
 """Restoring one deletion or many, and saying how each went."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from urllib.parse import urlencode
 
 from starlette.responses import Response
 
 from gateway.console.client import Problem
+from gateway.console.rendering import HOME
 from gateway.console.visit import Routes, Visit, checked_id
-from gateway.console.wording import Json
+from gateway.console.wording import Json, name_of
+from lifecycle.restore_words import describe_deadline, describe_left_in_bin
 
 _MOST_AT_ONCE = 100
+_BACK = ("restored", "already-restored")
 
 
 async def show(visit: Visit, problem: Problem | None = None) -> Response:
-    """The choices for a table whose name is taken, or is not wanted."""
-    return await visit.page("restore", problem, deletion=await visit.api.get(f"deletions/{visit.id}"))
+    """Show the ways to restore a deletion: first the one that was chosen before, if it may work next time."""
+    deletion = await visit.api.get(f"deletions/{visit.id}")
+    chosen = _choices(visit.form if problem else visit.query)
+    taken = bool(problem and problem.code == "name-taken")
+    renames = "as" in chosen or "as" in visit.form
+    replacement = None
+    may_replace = (
+        deletion["restorable"] and deletion["kind"] != "namespace" and visit.may("operate", deletion)
+    )
+    if may_replace and not renames and (taken or chosen.get("on_conflict") == "replace"):
+        replacement = await _preview_replacement(visit)
+    return await visit.page(
+        "restore",
+        problem,
+        deletion=deletion,
+        new_name=chosen.get("as"),
+        replacement=replacement,
+        # Any other failure says nothing against the name, so no other is suggested.
+        retry=not (renames or taken) and bool(problem or chosen),
+    )
 
 
 async def restore(visit: Visit) -> Response:
-    order = {name: value for name in ("as", "on_conflict") if (value := visit.form.get(name, "").strip())}
-    try:
-        if "as" in visit.form and "as" not in order:
-            raise Problem(400, "Give the name that it should have.")
-        restored = await visit.api.post(f"deletions/{visit.id}/restore", **order)
-    except Problem as problem:
-        return await show(visit, problem)
-    return await _report(visit, [restored])
+    deletion, order = await visit.api.get(f"deletions/{visit.id}"), _choices(visit.form)
+    if "as" in visit.form and "as" not in order:
+        return await show(visit, Problem(400, "Give the name that it should have."))
+    result = await _attempt(visit, deletion, order)
+    if result["result"] == "failed":
+        return await show(visit, result["problem"])
+    return await _report(visit, [result], order)
 
 
 async def restore_many(visit: Visit) -> Response:
-    ids = list(dict.fromkeys(map(checked_id, visit.form.getlist("id"))))
+    deletions, results = await _fetch(visit, visit.form.getlist("id"))
+    awaited = set()
+    # Newest first: of two generations the later gets the name, and a namespace comes before its tables.
+    for deletion in sorted(deletions, key=lambda d: datetime.fromisoformat(d["deleted_at"]), reverse=True):
+        name = (deletion["warehouse"], name_of(deletion), deletion["kind"] == "namespace")
+        if name in awaited:
+            message = "It was not tried, so as to leave the name to the newer one that you chose."
+            results.append(_failed(deletion, Problem(409, message, "name-taken")))
+            continue
+        results.append(result := await _attempt(visit, deletion, {}))
+        if "problem" in result and (result["problem"].unsettled or result["problem"].status >= 500):
+            awaited.add(name)
+    # A namespace was counted before the tables that were chosen with it came back.
+    for result in results[:-1]:
+        if result.get("left_in_bin"):
+            with suppress(Problem):
+                again = await visit.api.post(f"deletions/{result['id']}/restore", dry_run=True)
+                result["left_in_bin"] = again["left_in_bin"]
+    return await _report(visit, results, {})
+
+
+async def show_outcome(visit: Visit) -> Response:
+    """Show how restores stand now, for those whose answer came too late."""
+    deletions, results = await _fetch(visit, visit.query.getlist("id"))
+    return await _report(visit, results + [_standing(each) for each in deletions], _choices(visit.query))
+
+
+def _choices(given: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name in ("as", "on_conflict") if (value := given.get(name, "").strip())}
+
+
+async def _preview_replacement(visit: Visit) -> Json | None:
+    """Return what a replacement would drop, or why it cannot be made. None if no table is in the way."""
+    try:
+        planned = await visit.api.post(f"deletions/{visit.id}/restore", on_conflict="replace", dry_run=True)
+    except Problem as problem:
+        return {"problem": problem}
+    return _described(planned) if planned["replaced"] else None
+
+
+async def _fetch(visit: Visit, given: list[str]) -> tuple[list[Json], list[Json]]:
+    """Return the deletions with these ids, and a failed result for each id that has none."""
+    ids = list(dict.fromkeys(map(checked_id, given)))
     if not 0 < len(ids) <= _MOST_AT_ONCE:
         raise Problem(
             400, f"Tick from 1 to {_MOST_AT_ONCE} deletions in the bin, then choose Restore selected."
         )
-    deletions, results = [], []
+    deletions, failures = [], []
     for deletion_id in ids:
         try:
             deletions.append(await visit.api.get(f"deletions/{deletion_id}"))
         except Problem as problem:
-            results.append(_failed({"id": deletion_id, "namespace": [], "name": deletion_id[:12]}, problem))
-    # Newest first: of two generations the later gets the name, and a namespace comes before its tables.
-    for deletion in sorted(deletions, key=lambda d: datetime.fromisoformat(d["deleted_at"]), reverse=True):
-        try:
-            results.append(await visit.api.post(f"deletions/{deletion['id']}/restore"))
-        except Problem as problem:
-            results.append(_failed(deletion, problem))
-    return await _report(visit, results)
+            if problem.status >= 500:
+                raise  # It says nothing about this deletion, which may well be back.
+            failures.append(_failed({"id": deletion_id, "namespace": [], "name": deletion_id[:12]}, problem))
+    return deletions, failures
+
+
+async def _attempt(visit: Visit, deletion: Json, order: dict[str, str]) -> Json:
+    try:
+        result: Json = await visit.api.post(f"deletions/{deletion['id']}/restore", **order)
+    except Problem as problem:
+        return _failed(deletion, problem)
+    return result
 
 
 def _failed(deletion: Json, problem: Problem) -> Json:
-    return deletion | {"result": "failed", "problem": problem}
+    return deletion | {"result": "unsettled" if problem.unsettled else "failed", "problem": problem}
 
 
-async def _report(visit: Visit, results: list[Any]) -> Response:
-    back = [each for each in results if each["result"] in ("restored", "already-restored")]
-    damaged = [each for each in back if each["inspection"]["damaged_files"]]
-    # What needs attention comes first.
-    ordered = sorted(results, key=lambda each: (each in back, each not in damaged))
-    return await visit.page("restored", results=ordered, back=len(back), damaged=len(damaged))
+def _standing(deletion: Json) -> Json:
+    """Return the result that the deletion's state amounts to. Its files are not inspected for that."""
+    match deletion["state"]:
+        case "restored":
+            return deletion | {"result": "restored", "target": deletion["restored_as"]}
+        case "restoring":
+            problem = Problem(
+                503, "The upstream has not said yet whether it has restored it.", unsettled=True
+            )
+        case "retained" if deletion["restorable"]:
+            problem = Problem(503, "The upstream has not restored it, so it is still in the bin.")
+        case state:
+            problem = Problem(409, f"It is {'expired' if deletion['expired'] else state}.")
+    return _failed(deletion, problem)
+
+
+def _described(result: Json) -> Json:
+    replaced, left = result.get("replaced"), result.get("left_in_bin")
+    return result | {
+        "deadline": replaced and describe_deadline(replaced),
+        "left": left and describe_left_in_bin(left),
+    }
+
+
+async def _report(visit: Visit, results: list[Json], order: dict[str, str]) -> Response:
+    results = [_described(each) for each in results]
+    back = [each for each in results if each["result"] in _BACK]
+    damaged = [each for each in back if "inspection" in each and each["inspection"]["damaged_files"]]
+    return await visit.page(
+        "restored",
+        # What needs attention comes first.
+        results=sorted(results, key=lambda each: (each in back, each not in damaged)),
+        back=len(back),
+        damaged=len(damaged),
+        unsettled=sum(each["result"] == "unsettled" for each in results),
+        order=order,
+        outcome=f"{HOME}restore?" + urlencode({"id": [each["id"] for each in results]} | order, doseq=True),
+    )
 
 
 ROUTES: Routes = {
     "GET /deletions/{id}/restore": show,
     "POST /deletions/{id}/restore": restore,
+    "GET /restore": show_outcome,
     "POST /restore": restore_many,
 }

@@ -16,6 +16,13 @@ function searchOnSlash() {
   });
 }
 
+// A page that the browser kept whole for Back still has the filters that led away from it.
+function resetFiltersOnReturn() {
+  window.addEventListener("pageshow", (event) => {
+    if (event.persisted) document.querySelector("form[role=search]")?.reset();
+  });
+}
+
 function offerSelectAll() {
   const all = document.querySelector("[data-select-all]");
   if (!all) return;
@@ -63,10 +70,22 @@ function showWaiting() {
   });
 }
 
+async function fetchPage(address) {
+  const answer = await fetch(address);
+  if (answer.redirected) location.assign(address); // The session has ended.
+  return new DOMParser().parseFromString(await answer.text(), "text/html");
+}
+
+async function repeatWhile(isChanging, update) {
+  while (isChanging()) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
+    // A gateway that is restarting answers the next time.
+    if (!document.hidden) await update().catch(() => {});
+  }
+}
+
 async function refresh(live) {
-  const answer = await fetch(location.href);
-  if (answer.redirected) return location.reload(); // The session has ended.
-  const fresh = new DOMParser().parseFromString(await answer.text(), "text/html").getElementById("live");
+  const fresh = (await fetchPage(location.pathname + location.search)).getElementById("live");
   if (!fresh || fresh.innerHTML === live.innerHTML) return;
   const focused = live.contains(document.activeElement) && document.activeElement.href;
   live.toggleAttribute("data-changing", fresh.hasAttribute("data-changing"));
@@ -74,17 +93,32 @@ async function refresh(live) {
   [...live.querySelectorAll("a")].find((link) => link.href === focused)?.focus();
 }
 
-async function followJobs() {
+function followJobs() {
   const live = document.getElementById("live");
-  while (live?.hasAttribute("data-changing")) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
-    // A gateway that is restarting answers the next time.
-    if (!document.hidden) await refresh(live).catch(() => {});
-  }
+  repeatWhile(() => live?.hasAttribute("data-changing"), () => refresh(live));
+}
+
+// Only the rows that were not known are replaced: the others say more than a later look could.
+function followRestores() {
+  const link = document.querySelector("[data-outcome]");
+  const unsettled = () => document.querySelectorAll("[data-unsettled]");
+  repeatWhile(() => link?.isConnected, async () => {
+    const page = await fetchPage(link.href);
+    for (const row of unsettled()) {
+      const fresh = page.getElementById(row.id);
+      if (!fresh || fresh.hasAttribute("data-unsettled")) continue;
+      row.replaceWith(fresh);
+      document.querySelector("h1").textContent = page.querySelector("h1").textContent;
+      document.title = page.title;
+    }
+    if (!unsettled().length) link.remove();
+  });
 }
 
 searchOnSlash();
+resetFiltersOnReturn();
 offerSelectAll();
 offerPrint();
 showWaiting();
 followJobs();
+followRestores();

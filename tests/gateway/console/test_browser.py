@@ -7,6 +7,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 from lifecycle.names import dotted
+from tests.gateway.console.late_answers import leave_renames_unanswered, settle
 from tests.support.browser import chromium
 from tests.support.stack import TOKEN
 
@@ -114,3 +115,45 @@ def test_a_link_signs_in_and_awkward_names_stay_text_and_fit_a_phone(browser, st
     choose(browser, "Restore 2 selected")
     see(browser, "Restored 2 of 2")
     assert all(map(stack.exists, names))
+
+
+def ticked(browser):
+    boxes = browser.find_elements(By.CSS_SELECTOR, "input[name=id]:checked")
+    return [box.get_attribute("aria-label") for box in boxes]
+
+
+def test_going_back_moves_no_tick_and_leaves_no_filter_that_the_list_lacks(browser, stack):
+    for name in ("sales.first", "sales.second"):
+        stack.create(name, rows=0)
+        stack.drop(name)
+    open_by_link(browser, stack)
+    browser.find_element(By.NAME, "id").click()
+    assert ticked(browser) == ["Select sales.second"]
+    choose(browser, "Restore 1 selected")
+    see(browser, "It is back in the catalog as sales.second")
+    # Chromium may keep the page whole for a few minutes. After a cookie changes, it always loads it anew.
+    browser.add_cookie({"name": "other", "value": "1", "httpOnly": True})
+    browser.back()
+    see(browser, "sales.first")
+    assert (len(browser.find_elements(By.NAME, "id")), ticked(browser)) == (1, [])
+
+    browser.find_element(By.NAME, "q").send_keys("nothing", Keys.ENTER)
+    see(browser, "Nothing matches")
+    browser.back()
+    see(browser, "sales.first")
+    assert browser.find_element(By.NAME, "q").get_attribute("value") == ""
+
+
+def test_a_late_restore_shows_its_outcome_with_no_reload(browser, stack):
+    for name in ("sales.prompt", "sales.late"):
+        stack.create(name, rows=0)
+        late = stack.drop(name)
+    open_by_link(browser, stack)
+    leave_renames_unanswered(stack)
+    browser.find_element(By.CSS_SELECTOR, "[data-select-all]").click()
+    choose(browser, "Restore 2 selected")
+    see(browser, "Restored 1 of 2, 1 not known yet")
+    settle(stack, late)
+    see(browser, "Restored 2 of 2")
+    see(browser, "It was put back in the catalog as sales.late")
+    assert not browser.find_elements(By.LINK_TEXT, "Check again")

@@ -30,6 +30,7 @@ def crawled(shared):
     shared.api("POST", "/holds", {"target": ids[1], "case": AWKWARD, "reason": AWKWARD}).ok()
     shared.api("POST", "/pause", {"reason": AWKWARD}).ok()
     pages.append(admin.force("/icebin/restore", id=ids))
+    pages.append(admin.get("/icebin/restore?id=" + "&id=".join(ids)))
     pages += [admin.force(f"/icebin/deletions/{ids[1]}/{verb}", by=AWKWARD) for verb in ("restore", "extend")]
     waiting, seen = [*LISTS, f"/icebin/deletions/{ids[1]}/schema"], set()
     while waiting:
@@ -42,7 +43,8 @@ def crawled(shared):
 
 
 def test_the_crawl_reaches_every_page(crawled):
-    reached = {"GET " + re.sub("[0-9a-f]{32}", "{id}", page.path.removeprefix("/icebin")) for page in crawled}
+    paths = (page.path.removeprefix("/icebin").partition("?")[0] for page in crawled)
+    reached = {"GET " + re.sub("[0-9a-f]{32}", "{id}", path) for path in paths}
     unreached = {route for route in ROUTES if route.startswith("GET")} - reached
     assert unreached == {"GET /sign-in", "GET /deletions/{id}/receipt.json"}
 
