@@ -13,6 +13,7 @@ BENCHMARKS = {
     "purge-million": "scale:million_files",
     "survey": "scale:among_many_tables",
     "pass-through": "pass_through:run",
+    "large-requests": "large_requests:run",
     "drops": "drops:run",
     "recovery": "production:recovery",
     "concurrent-drops": "production:concurrent_drops",

@@ -1,7 +1,8 @@
 """Finds the dropped tables and views whose files lie at a place in storage."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from itertools import islice
 
 from sqlalchemy import Text, bindparam, cast, text
 from sqlmodel import col, or_, select
@@ -17,6 +18,8 @@ _BY_LEAF = select(Deletion).where(col(Deletion.location_leaf).in_(bindparam("lea
 _OPEN_BY_LEAF, _KEPT_BY_LEAF = _BY_LEAF.where(_OPEN), _BY_LEAF.where(_KEPT_FILES)
 # SQLite limits the depth of an expression to 1,000.
 _TERMS_PER_QUERY = 200
+# A deeper directory is sought by its ancestor at this level, which finds more but never less.
+_DEEPEST = 32
 
 
 def leaf_of(location: str) -> str:
@@ -44,9 +47,10 @@ def with_leaf(ledger: Reader, leaves: Collection[str], *, kept: bool = True) -> 
 def overlapping(ledger: Reader, directories: Collection[str], *, kept: bool = True) -> list[Deletion]:
     """Find the deletions that have a directory at, in or around one of these. No index serves this."""
     stored = cast(col(Deletion.directories), Text)
-    above = {ancestor for directory in directories for ancestor in ancestors(directory)}
+    lineages = [list(islice(ancestors(directory), _DEEPEST)) or [directory] for directory in directories]
+    above = {ancestor for lineage in lineages for ancestor in lineage}
     # The JSON text narrows the search in the database. `overlap` then decides.
-    fragments = [json.dumps(each) for each in above] + [json.dumps(each)[:-1] for each in directories]
+    fragments = [json.dumps(each) for each in above] + [json.dumps(each[-1])[:-1] for each in lineages]
     terms = [stored.contains(fragment, autoescape=True) for fragment in fragments]
     terms += [col(Deletion.location_leaf) == leaf for leaf in set(map(leaf_of, above))]
     has_files = select(Deletion).where(or_(_OPEN, _KEPT_FILES) if kept else _OPEN)
@@ -55,8 +59,4 @@ def overlapping(ledger: Reader, directories: Collection[str], *, kept: bool = Tr
         for start in range(0, len(terms), _TERMS_PER_QUERY)
         for deletion in ledger.all(has_files.where(or_(*terms[start : start + _TERMS_PER_QUERY])))
     }
-    return those_at(found.values(), directories)
-
-
-def those_at(deletions: Iterable[Deletion], directories: Collection[str]) -> list[Deletion]:
-    return [deletion for deletion in deletions if overlap(directories_of(deletion), directories)]
+    return [deletion for deletion in found.values() if overlap(directories_of(deletion), directories)]

@@ -57,7 +57,7 @@ class CatalogFilter:
         self._threads, self._aside = Threads("ledger", 32), Threads("aside", 32)
         self._keeper, self._signing = KeyKeeper(self._threads), SigningGuard(runtime)
         # Each of the first waits for a child process. The second is single, since more would share the GIL.
-        self._outlining, self._bulk = Threads("outlining", 2), Threads("bulk", 1)
+        self._outlining, self._bulk = Threads("outlining", 32), Threads("bulk", 1)
         self._budget = BodyBudget(max(self._settings.max_buffered_bytes, self._settings.max_body_bytes))
 
     async def close(self) -> None:

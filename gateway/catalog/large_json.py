@@ -18,7 +18,9 @@ from lifecycle.errors import BadInput, Unavailable
 SMALL_BYTES = 1 << 20
 SMALL_VALUES = 30_000
 
-_children = threading.BoundedSemaphore(4)
+# Two queues for children, so that a commit of a wide table does not wait behind the very largest.
+_MEDIUM_BYTES = 4 << 20
+_medium_slots, _large_slots = threading.BoundedSemaphore(2), threading.BoundedSemaphore(2)
 _BAD_INPUT = 3
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
 
@@ -42,7 +44,7 @@ def apply(function: Callable[..., bytes], content: bytes, *arguments: Any) -> by
         return function(content, *arguments)
     call = json.dumps([function.__module__, function.__name__, len(content), arguments])
     try:
-        with _children:
+        with _medium_slots if len(content) <= _MEDIUM_BYTES else _large_slots:
             status, output = _run_child(f"{call}\n".encode(), content)
     except OSError as error:
         raise Unavailable(f"Icebin cannot start a process to read a large body: {error}.") from error

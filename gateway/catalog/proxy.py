@@ -48,11 +48,15 @@ class Proxy:
         self._base, self._witness = f"{settings.url}/v1/", witness
         self._recording = Threads("recording", 1)
         seconds = settings.timeout.total_seconds()
+        self._timeout = aiohttp.ClientTimeout(sock_connect=min(seconds, 10), sock_read=seconds)
+        # The wait for an answer begins once a body is sent, which for a large one may be never.
+        self._large_timeout = aiohttp.ClientTimeout(
+            10 * seconds, sock_connect=min(seconds, 10), sock_read=seconds
+        )
         tls = ssl.create_default_context(cafile=settings.ca_file) if self._base.startswith("https") else True
         self._session = aiohttp.ClientSession(
             # Shorter than any server's own limit: a commit sent just as that runs out would be in doubt.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2, ssl=tls),
-            timeout=aiohttp.ClientTimeout(sock_connect=min(seconds, 10), sock_read=seconds),
             # One client's cookies must never reach the upstream on another's request.
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -118,6 +122,7 @@ class Proxy:
             headers=request.forwarded_headers() + length,
             data=_in_chunks(request.body) if is_large else request.body or None,
             allow_redirects=False,
+            timeout=self._large_timeout if is_large else self._timeout,
         )
 
     @contextmanager

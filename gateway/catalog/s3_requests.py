@@ -13,6 +13,7 @@ from lifecycle.errors import BadInput
 # S3's own limits are 1,000 keys in a delete, and 1,024 bytes in a key.
 _MAX_KEYS, _LONGEST_PATH = 1000, 1100
 _BUCKET_IN_HOST = re.compile(r"(.+)\.s3[.-]|([^.]+)\.")
+_OBJECT = re.compile(r"s3://[^/\0]+/[^\0]+")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class S3Request:
         keys = _keys_in(str(document.get("body") or "")) if in_bulk else query.get("prefix", [])[:1]
         buckets = {path.removeprefix("s3://").partition("/")[0] for path in paths}
         paths |= {f"s3://{bucket}/{key[:_LONGEST_PATH]}" for bucket in buckets for key in keys}
-        usable = (path for path in paths if path.count("/") > 2 and "\0" not in path)
+        usable = (path for path in paths if _OBJECT.fullmatch(path))
         return cls(frozenset(usable), in_bulk or method == "DELETE")
 
 

@@ -22,7 +22,7 @@ from gateway.catalog.threads import Threads
 from lifecycle import occupancy
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.locations import ancestors, parent
+from lifecycle.locations import parent
 from lifecycle.names import Kind
 from workers.planner.walk import Walk
 from workers.reading import Damaged, Harm, TableReader
@@ -54,23 +54,23 @@ class SigningGuard:
         found = await _unless_down(self._by_index, self._located_at, asked) or []
         if asked.deletes:
             found += await _unless_down(self._by_search, self._writing_at, asked) or []
-        if parked := list({each.id: each for each in found if each.kind is Kind.TABLE}.values()):
+        tables = {deletion.id: deletion for deletion in found if deletion.kind is Kind.TABLE}
+        if parked := list(tables.values()):
             await self._checks.run(self._refuse_unless_shared, request, asked, parked)
 
     def _located_at(self, asked: S3Request) -> list[Deletion]:
-        leaves = {occupancy.leaf_of(each) for each in chain(*map(ancestors, set(map(parent, asked.paths))))}
-        return occupancy.those_at(occupancy.with_leaf(self._runtime.ledger, leaves, kept=False), asked.paths)
+        leaves = {occupancy.leaf_of(part) for path in asked.paths for part in path.split("/")[2:-1]}
+        nearby = occupancy.with_leaf(self._runtime.ledger, leaves, kept=False)
+        return [deletion for deletion in nearby if _paths_in(deletion, asked)]
 
     def _writing_at(self, asked: S3Request) -> list[Deletion]:
         """Also find tables by a write path outside their location, which only a delete is worth."""
         nearby = occupancy.overlapping(self._runtime.ledger, coarse(map(parent, asked.paths)), kept=False)
-        return occupancy.those_at(nearby, asked.paths)
+        return [deletion for deletion in nearby if _paths_in(deletion, asked)]
 
     def _refuse_unless_shared(self, request: Request, asked: S3Request, parked: list[Deletion]) -> None:
         for deletion in parked:
-            directories = tuple(occupancy.directories_of(deletion))
-            if not (paths := [path for path in asked.paths if path.startswith(directories)]):
-                continue
+            paths = _paths_in(deletion, asked)
             if not self._live.cover(request, parked, paths):
                 raise no_such(Kind.TABLE, f"the one at {paths[0]}")
             if asked.deletes:
@@ -102,6 +102,11 @@ class SigningGuard:
             return set()
         reached = (each.locations for each in Walk(reader, table, metadata_location, history=False))
         return {hash(path) for named in chain([table.previous], reached) for path in storage.resolve(named)}
+
+
+def _paths_in(deletion: Deletion, asked: S3Request) -> list[str]:
+    directories = tuple(occupancy.directories_of(deletion))
+    return [path for path in asked.paths if path.startswith(directories)]
 
 
 async def _unless_down(keeper: KeyKeeper, lookup: Callable[..., Any], *arguments: Any) -> Any:

@@ -114,7 +114,7 @@ def test_refuse_covers_every_way_to_name_a_place_at_in_or_around_a_dropped_table
     create(stack, "live").ok()
     identifier = {"namespace": ["sales"], "name": "live"}
 
-    for place in (old, f"{old}/data/x", f"{old}/x", f"{stack.warehouse}/", apart, f"{apart}/x"):
+    for place in (old, f"{old}/data/x", f"{old}{'/x' * 40}", f"{stack.warehouse}/", apart, f"{apart}/x"):
         relocation = {"action": "set-location", "location": place}
         change = {"identifier": identifier, "requirements": [], "updates": [relocation]}
         creation = {"requirements": [{"type": "assert-create"}], "updates": [relocation]}
