@@ -9,10 +9,12 @@ from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle import warehouses
 from lifecycle.errors import IcebinError, Refused
+from lifecycle.generations import other_spellings
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import TableName
 from lifecycle.rules import guarding
+from lifecycle.rules.choices import DroppedName
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.upstream.client import Catalog
@@ -100,13 +102,16 @@ class Enforcement:
 
     def _require_free(self, name: TableName) -> None:
         ledger, subject = self.runtime.ledger, self._subject(name)
+        if not any(policy.dropped_name is DroppedName.RESERVED for policy in rulebook(ledger).policies):
+            return
+        spellings = other_spellings(ledger, self.runtime.upstream.catalog(subject.prefix), name)
 
         def decide(moment: Moment) -> ChangeSet:
-            if deletion := guarding.reserving(moment, subject):
+            if deletion := guarding.reserving(moment, subject, spellings):
                 raise guarding.name_reserved(deletion, actor, self.stakes.verb)
             return NOTHING
 
-        if guarding.reserving(ledger, subject):
+        if guarding.reserving(ledger, subject, spellings):
             self._look_at(name)
             actor = self._actor
             ledger.transact(decide)
