@@ -6,6 +6,7 @@ import json
 import shutil
 import sys
 import threading
+import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -59,7 +60,8 @@ def parsed_sizes(monkeypatch):
     sizes, loads = [], orjson.loads
 
     def measuring(content):
-        if "gateway/embedded/" not in sys._getframe(1).f_code.co_filename:
+        callers = traceback.walk_stack(sys._getframe())
+        if not any("gateway/embedded/" in frame.f_code.co_filename for frame, _ in callers):
             sizes.append(len(content))
         return loads(content)
 
