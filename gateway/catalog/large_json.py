@@ -5,6 +5,7 @@ A thread would not do, since every JSON parser holds the GIL. A child also gives
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from lifecycle.errors import BadInput, Unavailable
+from workers.parent_death import die_with_parent
 
 # JSON within both bounds parses in a few milliseconds.
 SMALL_BYTES = 1 << 20
@@ -42,7 +44,7 @@ def apply(function: Callable[..., bytes], content: bytes, *arguments: Any) -> by
     """
     if is_small(content):
         return function(content, *arguments)
-    call = json.dumps([function.__module__, function.__name__, len(content), arguments])
+    call = json.dumps([os.getpid(), function.__module__, function.__name__, len(content), arguments])
     try:
         with _medium_slots if len(content) <= _MEDIUM_BYTES else _large_slots:
             status, output = _run_child(f"{call}\n".encode(), content)
@@ -69,7 +71,8 @@ def _run_child(call: bytes, content: bytes) -> tuple[int, bytes]:
 
 def _serve() -> None:
     """Carry out one call, as the child."""
-    module, name, size, arguments = json.loads(sys.stdin.buffer.readline())
+    parent, module, name, size, arguments = json.loads(sys.stdin.buffer.readline())
+    die_with_parent(parent)
     function = getattr(importlib.import_module(module), name)
     try:
         sys.stdout.buffer.write(function(sys.stdin.buffer.read(size), *arguments))
