@@ -1,16 +1,15 @@
 """The deletions that share a name: in another letter case, or as two records of one dropped table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import product
+from itertools import product, takewhile
 
-from sqlalchemy import ColumnElement, Text, type_coerce
-from sqlmodel import and_, col, func, or_, select
+from sqlalchemy import Text, type_coerce
+from sqlmodel import col, func, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle import warehouses
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.reading import Reader
 from lifecycle.letter_case import has_case, ignores_case, known_to_ignore_case
 from lifecycle.names import Kind, Namespace, TableName
@@ -20,8 +19,8 @@ from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, Upstream
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
-# So many characters of a name are looked up in the index in every case, which takes 2 ** this many ranges.
-_INDEXED = 4
+_LEVEL_END = "\x1f"
+# So many parked tables are tried, since one may be damaged or gone.
 _SAMPLES = 3
 
 
@@ -31,16 +30,14 @@ def in_other_case(
     """List the deletions whose name differs from this one only in case, unless that is known to matter."""
     if not has_case(str(name)) or _is_case_sensitive(ledger, upstream):
         return []
-    if name.namespace:
-        near = _starts_like(Deletion.namespace, name.namespace[0])
-    else:
-        near = and_(col(Deletion.namespace) == (), _starts_like(Deletion.name, name.name))
+    namespaces = _stored_spellings(ledger, name.namespace) if name.namespace else [()]
     # Both databases know the letter case of ASCII alone.
     alike = (
         func.lower(Deletion.name) == name.name.lower()
         if name.name.isascii()
         else func.length(Deletion.name) == len(name.name)
     )
+    near = col(Deletion.namespace).in_(list(namespaces))
     found = ledger.all(among.where(near, alike, Deletion.state != State.ABORTED))
     return [each for each in found if each.table != name and fold(each.table.levels) == fold(name.levels)]
 
@@ -58,9 +55,7 @@ def namespace_spellings(
     """List the other spellings of a namespace that deletions lie in, for each prefix that ignores case."""
     if not has_case("".join(namespace)) or _is_case_sensitive(ledger, upstream):
         return []
-    near = select(Deletion.namespace).where(_starts_like(Deletion.namespace, namespace[0])).distinct()
-    starts = {each[: len(namespace)] for each in ledger.all(near)} - {namespace}
-    if not (others := sorted(each for each in starts if fold(each) == fold(namespace))):
+    if not (others := [each for each in _stored_spellings(ledger, namespace) if each != namespace]):
         return []
     prefixes = warehouses.used_prefixes(ledger)
     ignoring = [prefix for prefix in prefixes if warehouse_ignores_case(ledger, upstream.catalog(prefix))]
@@ -105,11 +100,31 @@ def record_with_table(upstream: Upstream, chosen: Deletion, generations: Iterabl
 
 
 def _is_case_sensitive(ledger: Reader, upstream: Upstream) -> bool:
-    prefixes: Sequence[str] = warehouses.used_prefixes(ledger)
+    prefixes = warehouses.used_prefixes(ledger)
     verdicts = {known_to_ignore_case(upstream.catalog(prefix)) for prefix in prefixes}
     return verdicts == {False}
 
 
-def _starts_like(column: object, text: str) -> ColumnElement[bool]:
-    cases = ({letter, letter.lower(), letter.upper()} for letter in text[:_INDEXED])
-    return or_(*(starts_with(type_coerce(column, Text), "".join(start)) for start in product(*cases)))
+def _stored_spellings(ledger: Reader, namespace: Namespace) -> Iterator[Namespace]:
+    """Yield each spelling of the namespace that deletions lie in or below.
+
+    It skips through the index from one possible spelling to the next, so its cost does not grow with the bin.
+    """
+    column = type_coerce(Deletion.namespace, Text)
+    text = "".join(level + _LEVEL_END for level in namespace)
+    choices = [sorted({each for each in (c, c.lower(), c.upper()) if len(each) == 1}) for c in text]
+    start = _next_spelling(choices, "")
+    while start and (found := ledger.first(select(column).where(column >= start).order_by(column))):
+        head = found[: len(text)]
+        if head.casefold() == text.casefold():
+            yield tuple(head.split(_LEVEL_END)[:-1])
+        start = _next_spelling(choices, head)
+
+
+def _next_spelling(choices: list[list[str]], after: str) -> str | None:
+    """Return the first text that sorts after `after` and has one of the choices in each position."""
+    fitting = len(list(takewhile(lambda pair: pair[0] in pair[1], zip(after, choices, strict=False))))
+    for kept in reversed(range(min(fitting + 1, len(choices)))):
+        if later := [choice for choice in choices[kept] if choice > after[kept : kept + 1]]:
+            return after[:kept] + later[0] + "".join(each[0] for each in choices[kept + 1 :])
+    return None

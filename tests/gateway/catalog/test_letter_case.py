@@ -8,8 +8,8 @@ import pytest
 
 from cli.main import run
 from gateway.asgi import json_answer
-from lifecycle.ledger.changes import note, update
-from tests.support.records import clock_at
+from lifecycle.ledger.changes import create, note, update
+from tests.support.records import a_deletion, clock_at
 from tests.support.stack import TOKEN, Stack, table_path
 from tests.support.vendors import Lakekeeper, error
 
@@ -231,3 +231,15 @@ def test_restoring_a_namespace_takes_the_newest_table_of_each_name(tmp_path, mon
         monkeypatch.setenv("ICEBIN_URL", stack.url), monkeypatch.setenv("ICEBIN_TOKEN", TOKEN)
         assert run(["restore", "--namespace", "NS" if ignored else "ns"]) == 0
         assert (stack.rows("ns.T"), stack.rows("ns.t")) == ([0], [0] if ignored else [])
+
+
+def test_a_namespace_is_found_in_each_spelling_that_was_stored(tmp_path, database_url):
+    alike = [("äb", "c"), ("ÄB", "c"), ("äB", "C", "below"), ("Äb", "C")]
+    others = [("äb",), ("äb", "cd"), ("ÄB", "b"), ("äa", "c"), ("äbc",), ("a", "c"), ("ö", "c")]
+    with Stack(tmp_path, wrap_upstream=Lakekeeper, database_url=database_url) as stack:
+        stack.create("ns.t", rows=0), drop(stack, "ns.t")
+        stored = (a_deletion(namespace=namespace, name="Über") for namespace in alike + others)
+        stack.ledger.write(create(*stored) + note("stored", "test"))
+        listed = stack.api("GET", "/deletions?namespace=äb.C").ok()["deletions"]
+        assert sorted(tuple(each["namespace"]) for each in listed) == sorted(alike)
+        assert len(stack.api("GET", "/deletions/resolve?ref=äb.C.über").ok()["generations"]) == 2
