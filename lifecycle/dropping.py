@@ -61,7 +61,7 @@ def drop(ledger: Ledger, request: Drop) -> Deletion:
     _park(ledger, request.catalog, deletion, certain=request.earlier is None)
     # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
     # The upstream has allowed the drop, so Icebin reads what the caller may not: it can lengthen the window.
-    service = request.catalog.upstream.catalog(request.catalog.prefix)
+    service = request.catalog.as_service()
     found = False
     with suppress(UpstreamRefused, UpstreamDown):
         entry, found = (request.catalog if entry else service).load(deletion.parked, deletion.kind), True

@@ -30,9 +30,9 @@ class Spelling:
     """A name as the upstream has it. A part that is not known is as the caller wrote it."""
 
     name: TableName
-    # False unless other spellings are known to be other names.
+    # Whether other spellings are known to be other names.
     case_sensitive: bool = True
-    # Of a namespace's own name, this covers all levels.
+    # For a namespace, this is about all its levels.
     namespace_known: bool = True
     name_known: bool = True
 
@@ -83,7 +83,7 @@ def has_case(text: str) -> bool:
 
 def _ask(catalog: Catalog, question: Callable[[Catalog], T | None]) -> T | None:
     """Ask with the service credential, and failing that with the caller's: either may lack the right."""
-    service = catalog.upstream.catalog(catalog.prefix)
+    service = catalog.as_service()
     for reader in (service,) if service == catalog else (service, catalog):
         try:
             return question(reader)

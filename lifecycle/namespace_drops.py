@@ -74,7 +74,7 @@ def _properties(request: Drop) -> dict[str, str]:
 
 
 def _drop_upstream(ledger: Ledger, caller: Catalog, drop: Deletion) -> None:
-    namespace, service = drop.table.levels, caller.upstream.catalog(caller.prefix)
+    namespace, service = drop.table.levels, caller.as_service()
     try:
         return caller.drop_namespace(namespace)
     except UpstreamRefused as refusal:

@@ -98,7 +98,7 @@ class KeyedDrop:
                 return NOTHING
             return dropping.settle_parked(moment, deletion, parked.entry, late=True)
 
-        service = request.catalog.upstream.catalog(request.catalog.prefix)
+        service = request.catalog.as_service()
         settle_unless_beaten(self.ledger, service, deletion, parked.entry, decide)
         return self.ledger.current(deletion).state not in UNSETTLED
 
