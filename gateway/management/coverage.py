@@ -14,6 +14,7 @@ from typing import TypeVar
 from sqlalchemy import ColumnElement
 from sqlmodel import and_, col, func, or_, select
 
+from gateway.access.roles import Caller, Right
 from lifecycle import warehouses
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import IcebinError
@@ -26,7 +27,7 @@ from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.rules.subjects import fold
-from lifecycle.scopes import Scope
+from lifecycle.scopes import EVERYWHERE, Scope
 from workers.runtime import Runtime
 
 T = TypeVar("T")
@@ -39,40 +40,48 @@ _THREADS = BoundedSemaphore(8)
 _HAS_FILES = or_(col(Deletion.closed_at).is_(None), col(Deletion.outcome) != Outcome.ERASED)
 
 
-def find_empty_holds(runtime: Runtime, holds: Sequence[Hold]) -> dict[str, bool | None]:
+def find_empty_holds(runtime: Runtime, caller: Caller, holds: Sequence[Hold]) -> dict[str, bool | None]:
     """Say by id whether each covers no table or view, live or dropped."""
-    return _check(runtime, holds, _hold_covers_a_record, _Lookups.hold_covers)
+    return _check(runtime, caller, holds, _hold_covers_a_record, _Lookups.hold_covers)
 
 
-def find_empty_policies(runtime: Runtime, policies: Sequence[Policy]) -> dict[str, bool | None]:
+def find_empty_policies(
+    runtime: Runtime, caller: Caller, policies: Sequence[Policy]
+) -> dict[str, bool | None]:
     """Say by id whether each names a warehouse, a namespace or a single table that does not exist.
 
     An empty namespace, or a pattern that matches nothing, is usually meant for tables that are yet to come.
     """
-    return _check(runtime, policies, _policy_covers_a_record, _Lookups.policy_covers)
+    narrow = [policy for policy in policies if policy.scope != EVERYWHERE or policy.names_one_table]
+    found = _check(runtime, caller, narrow, _policy_covers_a_record, _Lookups.policy_covers)
+    return {policy.id: found.get(policy.id, False) for policy in policies}
 
 
 def _check(
     runtime: Runtime,
+    caller: Caller,
     rules: Sequence[Rule],
     in_ledger: Callable[[Reader, Rule], bool],
     upstream: Callable[["_Lookups", Rule], bool],
 ) -> dict[str, bool | None]:
     empty: dict[str, bool | None] = dict.fromkeys(rule.id for rule in rules)
     lookups = _Lookups(runtime)
+    # For a wider one, the answer would tell of names outside the caller's scope.
+    theirs = [rule for rule in rules if caller.may(Right.VIEW, rule.scope)]
 
     def ask_upstream() -> None:
         try:
-            for rule in (rule for rule in rules if empty[rule.id] is None):
+            for rule in unknown:
                 with suppress(IcebinError):
                     empty[rule.id] = not upstream(lookups, rule)
         finally:
             _THREADS.release()
 
-    for rule in rules:
+    for rule in theirs:
         if lookups.seconds_left and in_ledger(runtime.ledger, rule):
             empty[rule.id] = False
-    if None in empty.values() and _THREADS.acquire(blocking=False):
+    unknown = [rule for rule in theirs if empty[rule.id] is None]
+    if unknown and _THREADS.acquire(blocking=False):
         (thread := Thread(target=ask_upstream, name="coverage", daemon=True)).start()
         thread.join(lookups.seconds_left)
     return dict(empty)
@@ -90,7 +99,7 @@ def _hold_covers_a_record(ledger: Reader, hold: Hold) -> bool:
 
 
 def _policy_covers_a_record(ledger: Reader, policy: Policy) -> bool:
-    if policy.id in rulebook(ledger).tied or not (policy.warehouse or policy.namespace or _one_name(policy)):
+    if policy.id in rulebook(ledger).tied:
         return True
     named = [col(Deletion.name) == name] if (name := _one_name(policy)) else []
     return _is_recorded(ledger, lies_in([policy.scope]), *named)

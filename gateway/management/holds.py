@@ -104,7 +104,7 @@ def list_holds(
         query = query.where(tuple_(col(Hold.placed_at), col(Hold.id)) < (last.placed_at, last.id))
     found = runtime.ledger.all(query)
     in_force = [hold for hold in found[:limit] if hold.released_at is None]
-    empty = find_empty_holds(runtime, in_force) if coverage else {}
+    empty = find_empty_holds(runtime, caller, in_force) if coverage else {}
     return HoldPage(
         holds=[HoldView.of(hold, covers_nothing=empty.get(hold.id)) for hold in found[:limit]],
         next=found[limit - 1].id if len(found) > limit else None,
@@ -176,13 +176,18 @@ def _remarks(runtime: Runtime, search: Search, target: Target, hold: Hold) -> di
     covers_nothing, warnings = None, []
     if search.outage:
         warnings.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
-    elif (covers_nothing := find_empty_holds(runtime, [hold])[hold.id]) is None and not target.exists:
-        warnings.append(f"No {hold.kind} has exactly that name, so the hold may cover nothing yet.")
-    elif covers_nothing:
-        lack = "No table or view is in" if hold.kind is Held.NAMESPACE else "No table or view has the name"
+    elif (
+        covers_nothing := find_empty_holds(runtime, search.caller, [hold])[hold.id]
+    ) is None and not target.exists:
         warnings.append(
-            f"{lack} {hold.target} in the warehouse {hold.warehouse}, live or dropped, so the hold covers "
-            "nothing yet. Check the spelling."
+            f"No {hold.kind} has exactly that name, so the hold covers nothing yet, unless one differs only "
+            "in letter case."
+        )
+    elif covers_nothing:
+        lack = "in the namespace" if hold.kind is Held.NAMESPACE else "named"
+        warnings.append(
+            f"The hold covers nothing yet: the warehouse {hold.warehouse} has no table or view {lack} "
+            f"{hold.target}, live or dropped. Check the spelling."
         )
     notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
     return {"notes": notes + warnings, "warnings": warnings, "covers_nothing": covers_nothing}

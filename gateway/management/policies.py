@@ -106,9 +106,7 @@ def list_policies(
     scopes = caller.scopes(Right.VIEW)
     found = [p for p in rulebook(runtime.ledger).policies if any(map(p.scope.overlaps, scopes))]
     found.sort(key=lambda policy: (policy.namespace, policy.name, policy.warehouse or ""))
-    # For a wider one, the answer would tell of names outside the caller's scope.
-    theirs = [policy for policy in found if caller.may(Right.VIEW, policy.scope)]
-    empty = find_empty_policies(runtime, theirs) if coverage else {}
+    empty = find_empty_policies(runtime, caller, found) if coverage else {}
     return [ListedPolicy.of(policy, covers_nothing=empty.get(policy.id)) for policy in found]
 
 

@@ -70,7 +70,7 @@ def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
     with suppress(IcebinError):
         for policy in {policy.scope: policy for policy in new}.values():
             yield list(_misplacement(runtime, caller, policy))
-    yield list(_missing_tables(runtime, changes))
+    yield list(_missing_tables(runtime, caller, changes))
 
 
 def _dotted_match(change: PolicyChange) -> Iterator[str]:
@@ -107,7 +107,7 @@ def _bin_left_out(
         )
 
 
-def _missing_tables(runtime: Runtime, changes: Sequence[PolicyChange]) -> Iterator[str]:
+def _missing_tables(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> Iterator[str]:
     """Warn of each new match that is one table's name, if no table has it."""
     named = [
         after
@@ -116,9 +116,9 @@ def _missing_tables(runtime: Runtime, changes: Sequence[PolicyChange]) -> Iterat
         and after.names_one_table
         and after.match != (change.before and change.before.match)
     ]
-    empty = find_empty_policies(runtime, named)
+    empty = find_empty_policies(runtime, caller, named)
     for policy in named:
-        if empty[policy.id]:
+        if empty.get(policy.id):
             yield (
                 f"No table is named {policy.match} in {policy.scope}, so the policy {policy.name} covers "
                 "nothing yet."

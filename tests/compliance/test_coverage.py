@@ -1,11 +1,22 @@
 """A hold or a policy that covers nothing is warned of, and marked in its list."""
 
+import sys
 import threading
+
+import pytest
 
 from lifecycle.ledger.changes import create, new_id, note
 from lifecycle.ledger.store import utc_now
 from lifecycle.rules.holds import Hold
+from tests.gateway.access.callers import holding
 from tests.gateway.console.visitor import Visitor
+
+
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    """A loaded machine must not pass for an upstream that does not answer."""
+    if coverage := sys.modules.get("gateway.management.coverage"):
+        monkeypatch.setattr(coverage, "_PATIENCE_SECONDS", 60)
 
 
 def marks(lake):
@@ -25,7 +36,9 @@ def test_the_console_warns_first_of_a_misspelt_hold_and_marks_it(lake):
     assert callouts(page) == ["callout good"] and "Covers nothing" not in page.text
     page = admin.submit(page, "/holds", target="legl", **order)
     assert callouts(page) == ["callout warn"] and "The hold is in force" not in page.text
-    assert page.text.index("so the hold covers nothing yet") < page.text.index("was placed all the same")
+    assert page.text.index("Warning: The hold covers nothing yet") < page.text.index(
+        "was placed all the same"
+    )
     assert "legl Covers nothing" in page.text and page.text.count("Covers nothing") == 1
     lake.live("legl.t", "u")
     assert "Covers nothing" not in admin.get("/icebin/holds").text
@@ -36,7 +49,7 @@ def test_the_command_warns_of_a_misspelt_hold_and_marks_it(lake, icebin):
     order = ("--kind", "table", "--case", "A", "--reason", "why")
     assert icebin("hold", "add", "legal.t", *order).err == ""
     placed = icebin("hold", "add", "legal.tt", *order)
-    assert placed.status == 0 and placed.err.startswith("Warning: No table or view has the name legal.tt")
+    assert placed.status == 0 and placed.err.startswith("Warning: The hold covers nothing yet")
     _, misspelt, right = icebin("hold", "list").out.splitlines()
     assert ("covers nothing" in misspelt, "covers nothing" in right) == (True, False)
 
@@ -88,6 +101,14 @@ def test_a_long_list_asks_the_upstream_only_so_often(lake, monkeypatch):
     lake.ledger.write(create(*holds) + note("test", "tester"))
     lake.wire.requests.clear()
     assert list(marks(lake).values())[-1] is None and len(lake.wire.requests) <= 10
+
+
+def test_nothing_is_told_of_names_outside_the_callers_scope(lake):
+    lake.policy("wider", namespace="legl", minimum="1d").ok(), lake.policy("all", minimum="1d").ok()
+    lake.hold("legl", kind="namespace").ok()
+    caller = holding(lake, "viewer", namespaces=["legl.eu"])
+    assert [each["covers_nothing"] for each in caller("GET", "/policies").ok()] == [False, None]
+    assert [each["covers_nothing"] for each in caller("GET", "/holds").ok()["holds"]] == [None]
 
 
 def test_a_policy_that_covers_nothing_is_warned_of_and_marked(lake, icebin):

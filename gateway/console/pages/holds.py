@@ -33,8 +33,8 @@ def placed(hold: Json) -> str:
     halted = hold["effects"]["counts"]["halted"]
     stopped = ["A running purge stops before its next batch; what it has erased is gone."] if halted else []
     if warnings := hold.get("warnings"):
-        done = "The hold was placed all the same." if hold["changed"] else "It had already been placed."
-        return " ".join([*warnings, done, *stopped])
+        done = "It was placed all the same." if hold["changed"] else "It had already been placed."
+        return " ".join(["Warning:", *warnings, done, *stopped])
     if not hold["changed"]:
         return "That hold was already in force."
     return " ".join(["The hold is in force.", *stopped, *hold["notes"]])
