@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy import ColumnElement
 from sqlmodel import col, select
@@ -80,10 +81,9 @@ class WarehouseAliases:
         upstream = self.upstream
         prefixes = {prefix: warehouses.canonical_prefix(upstream, prefix) for prefix in stored.prefixes}
         names = {name: warehouses.canonical_name(upstream, name) for name in stored.names}
-        for prefix in prefixes:
-            # A name that the settings have since dropped is known only from the rows that have it.
-            called = select(Deletion.warehouse).where(Deletion.prefix == prefix).distinct()
-            names |= dict.fromkeys(self.ledger.all(called), warehouses.name_of(upstream, prefix))
+        # A name that the settings have since dropped is known only from the rows that have it.
+        pairs: Any = select(Deletion.warehouse, Deletion.prefix).distinct()
+        names |= {name: warehouses.name_of(upstream, prefix) for name, prefix in self.ledger.all(pairs)}
         renames = _Renames(_changed(prefixes), _changed(names))
         if (renames.prefixes or renames.names) and self.ledger.transact(renames.apply):
             reassess(self.ledger)

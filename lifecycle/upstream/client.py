@@ -52,7 +52,7 @@ class Upstream:
                 # A refusal without a type may come from a proxy.
                 if named or refusal.status not in (400, 404) or not refusal.type:
                     raise
-        # Nessie serves a prefix only with a warehouse that it knows: the prefix's own, or its default.
+        # A catalog with branches serves a prefix only with a warehouse: the prefix's own, or its default.
         return Vendor()
 
     def learn_separator(self, config: dict[str, Any]) -> None:
@@ -192,7 +192,7 @@ class Catalog:
     def namespace_properties(self, namespace: Namespace, *, defaults: bool = True) -> dict[str, str] | None:
         """Return a namespace's properties, or None if it does not exist.
 
-        With `defaults=False`, leave out those that the embedded catalog says it derives and does not store.
+        With `defaults=False`, leave out those that the upstream derives and does not store.
         """
         try:
             answer = self.fetch(self._namespace_path(namespace))
@@ -204,8 +204,15 @@ class Catalog:
             # A proxy that decodes `%2F` can lead a namespace's path to a table, and a DELETE must not follow.
             raise garbage("a namespace")
         properties = found if isinstance(found := answer.get("properties"), dict) else {}
-        if defaults or not isinstance(derived := answer.get("default-properties"), list):
+        if defaults or not properties:
             return properties
+        derived = listed if isinstance(listed := answer.get("default-properties"), list) else []
+        # If the product is not known, a property too many is kept, which does no harm.
+        with suppress(UpstreamRefused, UpstreamDown):
+            if "location" in properties and self.vendor.is_default_location(
+                namespace, properties["location"]
+            ):
+                derived = [*derived, "location"]
         return {key: value for key, value in properties.items() if key not in derived}
 
     def namespace_name(self, namespace: Namespace) -> Namespace:

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlencode
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
 from lifecycle.locations import as_directory
-from lifecycle.names import Kind, TableName
+from lifecycle.names import Kind, Namespace, TableName
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused, garbage, json_object
 
 if TYPE_CHECKING:
@@ -47,6 +47,10 @@ class Vendor:
         """Tell whether a request is for one commit of the catalog, and not for its present state."""
         return False
 
+    def is_default_location(self, namespace: Namespace, location: object) -> bool:
+        """Tell whether it is the location that the catalog reports for a namespace that has none."""
+        return False
+
     def reference_prefixes(self, catalog: "Catalog") -> list[str]:
         """List the prefix of every branch and tag. Raises if it cannot look."""
         return []
@@ -80,6 +84,8 @@ class Nessie(Vendor):
     _KINDS: ClassVar[dict[str, Kind]] = {"ICEBERG_TABLE": Kind.TABLE, "ICEBERG_VIEW": Kind.VIEW}
 
     default_branch: str
+    # Of the warehouse through which Icebin makes its own calls.
+    warehouse_location: str
 
     def canonical_prefix(self, prefix: str) -> str:
         return quote(self._reference(prefix), safe="")
@@ -96,6 +102,9 @@ class Nessie(Vendor):
 
     def names_a_commit(self, prefix: str, name: str) -> bool:
         return "#" in name or bool(_COMMIT.search(unquote(prefix).partition("|")[0].removesuffix("@")))
+
+    def is_default_location(self, namespace: Namespace, location: object) -> bool:
+        return location == "/".join([self.warehouse_location.rstrip("/"), *namespace, ""])
 
     def reference_prefixes(self, catalog: "Catalog") -> list[str]:
         return [quote(name, safe="") for name, _ in self._heads(catalog)]
@@ -178,7 +187,8 @@ def detect(config: dict[str, Any]) -> Vendor | None:
     if not any(isinstance(config.get(part), dict) for part in ("overrides", "defaults")):
         return None
     if config_value(config, "nessie.is-nessie-catalog").lower() == "true":
-        return Nessie(config_value(config, "nessie.default-branch.name") or "main")
+        default_branch = config_value(config, "nessie.default-branch.name") or "main"
+        return Nessie(default_branch, config_value(config, "warehouse"))
     return Vendor()
 
 

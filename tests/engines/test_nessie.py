@@ -1,5 +1,6 @@
 """`icebin serve` in front of a real Nessie, with PyIceberg as the client and MinIO as the storage."""
 
+import json
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ class NessieDeployment(Deployment):
     def catalog(self, prefix="main", *, direct=False):
         """A client of Icebin, or if `direct` one that goes past it."""
         properties = self.minio.pyiceberg_properties | {"prefix": quote(prefix, safe="")}
+        properties["view-endpoints-supported"] = "true"
         return RestCatalog("nessie", uri=self.upstream.url if direct else self.url, **properties)
 
     def load(self, name, prefix="main", **options):
@@ -109,6 +111,27 @@ def test_a_table_comes_back_from_a_dropped_namespace(lake, ns):
 
     assert lake.rows(f"{ns}.t") == [1]
     assert lake.catalog().load_namespace_properties(ns)["owner"] == "finance"
+    # The location that Nessie reported for the namespace was only its default warehouse's.
+    assert lake.create(f"{ns}.new", [], "main|other").startswith(f"{lake.upstream.root}/other/")
+
+
+def test_a_view_is_dropped_restored_and_purged(lake, nessie, ns):
+    lake.catalog().create_namespace(ns)
+    version = {"version-id": 1, "schema-id": 0, "timestamp-ms": 1, "summary": {}, "default-namespace": [ns]}
+    version["representations"] = [{"type": "sql", "sql": "select 1", "dialect": "spark"}]
+    schema = {"type": "struct", "schema-id": 0, "fields": []}
+    view = json.dumps({"name": "v", "schema": schema, "view-version": version, "properties": {}})
+    path = f"/v1/main/namespaces/{ns}/views"
+    assert lake.served.request("POST", path, view, {"content-type": "application/json"})[0] == 200
+
+    lake.catalog().drop_view(f"{ns}.v")
+    assert lake.catalog().list_views(ns) == []
+    lake.restore(f"{ns}.v")
+    assert lake.catalog().list_views(ns) == [(ns, "v")]
+    lake.catalog().drop_view(f"{ns}.v")
+    lake.purge(f"{ns}.v")
+
+    assert nessie.names("main", ns) == []
 
 
 def test_a_branch_and_a_tag_can_read_a_table_that_was_purged_on_main(lake, nessie, ns):

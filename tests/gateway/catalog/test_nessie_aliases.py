@@ -179,3 +179,14 @@ def test_stored_ties_and_roles_outlast_the_upgrade(lake):
     deletion_id = dropped(lake, "free.u", "main")
     seen = lake.request("GET", "/icebin/v1/deletions", headers={"authorization": f"Bearer {secret}"}).ok()
     assert [deletion["id"] for deletion in seen["deletions"]] == [deletion_id]
+
+
+def test_a_policy_follows_its_warehouse_when_the_settings_stop_naming_it(tmp_path):
+    with NessieStack(tmp_path, upstream={"warehouses": ["wh"]}) as lake:
+        dropped(lake, "ns.t", "main")
+        set_policy(lake, "wh", minimum="7y")
+
+    with NessieStack(tmp_path) as lake:
+        dropped(lake, "ns.u", "main")
+
+        assert [(d["warehouse"], bool(d["keep_until"])) for d in listed(lake)] == [("main", True)] * 2
