@@ -1,7 +1,7 @@
 import pytest
 
 from cli.main import run
-from tests.cli.conftest import Ran
+from tests.cli.conftest import Ran, ns  # noqa: F401
 from tests.compliance.office import Office
 from tests.support.stack import TOKEN
 
@@ -9,6 +9,13 @@ from tests.support.stack import TOKEN
 @pytest.fixture
 def lake(tmp_path):
     with Office(tmp_path.resolve()) as office:
+        yield office
+
+
+@pytest.fixture(scope="package")
+def shared(tmp_path_factory):
+    """One lake for the tests that keep to their own namespace, since starting one takes a while."""
+    with Office(tmp_path_factory.mktemp("compliance").resolve()) as office:
         yield office
 
 

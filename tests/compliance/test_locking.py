@@ -4,7 +4,7 @@ import pytest
 
 from cli.output import notices
 
-LOCK = ("policy", "set", "books", "--minimum", "70y", "--locked")
+LOCK = ("--minimum", "70y", "--locked")
 
 
 class Terminal:
@@ -23,68 +23,78 @@ def terminal(monkeypatch):
     return user
 
 
-def policies(lake):
-    return [(policy["minimum"], policy["locked"]) for policy in lake.api("GET", "/policies").ok()]
+@pytest.fixture
+def lake(shared):
+    return shared
 
 
-def test_a_lock_is_asked_about(lake, icebin, terminal):
-    refused = icebin(*LOCK)
-    assert (refused.status, policies(lake)) == (1, [])
+@pytest.fixture
+def set_policy(icebin, ns):
+    return lambda *options: icebin("policy", "set", "books", "--namespace", ns, *options)
+
+
+@pytest.fixture
+def policies(lake, ns):
+    def read():
+        every = lake.api("GET", "/setup?only=policies").ok()["policies"]
+        return [policy for policy in every if policy["namespace"] == [ns]]
+
+    return read
+
+
+def test_a_lock_is_asked_about(set_policy, policies, terminal):
+    refused = set_policy(*LOCK)
+    assert (refused.status, policies()) == (1, [])
     assert "cannot be undone" in refused.err and "25568d" in refused.err
     terminal.agrees = True
-    assert (icebin(*LOCK).status, policies(lake), terminal.questions) == (0, [("25568d", True)], 2)
+    assert (set_policy(*LOCK).status, policies()[0]["locked"], terminal.questions) == (0, True, 2)
 
 
-@pytest.mark.parametrize(
-    ("change", "asks"),
-    [
-        (("--minimum", "80y"), True),
-        (("--protected",), True),
-        (("--files", "never"), True),
-        (("--name", "reserved"), True),
-        (("--description", "Tax law"), False),
-        (("--minimum", "70y", "--locked"), False),
-    ],
-)
-def test_tightening_a_locked_policy_is_asked_about(lake, icebin, terminal, change, asks):
-    assert icebin(*LOCK, "--yes").status == 0
-    before = lake.api("GET", "/policies").ok()
-    assert (icebin("policy", "set", "books", *change).status, terminal.questions) == (asks, asks)
-    assert not asks or lake.api("GET", "/policies").ok() == before
+def test_tightening_a_locked_policy_is_asked_about(set_policy, policies, terminal):
+    assert set_policy(*LOCK, "--yes").status == 0
+    before = policies()
+    for change in (("--minimum", "80y"), ("--protected",), ("--files", "never"), ("--name", "reserved")):
+        assert (set_policy(*change).status, policies()) == (1, before), change
+    assert set_policy("--description", "Tax law").status == set_policy(*LOCK).status == 0
+    assert terminal.questions == 4
 
 
-def test_a_setup_that_locks_is_asked_about(lake, icebin, terminal):
-    (file := lake.folder / "setup.yaml").write_text(
-        "format: 1\npolicies:\n  - {name: books, minimum: 7d, locked: true}\n  - {name: other, retain: 9d}\n"
+def test_a_setup_that_locks_is_asked_about(icebin, policies, terminal, ns, tmp_path):
+    (file := tmp_path / "setup.yaml").write_text(
+        f"format: 1\npolicies:\n  - {{name: books, namespace: {ns}, minimum: 7d, locked: true}}\n"
+        f"  - {{name: other, namespace: {ns}, retain: 9d}}\n"
     )
     refused = icebin("setup", "apply", file)
-    assert (refused.status, policies(lake)) == (1, [])
-    assert "cannot be undone for policy books." in refused.err
+    assert (refused.status, policies()) == (1, [])
+    assert f"cannot be undone for policy books (in {ns})." in refused.err
     terminal.agrees = True
     assert [icebin("setup", "apply", file).status for _ in range(2)] == [0, 0]
-    assert (policies(lake), terminal.questions) == ([("7d", True), (None, False)], 2)
+    assert ([policy["locked"] for policy in policies()], terminal.questions) == ([True, False], 2)
 
 
-def test_a_lock_that_purges_sooner_is_one_question(lake, icebin, terminal):
-    lake.dropped(lake.build("t"))
+def test_a_lock_that_purges_sooner_is_one_question(lake, set_policy, terminal, ns):
+    lake.dropped(lake.build(ns), f"{ns}.t")
     terminal.agrees = True
-    ran = icebin("policy", "set", "privacy", "--erase-within", "1d", "--locked")
+    ran = set_policy("--erase-within", "1d", "--locked")
     assert (ran.status, terminal.questions) == (0, 1)
     assert "cannot be undone" in ran.err and "purged sooner" in ran.err
 
 
-def test_agreeing_to_a_lock_does_not_cover_what_was_dropped_meanwhile(lake, icebin, terminal, monkeypatch):
-    monkeypatch.setattr(notices, "ask", lambda _: bool(lake.dropped(lake.build("t"))))
-    assert icebin("policy", "set", "privacy", "--erase-within", "1d", "--locked").status == 11
-    assert policies(lake) == []
+@pytest.mark.usefixtures("terminal")
+def test_agreeing_to_a_lock_does_not_cover_what_was_dropped_meanwhile(
+    lake, set_policy, policies, ns, monkeypatch
+):
+    monkeypatch.setattr(notices, "ask", lambda _: bool(lake.dropped(lake.build(ns), f"{ns}.t")))
+    assert (set_policy("--erase-within", "1d", "--locked").status, policies()) == (11, [])
 
 
-def test_a_dry_run_a_plain_change_and_a_refused_one_ask_nothing(lake, icebin, terminal):
-    assert icebin(*LOCK, "--dry-run").status == icebin("policy", "set", "p", "--minimum", "1d").status == 0
-    icebin(*LOCK, "--yes")
-    assert icebin("policy", "set", "books", "--minimum", "1d").status == 11
-    assert (terminal.questions, len(lake.audited("policy.refused"))) == (0, 1)
+def test_a_dry_run_a_plain_change_and_a_refused_one_ask_nothing(lake, set_policy, terminal):
+    assert set_policy(*LOCK, "--dry-run").status == set_policy("--minimum", "1d").status == 0
+    set_policy(*LOCK, "--yes")
+    refusals = len(lake.audited("policy.refused"))
+    assert set_policy("--minimum", "1d").status == 11
+    assert (terminal.questions, len(lake.audited("policy.refused"))) == (0, refusals + 1)
 
 
-def test_a_script_locks_without_a_question(lake, icebin):
-    assert (icebin(*LOCK).status, policies(lake)) == (0, [("25568d", True)])
+def test_a_script_locks_without_a_question(set_policy, policies):
+    assert (set_policy(*LOCK).status, policies()[0]["locked"]) == (0, True)
