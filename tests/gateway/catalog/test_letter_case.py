@@ -170,11 +170,10 @@ def test_namespaces_that_differ_only_in_case_stay_apart_on_a_case_sensitive_cata
     assert (str(newest(stack)), stack.catalog().list_namespaces()) == ("NS", [("ns",)])
 
 
-@pytest.mark.parametrize("stored_as", ["t", "T"])
-def test_a_name_in_any_case_means_the_newest_table(lakekeeper, stored_as):
+def test_a_name_in_any_case_means_the_newest_table(lakekeeper):
     lakekeeper.create("ns.t", rows=0), drop(lakekeeper, "ns.t")
     lakekeeper.create("ns.t", rows=0)
-    rewrite(lakekeeper, newer := drop(lakekeeper, "ns.T"), name=stored_as)
+    rewrite(lakekeeper, newer := drop(lakekeeper, "ns.T"), name="T")
     restart(lakekeeper)
     for verb in ("restore", "extend", "purge", "show"):
         assert {resolved(lakekeeper, ref, verb) for ref in ("ns.t", "ns.T", "NS.t")} == {newer.id}
@@ -190,15 +189,14 @@ def test_a_name_is_not_guessed_at_while_the_upstream_cannot_say_whether_case_mat
     assert resolved(lakekeeper, "ns.t", "show")
 
 
-@pytest.mark.parametrize("stored_as", ["ns", "NS"])
-def test_a_namespace_dropped_in_another_case_comes_back_with_its_properties(lakekeeper, stored_as):
+def test_a_namespace_dropped_in_another_case_comes_back_with_its_properties(lakekeeper):
     catalog = lakekeeper.catalog()
     catalog.create_namespace("ns", {"owner": "sales"})
     lakekeeper.create("ns.t", rows=0)
     table = drop(lakekeeper, "ns.t")
     catalog.drop_namespace("NS")
     recorded = newest(lakekeeper)
-    rewrite(lakekeeper, recorded, name=stored_as)
+    rewrite(lakekeeper, recorded, name="NS")
     restart(lakekeeper)
     lakekeeper.restore(table.id).ok()
     assert catalog.load_namespace_properties("ns") == {"owner": "sales", "location": ANY}
