@@ -85,7 +85,7 @@ class Planner:
         plan = self._judge(table, directories, survey, neighbours, kept_before, lost_history=lost_history)
         plan.notes += [_LOST_HISTORY] if lost_history else []
         plan.kept = self._with_earlier(plan, kept_before)
-        preflight.require_deletable(storage, self.spool, self.pulse)
+        preflight.require_deletable(storage, self.spool, plan, self.pulse)
         preflight.report_replicas(storage, self.spool, plan, self.earlier)
         plan.seconds = time.monotonic() - began
         self.spool.finish(plan.id)

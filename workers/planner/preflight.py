@@ -7,14 +7,13 @@ from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool, below
 from workers.storage.router import Storage
 
-_PAGE = 25_000
 _UNCHECKED = "Replication could not be checked, so replicas may remain."
 
 
-def require_deletable(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> None:
+def require_deletable(storage: Storage, spool: Spool, plan: Plan, pulse: Callable[[], None]) -> None:
     """Raise `Undeletable` if storage is known to refuse the delete of a file that is to go."""
-    position = 0
-    while page := spool.query("SELECT path FROM going WHERE rowid > ? LIMIT ?", [position, _PAGE]).fetchall():
+    position, limit = 0, min(map(storage.batch_size_for, plan.directories), default=1)
+    while page := spool.query("SELECT path FROM going WHERE rowid > ? LIMIT ?", [position, limit]).fetchall():
         pulse()
         storage.check_deletable([path for (path,) in page])
         position += len(page)

@@ -133,3 +133,16 @@ def test_a_bucket_without_object_lock_is_not_asked_about_each_file(versioned):
     versioned.put("a", "b")
     scanned(versioned.storage, versioned.root)
     assert versioned.requests == ["GetBucketVersioning", "ListObjectVersions", "GetObjectLockConfiguration"]
+
+
+@pytest.mark.parametrize(("setting", "denied"), [("delete", ()), ("keep", ("s3:DeleteObjectVersion",))])
+def test_a_probe_names_no_real_key_and_none_for_which_amazon_would_add_a_marker(versioned, setting, denied):
+    # MinIO adds no marker for a key that never existed, so only the requests can show this.
+    paths, sent = versioned.put("data/a.parquet", "metadata/b.avro"), []
+    versioned.connect(setting, **versioned.limited_access(*denied))
+    versioned.events.register(
+        "provide-client-params.s3.DeleteObjects", lambda params, **_: sent.extend(params["Delete"]["Objects"])
+    )
+    versioned.storage.check_deletable(paths)
+    assert len(sent) == (4 if denied else 2) and all("icebin-probe-" in target["Key"] for target in sent)
+    assert all("VersionId" in target or len(target["Key"]) > 1024 for target in sent)
