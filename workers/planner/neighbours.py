@@ -131,13 +131,15 @@ class Neighbours:
             reader = self._reader_for(sighting.table)
             try:
                 self._guard_files(label, reader, files_of(entry), entry.metadata_location)
-                return not reader.passed_over
+                # A second look is enough here: a busy table would have moved on before each further one.
+                if not reader.passed_over or tried:
+                    return not reader.passed_over
             except _FAILURES as error:
-                # After a commit, the missing file may only be that of a snapshot which has just expired.
                 if entry.metadata_location in tried:
                     self._require_excuse(sighting.table, error)
                     return False
-                tried.append(entry.metadata_location)
+            # After a commit, the missing file may only be that of a snapshot which has just expired.
+            tried.append(entry.metadata_location)
         raise Moved
 
     def _guard_claimed(self, claim: Claim) -> None:

@@ -28,7 +28,7 @@ def give_up(moment: Moment, seen: Deletion) -> ChangeSet:
     deletion = moment.current(seen)
     if not _is_reversible(deletion):
         return NOTHING
-    values = (Progress.of(deletion).before or {}) | {"phase": None, "progress": {}, "halted": False}
+    values = dict(Progress.of(deletion).before or {}, phase=None, progress={}, halted=False)
     # The reconciler then asks whether the rename of a restore that was given up has landed.
     values["doubted_at"] = moment.now if deletion.restore_target else None
     back = deletion.changed(state=State.RETAINED, **values)
