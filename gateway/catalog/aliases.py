@@ -9,11 +9,15 @@ from urllib.parse import quote, unquote
 
 from gateway.catalog import routes
 from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
 from lifecycle import warehouses
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.names import TableName
 from lifecycle.upstream import vendors
 from workers.runtime import Runtime
+
+# These go on while the ledger is down, or Icebin's own credential is refused.
+NEED_NO_LEDGER = routes.COMMITS | {Action.CREATE_NAMESPACE, Action.SET_PROPERTIES}
 
 
 def needs_resolving(runtime: Runtime, request: Request) -> bool:
@@ -21,15 +25,14 @@ def needs_resolving(runtime: Runtime, request: Request) -> bool:
     route, vendor = request.route, runtime.upstream.known_vendor
     if route.action not in routes.CHANGES or (vendor and not vendor.has_aliases):
         return False
-    return route.action not in routes.COMMITS or vendors.may_be_alias(route.prefix)
+    return route.action not in NEED_NO_LEDGER or vendors.may_be_alias(route.prefix)
 
 
 def resolve(runtime: Runtime, request: Request) -> Request:
     """Return the request with the canonical prefix in its route."""
     route, upstream = request.route, runtime.upstream
     prefix = route.prefix
-    if route.action in routes.COMMITS:
-        # An ordinary commit must need neither the ledger nor Icebin's own credential.
+    if route.action in NEED_NO_LEDGER:
         with suppress(IcebinError):
             prefix = warehouses.canonical_prefix(upstream, prefix)
         return replace(request, route=replace(route, canonical_prefix=prefix))

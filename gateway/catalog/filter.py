@@ -91,7 +91,7 @@ class CatalogFilter:
         if not large_json.is_small(request.body) and (route.action in _BODY_IS_READ or route.signs):
             request = await self._outlining.run(request.outlined)
         if aliases.needs_resolving(self._runtime, request):
-            threads = self._aside if route.action in routes.COMMITS else self._threads
+            threads = self._aside if route.action in aliases.NEED_NO_LEDGER else self._threads
             request = await threads.run(aliases.resolve, self._runtime, request)
         return await self._with_separator(request)
 
