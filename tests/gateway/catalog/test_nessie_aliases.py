@@ -5,6 +5,7 @@ from urllib.parse import quote, urlencode
 
 import pytest
 
+from lifecycle.ledger.store import LedgerDown
 from tests.support.nessie import NessieStack
 from tests.support.stack import table_path
 
@@ -190,3 +191,17 @@ def test_a_policy_follows_its_warehouse_when_the_settings_stop_naming_it(tmp_pat
         dropped(lake, "ns.u", "main")
 
         assert [(d["warehouse"], bool(d["keep_until"])) for d in listed(lake)] == [("main", True)] * 2
+
+
+@pytest.mark.parametrize("prefix", ["main", "main|wh"])
+def test_commits_and_new_namespaces_go_on_while_the_ledger_is_down(lake, monkeypatch, prefix):
+    def refuse(*_):
+        raise LedgerDown("The ledger is down.")
+
+    lake.prefix = prefix
+    create(lake, "ns.t").ok()
+    monkeypatch.setattr(lake.ledger, "cached", refuse)
+
+    assert lake.request("POST", "/v1/namespaces", {"namespace": ["new"]}).status == 200
+    assert lake.request("POST", table_path("ns.t"), {"requirements": [], "updates": []}).status == 200
+    assert lake.request("DELETE", table_path("ns.t")).status == 503
