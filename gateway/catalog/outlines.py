@@ -134,8 +134,9 @@ def _write_paths(properties: Raw) -> dict[str, Raw]:
 
 def _snapshots(history: Raw, wanted: set[tuple[str, str]]) -> Iterator[dict[str, Any]]:
     for text in objects(history, "The snapshots"):
-        snapshot = fields(text, "A snapshot", *_SNAPSHOT_FIELDS, "summary")
-        if any((key, word(snapshot.get(key, NULL))) in wanted for key in _SNAPSHOT_LINEAGE):
+        lineage = fields(text, "A snapshot", *_SNAPSHOT_LINEAGE)
+        if not wanted.isdisjoint(zip(lineage, map(word, lineage.values()), strict=True)):
+            snapshot = fields(text, "A snapshot", *_SNAPSHOT_FIELDS, "summary")
             yield snapshot | {"summary": fields(snapshot.get("summary", NULL), "A summary", *_TOTALS)}
 
 

@@ -1,7 +1,6 @@
 """Reads and edits parts of a JSON text. The rest stays as bytes, so it takes no memory of its own."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from itertools import count
 from typing import Any
@@ -17,18 +16,15 @@ Text = bytes | Raw
 NULL = Raw(b"null")
 _CHUNK_BYTES = 256 << 10
 _LONGEST_WORD = 200
+_UNREADABLE = (ValueError, RecursionError)
 
 
-@contextmanager
-def _reading(expected: str) -> Iterator[None]:
-    try:
-        yield
-    except msgspec.ValidationError:
-        raise BadInput(f"{expected}.") from None
-    except ValueError as error:
-        raise BadInput(f"The body is not valid JSON: {error}.") from None
-    except RecursionError:
-        raise BadInput("The body is nested too deeply: the limit is about 1,000 levels.") from None
+def _refusal(error: Exception, expected: str) -> BadInput:
+    if isinstance(error, RecursionError):
+        return BadInput("The body is nested too deeply: the limit is about 1,000 levels.")
+    if isinstance(error, msgspec.ValidationError):
+        return BadInput(f"{expected}.")
+    return BadInput(f"The body is not valid JSON: {error}.")
 
 
 @cache
@@ -42,8 +38,10 @@ def fields(text: Text, what: str, *names: str) -> dict[str, Raw]:
     """Return those of the named members that an object has, other than nulls. A null object has none."""
     if text == NULL:
         return {}
-    with _reading(f"{what} must be a JSON object"):
+    try:
         values = msgspec.structs.astuple(_decoder(names).decode(text))
+    except _UNREADABLE as error:
+        raise _refusal(error, f"{what} must be a JSON object") from None
     return {name: value for name, value in zip(names, values, strict=True) if value != NULL}
 
 
@@ -51,9 +49,11 @@ def objects(text: Text, what: str, limit: int | None = None) -> list[Raw]:
     """Return the objects of an array. One with more than `limit` is refused before any is kept."""
     tally = _tally(f"items in {what}", limit)
     counted: Any = msgspec.defstruct("Counted", [], namespace={"__post_init__": lambda _: tally()})
-    with _reading(f"{what} must be an array of objects"):
+    try:
         msgspec.json.decode(text, type=list[counted] | None)
         return msgspec.json.decode(text, type=list[Raw] | None) or []
+    except _UNREADABLE as error:
+        raise _refusal(error, f"{what} must be an array of objects") from None
 
 
 class _Key(str):
@@ -68,15 +68,19 @@ def members(text: Text, limit: int | None = None) -> dict[str, Raw]:
         tally()
         return _Key(name)
 
-    with _reading("A part of the body must be a JSON object"):
+    try:
         found = msgspec.json.decode(text, type=dict[_Key, Raw] | None, dec_hook=key) or {}
+    except _UNREADABLE as error:
+        raise _refusal(error, "A part of the body must be a JSON object") from None
     return {str(name): value for name, value in found.items()}
 
 
 def word(text: Raw) -> str:
     """Return a short value as lower-case text. A long one is no keyword, and is not read."""
-    with _reading("A keyword must be a string"):
+    try:
         return str(msgspec.json.decode(text)).lower() if len(text) <= _LONGEST_WORD else ""
+    except _UNREADABLE as error:
+        raise _refusal(error, "A keyword must be a string") from None
 
 
 def merged(content: bytes, patch: dict[str, Any], limit: int | None = None) -> bytes:
