@@ -200,3 +200,14 @@ def test_a_view_stays_out_of_a_dropped_views_directory(tmp_path):
             stack.request("DELETE", "/v1/namespaces/sales/views/v").ok()
             assert location_of(view("v", location)).startswith("/lake/sales/v-")
         assert view("w", "/lake/sales/v").status == 403
+
+
+def test_a_write_path_with_odd_characters_is_found_on_each_database(tmp_path, database_url):
+    apart = 's3://lake/donn\u00e9es_100%/"a"\\b'
+    with Stack(tmp_path, database_url=database_url, gateway={"occupied_location": "refuse"}) as stack:
+        stack.catalog().create_namespace("sales")
+        create(stack, "t", **{"write.data.path": apart}).ok()
+        stack.drop("sales.t")
+
+        assert create(stack, "u", **{"write.data.path": f"{apart}/x"}).status == 403
+        assert create(stack, "u", **{"write.data.path": f"{apart}x"}).status == 200
