@@ -67,6 +67,8 @@ def start_worker(running_cluster):
             process = cluster.add_worker(
                 {
                     "ICEBIN_UPSTREAM": upstream.url,
+                    # So that the test ends a hold, and no timeout does.
+                    "ICEBIN_UPSTREAM__TIMEOUT": "10min",
                     "ICEBIN_STORAGE__S3__ENDPOINT": storage.url,
                     "ICEBIN_JOBS__CONCURRENCY": str(concurrency),
                 }

@@ -14,18 +14,26 @@ from tests.support.services import wait_for
 
 @dataclass
 class Hold:
-    """Catches one request. With `landed` the server has carried it out, and only the answer is held."""
+    """Catches one request. With `landed` the server has carried it out, and only the answer is held.
+
+    With `retries` it also catches each like request until it ends, for a hold that may outlast a timeout.
+    """
 
     method: str
-    text: str
+    texts: tuple[str, ...]
     landed: bool
+    retries: bool = False
     client_port: int | None = None
     _arrived: threading.Event = field(default_factory=threading.Event)
     _ended: threading.Event = field(default_factory=threading.Event)
     _goes_on: bool = False
 
     def wait(self):
-        wait_for(self._arrived.is_set, f"a {self.method} with {self.text}")
+        wait_for(self._arrived.is_set, f"a {self.method} with {self.texts[0]}")
+
+    def catches(self, method, content):
+        is_open = self.client_port is None or (self.retries and not self._ended.is_set())
+        return is_open and method == self.method and any(text in content for text in self.texts)
 
     def release(self):
         self._goes_on = True
@@ -69,15 +77,15 @@ class HoldingProxy(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def hold(self, method, text, *, landed=False):
-        """Hold the next request of this method with the text in its URL or body."""
+    def hold(self, method, *texts, landed=False):
+        """Hold the next request of this method with one of the texts in its URL or body."""
         with self._lock:
-            self._holds.append(hold := Hold(method, text, landed))
+            self._holds.append(hold := Hold(method, texts, landed))
         return hold
 
-    def count(self, method, text):
+    def count(self, method, *texts):
         with self._lock:
-            return sum(method == seen and text in content for seen, content in self._seen)
+            return sum(method == seen and any(t in content for t in texts) for seen, content in self._seen)
 
     def cut_all(self):
         with self._lock:
@@ -90,7 +98,7 @@ class HoldingProxy(ThreadingHTTPServer):
         with self._lock:
             self._seen.append((method, content))
             for hold in self._holds:
-                if hold.client_port is None and hold.method == method and hold.text in content:
+                if hold.catches(method, content):
                     hold.client_port = client_port
                     return hold
         return None

@@ -50,6 +50,7 @@ def crash(running_cluster, worker):
         dropped = crash.dropped[step] = Dropped(cluster)
         crash.neighbours[step] = cluster.add_table(f"{dropped.name}2")
         hold = hold_at(worker, dropped)
+        hold.retries = True  # The first ones must last until all the others have been reached.
         dropped.order_purge()
         hold.wait()
     crash.before = {step: dropped.shown for step, dropped in crash.dropped.items()}
@@ -82,14 +83,16 @@ def test_a_job_that_keeps_getting_its_process_killed_fails_instead_of_looping(cl
     dropped, attempts = Dropped(cluster), int(cluster.env["ICEBIN_JOBS__MAX_ATTEMPTS"])
     holds = [dropped.hold_first_batch(worker) for _ in range(attempts)]
     dropped.order_purge()
-    for hold in holds:
+    for attempt, hold in enumerate(holds, 1):
         hold.wait()
         hold.sender(worker.process.children()).kill()
         hold.cut()
         # Spares the wait for each lease to run out, which the tests above have.
         cluster.sql(
-            "UPDATE purge_job SET lease_until = created_at WHERE deletion_id = %s AND state = 'running'",
+            "UPDATE purge_job SET lease_until = created_at"
+            " WHERE deletion_id = %s AND state = 'running' AND attempt = %s",
             dropped.id,
+            attempt,
         )
     wait_for(lambda: dropped.job["state"] == "failed", "the job to fail")
     assert (dropped.job["attempt"], dropped.batches_from(worker)) == (attempts, attempts)

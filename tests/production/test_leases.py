@@ -49,7 +49,7 @@ def test_a_worker_frozen_past_its_lease_writes_nothing_and_starts_no_further_bat
     with lock_passing_to_the_next_writer(cluster):
         worker.process.freeze()
     successor = start_worker(concurrency=2)
-    next_batch = successor.storage.hold("POST", dropped.name)
+    next_batch = dropped.hold_any_batch(successor)
     next_batch.wait()
     before, spools = in_ledger(cluster, dropped), worker.process.home / "spool"
     files_left = dropped.files

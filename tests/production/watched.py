@@ -56,8 +56,12 @@ class Dropped:
     def hold_first_batch(self, worker, *, landed=False):
         return worker.storage.hold("POST", key_of(self.table.data_files[0]), landed=landed)
 
+    def hold_any_batch(self, worker):
+        return worker.storage.hold("POST", *map(key_of, self.table.files))
+
     def batches_from(self, worker):
-        return worker.storage.count("POST", key_of(self.table.location))
+        """Counts the deletes that name a file of the table, and so not the probe of the right to delete."""
+        return worker.storage.count("POST", *map(key_of, self.table.files))
 
     def expect_purged(self):
         """Waits for the purge. It must leave nothing, and one receipt with the true counts."""
