@@ -152,6 +152,7 @@ def list_policies(context: typer.Context, warehouse: Warehouse = None) -> None:
     if warehouse is not None:
         found = [policy for policy in found if policy["warehouse"] in (None, warehouse)]
     session.renderer.one(found, policies.listing)
+    notices.warn_of(policies.coverage_warnings(found))
     if not found:
         notices.tell("There are no policies. To set one: icebin policy set default --retain 30d")
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from cli.client import Json
 from cli.output.layout import Column, table
-from cli.output.terminal import Line, Styled
+from cli.output.terminal import Line, Span, Styled
 from cli.output.words import NOTHING, name_of, short_id
-from cli.views.coverage import coverage_columns
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
 from lifecycle.words import relative
@@ -19,13 +18,21 @@ def _target(hold: Json) -> str:
     return f"{which} {name_of(hold)}"
 
 
+def _coverage(hold: Json) -> Span:
+    if hold["covers_nothing"]:
+        return Styled("covers nothing", "bold yellow")
+    is_unknown = hold["covers_nothing"] is None and not hold["released_at"]
+    return Styled("coverage not checked", "dim") if is_unknown else NOTHING
+
+
 def listing(holds: list[Json]) -> Iterator[Line]:
     columns = [
         Column("ID", lambda hold: Styled(short_id(hold), "cyan")),
         Column("CASE", lambda hold: hold["case"]),
         Column("ON", _target),
-        *coverage_columns(holds),
     ]
+    if any(_coverage(hold) != NOTHING for hold in holds):
+        columns.append(Column("NOTE", _coverage))
     if len({hold["warehouse"] for hold in holds}) > 1:
         columns.append(Column("WAREHOUSE", lambda hold: hold["warehouse"]))
     columns.append(Column("PLACED", lambda hold: relative(hold["placed_at"]), expendable=1))

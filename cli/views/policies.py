@@ -6,7 +6,6 @@ from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING, name_of, short_id
-from cli.views.coverage import coverage_columns
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
 from lifecycle.words import exact
@@ -43,7 +42,14 @@ def _columns(policies: list[Json]) -> list[Column]:
 
 
 def listing(policies: list[Json]) -> Iterator[Line]:
-    return table([*_columns(policies), *coverage_columns(policies)], policies)
+    return table(_columns(policies), policies)
+
+
+def coverage_warnings(policies: list[Json]) -> Iterator[str]:
+    """Name each listed policy that covers nothing."""
+    for policy in policies:
+        if policy["covers_nothing"]:
+            yield f"The policy {_placed(policy['name'], policy)} covers nothing."
 
 
 def changed(policy: Json, verb: str) -> Iterator[Line]:
@@ -83,7 +89,9 @@ def explanation(explained: Json) -> Iterator[Line]:
 def _source(term: Json) -> str | Styled:
     if term["policy"] is None:
         return term["note"] or Styled("(default)", "dim")
-    place = ", ".join(filter(None, (term["warehouse"], dotted(term["namespace"] or ()))))
-    return str(
-        term["policy"] + (f" (in {place})" if place else "") + (f": {term['note']}" if term["note"] else "")
-    )
+    return _placed(term["policy"], term) + (f": {term['note']}" if term["note"] else "")
+
+
+def _placed(name: str, scope: Json) -> str:
+    place = ", ".join(filter(None, (scope["warehouse"], dotted(scope["namespace"] or ()))))
+    return f"{name} (in {place})" if place else name

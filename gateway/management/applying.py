@@ -58,7 +58,8 @@ class Application:
         if order.bindings is not None:
             self._plan_bindings(order.bindings)
         policy_changes.require_room(self._ledger, self._policies)
-        effects = policies.preview(self._runtime, self._caller, self._policies, order.show_all)
+        preview = policies.full_preview if order.show_all else policies.preview
+        effects = preview(self._runtime, self._caller, self._policies)
         warnings = warnings_about(self._runtime, self._caller, self._policies)
         needs_consent = effects.needs_consent or bool(self._mostly_pruned)
         if not order.dry_run:

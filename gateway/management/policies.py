@@ -87,7 +87,7 @@ class ListedPolicy(PolicyView):
     covers_nothing: bool | None = Field(default=None, description="Null if it was not checked.")
 
 
-class PolicyChangeView(PolicyView):
+class PolicyChangeView(ListedPolicy):
     changed: bool
     effects: EffectsView
     # Where it does not do what it seems to say.
@@ -162,11 +162,14 @@ def propose(
     return change
 
 
-def preview(
-    runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange], show_all: bool = False
-) -> EffectsView:
+def preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
     """Of all the changes together. Leave out those that `policy_changes.require_allowed` refuses."""
-    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller, show_all)
+    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller)
+
+
+def full_preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
+    """Work out the same as `preview`, and list every deletion."""
+    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller, show_all=True)
 
 
 def decision(
@@ -200,14 +203,16 @@ def _change(
             runtime.ledger.write(refusal.record)
         raise
     previewed = rulebook(runtime.ledger)
-    found = preview(runtime, caller, [change], show_all)
+    found = (full_preview if show_all else preview)(runtime, caller, [change])
     warnings = warnings_about(runtime, caller, [change]) + namesakes(runtime, caller, change)
+    empty = find_empty_policies(runtime, caller, [change.after] if change.after else [])
     view = PolicyChangeView.of(
         change.policy,
         changed=bool(change),
         effects=found,
         warnings=warnings,
         irreversible=change.is_irreversible,
+        covers_nothing=empty.get(change.policy.id),
     )
     if not dry_run:
         if found.needs_consent and not confirmed:

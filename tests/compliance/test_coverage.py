@@ -1,5 +1,6 @@
 """A hold or a policy that covers nothing is warned of, and marked in its list."""
 
+import re
 import sys
 import threading
 
@@ -124,8 +125,6 @@ def test_a_policy_that_covers_nothing_is_warned_of_and_marked(lake, icebin):
     warned = {
         name for name, its in scopes.items() if icebin("policy", "set", name, *its, "--minimum", "1d").err
     }
-    marked = {
-        line.split()[0] for line in icebin("policy", "list").out.splitlines() if "covers nothing" in line
-    }
+    marked = set(re.findall(r"The policy (\S+) .*covers nothing", icebin("policy", "list").err))
     assert warned == marked == {"misspelt", "no-table"}
     assert Visitor(lake).get("/icebin/policies").text.count("Covers nothing") == 2
