@@ -69,7 +69,7 @@ def _check(
     # For a wider one, the answer would tell of names outside the caller's scope.
     theirs = [rule for rule in rules if caller.may(Right.VIEW, rule.scope)]
 
-    def ask_upstream() -> None:
+    def ask_upstream(unknown: list[Rule]) -> None:
         try:
             for rule in unknown:
                 with suppress(IcebinError):
@@ -82,7 +82,7 @@ def _check(
             empty[rule.id] = False
     unknown = [rule for rule in theirs if empty[rule.id] is None]
     if unknown and _THREADS.acquire(blocking=False):
-        (thread := Thread(target=ask_upstream, name="coverage", daemon=True)).start()
+        (thread := Thread(target=ask_upstream, args=[unknown], name="coverage", daemon=True)).start()
         thread.join(lookups.seconds_left)
     return dict(empty)
 
