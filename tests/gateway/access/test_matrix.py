@@ -41,6 +41,7 @@ ROUTES = {
     "GET /deletions/{deletion_id}": Call(ROLES, "/deletions/{retained}"),
     "GET /deletions/{deletion_id}/history": Call(ROLES, "/deletions/{retained}/history"),
     "GET /deletions/{deletion_id}/receipt": Call(AUDITOR, "/deletions/{purged}/receipt"),
+    "GET /deletions/{deletion_id}/receipts": Call(AUDITOR, "/deletions/{purged}/receipts"),
     "POST /deletions": Call(OPERATOR, "/deletions", {"table": "sales.live"}),
     "POST /deletions/{deletion_id}/restore": Call(OPERATOR, "/deletions/{retained}/restore", {}),
     "POST /deletions/{deletion_id}/extend": Call(OPERATOR, "/deletions/{retained}/extend", {"by": "1d"}),
