@@ -53,6 +53,7 @@ class Neighbours:
     beside_a_purge: bool = False
     has_live_twin: bool = False
     echoed: bool = False
+    taken_over: dict[str, list[str]] = field(default_factory=dict)
 
     def guard(self, survey: Survey) -> None:
         for sighting in survey.sightings.values():
@@ -158,25 +159,28 @@ class Neighbours:
     def _guard_dropped(self, other: Deletion) -> None:
         label, writes = dropped.label_of(other), self.runtime.storage.resolve(other.directories)
         ledger, now = self.runtime.ledger, utc_now()
-        if kept_files.are_taken_over(ledger, other, self.deletion, now):
+        if overlap(writes, self.directories) and kept_files.are_taken_over(ledger, other, self.deletion, now):
+            self.taken_over[other.id] = [each for each in writes if not each.startswith(self.directories)]
             return
-        if not guards_its_files(other):
+        is_guarding, by_rule = guards_its_files(other), kept_files.are_kept_by_rule(ledger, other, now)
+        if not is_guarding and not by_rule:
             if has_left_the_catalog(other) and not other.gc_enabled:
                 # Its data files were kept without their metadata, so here they look like orphans.
                 self.writes += [(directory, label) for directory in writes]
-            if kept_files.are_kept_by_rule(ledger, other, now):
-                self.guarding_deletions.append(other.id)
-                self._guard_directories(label, writes, written_by=other.deleted_at)
             return
         self.guarding_deletions.append(other.id)
         self.writes += [(directory, label) for directory in writes]
-        if self._guard_last_version(label, other):
+        is_known = self._guard_last_version(label, other, by_rule=by_rule)
+        if is_known and is_guarding:
             return
-        # A table that was made in the same place since must not inherit the doubt.
-        self._guard_directories(label, writes, written_by=other.deleted_at)
+        # A table that was made in the same place since must not inherit the doubt. A twin whose metadata a
+        # purge has deleted may have had any of these files, and a copy or a backup changes their dates.
+        is_lost_twin = not is_guarding and not is_known and other.uuid == self.deletion.uuid
+        written_by = None if is_lost_twin else other.deleted_at
+        self._guard_directories(label, [*writes, *dropped.imported_from(other)], written_by)
 
-    def _guard_last_version(self, label: str, other: Deletion) -> bool:
-        """Returns whether it can use no other file than those that could be read."""
+    def _guard_last_version(self, label: str, other: Deletion, *, by_rule: bool) -> bool:
+        """Guard what it reaches, and return whether it can use no file but those that could be read."""
         reader = self._reader_for(other)
         try:
             table, location = dropped.last_version(self.runtime.upstream, reader, other)
@@ -186,7 +190,7 @@ class Neighbours:
             self._require_excuse(other, error)
             return False
         harms = set(reader.passed_over.values())
-        if has_left_the_catalog(other) and other.uuid != self.deletion.uuid:
+        if other.state is State.PURGED and not by_rule and other.uuid != self.deletion.uuid:
             # Someone has cleaned up after it. Only a twin goes on to use the same files in a later version.
             return harms <= {Harm.MISSING}
         return table is not None and not harms

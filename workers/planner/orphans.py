@@ -1,6 +1,6 @@
 """Whether files that the table does not refer to can safely be taken for its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -78,22 +78,38 @@ def find_strays(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> li
     return [stray for _, stray in each(describe, unknown) if stray]
 
 
-def block_if_it_lives_on(ledger: Reader, storage: Storage, deletion: Deletion, strays: list[Stray]) -> None:
-    """A table can be registered in another catalog, before or after its drop, and be written to there."""
-    versions = [stray for stray in strays if stray.uuid and stray.uuid == deletion.uuid]
+def block_if_it_lives_on(
+    ledger: Reader,
+    storage: Storage,
+    deletion: Deletion,
+    strays: list[Stray],
+    taken_over: Collection[str] = (),
+) -> None:
+    """Block if a stray shows that the table was registered in another catalog, and written to there."""
+    versions = {stray.path: stray for stray in strays if stray.uuid and stray.uuid == deletion.uuid}
     if not versions:
         return
-    records = ledger.all(select(Deletion).where(Deletion.uuid == deletion.uuid))
-    drops = [d.deleted_at for d in records if d.state not in (State.ABORTED, State.RESTORED)]
-    dropped_at = max(drops, default=deletion.deleted_at).timestamp()
-    signs = [version for version in versions if version.written_at > dropped_at + _RACE]
+    own = storage.resolve(deletion.directories)
+    records = [
+        record
+        for record in ledger.all(select(Deletion).where(Deletion.uuid == deletion.uuid))
+        # A copy with rewritten paths has the UUID too, and explains nothing here.
+        if record.id == deletion.id or overlap(storage.resolve(record.directories), own)
+    ]
+    drops = [d for d in records if d.state not in (State.ABORTED, State.RESTORED)]
+    dropped_at = max(d.deleted_at for d in (deletion, *drops)).timestamp()
+    signs = [version for version in versions.values() if version.written_at > dropped_at + _RACE]
     # Otherwise a dropped twin explains whatever was written before its own drop.
-    if len(drops) < 2:
-        [last] = storage.resolve([deletion.metadata_location or ""])
-        children = {version.path: version for version in versions if version.parent == last}
+    if all(d.id == deletion.id or d.id in taken_over for d in drops):
+        ends = [deletion, *(d for d in drops if d.id in taken_over)]
+        last_versions = storage.resolve([d.metadata_location or "" for d in ends])
+        for path in last_versions:
+            while known := versions.pop(path, None):  # This catalog had it, and all that led to it.
+                path = known.parent or ""
+        children = {v.path: v for v in versions.values() if v.parent in last_versions}
         races = [record.deleted_at.timestamp() for record in records]
         signs += [c for c in children.values() if all(abs(c.written_at - race) > _RACE for race in races)]
-        signs += [version for version in versions if version.parent in children]
+        signs += [version for version in versions.values() if version.parent in children]
     if signs:
         raise Blocked(
             f"{signs[0].path} is a version of {deletion} that this catalog never had, so the table probably "

@@ -120,6 +120,10 @@ class Plan(BaseModel):
     # What the plan took into account: claims up to this revision, and these dropped tables' files.
     revision: int = 0
     guarding_deletions: list[str] = []
+    # The closed deletions whose kept files it takes over, each with those of its directories that it leaves.
+    taken_over: dict[str, list[str]] = {}
+    # A few directories that hold all of the table's files outside its own.
+    imported_from: list[str] = []
     # The parked table also shows under another prefix, which is either an alias or a branch.
     echoed: bool = False
     seconds: float = 0

@@ -9,7 +9,7 @@ from itertools import chain
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.discretion import ABOUT_OTHERS, about_other_tables
 from lifecycle.ledger.changes import new_id
-from lifecycle.locations import as_directory, outermost, overlap, write_directories
+from lifecycle.locations import as_directory, outermost, overlap, parent, write_directories
 from workers.formats.metadata import TableFiles
 from workers.planner import bystanders, orphans, preflight, verdicts
 from workers.planner.neighbours import Moved, Neighbours
@@ -20,6 +20,7 @@ from workers.reading import UNKNOWN_SCHEME, Damaged, TableReader, in_half_purged
 from workers.runtime import Runtime
 from workers.storage.interface import StorageError, Undeletable
 from workers.survey.live import MOST_ROUNDS, Restless
+from workers.survey.reach import coarse
 from workers.survey.surveyor import Survey
 
 # Files kept for these reasons are only found by way of manifests, which an earlier pass may have deleted.
@@ -216,11 +217,19 @@ class Planner:
             spare=outermost(nearby),
             revision=survey.caught_up,
             guarding_deletions=others.guarding_deletions,
+            taken_over=others.taken_over,
+            imported_from=self._imported_from(),
             echoed=others.echoed,
         )
         plan.exclusive = _exclusive(plan, location)
         self._explain(plan, in_the_way)
         return plan
+
+    def _imported_from(self) -> list[str]:
+        """Sum up where its outside files lie. Once its manifests are gone, only this can protect them."""
+        outside = self.spool.query("SELECT path FROM outside WHERE reason = ?", [Reason.OUTSIDE_TABLE])
+        earlier = self.earlier.imported_from if self.earlier else []
+        return list(coarse({*earlier, *(parent(path) for (path,) in outside)}))
 
     def _in_the_way(self, location: str | None, standard: list[str], others: Neighbours) -> list[str]:
         """The tables, known or not, whose files may be among the orphans."""
@@ -230,7 +239,9 @@ class Planner:
         strays = [stray for stray in strays if not stray.is_view]
         # A live twin's own failed commits look just like commits in another catalog.
         if not others.has_live_twin:
-            orphans.block_if_it_lives_on(runtime.ledger, runtime.storage, self.deletion, strays)
+            orphans.block_if_it_lives_on(
+                runtime.ledger, runtime.storage, self.deletion, strays, others.taken_over
+            )
         strays = [s for s in strays if not s.is_from_a_failed_create(location, self.deletion.deleted_at)]
         foreign = [
             s.path for s in strays if (not uuid or s.uuid != uuid) and s.path.startswith(tuple(standard))

@@ -92,7 +92,7 @@ def _with_its_stop(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
         counted = batches.counted(runtime.ledger, runtime.storage, deletion)
     except ValidationError:
         return ending  # The job's error says that its progress is unreadable.
-    cause = counted.stopped_by or (Stop.ERROR if counted.in_flight else None)
+    cause = None if ending in (decisions.hand_back, decisions.cancel) else Stop.ERROR
     return lambda moment, job: ending(moment, job) + stops.record_stop(moment, deletion, counted, cause)
 
 

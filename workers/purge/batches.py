@@ -1,5 +1,7 @@
 """The files of the batch that a purge is deleting, so that any worker can count them if it is cut short."""
 
+from contextlib import suppress
+
 import orjson
 import zstandard
 
@@ -35,14 +37,19 @@ def store(ledger: Reader, deletion: Deletion, packed: bytes | None) -> ChangeSet
     return update(stored, paths=packed) if stored else create(BatchFiles(id=deletion.id, paths=packed))
 
 
+def count_gone(ledger: Reader, storage: Storage, deletion: Deletion) -> tuple[int, int] | None:
+    """Ask storage for the number and size of what is gone of the unfinished batch. None if none is stored."""
+    batch = Progress.of(deletion).in_flight
+    if batch is None or (stored := ledger.get(BatchFiles, deletion.id)) is None:
+        return None
+    left = storage.find(orjson.loads(zstandard.decompress(stored.paths)))
+    return batch.files - len(left), max(batch.bytes - sum(file.size for file in left), 0)
+
+
 def counted(ledger: Reader, storage: Storage, deletion: Deletion) -> Progress:
     """Return the deletion's progress with what is gone of its unfinished batch, if storage can tell."""
     progress = Progress.of(deletion)
-    if (batch := progress.in_flight) is None or (stored := ledger.get(BatchFiles, deletion.id)) is None:
-        return progress
-    try:
-        left = storage.find(orjson.loads(zstandard.decompress(stored.paths)))
-    except StorageError:
-        return progress
-    gone = batch.files - len(left), max(batch.bytes - sum(file.size for file in left), 0)
-    return progress.but(in_flight=batch.model_copy(update={"gone": gone}))
+    with suppress(StorageError):
+        if progress.in_flight and (gone := count_gone(ledger, storage, deletion)):
+            return progress.but(in_flight=progress.in_flight.model_copy(update={"gone": gone}))
+    return progress

@@ -20,6 +20,7 @@ from workers.storage.router import Storage
 def delete_files(control: Control, plan: Planned) -> Progress:
     """No file goes before all that it names is verified gone, so what is left can always be found again."""
     storage, progress = control.runtime.storage, control.progress.but(stopped_by=None)
+    progress = progress.but(taken_over=sorted({*progress.taken_over, *plan.summary.taken_over}))
     limit = min(map(storage.batch_size_for, plan.summary.directories), default=1)
     started_at = progress.position
     while files := plan.spool.batch_after(progress.position, limit):

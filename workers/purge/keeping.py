@@ -29,7 +29,16 @@ def account_for_files(
     except StorageError:
         files, examples = deletion.files or 0, deletion.directories[:EXAMPLES]
         notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
-    return [kept(_reason(deletion), files, examples)], notes
+    copies, notes_of_plan = _copies_of_erased_files(Progress.of(deletion))
+    return [kept(_reason(deletion), files, examples), *copies], notes + notes_of_plan
+
+
+def _copies_of_erased_files(progress: Progress) -> tuple[list[Kept], list[str]]:
+    """Repeat what the plan said of replicas and old versions, if some of its files have gone."""
+    if not progress.plan or not progress.has_deleted:
+        return [], []
+    copies = [group for group in progress.plan.kept if group.reason in (Reason.REPLICAS, Reason.VERSIONS)]
+    return copies, progress.plan.notes
 
 
 def _reason(deletion: Deletion) -> Reason:

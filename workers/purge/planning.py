@@ -21,9 +21,9 @@ from workers.planner.plan import Plan
 from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of
 from workers.planner.walk import LEAF_RANK
-from workers.purge import keeping
+from workers.purge import batches, keeping
 from workers.purge.control import Control, Outdated, outdate_plan
-from workers.purge.progress import Progress
+from workers.purge.progress import Batch, Progress
 from workers.purge.spools import open_spool, remove_spools, scratch_spool, spool_file
 from workers.purge.upstream_steps import as_it_stands, is_newly_branched, require_on_no_branch
 from workers.runtime import Runtime
@@ -58,6 +58,8 @@ class Planned:
     # For a plan that this attempt has just made: what it belongs to, and what it learnt of the table.
     made_for: tuple[str, int] | None = None
     table: Deletion | None = None
+    # The number and size of what storage had lost of an unfinished batch, when the planning began.
+    gone: tuple[int, int] | None = None
 
     def require_current(self, ledger: Reader, deletion: Deletion) -> None:
         if _overtaken(ledger, self.summary, deletion):
@@ -126,17 +128,21 @@ class Planned:
         """Count what is gone of the batch that was under way."""
         if (batch := progress.in_flight) is None:
             return progress
+        files, size = self.gone or self._estimate(batch, progress)
+        return progress.but(
+            in_flight=None,
+            files_deleted=progress.files_deleted + files,
+            bytes_deleted=progress.bytes_deleted + size,
+        )
+
+    def _estimate(self, batch: Batch, progress: Progress) -> tuple[int, int]:
+        """Work out from the new plan what is gone of a batch whose files were not stored with it."""
         with_orphans = batch.rank == LEAF_RANK and bool(progress.plan and progress.plan.swept)
         files, size = self.spool.left_between(batch.rank, batch.first, batch.last, with_orphans=with_orphans)
         kept_count, kept_size = batch.kept
-        # More may have gone since it was counted, if its worker had only frozen.
-        counted_files, counted_size = batch.gone or (0, 0)
-        gone_files = min(max(batch.files + kept_count - files, counted_files), batch.files)
-        gone_size = min(max(batch.bytes + kept_size - size, counted_size), batch.bytes)
-        return progress.but(
-            in_flight=None,
-            files_deleted=progress.files_deleted + gone_files,
-            bytes_deleted=progress.bytes_deleted + gone_size,
+        return (
+            min(max(batch.files + kept_count - files, 0), batch.files),
+            min(max(batch.bytes + kept_size - size, 0), batch.bytes),
         )
 
 
@@ -161,10 +167,11 @@ def planned(control: Control) -> Iterator[Planned]:
         return
     remove_spools(runtime, control.lease.job)
     attempt = control.lease.job.attempt
+    gone = batches.count_gone(runtime.ledger, runtime.storage, control.deletion)
     deletion = as_it_stands(control.catalog, control.deletion)
     with open_spool(spool_file(runtime, job, attempt), new=True) as spool:
         plan = _make_plan(runtime, deletion, spool, control.pulse, job.armed_revision)
-        yield Planned(plan, spool, (arming, attempt), deletion)
+        yield Planned(plan, spool, (arming, attempt), deletion, gone)
 
 
 def _make_plan(

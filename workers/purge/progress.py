@@ -56,6 +56,8 @@ class Progress(BaseModel):
     # What it is stopped by now, and all that has stopped it so far.
     stopped_by: Stop | None = None
     stops: list[Stop] = []
+    # The closed deletions whose kept files it has set out to delete.
+    taken_over: list[str] = []
     # The size of each of a view's metadata files, before the upstream was asked to drop it.
     view_files: dict[str, int] | None = None
     # The deletion's fields that beginning the purge changed. None if the purge cannot be given up.

@@ -6,20 +6,19 @@ from typing import Any
 from pydantic import BaseModel, SerializerFunctionWrapHandler, field_serializer
 from sqlmodel import col, select
 
-from lifecycle import kept_files
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, move
 from lifecycle.discretion import ABOUT_OTHERS
+from lifecycle.eligibility import kept_files
 from lifecycle.ledger.audit import AuditEntry, timestamp
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, note
 from lifecycle.ledger.entries import RECEIPT_ACTION, receipt_in
 from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.locations import overlap
 from lifecycle.states import Event, State
 from lifecycle.words import plural, size
 from workers.planner.plan import Kept, Reason
 from workers.planner.plan import kept as kept_group
 from workers.purge.progress import Progress
-from workers.survey.dropped import label_of, note_reach, pointing_into
+from workers.survey.dropped import label_of, note_reach
 
 
 class Receipt(BaseModel):
@@ -71,7 +70,7 @@ def close(
     deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Moment
 ) -> ChangeSet:
     """Write the receipt and close the record as one change, and likewise each whose files it took over."""
-    taken_over = _taken_over(moment, deletion, progress)
+    taken_over = _taken_over(moment, progress)
     if taken_over:
         names = ", ".join(map(label_of, taken_over))
         notes = [*notes, f"{ABOUT_OTHERS} It had taken over the files kept of {names}."]
@@ -80,17 +79,10 @@ def close(
     )
 
 
-def _taken_over(moment: Moment, deletion: Deletion, progress: Progress) -> list[Deletion]:
+def _taken_over(moment: Moment, progress: Progress) -> list[Deletion]:
     """Find the closed deletions of the same table whose kept files this purge has been erasing."""
-    if not progress.plan or not progress.files_deleted:
-        return []
-    return [
-        earlier
-        for earlier in pointing_into(moment, progress.plan.directories)
-        if earlier.id not in progress.plan.guarding_deletions
-        and overlap(earlier.directories, progress.plan.directories)
-        and kept_files.are_taken_over(moment, earlier, deletion, moment.now)
-    ]
+    earlier = (moment.get(Deletion, each) for each in progress.taken_over if progress.files_deleted)
+    return [each for each in earlier if each and kept_files(each)]
 
 
 def _close_taken_over(
@@ -98,8 +90,7 @@ def _close_taken_over(
 ) -> ChangeSet:
     """Give it a further receipt, since its last one says that files are kept which are now gone."""
     assert progress.plan
-    inside = tuple(progress.plan.directories)
-    if elsewhere := [directory for directory in earlier.directories if not directory.startswith(inside)]:
+    if elsewhere := progress.plan.taken_over.get(earlier.id):
         kept = [*kept, kept_group(Reason.OUTSIDE_TABLE, 0, elsewhere)]
     notes = [f"{ABOUT_OTHERS} Its files were taken over by {label_of(by)}, whose receipt counts them."]
     begun = move(earlier, Event.BEGIN_PURGE, moment.now)
@@ -119,7 +110,8 @@ def _close_one(
     if deletion.erases_files or given_up_before or not kept:
         outcome = Outcome.PARTIAL if kept else Outcome.ERASED
         # Other purges need to know of it from now on only if it has left files, which a hold may yet cover.
-        forgotten = note_reach(moment, deletion, deletion.directories if kept or not gc_enabled else [])
+        left_in = [*deletion.directories, *(progress.plan.imported_from if progress.plan else ())]
+        forgotten = note_reach(moment, deletion, left_in if kept or not gc_enabled else [])
     receipt = Receipt.model_validate(
         deletion.as_values()
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})

@@ -28,6 +28,8 @@ _CAUSES = {
     Stop.ERROR: "an error",
     Stop.CRASH: "the loss of its worker",
 }
+# These end without the purge being told, so they are looked up each time.
+_LIFTED_UNSEEN = (Stop.HOLD, Stop.MINIMUM, Stop.PAUSE)
 
 
 def record_stop(moment: Moment, seen: Deletion, counted: Progress, otherwise: Stop | None) -> ChangeSet:
@@ -43,6 +45,8 @@ def record_stop(moment: Moment, seen: Deletion, counted: Progress, otherwise: St
     files, size = progress.erased
     counts = {"files_deleted": files, "bytes_deleted": size, "files_in_flight": progress.files_in_flight}
     changes = update(deletion, progress=progress.stored())
+    if progress.stopped_by is None:
+        return changes
     changes += note_on(deletion, "purge.stopped", SYSTEM, why=progress.stopped_by, **counts)
     if progress.stopped_by in (Stop.HOLD, Stop.MINIMUM) and (job := latest_job(moment, deletion.id)):
         unsure = f", and up to {progress.files_in_flight:,} more" if progress.files_in_flight else ""
@@ -72,7 +76,9 @@ def _account_for(runtime: Runtime, deletion: Deletion) -> None:
     if progress.files_in_flight:
         progress = batches.counted(runtime.ledger, runtime.storage, deletion)
     # A worker that lives to end its attempt records the cause itself.
-    cause = progress.stopped_by or (Stop.CRASH if progress.in_flight else None)
+    cause = Stop.CRASH if Progress.of(deletion).files_in_flight else None
+    if progress.stopped_by:
+        cause = None if progress.stopped_by in _LIFTED_UNSEEN else progress.stopped_by
 
     def decide(moment: Moment) -> ChangeSet:
         job = latest_job(moment, deletion.id)
@@ -94,5 +100,7 @@ def _with_stop(
         cause: Stop | None = Stop.HOLD if assessed.held else Stop.MINIMUM
     else:
         cause = Stop.PAUSE if current_pause(ledger) else otherwise
-    progress = counted.stopped(cause) if cause else None
+    progress = counted.stopped(cause) if cause else counted
+    if not cause and progress.stopped_by in _LIFTED_UNSEEN:
+        progress = progress.but(stopped_by=None)
     return None if progress == Progress.of(deletion) else progress

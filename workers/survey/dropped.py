@@ -18,6 +18,7 @@ from lifecycle.upstream.http import UpstreamRefused
 from workers.formats.errors import Unreadable
 from workers.formats.metadata import TableFiles
 from workers.parallel import each
+from workers.purge.progress import Progress
 from workers.reading import Damaged, TableReader
 from workers.storage.interface import StorageError
 from workers.survey.excuses import forgiveness_for, is_excused, may_write_in_roots
@@ -101,14 +102,14 @@ class DroppedTables:
             table, location = last_version(self.upstream, TableReader(storage, forgive), deletion)
             if table:
                 reach, in_full = looker.reach(table, location, forgive)
-                return reach if in_full else (*reach, _NOT_READ_IN_FULL)
+                return reach if in_full else (*reach, *imported_from(deletion), _NOT_READ_IN_FULL)
         except (Unreadable, Damaged) as error:
             if not excused and may_write_in_roots(storage, writes):
                 return str(error)
         except StorageError as error:
             if not excused:
                 raise StorageError(f"{label_of(deletion)} could not be surveyed. {error}") from error
-        return (*writes, _NOT_READ_IN_FULL)
+        return (*writes, *imported_from(deletion), _NOT_READ_IN_FULL)
 
     def _store(self, reaches: dict[str, Reach]) -> None:
         def stored(moment: Moment, deletion_id: str) -> ChangeSet:
@@ -125,6 +126,12 @@ class DroppedTables:
     @property
     def _scope(self) -> str:
         return scope_of(self.looker.storage, self.looker.settings)
+
+
+def imported_from(deletion: Deletion) -> list[str]:
+    """List the directories besides its own in which a purge of it has left files that it had imported."""
+    plan = Progress.of(deletion).plan
+    return plan.imported_from if plan else []
 
 
 def label_of(deletion: Deletion) -> str:

@@ -68,3 +68,13 @@ def test_an_outage_is_waited_out_and_a_server_without_the_request_is_noted(versi
     s3_answers["GetBucketReplication"] = s3_error(501, "NotImplemented")
     assert versioned.recover(deletion).state == "succeeded"
     assert "Replication could not be checked" in versioned.receipt(deletion)["notes"][0]
+
+
+def test_a_purge_that_ends_with_keep_files_still_tells_of_replicas(s3_answers, open_lake, minio):
+    lake = bucket_lake(open_lake, minio, versioned=True)
+    deletion = lake.dropped(lake.build("t"))
+    s3_answers["GetBucketReplication"] = replication_rule("")
+    lake.tap.before("delete", lambda: lake.order_purge(deletion, keep_files=True).ok())
+    receipt = lake.purge(deletion)
+    assert receipt["files_deleted"] == 3
+    assert "replicas-remain" in kept(receipt)

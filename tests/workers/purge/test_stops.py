@@ -1,5 +1,6 @@
 """A purge that is stopped says how far it got, and what stopped it."""
 
+import os
 import tempfile
 from contextlib import suppress
 from datetime import timedelta
@@ -116,9 +117,14 @@ def test_every_count_equals_what_has_left_the_disk(files, batch_size, stops, kee
 
 
 @pytest.fixture
-def run(tmp_path):
-    with Office(tmp_path.resolve()) as lake:
-        yield Run(lake, 6, 2)
+def lake(tmp_path):
+    with Office(tmp_path.resolve()) as office:
+        yield office
+
+
+@pytest.fixture
+def run(lake):
+    return Run(lake, 6, 2)
 
 
 def test_job_console_and_receipt_say_what_stopped_it(run):
@@ -165,3 +171,50 @@ def test_counts_on_s3_are_true_after_a_crash_under_a_hold(tmp_path, minio):
         run.stop(["held", "crash"], 1, 0.5)
         run.assert_counts_are_true("held")
         assert run.finish(keep_files=True)["files_deleted"] == 2
+
+
+def test_a_released_hold_is_not_shown_as_what_stops_the_purge(lake):
+    def fail(*_):
+        raise StorageError("Storage is down.")
+
+    holds, lake.tap.batch_size = [], 2
+    deletion = lake.dropped(lake.build("t", 6), "db.t")
+    lake.tap.before("delete", lambda: holds.append(lake.hold(deletion).ok()))
+    lake.attempt(deletion)
+    lake.tap.instead["scan"] = fail
+    lake.release(holds[0])
+    lake.tick()
+    shown = lake.show(deletion)
+    assert "Storage is down" in shown["job"]["error"]
+    assert shown["progress"]["stopped_by"] != "held"
+
+
+def storage_is_down():
+    raise StorageError("Storage is down.")
+
+
+def test_an_override_that_is_withdrawn_counts_no_file_that_is_still_there(lake):
+    deletion = lake.dropped(lake.build("t", properties={"gc.enabled": "false"}))
+    lake.purge(deletion)
+    before = lake.files()
+    lake.tap.before("delete", storage_is_down)
+    assert lake.attempt(deletion, override_gc=True).state == "pending"
+    lake.order_purge(deletion).ok()
+    assert lake.recover(deletion).state == "succeeded"
+    assert lake.files() == before
+    assert lake.receipt(deletion)["files_deleted"] == 0
+
+
+def test_orphans_that_a_rule_saves_from_a_failed_batch_are_not_counted(lake):
+    table = lake.build("t")
+    first, second = lake.dropped(table, "records.a"), lake.dropped(table, "tmp.b")
+    [orphan] = lake.add("t/data/orphan")
+    os.utime(orphan, (1, 1))
+    lake.purge(first)
+    before = lake.files()
+    lake.tap.before("delete", storage_is_down)
+    assert lake.attempt(second).state == "pending"
+    lake.policy(namespace="records", minimum="7y").ok()
+    assert lake.recover(second).state == "succeeded"
+    assert lake.files() == before
+    assert lake.receipt(second)["files_deleted"] == 0
