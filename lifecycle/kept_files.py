@@ -7,15 +7,17 @@ from lifecycle.eligibility import guards_its_files, is_restrained, kept_files
 from lifecycle.ledger.reading import Reader
 from lifecycle.rules.assessment import under
 from lifecycle.rules.choices import Files
-from lifecycle.rules.rulebook import ruling_on
+from lifecycle.rules.rulebook import Ruling, ruling_on
 from lifecycle.rules.subjects import Subject
 
 
 def are_kept_by_rule(ledger: Reader, closed: Deletion, now: datetime) -> bool:
     """Tell whether a hold, a minimum or `files: never` forbids erasing what its purge kept."""
-    if not kept_files(closed):
-        return False
-    ruling = ruling_on(ledger, Subject.of(closed))
+    return kept_files(closed) and is_protecting(ruling_on(ledger, Subject.of(closed)), closed, now)
+
+
+def is_protecting(ruling: Ruling, closed: Deletion, now: datetime) -> bool:
+    """Tell whether these rules forbid erasing a closed deletion's kept files."""
     never = ruling.terms.files.value is Files.NEVER and ruling.terms.erase_after is None
     return never or is_restrained(under(ruling, closed, now), now)
 
