@@ -142,6 +142,7 @@ class Supervisor:
             service = self._running[pid]
             os.kill(pid, LAST_STOP_SIGNAL if service.stops_last else signal.SIGTERM)
             deadlines[pid] = time.monotonic() + service.drain.total_seconds() + _GRACE_SECONDS
+        self._reap()  # A service's end may have been signalled together with the request to stop.
         while waiting := self._running.keys() & pids:
             first = min(waiting, key=deadlines.__getitem__)
             if self._stop_requests < 2 and (left := deadlines[first] - time.monotonic()) > 0:
