@@ -107,6 +107,8 @@ def _probe_entry(catalog: Catalog, name: TableName, kind: Kind, uuid: str | None
 
 def _probe_namespace(catalog: Catalog, namespace: Namespace) -> bool | None:
     other = next(_other_spellings(namespace))
+    if catalog.namespace_properties(namespace) is None:
+        return None
     if catalog.namespace_properties(other) is None:
         return None if catalog.namespace_properties(namespace) is None else False
     ours, theirs = (_namespace_spelling(catalog, each) for each in (namespace, other))
@@ -120,6 +122,9 @@ def _namespace_spelling(catalog: Catalog, namespace: Namespace) -> Namespace | N
     with suppress(UpstreamRefused):
         if (answer := catalog.namespace_name(other)) == catalog.namespace_name(namespace):
             return answer if fold(answer) == fold(namespace) else None
+    # A listed name is another spelling of this one only if the upstream accepts this one.
+    if catalog.namespace_properties(namespace) is None:
+        return None
     spelled: Namespace = ()
     for level in namespace:
         wanted = (*spelled, level)

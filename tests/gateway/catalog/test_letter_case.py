@@ -11,9 +11,10 @@ from gateway.asgi import json_answer
 from lifecycle.ledger.changes import create, note, update
 from tests.support.records import a_deletion, clock_at
 from tests.support.stack import TOKEN, Stack, table_path
-from tests.support.vendors import Lakekeeper, error
+from tests.support.vendors import Lakekeeper, Vendor, error
 
 HOUR, WEEK, LONG = timedelta(hours=1), timedelta(days=7), timedelta(days=90)
+BLIND = {"authorization": "Bearer blind"}
 
 
 class Guarded(Lakekeeper):
@@ -241,3 +242,29 @@ def test_a_namespace_is_found_in_each_spelling_that_was_stored(tmp_path, databas
         listed = stack.api("GET", "/deletions?namespace=äb.C").ok()["deletions"]
         assert sorted(tuple(each["namespace"]) for each in listed) == sorted(alike)
         assert len(stack.api("GET", "/deletions/resolve?ref=äb.C.über").ok()["generations"]) == 2
+
+
+class DropWithoutRead(Vendor):
+    """Case-sensitive. The token `blind` may change things, but not read them (Polaris's janitor)."""
+
+    async def answer(self, call):
+        if call.token == "blind" and call.method in ("GET", "HEAD") and call.path != "config":
+            return error(403, "ForbiddenException")
+        return await super().answer(call)
+
+
+def test_a_drop_of_a_name_that_does_not_exist_takes_no_other_table(tmp_path):
+    with Stack(tmp_path, wrap_upstream=DropWithoutRead) as stack:
+        stack.create("sales.t")
+        reply = stack.request("DELETE", table_path("SALES.t") + "?purgeRequested=true", headers=BLIND)
+        assert (reply.status, stack.exists("sales.t")) == (404, True)
+
+
+def test_a_drop_of_a_missing_namespace_does_not_make_the_catalog_ignore_case(tmp_path):
+    with Stack(tmp_path, wrap_upstream=DropWithoutRead) as stack:
+        stack.create("sales.t"), stack.create("sales.T")
+        stack.request("DELETE", "/v1/namespaces/SALES", headers=BLIND)
+        lower = stack.drop("sales.t", purge=True)
+        stack.drop("sales.T", purge=True)
+        found = stack.api("GET", "/deletions/resolve?ref=sales.t&verb=purge").ok()
+        assert (found["deletion"]["name"], found["deletion"]["id"]) == ("t", lower)
