@@ -14,6 +14,8 @@ from lifecycle import warehouses
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.names import TableName
 from lifecycle.upstream import vendors
+from lifecycle.upstream.credentials import Fixed
+from lifecycle.upstream.http import UpstreamRefused
 from workers.runtime import Runtime
 
 # These go on while the ledger is down, or Icebin's own credential is refused.
@@ -39,7 +41,7 @@ def resolve(runtime: Runtime, request: Request) -> Request:
     runtime.aliases.merge()
     name = unquote(route.raw_name)
     if route.action in routes.DROPS and (vendors.may_be_alias(prefix) or vendors.may_be_qualified(name)):
-        vendor = upstream.vendor_for(prefix)
+        vendor = _vendor(runtime, request)
         if vendor.names_a_commit(prefix, name):
             raise BadInput("A drop acts on the head of a branch. Send it without a commit's hash or time.")
         prefix, bare = vendor.split_name(prefix, name)
@@ -48,12 +50,29 @@ def resolve(runtime: Runtime, request: Request) -> Request:
     return replace(request, route=replace(route, canonical_prefix=prefix))
 
 
+def resolve_for_rules(runtime: Runtime, request: Request) -> Request:
+    """Finish what `resolve` may have left undone for a commit. Raises, since a hold could be missed."""
+    if request.route.action not in NEED_NO_LEDGER:
+        return request
+    runtime.aliases.merge()
+    prefix = warehouses.canonical_prefix(runtime.upstream, request.route.prefix)
+    return replace(request, route=replace(request.route, canonical_prefix=prefix))
+
+
+def _vendor(runtime: Runtime, request: Request) -> vendors.Vendor:
+    """Recognise the upstream. A client can read its config even if the service credential cannot."""
+    try:
+        return runtime.upstream.vendor_for(request.route.prefix)
+    except UpstreamRefused:
+        return runtime.upstream.vendor_for(request.route.prefix, Fixed(request.caller_headers()))
+
+
 def table_meant(runtime: Runtime, request: Request, table: TableName) -> tuple[str, TableName]:
     """Return the prefix and the name under which holds and policies know a table that the request names."""
     prefix = request.route.prefix
     if not vendors.may_be_qualified(table.name):
         return prefix, table
-    prefix, bare = runtime.upstream.vendor_for(prefix).split_name(prefix, table.name)
+    prefix, bare = _vendor(runtime, request).split_name(prefix, table.name)
     return prefix, replace(table, name=bare)
 
 

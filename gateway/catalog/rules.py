@@ -75,6 +75,7 @@ class Enforcement:
     _applied: Rulebook | None = None
 
     def apply(self) -> None:
+        self.request = aliases.resolve_for_rules(self.runtime, self.request)
         rules = self._applied = rulebook(self.runtime.ledger)
         if not rules.policies and not rules.holds:
             return

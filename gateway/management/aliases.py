@@ -10,15 +10,15 @@ from gateway.asgi import Scope
 from workers.runtime import Runtime
 
 _FIELD = "warehouse"
-# Roles are stored as they were given, and translated when they are used.
-_UNTRANSLATED = ("/bindings", "/tokens")
+# Roles are translated when they are used, and the switch that stops all purging must wait for nothing.
+_UNTRANSLATED = ("/bindings", "/tokens", "/pause")
 
 
 def with_stored_names(runtime: Runtime, scope: Scope, body: bytes) -> tuple[Scope, bytes]:
     """Return the request with each alias replaced. It may wait for the upstream, so call it in a thread."""
-    runtime.aliases.try_merge()
     if scope["path"].endswith(_UNTRANSLATED):
         return scope, body
+    runtime.aliases.try_merge()
     name = runtime.aliases.name
     query = "&".join(_in_parameter(pair, name) for pair in scope["query_string"].decode("latin-1").split("&"))
     return {**scope, "query_string": query.encode("latin-1")}, _in_body(body, name)

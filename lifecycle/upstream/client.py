@@ -30,6 +30,8 @@ class Upstream:
         self.separator: str | None = None
         # None until the upstream's config has been read.
         self.known_vendor: Vendor | None = None
+        # One that the upstream is known to have: from the settings, or else from a client's prefix.
+        self.some_warehouse = next(iter(settings.warehouses), None)
 
     def catalog(self, prefix: str, caller: Credentials | None = None) -> "Catalog":
         """The catalog under a URL prefix, as the caller, or else with Icebin's service credential."""
@@ -38,19 +40,20 @@ class Upstream:
     def prefix_of(self, warehouse: str | None) -> str:
         return config_value(self._config(self._service, warehouse), "prefix").strip("/")
 
-    def vendor_for(self, prefix: str) -> Vendor:
+    def vendor_for(self, prefix: str, caller: Credentials | None = None) -> Vendor:
         """Find out which product the upstream is. Raises if it cannot, since a wrong guess deletes files."""
         if self.known_vendor:
             return self.known_vendor
         named = next(iter(self.settings.warehouses), None)
-        for warehouse in [named] if named else dict.fromkeys(["", vendors.warehouse_in(prefix)]):
+        for warehouse in [named] if named else dict.fromkeys([vendors.warehouse_in(prefix), ""]):
             try:
-                if vendor := vendors.detect(self._config(self._service, warehouse)):
+                if vendor := vendors.detect(self._config(caller or self._service, warehouse)):
+                    self.some_warehouse = self.some_warehouse or warehouse or None
                     return vendor
                 raise garbage("a catalog's configuration")
             except UpstreamRefused as refusal:
-                # A refusal without a type may come from a proxy.
-                if named or refusal.status not in (400, 404) or not refusal.type:
+                # A 404 without a type may come from a proxy.
+                if named or not (refusal.status == 400 or (refusal.status == 404 and refusal.type)):
                     raise
         # A catalog with branches serves a prefix only with a warehouse: the prefix's own, or its default.
         return Vendor()
@@ -263,9 +266,9 @@ class Catalog:
         return f"{self._namespace_path(table.namespace)}/{kind}s/{self._encoded((table.name,))}"
 
     def _call(self, method: str, path: str, document: Any = None) -> bytes:
-        prefix, named = self.prefix, self.upstream.settings.warehouses
-        if named and prefix:
-            prefix = self.vendor.address(prefix, named[0])
+        prefix, warehouse = self.prefix, self.upstream.some_warehouse
+        if warehouse and prefix:
+            prefix = self.vendor.address(prefix, warehouse)
         full = f"{prefix}/{path}" if prefix else path
         return self.upstream.call(self.credentials, method, full, document)
 

@@ -184,7 +184,7 @@ class Nessie(Vendor):
 
 def detect(config: dict[str, Any]) -> Vendor | None:
     """Recognise the product by its answer to `/v1/config`. None if that is no configuration at all."""
-    if not any(isinstance(config.get(part), dict) for part in ("overrides", "defaults")):
+    if "error" in config:
         return None
     if config_value(config, "nessie.is-nessie-catalog").lower() == "true":
         default_branch = config_value(config, "nessie.default-branch.name") or "main"
