@@ -34,6 +34,7 @@ def free_location(
     taken |= {(location, catalog.prefix) for location in _kept_through_rename(ledger, catalog, table, leaves)}
     if requested:
         is_taken = any(as_directory(location) == as_directory(requested) for location, _ in taken)
+        is_taken = is_taken or _lies_around_a_dropped_table(ledger, requested)
         taken = {(requested, catalog.prefix)} if is_taken else set()
     if not taken:
         return None
@@ -45,6 +46,13 @@ def free_location(
         if above == as_directory(own) if own else looks_default:
             return sibling_of(location)
     return None
+
+
+def _lies_around_a_dropped_table(ledger: Reader, location: str) -> bool:
+    """Tell whether orphan removal there would reach one, as that of the table `a.b` would reach `a.b.t`."""
+    directory = as_directory(location)
+    nearby = occupancy.overlapping(ledger, [directory])
+    return any(each.startswith(directory) for other in nearby for each in occupancy.directories_of(other))
 
 
 def sibling_of(location: str) -> str:

@@ -21,6 +21,8 @@ class S3Request:
     # Each `s3://` path that the signer or the store may take the request to mean.
     paths: frozenset[str]
     deletes: bool
+    # The buckets of a bulk delete whose keys the client has not shown.
+    buckets: frozenset[str] = frozenset()
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
@@ -38,8 +40,10 @@ class S3Request:
         if in_host := _BUCKET_IN_HOST.match((url.hostname or "")[:300]):
             paths |= {f"s3://{in_host[1] or in_host[2]}{path}" for path in spellings}
         in_bulk = method == "POST" and "delete" in query
-        keys = _keys_in(str(document.get("body") or "")) if in_bulk else query.get("prefix", [])[:1]
         buckets = {path.removeprefix("s3://").partition("/")[0] for path in paths}
+        if in_bulk and not document.get("body"):
+            return cls(frozenset(), True, frozenset(f"s3://{bucket}/" for bucket in buckets if bucket))
+        keys = _keys_in(str(document["body"])) if in_bulk else query.get("prefix", [])[:1]
         paths |= {f"s3://{bucket}/{key[:_LONGEST_PATH]}" for bucket in buckets for key in keys}
         usable = (path for path in paths if _OBJECT.fullmatch(path))
         return cls(frozenset(usable), in_bulk or method == "DELETE")

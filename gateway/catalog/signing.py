@@ -21,6 +21,7 @@ from gateway.catalog.s3_requests import S3Request
 from gateway.catalog.threads import Threads
 from lifecycle import occupancy
 from lifecycle.deletion import Deletion
+from lifecycle.errors import BadInput
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.locations import parent
 from lifecycle.names import Kind
@@ -49,6 +50,8 @@ class SigningGuard:
         """Raise if the request is for a parked table or for one of its files."""
         if request.route.action is Action.VENDOR_SIGN and (table_id := _table_id(request)):
             await _unless_down(self._by_index, drops.refuse_signing_if_dropped, self._runtime, table_id)
+        if asked.buckets:
+            await _unless_down(self._by_search, self._refuse_unseen_keys, asked)
         if not asked.paths:
             return
         found = await _unless_down(self._by_index, self._located_at, asked) or []
@@ -57,6 +60,13 @@ class SigningGuard:
         tables = {deletion.id: deletion for deletion in found if deletion.kind is Kind.TABLE}
         if parked := list(tables.values()):
             await self._checks.run(self._refuse_unless_shared, request, asked, parked)
+
+    def _refuse_unseen_keys(self, asked: S3Request) -> None:
+        if occupancy.overlapping(self._runtime.ledger, asked.buckets, kept=False):
+            raise BadInput(
+                "The request to sign deletes objects in a bucket that holds dropped tables, and has no body "
+                "that says which. Send the body, or delete them one at a time."
+            )
 
     def _located_at(self, asked: S3Request) -> list[Deletion]:
         leaves = {occupancy.leaf_of(part) for path in asked.paths for part in path.split("/")[2:-1]}

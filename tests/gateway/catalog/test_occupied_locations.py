@@ -211,3 +211,15 @@ def test_a_write_path_with_odd_characters_is_found_on_each_database(tmp_path, da
 
         assert create(stack, "u", **{"write.data.path": f"{apart}/x"}).status == 403
         assert create(stack, "u", **{"write.data.path": f"{apart}x"}).status == 200
+
+
+def test_a_default_location_around_a_dropped_table_gets_a_sibling(tmp_path):
+    with Stack(tmp_path) as stack:
+        stack.create("a.x", location=f"{stack.warehouse}/a/b/t")
+        own = {"updates": {"location": f"{stack.warehouse}/a"}}
+        stack.request("POST", "/v1/namespaces/a/properties", own).ok()
+        stack.drop("a.x")
+        schema = {"type": "struct", "fields": []}
+        staged = {"name": "b", "schema": schema, "stage-create": True, "location": f"{stack.warehouse}/a/b"}
+        made = stack.request("POST", "/v1/namespaces/a/tables", staged).ok()
+        assert not made["metadata"]["location"].endswith("/a/b")

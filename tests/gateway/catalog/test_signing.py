@@ -159,3 +159,11 @@ def test_signing_goes_on_while_the_ledger_is_down(stack, monkeypatch):
     monkeypatch.setattr(stack.ledger, "all", down)
 
     assert sign(stack, "DELETE", "https://s3.test/lake/t/data/f", by_id) == 200
+
+
+def test_a_bulk_delete_that_hides_its_keys_is_signed_only_where_nothing_is_parked(stack):
+    create(stack, "t", "s3://lake/sales/t")
+    assert sign(stack, "POST", "https://s3.test/lake?delete") == 200
+    stack.drop("sales.t")
+    assert sign(stack, "POST", "https://s3.test/lake?delete") == 400
+    assert sign(stack, "POST", "https://s3.test/other?delete") == 200
