@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from sqlmodel import select
@@ -58,7 +59,7 @@ class Application:
         if order.bindings is not None:
             self._plan_bindings(order.bindings)
         policy_changes.require_room(self._ledger, self._policies)
-        preview = policies.full_preview if order.show_all else policies.preview
+        preview = partial(policies.preview, show_all=order.show_all)
         effects = preview(self._runtime, self._caller, self._policies)
         warnings = warnings_about(self._runtime, self._caller, self._policies)
         needs_consent = effects.needs_consent or bool(self._mostly_pruned)

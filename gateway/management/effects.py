@@ -75,19 +75,24 @@ class EffectsView(BaseModel):
     at_once: int = 0
     at_once_erasing: int = 0
     resumed: int = 0
-    # Purged deletions whose kept files lose their last hold or minimum, so that a later purge may erase them.
+    # Purged deletions whose kept files lose the last rule that kept them, so a later purge may erase them.
     unprotected: int = 0
     unprotected_examples: list[AffectedView] = []
     # How many the two lists leave out.
     not_shown: int = 0
+    # Whether purging is paused, so that "at once" means as soon as it resumes.
+    paused: bool = False
 
     @classmethod
-    def of(cls, every: Iterable[Affected], caller: Caller, show_all: bool = False) -> Self:
+    def of(
+        cls, every: Iterable[Affected], caller: Caller, show_all: bool = False, *, paused: bool = False
+    ) -> Self:
         """Count the effects, and list the most urgent first.
 
         A table that was renamed out of the caller's scope is not shown, but still needs their consent.
         """
         view, now = cls(counts=dict.fromkeys(Effect, 0), examples=[], needs_consent=False), utc_now()
+        view.paused = paused
         shown, total = list[Affected](), 0
         for affected in every:
             view.needs_consent |= not _DESTROYING.isdisjoint(affected.effects)

@@ -19,6 +19,7 @@ from gateway.management.targets import Search, Target
 from lifecycle.ledger.changes import new_id
 from lifecycle.ledger.store import utc_now
 from lifecycle.lookup import one_by_id
+from lifecycle.pausing import current_pause
 from lifecycle.rules import effects, holding
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
@@ -150,7 +151,8 @@ def release_hold(
     ledger, hold = runtime.ledger, _hold(runtime, caller, hold_id)
     caller.require(Right.COMPLY, hold.scope)
     holding.require_text(reason=order.reason)
-    found = EffectsView.of(effects.of_releasing(ledger, hold, utc_now()), caller, order.show_all)
+    affected, paused = effects.of_releasing(ledger, hold, utc_now()), bool(current_pause(ledger))
+    found = EffectsView.of(affected, caller, order.show_all, paused=paused)
     changed = hold.released_at is None
     if not order.dry_run:
         changed = bool(

@@ -20,6 +20,7 @@ from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import parse_dotted
+from lifecycle.pausing import current_pause
 from lifecycle.rules import effects, policy_changes
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import UNSET, Policy, PolicyName
@@ -162,14 +163,12 @@ def propose(
     return change
 
 
-def preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
-    """Of all the changes together. Leave out those that `policy_changes.require_allowed` refuses."""
-    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller)
-
-
-def full_preview(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
-    """Work out the same as `preview`, and list every deletion."""
-    return EffectsView.of(effects.of_policies(runtime.ledger, changes, utc_now()), caller, show_all=True)
+def preview(
+    runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange], show_all: bool = False
+) -> EffectsView:
+    """Work out the effects of all the changes together. Leave out those that a lock refuses."""
+    affected = effects.of_policies(runtime.ledger, changes, utc_now())
+    return EffectsView.of(affected, caller, show_all, paused=bool(current_pause(runtime.ledger)))
 
 
 def decision(
@@ -203,7 +202,7 @@ def _change(
             runtime.ledger.write(refusal.record)
         raise
     previewed = rulebook(runtime.ledger)
-    found = (full_preview if show_all else preview)(runtime, caller, [change])
+    found = preview(runtime, caller, [change], show_all)
     warnings = warnings_about(runtime, caller, [change]) + namesakes(runtime, caller, change)
     empty = find_empty_policies(runtime, caller, [change.after] if change.after else [])
     view = PolicyChangeView.of(

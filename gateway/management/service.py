@@ -100,10 +100,8 @@ def resume(
     return ResumeView(**dict(show_pause(runtime, caller)))
 
 
-def _due(
-    runtime: Runtime, caller: Caller, order: PreviewedOrder, unaffected: Collection[JobState]
-) -> EffectsView:
+def _due(runtime: Runtime, caller: Caller, order: Order, unaffected: Collection[JobState]) -> EffectsView:
     """List what is due to be purged, but for deletions whose job is in one of those states."""
     left_out = set(runtime.ledger.all(select(Job.deletion_id).where(col(Job.state).in_(unaffected))))
     due = (each for each in effects.of_purging(runtime.ledger, utc_now()) if each.after.id not in left_out)
-    return EffectsView.of(due, caller, order.show_all)
+    return EffectsView.of(due, caller, isinstance(order, PreviewedOrder) and order.show_all)

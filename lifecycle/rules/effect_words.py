@@ -15,7 +15,7 @@ def at_once(effects: dict[str, Any]) -> str:
     said = f"{plural(count, 'deletion')} {'is' if count == 1 else 'are'} purged at once, and {files}."
     if resumed:
         said += f" That includes {plural(resumed, 'halted purge')}, which resume{'s' * (resumed == 1)} now."
-    return said
+    return f"{said} Purging is paused, so all this waits until it resumes." if effects.get("paused") else said
 
 
 def unprotected(effects: dict[str, Any]) -> str:

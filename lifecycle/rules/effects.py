@@ -1,6 +1,6 @@
 """What a change of holds or policies would do to the deletions that are already in the bin."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from enum import StrEnum
 from itertools import chain
@@ -9,7 +9,8 @@ from typing import NamedTuple
 from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import is_restrained, needs_purge_work
+from lifecycle.eligibility import needs_purge_work
+from lifecycle.kept_files import is_protecting
 from lifecycle.ledger.reading import Reader
 from lifecycle.lookup import Selection, page
 from lifecycle.rules.assessment import assess_all, under
@@ -50,13 +51,23 @@ class Affected(NamedTuple):
 
 def of_policies(ledger: Reader, changes: Sequence[PolicyChange], now: datetime) -> Iterator[Affected]:
     """Of all the changes together."""
-    if reaching := [change.policy for change in changes if change.reaches_the_bin]:
-        rules = rulebook(ledger)
-        near = [EVERYWHERE if policy.id in rules.tied else policy.scope for policy in reaching]
-        changed = with_changes(rules, changes)
-        yield from _between(ledger, rules, changed, near, now)
-        if any(change.before and change.before.minimum for change in changes):
-            yield from _unprotected(ledger, rules, changed, near, now)
+    rules = rulebook(ledger)
+    changed = with_changes(rules, changes)
+
+    def near(some: Iterable[PolicyChange]) -> list[Scope]:
+        return [EVERYWHERE if change.policy.id in rules.tied else change.policy.scope for change in some]
+
+    if reached := near(change for change in changes if change.reaches_the_bin):
+        yield from _between(ledger, rules, changed, reached, now)
+    if loosened := near(filter(_may_free_kept_files, changes)):
+        yield from _unprotected(ledger, rules, changed, loosened, now)
+
+
+def _may_free_kept_files(change: PolicyChange) -> bool:
+    """Tell whether it could end a minimum or a `files: never`, which another policy can override too."""
+    before, after = change.before, change.after
+    overrides = after is not None and (after.files is not None or after.erase_within is not None)
+    return bool(change) and (overrides or (before is not None and bool(before.minimum or before.files)))
 
 
 def of_placing(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affected]:
@@ -109,10 +120,11 @@ def _between(
 def _unprotected(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
 ) -> Iterator[Affected]:
-    """Find the purged deletions whose kept files no hold or minimum protects any longer."""
-    for before, later in _assess_both(ledger, old, new, Selection(near=tuple(near), kept_files=True), now):
-        if is_restrained(before, now) and not is_restrained(later, now):
-            yield Affected(before, later, [], held=False)
+    """Find the purged deletions whose kept files no rule protects any longer."""
+    selection = Selection(near=tuple(near), kept_files=True)
+    for closed, was, will_be in compare_rulings(ledger, old, new, selection):
+        if is_protecting(was, closed, now) and not is_protecting(will_be, closed, now):
+            yield Affected(under(was, closed, now), under(will_be, closed, now), [], held=False)
 
 
 def _assess_both(

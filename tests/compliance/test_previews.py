@@ -136,3 +136,20 @@ def test_a_sweep_and_a_resume_show_all_that_they_would_purge(lake, icebin):
     assert "at once" not in icebin("sweep", "--dry-run").out
     resume = icebin("resume", "--dry-run", "--show-all").out
     assert said in resume and len(rows_in(resume)) == 120
+
+
+def test_a_preview_says_that_what_goes_at_once_waits_for_a_pause(lake):
+    fill_bin(lake, waiting=0)
+    hold = lake.hold("sales").ok()
+    lake.api("POST", "/pause", {}).ok()
+    page = Visitor(lake).get(f"/icebin/holds/{hold['id']}/release")
+    assert "Purging is paused, so all this waits until it resumes." in page.text
+
+
+def test_removing_files_never_previews_the_kept_files_that_lose_its_protection(lake):
+    table = lake.build("t")
+    first, twin = lake.dropped(table, "records.a"), lake.dropped(table, "tmp.b")
+    lake.purge(first)
+    lake.policy(namespace="records", files="never").ok()
+    assert lake.api("DELETE", "/policies?name=p&namespace=records").ok()["effects"]["unprotected"] == 1
+    assert lake.purge(twin)["outcome"] == "erased"
