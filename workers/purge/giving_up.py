@@ -1,5 +1,7 @@
 """Putting a table back into the bin when its purge is stuck before it has cost the table anything."""
 
+from typing import Any
+
 from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet
@@ -28,7 +30,7 @@ def give_up(moment: Moment, seen: Deletion) -> ChangeSet:
     deletion = moment.current(seen)
     if not _is_reversible(deletion):
         return NOTHING
-    values = dict(Progress.of(deletion).before or {}, phase=None, progress={}, halted=False)
+    values: dict[str, Any] = dict(Progress.of(deletion).before or {}, phase=None, progress={}, halted=False)
     # The reconciler then asks whether the rename of a restore that was given up has landed.
     values["doubted_at"] = moment.now if deletion.restore_target else None
     back = deletion.changed(state=State.RETAINED, **values)
