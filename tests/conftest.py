@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -27,6 +28,12 @@ pytest_plugins = [
     "tests.support.postgres",
     "tests.support.redis",
 ]
+
+
+def pytest_collection_finish():
+    """Spares each garbage collection the libraries and test items, which stay until the end."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

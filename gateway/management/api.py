@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import MutableMapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request
@@ -70,21 +71,27 @@ _ROUTES = (
 )
 
 
+@cache
+def _routes() -> FastAPI:
+    """Build the app once for a process, which is slow. Each request brings its own runtime."""
+    app = FastAPI(
+        title="Icebin",
+        openapi_url=f"{ROOT}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(check_parameters)],
+    )
+    for routes in _ROUTES:
+        app.include_router(routes.router, prefix=ROOT)
+    for expected in (IcebinError, StorageError, RequestValidationError, HTTPException):
+        app.add_exception_handler(expected, _handled)
+    return app
+
+
 class ManagementApi:
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._runtime, self._authenticator = runtime, authenticator
-        self.app = FastAPI(
-            title="Icebin",
-            openapi_url=f"{ROOT}/openapi.json",
-            docs_url=None,
-            redoc_url=None,
-            dependencies=[Depends(check_parameters)],
-        )
-        self.app.state.runtime = runtime
-        for routes in _ROUTES:
-            self.app.include_router(routes.router, prefix=ROOT)
-        for expected in (IcebinError, StorageError, RequestValidationError, HTTPException):
-            self.app.add_exception_handler(expected, _handled)
+        self.app = _routes()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -108,7 +115,13 @@ class ManagementApi:
             return {"type": "http.request", "body": body}
 
         return await self.app(
-            {**scope, "icebin.caller": caller, "icebin.once": once, "icebin.parameters": given},
+            {
+                **scope,
+                "icebin.runtime": self._runtime,
+                "icebin.caller": caller,
+                "icebin.once": once,
+                "icebin.parameters": given,
+            },
             replay,
             discreetly(send, caller),
         )
@@ -119,7 +132,7 @@ async def _handled(request: Request, error: Exception) -> Any:
         actor, path = request.scope["icebin.caller"].name, request.scope["path"][:500]
         refused = error.record(actor, method=request.method, path=path)
         with suppress(LedgerDown):
-            await asyncio.to_thread(request.app.state.runtime.ledger.write, refused)
+            await asyncio.to_thread(request.scope["icebin.runtime"].ledger.write, refused)
     if isinstance(once := request.scope["icebin.once"], WithKey) and isinstance(error, IcebinError):
         try:
             await asyncio.to_thread(once.note_refusal, error)

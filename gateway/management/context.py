@@ -22,7 +22,7 @@ class Order(BaseModel):
 
 
 async def _runtime(request: Request) -> Runtime:
-    runtime: Runtime = request.app.state.runtime
+    runtime: Runtime = request.scope["icebin.runtime"]
     return runtime
 
 

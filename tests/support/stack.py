@@ -68,6 +68,16 @@ def _empty_ledger():
         return Path(folder, "ledger.db").read_bytes(), salt.encode()
 
 
+_compiled_sql = {}
+
+
+def _share_compiled_sql(engine):
+    """Each new engine would compile every statement again, which takes a sixth of a short test's time."""
+    if engine.name == "sqlite":
+        engine.dialect, compiled = _compiled_sql.setdefault(engine.name, (engine.dialect, {}))
+        engine.update_execution_options(compiled_cache=compiled)
+
+
 @contextmanager
 def serving(app, lifespan="off", **options):
     """Serves an ASGI app from a thread, and gives its URL."""
@@ -184,6 +194,7 @@ class Stack:
         self.ledger = Ledger(self.settings.ledger_url)
         self._exits.callback(self.ledger.close)
         schema.upgrade(self.ledger)
+        _share_compiled_sql(self.ledger.engine)
         self.runtime = self.new_runtime()
         self.url = self._exits.enter_context(serving(Gateway(self.runtime, TOKEN), lifespan="on"))
         return self
