@@ -130,6 +130,7 @@ def test_operator_commands_import_nothing_heavy(server, dropped, ns, output):
     dropped()
     light = {"errors", "names", "durations", "settings", "settings.sources", "settings.home", "words"}
     light |= {"rules", "rules.choices", "settings.decoding", "settings.toml_lines"}
+    light |= {"rules.effect_words", "restore_words"}
     heavy = {"pydantic", "sqlmodel", "sqlalchemy", "pyiceberg", "celery", "rich", "gateway"}
     for command in (["list", ns, "--limit", "5"], ["purge", f"{ns}.orders", "--early", "--yes"]):
         done = server.run(*command, "-o", output, env={"PYTHONPROFILEIMPORTTIME": "1"})

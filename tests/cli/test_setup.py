@@ -227,8 +227,8 @@ def test_a_policy_that_changes_after_the_preview_stops_all_the_policies(apply, e
     stack.create("sales.orders", rows=0)
     stack.drop("sales.orders")
 
-    def preview(runtime, caller, changes, real=policies.preview):
-        effects = real(runtime, caller, changes)
+    def preview(runtime, caller, changes, real=policies.preview, **options):
+        effects = real(runtime, caller, changes, **options)
         removal = policy_changes.removing(stack.ledger, PolicyName("b", None, ()))
         stack.ledger.transact(lambda moment: policy_changes.carry_out(moment, [removal], "another"))
         return effects

@@ -10,7 +10,7 @@ from tests.cli.impostor import error
 from tests.support.services import wait_for
 
 PURGE = ("purge", "sales.orders", "--early", "--yes", "-o", "json")
-RECEIPT = {"outcome": "erased"}
+RECEIPT = {"outcome": "erased", "kept": []}
 
 
 def deletion(state="retained", ordered_by="admin", job="pending", due_in=0, tries=0, cause=None):

@@ -156,8 +156,10 @@ def test_a_stored_hold_stops_the_first_request_after_the_upgrade(lake):
     lake.prefix = "main"
     unregister = f"{table_path('ns.t')}/unregister"
 
-    lake.wire.fail("GET", "/config", status=503)
+    outage = lake.wire.fail("GET", "/config", status=503, times=1000)
+    lake.restart()
     assert lake.request("POST", unregister).status >= 500
+    outage.times = 0
     assert lake.request("POST", unregister).status == 403
     assert lake.exists("ns.t")
 

@@ -110,7 +110,13 @@ def test_survivors_are_whole_and_all_that_is_left_is_accounted_for(tables, stray
 
         purge_all(lake, [victim.deletion for victim in victims], timing)
 
-        survivors = [one for one in built if one.fate != "purged"]
+        # A twin that is dropped later takes over the files that the first one kept.
+        taken_over = [one.table for one in victims]
+        survivors = [
+            one
+            for one in built
+            if one.fate != "purged" and not (one.fate == "files-kept" and one.table in taken_over)
+        ]
         receipts = [lake.receipt(victim.deletion) for victim in victims]
         left = lake.sizes().keys()
         check_what_went(lake, before.keys() - left, victims, survivors)
