@@ -38,7 +38,10 @@ def free_location(
         taken = {(requested, catalog.prefix)} if is_taken else set()
     if not taken:
         return None
-    own = _namespace_location(catalog, table.namespace)
+    properties = _namespace_properties(catalog, table.namespace)
+    if properties is None and requested:
+        return None  # A namespace that does not exist has no default that the client could have named.
+    own = (properties or {}).get("location")
     levels = "[./]".join(map(re.escape, table.namespace))
     for location, prefix in sorted(taken):
         above = as_directory(parent(location))
@@ -59,13 +62,13 @@ def sibling_of(location: str) -> str:
     return f"{location.rstrip('/')}-{new_id()[:12]}"
 
 
-def _namespace_location(catalog: Catalog, namespace: Namespace) -> str | None:
+def _namespace_properties(catalog: Catalog, namespace: Namespace) -> dict[str, str] | None:
     try:
-        return (catalog.namespace_properties(namespace) or {}).get("location")
+        return catalog.namespace_properties(namespace)
     except UpstreamRefused as refusal:
         if refusal.status != 403:
             raise
-        return None  # The right to create a table need not include the right to read its namespace.
+        return {}  # The right to create a table need not include the right to read its namespace.
 
 
 def _kept_through_rename(ledger: Reader, catalog: Catalog, table: TableName, leaves: set[str]) -> set[str]:

@@ -223,3 +223,11 @@ def test_a_default_location_around_a_dropped_table_gets_a_sibling(tmp_path):
         staged = {"name": "b", "schema": schema, "stage-create": True, "location": f"{stack.warehouse}/a/b"}
         made = stack.request("POST", "/v1/namespaces/a/tables", staged).ok()
         assert not made["metadata"]["location"].endswith("/a/b")
+
+
+def test_a_location_in_a_namespace_that_does_not_exist_is_no_default(dropped):
+    stack, location = dropped()
+    # Some catalogs create the namespace with the table.
+    stack.wire.fail("GET", "/namespaces/sales", status=404, error_type="NoSuchNamespaceException")
+    staged = {"name": "t", "schema": SCHEMA, "stage-create": True, "location": location}
+    assert stack.request("POST", TABLES, staged).ok()["metadata"]["location"] == location
