@@ -20,8 +20,10 @@ demo: install
 
 install: .venv/has-product
 
+# Tests start hundreds of processes, which must not each compile the source, and spend a while waiting for them.
 test: .venv/has-test
-	$(PYTEST) --ignore tests/production --ignore tests/engines $(IN_PARALLEL) $(ARGS)
+	@$(BIN)/python -m compileall -q lifecycle workers gateway cli
+	$(PYTEST) --ignore tests/production --ignore tests/engines --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-production: wheel-env
 	$(FROM_THE_WHEEL) $(PYTEST) tests/production $(IN_PARALLEL) $(ARGS)
