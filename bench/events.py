@@ -12,21 +12,21 @@ from sqlalchemy import make_url, text
 
 from bench.distance import at_a_distance
 from bench.measuring import seconds, timed
-from gateway.access.roles import ADMIN
 from gateway.catalog import routes
 from gateway.catalog.request import Request
 from gateway.events import queries, tokens
 from gateway.events.recorder import Recorder
+from lifecycle.access.roles import ADMIN
+from lifecycle.events import buffer
+from lifecycle.events.event import now_us
+from lifecycle.events.selection import Filters
+from lifecycle.events.store import EventStore
+from lifecycle.events.tables import EVENTS, HEAD, row_of
 from lifecycle.ledger import schema
+from lifecycle.runtime import Runtime
 from lifecycle.settings.model import Settings
 from tests.support.events import made_up
 from tests.support.postgres import Postgres
-from workers.events import buffer
-from workers.events.event import now_us
-from workers.events.selection import Filters
-from workers.events.store import EventStore
-from workers.events.tables import EVENTS, HEAD, row_of
-from workers.runtime import Runtime
 
 DELAYS_MS = (0, 3)
 SIZES = (10_000, 1_000_000)

@@ -9,8 +9,8 @@ import typer
 from cli.completion import complete_ref
 from cli.output.renderers import JsonRenderer, TextRenderer
 from cli.session import Session
-from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput
+from lifecycle.text.durations import parse_duration
 
 # Rows that a table shows unless asked for more. JSON has them all.
 SCREENFUL = 100

@@ -25,7 +25,7 @@ def running(flags: Mapping[str, Any] | None = None) -> Iterator["Settings"]:
     except IcebinError as error:
         if settings.log.format == "text":
             raise
-        from workers.logs import set_up_logging
+        from lifecycle.process.logs import set_up_logging
 
         set_up_logging(settings.log)  # The error may have come before the command did that.
         logging.getLogger(__name__).error("%s", error)

@@ -9,7 +9,7 @@ from cli.output.progress import progress_bar
 from cli.output.words import is_ahead, name_of, short_id
 from cli.views.purges import ways_out
 from lifecycle.errors import IcebinError, Refused, Unavailable
-from lifecycle.words import plural, relative
+from lifecycle.text.words import plural, relative
 
 # The server answers when the purge ends, or after this long with its progress.
 _WAIT_SECONDS = 0.5

@@ -19,8 +19,8 @@ from gateway.health import ALIVE, Health
 from gateway.management.api import ROOT, ManagementApi
 from gateway.metrics import Metrics
 from gateway.tallies import Tallies
-from workers import logs
-from workers.runtime import Runtime
+from lifecycle.process import logs
+from lifecycle.runtime import Runtime
 
 _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 # The status of a request that was given no answer. As a 5xx it would raise an alert.

@@ -10,13 +10,14 @@ from gateway.probe import Probe
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger import schema
 from lifecycle.ledger.store import Ledger, utc_now
-from lifecycle.pausing import current_pause
+from lifecycle.rules.pausing import current_pause
+from lifecycle.runtime import Runtime
 from lifecycle.settings.model import UpstreamSettings
+from lifecycle.text.words import exactly
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
-from lifecycle.words import exactly
-from workers import broker, last_runs
-from workers.runtime import Runtime
+from workers import broker
+from workers.jobs import last_runs
 
 ALIVE = json_answer(200, {"status": "ok"})
 _OK = "ok"

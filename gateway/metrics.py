@@ -21,11 +21,11 @@ from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger, utc_now
 from lifecycle.ledger.totals import Total
-from lifecycle.pausing import current_pause
 from lifecycle.rules import overdue
+from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.states import State
-from workers import last_runs
+from workers.jobs import last_runs
 from workers.jobs.job import Job
 from workers.jobs.states import FINISHED, JobState
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.errors import Refused
 from lifecycle.states import State
-from lifecycle.words import exactly
+from lifecycle.text.words import exactly
 
 
 def is_expired(deletion: Deletion, now: datetime) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
@@ -110,3 +110,8 @@ def parked_id(name: str) -> str | None:
         name = "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf", "Cc"))
     match = _PARKED.fullmatch(name.casefold().strip())
     return match[1] if match else None
+
+
+def fold(levels: Iterable[str]) -> Namespace:
+    """Some catalogs take `Finance` for `finance`, so what protects a table must not depend on letter case."""
+    return tuple(level.casefold() for level in levels)

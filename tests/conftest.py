@@ -27,6 +27,7 @@ pytest_plugins = [
     "tests.support.minio",
     "tests.support.postgres",
     "tests.support.redis",
+    "tests.support.runtimes",
 ]
 
 

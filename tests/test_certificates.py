@@ -12,13 +12,13 @@ from lifecycle.errors import BadInput, IcebinError, Unavailable
 from lifecycle.settings.events import Webhook
 from lifecycle.settings.model import Settings, StorageSettings, UpstreamSettings
 from lifecycle.settings.oidc import OidcSettings
+from lifecycle.storage.interface import StorageError
+from lifecycle.storage.router import Storage
 from lifecycle.upstream.client import Upstream
 from tests.support.redis import Redis
 from tests.support.stack import serving
 from workers import broker
-from workers.events.receivers import NotDelivered, Receiver
-from workers.storage.interface import StorageError
-from workers.storage.router import Storage
+from workers.webhooks.receivers import NotDelivered, Receiver
 
 FAILURES = (IcebinError, NotDelivered, StorageError)
 AUTHORITY = trustme.CA()

@@ -4,14 +4,14 @@ import logging
 import time
 from contextlib import closing
 
-from lifecycle import pausing
 from lifecycle.deletion import SYSTEM
 from lifecycle.errors import BadInput, IcebinError
+from lifecycle.events.store import EventStore, StoreDown, store_url
 from lifecycle.ledger import schema
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.process.logs import set_up_logging
+from lifecycle.rules import pausing
 from lifecycle.settings.model import Settings
-from workers.events.store import EventStore, StoreDown, store_url
-from workers.logs import set_up_logging
 
 log = logging.getLogger(__name__)
 

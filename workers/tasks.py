@@ -16,17 +16,19 @@ from celery import bootsteps, signals
 from celery.worker import state
 
 from lifecycle.errors import IcebinError
-from lifecycle.keys.attempts import expire_keys
+from lifecycle.idempotency.attempts import expire_keys
+from lifecycle.process import logs
+from lifecycle.process.parent_death import kill_forks_on_exit
+from lifecycle.runtime import Runtime
+from lifecycle.service.reconcile import reconcile
+from lifecycle.service.stocktaking import take_stock
 from lifecycle.settings.model import Settings
-from workers import broker, last_runs, logs
-from workers.events.chores import Chores
+from workers import broker
+from workers.jobs import last_runs
 from workers.jobs.sweep import send_due, sweep
-from workers.parent_death import kill_forks_on_exit
 from workers.purge.attempt import run_job
 from workers.purge.spools import remove_stale_spools
-from workers.reconciler import reconcile
-from workers.runtime import Runtime
-from workers.stocktaking import take_stock
+from workers.webhooks.chores import Chores
 
 log = logging.getLogger(__name__)
 

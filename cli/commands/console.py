@@ -6,7 +6,7 @@ from cli.address import find_server
 from cli.options import DryRun
 from cli.output import notices
 from cli.session import Session
-from lifecycle.words import relative
+from lifecycle.text.words import relative
 
 
 def console(context: typer.Context, dry_run: DryRun = False) -> None:

@@ -10,7 +10,7 @@ from cli.output import notices
 from cli.output.words import short_id
 from cli.session import Session
 from cli.views import deletions
-from lifecycle.durations import parse_duration
+from lifecycle.text.durations import parse_duration
 
 
 def drop(

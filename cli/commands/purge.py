@@ -19,7 +19,7 @@ from cli.status import Status
 from cli.views import purges
 from cli.waiting import wait_for_purge
 from lifecycle.errors import BadInput, IcebinError, Refused
-from lifecycle.words import exact
+from lifecycle.text.words import exact
 
 _FOR_OTHERS = ("shared", "orphans-not-swept")
 _FOR_GC = ("gc-disabled", "branches")

@@ -11,7 +11,7 @@ from cli.output.words import short_id
 from cli.session import Session
 from cli.views import purges
 from lifecycle.errors import BadInput
-from lifecycle.words import plural
+from lifecycle.text.words import plural
 
 
 def receipt(

@@ -21,7 +21,7 @@ from cli.session import Session
 from cli.status import Status
 from cli.views import restores
 from lifecycle.errors import BadInput, IcebinError, NotFound
-from lifecycle.words import plural
+from lifecycle.text.words import plural
 
 # More would crowd out the catalog's own clients: each restore checks every file of its table.
 _AT_ONCE = 4

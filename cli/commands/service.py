@@ -10,7 +10,7 @@ from cli.options import DryRun, ShowAll
 from cli.running import running
 from cli.session import Session
 from cli.views.effects import on_the_bin
-from lifecycle.words import relative
+from lifecycle.text.words import relative
 
 db = typer.Typer(help="Look after the ledger's database.\n\nExamples:\n  icebin db upgrade")
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from cli.output import terminal
 from cli.output.terminal import Line, Styled
 from lifecycle.errors import IcebinError
-from lifecycle.words import inert
+from lifecycle.text.words import inert
 
 # Messages end in a sentence that names the next command, which is easier to find on a line of its own.
 _ADVICE = re.compile(r"(.*[.!?]) ([A-Z][^.]*: icebin .*)", re.DOTALL)

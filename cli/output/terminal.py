@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple, TextIO
 
-from lifecycle.words import inert
+from lifecycle.text.words import inert
 
 
 class Styled(NamedTuple):

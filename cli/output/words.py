@@ -1,9 +1,9 @@
 """Ids, names and values that may be absent, as a command shows them."""
 
 from cli.client import Json
-from lifecycle import words
 from lifecycle.names import dotted
-from lifecycle.words import exact, relative, seconds_until
+from lifecycle.text import words
+from lifecycle.text.words import exact, relative, seconds_until
 
 NOTHING = "-"
 

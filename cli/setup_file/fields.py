@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cli.setup_file.tree import Items, Node, Text
-from lifecycle.durations import format_duration, parse_duration
 from lifecycle.errors import BadInput
 from lifecycle.names import check_storable, parse_dotted
 from lifecycle.rules.choices import DroppedName, Files, Role
+from lifecycle.text.durations import format_duration, parse_duration
 
 FORMAT = 1
 _NULLS = ("~", "null")

@@ -7,7 +7,7 @@ from typing import Any
 from cli.client import Json
 from cli.setup_file.fields import FORMAT, SECTIONS
 from lifecycle.names import dotted
-from lifecycle.words import inert
+from lifecycle.text.words import inert
 
 FIRST_LINE = "# An export of Icebin's setup, for: icebin setup apply"
 LAST_LINE = "# End of the export. Without this line it counts as cut off."

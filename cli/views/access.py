@@ -7,7 +7,7 @@ from cli.output.layout import Column, table
 from cli.output.terminal import Line, Styled
 from cli.output.words import short_id
 from lifecycle.names import dotted
-from lifecycle.words import relative
+from lifecycle.text.words import relative
 
 _ANY = Styled("(any)", "dim")
 _WAREHOUSE = Column("WAREHOUSE", lambda record: record["warehouse"] or _ANY)

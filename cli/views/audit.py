@@ -7,7 +7,7 @@ from cli.client import Json
 from cli.output.layout import Column, facts, table
 from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING
-from lifecycle.words import exact, subject
+from lifecycle.text.words import exact, subject
 
 _IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
 _OF_RECEIPT = ("warehouse", "outcome", "files_deleted", "bytes_deleted")

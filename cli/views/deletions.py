@@ -8,7 +8,7 @@ from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING, dropper, erase_limit, is_ahead, name_of, number, short_id, size, when
 from cli.views import jobs
 from cli.views.purges import ways_out
-from lifecycle.words import exact, plural, relative
+from lifecycle.text.words import exact, plural, relative
 
 _COLOURS = {"retained": "green", "held": "cyan", "purged": "dim", "restored": "dim", "aborted": "dim"}
 _OUTCOMES = {"erased": "erased", "partial": "some erased, some kept", "files-kept": "kept"}

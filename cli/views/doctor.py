@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.layout import hanging
 from cli.output.terminal import Line, Styled
-from lifecycle.words import plural
+from lifecycle.text.words import plural
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "bold yellow", "failed": "bold red"}
 _WHOSE = {

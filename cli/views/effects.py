@@ -6,8 +6,8 @@ from cli.client import Json
 from cli.output.layout import Column, table
 from cli.output.terminal import Line, Span, Styled
 from cli.output.words import NOTHING, is_ahead, name_of, short_id
-from lifecycle.rules.effect_words import at_once, not_shown, unprotected
-from lifecycle.words import plural, relative
+from lifecycle.text.effect_words import at_once, not_shown, unprotected
+from lifecycle.text.words import plural, relative
 
 _MEANINGS = {
     "sooner": Styled("purged sooner", "bold red"),

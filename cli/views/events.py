@@ -7,7 +7,7 @@ from cli.client import Json
 from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING, name_of
 from lifecycle.names import dotted
-from lifecycle.words import exact, plural
+from lifecycle.text.words import exact, plural
 
 _TYPE_WIDTH = len("x-icebin.hold.released")
 _COLOURS = {"drop": "red", "create": "green", "register": "green", "x": "yellow"}

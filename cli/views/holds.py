@@ -8,7 +8,7 @@ from cli.output.terminal import Line, Span, Styled
 from cli.output.words import NOTHING, name_of, short_id
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
-from lifecycle.words import relative
+from lifecycle.text.words import relative
 
 
 def _target(hold: Json) -> str:

@@ -6,7 +6,7 @@ from cli.client import Json
 from cli.output.layout import Column, facts, table
 from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING, name_of, short_id, when
-from lifecycle.words import plural, relative
+from lifecycle.text.words import plural, relative
 
 _COLOURS = {"pending": "yellow", "running": "yellow", "succeeded": "green", "blocked": "red", "failed": "red"}
 

@@ -8,7 +8,7 @@ from cli.output.terminal import Line, Styled
 from cli.output.words import NOTHING, name_of, short_id
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
-from lifecycle.words import exact
+from lifecycle.text.words import exact
 
 _ANY = Styled("(any)", "dim")
 _TERMS = {

@@ -6,7 +6,7 @@ from cli.client import Json
 from cli.output.layout import Column, facts, heading, table
 from cli.output.terminal import Line, Styled
 from cli.output.words import dropper, erase_limit, name_of, number, short_id, size, when
-from lifecycle.words import plural
+from lifecycle.text.words import plural
 
 _OUTCOMES = {
     "erased": Styled("erased", "green"),

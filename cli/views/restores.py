@@ -6,8 +6,8 @@ from cli.client import Json
 from cli.output.terminal import Line, Span, Styled
 from cli.output.words import name_of, short_id
 from cli.views.deletions import contents
-from lifecycle.restore_words import describe_deadline, describe_left_in_bin
-from lifecycle.words import plural
+from lifecycle.text.restore_words import describe_deadline, describe_left_in_bin
+from lifecycle.text.words import plural
 
 _RESULTS = {
     "restored": Styled("Restored", "green"),

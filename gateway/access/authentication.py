@@ -3,13 +3,13 @@
 import hmac
 from dataclasses import replace
 
-from gateway.access import tokens
-from gateway.access.bindings import bindings_of
 from gateway.access.oidc import Verifier
-from gateway.access.roles import ADMIN, Caller, Grant, Unauthorized
+from lifecycle.access import tokens
+from lifecycle.access.bindings import bindings_of
+from lifecycle.access.roles import ADMIN, Caller, Grant, Unauthorized
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import utc_now
-from workers.runtime import Runtime
+from lifecycle.runtime import Runtime
 
 
 class Authenticator:

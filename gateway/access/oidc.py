@@ -8,10 +8,10 @@ from typing import Any
 
 import jwt
 
-from gateway.access.bindings import MAX_HOLDER_LENGTH
 from gateway.access.jwks import ALGORITHMS, fetch_keys
 from gateway.access.keyring import Keyring
-from gateway.access.roles import Unauthorized
+from lifecycle.access.bindings import MAX_HOLDER_LENGTH
+from lifecycle.access.roles import Unauthorized
 from lifecycle.errors import BadInput
 from lifecycle.names import check_storable, parse_dotted
 from lifecycle.settings.oidc import OidcSettings

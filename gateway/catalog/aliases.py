@@ -10,13 +10,12 @@ from urllib.parse import quote, unquote
 from gateway.catalog import routes
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
-from lifecycle import warehouses
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.names import TableName
-from lifecycle.upstream import vendors
+from lifecycle.runtime import Runtime
+from lifecycle.upstream import vendors, warehouses
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.http import UpstreamRefused
-from workers.runtime import Runtime
 
 # These go on while the ledger is down, or Icebin's own credential is refused.
 NEED_NO_LEDGER = routes.COMMITS | {Action.CREATE_NAMESPACE, Action.SET_PROPERTIES}

@@ -9,8 +9,8 @@ from gateway.catalog.errors import no_such
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.errors import BadInput
-from lifecycle.locations import WRITE_PATH_PROPERTIES, as_directory, parent, write_directories
 from lifecycle.names import Kind, TableName, parked_id
+from lifecycle.text.locations import WRITE_PATH_PROPERTIES, as_directory, parent, write_directories
 
 
 @dataclass(frozen=True)

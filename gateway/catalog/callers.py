@@ -7,8 +7,8 @@ import re
 import orjson
 
 from gateway.catalog.request import Request
-from lifecycle.keys.attempts import Attempt
-from workers.runtime import Runtime
+from lifecycle.idempotency.attempts import Attempt
+from lifecycle.runtime import Runtime
 
 ANONYMOUS = "anonymous"
 _NAMING_CLAIMS = ("preferred_username", "email", "sub", "client_id")

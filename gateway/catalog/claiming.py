@@ -8,17 +8,18 @@ from dataclasses import dataclass, replace
 from gateway.asgi import Answer
 from gateway.catalog.answers import entry_in
 from gateway.catalog.bodies import Arrival
-from lifecycle import claims, warehouses
 from lifecycle.errors import Unavailable
+from lifecycle.iceberg.reader import TableReader, anything
 from lifecycle.ledger.changes import ChangeSet, combine, new_id
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.locations import write_directories
+from lifecycle.references import claims
+from lifecycle.runtime import Runtime
+from lifecycle.storage.interface import StorageError
+from lifecycle.text.locations import write_directories
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown
-from workers.reading import TableReader, anything
-from workers.runtime import Runtime
-from workers.storage.interface import StorageError
 
 log = logging.getLogger(__name__)
 

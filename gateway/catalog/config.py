@@ -10,11 +10,11 @@ from gateway.asgi import Answer
 from gateway.catalog import client_deletes, routes
 from gateway.catalog.addresses import Readdresser
 from gateway.catalog.request import Request
-from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput
+from lifecycle.runtime import Runtime
+from lifecycle.text.durations import parse_duration
 from lifecycle.upstream.http import json_object
-from lifecycle.warehouses import normal_prefix
-from workers.runtime import Runtime
+from lifecycle.upstream.warehouses import normal_prefix
 
 LIFETIME = "idempotency-key-lifetime"
 

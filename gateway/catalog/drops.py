@@ -9,21 +9,22 @@ from gateway.catalog.answers import OutliningCatalog
 from gateway.catalog.callers import attempt_of, caller_of
 from gateway.catalog.errors import answer_for, no_such, refusal_in
 from gateway.catalog.request import Request
-from lifecycle import dropping, namespace_drops
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, Refused
-from lifecycle.keys.attempts import Key, Refusal
-from lifecycle.keys.drops import KeyedDrop
-from lifecycle.ledger.changes import Barred, new_id
+from lifecycle.idempotency.attempts import Key, Refusal
+from lifecycle.ledger.changes import Barred
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.names import Kind, Namespace, TableName, parked_name
+from lifecycle.names import Kind, Namespace, TableName
+from lifecycle.runtime import Runtime
+from lifecycle.service import drops, namespace_drops
+from lifecycle.service.idempotent_drops import KeyedDrop
 from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
-from workers.runtime import Runtime
+from lifecycle.upstream.parking import require_right_to_park
 
 _FLAG = "purgeRequested"
 _SPELLINGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -45,9 +46,9 @@ def drop(runtime: Runtime, request: Request, key: str | None) -> None:
     catalog, kind = as_caller(runtime, request), request.route.kind
     purge = kind is not Kind.NAMESPACE and _purge_requested(request)
 
-    def meant(earlier: Deletion | None) -> dropping.Drop:
+    def meant(earlier: Deletion | None) -> drops.Drop:
         table = earlier.table if earlier else _meant(catalog, request)
-        return dropping.Drop(catalog, table, caller(runtime, request), purge, bool(request.subject), kind)
+        return drops.Drop(catalog, table, caller(runtime, request), purge, bool(request.subject), kind)
 
     def authorize(first: Key, deletion: Deletion | None) -> None:
         _authorize_replay(catalog, request, first, deletion)
@@ -64,7 +65,7 @@ def drop(runtime: Runtime, request: Request, key: str | None) -> None:
     elif kind is Kind.NAMESPACE:
         namespace_drops.drop_namespace(runtime.ledger, meant(None))
     else:
-        dropping.drop(runtime.ledger, meant(None))
+        drops.drop(runtime.ledger, meant(None))
 
 
 def refuse_signing_if_dropped(runtime: Runtime, uuid: str) -> None:
@@ -101,18 +102,8 @@ def _authorize_replay(catalog: Catalog, request: Request, first: Key, deletion: 
     except UpstreamRefused as refusal:
         blind = deletion is not None and kind is not Kind.NAMESPACE and not first.facts["uuid"]
         if refusal.status == 403 and blind:
-            _try_renaming_nothing(catalog, request)
+            require_right_to_park(catalog, request.namespace(), request.route.kind)
         elif refusal.status not in (400, 404):
-            raise
-
-
-def _try_renaming_nothing(catalog: Catalog, request: Request) -> None:
-    """For a caller who may drop but not read. Neither name exists, so nothing can come of it."""
-    source, destination = (TableName(request.namespace(), parked_name(new_id())) for _ in range(2))
-    try:
-        catalog.rename(source, destination, request.route.kind)
-    except UpstreamRefused as refusal:
-        if refusal.status != 404:
             raise
 
 

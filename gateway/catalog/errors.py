@@ -9,7 +9,7 @@ from gateway.asgi import Answer, Headers, TooLarge, json_answer
 from gateway.catalog import large_json
 from gateway.catalog.body_budget import Busy
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
-from lifecycle.keys.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
+from lifecycle.idempotency.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
 from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 

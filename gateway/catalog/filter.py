@@ -34,11 +34,11 @@ from gateway.catalog.s3_requests import S3Request
 from gateway.catalog.screening import screen
 from gateway.catalog.signing import SigningGuard
 from gateway.catalog.threads import Threads
-from lifecycle.keys.attempts import parse_key
+from lifecycle.idempotency.attempts import parse_key
 from lifecycle.names import Kind
+from lifecycle.runtime import Runtime
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.http import UpstreamDown
-from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

@@ -18,12 +18,12 @@ from gateway.catalog.request import Request
 from gateway.catalog.routes import ARRIVING, Action
 from gateway.catalog.threads import Threads
 from lifecycle.errors import IcebinError
-from lifecycle.keys.attempts import Attempt, InDoubt, InFlight, Key
-from lifecycle.keys.lone import write_key
+from lifecycle.idempotency.attempts import Attempt, InDoubt, InFlight, Key
+from lifecycle.idempotency.lone import write_key
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.store import LedgerDown, utc_now
+from lifecycle.runtime import Runtime
 from lifecycle.upstream.http import UpstreamDown
-from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

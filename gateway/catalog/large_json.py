@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from lifecycle.errors import BadInput, Unavailable
-from workers.parent_death import die_with_parent
+from lifecycle.process.parent_death import die_with_parent
 
 # JSON within both bounds parses in a few milliseconds.
 SMALL_BYTES = 1 << 20

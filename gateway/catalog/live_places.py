@@ -13,14 +13,14 @@ from sqlmodel import col, or_, select
 
 from gateway.catalog.answers import OutliningCatalog
 from gateway.catalog.request import Request
-from lifecycle import occupancy
-from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.locations import as_directory, overlap
 from lifecycle.names import TableName, parked_id
+from lifecycle.references import occupancy
+from lifecycle.references.claims import Claim
+from lifecycle.runtime import Runtime
+from lifecycle.text.locations import as_directory, overlap
 from lifecycle.upstream.http import UpstreamRefused
-from workers.runtime import Runtime
 
 # How long what was found is relied on. A table that arrives meanwhile is found by its claim.
 _MEMORY_SECONDS = 60

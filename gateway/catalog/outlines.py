@@ -14,7 +14,7 @@ from gateway.catalog import limits
 from gateway.catalog.large_json import SMALL_BYTES, SMALL_VALUES, is_small, most_values
 from gateway.catalog.raw_json import NULL, Text, fields, members, objects, require_few_values, word
 from lifecycle.errors import BadInput
-from lifecycle.locations import WRITE_PATH_PROPERTIES
+from lifecycle.text.locations import WRITE_PATH_PROPERTIES
 
 # Marks a document, or a transaction's commit, from which something was left out.
 ABRIDGED = "icebin-abridged"

@@ -10,13 +10,13 @@ from gateway.catalog import bodies, drops
 from gateway.catalog.errors import CatalogError
 from gateway.catalog.request import Request
 from gateway.catalog.routes import COMMITS, Action
-from lifecycle import occupancy, siblings
 from lifecycle.deletion import Deletion
-from lifecycle.locations import ancestors, as_directory, outermost, overlap
 from lifecycle.names import Kind, TableName
+from lifecycle.references import occupancy, siblings
+from lifecycle.runtime import Runtime
 from lifecycle.settings.model import GatewaySettings
+from lifecycle.text.locations import ancestors, as_directory, outermost, overlap
 from lifecycle.upstream.client import Catalog
-from workers.runtime import Runtime
 
 
 def applies(settings: GatewaySettings, request: Request) -> bool:

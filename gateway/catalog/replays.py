@@ -12,7 +12,7 @@ from gateway.catalog.answers import entry_in
 from gateway.catalog.errors import error_answer
 from gateway.catalog.request import Request
 from gateway.catalog.routes import COMMITS, Action
-from lifecycle.keys.attempts import InDoubt, Key, Replayed
+from lifecycle.idempotency.attempts import InDoubt, Key, Replayed
 from lifecycle.names import TableName
 from lifecycle.upstream.http import UpstreamDown, json_object
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from lifecycle.errors import BadInput
 from lifecycle.names import Kind
-from lifecycle.warehouses import normal_prefix
+from lifecycle.upstream.warehouses import normal_prefix
 
 
 class Action(Enum):

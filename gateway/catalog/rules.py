@@ -7,20 +7,20 @@ from typing import Any
 from gateway.catalog import aliases, bodies, drops
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
-from lifecycle import warehouses
 from lifecycle.errors import IcebinError, Refused
-from lifecycle.generations import other_spellings
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import TableName
+from lifecycle.queries.generations import other_spellings
 from lifecycle.rules import guarding
 from lifecycle.rules.choices import DroppedName
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.rules.subjects import Subject
+from lifecycle.runtime import Runtime
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamRefused
-from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

@@ -19,17 +19,17 @@ from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from gateway.catalog.s3_requests import S3Request
 from gateway.catalog.threads import Threads
-from lifecycle import occupancy
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
+from lifecycle.iceberg.reader import Damaged, Harm, TableReader
+from lifecycle.iceberg.walk import Walk
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.locations import parent
 from lifecycle.names import Kind
-from workers.planner.walk import Walk
-from workers.reading import Damaged, Harm, TableReader
-from workers.runtime import Runtime
-from workers.storage.interface import StorageError
-from workers.survey.reach import coarse
+from lifecycle.references import occupancy
+from lifecycle.references.reach import coarse
+from lifecycle.runtime import Runtime
+from lifecycle.storage.interface import StorageError
+from lifecycle.text.locations import parent
 
 
 class SigningGuard:

@@ -18,7 +18,7 @@ from gateway.console.pages import audit, bin, deletions, holds, jobs, policies, 
 from gateway.console.rendering import HOME
 from gateway.console.visit import Page, Visit
 from lifecycle.errors import Unavailable
-from workers.runtime import Runtime
+from lifecycle.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

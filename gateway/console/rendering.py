@@ -7,9 +7,8 @@ from markupsafe import Markup
 
 from gateway.console import wording
 from gateway.console.assets import EDITION
-from lifecycle import words
 from lifecycle.names import dotted
-from lifecycle.rules import effect_words
+from lifecycle.text import effect_words, words
 
 HOME = "/icebin/"
 

@@ -14,7 +14,6 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from gateway.access.roles import Caller, Grant, Right, Role
 from gateway.access.tickets import Ticket
 from gateway.asgi import App, TooLarge, read_body
 from gateway.console.client import Client, Problem
@@ -22,8 +21,9 @@ from gateway.console.cookies import Cookies
 from gateway.console.rendering import HOME, render
 from gateway.console.wording import Label
 from gateway.management.parameters import DRY_RUN
+from lifecycle.access.roles import Caller, Grant, Right, Role
+from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
-from workers.runtime import Runtime
 
 _MAX_FORM_BYTES = 64 << 10
 # A browser silently drops a cookie of more than 4 kB.

@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from lifecycle.names import dotted
-from lifecycle.words import seconds_until, span
+from lifecycle.text.words import seconds_until, span
 
 Json = dict[str, Any]
 

@@ -10,12 +10,12 @@ from sqlalchemy.exc import DBAPIError
 from gateway.doctor.findings import Finding, Findings, clock_finding, failed, ok, skipped, warning
 from gateway.doctor.patient import CannotCheck, Patient, unmade_file
 from lifecycle.errors import IcebinError
+from lifecycle.events import buffer, tables
+from lifecycle.events.store import EventStore, StoreDown, head_of, store_url
 from lifecycle.ledger import schema
 from lifecycle.ledger.changes import NOTHING
 from lifecycle.ledger.revisions import REVISIONS
 from lifecycle.ledger.store import Ledger, LedgerDown, reporting_outage, utc_now
-from workers.events import buffer, tables
-from workers.events.store import EventStore, StoreDown, head_of, store_url
 
 _NAMES = {"sqlite": "SQLite", "postgresql": "PostgreSQL"}
 _UPGRADE = "Run: icebin db upgrade"

@@ -15,8 +15,8 @@ from gateway.doctor.secrecy import without_secrets
 from gateway.probe import Probe
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import utc_now
-from workers.storage.interface import StorageError
-from workers.storage.s3 import keys
+from lifecycle.storage.interface import StorageError
+from lifecycle.storage.s3 import keys
 
 # Longer than a writer waits for the ledger's lock, so that the ledger's own error is the one shown.
 LIMIT_SECONDS = 30.0

@@ -5,8 +5,8 @@ from sqlmodel import select
 from gateway.doctor.findings import Findings, ok, warning
 from gateway.doctor.patient import Patient
 from gateway.doctor.upstream import catalogs
-from lifecycle import warehouses
 from lifecycle.rules.policies import Policy
+from lifecycle.upstream import warehouses
 
 
 def warehouses_exist(patient: Patient) -> Findings:

@@ -13,13 +13,13 @@ from gateway.doctor.findings import Finding, Findings, failed, ok, sentence, war
 from gateway.doctor.patient import Patient
 from gateway.doctor.upstream import catalogs
 from lifecycle.errors import IcebinError
-from lifecycle.locations import ancestors, as_directory
 from lifecycle.names import Namespace, TableName, dotted
+from lifecycle.storage.interface import StorageError
+from lifecycle.storage.router import Storage
+from lifecycle.text.locations import ancestors, as_directory
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamRefused
-from workers.storage.interface import StorageError
-from workers.storage.router import Storage
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from gateway.doctor.findings import Finding, Findings, failed, http_clock_findin
 from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
 from lifecycle.ledger.store import utc_now
 from lifecycle.settings.model import Root
-from workers.storage.interface import StorageError, Undeletable
-from workers.storage.router import Storage, access_for
-from workers.storage.s3 import keys
-from workers.storage.s3.connection import Connection
-from workers.storage.s3.protection import Protection, VersioningUnknown
+from lifecycle.storage.interface import StorageError, Undeletable
+from lifecycle.storage.router import Storage, access_for
+from lifecycle.storage.s3 import keys
+from lifecycle.storage.s3.connection import Connection
+from lifecycle.storage.s3.protection import Protection, VersioningUnknown
 
 _CONTENT = b"A probe of icebin doctor. It is safe to delete.\n"
 _DELETE_RIGHTS = "s3:DeleteObject, and on a versioned bucket s3:DeleteObjectVersion"

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
-from lifecycle.redaction import REDACTED
 from lifecycle.settings.model import Settings
+from lifecycle.text.redaction import REDACTED
 
 _URL_PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&]password=([^&]+)")
 # A token that OAuth gave is in no setting.

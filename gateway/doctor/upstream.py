@@ -8,17 +8,17 @@ import urllib3
 
 from gateway.doctor.findings import Findings, failed, http_clock_finding, ok, sentence, warning
 from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
-from lifecycle import warehouses
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName, parked_id
+from lifecycle.process.parallel import each
+from lifecycle.references.excuses import is_excused
+from lifecycle.references.live import Place, load
+from lifecycle.storage.router import Storage
+from lifecycle.text.words import plural
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.http import UpstreamRefused
-from lifecycle.words import plural
-from workers.parallel import each
-from workers.storage.router import Storage
-from workers.survey.excuses import is_excused
-from workers.survey.live import Place, load
 
 _SAMPLED_NAMESPACES, _TABLES_OF_EACH = 12, 4
 _EXAMPLES = 3

@@ -11,11 +11,11 @@ from gateway.doctor.findings import Findings, failed, ok, warning
 from gateway.doctor.patient import CannotCheck, Patient
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import utc_now
-from lifecycle.pausing import current_pause
 from lifecycle.rules import overdue
-from lifecycle.words import exactly
+from lifecycle.rules.pausing import current_pause
+from lifecycle.text.words import exactly
 from workers import broker as brokers
-from workers import last_runs
+from workers.jobs import last_runs
 from workers.jobs.job import Job
 from workers.jobs.states import STUCK, JobState
 

@@ -7,8 +7,8 @@ import unicodedata
 
 from gateway.embedded.errors import BadRequest
 from gateway.embedded.names import SEPARATOR
-from lifecycle.locations import canonical
 from lifecycle.names import Namespace, TableName
+from lifecycle.text.locations import canonical
 
 # These two keep a default location far below S3's 1,024 bytes for a key.
 _MAX_DIRECTORY_LEVELS = 6

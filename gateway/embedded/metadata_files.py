@@ -12,11 +12,11 @@ import orjson
 from gateway.embedded.errors import BadRequest, MissingMetadata, StorageUnavailable, UnreadableMetadata
 from gateway.embedded.locations import checked_location
 from gateway.embedded.metadata import Document, Metadata
-from lifecycle.locations import canonical
-from workers.formats import json_fields, json_file
-from workers.formats.errors import Unreadable
-from workers.formats.metadata import check_version
-from workers.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
+from lifecycle.iceberg import json_fields, json_file
+from lifecycle.iceberg.errors import Unreadable
+from lifecycle.iceberg.metadata import check_version
+from lifecycle.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
+from lifecycle.text.locations import canonical
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ MAX_METADATA_BYTES = 128 * 1024 * 1024
 
 
 class MetadataFiles(Protocol):
-    """The part of `workers.storage.interface.Backend` that the catalog needs, with its paths and errors."""
+    """The part of `lifecycle.storage.interface.Backend` that the catalog needs, with its paths and errors."""
 
     def read(self, path: str, limit: int) -> bytes: ...
 

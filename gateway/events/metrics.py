@@ -7,11 +7,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from gateway.probe import Probe
 from gateway.tallies import Tallies
 from lifecycle.errors import Unavailable
-from workers.events import buffer
-from workers.events.event import now_us
-from workers.events.store import head_of
-from workers.events.tables import HEAD, WEBHOOKS
-from workers.runtime import Runtime
+from lifecycle.events import buffer
+from lifecycle.events.event import now_us
+from lifecycle.events.store import head_of
+from lifecycle.events.tables import HEAD, WEBHOOKS
+from lifecycle.runtime import Runtime
 
 # A scrape may already have waited for the ledger, and Prometheus gives up after 10 s.
 _PATIENCE_SECONDS = 1.5

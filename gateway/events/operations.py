@@ -10,9 +10,9 @@ from gateway.catalog import bodies
 from gateway.catalog.outlines import ABRIDGED
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
+from lifecycle.events.event import UNKNOWN_UUID, Json
 from lifecycle.names import Kind, TableName
-from lifecycle.redaction import redacted_document
-from workers.events.event import UNKNOWN_UUID, Json
+from lifecycle.text.redaction import redacted_document
 
 # The most that an event holds of an operation's updates and requirements, or of its properties.
 MAX_DETAIL_BYTES = 128 << 10

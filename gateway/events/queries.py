@@ -5,16 +5,16 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-from gateway.access.roles import Caller, Forbidden, Right
 from gateway.events import tokens
+from lifecycle.access.roles import Caller, Forbidden, Right
 from lifecycle.errors import BadInput
-from lifecycle.event_types import operation_type
+from lifecycle.events.event import Json
+from lifecycle.events.feed import Feed
+from lifecycle.events.pages import before_newest, require_same_history
+from lifecycle.events.selection import Filters, Selection
 from lifecycle.names import Kind, check_storable
 from lifecycle.scopes import Scope
-from workers.events.event import Json
-from workers.events.feed import Feed
-from workers.events.pages import before_newest, require_same_history
-from workers.events.selection import Filters, Selection
+from lifecycle.settings.event_types import operation_type
 
 USUAL_PAGE, LARGEST_PAGE = 100, 1000
 # The year 9999.

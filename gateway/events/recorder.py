@@ -12,10 +12,10 @@ from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import FORWARDED_CHANGES, Action
 from gateway.events.operations import MAX_DETAIL_BYTES, operations_of
 from lifecycle.errors import IcebinError, Unavailable
-from workers.events.buffer import BufferFull, Writer
-from workers.events.event import Event, Json, derived_id, now_us
-from workers.events.feed import record_of
-from workers.runtime import Runtime
+from lifecycle.events.buffer import BufferFull, Writer
+from lifecycle.events.event import Event, Json, derived_id, now_us
+from lifecycle.events.feed import record_of
+from lifecycle.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

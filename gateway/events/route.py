@@ -8,19 +8,19 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gateway.access.authentication import Authenticator
-from gateway.access.roles import Caller, Forbidden, Unauthorized
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, header, json_answer, read_body
 from gateway.catalog import routes
 from gateway.catalog.errors import CatalogError, answer_for, error_answer, unforeseen
 from gateway.catalog.request import document_in
 from gateway.catalog.threads import Threads
 from gateway.events import queries
-from lifecycle import warehouses
+from lifecycle.access.roles import Caller, Forbidden, Unauthorized
 from lifecycle.errors import BadInput, IcebinError, NotFound
+from lifecycle.events.pages import Gone
 from lifecycle.names import Kind
+from lifecycle.runtime import Runtime
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.http import UpstreamRefused
-from workers.events.pages import Gone
-from workers.runtime import Runtime
 
 MAX_BODY_BYTES = 256 << 10
 

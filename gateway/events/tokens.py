@@ -10,10 +10,10 @@ import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from gateway.access.roles import Caller, Right
+from lifecycle.access.roles import Caller, Right
 from lifecycle.errors import BadInput
+from lifecycle.events.selection import Filters
 from lifecycle.names import Kind
-from workers.events.selection import Filters
 
 _FORMAT = b"\x01"
 _NONCE_BYTES = 12

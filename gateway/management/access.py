@@ -6,19 +6,20 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
-from gateway.access import bindings, tokens
-from gateway.access.bindings import Binding
-from gateway.access.roles import Right, Role
-from gateway.access.tokens import Token, TokenState
 from gateway.management.context import Calling, Order, Running
-from gateway.management.keyed import NO_KEY, Keyed
+from gateway.management.keyed import Keyed
 from gateway.management.places import require_warehouse
-from lifecycle.durations import parse_duration
+from lifecycle.access import bindings, tokens
+from lifecycle.access.bindings import Binding
+from lifecycle.access.roles import Right, Role
+from lifecycle.access.tokens import Token, TokenState
 from lifecycle.errors import BadInput, NotFound, Refused
+from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import check_storable, parse_dotted
+from lifecycle.text.durations import parse_duration
 
 router = APIRouter(tags=["access"])
 

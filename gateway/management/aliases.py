@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote_plus
 import orjson
 
 from gateway.asgi import Scope
-from workers.runtime import Runtime
+from lifecycle.runtime import Runtime
 
 _FIELD = "warehouse"
 # Roles are translated when they are used, and the switch that stops all purging must wait for nothing.

@@ -13,7 +13,6 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from gateway.access.authentication import Authenticator
-from gateway.access.roles import Forbidden
 from gateway.asgi import Disconnected, Receive, Scope, Send, TooLarge, header, read_body
 from gateway.management import (
     access,
@@ -37,12 +36,14 @@ from gateway.management import (
 from gateway.management.aliases import with_stored_names
 from gateway.management.discretion import discreetly
 from gateway.management.errors import answer_for, error_answer, refusal_for
-from gateway.management.keyed import WithKey, once_for
+from gateway.management.keyed import once_for
 from gateway.management.parameters import Parameters, check_parameters
+from lifecycle.access.roles import Forbidden
 from lifecycle.errors import BadInput, IcebinError
+from lifecycle.idempotency.writes import WithKey
 from lifecycle.ledger.store import LedgerDown
-from workers.runtime import Runtime
-from workers.storage.interface import StorageError
+from lifecycle.runtime import Runtime
+from lifecycle.storage.interface import StorageError
 
 log = logging.getLogger(__name__)
 

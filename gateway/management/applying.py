@@ -7,9 +7,6 @@ from typing import Any
 
 from sqlmodel import select
 
-from gateway.access import bindings
-from gateway.access.bindings import Binding
-from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management import policies
 from gateway.management.places import require_warehouse
 from gateway.management.policy_warnings import warnings_about
@@ -23,6 +20,9 @@ from gateway.management.setup_bodies import (
     StatedBinding,
     StatedPolicy,
 )
+from lifecycle.access import bindings
+from lifecycle.access.bindings import Binding
+from lifecycle.access.roles import Caller, Forbidden, Right
 from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.ledger.changes import Barred, ChangeSet, combine
 from lifecycle.ledger.reading import Moment
@@ -32,7 +32,7 @@ from lifecycle.rules.policies import UNSET, Policy
 from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.rules.rulebook import rulebook
-from workers.runtime import Runtime
+from lifecycle.runtime import Runtime
 
 _POLICY_KEY = {"name", "warehouse", "namespace"}
 _CHANGES = (Result.CREATED, Result.UPDATED, Result.REMOVED)

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Depends, Query, Response
 from pydantic import AwareDatetime, BaseModel
 from sqlmodel import select
 
-from gateway.access.roles import Right
 from gateway.management.context import Calling, Running
 from gateway.management.parameters import accept_all
-from lifecycle import audit_search
+from lifecycle.access.roles import Right
 from lifecycle.errors import BadInput
 from lifecycle.ledger.head import Head
 from lifecycle.names import parse_dotted
+from lifecycle.queries import audit_search
 from lifecycle.scopes import Scope
 
 router = APIRouter(prefix="/audit", tags=["audit"])

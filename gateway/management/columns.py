@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from gateway.management.context import Addressed, Running
 from lifecycle.names import Kind
-from lifecycle.parking import find_parked, require_same_table
+from lifecycle.upstream.parking import find_parked, require_same_table
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
 

@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict
 
-from gateway.access.roles import Caller, Right
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
 from lifecycle.ledger.store import utc_now
 from lifecycle.rules.assessment import assess
-from workers.runtime import Runtime
+from lifecycle.runtime import Runtime
 
 
 class Order(BaseModel):

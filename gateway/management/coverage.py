@@ -14,21 +14,20 @@ from typing import TypeVar
 from sqlalchemy import ColumnElement
 from sqlmodel import and_, col, func, or_, select
 
-from gateway.access.roles import Caller, Right
-from lifecycle import warehouses
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.columns import Levels, at_or_below
 from lifecycle.ledger.reading import Reader
-from lifecycle.lookup import lies_in
-from lifecycle.names import Kind, Namespace
+from lifecycle.names import Kind, Namespace, fold
+from lifecycle.queries.lookup import lies_in
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import rulebook
-from lifecycle.rules.subjects import fold
+from lifecycle.runtime import Runtime
 from lifecycle.scopes import EVERYWHERE, Scope
-from workers.runtime import Runtime
+from lifecycle.upstream import warehouses
 
 T = TypeVar("T")
 Rule = TypeVar("Rule", Hold, Policy)

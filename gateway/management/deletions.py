@@ -8,32 +8,34 @@ from fastapi import APIRouter, Query
 from pydantic import AwareDatetime
 from sqlmodel import col, select
 
-from gateway.access.roles import Caller, Right
 from gateway.management.closed_terms import list_views, shown_minimums
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
-from gateway.management.keyed import NO_KEY, Keyed, KeyedUnread, WithKey
+from gateway.management.keyed import Keyed, KeyedUnread
 from gateway.management.places import warehouses_for
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
-from lifecycle import deadlines, dropping, lookup
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
-from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.generations import namespace_spellings, record_with_table
-from lifecycle.keys.drops import KeyedDrop
+from lifecycle.idempotency.writes import NO_KEY, WithKey
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName, parse_dotted
+from lifecycle.queries import lookup
+from lifecycle.queries.generations import namespace_spellings, record_with_table
 from lifecycle.rules.assessment import refresh, under
 from lifecycle.rules.conflicts import conflicts_of
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject
+from lifecycle.runtime import Runtime
+from lifecycle.service import deadlines, drops
+from lifecycle.service.idempotent_drops import KeyedDrop
+from lifecycle.text.durations import parse_duration
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions
 from workers.jobs.job import Job, latest_job, open_job
 from workers.jobs.states import FINISHED, STUCK
-from workers.runtime import Runtime
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
 
@@ -157,18 +159,18 @@ def drop(runtime: Running, caller: Calling, order: DropOrder, once: KeyedUnread 
     """Drop a table into the bin, with Icebin's service credential."""
     table = TableName.parse(order.table)
 
-    def meant(earlier: Deletion | None) -> dropping.Drop:
+    def meant(earlier: Deletion | None) -> drops.Drop:
         catalog = (
             runtime.upstream.catalog(earlier.prefix)
             if earlier
             else _catalog_with(runtime, caller, table, order.warehouse)
         )
-        return dropping.Drop(catalog, table, caller.name, order.purge, actor_verified=True)
+        return drops.Drop(catalog, table, caller.name, order.purge, actor_verified=True)
 
     if order.dry_run:
-        return DeletionView.of(dropping.preview(runtime.ledger, meant(None), utc_now()))
+        return DeletionView.of(drops.preview(runtime.ledger, meant(None), utc_now()))
     if not isinstance(once, WithKey):
-        return DeletionView.of(dropping.drop(runtime.ledger, meant(None)))
+        return DeletionView.of(drops.drop(runtime.ledger, meant(None)))
     keyed = KeyedDrop(
         runtime.ledger, once.attempt, meant, lambda first, _: once.authorize(first), once.refusal_for
     )

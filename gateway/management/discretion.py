@@ -4,10 +4,10 @@ import json
 from collections.abc import MutableMapping
 from typing import Any
 
-from gateway.access.roles import Caller, Right
 from gateway.asgi import Answer, Send
-from lifecycle.discretion import without_other_tables
+from lifecycle.access.roles import Caller, Right
 from lifecycle.scopes import Scope
+from lifecycle.text.discretion import without_other_tables
 
 # Where a table went, which may be anywhere.
 _DESTINATIONS = ("restored_as", "to")

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from gateway.access.roles import Right
 from gateway.doctor.examination import Report, examine
 from gateway.doctor.patient import Patient
 from gateway.management.context import Calling, Order, Running
+from lifecycle.access.roles import Right
 
 router = APIRouter(tags=["service"])
 

@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from gateway.access.roles import Caller, Right
 from gateway.management.context import Order
+from lifecycle.access.roles import Caller, Right
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind
 from lifecycle.rules.effects import Affected, Effect, next_purge_at

@@ -4,10 +4,10 @@ import orjson
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from gateway.access.roles import Forbidden, Unauthorized
 from gateway.asgi import Answer, json_answer
+from lifecycle.access.roles import Forbidden, Unauthorized
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
-from lifecycle.keys.attempts import InFlight, Refusal, Replayed, Reused
+from lifecycle.idempotency.attempts import InFlight, Refusal, Replayed, Reused
 from lifecycle.upstream.http import UpstreamRefused
 
 _GONE = ("expired", "purging", "purged")

@@ -8,29 +8,29 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 from sqlmodel import col, select
 
-from gateway.access.roles import Right
 from gateway.management.closed_terms import shown_minimums
 from gateway.management.context import Calling, Running
 from gateway.management.policies import PolicyView
 from gateway.management.scanning import OPEN
 from gateway.management.targets import Search
 from gateway.management.views import HoldMention
-from lifecycle import lookup
+from lifecycle.access.roles import Right
 from lifecycle.deletion import Deletion
-from lifecycle.dropping import spelling_for_drop
-from lifecycle.durations import format_duration
 from lifecycle.eligibility import kept_files
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import utc_now
-from lifecycle.letter_case import Spelling
 from lifecycle.names import Kind, TableName
+from lifecycle.queries import lookup
 from lifecycle.rules.assessment import under
 from lifecycle.rules.choices import Files, Held
 from lifecycle.rules.conflicts import conflicts_of
 from lifecycle.rules.rulebook import Ruling, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Term, Terms
-from lifecycle.words import exactly
+from lifecycle.service.drops import spelling_for_drop
+from lifecycle.text.durations import format_duration
+from lifecycle.text.words import exactly
+from lifecycle.upstream.letter_case import Spelling
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 

@@ -10,22 +10,23 @@ from sqlalchemy import tuple_
 from sqlmodel import and_, col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Running
 from gateway.management.coverage import find_empty_holds
 from gateway.management.effects import EffectsView, PreviewedOrder
-from gateway.management.keyed import NO_KEY, Keyed
+from gateway.management.keyed import Keyed
 from gateway.management.targets import Search, Target
+from lifecycle.access.roles import Caller, Right
+from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.changes import new_id
 from lifecycle.ledger.store import utc_now
-from lifecycle.lookup import one_by_id
-from lifecycle.pausing import current_pause
+from lifecycle.queries.lookup import one_by_id
 from lifecycle.rules import effects, holding
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
+from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.reassessing import reassess_a_step
+from lifecycle.runtime import Runtime
 from lifecycle.scopes import within
-from workers.runtime import Runtime
 
 router = APIRouter(prefix="/holds", tags=["holds"])
 

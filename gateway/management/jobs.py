@@ -7,19 +7,20 @@ from sqlalchemy import tuple_
 from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running, deletion_by_id
-from gateway.management.keyed import NO_KEY, Keyed
+from gateway.management.keyed import Keyed
 from gateway.management.parameters import accept_all
 from gateway.management.views import JobPage, JobView
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
-from lifecycle.lookup import lies_in, one_by_id
+from lifecycle.idempotency.writes import NO_KEY
+from lifecycle.queries.lookup import lies_in, one_by_id
+from lifecycle.runtime import Runtime
 from workers.jobs import decisions
 from workers.jobs.job import Job
 from workers.jobs.states import FINISHED, JobState
 from workers.jobs.sweep import send_due
-from workers.runtime import Runtime
 
 router = APIRouter(tags=["jobs"])
 

@@ -2,141 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
-from datetime import timedelta
-from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Request
 
-from gateway.access.roles import Caller, Forbidden, Role
 from gateway.asgi import Scope as Connection
 from gateway.asgi import header
 from gateway.management.parameters import Parameters
-from lifecycle.keys.attempts import Attempt, InFlight, Key, Refusal, Replayed, has_moved, parse_key
-from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import Ledger, Written, utc_now
-from lifecycle.scopes import Scope
-from workers.runtime import Runtime
-
-Decide = Callable[[Moment], ChangeSet]
-# How long a request of several change sets is left alone, before a repeat takes it for dead.
-_PATIENCE = timedelta(seconds=30)
-
-
-class Once:
-    """How a route makes its change. This one is for a request without a key, and adds nothing."""
-
-    # What an earlier attempt left.
-    earlier: Key | None = None
-
-    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> Written:
-        """As the ledger's, with the key and its facts, of which any may be a function of the moment.
-
-        A repeat writes nothing, and its result is true if the first changed anything.
-        """
-        return ledger.transact(decide)
-
-    def finish(self, **facts: Any) -> None:
-        """For an outcome with no change set to ride in. Even "nothing to do" must stand for a repeat."""
-
-    def reserve(self) -> None:
-        """Keeps duplicates away from work that takes several change sets. End it with `finish`."""
-
-    def intend(self, moment: Moment, **facts: Any) -> ChangeSet:
-        """For the change set of an intent, whose record then says how things stand."""
-        return NOTHING
-
-
-NO_KEY = Once()
-
-
-class WithKey(Once):
-    def __init__(
-        self,
-        key: str,
-        runtime: Runtime,
-        caller: Caller,
-        request: tuple[bytes, ...],
-        refusal_for: Callable[[Exception], Refusal],
-    ) -> None:
-        self._key, self._runtime, self._caller, self._request = key, runtime, caller, request
-        self.refusal_for = refusal_for
-        self._looked = False
-
-    @cached_property
-    def attempt(self) -> Attempt:
-        salt, lifetime = self._runtime.ledger.salt, self._runtime.settings.gateway.key_lifetime
-        attempt = Attempt.of(
-            self._key, salt, lifetime, credential=self._caller.name, subject=None, request=self._request
-        )
-        grants = [[each.role, each.scope.warehouse, each.scope.namespace] for each in self._caller.grants]
-        return replace(attempt, given={"grants": grants})
-
-    def look(self) -> None:
-        if earlier := self.attempt.find(self._runtime.ledger):
-            self.authorize(earlier)
-            if (earlier.status or 0) >= 400:
-                raise Replayed(earlier)
-        self.earlier, self._looked = earlier, True
-
-    def authorize(self, earlier: Key) -> None:
-        """Whichever of their roles the first answer rested on, the caller must have it still."""
-        for role, warehouse, namespace in earlier.facts["grants"]:
-            scope = Scope(warehouse, tuple(namespace))
-            if not any(g.role in (role, Role.ADMIN) and g.scope.contains(scope) for g in self._caller.grants):
-                raise Forbidden(
-                    f"{self._caller.name} has lost a role since this Idempotency-Key was first used, so that "
-                    "answer is not given again."
-                )
-
-    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> Written:
-        if self.earlier and self.earlier.status:
-            return Written(anything=self.earlier.facts["changed"])
-        attempt = self.attempt
-
-        def with_key(moment: Moment) -> ChangeSet:
-            found = self._unmoved(moment)
-            changes = decide(moment)
-            known = {name: fact(moment) if callable(fact) else fact for name, fact in facts.items()}
-            return changes + attempt.finish(found, moment.now, 200, changed=bool(changes), **known)
-
-        written = ledger.transact(with_key)
-        return replace(written, anything=written.one(Key).facts["changed"])
-
-    def finish(self, **facts: Any) -> None:
-        self.transact(self._runtime.ledger, lambda _: NOTHING, **facts)
-
-    def reserve(self) -> None:
-        if self.earlier and self.earlier.is_busy(now := utc_now()):
-            raise InFlight(self.earlier, now, self.earlier.busy_until)
-        attempt = self.attempt
-        self._runtime.ledger.transact(
-            lambda moment: attempt.begin(self._unmoved(moment), moment.now, _PATIENCE)
-        )
-
-    def intend(self, moment: Moment, **facts: Any) -> ChangeSet:
-        if self.attempt.owns(found := self._unmoved(moment)) and found:
-            return update(found, facts=found.facts | facts)
-        return self.attempt.begin(found, moment.now, None, **facts)
-
-    def note_refusal(self, error: Exception) -> None:
-        """Raises if it cannot be stored, since a repeat could then end otherwise."""
-        refusal = self.refusal_for(error)
-
-        def decide(moment: Moment) -> ChangeSet:
-            found = self._unmoved(moment)
-            return NOTHING if found and found.status else self.attempt.refuse(found, moment.now, refusal)
-
-        if self._looked and refusal.is_final:
-            self._runtime.ledger.transact(decide)
-
-    def _unmoved(self, moment: Moment) -> Key | None:
-        found = self.attempt.find(moment)
-        if found and has_moved(found, self.earlier) and not self.attempt.owns(found):
-            raise InFlight(found, moment.now, moment.now)
-        return found
+from lifecycle.access.roles import Caller
+from lifecycle.idempotency.attempts import Refusal, parse_key
+from lifecycle.idempotency.writes import NO_KEY, Once, WithKey
+from lifecycle.runtime import Runtime
 
 
 def once_for(

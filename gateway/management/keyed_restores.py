@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 
-from gateway.management.keyed import Once, WithKey
 from gateway.management.views import DeletionView, RestoreView
-from lifecycle import restoring
 from lifecycle.deletion import Deletion
-from lifecycle.dropping import UNSETTLED, Drop
-from lifecycle.keys.attempts import InFlight, Key
+from lifecycle.idempotency.attempts import InFlight, Key
+from lifecycle.idempotency.writes import Once, WithKey
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName
+from lifecycle.runtime import Runtime
+from lifecycle.service import reconcile, restores
+from lifecycle.service.drops import UNSETTLED, Drop
 from lifecycle.states import State
-from workers import reconciler
-from workers.runtime import Runtime
 
 
 def answer_again(runtime: Runtime, first: Key, deletion: Deletion, target: TableName) -> RestoreView | None:
@@ -23,11 +22,11 @@ def answer_again(runtime: Runtime, first: Key, deletion: Deletion, target: Table
     if first.status:
         return RestoreView.of(deletion, result=first.facts["result"], target=first.facts["target"])
     is_open = deletion.state is State.RESTORING or deletion.doubted_at
-    if is_open and utc_now() >= deletion.state_since + reconciler.GRACE:
-        reconciler.settle(runtime, deletion)
+    if is_open and utc_now() >= deletion.state_since + reconcile.GRACE:
+        reconcile.settle(runtime, deletion)
         deletion = ledger.current(deletion)
     if deletion.state is State.RESTORING:
-        overdue_at = deletion.state_since + runtime.settings.upstream.timeout + reconciler.GRACE
+        overdue_at = deletion.state_since + runtime.settings.upstream.timeout + reconcile.GRACE
         raise InFlight(first, utc_now(), overdue_at)
     if deletion.state is not State.RESTORED or deletion.restore_target != target:
         return None
@@ -49,7 +48,7 @@ def tied_to_key(ledger: Reader, once: Once, deletion: Deletion, drop: Drop) -> t
     occupant = drop.catalog.find(drop.table, drop.kind)
     uuid = occupant.uuid if occupant else None
     if once.earlier and (uuid is None or uuid != once.earlier.facts["occupant"]):
-        raise restoring.name_taken(deletion, drop.table)
+        raise restores.name_taken(deletion, drop.table)
     earlier = _replaced(ledger, once.earlier) if once.earlier else None
     tied = replace(
         drop,

@@ -1,12 +1,12 @@
 """The warehouses in which a caller's request may be meant."""
 
-from gateway.access.roles import Caller, Right
-from lifecycle import warehouses
+from lifecycle.access.roles import Caller, Right
 from lifecycle.errors import NotFound
 from lifecycle.names import Namespace
+from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.http import UpstreamDown
-from workers.runtime import Runtime
 
 
 def warehouses_for(

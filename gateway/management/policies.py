@@ -6,28 +6,29 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Running
 from gateway.management.coverage import find_empty_policies
 from gateway.management.effects import EffectsView, PreviewedOrder
-from gateway.management.keyed import NO_KEY, Keyed, Once
+from gateway.management.keyed import Keyed
 from gateway.management.places import require_warehouse
 from gateway.management.policy_warnings import namesakes, warnings_about
-from lifecycle.durations import parse_duration
+from lifecycle.access.roles import Caller, Right
 from lifecycle.errors import Refused
+from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import Barred, ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import parse_dotted
-from lifecycle.pausing import current_pause
 from lifecycle.rules import effects, policy_changes
 from lifecycle.rules.choices import DroppedName, Files
+from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.policies import UNSET, Policy, PolicyName
 from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.rules.rulebook import Rulebook, rulebook
-from workers.runtime import Runtime
+from lifecycle.runtime import Runtime
+from lifecycle.text.durations import parse_duration
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 

@@ -8,20 +8,20 @@ from time import monotonic
 
 from sqlmodel import select
 
-from gateway.access.roles import Caller, Right
 from gateway.management.coverage import find_empty_policies
 from gateway.management.places import warehouses_for
 from gateway.management.scanning import OPEN, visible_to
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
-from lifecycle.lookup import lies_in
 from lifecycle.names import Namespace, TableName, dotted
+from lifecycle.queries.lookup import lies_in
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.policy_changes import PolicyChange, with_changes
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import disagreements
-from workers.runtime import Runtime
+from lifecycle.runtime import Runtime
 
 _MOST_WARNINGS = 20
 # Advice must not hold up a large setup, in which every policy may have to be compared with every other.

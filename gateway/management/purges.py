@@ -6,15 +6,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management.context import Addressed, Calling, Order, Running
 from gateway.management.deletions import show
-from gateway.management.keyed import NO_KEY, Keyed
+from gateway.management.keyed import Keyed
 from gateway.management.views import DeletionView, PlanView
-from lifecycle import deadlines
+from lifecycle.access.roles import Caller, Forbidden, Right
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_restorable
 from lifecycle.errors import NotFound, Refused
+from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.entries import discreet_copy
 from lifecycle.ledger.reading import Moment, Reader
@@ -22,6 +22,8 @@ from lifecycle.ledger.store import utc_now
 from lifecycle.rules.assessment import guard_again, refresh
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject
+from lifecycle.runtime import Runtime
+from lifecycle.service import deadlines
 from lifecycle.states import State
 from workers.jobs import decisions
 from workers.jobs.job import open_job
@@ -30,7 +32,6 @@ from workers.jobs.sweep import send_due
 from workers.planner.plan import Plan
 from workers.purge.planning import dry_run
 from workers.purge.receipt import ChainedReceipt, receipts_of
-from workers.runtime import Runtime
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
 

@@ -8,27 +8,29 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from gateway.access.roles import Caller, Right
 from gateway.management.context import Addressed, Calling, Order, Running
-from gateway.management.keyed import NO_KEY, Keyed, Once
+from gateway.management.keyed import Keyed
 from gateway.management.keyed_restores import answer_again, tied_to_key
 from gateway.management.views import DeletionView, LeftInBin, RestoreView
-from lifecycle import dropping, restoring, warehouses
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError, Refused
+from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind, TableName, dotted, parse_dotted
-from lifecycle.namespace_contents import count_retained
-from lifecycle.namespace_restores import last_drop, missing_namespaces, recreate, what_is_lost
+from lifecycle.queries.namespace_contents import count_retained
+from lifecycle.references.inspection import Inspection, inspect
+from lifecycle.references.twins import TwinCheck, live_twin
+from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
+from lifecycle.service import drops, restores
+from lifecycle.service.namespace_restores import last_drop, missing_namespaces, recreate, what_is_lost
 from lifecycle.states import State
+from lifecycle.text.words import plural
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.entries import Entry
-from lifecycle.words import plural
-from workers.inspection import Inspection, inspect
-from workers.runtime import Runtime
-from workers.survey.twins import TwinCheck, live_twin
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
 
@@ -81,22 +83,22 @@ def _restore(
         and (was == target or not order.new_name)
         and caller.may(Right.VIEW, deletion.changed(namespace=was.namespace, name=was.name).scope)
     ):
-        if not restoring.is_under(catalog, deletion, was):
+        if not restores.is_under(catalog, deletion, was):
             raise Refused(
                 f"{deletion} was restored as {was}, but has been dropped or renamed since. "
                 "See: icebin list --all",
                 code="restored",
             )
         return left_alone("already-restored", was)
-    parked = restoring.check(catalog, deletion, target, utc_now())
+    parked = restores.check(catalog, deletion, target, utc_now())
     in_the_way, its_uuid = None, None
-    if occupant := restoring.occupant(catalog, target, deletion.kind):
+    if occupant := restores.occupant(catalog, target, deletion.kind):
         if order.on_conflict == "skip":
             return left_alone("skipped", target)
         if order.on_conflict == "fail" or occupant is Kind.NAMESPACE:
-            raise restoring.name_taken(deletion, target)
-        in_the_way = dropping.Drop(
-            catalog, target, actor, actor_verified=True, kind=occupant, at_least=restoring.DISPLACED_WINDOW
+            raise restores.name_taken(deletion, target)
+        in_the_way = drops.Drop(
+            catalog, target, actor, actor_verified=True, kind=occupant, at_least=restores.DISPLACED_WINDOW
         )
         in_the_way, its_uuid = tied_to_key(ledger, once, deletion, in_the_way)
     inspection = Inspection()
@@ -120,14 +122,14 @@ def _restore(
                 recreate(ledger, catalog, namespace, actor)
         if in_the_way:
             with _as_first_step(deletion, displacing):
-                replaced = dropping.drop(ledger, in_the_way)
+                replaced = drops.drop(ledger, in_the_way)
 
     def with_key(moment: Moment) -> ChangeSet:
         return once.intend(moment, occupant=its_uuid, inspection=inspection.model_dump(), warnings=warnings)
 
     if not order.dry_run:
         try:
-            deletion = restoring.restore(
+            deletion = restores.restore(
                 ledger, catalog, deletion, parked.name, target, actor, make_room, with_key
             )
         except IcebinError as error:
@@ -137,7 +139,7 @@ def _restore(
             raise
     elif in_the_way:
         with _as_first_step(deletion, displacing):
-            replaced = dropping.preview(ledger, in_the_way, utc_now())
+            replaced = drops.preview(ledger, in_the_way, utc_now())
     return RestoreView.of(
         deletion,
         result="would-restore" if order.dry_run else "restored",

@@ -3,10 +3,10 @@
 from sqlalchemy import ColumnElement, Index
 from sqlmodel import col
 
-from gateway.access.roles import Caller, Right
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.statements import table_of
-from lifecycle.lookup import lies_in
+from lifecycle.queries.lookup import lies_in
 
 OPEN = col(Deletion.closed_at).is_(None)
 

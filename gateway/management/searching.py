@@ -19,8 +19,8 @@ from gateway.management.views import DeletionPage
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
 from lifecycle.ledger.columns import starts_with
-from lifecycle.lookup import lies_in
 from lifecycle.names import parse_dotted
+from lifecycle.queries.lookup import lies_in
 from lifecycle.scopes import Scope
 from lifecycle.states import State
 

@@ -7,20 +7,20 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from sqlmodel import col, select
 
-from gateway.access.roles import Caller, Right
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView, PreviewedOrder
-from gateway.management.keyed import NO_KEY, Keyed
-from lifecycle import pausing
+from gateway.management.keyed import Keyed
+from lifecycle.access.roles import Caller, Right
+from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.store import utc_now
-from lifecycle.rules import effects
+from lifecycle.rules import effects, pausing
+from lifecycle.runtime import Runtime
+from lifecycle.service.reconcile import reconcile
+from lifecycle.service.stocktaking import take_stock
 from workers.jobs import decisions
 from workers.jobs.job import Job
 from workers.jobs.states import STUCK, JobState
 from workers.jobs.sweep import preview, send_due, sweep
-from workers.reconciler import reconcile
-from workers.runtime import Runtime
-from workers.stocktaking import take_stock
 
 router = APIRouter(tags=["service"])
 

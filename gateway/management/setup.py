@@ -7,14 +7,15 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 from sqlmodel import select
 
-from gateway.access.bindings import all_bindings
-from gateway.access.roles import Caller, Forbidden, Right
 from gateway.management.access import BindingView
 from gateway.management.applying import Application
 from gateway.management.context import Calling, Running
-from gateway.management.keyed import NO_KEY, Keyed
+from gateway.management.keyed import Keyed
 from gateway.management.policies import PolicyView
 from gateway.management.setup_bodies import Applied, SetupOrder
+from lifecycle.access.bindings import all_bindings
+from lifecycle.access.roles import Caller, Forbidden, Right
+from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Namespace
 from lifecycle.rules.policies import Policy

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gateway.access.bindings import Binding
-from gateway.access.roles import Role
 from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.policies import PolicyFields
+from lifecycle.access.bindings import Binding
+from lifecycle.access.roles import Role
 from lifecycle.rules.policies import PolicyName
 
 _Name = Annotated[str, Field(min_length=1)]

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 
 from sqlmodel import select
 
-from gateway.access.roles import Caller, Right
 from gateway.management.places import warehouses_for
-from lifecycle import lookup, restoring
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, IcebinError, NotFound
 from lifecycle.names import Kind, Namespace, TableName, check_storable, parked_id, parse_dotted
+from lifecycle.queries import lookup
 from lifecycle.rules.choices import Held
+from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
+from lifecycle.service import restores
 from lifecycle.states import State
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
-from workers.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Search:
     def _live(self, prefix: str, table: TableName) -> Entry | None:
         catalog = self.runtime.upstream.catalog(prefix)
         try:
-            kind = restoring.occupant(catalog, table, Kind.TABLE)
+            kind = restores.occupant(catalog, table, Kind.TABLE)
             return catalog.find(table, kind) if kind else None
         except (UpstreamDown, UpstreamRefused) as error:
             self.outage = error

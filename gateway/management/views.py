@@ -10,8 +10,8 @@ from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.eligibility import is_expired, is_overdue, is_restorable, kept_files
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind
+from lifecycle.references.inspection import Inspection
 from lifecycle.states import State
-from workers.inspection import Inspection
 from workers.jobs.job import Job
 from workers.jobs.states import JobState
 from workers.planner.plan import Going, Kept

@@ -8,7 +8,7 @@ from pathlib import Path
 from gateway.serving.listeners import SHORT_DRAIN, is_loopback, serve_app
 from lifecycle.errors import IcebinError
 from lifecycle.settings.model import Root, Settings
-from workers.storage.router import Storage
+from lifecycle.storage.router import Storage
 
 log = logging.getLogger(__name__)
 

@@ -20,10 +20,10 @@ from gateway.serving.supervisor import Closable, Service, Supervisor
 from gateway.tallies import Tallies
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.runtime import Runtime
 from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
 from lifecycle.settings.model import Settings
 from workers import broker
-from workers.runtime import Runtime
 from workers.starting import (
     await_ledger,
     check_event_store,

@@ -16,7 +16,7 @@ from datetime import timedelta
 from typing import Any, NoReturn, Protocol
 
 from lifecycle.errors import IcebinError
-from workers.parent_death import die_with_parent
+from lifecycle.process.parent_death import die_with_parent
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from lifecycle.discretion import without_other_tables
+from lifecycle.text.discretion import without_other_tables
 
 FORMAT = 1
 FIRST_HASH = "0" * 64

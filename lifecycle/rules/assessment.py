@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from lifecycle import claims
 from lifecycle.deletion import ASSESSED, SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_restrained, kept_files
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.references import claims
 from lifecycle.rules.rulebook import Ruling, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.states import State

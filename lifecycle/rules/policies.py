@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
 
-from lifecycle.durations import format_duration
 from lifecycle.errors import BadInput
 from lifecycle.ledger.changes import Row, id_from
 from lifecycle.ledger.columns import duration, key, levels, one_of
 from lifecycle.names import Namespace, check_storable, dotted
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.scopes import Scope
+from lifecycle.text.durations import format_duration
 
 _LONGEST_HEAD_START = timedelta(hours=1)
 

@@ -9,7 +9,7 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, d
 from lifecycle.ledger.columns import big_number, key
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import Ledger, utc_now
-from lifecycle.lookup import Selection, page
+from lifecycle.queries.lookup import Selection, page
 from lifecycle.rules.assessment import assess_all, store, under
 from lifecycle.rules.rulebook import Rulebook
 from lifecycle.rules.subjects import Subject

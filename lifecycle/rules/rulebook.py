@@ -9,14 +9,14 @@ from functools import cached_property
 from sqlmodel import select
 
 from lifecycle.ledger.reading import Reader
-from lifecycle.letter_case import Spelling, has_case
-from lifecycle.names import Namespace
+from lifecycle.names import Namespace, fold
 from lifecycle.rules import holds, ties
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
-from lifecycle.rules.subjects import Subject, fold
+from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Terms, most_cautious, resolve
+from lifecycle.upstream.letter_case import Spelling, has_case
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """A table, live or dropped, as holds and policies see it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from lifecycle.deletion import Deletion
-from lifecycle.names import Kind, Namespace, TableName
+from lifecycle.names import Kind, Namespace, TableName, fold
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,3 @@ class Subject:
     @property
     def folded(self) -> Namespace:
         return fold(self.table.levels)
-
-
-def fold(levels: Iterable[str]) -> Namespace:
-    """Some catalogs take `Finance` for `finance`, so what protects a table must not depend on letter case."""
-    return tuple(level.casefold() for level in levels)

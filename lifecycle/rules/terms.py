@@ -6,9 +6,9 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
 
-from lifecycle.durations import format_duration
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import Policy, with_head_start
+from lifecycle.text.durations import format_duration
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from lifecycle.event_types import operation_type
 from lifecycle.names import Namespace, parse_dotted
+from lifecycle.settings.event_types import operation_type
 from lifecycle.settings.kinds import Interval, Listed, Section, http_parts, plain_keys, read_by
 
 

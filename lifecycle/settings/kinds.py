@@ -9,10 +9,10 @@ from urllib.parse import SplitResult, urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput
-from lifecycle.locations import as_directory
 from lifecycle.settings.sources import spelled_plainly
+from lifecycle.text.durations import parse_duration
+from lifecycle.text.locations import as_directory
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Self
 
-from lifecycle.durations import parse_duration
 from lifecycle.errors import BadInput
-from lifecycle.locations import write_directories
+from lifecycle.text.durations import parse_duration
+from lifecycle.text.locations import write_directories
 from lifecycle.upstream.http import garbage
 
 

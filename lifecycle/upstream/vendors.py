@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote, urlencode
 
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
-from lifecycle.locations import as_directory
 from lifecycle.names import Kind, Namespace, TableName
+from lifecycle.text.locations import as_directory
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused, garbage, json_object
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import uuid
 
-from gateway.access import tokens
-from gateway.access.roles import ADMIN, Role
+from lifecycle.access import tokens
+from lifecycle.access.roles import ADMIN, Role
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import parse_dotted
 from tests.support.stack import TOKEN

@@ -1,7 +1,7 @@
 import pytest
 
 from cli.commands.roles import Role
-from gateway.access import roles
+from lifecycle.access import roles
 
 
 def test_a_token_is_printed_bare_then_used_listed_and_revoked(icebin, ns, monkeypatch):

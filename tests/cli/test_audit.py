@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from cli.audit_actions import ACTIONS
-from lifecycle import audit_search
 from lifecycle.ledger.changes import combine, create, note
 from lifecycle.ledger.entries import canonical, entry_of, hash_of
 from lifecycle.ledger.store import LedgerDown
+from lifecycle.queries import audit_search
 from tests.cli.signing_in import sign_in
 from tests.support.records import a_deletion, clock_at
 from tests.support.stack import Stack

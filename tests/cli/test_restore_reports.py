@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from cli import client
-from lifecycle.words import exact
+from lifecycle.text.words import exact
 from tests.production.holding import HoldingProxy
 from tests.support.stack import TOKEN, Stack
 

@@ -10,8 +10,8 @@ import yaml
 
 from cli.setup_file import reading
 from cli.setup_file.fields import SECTIONS
-from gateway.access.roles import Role
 from gateway.management.setup_bodies import StatedBinding, StatedPolicy
+from lifecycle.access.roles import Role
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import UNSET
 

@@ -6,7 +6,7 @@ from freezegun import freeze_time
 from cli.options import moment
 from cli.output.words import size
 from lifecycle.names import dotted
-from lifecycle.words import relative
+from lifecycle.text.words import relative
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle import claims
+from lifecycle.references import claims
 from tests.compliance.office import Office
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept

@@ -11,9 +11,9 @@ from gateway.embedded.errors import CatalogError
 from gateway.embedded.handlers import Handlers
 from gateway.embedded.request import Request
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.storage.interface import StorageError
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from tests.crashes.mishaps import Effect, Life, Step, insist
-from workers.storage.interface import StorageError
 
 
 class MortalLedger(Ledger):

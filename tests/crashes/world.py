@@ -9,19 +9,21 @@ from unittest import mock
 import orjson
 from sqlmodel import SQLModel, select
 
-from gateway.access.roles import ADMIN
 from gateway.asgi import Answer
 from gateway.catalog import claiming
 from gateway.catalog.bodies import Arrival
 from gateway.management import deletions, holds, purges, restores, service
-from lifecycle import dropping, namespace_drops
+from lifecycle.access.roles import ADMIN
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger import schema
 from lifecycle.ledger.store import utc_now
-from lifecycle.locations import as_directory, parent
 from lifecycle.names import Kind, TableName
+from lifecycle.runtime import Runtime
+from lifecycle.service import drops, namespace_drops
 from lifecycle.settings.model import Settings
+from lifecycle.storage.router import Storage
+from lifecycle.text.locations import as_directory, parent
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
 from tests.crashes.edges import EmbeddedCatalog, MortalBackend, MortalHttp, MortalLedger, NoThreads
@@ -31,8 +33,6 @@ from tests.support.synthetic import SyntheticTable, put_local
 from workers.jobs.job import Job
 from workers.jobs.sweep import send_due
 from workers.purge.attempt import run_job
-from workers.runtime import Runtime
-from workers.storage.router import Storage
 from workers.tasks import upkeep
 
 SECRET = "hunter2-hunter2"
@@ -46,7 +46,7 @@ def a_world(folder, database_url=None):
     # Ahead of the real clock, by which files get their times.
     with (
         clock_at(utc_now() + timedelta(days=1)) as clock,
-        mock.patch("workers.parallel.ThreadPoolExecutor", NoThreads),
+        mock.patch("lifecycle.process.parallel.ThreadPoolExecutor", NoThreads),
     ):
         world = World(folder, database_url, clock)
         try:
@@ -202,12 +202,12 @@ class Process:
         self._forward(Arrival(names), "tables/rename", body)
 
     def drop(self, name, *, purge=False):
-        request = dropping.Drop(self.catalog, TableName.parse(name), "client", purge)
-        return dropping.drop(self.runtime.ledger, request).id
+        request = drops.Drop(self.catalog, TableName.parse(name), "client", purge)
+        return drops.drop(self.runtime.ledger, request).id
 
     def drop_namespace(self, name):
         *above, last = name.split(".")
-        request = dropping.Drop(self.catalog, TableName(tuple(above), last), "client", kind=Kind.NAMESPACE)
+        request = drops.Drop(self.catalog, TableName(tuple(above), last), "client", kind=Kind.NAMESPACE)
         return namespace_drops.drop_namespace(self.runtime.ledger, request).id
 
     def _forward(self, arrival, path, body):

@@ -14,11 +14,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import event
 
 from lifecycle.ledger.store import utc_now
+from lifecycle.process.logs import set_up_logging
 from lifecycle.settings.model import LogSettings
 from tests.support.records import clock_at
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, table_path
-from workers.logs import set_up_logging
 from workers.starting import prepare_ledger
 from workers.tasks import upkeep
 

@@ -2,13 +2,13 @@ from datetime import timedelta
 
 import pytest
 
-from lifecycle import deadlines
 from lifecycle.deletion import Outcome, Phase
 from lifecycle.eligibility import guards_its_files, is_purge_eligible, is_restorable
 from lifecycle.errors import Refused
 from lifecycle.rules.choices import Files
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import Ruling
+from lifecycle.service import deadlines
 from lifecycle.states import State
 from tests.support.records import DEADLINE, INSTANT, NOON, a_deletion
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 from sqlmodel import select
 
-from lifecycle.keys.attempts import GRACE, Attempt, InFlight, Key, expire_keys
+from lifecycle.idempotency.attempts import GRACE, Attempt, InFlight, Key, expire_keys
 from lifecycle.ledger.changes import combine
 from lifecycle.ledger.store import utc_now
 

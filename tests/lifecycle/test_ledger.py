@@ -14,7 +14,7 @@ from lifecycle.ledger.entries import FIRST_HASH, hash_of
 from lifecycle.ledger.head import Head
 from lifecycle.ledger.statements import Stale
 from lifecycle.ledger.store import Ledger, LedgerDown
-from lifecycle.pausing import current_pause, pause, resume
+from lifecycle.rules.pausing import current_pause, pause, resume
 from lifecycle.states import State
 from tests.support.records import NOON, a_deletion, clock_at
 from tests.support.services import free_port, wait_for

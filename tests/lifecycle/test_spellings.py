@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lifecycle.durations import format_duration, parse_duration
 from lifecycle.errors import BadInput
-from lifecycle.locations import as_directory, overlap
 from lifecycle.names import dotted, parked_id, parse_dotted
-from lifecycle.redaction import redacted
+from lifecycle.text.durations import format_duration, parse_duration
+from lifecycle.text.locations import as_directory, overlap
+from lifecycle.text.redaction import redacted
 
 ID = "0123456789abcdef0123456789abcdef"
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from lifecycle.durations import parse_duration
 from lifecycle.settings.model import UpstreamSettings
+from lifecycle.text.durations import parse_duration
 from tests.support.cluster import Client, Process, outside_environment
 from tests.support.services import free_port, missing, wait_for
 

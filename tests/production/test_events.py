@@ -9,11 +9,11 @@ from contextlib import suppress
 import psutil
 import psycopg
 
+from lifecycle.events import buffer
 from tests.support.cluster import Listener, NoAnswer
 from tests.support.events import SECRET, Inbox, ask, create_table, feed_of, metric, told
 from tests.support.installation import ICEBIN
 from tests.support.services import wait_for
-from workers.events import buffer
 
 
 def buffered_ids(gateway):

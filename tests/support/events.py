@@ -8,8 +8,8 @@ import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from lifecycle.events.event import Event, now_us
 from tests.support.stack import TOKEN
-from workers.events.event import Event, now_us
 
 SECRET = "whsec_" + base64.b64encode(b"a secret of enough bytes!").decode()
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}

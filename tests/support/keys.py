@@ -7,7 +7,7 @@ from sqlalchemy import event
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
-from lifecycle.keys.attempts import Key
+from lifecycle.idempotency.attempts import Key
 from lifecycle.ledger.changes import combine, update
 from lifecycle.ledger.store import LedgerDown, utc_now
 from tests.support.stack import TOKEN

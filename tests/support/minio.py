@@ -141,7 +141,7 @@ def s3_answers(monkeypatch):
     from botocore.awsrequest import AWSResponse
     from urllib3 import HTTPResponse
 
-    from workers.storage.s3 import connection
+    from lifecycle.storage.s3 import connection
 
     answers, make_client = {}, connection._make_client
 

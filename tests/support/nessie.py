@@ -10,9 +10,9 @@ from urllib.parse import parse_qs, quote, unquote
 from gateway.app import Gateway
 from gateway.asgi import json_answer, read_body
 from gateway.embedded.app import create_catalog_app
+from lifecycle.storage.router import Storage
 from tests.support.stack import TOKEN, Stack, serving
 from tests.support.vendors import Call, ask, error
-from workers.storage.router import Storage
 
 WAREHOUSES = ("wh", "other")
 

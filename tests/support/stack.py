@@ -25,14 +25,14 @@ from lifecycle.deletion import Deletion
 from lifecycle.ledger import schema
 from lifecycle.ledger.store import Ledger
 from lifecycle.names import TableName
+from lifecycle.runtime import Runtime
+from lifecycle.service.reconcile import reconcile
 from lifecycle.settings.model import Settings
+from lifecycle.storage.router import Storage
 from lifecycle.upstream.client import Upstream
 from workers.jobs.job import latest_job
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
-from workers.reconciler import reconcile
-from workers.runtime import Runtime
-from workers.storage.router import Storage
 
 TOKEN = "admin-token-for-tests"
 

@@ -205,7 +205,7 @@ def record(snapshot, minio, postgres_url):
         ):
             facts = {"bucket": bucket, "settings": SETTINGS} | Recording(lake).record()
             export_setup(lake, snapshot / "setup.yaml")
-            until_stopped.enter_context(patch("workers.events.feed.Feed.flush"))
+            until_stopped.enter_context(patch("lifecycle.events.feed.Feed.flush"))
             create_table(lake, "unflushed.orders")
         snapshots.save(snapshot, Path(folder), minio, bucket, postgres_url)
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in facts.items())

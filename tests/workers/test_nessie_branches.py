@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pytest
 
+from lifecycle.service import reconcile
+from lifecycle.service.stocktaking import take_stock
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.nessie import NessieStack
 from tests.support.stack import table_path
-from workers import reconciler
-from workers.stocktaking import take_stock
 
 
 @pytest.fixture
@@ -45,9 +45,9 @@ def test_an_unanswered_drop_is_settled_after_its_branch_is_deleted(lake, monkeyp
     lake.wire.fail("POST", "/rename", status=503)
     assert lake.request("DELETE", table_path("db.t")).status >= 500
     lake.nessie.delete("dev")
-    monkeypatch.setattr(reconciler, "GRACE", -lake.settings.upstream.timeout - timedelta(seconds=1))
+    monkeypatch.setattr(reconcile, "GRACE", -lake.settings.upstream.timeout - timedelta(seconds=1))
 
-    assert reconciler.reconcile(lake.runtime) == 1
+    assert reconcile.reconcile(lake.runtime) == 1
     assert in_the_bin(lake) == []
 
 

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 from sqlmodel import select
 
-from lifecycle import pausing
 from lifecycle.deletion import SYSTEM, Deletion, note_on
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
 from lifecycle.ledger.reading import Moment
+from lifecycle.rules import pausing
 from lifecycle.settings.model import JobSettings
 from workers.jobs.job import Job, move_job, open_job
 from workers.jobs.states import STUCK, JobEvent, JobState

@@ -9,7 +9,7 @@ from typing import Self
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import Ledger, LedgerDown, Written, utc_now
-from lifecycle.pausing import current_pause
+from lifecycle.rules.pausing import current_pause
 from workers.jobs.job import Job, move_job
 from workers.jobs.states import JobEvent, JobState
 

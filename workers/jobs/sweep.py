@@ -9,21 +9,21 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import exists
 from sqlmodel import and_, col, func, or_, select
 
-from lifecycle import claims
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import Ledger, utc_now
-from lifecycle.pausing import current_pause
+from lifecycle.references import claims
 from lifecycle.rules import assessment, overdue
+from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.reassessing import reassess
+from lifecycle.runtime import Runtime
 from lifecycle.states import State
 from workers.jobs import decisions
 from workers.jobs.job import Job
 from workers.jobs.states import STUCK, JobState
 from workers.purge.stops import account_for_stopped_purges
-from workers.runtime import Runtime
 
 R = TypeVar("R", bound=Row)
 

@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 
 from sqlmodel import select
 
+from lifecycle.iceberg.walk import LEAF_RANK, Role
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.entries import RECEIPT_ACTION
 from lifecycle.ledger.head import Head
 from lifecycle.ledger.reading import Reader
-from workers.planner.plan import Role
+from lifecycle.storage.interface import Nature
+from lifecycle.storage.router import Storage
 from workers.planner.spool import IS_CHECKSUM, Spool, below
-from workers.planner.walk import LEAF_RANK
-from workers.storage.interface import Nature
-from workers.storage.router import Storage
 
 _PAGE = 25_000
 _UNEXPLAINED = "role IS NULL AND path NOT IN (SELECT path FROM guarded)"

@@ -6,28 +6,29 @@ from datetime import datetime
 
 from sqlmodel import select
 
-from lifecycle import claims, kept_files, warehouses
-from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import guards_its_files, is_restrained
+from lifecycle.iceberg.errors import Unreadable
+from lifecycle.iceberg.metadata import TableFiles
+from lifecycle.iceberg.reader import Damaged, Harm, TableReader, anything
+from lifecycle.iceberg.walk import Walk
 from lifecycle.ledger.store import utc_now
-from lifecycle.locations import overlap, write_directories
 from lifecycle.names import TableName, parked_id
+from lifecycle.references import claims, dropped
+from lifecycle.references.claims import Claim
+from lifecycle.references.excuses import forgiveness_for, has_left_the_catalog, is_excused
+from lifecycle.references.live import Place, load
+from lifecycle.references.sighting import Sighting, files_of
+from lifecycle.references.surveyor import Survey
+from lifecycle.rules import kept_files
 from lifecycle.rules.assessment import assess
+from lifecycle.runtime import Runtime
 from lifecycle.states import State
-from workers.formats.errors import Unreadable
-from workers.formats.metadata import TableFiles
+from lifecycle.storage.interface import StorageError
+from lifecycle.text.locations import overlap, write_directories
+from lifecycle.upstream import warehouses
 from workers.planner.plan import Blocked
 from workers.planner.spool import Spool
-from workers.planner.walk import Walk
-from workers.reading import Damaged, Harm, TableReader, anything
-from workers.runtime import Runtime
-from workers.storage.interface import StorageError
-from workers.survey import dropped
-from workers.survey.excuses import forgiveness_for, has_left_the_catalog, is_excused
-from workers.survey.live import Place, load
-from workers.survey.sighting import Sighting, files_of
-from workers.survey.surveyor import Survey
 
 _FAILURES = (Unreadable, Damaged, StorageError)
 

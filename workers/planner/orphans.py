@@ -7,15 +7,15 @@ from datetime import datetime, timedelta
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
+from lifecycle.iceberg.reader import Harm, TableReader, anything
 from lifecycle.ledger.reading import Reader
-from lifecycle.locations import as_directory, overlap
+from lifecycle.process.parallel import each
 from lifecycle.states import State
-from workers.parallel import each
+from lifecycle.storage.interface import Nature
+from lifecycle.storage.router import Storage
+from lifecycle.text.locations import as_directory, overlap
 from workers.planner.plan import Blocked
 from workers.planner.spool import Spool, below
-from workers.reading import Harm, TableReader, anything
-from workers.storage.interface import Nature
-from workers.storage.router import Storage
 
 # A commit that raced with the drop and lost leaves a metadata file about this close to it.
 _RACE = timedelta(seconds=10).total_seconds()

@@ -1,6 +1,6 @@
 """What a plan says: what goes, what stays, and why."""
 
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 
 from pydantic import BaseModel
 
@@ -13,21 +13,6 @@ class Blocked(Refused):
     """The purge cannot go on safely, and trying again will not help until a person has acted."""
 
     code = "blocked"
-
-
-class Role(IntEnum):
-    """What a file is to its table."""
-
-    DATA = 0  # also delete files and deletion vectors
-    ORPHAN = 1
-    MANIFEST = 2
-    MANIFEST_LIST = 3
-    STATISTICS = 4
-    METADATA = 5
-
-    @property
-    def label(self) -> str:
-        return self.name.lower().replace("_", "-")
 
 
 class Reason(StrEnum):

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from itertools import chain
 
 from lifecycle.deletion import Deletion, Outcome
-from lifecycle.discretion import ABOUT_OTHERS, about_other_tables
+from lifecycle.iceberg.metadata import TableFiles
+from lifecycle.iceberg.reader import UNKNOWN_SCHEME, Damaged, TableReader, in_half_purged_table, in_own_table
+from lifecycle.iceberg.walk import Reached, Role, Walk
 from lifecycle.ledger.changes import new_id
-from lifecycle.locations import as_directory, outermost, overlap, parent, write_directories
-from workers.formats.metadata import TableFiles
+from lifecycle.references.live import MOST_ROUNDS, Restless
+from lifecycle.references.reach import coarse
+from lifecycle.references.surveyor import Survey
+from lifecycle.runtime import Runtime
+from lifecycle.storage.interface import StorageError, Undeletable
+from lifecycle.text.discretion import ABOUT_OTHERS, about_other_tables
+from lifecycle.text.locations import as_directory, outermost, overlap, parent, write_directories
 from workers.planner import bystanders, orphans, preflight, verdicts
 from workers.planner.neighbours import Moved, Neighbours
-from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, Role, kept
+from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool
-from workers.planner.walk import Reached, Walk
-from workers.reading import UNKNOWN_SCHEME, Damaged, TableReader, in_half_purged_table, in_own_table
-from workers.runtime import Runtime
-from workers.storage.interface import StorageError, Undeletable
-from workers.survey.live import MOST_ROUNDS, Restless
-from workers.survey.reach import coarse
-from workers.survey.surveyor import Survey
 
 # Files kept for these reasons are only found by way of manifests, which an earlier pass may have deleted.
 _OUTSIDE = (Reason.OUTSIDE_TABLE, Reason.OUTSIDE_ROOTS)

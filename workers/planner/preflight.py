@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from lifecycle.locations import outermost
+from lifecycle.storage.router import Storage
+from lifecycle.text.locations import outermost
 from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool, below
-from workers.storage.router import Storage
 
 _UNCHECKED = "Replication could not be checked, so replicas may remain."
 

@@ -10,9 +10,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lifecycle.locations import outermost
-from workers.planner.plan import Reason, Role
-from workers.storage.interface import Nature, StoredFile
+from lifecycle.iceberg.walk import Role
+from lifecycle.storage.interface import Nature, StoredFile
+from lifecycle.text.locations import outermost
+from workers.planner.plan import Reason
 
 _SCHEMA = """
 -- What the table reaches in its own directories, and elsewhere.

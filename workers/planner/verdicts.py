@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workers.planner.plan import EXAMPLES, Going, Kept, Reason, Role, kept
+from lifecycle.iceberg.walk import LEAF_RANK, Role
+from lifecycle.storage.interface import Nature
+from workers.planner.plan import EXAMPLES, Going, Kept, Reason, kept
 from workers.planner.spool import Spool, below
-from workers.planner.walk import LEAF_RANK
-from workers.storage.interface import Nature
 
 _GOES, _THEIRS = "goes", "theirs"
 _FILES = "found LEFT JOIN guarded USING (path)"

@@ -11,7 +11,9 @@ from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.statements import Stale
+from lifecycle.runtime import Runtime
 from lifecycle.states import State
+from lifecycle.storage.interface import Locked, StorageError
 from lifecycle.upstream.http import UpstreamRefused
 from workers.jobs import decisions
 from workers.jobs.job import Job
@@ -22,8 +24,6 @@ from workers.purge.control import Control, NoLongerDue, OutOfTime
 from workers.purge.progress import Stop
 from workers.purge.spools import remove_spools
 from workers.purge.steps import purge
-from workers.runtime import Runtime
-from workers.storage.interface import Locked, StorageError
 
 log = logging.getLogger(__name__)
 

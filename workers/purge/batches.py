@@ -9,9 +9,9 @@ from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, update
 from lifecycle.ledger.columns import key
 from lifecycle.ledger.reading import Reader
+from lifecycle.storage.interface import StorageError
+from lifecycle.storage.router import Storage
 from workers.purge.progress import Progress
-from workers.storage.interface import StorageError
-from workers.storage.router import Storage
 
 
 class BatchFiles(Row, table=True):

@@ -8,12 +8,12 @@ from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import utc_now
-from lifecycle.pausing import current_pause
 from lifecycle.rules.assessment import assess, refresh
+from lifecycle.rules.pausing import current_pause
+from lifecycle.runtime import Runtime
 from workers.jobs.job import Job
 from workers.jobs.lease import Lease
 from workers.purge.progress import Progress
-from workers.runtime import Runtime
 
 
 class OutOfTime(Exception):

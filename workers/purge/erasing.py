@@ -5,7 +5,9 @@ from functools import partial
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.reading import Moment
-from lifecycle.locations import overlap
+from lifecycle.storage.interface import Nature, StorageError
+from lifecycle.storage.router import Storage
+from lifecycle.text.locations import overlap
 from workers.jobs.job import Job
 from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool
@@ -13,8 +15,6 @@ from workers.purge import batches
 from workers.purge.control import Control, OutOfTime
 from workers.purge.planning import Planned
 from workers.purge.progress import Batch, Progress
-from workers.storage.interface import Nature, StorageError
-from workers.storage.router import Storage
 
 
 def delete_files(control: Control, plan: Planned) -> Progress:

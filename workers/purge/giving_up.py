@@ -6,12 +6,12 @@ from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment
-from lifecycle.parking import find_parked
 from lifecycle.rules import assessment
+from lifecycle.runtime import Runtime
 from lifecycle.states import Event, State
+from lifecycle.upstream.parking import find_parked
 from workers.purge.progress import Progress
 from workers.purge.upstream_steps import restored_meanwhile
-from workers.runtime import Runtime
 
 
 def is_still_whole(runtime: Runtime, deletion: Deletion) -> bool:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from itertools import chain
 
 from lifecycle.deletion import ENTRY_REMOVED, Deletion
-from lifecycle.locations import outermost, parent
+from lifecycle.iceberg.reader import TableReader, anything
 from lifecycle.names import Kind
+from lifecycle.storage.interface import Nature, StorageError, StoredFile
+from lifecycle.storage.router import Storage
+from lifecycle.text.locations import outermost, parent
 from workers.planner.plan import EXAMPLES, Kept, Reason, kept
 from workers.purge.progress import Progress
-from workers.reading import TableReader, anything
-from workers.storage.interface import Nature, StorageError, StoredFile
-from workers.storage.router import Storage
 
 
 def account_for_files(

@@ -6,31 +6,31 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NoReturn
 
-from lifecycle import claims, kept_files
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, Phase, note_on
-from lifecycle.discretion import about_other_tables
+from lifecycle.iceberg.walk import LEAF_RANK
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import utc_now
-from lifecycle.locations import overlap
 from lifecycle.names import Kind
+from lifecycle.references import claims, newcomers
+from lifecycle.references.dropped import pointing_into, reach_rows
+from lifecycle.references.sighting import Looker
+from lifecycle.references.surveyor import GOOD_FOR
+from lifecycle.rules import kept_files
 from lifecycle.rules.rulebook import rulebook
+from lifecycle.runtime import Runtime
 from lifecycle.states import State
+from lifecycle.text.discretion import about_other_tables
+from lifecycle.text.locations import overlap
 from workers.jobs.job import Job
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of
-from workers.planner.walk import LEAF_RANK
 from workers.purge import batches, keeping
 from workers.purge.control import Control, Outdated, outdate_plan
 from workers.purge.progress import Batch, Progress
 from workers.purge.spools import open_spool, remove_spools, scratch_spool, spool_file
 from workers.purge.upstream_steps import as_it_stands, is_newly_branched, require_on_no_branch
-from workers.runtime import Runtime
-from workers.survey import newcomers
-from workers.survey.dropped import pointing_into, reach_rows
-from workers.survey.sighting import Looker
-from workers.survey.surveyor import GOOD_FOR
 
 _OVERRIDDEN = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
 

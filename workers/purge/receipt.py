@@ -7,18 +7,18 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, field_serializer
 from sqlmodel import col, select
 
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, move
-from lifecycle.discretion import ABOUT_OTHERS
 from lifecycle.eligibility import kept_files
 from lifecycle.ledger.audit import AuditEntry, timestamp
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, note
 from lifecycle.ledger.entries import RECEIPT_ACTION, receipt_in
 from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.references.dropped import label_of, note_reach
 from lifecycle.states import Event, State
-from lifecycle.words import plural, size
+from lifecycle.text.discretion import ABOUT_OTHERS
+from lifecycle.text.words import plural, size
 from workers.planner.plan import Kept, Reason
 from workers.planner.plan import kept as kept_group
 from workers.purge.progress import Progress
-from workers.survey.dropped import label_of, note_reach
 
 
 class Receipt(BaseModel):

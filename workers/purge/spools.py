@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from lifecycle.runtime import Runtime
+from lifecycle.storage.interface import StorageError
 from workers.jobs.job import Job
 from workers.jobs.states import JobState
 from workers.planner.spool import Spool
-from workers.runtime import Runtime
-from workers.storage.interface import StorageError
 
 
 def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:

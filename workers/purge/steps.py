@@ -4,8 +4,9 @@ from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
 from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import Kind
+from lifecycle.references.live import MOST_ROUNDS, Restless
 from lifecycle.states import Event, State
-from lifecycle.words import plural
+from lifecycle.text.words import plural
 from workers.jobs.job import Job, move_job
 from workers.jobs.states import JobEvent
 from workers.planner.plan import Kept
@@ -14,7 +15,6 @@ from workers.purge.control import Control, Outdated
 from workers.purge.planning import Planned, planned
 from workers.purge.progress import Progress, Stop
 from workers.purge.upstream_steps import as_it_stands, drop_entry, is_newly_branched, seal
-from workers.survey.live import MOST_ROUNDS, Restless
 
 # What beginning a purge may change of the record, and giving it up puts back.
 _CHANGED_BY_BEGINNING = ("erase_at_expiry", "directories", "gc_enabled")

@@ -10,15 +10,15 @@ from lifecycle.eligibility import is_restrained
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import utc_now
-from lifecycle.pausing import current_pause
 from lifecycle.rules.assessment import assess
+from lifecycle.rules.pausing import current_pause
+from lifecycle.runtime import Runtime
 from lifecycle.states import State
-from lifecycle.words import plural
+from lifecycle.text.words import plural
 from workers.jobs.job import Job, latest_job
 from workers.jobs.states import JobState
 from workers.purge import batches
 from workers.purge.progress import Progress, Stop
-from workers.runtime import Runtime
 
 _CAUSES = {
     Stop.HOLD: "a hold",

@@ -1,17 +1,16 @@
 """The steps of a purge that concern the upstream: finding the table, sealing it, dropping its entry."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from lifecycle import restoring
 from lifecycle.deletion import ENTRY_REMOVED, SYSTEM, Deletion, Phase, note_on
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.names import Kind, TableName
-from lifecycle.parking import Parked, find_parked, require_same_table
+from lifecycle.service import restores
 from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from lifecycle.upstream.parking import Parked, find_parked, rename_parked, require_same_table
 from workers.jobs.job import Job
 from workers.planner.plan import EXAMPLES, Blocked
 from workers.purge.control import Control, outdate_plan
@@ -66,8 +65,8 @@ def require_on_no_branch(catalog: Catalog, deletion: Deletion) -> None:
 
 def restored_meanwhile(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
     """Return the live name of a table whose restore was given up, if that rename has landed after all."""
-    name = restoring.name_restored_under(ledger, catalog, deletion)
-    return name if name and restoring.is_under(catalog, deletion, name) else None
+    name = restores.name_restored_under(ledger, catalog, deletion)
+    return name if name and restores.is_under(catalog, deletion, name) else None
 
 
 def as_it_stands(catalog: Catalog, deletion: Deletion) -> Deletion:
@@ -83,7 +82,7 @@ def seal(control: Control) -> None:
     if parked and parked.name.name != deletion.sealed.name:
         control.lease.check()
         try:
-            catalog.rename(parked.name, replace(parked.name, name=deletion.sealed.name), deletion.kind)
+            rename_parked(catalog, parked.name, deletion.sealed.name, deletion.kind)
         except UpstreamRefused as refusal:
             # As after Spark's own purge. No restore can rename it either, and no file is at stake.
             if deletion.erases_files or not is_missing_metadata(refusal):
@@ -115,7 +114,7 @@ def drop_entry(control: Control, needs_new_plan: Callable[[Moment], bool] = lamb
         restored = restored_meanwhile(control.runtime.ledger, catalog, deletion)
         if restored and not has_dropped:
             raise Blocked(f"{deletion} is live as {restored}: a restore that was given up has taken effect.")
-        in_doubt = not has_dropped or bool(restored) or restoring.is_under(catalog, deletion, deletion.table)
+        in_doubt = not has_dropped or bool(restored) or restores.is_under(catalog, deletion, deletion.table)
 
     def outdate_if_needed(moment: Moment, current: Deletion, job: Job) -> ChangeSet:
         return outdate_plan(moment, current, job) if in_doubt or needs_new_plan(moment) else NOTHING

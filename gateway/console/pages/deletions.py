@@ -9,7 +9,7 @@ from gateway.console.client import Problem
 from gateway.console.pages.holds import report_placed
 from gateway.console.visit import Routes, Visit
 from gateway.console.wording import name_of
-from lifecycle.words import exact
+from lifecycle.text.words import exact
 
 # The schema is the one part of the page that comes from the upstream, which may be slow.
 _SCHEMA_SECONDS = 1.0

@@ -5,7 +5,7 @@ from starlette.responses import Response
 from gateway.console.client import Problem
 from gateway.console.visit import Routes, Visit
 from gateway.console.wording import Json
-from lifecycle.rules.effect_words import at_once
+from lifecycle.text.effect_words import at_once
 
 _PAGE = 50
 

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from gateway.console.client import Problem
 from gateway.console.visit import Routes, Visit
 from gateway.console.wording import name_of
-from lifecycle.words import inert
+from lifecycle.text.words import inert
 
 _CHOICES = ("keep_files", "override_gc")
 

@@ -11,7 +11,7 @@ from gateway.console.client import Problem
 from gateway.console.rendering import HOME
 from gateway.console.visit import Routes, Visit, checked_id
 from gateway.console.wording import Json, name_of
-from lifecycle.restore_words import describe_deadline, describe_left_in_bin
+from lifecycle.text.restore_words import describe_deadline, describe_left_in_bin
 
 _MOST_AT_ONCE = 100
 _BACK = ("restored", "already-restored")

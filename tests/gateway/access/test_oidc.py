@@ -13,8 +13,8 @@ from gateway.access import jwks, keyring
 from gateway.access.authentication import Authenticator
 from gateway.access.jwks import IssuerDown, fetch_keys
 from gateway.access.oidc import Verifier, groups_in
-from gateway.access.roles import Unauthorized
 from gateway.asgi import Answer, json_answer
+from lifecycle.access.roles import Unauthorized
 from lifecycle.errors import BadInput
 from lifecycle.settings.loading import load_settings
 from lifecycle.settings.oidc import OidcSettings

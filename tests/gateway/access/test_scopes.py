@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from gateway.access.roles import Role
 from gateway.embedded.app import create_catalog_app
+from lifecycle.access.roles import Role
 from lifecycle.settings.model import StorageSettings
+from lifecycle.storage.router import Storage
 from tests.gateway.access.callers import holding, new_token
 from tests.support.stack import Stack
 from tests.support.vendors import Warehouses
-from workers.storage.router import Storage
 
 INSIDE = ("prod", "sales")
 # The scope, and places that are only just outside it.

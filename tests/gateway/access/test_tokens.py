@@ -3,13 +3,13 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from gateway.access import tokens
-from gateway.access.roles import Unauthorized
 from gateway.app import Gateway
+from lifecycle.access import tokens
+from lifecycle.access.roles import Unauthorized
 from lifecycle.ledger.store import Ledger
+from lifecycle.runtime import Runtime
 from tests.gateway.access.callers import audit_entries, calling, holding, new_token
 from tests.support.stack import TOKEN, Stack, serving
-from workers.runtime import Runtime
 
 
 @pytest.fixture(scope="module")

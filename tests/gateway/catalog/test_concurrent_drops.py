@@ -14,10 +14,10 @@ from cli.main import run
 from gateway.app import Gateway
 from lifecycle.ledger.changes import create, new_id, note
 from lifecycle.ledger.store import Ledger
+from lifecycle.service.reconcile import reconcile
 from tests.support.records import clock_at
 from tests.support.stack import TOKEN, Stack, serving, table_path
 from tests.support.vendors import Lakekeeper
-from workers.reconciler import reconcile
 
 ORDERS = table_path("sales.orders")
 

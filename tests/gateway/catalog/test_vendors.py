@@ -12,9 +12,9 @@ from gateway.asgi import json_answer
 from gateway.catalog.addresses import Readdresser
 from gateway.embedded.app import create_catalog_app
 from lifecycle.settings.model import StorageSettings
+from lifecycle.storage.router import Storage
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Lakekeeper, Polaris, Vendor, Warehouses
-from workers.storage.router import Storage
 
 ORDERS = table_path("sales.orders")
 

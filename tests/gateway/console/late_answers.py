@@ -1,7 +1,7 @@
 """A restore whose rename the upstream carries out only after Icebin has stopped waiting."""
 
+from lifecycle.service.reconcile import reconcile
 from tests.support.keys import let_time_pass
-from workers.reconciler import reconcile
 
 
 def leave_renames_unanswered(stack, times=1):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.words import exact
+from lifecycle.text.words import exact
 from tests.gateway.console.late_answers import leave_renames_unanswered, settle
 
 

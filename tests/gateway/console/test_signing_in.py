@@ -12,11 +12,11 @@ from gateway.access.tickets import Purpose, TicketKey
 from gateway.app import Gateway
 from gateway.console.app import ROUTES
 from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
+from lifecycle.runtime import Runtime
 from tests.gateway.access.callers import audit_entries, calling, new_token
 from tests.gateway.console.visitor import Visitor
 from tests.support.records import clock_at
 from tests.support.stack import TOKEN, serving
-from workers.runtime import Runtime
 
 FROM_A_TERMINAL = {"sec-fetch-site": "none"}
 FORMS = [route.split()[1] for route in ROUTES if route.startswith("POST")]

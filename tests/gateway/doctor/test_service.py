@@ -8,13 +8,13 @@ import pytest
 from freezegun import freeze_time
 from sqlalchemy import inspect
 
+from lifecycle.events import tables
+from lifecycle.events.store import EventStore, store_url
 from lifecycle.ledger import database, schema
 from lifecycle.ledger.store import Ledger, utc_now
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port
-from workers import last_runs
-from workers.events import tables
-from workers.events.store import EventStore, store_url
+from workers.jobs import last_runs
 from workers.jobs.lease import Lease
 
 

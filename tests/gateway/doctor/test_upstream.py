@@ -8,11 +8,11 @@ from gateway.asgi import Answer
 from gateway.doctor import examination
 from gateway.doctor.probe_table import own_directory
 from lifecycle.ledger.store import utc_now
+from lifecycle.service.stocktaking import take_stock
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, serving
 from tests.support.vendors import Polaris, Warehouses
-from workers.stocktaking import take_stock
 
 
 @pytest.fixture(scope="module")

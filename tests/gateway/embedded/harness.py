@@ -10,9 +10,9 @@ import requests
 import uvicorn
 
 from gateway.embedded.app import create_catalog_app
-from lifecycle.locations import canonical
+from lifecycle.storage.interface import MissingFile, TooLarge, UnknownScheme
+from lifecycle.text.locations import canonical
 from tests.support.services import wait_for
-from workers.storage.interface import MissingFile, TooLarge, UnknownScheme
 
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
 

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway.embedded import tables
+from lifecycle.storage.interface import StorageError
 from tests.gateway.embedded.harness import (
     SCHEMA,
     add_snapshot,
@@ -12,7 +13,6 @@ from tests.gateway.embedded.harness import (
     set_ref,
     table_path,
 )
-from workers.storage.interface import StorageError
 
 CONFLICT = (409, "CommitFailedException")
 NO_MAIN_YET = {"type": "assert-ref-snapshot-id", "ref": "main", "snapshot-id": None}

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from gateway.embedded import metadata_files
+from lifecycle.storage.interface import StorageError
 from tests.gateway.embedded.harness import (
     add_snapshot,
     failure,
@@ -12,7 +13,6 @@ from tests.gateway.embedded.harness import (
     set_ref,
     table_path,
 )
-from workers.storage.interface import StorageError
 
 # PyIceberg can parse none of these.
 FOREIGN = [

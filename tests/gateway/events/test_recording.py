@@ -12,15 +12,15 @@ from pydantic import TypeAdapter
 from pyiceberg.table.update import TableUpdate
 
 from gateway.asgi import Answer, json_answer
+from lifecycle.events.event import UNKNOWN_UUID
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import VAULT, TableName, parked_name
+from lifecycle.service.stocktaking import take_stock
 from tests.support.events import SCHEMA, ask, create_table, feed_of, metric, told
 from tests.support.records import clock_at
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Lakekeeper, Vendor, WithViews
-from workers.events.event import UNKNOWN_UUID
-from workers.stocktaking import take_stock
 
 
 def uuids(events):

@@ -6,17 +6,17 @@ from contextlib import closing
 
 import pytest
 
-from gateway.access.roles import ADMIN, Role
-from gateway.access.tokens import issue, new_token
 from gateway.asgi import Answer, json_answer
 from gateway.embedded.app import create_catalog_app
+from lifecycle.access.roles import ADMIN, Role
+from lifecycle.access.tokens import issue, new_token
 from lifecycle.ledger.store import utc_now
 from lifecycle.settings.model import StorageSettings
+from lifecycle.storage.router import Storage
 from tests.support.events import ask, create_table, feed_of, metric, told
 from tests.support.services import wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Vendor, Warehouses
-from workers.storage.router import Storage
 
 EVERYTHING = [
     *("create-namespace sales", "create-table sales.orders", "create-table sales.orders2"),

@@ -5,11 +5,12 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import event
 
-from lifecycle import dropping
 from lifecycle.errors import Unavailable
-from lifecycle.keys.attempts import expire_keys
+from lifecycle.idempotency.attempts import expire_keys
 from lifecycle.ledger.changes import update
 from lifecycle.ledger.store import utc_now
+from lifecycle.service import drops
+from lifecycle.service.reconcile import reconcile
 from tests.gateway.access.callers import audit_entries
 from tests.support.events import feed_of, told
 from tests.support.issuer import Issuer
@@ -17,7 +18,6 @@ from tests.support.keys import Outage, deletions, keyed, let_time_pass, stored_k
 from tests.support.services import wait_for
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Polaris, WithViews
-from workers.reconciler import reconcile
 
 T = table_path("a.t")
 
@@ -118,7 +118,7 @@ def test_a_slow_attempts_failure_does_not_close_the_drop_that_took_over(stack):
     )
     assert drop().status == 502
     stack.wire.faults.clear()
-    dropping.abort(stack.ledger, first, Unavailable("It was told to slow down."))
+    drops.abort(stack.ledger, first, Unavailable("It was told to slow down."))
     let_time_pass(stack), reconcile(stack.runtime)
     assert states(stack) == ["retained"]
 

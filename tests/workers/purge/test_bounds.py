@@ -5,8 +5,8 @@ import tracemalloc
 
 import psutil
 
+from lifecycle.storage.local import LocalBackend
 from tests.support.stack import table_path
-from workers.storage.local import LocalBackend
 
 
 def surveys(lake):
@@ -92,7 +92,7 @@ def measured_purge(lake, name, files):
 
 def test_ten_times_the_files_take_no_more_memory_or_descriptors(local, monkeypatch):
     # Scaled down, so that the smaller table already fills every buffer.
-    monkeypatch.setattr("workers.storage.local._PAGE", 500)
+    monkeypatch.setattr("lifecycle.storage.local._PAGE", 500)
     monkeypatch.setattr(LocalBackend, "batch_size", 1_000)
     local.create("db.live")
     measured_purge(local, "warm-up", 500)

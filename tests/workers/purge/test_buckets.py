@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from lifecycle.storage.s3.backend import S3Backend
 from tests.workers.purge.lake import kept
-from workers.storage.s3.backend import S3Backend
 
 
 def versions(lake):

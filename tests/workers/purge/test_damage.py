@@ -5,11 +5,11 @@ import json
 
 import pytest
 
+from lifecycle.iceberg import metadata
+from lifecycle.iceberg.avro_container import open_container
+from lifecycle.storage.interface import StorageError
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept
-from workers.formats import metadata
-from workers.formats.avro_container import open_container
-from workers.storage.interface import StorageError
 
 
 def cut_manifest(lake, table):

@@ -9,10 +9,10 @@ import pytest
 
 from lifecycle.ledger.changes import delete
 from lifecycle.ledger.store import utc_now
+from lifecycle.storage.interface import StorageError
 from tests.support.records import clock_at
 from tests.workers.purge.lake import Crash, crash, kept
 from workers.planner.spool import _SCHEMA
-from workers.storage.interface import StorageError
 
 
 @pytest.fixture

@@ -7,14 +7,15 @@ import pytest
 from sqlmodel import select
 
 from gateway.embedded.app import create_catalog_app
-from lifecycle import claims, warehouses
-from lifecycle.claims import Claim
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.statements import table_of
+from lifecycle.references import claims
+from lifecycle.references.claims import Claim
+from lifecycle.service.reconcile import settle
+from lifecycle.storage.router import Storage
+from lifecycle.upstream import warehouses
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept, kept_for
-from workers.reconciler import settle
-from workers.storage.router import Storage
 
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
 

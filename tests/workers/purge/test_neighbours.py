@@ -11,11 +11,11 @@ import pyarrow as pa
 import pytest
 
 from lifecycle.ledger.store import utc_now
+from lifecycle.storage.interface import Nature, StoredFile
 from tests.support.records import clock_at
 from tests.workers.purge.lake import kept, kept_for
 from workers.planner import verdicts
 from workers.purge.spools import scratch_spool
-from workers.storage.interface import Nature, StoredFile
 
 
 @pytest.mark.parametrize("slash", ["", "/"])

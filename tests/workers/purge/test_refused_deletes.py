@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.settings.model import Root, S3Access
+from tests.lifecycle.storage.places import Bucket
 from tests.support.minio import MFA_DELETE, s3_error
 from tests.workers.purge.lake import kept
 from tests.workers.purge.test_buckets import versions
-from tests.workers.storage.places import Bucket
 
 
 def bucket_lake(open_lake, minio, *, versioned):

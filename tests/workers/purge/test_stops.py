@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from lifecycle.ledger.changes import update
 from lifecycle.ledger.store import utc_now
+from lifecycle.storage.interface import StorageError
 from tests.compliance.office import Office
 from tests.gateway.console.visitor import Visitor
 from tests.workers.purge.lake import Crash, crash
-from workers.storage.interface import StorageError
 
 
 class Run:

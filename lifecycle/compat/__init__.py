@@ -1,0 +1,1 @@
+"""Keeps released import paths working: a `table` of moves, the `hook` that reads it, and `retired` names."""

@@ -1,0 +1,96 @@
+"""Events from the audit log. They commit with the change that they tell of, so no crash loses one."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sqlmodel import col, select
+
+from lifecycle.deletion import Deletion
+from lifecycle.events.event import UNKNOWN_UUID, Event, Json, derived_id
+from lifecycle.events.store import BATCH
+from lifecycle.ledger.audit import AuditEntry
+from lifecycle.ledger.head import Head
+from lifecycle.ledger.reading import Reader
+from lifecycle.names import Kind, parked_id
+from lifecycle.settings.event_types import OWN_ACTIONS
+
+_ACTIONS = ("dropped", "restored", *OWN_ACTIONS)
+# A hold's reason and a receipt's paths stay in the audit log, which fewer may read.
+_TOLD = ("expires_at", "erase_by", "policy", "outcome", "files_deleted", "bytes_deleted", "hold", "case")
+_RESTORES = {Kind.TABLE: "register-table", Kind.VIEW: "create-view", Kind.NAMESPACE: "create-namespace"}
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A part of the audit log: its events, and the entry at which it ends."""
+
+    events: list[Event]
+    sequence: int
+    hash: str
+    more: bool = False
+
+
+def read_after(ledger: Reader, sequence: int, its_hash: str, since: datetime) -> Stretch:
+    [head] = ledger.all(select(Head))
+    if head.hash == its_hash:
+        return Stretch([], sequence, its_hash)
+    if ledger.first(select(AuditEntry.hash).where(AuditEntry.sequence == sequence)) != its_hash:
+        # The ledger has come back from a backup. What is read again is known by its id.
+        sequence = 0
+    query = select(AuditEntry).where(
+        col(AuditEntry.sequence).between(sequence + 1, head.sequence),
+        col(AuditEntry.action).in_(_ACTIONS),
+        AuditEntry.at >= since,
+    )
+    entries = ledger.all(query.order_by(col(AuditEntry.sequence)).limit(BATCH))
+    theirs = select(Deletion).where(col(Deletion.id).in_({entry.deletion_id for entry in entries}))
+    deletions = {deletion.id: deletion for deletion in ledger.all(theirs)} if entries else {}
+    events = [event_of(entry, deletions.get(entry.deletion_id or "")) for entry in entries]
+    if len(entries) == BATCH:
+        return Stretch(events, entries[-1].sequence, entries[-1].hash, more=True)
+    return Stretch(events, head.sequence, head.hash)
+
+
+def event_of(entry: AuditEntry, deletion: Deletion | None) -> Event:
+    content = entry.content
+    details = content["details"]
+    own = {"warehouse": details["warehouse"]}
+    own |= {"deletion-id": entry.deletion_id} if entry.deletion_id else {}
+    own |= {name.replace("_", "-"): details[name] for name in _TOLD if name in details}
+    verified = entry.action != "dropped" or bool(deletion and deletion.deleted_by_verified)
+    actor = {"id": content["actor"], "verified": str(verified).lower()}
+    at_us = (datetime.fromisoformat(content["at"]) - _EPOCH) // timedelta(microseconds=1)
+    operation = _operation(entry.action, details, deletion)
+    return Event.of_request(derived_id(entry.hash.encode()), at_us, actor, [(operation, own)])[0]
+
+
+def _operation(action: str, details: Json, deletion: Deletion | None) -> Json:
+    # A hold on a deletion says neither what was dropped nor its UUID.
+    kind = deletion.kind if deletion else next((k for k in Kind if k == details["kind"]), Kind.TABLE)
+    uuid = details.get("uuid") or (deletion.uuid if deletion else None)
+    subject = _subject(kind, details["to"] if action == "restored" else details, uuid)
+    if action == "dropped":
+        purge = {"purge": details["purge_requested"]} if kind is Kind.TABLE else {}
+        return {"operation-type": f"drop-{kind}"} | subject | purge
+    if action != "restored":
+        return {"operation-type": f"x-icebin.{action}"} | subject
+    if kind is Kind.NAMESPACE:
+        subject["properties"] = deletion.kept_properties if deletion else {}
+    elif kind is Kind.VIEW:
+        subject["updates"] = [{"action": "assign-uuid", "uuid": subject["view-uuid"]}]
+    return {"operation-type": _RESTORES[kind]} | subject
+
+
+def _subject(kind: Kind, named: Json, uuid: str | None) -> Json:
+    """What was adopted may be known only by its parked name, or only as lying in the vault."""
+    namespace, name = named["namespace"] or [], named.get("name")
+    if any(map(parked_id, namespace)):
+        namespace = []
+    if name is not None and parked_id(name):
+        name = None
+    if kind is Kind.NAMESPACE:
+        return {"namespace": namespace if name is None else [*namespace, name]}
+    place = {"namespace": namespace}
+    place = place if name is None else {"identifier": place | {"name": name}}
+    return place | {f"{kind}-uuid": uuid or UNKNOWN_UUID}

@@ -1,0 +1,111 @@
+"""Reading the event store, a page at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, Row, case, func, select
+
+from lifecycle.errors import Refused
+from lifecycle.events.event import Json
+from lifecycle.events.selection import Selection
+from lifecycle.events.store import EventStore, head_of
+from lifecycle.events.tables import EVENTS
+
+_PAGE_BYTES = 4 << 20
+_POSITION = EVENTS.c.position
+
+
+class Gone(Refused):
+    """Some of the events that were asked for are no longer kept."""
+
+    code = "expired"
+
+
+@dataclass(frozen=True)
+class Page:
+    # By position, oldest first.
+    events: dict[int, Json]
+    # Where the next page starts. It passes over what did not match, so a quiet filter never falls behind.
+    end: int
+    more: bool
+    # When the feed last grew. All up to `end` was published by then.
+    published_ms: int
+
+
+def read_page(store: EventStore, selection: Selection, after: int | None, size: int) -> Page:
+    """Without `after`, from the oldest event that is kept."""
+    with store.transaction() as connection:
+        head = head_of(connection)
+        start = _start(connection, head, selection) if after is None else after
+        rows = _rows(connection, selection, start, head.position, size)
+        # Only now, since a trim may have run meanwhile.
+        _require_kept(head_of(connection), after, selection.filters.since_ms)
+        whole = [row for row in rows[:size] if row.document is not None]
+        events = {row.position: selection.shown(orjson.loads(row.document)) for row in whole}
+        if selection.is_confined:
+            _count_only_visible(connection, selection, list(events.values()))
+    more = len(whole) < len(rows)
+    return Page(events, max(events, default=start) if more else head.position, more, head.published_ms)
+
+
+def require_same_history(store: EventStore, position: int, published_ms: int) -> None:
+    """A store that has come back from a backup gives the later positions out again, to other events."""
+    there = select(EVENTS.c.published_ms).where(position >= _POSITION).order_by(_POSITION.desc()).limit(1)
+    with store.transaction() as connection:
+        if position > head_of(connection).position or (connection.scalar(there) or 0) > published_ms:
+            raise Gone(
+                "The event store has been put back from a backup that is older than that token. "
+                "Start again without it, from the time of the backup."
+            )
+
+
+def before_newest(store: EventStore, selection: Selection, count: int) -> int | None:
+    """The position that so many matching events follow. None if there are no more than those."""
+    newest = select(_POSITION).where(selection.condition, _POSITION.is_not(None)).order_by(_POSITION.desc())
+    with store.transaction() as connection:
+        position: int | None = connection.scalar(newest.offset(count).limit(1))
+        return position
+
+
+def _start(connection: Connection, head: Row[Any], selection: Selection) -> int:
+    if (since_ms := selection.filters.since_ms) is None:
+        return int(head.trimmed_position)
+    later = select(_POSITION).where(EVENTS.c.published_ms >= since_ms)
+    first = connection.scalar(later.order_by(EVENTS.c.published_ms, _POSITION).limit(1))
+    return int(head.position if first is None else min(first - 1, head.position))
+
+
+def _rows(connection: Connection, selection: Selection, start: int, end: int, size: int) -> list[Row[Any]]:
+    """One more than a page, to tell whether there are more. Those past a page's bytes lack their document."""
+    matching = select(_POSITION, EVENTS.c.size, EVENTS.c.document).where(
+        _POSITION.between(start + 1, end), selection.condition
+    )
+    found = matching.order_by(_POSITION).limit(size + 1).subquery()
+    bytes_before = func.sum(found.c.size).over(order_by=found.c.position) - found.c.size
+    document = case((bytes_before < _PAGE_BYTES, found.c.document)).label("document")
+    return list(connection.execute(select(found.c.position, document).order_by(found.c.position)))
+
+
+def _require_kept(head: Row[Any], after: int | None, since_ms: int | None) -> None:
+    if after is not None and after < head.trimmed_position:
+        raise Gone(
+            "Events after that position are past their retention (events.retain). "
+            "Start again without a token, to get all that are kept."
+        )
+    if after is None and since_ms is not None and head.trimmed_position and since_ms <= head.trimmed_ms:
+        raise Gone(
+            "Events since that time are past their retention (events.retain). "
+            "Ask for a later time, or for none to get all that are kept."
+        )
+
+
+def _count_only_visible(connection: Connection, selection: Selection, documents: list[Json]) -> None:
+    """The true count would tell of changes out of sight, and leave a consumer waiting for them."""
+    if shared := [document for document in documents if document["request-event-count"] > 1]:
+        request = EVENTS.c.shared_request
+        theirs = request.in_({document["request-id"] for document in shared})
+        counting = select(request, func.count()).where(theirs, selection.sees_object).group_by(request)
+        counts = {request_id: count for request_id, count in connection.execute(counting)}  # noqa: C416
+        for document in shared:
+            document["request-event-count"] = counts.get(document["request-id"], 1)

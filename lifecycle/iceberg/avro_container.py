@@ -1,0 +1,116 @@
+"""The framing of an Avro file: a header, then blocks of records that each end in the header's marker."""
+
+from typing import NamedTuple
+
+from lifecycle.iceberg.avro_longs import read_long, write_long
+from lifecycle.iceberg.errors import Empty, Unreadable
+
+_MAGIC = b"Obj\x01"
+_MARKER_BYTES = 16
+# Iceberg writes about ten. Each costs a turn of a Python loop.
+_MAX_HEADER_FIELDS = 1_000
+_MAX_BLOCKS = 2_000_000
+
+# Its number of records, then three offsets: of the block, of its data, and of the marker after that.
+# A plain tuple, because PyIceberg gives every entry of a manifest a block of its own.
+Block = tuple[int, int, int, int]
+
+
+class Container(NamedTuple):
+    content: bytes
+    schema: bytes
+    codec: str
+    marker: bytes
+    blocks: list[Block]
+    records: int
+
+    def data(self, block: Block) -> memoryview:
+        return memoryview(self.content)[block[2] : block[3]]
+
+    def span(self, blocks: list[Block]) -> memoryview:
+        """Consecutive blocks as they are stored, framing included."""
+        return memoryview(self.content)[blocks[0][1] : blocks[-1][3] + _MARKER_BYTES]
+
+
+def open_container(content: bytes) -> Container:
+    """Account for every byte of the file, without inflating or decoding any."""
+    if not content.startswith(_MAGIC):
+        raise Unreadable("it is not an Avro file") if content else Empty("it is empty")
+    try:
+        header, position = _read_header(content)
+        marker = content[position : position + _MARKER_BYTES]
+        if len(marker) < _MARKER_BYTES:
+            raise IndexError
+    except IndexError:
+        raise Unreadable("it is cut short: it ends inside its header") from None
+    if b"avro.schema" not in header:
+        raise Unreadable("its header has no schema")
+    try:
+        blocks = _find_blocks(content, position + _MARKER_BYTES, marker)
+    except IndexError:
+        raise Unreadable("it is cut short: it ends inside a block") from None
+    codec = header.get(b"avro.codec", b"null")[:40].decode(errors="replace")
+    records = sum([block[0] for block in blocks])
+    return Container(content, header[b"avro.schema"], codec, marker, blocks, records)
+
+
+def frame_header(schema: bytes, codec: str, marker: bytes) -> bytes:
+    fields = (b"avro.schema", schema, b"avro.codec", codec.encode())
+    return b"".join(
+        [_MAGIC, write_long(2), *(write_long(len(field)) + field for field in fields), write_long(0), marker]
+    )
+
+
+def frame_block(records: int, data: bytes, marker: bytes) -> list[bytes]:
+    return [write_long(records), write_long(len(data)), data, marker]
+
+
+def _read_header(content: bytes) -> tuple[dict[bytes, bytes], int]:
+    header = {}
+    fields = 0
+    count, position = read_long(content, len(_MAGIC))
+    while count:
+        if count < 0:  # Avro's way to say that a size in bytes follows
+            _, position = read_long(content, position)
+        fields += abs(count)
+        if fields > _MAX_HEADER_FIELDS:
+            raise Unreadable("its header is corrupt")
+        for _ in range(abs(count)):
+            key, position = _read_bytes(content, position)
+            header[key], position = _read_bytes(content, position)
+        count, position = read_long(content, position)
+    return header, position
+
+
+def _find_blocks(content: bytes, start: int, marker: bytes) -> list[Block]:
+    blocks: list[Block] = []
+    length = len(content)
+    for _ in range(_MAX_BLOCKS + 1):
+        if start == length:
+            return blocks
+        first, second, third = content[start], content[start + 1], content[start + 2]
+        if first == 2 and second & 0x81 == 0x80 and third < 0x80:
+            # One record of 64 bytes to 8 KiB, as PyIceberg writes them: worth saving two calls.
+            records, size, data = 1, (second & 0x7F) >> 1 | third << 6, start + 3
+        else:
+            records, data = read_long(content, start)
+            size, data = read_long(content, data)
+            if records < 0 or size < 0:
+                raise Unreadable(f"its block at byte {start} is corrupt: it has a negative size")
+        end = data + size
+        if content[end : end + _MARKER_BYTES] != marker:
+            if end + _MARKER_BYTES > length:
+                raise IndexError
+            raise Unreadable(f"its block at byte {start} is corrupt: it does not end in the sync marker")
+        blocks.append((records, start, data, end))
+        start = end + _MARKER_BYTES
+    raise Unreadable(f"it has more than the limit of {_MAX_BLOCKS:,} blocks")
+
+
+def _read_bytes(content: bytes, position: int) -> tuple[bytes, int]:
+    size, position = read_long(content, position)
+    if size < 0:
+        raise Unreadable("its header is corrupt")
+    if position + size > len(content):
+        raise IndexError
+    return content[position : position + size], position + size

@@ -1,0 +1,132 @@
+"""Table metadata, reduced to the files it names and the settings that govern their deletion."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lifecycle.iceberg.errors import Empty, Unreadable
+from lifecycle.iceberg.json_fields import array, optional, path, required
+from lifecycle.iceberg.json_file import parse, unpack
+from lifecycle.text.locations import WRITE_PATH_PROPERTIES
+
+# Both stored and inflated. Parsing takes several times as much memory again.
+MAX_METADATA_BYTES = 256 * 2**20
+
+_KNOWN_FORMATS = (1, 2, 3)
+# The properties that bear on a purge.
+_DECISIVE_PROPERTIES = ("gc.enabled", "encryption.key-id", *WRITE_PATH_PROPERTIES)
+# The fields by which metadata names other files, or shows that it is a view's.
+_CONTENT_FIELDS = ("snapshots", "refs", "statistics", "partition-statistics", "metadata-log", "view-uuid")
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    manifest_list: str | None
+    # Format 1 may name its manifests here, in place of a list.
+    manifests: list[str]
+    # Live data and delete files by the summary's running totals, which can drift.
+    total_files: int | None
+    # Whether it is not the table's current snapshot. A commit changes this, and not the snapshot.
+    is_older: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class TableFiles:
+    uuid: str | None
+    location: str
+    properties: dict[str, str]
+    gc_enabled: bool
+    last_updated_ms: int
+    snapshots: list[Snapshot]
+    # Of the table and of its partitions.
+    statistics: list[str]
+    # The metadata log, oldest first.
+    previous: list[str]
+
+
+def read_metadata(content: bytes) -> TableFiles:
+    """Read a stored metadata file. Raises `Empty` for one without text, and for a stub."""
+    if not (text := unpack(content, MAX_METADATA_BYTES)) or text.isspace():
+        raise Empty("it is empty")
+    document = parse(text)
+    try:
+        return table_files(document)
+    except Unreadable as error:
+        if _is_stub(document):
+            raise Empty(f"it is only a stub: {error}") from None
+        raise
+
+
+def _is_stub(document: Any) -> bool:
+    """Tell a placeholder, such as BigQuery's `v0.metadata.json`: it is incomplete, and names no file."""
+    return (
+        type(document) is dict
+        and document.get("format-version") in (None, *_KNOWN_FORMATS)
+        and document.get("current-snapshot-id") in (None, -1)
+        and any(document.get(name) is None for name in ("format-version", "location", "last-updated-ms"))
+        and not any(document.get(name) for name in _CONTENT_FIELDS)
+    )
+
+
+def table_files(document: dict[str, Any]) -> TableFiles:
+    """Read metadata that is already parsed, as in a catalog's response."""
+    check_version(document)
+    given = optional(document, "properties", dict) or {}
+    properties = {name: value for name, value in given.items() if type(value) is str}
+    if odd := [name for name in _DECISIVE_PROPERTIES if name in given and name not in properties]:
+        raise Unreadable(f'its property "{odd[0]}" is not a string')
+    if optional(document, "encryption-keys", list) or "encryption.key-id" in properties:
+        raise Unreadable("the table is encrypted")
+    uuid = optional(document, "table-uuid", str)
+    return TableFiles(
+        uuid=uuid.lower() if uuid else None,
+        location=path(document, "location"),
+        properties=properties,
+        gc_enabled=properties.get("gc.enabled", "true").lower() == "true",
+        last_updated_ms=required(document, "last-updated-ms", int),
+        snapshots=_snapshots(document),
+        statistics=[
+            path(entry, "statistics-path")
+            for kind in ("statistics", "partition-statistics")
+            for entry in array(document, kind, dict)
+        ],
+        previous=[path(entry, "metadata-file") for entry in array(document, "metadata-log", dict)],
+    )
+
+
+def check_version(document: Any) -> None:
+    """That it is metadata of a format whose every way of naming a file is known."""
+    if type(document) is not dict:
+        raise Unreadable("it is not a JSON object")
+    version = required(document, "format-version", int)
+    if version not in _KNOWN_FORMATS:
+        raise Unreadable(f"its format version is {version}, and only 1 to 3 are known")
+
+
+def _snapshots(document: dict[str, Any]) -> list[Snapshot]:
+    entries = array(document, "snapshots", dict)
+    # Without this check, a table that has lost its snapshots would pass for an empty one.
+    current = optional(document, "current-snapshot-id", int)
+    if current not in (None, -1) and not any(e.get("snapshot-id") == current for e in reversed(entries)):
+        raise Unreadable(f"its current snapshot, {current}, is not among its snapshots")
+    return [_snapshot(entry, is_older=entry.get("snapshot-id") != current) for entry in entries]
+
+
+def _snapshot(entry: dict[str, Any], *, is_older: bool) -> Snapshot:
+    if entry.get("key-id") is not None:
+        raise Unreadable("the table is encrypted")
+    total_files = _total_files(optional(entry, "summary", dict) or {})
+    if entry.get("manifests") is None:
+        return Snapshot(path(entry, "manifest-list"), [], total_files, is_older)
+    manifests = list(array(entry, "manifests", str))
+    if not all(manifests):
+        raise Unreadable('an item of its "manifests" is empty')
+    return Snapshot(optional(entry, "manifest-list", str) or None, manifests, total_files, is_older)
+
+
+def _total_files(summary: dict[str, Any]) -> int | None:
+    """The totals are only advice, so one that makes no sense counts as absent."""
+    try:
+        data, deletes = int(summary["total-data-files"]), int(summary.get("total-delete-files", 0))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    return data + deletes if data >= 0 and deletes >= 0 else None

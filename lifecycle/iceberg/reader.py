@@ -1,0 +1,135 @@
+"""Reading a table's files from storage, and deciding which damage is an obstacle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+from typing import TypeVar
+
+from lifecycle.iceberg import json_file
+from lifecycle.iceberg.errors import Empty, Unreadable
+from lifecycle.iceberg.manifests import MAX_MANIFEST_BYTES, Manifest, read_manifest, read_manifest_list
+from lifecycle.iceberg.metadata import MAX_METADATA_BYTES, TableFiles, read_metadata
+from lifecycle.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
+from lifecycle.storage.router import Storage
+
+T = TypeVar("T")
+
+UNKNOWN_SCHEME = "its storage scheme is unknown; Icebin handles local files and S3"
+
+
+class Harm(Enum):
+    MISSING = auto()
+    CORRUPT = auto()
+    UNREACHABLE = auto()
+    # It is there and has nothing to say: it has no bytes, or is a stub.
+    EMPTY = auto()
+
+
+class Damaged(Exception):
+    def __init__(
+        self, path: str, harm: Harm, cause: str, *, in_roots: bool, historic: bool, older: bool = False
+    ) -> None:
+        super().__init__(f"{path} cannot be read: {cause}")
+        self.harm, self.in_roots = harm, in_roots
+        # Only an earlier version of the table names the file, so maintenance may well have removed it.
+        self.historic = historic
+        # The file is gone or empty, and only snapshots other than the current one name it.
+        self.is_lost_history = older and harm in (Harm.MISSING, Harm.EMPTY)
+
+
+Forgive = Callable[[Damaged], bool]
+
+
+def in_own_table(damage: Damaged) -> bool:
+    return damage.is_lost_history or (damage.historic and damage.harm is not Harm.CORRUPT)
+
+
+def in_half_purged_table(damage: Damaged) -> bool:
+    return in_own_table(damage) or damage.harm is Harm.MISSING
+
+
+def in_other_table(damage: Damaged) -> bool:
+    return damage.is_lost_history or damage.historic or not damage.in_roots
+
+
+def in_dropped_table(damage: Damaged) -> bool:
+    """No commit can explain a missing file here, and an engine's own purge leaves many such tables."""
+    return in_other_table(damage) or damage.harm is Harm.MISSING
+
+
+def anything(_: Damaged) -> bool:
+    return True
+
+
+def _view_uuid(content: bytes) -> str | None:
+    match json_file.parse(json_file.unpack(content, MAX_METADATA_BYTES)):
+        case {"view-uuid": str(uuid)}:
+            return uuid.lower()
+    return None
+
+
+@dataclass
+class TableReader:
+    """Each method takes a location as metadata spells it. A file whose damage is forgiven names nothing.
+
+    A file is `historic` if only earlier metadata files name it, and `older` if the current snapshot does not.
+    """
+
+    storage: Storage
+    forgive: Forgive
+    # Leaves out entries that record a file's removal. Such a file may rightly be gone.
+    live_only: bool = False
+    # The files of the table's present version whose damage was forgiven.
+    passed_over: dict[str, Harm] = field(default_factory=dict)
+    # Whether any damage was forgiven, in that version or an earlier one.
+    has_gaps: bool = False
+
+    def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
+        return self._read(location, MAX_METADATA_BYTES, read_metadata, historic)
+
+    def view_uuid(self, location: str) -> str | None:
+        """None unless it is the metadata file of a view."""
+        return self._read(location, MAX_METADATA_BYTES, _view_uuid, historic=False)
+
+    def manifest_list(
+        self, location: str, total_files: int | None, *, historic: bool = False, older: bool = False
+    ) -> list[Manifest]:
+        parse = partial(read_manifest_list, total_files=total_files)
+        return self._read(location, MAX_MANIFEST_BYTES, parse, historic, older) or []
+
+    def manifest(self, manifest: Manifest, *, historic: bool = False, older: bool = False) -> list[str]:
+        parse = partial(read_manifest, expected=manifest, live_only=self.live_only)
+        return self._read(manifest.path, MAX_MANIFEST_BYTES, parse, historic, older) or []
+
+    def _read(
+        self, location: str, limit: int, parse: Callable[[bytes], T], historic: bool, older: bool = False
+    ) -> T | None:
+        [path] = self.storage.resolve([location])
+        try:
+            return parse(self.storage.read(path, limit))
+        except MissingFile:
+            harm, cause = Harm.MISSING, "it is missing"
+        except TooLarge:
+            harm, cause = Harm.CORRUPT, f"it is larger than the limit of {limit:,} bytes"
+        except Unreadable as error:
+            harm, cause = Harm.EMPTY if isinstance(error, Empty) else Harm.CORRUPT, str(error)
+        except UnknownScheme:
+            known = self.storage.knows_scheme(path)
+            harm, cause = Harm.UNREACHABLE, "it lies outside storage.roots" if known else UNKNOWN_SCHEME
+        except StorageError:
+            if self.storage.in_roots(path):
+                raise  # It may be an outage, which says nothing about the file.
+            harm, cause = Harm.UNREACHABLE, "it lies outside storage.roots, and storage refused"
+        self.report(location, harm, cause, historic=historic, older=older)
+        return None
+
+    def report(self, location: str, harm: Harm, cause: str, *, historic: bool, older: bool = False) -> None:
+        """Raises unless the damage is forgiven."""
+        in_roots = self.storage.in_roots(self.storage.resolve([location])[0])
+        damage = Damaged(location, harm, cause, in_roots=in_roots, historic=historic, older=older)
+        if not self.forgive(damage):
+            raise damage
+        self.has_gaps = True
+        if not historic:
+            self.passed_over[location] = harm

@@ -1,0 +1,1 @@
+"""What every long-running process needs: logging, threads, and children that end with it."""

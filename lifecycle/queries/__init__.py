@@ -1,0 +1,1 @@
+"""Finding deletions and audit entries in the ledger. Nothing here writes."""

@@ -1,0 +1,247 @@
+"""Finding deletions: by reference, and a page at a time."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, false, text, true, tuple_
+from sqlmodel import and_, col, func, or_, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from lifecycle.deletion import STILL_TO_ERASE, Deletion, Outcome
+from lifecycle.eligibility import kept_files
+from lifecycle.errors import BadInput, NotFound
+from lifecycle.ledger.changes import Row
+from lifecycle.ledger.columns import Levels, at_or_below, starts_with
+from lifecycle.ledger.reading import Reader
+from lifecycle.names import Kind, Namespace, TableName, parse_dotted
+from lifecycle.queries import generations
+from lifecycle.scopes import EVERYWHERE, Scope, within
+from lifecycle.states import State
+from lifecycle.upstream.client import Upstream
+
+R = TypeVar("R", bound=Row)
+
+ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
+_NEWEST_FIRST = (col(Deletion.deleted_at).desc(), col(Deletion.id).desc())
+
+
+class Verb(StrEnum):
+    SHOW = "show"
+    RESTORE = "restore"
+    EXTEND = "extend"
+    PURGE = "purge"
+    RECEIPT = "receipt"
+
+
+def _may_be_retained(deletion: Deletion) -> bool:
+    """An intent counts, or the repeat of a command that got no answer would take an older generation."""
+    return deletion.state in (State.DROPPING, State.RETAINED, State.RESTORING)
+
+
+# A name means the newest deletion that passes the first test that any passes.
+_PREFERRED: dict[Verb, tuple[Callable[[Deletion], bool], ...]] = {
+    Verb.SHOW: (),
+    Verb.RESTORE: (_may_be_retained,),
+    Verb.EXTEND: (_may_be_retained,),
+    Verb.PURGE: (lambda d: _may_be_retained(d) or d.state is State.PURGING, kept_files),
+    Verb.RECEIPT: (lambda d: d.outcome is not None,),
+}
+
+
+def resolve(
+    ledger: Reader,
+    ref: str,
+    verb: Verb,
+    warehouse: str | None,
+    visible: tuple[Scope, ...] = (EVERYWHERE,),
+    upstream: Upstream | None = None,
+) -> tuple[Deletion, list[Deletion]]:
+    """The deletion that an id, a prefix of one or a name means, and its other generations, newest first.
+
+    With `upstream`, a name means the same in any letter case wherever it does to the catalog.
+    """
+    among = _in(select(Deletion), warehouse).where(lies_in(visible))
+    if deletion := by_id(ledger, among, ref):
+        if ref != deletion.id and _generations(ledger, among, TableName((), ref)):
+            raise BadInput(
+                f"{ref} is both a dropped namespace and the start of the id {deletion.id} ({deletion}). "
+                f"Give the whole id, or put the namespace in backticks: '`{ref}`'",
+                code="ambiguous",
+            )
+        named = _named(ledger, upstream, _in(among, deletion.warehouse), deletion.table, Verb.SHOW)
+    else:
+        *namespace, name = parse_dotted(ref)
+        named = _named(ledger, upstream, among, TableName(tuple(namespace), name), verb)
+        if not named:
+            raise NotFound(f"There is no deletion {ref}. See: icebin list --all")
+        if len(found_in := sorted({generation.warehouse for generation in named})) > 1:
+            raise BadInput(
+                f"{ref} was dropped in several warehouses: {', '.join(found_in)}. Pick one with --warehouse.",
+                code="ambiguous",
+            )
+        deletion = next((d for fits in _PREFERRED[verb] for d in named if fits(d)), named[0])
+        if verb is Verb.PURGE:
+            _require_one_kind(ref, [d for d in named if any(fits(d) for fits in _PREFERRED[verb])])
+        elif upstream and verb is not Verb.RECEIPT:
+            deletion = generations.record_with_table(upstream, deletion, named)
+    alike = [other for other in named if (other.kind is Kind.NAMESPACE) == (deletion.kind is Kind.NAMESPACE)]
+    return deletion, [other for other in alike if other.id != deletion.id]
+
+
+def _require_one_kind(ref: str, purgeable: list[Deletion]) -> None:
+    """Whoever means to clear a namespace from the bin must not erase a table of the same name."""
+    newest = {deletion.kind is Kind.NAMESPACE: deletion for deletion in reversed(purgeable)}
+    if len(newest) > 1:
+        both = " and ".join(f"a {deletion.kind} ({deletion.id})" for deletion in newest.values())
+        raise BadInput(f"{ref} is the name of {both}. Give the id.", code="ambiguous")
+
+
+def one_by_id(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str, see: str) -> R:
+    """The job or hold with that id, or with the only id that begins so."""
+    found, noun = [], kind.__name__.lower()
+    if ID_PREFIX.fullmatch(ref.lower()):
+        found = ledger.all(among.where(starts_with(kind.id, ref.lower())).limit(2))
+    if len(found) > 1:
+        raise BadInput(f"Several {noun}s' ids begin with {ref}. Give more of it.", code="ambiguous")
+    if not found:
+        raise NotFound(f"There is no {noun} {ref}. See: {see}")
+    return found[0]
+
+
+def by_id(ledger: Reader, among: SelectOfScalar[Deletion], ref: str) -> Deletion | None:
+    if not ID_PREFIX.fullmatch(ref := ref.lower()):
+        return None
+    found = ledger.all(among.where(starts_with(Deletion.id, ref)).limit(6))
+    if len(found) > 1:
+        some = ", ".join(f"{deletion.id} ({deletion})" for deletion in found[:5])
+        raise BadInput(f"Several ids begin with {ref}: {some}. Give more of it.", code="ambiguous")
+    return found[0] if found else None
+
+
+def _named(
+    ledger: Reader, upstream: Upstream | None, among: SelectOfScalar[Deletion], table: TableName, verb: Verb
+) -> list[Deletion]:
+    """List the generations of a name, newest first, with those in another case where that is ignored."""
+    named = _generations(ledger, among, table)
+    if upstream is None or not (others := generations.in_other_case(ledger, upstream, among, table)):
+        return named
+    ignoring = {
+        prefix: generations.warehouse_ignores_case(ledger, upstream.catalog(prefix))
+        for prefix in {other.prefix for other in others}
+    }
+    for other in others:
+        if ignoring[other.prefix]:
+            named.append(other)
+        elif ignoring[other.prefix] is None and verb in (Verb.RESTORE, Verb.PURGE) and _is_parked(other):
+            raise BadInput(
+                f"{other} is in the bin ({other.id}), and the upstream did not show whether that is the same "
+                f"name as {table}. Give the id. See: icebin list",
+                code="ambiguous",
+            )
+    return sorted(named, key=lambda deletion: (deletion.deleted_at, deletion.id), reverse=True)
+
+
+def _is_parked(deletion: Deletion) -> bool:
+    return deletion.kind is not Kind.NAMESPACE and _may_be_retained(deletion)
+
+
+def _generations(ledger: Reader, among: SelectOfScalar[Deletion], table: TableName) -> list[Deletion]:
+    query = among.where(
+        Deletion.namespace == table.namespace, Deletion.name == table.name, Deletion.state != State.ABORTED
+    )
+    return ledger.all(query.order_by(*_NEWEST_FIRST))
+
+
+def lies_in(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+    """`Deletion.scope` in SQL. A dropped namespace lies in itself."""
+    itself = (
+        and_(
+            col(Deletion.namespace) == scope.namespace[:-1],
+            col(Deletion.name) == scope.namespace[-1],
+            within([Scope(scope.warehouse)], Deletion.warehouse, Deletion.namespace),
+        )
+        for scope in scopes
+        if scope.namespace
+    )
+    namespaces = and_(col(Deletion.kind) == Kind.NAMESPACE, or_(false(), *itself))
+    return or_(within(scopes, Deletion.warehouse, Deletion.namespace), namespaces)
+
+
+def _lies_near(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+    tops = {scope.namespace[0].lower() if scope.namespace else "" for scope in scopes}
+    # Both databases know the letter case of ASCII alone.
+    if "" in tops or len(tops) > 100 or not all(top.isascii() for top in tops):
+        return true()
+    lowered = func.lower(Deletion.namespace, type_=Levels)
+    return or_(col(Deletion.namespace) == (), *(at_or_below(lowered, (top,)) for top in tops))
+
+
+def _in(query: SelectOfScalar[Deletion], warehouse: str | None) -> SelectOfScalar[Deletion]:
+    return query if warehouse is None else query.where(Deletion.warehouse == warehouse)
+
+
+@dataclass(frozen=True)
+class Selection:
+    namespaces: tuple[Namespace, ...] = ()
+    warehouse: str | None = None
+    closed_too: bool = False
+    match: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    deleted_by: str | None = None
+    # What the caller may see.
+    visible: tuple[Scope, ...] = (EVERYWHERE,)
+    # Only those whose erase-within had run out by then, closed or not.
+    overdue_at: datetime | None = None
+    # At least those in these scopes, whatever their letter case.
+    near: tuple[Scope, ...] = (EVERYWHERE,)
+    # Only those that were purged and left files behind.
+    kept_files: bool = False
+    # Other spellings of `namespaces`, each with the prefix of a catalog that ignores case.
+    spellings: tuple[tuple[str, Namespace], ...] = ()
+
+
+def page(ledger: Reader, selection: Selection, size: int, after: Deletion | None = None) -> list[Deletion]:
+    """Up to `size` deletions, newest first."""
+    return list(islice(_selected(ledger, selection, size, after), size))
+
+
+def _selected(ledger: Reader, selection: Selection, step: int, after: Deletion | None) -> Iterator[Deletion]:
+    query = _query(selection).order_by(*_NEWEST_FIRST).limit(step)
+    position = tuple_(col(Deletion.deleted_at), col(Deletion.id))
+    while found := ledger.all(query.where(position < (after.deleted_at, after.id)) if after else query):
+        yield from (deletion for deletion in found if fnmatchcase(deletion.name, selection.match or "*"))
+        if len(found) < step:
+            return
+        after = found[-1]
+
+
+def _query(selection: Selection) -> SelectOfScalar[Deletion]:
+    query = _in(select(Deletion), selection.warehouse)
+    query = query.where(lies_in(selection.visible), _lies_near(selection.near))
+    if selection.namespaces:
+        as_given = (at_or_below(Deletion.namespace, each) for each in selection.namespaces)
+        respelt = (
+            and_(Deletion.prefix == prefix, at_or_below(Deletion.namespace, each))
+            for prefix, each in selection.spellings
+        )
+        query = query.where(or_(*as_given, *respelt))
+    if selection.overdue_at:
+        query = query.where(text(STILL_TO_ERASE), col(Deletion.erase_by) <= selection.overdue_at)
+    elif selection.kept_files:
+        query = query.where(Deletion.state == State.PURGED, Deletion.outcome != Outcome.ERASED)
+    elif not selection.closed_too:
+        query = query.where(col(Deletion.closed_at).is_(None))
+    if selection.since:
+        query = query.where(Deletion.deleted_at >= selection.since)
+    if selection.until:
+        query = query.where(Deletion.deleted_at <= selection.until)
+    if selection.deleted_by is not None:
+        query = query.where(Deletion.deleted_by == selection.deleted_by)
+    return query

@@ -1,0 +1,154 @@
+"""Claims: word that a table is about to appear, move, or write somewhere new.
+
+A survey of the catalog is not a snapshot, so it can miss such a table. The claim is in the ledger before the
+upstream hears of the change, so that a purge can catch up and a place that is being erased can be refused.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Index, false
+from sqlmodel import and_, col, or_, select
+
+from lifecycle.deletion import Deletion
+from lifecycle.errors import Refused
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, new_id, update
+from lifecycle.ledger.columns import big_number, document, key
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.names import TableName
+from lifecycle.states import State
+from lifecycle.text.locations import overlap
+
+# How long a staged create may write before it commits. A claim that has landed could go sooner, once every
+# survey in use has seen its owner, but only time makes that certain on all workers.
+LIFETIME = timedelta(days=7)
+# How long a request that the upstream never answered may yet take effect. Meanwhile purges keep its files.
+PATIENCE = timedelta(hours=1)
+
+
+class Claim(Row, table=True):
+    __tablename__ = "claim"
+    __table_args__ = (
+        Index("claim_by_revision", "revision"),
+        Index("claim_by_landing", "landed"),
+        Index("claim_by_uuid", "uuid"),
+        Index("claim_by_age", "made_at"),
+        Index("claim_by_old_name", "old_name"),
+    )
+
+    id: str = key()
+    prefix: str
+    # The names under which the owner may be found, in the order in which it takes them.
+    names: list[dict[str, Any]] = document()
+    directories: list[str] = document(default_factory=list)
+    metadata_location: str | None = None
+    uuid: str | None = None
+    made_at: datetime
+    # The ledger's revision when this was made or last changed.
+    revision: int = big_number()
+    # The upstream has confirmed the change, so any listing begun later shows the owner.
+    landed: bool = False
+    # The name that the owner gives up in a rename, and after which its directory may be named.
+    old_name: str | None = None
+
+    @property
+    def tables(self) -> list[TableName]:
+        return [TableName.from_json(name) for name in self.names]
+
+    @property
+    def owner(self) -> TableName:
+        return self.tables[-1]
+
+    @property
+    def is_of_a_restore(self) -> bool:
+        """Every other claim that knows its table's UUID has learnt the directories with it."""
+        return self.landed and self.uuid is not None and not self.directories
+
+
+def stake(moment: Moment, claim_id: str, prefix: str, names: Sequence[TableName], **place: Any) -> ChangeSet:
+    claim = Claim(
+        id=claim_id,
+        prefix=prefix,
+        names=[name.to_json() for name in names],
+        old_name=names[0].name if len(names) > 1 else None,
+        made_at=moment.now,
+        revision=moment.revision,
+        **place,
+    )
+    refuse_if_being_erased(moment, claim)
+    return create(claim)
+
+
+def reclaim(moment: Moment, deletion: Deletion) -> ChangeSet:
+    """To other purges, a dropped table that guards its files again is one that has just arrived."""
+    claim = Claim(
+        id=new_id(),
+        prefix=deletion.prefix,
+        names=[deletion.sealed.to_json()],
+        directories=deletion.directories,
+        uuid=deletion.uuid,
+        made_at=moment.now,
+        revision=moment.revision,
+        landed=True,
+    )
+    return create(claim)
+
+
+def refuse_if_being_erased(ledger: Reader, claim: Claim) -> None:
+    if not claim.directories and not claim.uuid:
+        return
+    for deletion in ledger.all(select(Deletion).where(Deletion.state == State.PURGING)):
+        registers_it = claim.metadata_location and claim.uuid and claim.uuid == deletion.uuid
+        if deletion.erases_files and (registers_it or overlap(claim.directories, deletion.directories)):
+            raise Refused(
+                f"{claim.owner} would use the files or directories of a dropped table that is being purged. "
+                "Choose another location, or wait until the purge has ended.",
+                code="location-being-purged",
+            )
+
+
+def confirm(moment: Moment, claim_id: str, directories: Iterable[str], **facts: Any) -> ChangeSet:
+    """Add what the upstream's answer revealed."""
+    if (claim := moment.get(Claim, claim_id)) is None:
+        return NOTHING
+    everywhere = sorted({*claim.directories, *directories})
+    return update(claim, revision=moment.revision, directories=everywhere, **facts)
+
+
+def end_staging(moment: Moment, prefix: str, uuid: str) -> ChangeSet:
+    """The table of a staged create has been committed."""
+    staged = select(Claim).where(
+        Claim.uuid == uuid, Claim.prefix == prefix, col(Claim.metadata_location).is_(None)
+    )
+    return combine(update(claim, landed=True, revision=moment.revision) for claim in moment.all(staged))
+
+
+def withdraw(ledger: Reader, *claim_ids: str) -> ChangeSet:
+    return delete(*ledger.all(select(Claim).where(col(Claim.id).in_(claim_ids))))
+
+
+def since(ledger: Reader, revision: int) -> list[Claim]:
+    return ledger.all(select(Claim).where(Claim.revision > revision).order_by(col(Claim.revision)))
+
+
+def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list[Claim]:
+    """The claims whose owners may be missing from a listing begun at that revision and time."""
+    # Only the upstream's answer changes a claim, so one that is still in its first version has had none.
+    may_yet_land = or_(col(Claim.version) > 0, col(Claim.made_at) > begun_at - PATIENCE)
+    unseen = or_(col(Claim.revision) > revision, and_(col(Claim.landed) == false(), may_yet_land))
+    return sorted(ledger.all(select(Claim).where(unseen)), key=lambda claim: claim.revision)
+
+
+def is_answered_by_drop(claim: Claim, deletion: Deletion) -> bool:
+    """Whether an unanswered create asked for this dropped table. Landing late, it would bring no old file.
+
+    A register would, so no drop answers for one.
+    """
+    is_open_create = claim.version == 0 and claim.uuid is None and not claim.metadata_location
+    asked_for = (claim.prefix, claim.tables) == (deletion.prefix, [deletion.table])
+    return is_open_create and asked_for and claim.made_at < deletion.deleted_at
+
+
+def outlived(ledger: Reader, now: datetime, limit: int) -> list[Claim]:
+    return ledger.all(select(Claim).where(Claim.made_at < now - LIFETIME).limit(limit))

@@ -1,0 +1,163 @@
+"""Surveying dropped tables, which the ledger knows even after the upstream has forgotten them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from sqlmodel import col, or_, select
+
+from lifecycle.deletion import Deletion
+from lifecycle.eligibility import guards_its_files
+from lifecycle.iceberg.errors import Unreadable
+from lifecycle.iceberg.metadata import TableFiles
+from lifecycle.iceberg.reader import Damaged, TableReader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete, new_id, update
+from lifecycle.ledger.columns import starts_with
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.process.parallel import each
+from lifecycle.references.excuses import forgiveness_for, is_excused, may_write_in_roots
+from lifecycle.references.reach import Reach, coarse
+from lifecycle.references.records import DroppedReach
+from lifecycle.references.sighting import Looker, files_of, scope_of
+from lifecycle.states import State
+from lifecycle.storage.interface import StorageError
+from lifecycle.text.locations import ancestors
+from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.upstream.parking import Parked, find_parked
+
+_STEP = 200
+_NOT_READ_IN_FULL = ""
+
+
+def last_version(
+    upstream: Upstream, reader: TableReader, deletion: Deletion
+) -> tuple[TableFiles | None, str | None]:
+    """Its metadata, or None if that is unknown or its damage is forgiven, and the file's location."""
+    parked = _still_parked(upstream, deletion)
+    if parked and not parked.entry.damage:
+        return files_of(parked.entry), parked.entry.metadata_location
+    location = deletion.metadata_location
+    return reader.metadata(location) if location else None, location
+
+
+def _still_parked(upstream: Upstream, deletion: Deletion) -> Parked | None:
+    if deletion.state is State.PURGED:
+        return None
+    try:
+        return find_parked(upstream.catalog(deletion.prefix), deletion, all_snapshots=True)
+    except UpstreamRefused as refusal:
+        if refusal.status != 403 and refusal.type != "NoSuchWarehouseException":
+            raise
+        if deletion.metadata_location is None:
+            raise Unreadable(f"the upstream will not load it ({refusal.status} {refusal.type})") from None
+        return None  # The record knows its metadata file just as well.
+
+
+@dataclass
+class DroppedTables:
+    upstream: Upstream
+    looker: Looker
+
+    def survey(self, *, but: str) -> list[tuple[Deletion, str]]:
+        """Note the reach of each that lacks one. Returns those that cannot be read, with the cause."""
+        ledger, unreadable = self.looker.ledger, []
+        ids = ledger.all(select(Deletion.id).where(col(Deletion.unsurveyed_since).is_not(None)))
+        ids += ledger.all(
+            select(DroppedReach.deletion_id).where(
+                DroppedReach.directory == _NOT_READ_IN_FULL, DroppedReach.scope != self._scope
+            )
+        )
+        for outcomes in self._look_at(ids, but):
+            unreadable += [(deletion, cause) for deletion, cause in outcomes if isinstance(cause, str)]
+            self._store({d.id: reach for d, reach in outcomes if not isinstance(reach, str)})
+        return unreadable
+
+    def survey_damaged_again(self, *, but: str) -> None:
+        """One that is still in the bin may have been repaired, or only have been out of reach for a while."""
+        if self.looker.settings.protect != "all":
+            return
+        in_part = select(DroppedReach.deletion_id).where(DroppedReach.directory == _NOT_READ_IN_FULL)
+        still_open = select(Deletion.id).where(
+            col(Deletion.id).in_(in_part), col(Deletion.closed_at).is_(None)
+        )
+        for outcomes in self._look_at(self.looker.ledger.all(still_open), but):
+            self._store(
+                {d.id: r for d, r in outcomes if not isinstance(r, str) and _NOT_READ_IN_FULL not in r}
+            )
+
+    def _look_at(self, ids: list[str], but: str) -> Iterator[list[tuple[Deletion, Reach | str]]]:
+        for start in range(0, len(ids), _STEP):
+            step = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _STEP]))
+            guarding = [d for d in self.looker.ledger.all(step) if d.id != but and guards_its_files(d)]
+            yield list(each(self._reach, guarding))
+
+    def _reach(self, deletion: Deletion) -> Reach | str:
+        """Or why it cannot be read."""
+        looker, storage = self.looker, self.looker.storage
+        looker.pulse()
+        writes, forgive = storage.resolve(deletion.directories), forgiveness_for(looker.settings, deletion)
+        excused = is_excused(looker.settings, deletion)
+        try:
+            table, location = last_version(self.upstream, TableReader(storage, forgive), deletion)
+            if table:
+                reach, in_full = looker.reach(table, location, forgive)
+                return reach if in_full else (*reach, *imported_from(deletion), _NOT_READ_IN_FULL)
+        except (Unreadable, Damaged) as error:
+            if not excused and may_write_in_roots(storage, writes):
+                return str(error)
+        except StorageError as error:
+            if not excused:
+                raise StorageError(f"{label_of(deletion)} could not be surveyed. {error}") from error
+        return (*writes, *imported_from(deletion), _NOT_READ_IN_FULL)
+
+    def _store(self, reaches: dict[str, Reach]) -> None:
+        def stored(moment: Moment, deletion_id: str) -> ChangeSet:
+            deletion = moment.get(Deletion, deletion_id)
+            # Its own purge may have ended meanwhile, and noted what is left of it.
+            if deletion is None or not guards_its_files(deletion):
+                return NOTHING
+            return note_reach(moment, deletion, reaches[deletion_id], self._scope)
+
+        if reaches:
+            self.looker.pulse()
+            self.looker.ledger.transact(lambda moment: combine(stored(moment, key) for key in reaches))
+
+    @property
+    def _scope(self) -> str:
+        return scope_of(self.looker.storage, self.looker.settings)
+
+
+def imported_from(deletion: Deletion) -> list[str]:
+    """List the directories besides its own in which a purge of it has left files that it had imported."""
+    return list((deletion.progress.get("plan") or {}).get("imported_from", ()))
+
+
+def label_of(deletion: Deletion) -> str:
+    return f"{deletion} (deletion {deletion.ref})"
+
+
+def reach_rows(deletion: Deletion, reach: Iterable[str], scope: str = "") -> list[DroppedReach]:
+    directories = set(reach)
+    stored = [*coarse(directories - {_NOT_READ_IN_FULL}), *(directories & {_NOT_READ_IN_FULL})]
+    return [DroppedReach(id=new_id(), deletion_id=deletion.id, directory=d, scope=scope) for d in stored]
+
+
+def note_reach(ledger: Reader, deletion: Deletion, reach: Iterable[str], scope: str = "") -> ChangeSet:
+    earlier = ledger.all(select(DroppedReach).where(DroppedReach.deletion_id == deletion.id))
+    return (
+        delete(*earlier)
+        + create(*reach_rows(deletion, reach, scope))
+        + update(deletion, unsurveyed_since=None)
+    )
+
+
+def pointing_into(ledger: Reader, directories: Iterable[str]) -> list[Deletion]:
+    """The surveyed deletions whose reach overlaps the directories, whatever their state is now."""
+    overlapping = [
+        or_(col(DroppedReach.directory).in_(list(ancestors(d))), starts_with(DroppedReach.directory, d))
+        for d in coarse(directories)
+    ]
+    if not overlapping:
+        return []
+    owners = select(DroppedReach.deletion_id).where(or_(*overlapping))
+    return ledger.all(select(Deletion).where(col(Deletion.id).in_(owners)))

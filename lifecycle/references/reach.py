@@ -1,0 +1,120 @@
+"""A table's reach: a few directories that together hold every file that it points to."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
+
+from lifecycle.iceberg.manifests import Manifest
+from lifecycle.iceberg.metadata import Snapshot, TableFiles
+from lifecycle.iceberg.reader import TableReader
+from lifecycle.process.parallel import each
+from lifecycle.text.locations import ancestors, outermost, parent, write_directories
+
+Reach = tuple[str, ...]
+
+# A wider reach is never unsafe. It only makes more purges read this table in full.
+_MOST_DIRECTORIES = 64
+_LONGEST_DIRECTORY = 500
+# What is remembered of files that the table no longer names, before it is all forgotten.
+_SLACK = 10_000
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+def coarse(directories: Iterable[str]) -> Reach:
+    """Few and short enough to store, by going up from the deepest."""
+    reach = outermost(_shortened(directory) for directory in directories)
+    while len(reach) > _MOST_DIRECTORIES:
+        deepest = max(len(list(ancestors(directory))) for directory in reach)
+        if deepest <= 1:
+            break
+        reach = outermost(_at_most_deep(directory, deepest - 1) for directory in reach)
+    return tuple(reach)
+
+
+def _at_most_deep(directory: str, depth: int) -> str:
+    above = list(ancestors(directory))
+    return above[depth - 1] if len(above) > depth else directory
+
+
+def _shortened(directory: str) -> str:
+    fitting = directory.partition("\0")[0][:_LONGEST_DIRECTORY]
+    return directory if fitting == directory else fitting.rpartition("/")[0] + "/"
+
+
+@dataclass
+class ReachFinder:
+    """Manifests and their lists never change, so what is remembered of one stands in for reading it."""
+
+    reader: TableReader
+    remembered: dict[str, Reach]
+    pulse: Callable[[], None]
+    _used: dict[str, Reach] = field(default_factory=dict)
+    # Files that were passed over, or name one that was. They must be read again next time.
+    _doubtful: set[str] = field(default_factory=set)
+    _writes: Reach = ()
+    learnt: bool = False
+
+    def find(self, table: TableFiles, metadata_location: str | None, *, deep: bool) -> Reach:
+        storage = self.reader.storage
+        self._writes = tuple(storage.resolve(write_directories(table.location, table.properties)))
+        named = [*filter(None, [metadata_location]), *table.previous, *table.statistics]
+        reach = set(self._around(named))
+        # The current snapshot comes first, or a manifest of its could be forgiven as an older one's.
+        for snapshot in sorted(table.snapshots, key=attrgetter("is_older")) if deep else ():
+            reach.update(self._of_snapshot(snapshot))
+        return coarse(reach)
+
+    def groups(self) -> list[tuple[list[str], list[str]]]:
+        """What is worth remembering now."""
+        keep = self.remembered if len(self.remembered) <= 2 * len(self._used) + _SLACK else {}
+        groups = defaultdict(list)
+        for key, reach in (keep | self._used).items():
+            if key not in self._doubtful:
+                groups[reach].append(key)
+        return [(list(reach), keys) for reach, keys in groups.items()]
+
+    def _of_snapshot(self, snapshot: Snapshot) -> Reach:
+        older = snapshot.is_older
+        inline = self._of_manifests([Manifest(path, None, None) for path in snapshot.manifests], older)
+        if not (location := snapshot.manifest_list):
+            return inline
+        if (reach := self._recall(digest(location))) is None:
+            self.pulse()
+            manifests = self.reader.manifest_list(location, snapshot.total_files, older=older)
+            directories = [*self._around([location]), *self._of_manifests(manifests, older)]
+            reach = self._learn(digest(location), directories, [location, *(m.path for m in manifests)])
+        return reach + inline
+
+    def _of_manifests(self, manifests: list[Manifest], older: bool) -> Reach:
+        unread = [manifest for manifest in manifests if self._recall(digest(*manifest)) is None]
+        for manifest, paths in each(partial(self.reader.manifest, older=older), unread):
+            self.pulse()
+            self._learn(digest(*manifest), self._around([manifest.path, *paths]), [manifest.path])
+        return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})
+
+    def _around(self, locations: list[str]) -> Reach:
+        storage = self.reader.storage
+        paths = storage.resolve(locations)
+        foreign = {
+            parent(path) for path in paths + storage.aliases(paths) if not path.startswith(self._writes)
+        }
+        return coarse([*self._writes, *foreign])
+
+    def _recall(self, key: str) -> Reach | None:
+        if key not in self._used and key in self.remembered:
+            self._used[key] = self.remembered[key]
+        return self._used.get(key)
+
+    def _learn(self, key: str, directories: Iterable[str], sources: list[str]) -> Reach:
+        if any(source in self.reader.passed_over for source in sources):
+            self._doubtful.add(key)
+        else:
+            self.learnt = True
+        self._used[key] = coarse(directories)
+        return self._used[key]

@@ -1,0 +1,103 @@
+"""Looking at one table: where it writes, and which directories it points into."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from lifecycle.iceberg.errors import Unreadable
+from lifecycle.iceberg.metadata import TableFiles, table_files
+from lifecycle.iceberg.reader import Forgive, TableReader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, update
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import Ledger
+from lifecycle.names import TableName
+from lifecycle.references.reach import Reach, ReachFinder, digest
+from lifecycle.references.records import ManifestMemory
+from lifecycle.settings.model import StorageSettings
+from lifecycle.storage.router import Storage
+from lifecycle.upstream.entries import Entry
+
+_REMEMBER_EVERY = 200
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A live table as a survey saw it."""
+
+    prefix: str
+    table: TableName
+    uuid: str | None = None
+    metadata_location: str | None = None
+    writes: Reach = ()
+    reach: Reach = ()
+    # Whether every manifest went into its reach.
+    read_in_full: bool = False
+    # Why its reach is not known.
+    unreadable: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"table": self.table.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        typed: dict[str, Any] = {"table": TableName.from_json(stored["table"])}
+        typed |= {name: tuple(stored[name]) for name in ("writes", "reach")}
+        return cls(**(stored | typed))
+
+
+def files_of(entry: Entry) -> TableFiles:
+    if entry.damage:
+        raise Unreadable(entry.damage)
+    return table_files(entry.metadata)
+
+
+def scope_of(storage: Storage, settings: StorageSettings) -> str:
+    return digest(settings.protect, sorted(storage.roots), sorted(settings.excused))
+
+
+@dataclass
+class Looker:
+    """Finds reaches with the help of what earlier surveys remembered."""
+
+    ledger: Ledger
+    storage: Storage
+    settings: StorageSettings
+    pulse: Callable[[], None]
+    _to_remember: dict[str, list[tuple[list[str], list[str]]]] = field(default_factory=dict)
+
+    def reach(self, table: TableFiles, metadata_location: str | None, forgive: Forgive) -> tuple[Reach, bool]:
+        """Also whether every manifest was read."""
+        deep = self.settings.protect == "all"
+        key = memory_key(table.uuid)
+        reader = TableReader(self.storage, forgive)
+        finder = ReachFinder(reader, self._remembered(key) if deep and table.snapshots else {}, self.pulse)
+        try:
+            return finder.find(table, metadata_location, deep=deep), deep and not reader.passed_over
+        finally:
+            if finder.learnt and table.uuid:
+                self._to_remember[key] = finder.groups()
+
+    def remember(self, *, now: bool) -> None:
+        """Saves as it goes, so that a long first survey which is cut short is not wasted."""
+        if len(self._to_remember) >= (1 if now else _REMEMBER_EVERY):
+            self.pulse()
+            keys = list(self._to_remember)
+            self.ledger.transact(lambda moment: combine(self._stored(moment, key) for key in keys))
+
+    def _remembered(self, key: str) -> dict[str, Reach]:
+        """Twins share a key. That is safe, since a reach holds all of a file's paths whoever found it."""
+        if (groups := self._to_remember.get(key)) is None:
+            memory = self.ledger.get(ManifestMemory, key)
+            groups = memory.groups if memory else []
+        return {file: tuple(reach) for reach, files in groups for file in files}
+
+    def _stored(self, moment: Moment, key: str) -> ChangeSet:
+        if (groups := self._to_remember.pop(key, None)) is None:
+            return NOTHING
+        if memory := moment.get(ManifestMemory, key):
+            return update(memory, groups=groups, revision=moment.revision)
+        return create(ManifestMemory(id=key, groups=groups, revision=moment.revision))
+
+
+def memory_key(uuid: str | None) -> str:
+    return digest(uuid)

@@ -1,0 +1,319 @@
+"""A drop: record the intent, park the table with the caller's own credentials, record the result."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from lifecycle.deletion import ASSESSED, Deletion, move, note_on
+from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.names import Kind, TableName, parked_id
+from lifecycle.rules.assessment import under
+from lifecycle.rules.guarding import require_unprotected
+from lifecycle.rules.rulebook import rulebook, ruling_on, terms_for_drop
+from lifecycle.rules.subjects import Subject
+from lifecycle.rules.terms import Terms
+from lifecycle.service.concurrent_drops import IntentCheck, begin_in_turn, settle_unless_beaten
+from lifecycle.states import Event, State
+from lifecycle.text.durations import format_duration
+from lifecycle.upstream import warehouses
+from lifecycle.upstream.client import Catalog, is_missing_metadata
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from lifecycle.upstream.letter_case import MAX_LISTED, Spelling, find_spelling, has_case, known_to_ignore_case
+from lifecycle.upstream.parking import park
+
+# The states of a drop that is not known to have taken effect.
+UNSETTLED = (State.DROPPING, State.ABORTED)
+
+
+@dataclass(frozen=True)
+class Drop:
+    catalog: Catalog
+    table: TableName
+    actor: str
+    purge_requested: bool = False
+    actor_verified: bool = False
+    kind: Kind = Kind.TABLE
+    # What else belongs in the intent's change set. It may raise, and then nothing is dropped.
+    rider: Callable[[Moment, Deletion], ChangeSet] | None = None
+    # An unsettled intent that this one takes over, and with it the parked name.
+    earlier: Deletion | None = None
+    # The shortest window that it may get, whatever the policies retain.
+    at_least: timedelta = timedelta(0)
+    # What is known of how the upstream spells `table`. None until it has been asked.
+    spelling: Spelling | None = None
+
+
+def drop(ledger: Ledger, request: Drop) -> Deletion:
+    """Drop a table or a view."""
+
+    def begin(check: IntentCheck) -> tuple[Deletion, Entry | None]:
+        entry = _look_at(request)
+        return record_intent(ledger, with_spelling(ledger, request, entry), entry, check), entry
+
+    deletion, entry = begin_in_turn(ledger, begin)
+    _park(ledger, request.catalog, deletion, certain=request.earlier is None)
+    # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
+    # The upstream has allowed the drop, so Icebin reads what the caller may not: it can lengthen the window.
+    service = request.catalog.as_service()
+    found = False
+    with suppress(UpstreamRefused, UpstreamDown):
+        entry, found = (request.catalog if entry else service).load(deletion.parked, deletion.kind), True
+    try:
+        written = settle_unless_beaten(
+            ledger,
+            service,
+            deletion,
+            entry,
+            lambda moment: settle_parked(moment, deletion, entry),
+            found=found,
+        )
+        [settled] = written.every(Deletion) or [ledger.current(deletion)]
+    except LedgerDown:
+        return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
+    if settled.state is State.ABORTED:
+        raise NotFound(f"There is no {request.kind} {request.table}: another request has just dropped it.")
+    return settled
+
+
+def with_spelling(ledger: Reader, request: Drop, entry: Entry | None) -> Drop:
+    """Return the request under the name that the upstream has, as far as that can be learnt."""
+    spelling = spelling_for_drop(ledger, request.catalog, request.table, request.kind, entry)
+    return replace(request, table=spelling.name, spelling=spelling)
+
+
+def spelling_for_drop(
+    ledger: Reader, catalog: Catalog, name: TableName, kind: Kind, entry: Entry | None
+) -> Spelling:
+    """Ask the upstream for a name's spelling. A long listing is read whole only if a policy depends on it."""
+    if known_to_ignore_case(catalog) is False:
+        return Spelling(name)
+    subject = Subject(warehouses.name_of(catalog.upstream, catalog.prefix), catalog.prefix, name)
+    decisive = any(has_case(policy.match) for policy in rulebook(ledger).policies_in_any_case(subject))
+    uuid, limit = entry.uuid if entry else None, None if decisive else MAX_LISTED
+    return find_spelling(catalog, name, kind, uuid=uuid, limit=limit)
+
+
+def record_intent(
+    ledger: Ledger, request: Drop, entry: Entry | None, check: IntentCheck = lambda *_: None, **more: object
+) -> Deletion:
+    place = _place(request)
+
+    def decide(moment: Moment) -> ChangeSet:
+        deletion = _proposed(request, place, entry, moment.now).changed(**more)
+        changes = request.rider(moment, deletion) if request.rider else NOTHING
+        earlier = request.earlier and moment.current(request.earlier)
+        if earlier and earlier.state not in UNSETTLED:
+            raise Stale(f"The earlier drop of {earlier} has just taken effect. Try again.")
+        check(moment, deletion)
+        deletion = _ruled(moment, request, deletion, entry, moment.now)
+        changes += _retried(earlier, deletion) if earlier else create(deletion)
+        return changes + note_on(deletion, "drop.begun", request.actor)
+
+    return ledger.transact(decide).one(Deletion)
+
+
+def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> Deletion:
+    try:
+        written = ledger.transact(lambda moment: settle_parked(moment, deletion, entry))
+        return written.one(Deletion) if written else ledger.current(deletion)
+    except LedgerDown:
+        return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
+
+
+def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
+    def decide(moment: Moment) -> ChangeSet:
+        if moment.current(deletion).deleted_at != deletion.deleted_at:
+            return NOTHING  # A repeat has taken over, and its rename may land.
+        return settle_aborted(moment, deletion, deletion.deleted_by, why.code, certain=certain)
+
+    ledger.transact(decide)
+
+
+def mark_unsettled(failure: UpstreamDown, deletion: Deletion) -> None:
+    """Make the error say that the drop was sent, so that it does not pass for a failure."""
+    said = str(failure).rstrip(".")
+    failure.args = (f"{said}. The drop may yet take effect. See: icebin show {deletion.ref}",)
+    failure.unsettled = True
+
+
+def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
+    """The record that `drop` would leave."""
+    place = _place(request)
+    entry = _look_at(request)
+    request = with_spelling(ledger, request, entry)
+    proposed = _proposed(request, place, entry, now)
+    return _ruled(ledger, request, proposed, entry, now).changed(state=State.RETAINED)
+
+
+def settle_parked(
+    moment: Moment, deletion: Deletion, entry: Entry | None, *, late: bool = False
+) -> ChangeSet:
+    """The table is under its parked name. Its window starts now, however long that took to learn.
+
+    It is `late` if the request that asked for the drop did not see it take effect.
+    """
+    deletion = moment.current(deletion)
+    if deletion.state not in UNSETTLED:
+        return NOTHING
+    values = entry.facts() if entry else {}
+    ruling = ruling_on(moment, Subject.of(deletion.changed(**values)))
+    # Only the intent knows what the request asked for, and what properties that no longer load did.
+    intended = deletion.expires_at - deletion.deleted_at if deletion.expires_at else timedelta(0)
+    values |= _terms(ruling.terms, deletion, entry, moment.now, intended)
+    # It also knows what doubt about the name's spelling called for, so its terms are never tightened.
+    values["erase_at_expiry"] &= deletion.erase_at_expiry
+    if intended > ruling.terms.retain.value:
+        values["policy"] = deletion.policy
+    if late and entry and entry.uuid and deletion.uuid not in (None, entry.uuid):
+        # The rename caught a table that took the name afterwards, and that nobody asked to drop.
+        values |= {"expires_at": None, "purge_requested": False, "erase_at_expiry": False}
+    unsurveyed = moment.now if deletion.kind is Kind.TABLE else None
+    parked = under(ruling, deletion.changed(closed_at=None, **values), moment.now)
+    values |= {name: getattr(parked, name) for name in ASSESSED}
+    return (
+        move(deletion, Event.PARK, moment.now, doubted_at=None, unsurveyed_since=unsurveyed, **values)
+        + warehouses.remember(moment, deletion.prefix)
+        + note_on(
+            parked,
+            "dropped",
+            deletion.deleted_by,
+            purge_requested=parked.purge_requested,
+            metadata_location=parked.metadata_location,
+            expires_at=parked.deadline,
+            policy=parked.policy,
+        )
+    )
+
+
+def settle_aborted(moment: Moment, deletion: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
+    deletion = moment.current(deletion)
+    if deletion.state is not State.DROPPING:
+        return NOTHING
+    aborted = move(deletion, Event.ABORT, moment.now, doubted_at=None if certain else moment.now)
+    return aborted + note_on(deletion, "drop.aborted", actor, why=why)
+
+
+def _look_at(request: Drop) -> Entry | None:
+    """Spares the ledger a record for each DROP IF EXISTS and each caller with a bad token."""
+    try:
+        found = None if parked_id(request.table.name) else request.catalog.find(request.table, request.kind)
+    except UpstreamRefused as refusal:
+        if refusal.status == 403:
+            return None  # The right to drop need not include the right to read. The rename decides.
+        raise
+    if found is None:
+        raise NotFound(f"There is no {request.kind} {request.table}.")
+    found.asked_retention()
+    return found
+
+
+def _place(request: Drop) -> dict[str, Any]:
+    """Return what a deletion records of its catalog. It may ask the upstream, so not under the lock."""
+    catalog, branched = request.catalog, False
+    with suppress(IcebinError):  # The purge asks again.
+        branched = request.kind is Kind.TABLE and catalog.vendor.has_branches
+    warehouse = warehouses.name_of(catalog.upstream, catalog.prefix)
+    return {"warehouse": warehouse, "prefix": catalog.prefix, "branched": branched}
+
+
+def _proposed(request: Drop, place: dict[str, Any], entry: Entry | None, now: datetime) -> Deletion:
+    return Deletion(
+        id=request.earlier.id if request.earlier else new_id(),
+        kind=request.kind,
+        namespace=request.table.namespace,
+        name=request.table.name,
+        state=State.DROPPING,
+        state_since=now,
+        deleted_at=now,
+        deleted_by=request.actor,
+        deleted_by_verified=request.actor_verified,
+        purge_requested=request.purge_requested,
+        expires_at=None,
+        **place,
+        **(entry.facts() if entry else {}),
+    )
+
+
+def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
+    not_the_intents = ("id", "version", "state", "state_since", "closed_at")
+    values = {name: value for name, value in intent.as_values().items() if name not in not_the_intents}
+    return move(earlier, Event.RETRY_DROP, intent.state_since, **values)
+
+
+def _ruled(ledger: Reader, request: Drop, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:
+    subject, at_least = Subject.of(deletion), request.at_least
+    ruling = ruling_on(ledger, subject)
+    require_unprotected(ruling, deletion)
+    terms = terms_for_drop(ledger, subject, ruling, request.spelling or Spelling(request.table))
+    ruled = under(ruling, deletion.changed(**_terms(terms, deletion, entry, now, at_least)), now)
+    if ruled.purge_at and ruled.purge_at < now + at_least:
+        raise Refused(
+            f"{deletion} was not dropped: it must stay restorable for {format_duration(at_least)}, and the "
+            f"policy {ruled.erase_policy} would have its files erased sooner. "
+            f"To drop it all the same: icebin drop {shlex.quote(str(deletion))}",
+            code="erase-within",
+        )
+    return ruled
+
+
+def _terms(
+    terms: Terms, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
+) -> dict[str, Any]:
+    try:
+        asked, readable = entry.asked_retention() if entry else None, True
+    except BadInput:
+        asked, readable = None, False  # Too late to refuse the drop, so it waits for an operator.
+    retain, policy = terms.retain.value, terms.retain.policy
+    return {
+        "deleted_at": now,
+        # The table's own property can only lengthen the window.
+        "expires_at": now + max(retain, asked or retain, at_least) if readable else None,
+        "erase_at_expiry": terms.erases(deletion.purge_requested),
+        "policy": policy.name if policy else None,
+    }
+
+
+def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool) -> None:
+    """A failure is not `certain` while an earlier attempt's rename may still land."""
+    try:
+        park(catalog, deletion)
+    except UpstreamRefused as refusal:
+        # A proxy may have repeated the rename, and the refusal be of the repeat.
+        if refusal.status in (404, 409) and _is_parked(catalog, deletion):
+            return
+        abort(ledger, deletion, refusal, certain=certain)
+        if deletion.damage and is_missing_metadata(refusal):
+            raise Refused(
+                f"{deletion} was not dropped: its metadata file is missing, so the upstream cannot rename it "
+                f"into the bin ({refusal.reason}). To be rid of it, drop it at the upstream directly.",
+                code="cannot-rename",
+            ) from refusal
+        if refusal.status in (405, 406, 501) or (refusal.status == 404 and "NoSuch" not in refusal.type):
+            raise Refused(
+                f"{deletion} was not dropped: Icebin keeps a dropped {deletion.kind} by renaming it, and the "
+                f"upstream catalog does not support that ({refusal.status}).",
+                code="cannot-rename",
+            ) from refusal
+        raise
+    except UpstreamDown as failure:
+        if not failure.sent:
+            abort(ledger, deletion, failure, certain=certain)
+        elif _is_parked(catalog, deletion):
+            return
+        else:
+            mark_unsettled(failure, deletion)
+        raise
+
+
+def _is_parked(catalog: Catalog, deletion: Deletion) -> bool:
+    with suppress(UpstreamRefused, UpstreamDown):
+        return catalog.find(deletion.parked, deletion.kind) is not None
+    return False

@@ -1,0 +1,117 @@
+"""What a purge needs from storage, and nothing more. Tests inject their faults here.
+
+Every path is canonical (`lifecycle.text.locations`): `/a/b` or `s3://bucket/key`.
+A directory ends in a slash.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+
+class Nature(IntEnum):
+    FILE = 0
+    # Deleted as far as readers can tell, but a versioned bucket still holds versions or delete markers of it.
+    VERSIONS_ONLY = 1
+    # A symbolic link, a device, or a name that is not UTF-8. Never deleted.
+    SPECIAL = 2
+    # Has a version that object lock protects.
+    LOCKED = 3
+
+
+class StoredFile(NamedTuple):
+    path: str
+    size: int
+    modified: float
+    nature: Nature
+
+
+class Replication(NamedTuple):
+    """What is known of the copies that storage itself makes of a directory's files."""
+
+    # Files whose paths start with one of these have replicas, in these buckets as far as they are known.
+    prefixes: Sequence[str] = ()
+    destinations: Sequence[str] = ()
+    # Why there may be more.
+    unchecked: str | None = None
+
+
+class StorageError(Exception):
+    """Storage failed or refused. The message names the path. A later attempt may work."""
+
+
+class MissingFile(StorageError):
+    """Storage says for certain that there is no such file."""
+
+
+class TooLarge(StorageError):
+    """The file is larger than the reader's limit."""
+
+
+class Locked(StorageError):
+    """Object lock forbids the delete, so trying again is pointless."""
+
+
+class Undeletable(StorageError):
+    """Storage would refuse a delete until a person changes something."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause, self.remedy = cause, remedy
+
+
+class UnknownScheme(StorageError):
+    """The path is on a kind of storage, or in a bucket, that no root gives access to."""
+
+
+def everywhere(_directory: str) -> bool:
+    return True
+
+
+class Backend(Protocol):
+    # How many paths one call of `delete` should get. A lease is checked between calls.
+    batch_size: int
+
+    def read(self, path: str, limit: int) -> bytes:
+        """The whole file, if it has at most `limit` bytes."""
+
+    def write(self, path: str, content: bytes) -> None:
+        """Store a new file, whole and durably. Only the embedded catalog writes."""
+
+    def scan(self, directory: str) -> Iterator[list[StoredFile]]:
+        """Every file below the directory, in pages of bounded size. No link is followed.
+
+        Directories and their marker keys are not files. A directory that does not exist is empty.
+        """
+
+    def find(self, paths: Sequence[str]) -> list[StoredFile]:
+        """Those of the paths that exist, as `scan` would report them, in few requests."""
+
+    def delete(self, paths: Sequence[str]) -> None:
+        """Try every path, then raise if any failed. A missing file is no failure. No link is followed."""
+
+    def check_deletable(self, paths: Sequence[str]) -> None:
+        """Raise `Undeletable` if `delete` is known to be refused for one of the paths. Nothing is changed."""
+
+    def prune(
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+    ) -> None:
+        """Remove the empty directories and marker keys at and below `directory`, but for those in `spare`.
+
+        One that `only` turns down stays too. It must then turn down all below that one.
+        """
+
+    def resolve(self, locations: Sequence[str]) -> list[str]:
+        """For each location as metadata spells it, the one path under which `scan` would report it.
+
+        Links and `..` in its directories are followed; a link as the last part of a file's path is not.
+        """
+
+    def aliases(self, paths: Sequence[str]) -> list[str]:
+        """Further paths that a reader of these resolved paths may really be using, such as links' targets."""
+
+    def keeps_versions(self, directory: str) -> bool:
+        """Whether `delete` leaves old versions behind here."""
+
+    def replication(self, directory: str, samples: Sequence[str]) -> Replication:
+        """Tell which files below the directory have replicas. `samples` are a few files that lie there."""

@@ -1,0 +1,173 @@
+"""All the storage roots as one, and the last check that nothing outside them is deleted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from lifecycle.settings.model import Root, S3Access, StorageSettings
+from lifecycle.storage import links
+from lifecycle.storage.directories import is_plain
+from lifecycle.storage.failures import raise_if_any
+from lifecycle.storage.interface import (
+    Backend,
+    Replication,
+    StorageError,
+    StoredFile,
+    Undeletable,
+    UnknownScheme,
+    everywhere,
+)
+from lifecycle.storage.local import LocalBackend
+from lifecycle.storage.s3 import keys
+from lifecycle.storage.s3.backend import S3Backend
+
+_IDENTITY = {"profile", "access_key_id", "secret_access_key", "session_token"}
+
+
+class Storage:
+    """Offers the methods of `Backend` for any mix of paths. Threads may share it."""
+
+    def __init__(self, settings: StorageSettings, wrap: Callable[[Backend], Backend] = lambda b: b) -> None:
+        """Each backend passes through `wrap`, which is how tests inject faults."""
+        self.roots = list(dict.fromkeys(links.resolve([root.url for root in settings.roots])))
+        self._prefixes = tuple(self.roots)
+        self._local = wrap(LocalBackend(self.roots))
+        self._s3_routes = _s3_routes(settings, wrap)
+
+    def knows_scheme(self, path: str) -> bool:
+        return path.startswith(("/", "s3://"))
+
+    def can_read(self, path: str) -> bool:
+        return self._route(path) is not None
+
+    def in_roots(self, path: str) -> bool:
+        """For a resolved path or directory. A root lies in itself."""
+        return path.startswith(self._prefixes) and (path[0] != "/" or is_plain(path))
+
+    def batch_size_for(self, path: str) -> int:
+        return self._backend(path).batch_size
+
+    def read(self, path: str, limit: int) -> bytes:
+        return self._backend(path).read(path, limit)
+
+    def write(self, path: str, content: bytes) -> None:
+        self._backend(path).write(path, content)
+
+    def scan(self, directory: str) -> Iterator[list[StoredFile]]:
+        self._check_directory("list", directory)
+        return self._backend(directory).scan(directory)
+
+    def find(self, paths: Sequence[str]) -> list[StoredFile]:
+        return [file for backend, share in self._shares(paths) for file in backend.find(share)]
+
+    def delete(self, paths: Sequence[str]) -> None:
+        """One path that is out of bounds shows that the plan is wrong, so then none is deleted."""
+        for path in paths:
+            if not self.in_roots(path):
+                raise self._refusal("delete", path)
+            if path[-1] == "/":
+                raise StorageError(f"Refusing to delete {path!r}: it names a directory.")
+        failures = []
+        for backend, share in self._shares(paths):
+            try:
+                backend.delete(share)
+            except StorageError as failure:
+                failures.append(failure)
+        raise_if_any(failures)
+
+    def check_supported(self, path: str) -> None:
+        """Raise `Undeletable`, without any request, for storage on which a purge could not be verified."""
+        if path.startswith("s3://") and keys.is_directory_bucket(bucket := keys.split(path)[0]):
+            raise Undeletable(
+                f"s3://{bucket} is a directory bucket. Its listings are not in order, so Icebin cannot "
+                "verify deletes there.",
+                "Purge with --keep-files, and delete the files by other means.",
+            )
+
+    def check_deletable(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if not self.in_roots(path):
+                raise self._refusal("delete", path)
+        for backend, share in self._shares(paths):
+            backend.check_deletable(share)
+
+    def prune(
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+    ) -> None:
+        self._check_directory("prune", directory)
+        self._backend(directory).prune(directory, spare, only)
+
+    def resolve(self, locations: Sequence[str]) -> list[str]:
+        # Only local paths have anything to look up. That backend puts all others in canonical form.
+        return self._local.resolve(locations)
+
+    def aliases(self, paths: Sequence[str]) -> list[str]:
+        readable = [path for path in paths if self.can_read(path)]
+        return [alias for backend, share in self._shares(readable) for alias in backend.aliases(share)]
+
+    def keeps_versions(self, directory: str) -> bool:
+        return self._backend(directory).keeps_versions(directory)
+
+    def replication(self, directory: str, samples: Sequence[str] = ()) -> Replication:
+        return self._backend(directory).replication(directory, samples)
+
+    def _route(self, path: str) -> tuple[str, Backend] | None:
+        if path.startswith("/"):
+            return "/", self._local
+        for route in self._s3_routes:
+            if path.startswith(route[0]):
+                return route
+        return None
+
+    def _backend(self, path: str) -> Backend:
+        return self._required_route(path)[1]
+
+    def _required_route(self, path: str) -> tuple[str, Backend]:
+        if route := self._route(path):
+            return route
+        if self.knows_scheme(path):
+            raise UnknownScheme(f"Cannot reach {path!r}: none of storage.roots is in its bucket.")
+        raise UnknownScheme(f"Cannot reach {path!r}: storage.roots can only name local directories and S3.")
+
+    def _shares(self, paths: Sequence[str]) -> list[tuple[Backend, list[str]]]:
+        """One for each root. S3 lists a share by its common prefix, and may refuse one above the roots."""
+        if paths and min(paths)[:1] == max(paths)[:1] == "/":
+            return [(self._local, list(paths))]  # Spares a large local batch a look-up for each path.
+        shares = defaultdict(list)
+        for path in paths:
+            shares[self._required_route(path)].append(path)
+        return [(backend, share) for (_, backend), share in shares.items()]
+
+    def _check_directory(self, verb: str, directory: str) -> None:
+        if not self.in_roots(directory):
+            raise self._refusal(verb, directory)
+        if not directory.endswith("/"):
+            raise StorageError(f"Refusing to {verb} {directory!r}: a directory must end in a slash.")
+
+    def _refusal(self, verb: str, path: str) -> StorageError:
+        if path.startswith(self._prefixes):
+            return StorageError(f"Refusing to {verb} {path!r}: it has a `..`, `.` or empty segment.")
+        return StorageError(f"Refusing to {verb} {path!r}: it lies outside storage.roots.")
+
+
+def access_for(root: Root, shared: S3Access) -> S3Access:
+    """A root that names an identity of its own inherits no part of another, such as its session token."""
+    own = root.model_dump(exclude={"url"}, exclude_none=True)
+    inherited = shared.model_dump(exclude=_IDENTITY if root.profile or root.access_key_id else None)
+    return S3Access(**(inherited | own))
+
+
+def _s3_routes(settings: StorageSettings, wrap: Callable[[Backend], Backend]) -> list[tuple[str, Backend]]:
+    """Prefixes in the order in which to try them: the roots, longest first, and then their buckets."""
+    roots = [root for root in settings.roots if root.url.startswith("s3://")]
+    urls = [root.url for root in roots]
+    backends: dict[S3Access, Backend] = {}
+    routes = []
+    for root in roots:
+        access = access_for(root, settings.s3)
+        if access not in backends:
+            backends[access] = wrap(
+                S3Backend(access, delete_versions=settings.versions == "delete", roots=urls)
+            )
+        routes.append((root.url, backends[access]))
+    buckets = [(keys.join(keys.split(url)[0], ""), backend) for url, backend in routes]
+    return sorted(routes, key=lambda route: -len(route[0])) + buckets

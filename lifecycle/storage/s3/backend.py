@@ -1,0 +1,202 @@
+"""The storage interface in terms of S3 requests."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+
+from lifecycle.settings.model import S3Access
+from lifecycle.storage.failures import raise_if_any
+from lifecycle.storage.interface import (
+    MissingFile,
+    Nature,
+    Replication,
+    StorageError,
+    StoredFile,
+    TooLarge,
+    Undeletable,
+    everywhere,
+)
+from lifecycle.storage.s3 import keys
+from lifecycle.storage.s3.connection import IN_FLIGHT, Connection, Refused, content_md5
+from lifecycle.storage.s3.deletes import KEYS_PER_REQUEST, Deleter, Target
+from lifecycle.storage.s3.listing import Listed, Listing
+from lifecycle.storage.s3.permissions import DeleteProbe
+from lifecycle.storage.s3.protection import Protection, VersioningUnknown
+from lifecycle.storage.s3.replication import replication_of
+from lifecycle.text.locations import ancestors, canonical
+
+
+class S3Backend:
+    # More saves little, and lets a purge erase more after a hold has told it to stop.
+    batch_size = IN_FLIGHT * KEYS_PER_REQUEST
+
+    def __init__(self, access: S3Access, *, delete_versions: bool, roots: Sequence[str] = ()) -> None:
+        """`prune` leaves the markers of the `roots` themselves."""
+        self.connection = Connection(access)
+        self._protection = Protection(self.connection)
+        self._delete_versions = delete_versions
+        self._roots = tuple(roots)
+
+    def read(self, path: str, limit: int) -> bytes:
+        bucket, key = keys.split(path)
+        try:
+            with self.connection.attempting(f"read {path}") as client:
+                answer = client.get_object(Bucket=bucket, Key=key)
+                with closing(answer["Body"]) as body:
+                    size = answer.get("ContentLength")
+                    if size is None or size <= limit:
+                        # Reading to the end is what makes boto3 check that all of it came.
+                        content: bytes = body.read(limit + 1 if size is None else None)
+                        if len(content) <= limit:
+                            return content
+        except Refused as refusal:
+            if refusal.code == "NoSuchKey":
+                raise MissingFile(f"{path} does not exist.") from None
+            raise
+        raise TooLarge(f"{path} is larger than {limit:,} bytes.")
+
+    def write(self, path: str, content: bytes) -> None:
+        bucket, key = keys.split(path)
+        with self.connection.attempting(f"write {path}") as client:
+            checksum = content_md5(content)
+            client.put_object(Bucket=bucket, Key=key, Body=content, ContentMD5=checksum, IfNoneMatch="*")
+
+    def scan(self, directory: str) -> Iterator[list[StoredFile]]:
+        bucket, prefix = keys.split(directory)
+        for page in self._listing(bucket).below(prefix):
+            if files := self._describe(bucket, page):
+                yield files
+
+    def find(self, paths: Sequence[str]) -> list[StoredFile]:
+        return [
+            file
+            for bucket, wanted in keys.by_bucket(paths).items()
+            for file in self._describe(bucket, self._listing(bucket).among(wanted))
+        ]
+
+    def delete(self, paths: Sequence[str]) -> None:
+        failures = []
+        for bucket, wanted in keys.by_bucket(paths).items():
+            allowed = []
+            for key in wanted:
+                if _is_special(key):
+                    reason = "it ends in a slash or has a `.` or `..` segment"
+                    failures.append(StorageError(f"Refusing to delete {keys.join(bucket, key)}: {reason}."))
+                else:
+                    allowed.append(key)
+            try:
+                failures += self._send_deletes(bucket, self._targets(bucket, allowed))
+            except StorageError as failure:
+                failures.append(failure)
+        raise_if_any(failures)
+
+    def check_deletable(self, paths: Sequence[str]) -> None:
+        for bucket, wanted in keys.by_bucket(paths).items():
+            probe = DeleteProbe(Deleter(self.connection, self._protection, bucket), wanted)
+            # If versioning was just turned on, the wrong probe would leave delete markers.
+            self._protection.forget_versioning(bucket)
+            if not self._may_be_versioned(bucket):
+                probe.check_objects()
+            elif not self._delete_versions:
+                probe.check_delete_markers()
+            elif self._protection.has_mfa_delete(bucket):
+                raise Undeletable(
+                    f"s3://{bucket} has MFA Delete, so Icebin cannot delete versions there.",
+                    'Turn it off, or set storage.versions = "keep".',
+                )
+            else:
+                probe.check_versions()
+
+    def prune(
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+    ) -> None:
+        bucket, prefix = keys.split(directory)
+        spared = tuple(spare)
+        markers = []
+        occupied = {*spared, *self._roots}
+        for page in self._listing(bucket).below(prefix):
+            for entry in page:
+                path = keys.join(bucket, entry.key)
+                if entry.is_directory_marker and not keys.has_dot_segment(entry.key) and only(path):
+                    markers.append((path, entry))
+                else:
+                    occupied.add(path[: path.rindex("/") + 1])
+        needed = {above for path in occupied for above in ancestors(path)}
+        idle = [entry for path, entry in markers if path not in needed and not path.startswith(spared)]
+        if idle:
+            raise_if_any(self._send_deletes(bucket, _targets_of(idle)))
+
+    def resolve(self, locations: Sequence[str]) -> list[str]:
+        return [canonical(location) for location in locations]
+
+    def aliases(self, paths: Sequence[str]) -> list[str]:
+        odd = (keys.split(path) for path in paths if "/." in path or path.find("//", len("s3://")) >= 0)
+        return [keys.join(bucket, plain) for bucket, key in odd if (plain := keys.normalised(key)) != key]
+
+    def keeps_versions(self, directory: str) -> bool:
+        return not self._delete_versions and self._may_be_versioned(keys.split(directory)[0])
+
+    def replication(self, directory: str, samples: Sequence[str]) -> Replication:
+        # S3 replicates only from and to versioned buckets.
+        if not self._may_be_versioned(keys.split(directory)[0]):
+            return Replication()
+        return replication_of(self.connection, directory, samples)
+
+    def _may_be_versioned(self, bucket: str) -> bool:
+        try:
+            return self._protection.is_versioned(bucket)
+        except VersioningUnknown:
+            return True
+
+    def _listing(self, bucket: str) -> Listing:
+        with_versions = self._delete_versions and self._protection.is_versioned(bucket)
+        return Listing(self.connection, bucket, with_versions)
+
+    def _targets(self, bucket: str, wanted: list[str]) -> list[Target]:
+        listing = self._listing(bucket)
+        if listing.with_versions:
+            return _targets_of(listing.among(wanted))
+        # Asked to delete `a//b`, MinIO deletes `a/b`. Such a key is sent only if the server lists it.
+        doubtful = [key for key in wanted if keys.may_be_mistaken(key)]
+        unlisted = set(doubtful) - {entry.key for entry in listing.among(doubtful)}
+        return [Target(key) for key in wanted if key not in unlisted]
+
+    def _send_deletes(self, bucket: str, targets: list[Target]) -> list[StorageError]:
+        try:
+            return Deleter(self.connection, self._protection, bucket).delete(targets)
+        finally:
+            # If versioning was just turned on, these deletes erased nothing. The next listing must see that.
+            self._protection.forget_versioning(bucket)
+
+    def _describe(self, bucket: str, entries: list[Listed]) -> list[StoredFile]:
+        files = [entry for entry in entries if not entry.is_directory_marker]
+        lockable = [
+            (entry.key, version.id)
+            for entry in files
+            for version in entry.versions
+            if not version.is_delete_marker and not _is_special(entry.key)
+        ]
+        locked = self._protection.locked_keys(bucket, lockable)
+        return [
+            StoredFile(keys.join(bucket, entry.key), entry.size, entry.modified, _nature(entry, locked))
+            for entry in files
+        ]
+
+
+def _is_special(key: str) -> bool:
+    """A server or proxy that resolves `..` would delete some other object."""
+    return key.endswith("/") or keys.has_dot_segment(key)
+
+
+def _nature(entry: Listed, locked: set[str]) -> Nature:
+    if _is_special(entry.key):
+        return Nature.SPECIAL
+    if entry.key in locked:
+        return Nature.LOCKED
+    return Nature.FILE if entry.is_visible else Nature.VERSIONS_ONLY
+
+
+def _targets_of(entries: Iterable[Listed]) -> list[Target]:
+    targets = []
+    for entry in entries:
+        targets += [Target(entry.key, version.id) for version in entry.versions] or [Target(entry.key)]
+    return targets

@@ -1,0 +1,151 @@
+"""A boto3 client for each process, whose failures come out as storage errors."""
+
+import base64
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import SecretStr
+
+from lifecycle.settings.model import S3Access
+from lifecycle.storage.interface import StorageError
+from lifecycle.storage.s3 import parsing
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# More gains little, and invites throttling.
+IN_FLIGHT = 4
+_PASSING = re.compile(
+    "SlowDown|Throttl|TooManyRequests|RequestLimitExceeded|InternalError|ServiceUnavailable"
+    "|RequestTimeout|OperationAborted"
+)
+
+
+class Refused(StorageError):
+    """The server answered with an error."""
+
+    def __init__(self, message: str, code: str = "", status: int = 0, reason: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+        self.reason = reason
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the server is only busy or failing, so that the same request may work later."""
+        return self.status in (408, 429, 500, 502, 503, 504) or _PASSING.search(self.code) is not None
+
+
+class Connection:
+    def __init__(self, access: S3Access) -> None:
+        self._access = access
+        # By process id: a child must share neither its parent's sockets nor a lock held at the fork.
+        self._clients: dict[int, Any] = {}
+        self._locks: dict[int, threading.Lock] = {}
+
+    @property
+    def client(self) -> Any:
+        pid = os.getpid()
+        with self._locks.setdefault(pid, threading.Lock()):
+            if pid not in self._clients:
+                self._clients[pid] = _make_client(self._access)
+            return self._clients[pid]
+
+    @contextmanager
+    def attempting(self, what: str) -> Iterator[Any]:
+        """The client. A failure inside reads "Cannot <what>", and drops its cause, which may hold secrets."""
+        from botocore import exceptions
+        from urllib3.exceptions import HTTPError
+
+        try:
+            yield self.client
+        except exceptions.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            raise self.refusal(what, error.response.get("Error", {}), status) from None
+        except (exceptions.BotoCoreError, HTTPError, OSError, ValueError) as error:
+            # These two can quote a request header, or the output of a credential process.
+            quotes = type(error) in (exceptions.HTTPClientError, exceptions.CredentialRetrievalError)
+            cause = type(error).__name__ if quotes else self._redacted(str(error))
+            raise StorageError(f"Cannot {what}: {cause.rstrip('.')}.") from None
+
+    def refusal(self, what: str, error: dict[str, str], status: int = 0) -> Refused:
+        code = self._redacted(error.get("Code") or str(status))
+        reason = self._redacted(error.get("Message") or "no reason given").rstrip(".")
+        return Refused(f"Cannot {what}: {code} ({reason}).", code, status, reason)
+
+    def _redacted(self, text: str) -> str:
+        access = self._access
+        for secret in (_revealed(access.session_token), _revealed(access.secret_access_key)):
+            if secret:
+                text = text.replace(secret, "***")
+        return text.replace(access.access_key_id, "***") if access.access_key_id else text
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    if len(items) < 2:
+        return [work(item) for item in items]
+    # A pool for each call, because one that was made before a fork has no threads after it.
+    with ThreadPoolExecutor(IN_FLIGHT) as pool:
+        return list(pool.map(work, items))
+
+
+def content_md5(body: bytes) -> str:
+    return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
+
+
+def _make_client(access: S3Access) -> Any:
+    import boto3
+    import botocore.session
+    from botocore.config import Config
+
+    core = botocore.session.get_session()
+    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parsing.timestamp)
+    session = boto3.Session(
+        aws_access_key_id=access.access_key_id,
+        aws_secret_access_key=_revealed(access.secret_access_key),
+        aws_session_token=_revealed(access.session_token),
+        region_name=access.region,
+        profile_name=access.profile,
+        botocore_session=core,
+    )
+    core.register_component("data_loader", _model_loader())
+    config = Config(
+        connect_timeout=5,
+        # A slow server needs many seconds for 1,000 deletes.
+        read_timeout=60,
+        # The job retries too, with longer pauses.
+        retries={"mode": "standard", "total_max_attempts": 4},
+        max_pool_connections=4 * IN_FLIGHT,
+        # Many servers other than Amazon's reject the optional checksums.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    client = session.client("s3", endpoint_url=access.endpoint, config=config)
+    client.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
+    client.meta.events.register("before-parse.s3.ListObjectsV2", parsing.parse_contents)
+    return client
+
+
+@cache
+def _model_loader() -> Any:
+    """Shared, because reading the description of S3 is most of what a new client costs."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
+
+
+def _add_content_md5(request: Any, **_: object) -> None:
+    """The protocol requires this header of a batch delete, but boto3 sends only a CRC."""
+    if "Content-MD5" not in request.headers:
+        request.headers["Content-MD5"] = content_md5(request.body)

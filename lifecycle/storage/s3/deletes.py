@@ -1,0 +1,118 @@
+"""Sending deletes, and reading the answer for each key."""
+
+import random
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lifecycle.storage.interface import Locked, StorageError
+from lifecycle.storage.s3 import keys
+from lifecycle.storage.s3.connection import Connection, Refused, in_parallel
+from lifecycle.storage.s3.protection import Protection
+
+# The protocol's limit.
+KEYS_PER_REQUEST = 1_000
+_ATTEMPTS = 5
+_FIRST_PAUSE_SECONDS = 0.1
+_GONE = ("NoSuchKey", "NoSuchVersion")
+_LOCK = re.compile(r"\bobject lock\b|\bWORM protected\b", re.IGNORECASE)
+
+
+class Target(NamedTuple):
+    key: str
+    version_id: str | None = None
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return {"Key": self.key, "VersionId": self.version_id} if self.version_id else {"Key": self.key}
+
+
+@dataclass(frozen=True)
+class Deleter:
+    connection: Connection
+    protection: Protection
+    bucket: str
+
+    def delete(self, targets: Sequence[Target]) -> list[StorageError]:
+        """Try every target, and return the failures."""
+        together: list[Target] = []
+        alone: list[Target] = []
+        for target in targets:
+            (together if keys.fits_xml(target.key) else alone).append(target)
+        batches = [together[i : i + KEYS_PER_REQUEST] for i in range(0, len(together), KEYS_PER_REQUEST)]
+        results = in_parallel(self._delete_batch, batches) + in_parallel(self._delete_one, alone)
+        return [failure for failures in results for failure in failures]
+
+    def refusals(self, batch: list[Target]) -> list[tuple[str, Refused]]:
+        """Send one request, once, and return each key that the server refused, with its answer."""
+        try:
+            return self._send(batch) if batch else []
+        except Refused as refusal:
+            return [(batch[0].key, refusal)]
+
+    def _delete_one(self, target: Target) -> list[StorageError]:
+        """The key travels percent-encoded in the URL, which can carry any character."""
+        try:
+            with self.connection.attempting(self._deleting(target.key)) as client:
+                client.delete_object(Bucket=self.bucket, **target.fields)
+        except Refused as refusal:
+            return [] if refusal.code in _GONE else self._explained([(target.key, refusal)], [target])
+        except StorageError as failure:
+            return [failure]
+        return []
+
+    def _delete_batch(self, batch: list[Target]) -> list[StorageError]:
+        refusals: list[tuple[str, Refused]] = []
+        pending = batch
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                refused = self._send(pending)
+            except Refused as refusal:
+                # Some servers refuse the whole request for one locked key.
+                refusals.append((pending[0].key, refusal))
+                break
+            except StorageError as failure:
+                return [*self._explained(refusals, batch), failure]
+            # Only keys of our own are sent again, never the server's spelling of one.
+            sent = {target.key for target in pending} if attempt < _ATTEMPTS else set()
+            again = {key for key, refusal in refused if key in sent and refusal.may_pass}
+            refusals += [(key, refusal) for key, refusal in refused if key not in again]
+            pending = [target for target in pending if target.key in again]
+            if not pending:
+                break
+            time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
+        return self._explained(refusals, batch)
+
+    def _send(self, batch: list[Target]) -> list[tuple[str, Refused]]:
+        """The keys that were refused inside a successful answer."""
+        what = self._deleting(batch[0].key) + (f" and {len(batch) - 1:,} more" if len(batch) > 1 else "")
+        with self.connection.attempting(what) as client:
+            request = {"Objects": [target.fields for target in batch], "Quiet": True}
+            answer = client.delete_objects(Bucket=self.bucket, Delete=request)
+        return [
+            (error.get("Key", ""), self.connection.refusal(self._deleting(error.get("Key", "")), error))
+            for error in answer.get("Errors", ())
+            if error.get("Code") not in _GONE
+        ]
+
+    def _explained(self, refusals: list[tuple[str, Refused]], batch: list[Target]) -> list[StorageError]:
+        """Some servers name object lock as their reason. Others just deny access, so they are asked."""
+        denied = {key for key, r in refusals if r.code == "AccessDenied" and not _LOCK.search(r.reason)}
+        versions = [(key, version_id) for key, version_id in batch if version_id and key in denied]
+        try:
+            locked = self.protection.locked_keys(self.bucket, versions)
+        except StorageError:
+            # The refusal is reported either way; this would only have sharpened it.
+            locked = set()
+        return [
+            Locked(f"{refusal} Object lock protects it.")
+            if key in locked or _LOCK.search(refusal.reason)
+            else refusal
+            for key, refusal in refusals
+        ]
+
+    def _deleting(self, key: str) -> str:
+        path = keys.join(self.bucket, key)
+        return f"delete {path if path.isprintable() else ascii(path)}"

@@ -1,0 +1,101 @@
+"""What stands between a delete and erasure: a bucket's versioning, MFA Delete, and object lock."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from lifecycle.storage.interface import StorageError
+from lifecycle.storage.s3 import keys
+from lifecycle.storage.s3.connection import Connection, Refused, in_parallel
+
+# Longer saves a request now and then, and notices later that a bucket has changed.
+_TRUSTED_SECONDS = 5.0
+_UNSUPPORTED = (405, 501)
+_NO_LOCK = ("ObjectLockConfigurationNotFoundError", "NoSuchObjectLockConfiguration")
+_GONE = ("NoSuchKey", "NoSuchVersion", "404")
+
+
+class VersioningUnknown(StorageError):
+    """The credentials may not read the bucket's versioning state."""
+
+
+class Protection:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._answers: dict[tuple[str, str], tuple[float, bool]] = {}
+
+    def is_versioned(self, bucket: str) -> bool:
+        """A bucket whose versioning is suspended still holds its old versions, so it counts."""
+        return self._recent(bucket, "versioning", self._ask_versioning)
+
+    def forget_versioning(self, bucket: str) -> None:
+        self._answers.pop((bucket, "versioning"), None)
+
+    def has_mfa_delete(self, bucket: str) -> bool:
+        return self._versioning(bucket).get("MFADelete") == "Enabled"
+
+    def has_object_lock(self, bucket: str) -> bool:
+        return self._recent(bucket, "lock", self._ask_object_lock)
+
+    def locked_keys(self, bucket: str, versions: Sequence[tuple[str, str]]) -> set[str]:
+        """Of these pairs of key and version id, the keys with a retention in force or a legal hold."""
+        if not versions or not self.has_object_lock(bucket):
+            return set()
+        # HEAD tells both in one request, but leaves out what the caller may not see. These two say so.
+        for operation in ("get_object_retention", "get_object_legal_hold"):
+            self._ask_version(operation, bucket, *versions[0])
+        heads = in_parallel(lambda version: self._ask_version("head_object", bucket, *version), versions)
+        now = datetime.now(UTC)
+        return {
+            key
+            for (key, _), head in zip(versions, heads, strict=True)
+            if head.get("ObjectLockLegalHoldStatus") == "ON"
+            or head.get("ObjectLockRetainUntilDate", now) > now
+        }
+
+    def _recent(self, bucket: str, question: str, ask: Callable[[str], bool]) -> bool:
+        now = time.monotonic()
+        known = self._answers.get((bucket, question))
+        if known is None or now - known[0] >= _TRUSTED_SECONDS:
+            known = self._answers[bucket, question] = (now, ask(bucket))
+        return known[1]
+
+    def _ask_versioning(self, bucket: str) -> bool:
+        return self._versioning(bucket).get("Status") in ("Enabled", "Suspended")
+
+    def _versioning(self, bucket: str) -> dict[str, Any]:
+        try:
+            with self._connection.attempting(f"tell whether s3://{bucket} keeps versions") as client:
+                return dict(client.get_bucket_versioning(Bucket=bucket))
+        except Refused as refusal:
+            if refusal.status == 501:
+                return {}
+            if refusal.code == "AccessDenied":
+                advice = 'Allow s3:GetBucketVersioning, or set storage.versions = "keep".'
+                raise VersioningUnknown(f"{refusal} {advice}") from None
+            raise
+
+    def _ask_object_lock(self, bucket: str) -> bool:
+        try:
+            with self._connection.attempting(f"tell whether s3://{bucket} has object lock") as client:
+                answer = client.get_object_lock_configuration(Bucket=bucket)
+        except Refused as refusal:
+            if refusal.code in _NO_LOCK or refusal.status in _UNSUPPORTED:
+                return False
+            if refusal.code == "AccessDenied":
+                raise StorageError(f"{refusal} Allow s3:GetBucketObjectLockConfiguration.") from None
+            raise
+        return bool(answer.get("ObjectLockConfiguration", {}).get("ObjectLockEnabled") == "Enabled")
+
+    def _ask_version(self, operation: str, bucket: str, key: str, version_id: str) -> dict[str, Any]:
+        try:
+            with self._connection.attempting(f"tell whether {keys.join(bucket, key)} is locked") as client:
+                return dict(getattr(client, operation)(Bucket=bucket, Key=key, VersionId=version_id))
+        except Refused as refusal:
+            if refusal.code in _NO_LOCK + _GONE:
+                return {}
+            if refusal.status == 403:
+                advice = "Allow s3:GetObjectVersion, s3:GetObjectRetention and s3:GetObjectLegalHold."
+                raise StorageError(f"{refusal} {advice}") from None
+            raise

@@ -1,0 +1,1 @@
+"""Delivering the events feed to webhooks."""
