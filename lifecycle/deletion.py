@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from sqlalchemy import CheckConstraint, Index
 
-from lifecycle.ledger.changes import ChangeSet, Row, note, update
+from lifecycle.ledger.changes import Barred, ChangeSet, Row, note, update
 from lifecycle.ledger.columns import added_flag, big_number, document, key, levels, one_of, partial_index
 from lifecycle.names import Kind, Namespace, TableName, parked_name, sealed_name
 from lifecycle.scopes import Scope
@@ -215,3 +215,9 @@ def note_on(deletion: Deletion, action: str, actor: str, /, **details: Any) -> C
     """An audit entry that names its subject, so that it can be read without the record."""
     subject = {"kind": deletion.kind, "warehouse": deletion.warehouse, "uuid": deletion.uuid}
     return note(action, actor, deletion.id, **(subject | deletion.table.to_json() | details))
+
+
+def audited_refusal(deletion: Deletion, actor: str, verb: str, code: str, message: str) -> Barred:
+    """Return a refusal of `verb`, which the ledger records in the audit log when it is raised."""
+    record = note_on(deletion, f"{verb}.refused", actor, why=code, message=message)
+    return Barred(message, code=code, record=record)

@@ -23,7 +23,7 @@ from lifecycle.rules.assessment import guard_again, refresh
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject
 from lifecycle.runtime import Runtime
-from lifecycle.service import deadlines
+from lifecycle.service import purges
 from lifecycle.states import State
 from workers.jobs import decisions
 from workers.jobs.job import open_job
@@ -132,7 +132,7 @@ def _ordered(
     ledger: Reader, deletion: Deletion, caller: Caller, order: PurgeOrder, now: datetime
 ) -> ChangeSet:
     ruling, actor = ruling_on(ledger, Subject.of(deletion)), caller.name
-    ordered = deadlines.order_purge(
+    ordered = purges.order_purge(
         deletion,
         ruling,
         actor,
@@ -146,7 +146,7 @@ def _ordered(
     if order.keep_files and deletion.erases_files:
         job = open_job(ledger, deletion.id)
         if not (job and job.state in STUCK):
-            deadlines.require_files_may_stay(deletion, actor)
+            purges.require_files_may_stay(deletion, actor)
     return ordered
 
 

@@ -8,7 +8,7 @@ from lifecycle.errors import Refused
 from lifecycle.rules.choices import Files
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import Ruling
-from lifecycle.service import deadlines
+from lifecycle.service import deadlines, purges
 from lifecycle.states import State
 from tests.support.records import DEADLINE, INSTANT, NOON, a_deletion
 
@@ -21,7 +21,7 @@ def after(deletion, changes):
 
 
 def order(deletion, now, ruling=NO_RULES, *, early=False, keep_files=False):
-    return deadlines.order_purge(deletion, ruling, "admin", now, early=early, keep_files=keep_files)
+    return purges.order_purge(deletion, ruling, "admin", now, early=early, keep_files=keep_files)
 
 
 @pytest.mark.parametrize(("now", "expired"), [(DEADLINE - INSTANT, False), (DEADLINE, True)])

@@ -49,11 +49,15 @@ def call_off(moment: Moment, deletion_id: str) -> ChangeSet:
 
 
 def resume(moment: Moment, actor: str) -> ChangeSet:
-    """A pause can be long, so each job that it interrupted surveys and plans afresh."""
-    if not (resumed := pausing.resume(moment, actor)):
-        return NOTHING
-    waiting = moment.all(select(Job).where(Job.state == JobState.PENDING))
-    return resumed + combine(update(job, armed_revision=moment.revision, sent_at=None) for job in waiting)
+    """Return the changes that end a pause, and make the jobs that it interrupted plan afresh."""
+    resumed = pausing.resume(moment, actor)
+    return resumed + rearm_waiting(moment) if resumed else NOTHING
+
+
+def rearm_waiting(transaction: Moment) -> ChangeSet:
+    """Return the changes that make every waiting job survey and plan afresh, since a pause can be long."""
+    waiting = transaction.all(select(Job).where(Job.state == JobState.PENDING))
+    return combine(update(job, armed_revision=transaction.revision, sent_at=None) for job in waiting)
 
 
 def hand_back(moment: Moment, job: Job) -> ChangeSet:

@@ -1,0 +1,28 @@
+"""The interface through which use cases start and cancel purge jobs, which live in `workers`."""
+
+from typing import Protocol
+
+from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.reading import Moment, Reader
+
+
+class JobQueue(Protocol):
+    """What use cases need of purge jobs. `workers.jobs.queue.LedgerJobQueue` implements it.
+
+    Changes come back as change sets, so that a job is written in the same transaction as its cause.
+    """
+
+    def start_now(self, transaction: Moment, deletion_id: str, actor: str) -> ChangeSet:
+        """Return the changes that give the deletion a job which is due at once."""
+
+    def cancel(self, transaction: Moment, deletion_id: str) -> ChangeSet:
+        """Return the changes that cancel the deletion's job. A running one is left to stop by itself."""
+
+    def resume(self, transaction: Moment) -> ChangeSet:
+        """Return the changes that make every waiting job plan afresh after a pause."""
+
+    def is_stuck(self, ledger: Reader, deletion_id: str) -> bool:
+        """Return whether the deletion's job is blocked or has failed."""
+
+    def send_due(self) -> int:
+        """Wake a worker for each job that is due, and return how many. Call it after the commit."""
