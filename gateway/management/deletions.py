@@ -6,9 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime
-from sqlmodel import col, select
 
-from gateway.management.closed_terms import list_views, shown_minimums
+from gateway.management.closed_terms import list_views
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
 from gateway.management.keyed import Keyed, KeyedUnread
 from gateway.management.places import warehouses_for
@@ -17,12 +16,12 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.idempotency.writes import NO_KEY, WithKey
-from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName, parse_dotted
-from lifecycle.queries import lookup
+from lifecycle.queries import audit_search, lookup
+from lifecycle.queries.audit_search import shown_minimums
 from lifecycle.queries.generations import namespace_spellings, record_with_table
 from lifecycle.rules.assessment import refresh, under
 from lifecycle.rules.conflicts import conflicts_of
@@ -147,10 +146,8 @@ def show(runtime: Running, deletion: Addressed) -> DeletionView:
 @router.get("/{deletion_id}/history")
 def history(runtime: Running, caller: Calling, deletion: Addressed) -> list[HistoryEntry]:
     """Its entries in the audit log, oldest first. Only an auditor gets all their details."""
-    entries = (
-        select(AuditEntry).where(AuditEntry.deletion_id == deletion.id).order_by(col(AuditEntry.sequence))
-    )
-    found = [HistoryEntry.model_validate(entry.content) for entry in runtime.ledger.all(entries)]
+    entries = audit_search.entries_of(runtime.ledger, deletion.id)
+    found = [HistoryEntry.model_validate(entry.content) for entry in entries]
     return found if caller.may(Right.AUDIT, deletion.scope) else [entry.in_brief() for entry in found]
 
 

@@ -8,10 +8,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 from sqlmodel import col, select
 
-from gateway.management.closed_terms import shown_minimums
 from gateway.management.context import Calling, Running
 from gateway.management.policies import PolicyView
-from gateway.management.scanning import OPEN
 from gateway.management.targets import Search
 from gateway.management.views import HoldMention
 from lifecycle.access.roles import Right
@@ -21,6 +19,8 @@ from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind, TableName
 from lifecycle.queries import lookup
+from lifecycle.queries.audit_search import shown_minimums
+from lifecycle.queries.lookup import OPEN
 from lifecycle.rules.assessment import under
 from lifecycle.rules.choices import Files, Held
 from lifecycle.rules.conflicts import conflicts_of

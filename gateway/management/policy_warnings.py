@@ -10,12 +10,11 @@ from sqlmodel import select
 
 from gateway.management.coverage import find_empty_policies
 from gateway.management.places import warehouses_for
-from gateway.management.scanning import OPEN, visible_to
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.names import Namespace, TableName, dotted
-from lifecycle.queries.lookup import lies_in
+from lifecycle.queries.lookup import OPEN, lies_in
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.policy_changes import PolicyChange, with_changes
 from lifecycle.rules.rulebook import Rulebook, rulebook
@@ -96,7 +95,7 @@ def _bin_left_out(
         safer.append("retain")
     if any(was.erases(requested) and not will_be.erases(requested) for requested in (True, False)):
         safer.append("files")
-    there = select(Deletion.id).where(OPEN, lies_in([policy.scope]), visible_to(caller))
+    there = select(Deletion.id).where(OPEN, lies_in([policy.scope]), lies_in(caller.scopes(Right.VIEW)))
     if safer and runtime.ledger.first(there) is not None:
         stays = any(each.id == policy.id for each in new.policies)
         what = f"The policy {policy} sets" if stays else f"Removing the policy {policy} changes"

@@ -1,6 +1,6 @@
 """Reading the audit log, a page at a time. No read outlasts its page."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,8 +8,9 @@ from sqlalchemy import ColumnElement, exists
 from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
+from lifecycle.eligibility import kept_files
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.entries import exported
+from lifecycle.ledger.entries import RECEIPT_ACTION, exported
 from lifecycle.ledger.reading import Reader
 from lifecycle.scopes import EVERYWHERE, Scope, within
 
@@ -53,6 +54,11 @@ def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[l
     return lines, last
 
 
+def entries_of(ledger: Reader, deletion_id: str) -> list[AuditEntry]:
+    """Return all the entries about one deletion, oldest first."""
+    return ledger.all(select(AuditEntry).where(AuditEntry.deletion_id == deletion_id).order_by(_SEQUENCE))
+
+
 def _conditions(search: Search) -> Iterator[ColumnElement[bool]]:
     if search.actions:
         action = col(AuditEntry.action)
@@ -84,3 +90,19 @@ def _inside(scopes: tuple[Scope, ...]) -> Iterator[ColumnElement[bool]]:
             within(scopes, AuditEntry.warehouse, AuditEntry.namespace),
             col(AuditEntry.namespace).is_(None) & its_deletion,
         )
+
+
+def shown_minimums(ledger: Reader, deletions: Sequence[Deletion]) -> dict[str, datetime | None]:
+    """Give by id the end of each one's minimum: today's while it is open, and else that at its closing.
+
+    Kept files come under today's minimum, so for those the record has moved on, and the receipt knows.
+    """
+    ends = {deletion.id: deletion.keep_until for deletion in deletions}
+    if with_files := [deletion.id for deletion in deletions if kept_files(deletion)]:
+        receipts = select(AuditEntry).where(
+            col(AuditEntry.deletion_id).in_(with_files), AuditEntry.action == RECEIPT_ACTION
+        )
+        for entry in ledger.all(receipts.order_by(col(AuditEntry.sequence))):
+            end = entry.content["details"].get("keep_until")
+            ends[str(entry.deletion_id)] = datetime.fromisoformat(end) if end else None
+    return ends

@@ -27,6 +27,8 @@ from lifecycle.upstream.client import Upstream
 
 R = TypeVar("R", bound=Row)
 
+# The condition that a deletion is still in the bin.
+OPEN = col(Deletion.closed_at).is_(None)
 ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
 _NEWEST_FIRST = (col(Deletion.deleted_at).desc(), col(Deletion.id).desc())
 

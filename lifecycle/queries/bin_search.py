@@ -1,0 +1,233 @@
+"""The queries that look at every deletion in the bin: its search and its totals."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from enum import StrEnum
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
+from sqlalchemy import (
+    ColumnElement,
+    Float,
+    Index,
+    Text,
+    case,
+    cast,
+    literal,
+    literal_column,
+    tuple_,
+    type_coerce,
+)
+from sqlmodel import col, func, or_, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from lifecycle.deletion import Deletion
+from lifecycle.errors import BadInput
+from lifecycle.ledger.columns import starts_with
+from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.statements import table_of
+from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.names import parse_dotted
+from lifecycle.queries.lookup import OPEN, lies_in
+from lifecycle.scopes import Scope
+from lifecycle.states import State
+
+# All that such a query reads. Without it SQLite fetches each row by way of another index, in no useful order.
+_COVERED = (
+    "namespace",
+    "name",
+    "kind",
+    "warehouse",
+    "held",
+    "due_at",
+    "bytes",
+    "deleted_by",
+    "deleted_at",
+    "id",
+    "closed_at",
+)
+T = TypeVar("T")
+_MOST_WORDS = 8
+# Shorter ones, such as `2024`, are more likely part of a name.
+_ID = re.compile(r"[0-9a-f]{8,32}")
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+_DAYS = 14
+_LATER, _HELD, _NEVER = range(_DAYS, _DAYS + 3)
+
+
+Index("deletion_open_in_brief", *table_of(Deletion).c[_COVERED], sqlite_where=OPEN).ddl_if(dialect="sqlite")
+
+
+class Status(StrEnum):
+    OPEN = "open"
+    HELD = "held"
+    NO_DEADLINE = "no-deadline"
+    RESTORED = "restored"
+    PURGED = "purged"
+    ALL = "all"
+
+
+class Sort(StrEnum):
+    NEWEST = "newest"
+    SOONEST = "soonest"
+    LARGEST = "largest"
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1 < moment.year < 9999:
+        raise ValueError("the year is out of range")
+    return moment.astimezone(UTC)
+
+
+Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+
+
+class Search(BaseModel):
+    q: str = Field(
+        default="",
+        max_length=500,
+        description="Words, each of which is in the dotted name or begins the id. `*` is any text.",
+    )
+    status: Status = Status.OPEN
+    warehouse: str | None = None
+    namespace: str | None = Field(default=None, description="Dotted; its children are included.")
+    table: str | None = Field(default=None, description="A whole dotted name, exactly.")
+    deleted_by: str | None = None
+    since: Time | None = None
+    due_from: Time | None = None
+    due_before: Time | None = None
+    sort: Sort = Sort.NEWEST
+    limit: int = Field(default=100, ge=1, le=1000)
+    after: str | None = None
+
+
+_STATUSES: dict[Status, tuple[ColumnElement[bool], ...]] = {
+    Status.OPEN: (OPEN,),
+    Status.HELD: (OPEN, col(Deletion.held).is_(True)),
+    Status.NO_DEADLINE: (OPEN, col(Deletion.held).is_(False), col(Deletion.due_at).is_(None)),
+    Status.RESTORED: (col(Deletion.state) == State.RESTORED,),
+    Status.PURGED: (col(Deletion.state) == State.PURGED,),
+    Status.ALL: (),
+}
+
+
+class Total(NamedTuple):
+    deletions: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The open deletions, by when they are purged unasked. Each is in exactly one part."""
+
+    # By the day in UTC, from today on. Today has what is due already, too.
+    days: dict[date, Total]
+    later: Total
+    held: Total
+    # Those that have no deadline.
+    never: Total
+
+    @property
+    def total(self) -> Total:
+        parts = [*self.days.values(), self.later, self.held, self.never]
+        return Total(sum(part.deletions for part in parts), sum(part.bytes for part in parts))
+
+
+def search_conditions(ledger: Ledger, asked: Search) -> list[ColumnElement[bool]]:
+    """Return the SQL conditions of a search. Raise `BadInput` if its words or names cannot be used."""
+    words = [_has(word, ledger.engine.name) for word in _words(asked.q)]
+    return [*_conditions(asked), *words]
+
+
+def search_page(
+    ledger: Reader,
+    conditions: Sequence[ColumnElement[bool]],
+    visible: Sequence[Scope],
+    sort: Sort,
+    size: int,
+    after: Deletion | None,
+) -> list[Deletion]:
+    """Return up to `size` deletions that meet the conditions, lie in `visible` and sort behind `after`."""
+    ids = select(Deletion.id).where(*conditions, lies_in(visible))
+    # Only ids are sorted, since whole rows are wide.
+    chosen = col(Deletion.id).in_(_sorted(ids, sort, after and ledger.current(after)).limit(size))
+    return ledger.all(_sorted(select(Deletion).where(chosen), sort, None))
+
+
+def bin_totals(ledger: Reader, visible: Sequence[Scope]) -> Totals:
+    """Count the open deletions in `visible`, and add up their sizes."""
+    days = [utc_now().date() + timedelta(days=ahead) for ahead in range(_DAYS + 1)]
+    due_at, ends = col(Deletion.due_at), [datetime.combine(day, time(), UTC) for day in days[1:]]
+    part = case(
+        (col(Deletion.held), _HELD),
+        (due_at.is_(None), _NEVER),
+        (due_at >= ends[-1], _LATER),
+        *((due_at < end, number) for number, end in enumerate(ends)),
+    )
+    # A table's writers report its size, and a sum of integers could be made to overflow.
+    size = func.sum(cast(Deletion.bytes, Float))
+    query: Any = select(part.label("part"), func.count(), size).group_by(literal_column("part"))
+    parts = [Total(0, 0)] * (_NEVER + 1)
+    rows: list[tuple[int, int, float | None]] = ledger.all(query.where(OPEN, lies_in(visible)))
+    for number, count, total in rows:
+        parts[number] = Total(count, min(int(total or 0), 2**59))
+    return Totals(dict(zip(days[:_DAYS], parts, strict=False)), parts[_LATER], parts[_HELD], parts[_NEVER])
+
+
+def _conditions(asked: Search) -> Iterator[ColumnElement[bool]]:
+    yield from _STATUSES[asked.status]
+    yield lies_in([Scope(asked.warehouse, () if asked.namespace is None else parse_dotted(asked.namespace))])
+    if asked.table is not None:
+        *namespace, name = parse_dotted(asked.table)
+        yield col(Deletion.namespace) == tuple(namespace)
+        yield col(Deletion.name) == name
+    if asked.deleted_by is not None:
+        yield col(Deletion.deleted_by) == asked.deleted_by
+    if asked.since:
+        yield col(Deletion.deleted_at) >= asked.since
+    if asked.due_from:
+        yield col(Deletion.due_at) >= asked.due_from
+    if asked.due_before:
+        yield col(Deletion.due_at) < asked.due_before
+
+
+def _words(text: str) -> list[str]:
+    """Without the quotes that a name has when it is copied from SQL."""
+    words = re.sub('[`"]', "", text).split()
+    if len(words) > _MOST_WORDS or text.count("*") > _MOST_WORDS:
+        raise BadInput(f"A search may have {_MOST_WORDS} words, and as many stars.")
+    return words
+
+
+def _has(word: str, database: str) -> ColumnElement[bool]:
+    name: Any = type_coerce(Deletion.namespace, Text) + Deletion.name
+    if "." in word:
+        name = func.replace(name, "\x1f", ".")
+    pattern = "%" + re.sub(r"[/%_]", r"/\g<0>", word).replace("*", "%") + "%"
+    if database == "sqlite":  # Its LIKE ignores case.
+        in_name: ColumnElement[bool] = name.like(pattern, escape="/")
+    else:
+        in_name = func.lower(name).like(func.lower(literal(pattern).collate("C")), escape="/")
+    return or_(in_name, starts_with(Deletion.id, word.lower())) if _ID.fullmatch(word.lower()) else in_name
+
+
+def _sorted(query: SelectOfScalar[T], sort: Sort, last: Deletion | None) -> SelectOfScalar[T]:
+    key: Any
+    reached: object
+    match sort:
+        case Sort.NEWEST:
+            key, reached = col(Deletion.deleted_at), last and last.deleted_at
+        case Sort.LARGEST:
+            key, reached = func.coalesce(Deletion.bytes, 0), last and (last.bytes or 0)
+        case Sort.SOONEST:
+            key, reached = (
+                func.coalesce(Deletion.due_at, _END_OF_TIME),
+                last and (last.due_at or _END_OF_TIME),
+            )
+    position = tuple_(key, col(Deletion.id))
+    if sort is Sort.SOONEST:
+        return (query.where(position > (reached, last.id)) if last else query).order_by(key, Deletion.id)
+    query = query.where(position < (reached, last.id)) if last else query
+    return query.order_by(key.desc(), col(Deletion.id).desc())
