@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 
 from gateway.management.context import Calling, Order, Running
 from gateway.management.keyed import Keyed
-from gateway.management.places import require_warehouse
 from lifecycle.access import bindings, tokens
 from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Right, Role
@@ -19,6 +18,7 @@ from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import check_storable, parse_dotted
+from lifecycle.service.targets import require_warehouse
 from lifecycle.text.durations import parse_duration
 
 router = APIRouter(tags=["access"])

@@ -8,7 +8,6 @@ from typing import Any
 from sqlmodel import select
 
 from gateway.management import policies
-from gateway.management.places import require_warehouse
 from gateway.management.policy_warnings import warnings_about
 from gateway.management.setup_bodies import (
     Applied,
@@ -33,6 +32,7 @@ from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
+from lifecycle.service.targets import require_warehouse
 
 _POLICY_KEY = {"name", "warehouse", "namespace"}
 _CHANGES = (Result.CREATED, Result.UPDATED, Result.REMOVED)

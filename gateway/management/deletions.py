@@ -10,7 +10,6 @@ from pydantic import AwareDatetime
 from gateway.management.closed_terms import list_views
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
 from gateway.management.keyed import Keyed, KeyedUnread
-from gateway.management.places import warehouses_for
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
@@ -30,6 +29,7 @@ from lifecycle.rules.subjects import Subject
 from lifecycle.runtime import Runtime
 from lifecycle.service import deadlines, drops
 from lifecycle.service.idempotent_drops import KeyedDrop
+from lifecycle.service.targets import warehouses_for
 from lifecycle.text.durations import parse_duration
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions

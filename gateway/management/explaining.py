@@ -10,7 +10,6 @@ from sqlmodel import col, select
 
 from gateway.management.context import Calling, Running
 from gateway.management.policies import PolicyView
-from gateway.management.targets import Search
 from gateway.management.views import HoldMention
 from lifecycle.access.roles import Right
 from lifecycle.deletion import Deletion
@@ -28,6 +27,7 @@ from lifecycle.rules.rulebook import Ruling, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Term, Terms
 from lifecycle.service.drops import spelling_for_drop
+from lifecycle.service.targets import Search
 from lifecycle.text.durations import format_duration
 from lifecycle.text.words import exactly
 from lifecycle.upstream.letter_case import Spelling

@@ -11,10 +11,8 @@ from sqlmodel import and_, col, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.management.context import Calling, Running
-from gateway.management.coverage import find_empty_holds
 from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.keyed import Keyed
-from gateway.management.targets import Search, Target
 from lifecycle.access.roles import Caller, Right
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.changes import new_id
@@ -27,6 +25,8 @@ from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import within
+from lifecycle.service.coverage import find_empty_holds
+from lifecycle.service.targets import Search, Target
 
 router = APIRouter(prefix="/holds", tags=["holds"])
 

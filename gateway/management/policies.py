@@ -7,10 +7,8 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from gateway.management.context import Calling, Running
-from gateway.management.coverage import find_empty_policies
 from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.keyed import Keyed
-from gateway.management.places import require_warehouse
 from gateway.management.policy_warnings import namesakes, warnings_about
 from lifecycle.access.roles import Caller, Right
 from lifecycle.errors import Refused
@@ -28,6 +26,8 @@ from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.runtime import Runtime
+from lifecycle.service.coverage import find_empty_policies
+from lifecycle.service.targets import require_warehouse
 from lifecycle.text.durations import parse_duration
 
 router = APIRouter(prefix="/policies", tags=["policies"])

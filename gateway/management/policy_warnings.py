@@ -8,8 +8,6 @@ from time import monotonic
 
 from sqlmodel import select
 
-from gateway.management.coverage import find_empty_policies
-from gateway.management.places import warehouses_for
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
@@ -21,6 +19,8 @@ from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import disagreements
 from lifecycle.runtime import Runtime
+from lifecycle.service.coverage import find_empty_policies
+from lifecycle.service.targets import warehouses_for
 
 _MOST_WARNINGS = 20
 # Advice must not hold up a large setup, in which every policy may have to be compared with every other.

@@ -16,7 +16,7 @@ from tests.gateway.console.visitor import Visitor
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch):
     """A loaded machine must not pass for an upstream that does not answer."""
-    if coverage := sys.modules.get("gateway.management.coverage"):
+    if coverage := sys.modules.get("lifecycle.service.coverage"):
         monkeypatch.setattr(coverage, "_PATIENCE_SECONDS", 60)
 
 
@@ -84,7 +84,7 @@ def test_the_list_neither_fails_nor_waits_with_the_upstream(lake, icebin, monkey
     lake.wire.fail("GET", "/v1/", status=503, times=99)
     assert marks(lake) == {"dropped": False, "misspelt": None}
     assert "coverage not checked" in icebin("hold", "list").out
-    monkeypatch.setattr("gateway.management.coverage._PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("lifecycle.service.coverage._PATIENCE_SECONDS", 0.2)
     lake.wire.faults.clear()
     lake.wire.fail("GET", "/v1/", before=(answer := threading.Event()).wait)
     try:
@@ -94,7 +94,7 @@ def test_the_list_neither_fails_nor_waits_with_the_upstream(lake, icebin, monkey
 
 
 def test_a_long_list_asks_the_upstream_only_so_often(lake, monkeypatch):
-    monkeypatch.setattr("gateway.management.coverage.MOST_LOOKUPS", 10)
+    monkeypatch.setattr("lifecycle.service.coverage.MOST_LOOKUPS", 10)
     same = {"reason": "why", "kind": "namespace", "warehouse": "default", "prefix": "", "placed_by": "admin"}
     holds = [
         Hold(id=new_id(), case=f"c{n}", namespace=(f"n{n}",), placed_at=utc_now(), **same) for n in range(50)

@@ -1,4 +1,4 @@
-"""What a name means when it may be of a live table, a dropped one, a namespace or a deletion's id."""
+"""Finds what a request names: a deletion, a table or a namespace, and the warehouses that it may be in."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from sqlmodel import select
 
-from gateway.management.places import warehouses_for
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, IcebinError, NotFound
@@ -17,6 +16,7 @@ from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 from lifecycle.service import restores
 from lifecycle.states import State
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
@@ -139,3 +139,38 @@ class Search:
         except (UpstreamDown, UpstreamRefused) as error:
             self.outage = error
             return False
+
+
+def warehouses_for(
+    runtime: Runtime, caller: Caller, right: Right, namespace: Namespace, warehouse: str | None
+) -> dict[str, str]:
+    """The names, by prefix, of those in which the caller has the right for that namespace."""
+    if warehouse is not None:
+        warehouse = runtime.aliases.name(warehouse)
+        caller.require(right, Scope(warehouse, namespace))
+    known = {
+        prefix: name for prefix, name in _known(runtime).items() if caller.may(right, Scope(name, namespace))
+    }
+    if not known:
+        caller.require(right, Scope(warehouse, namespace))
+    if chosen := {prefix: name for prefix, name in known.items() if warehouse in (None, name)}:
+        return chosen
+    others = f" Icebin knows: {', '.join(known.values())}." if known else ""
+    raise NotFound(f"There is no warehouse {warehouse}.{others}")
+
+
+def require_warehouse(runtime: Runtime, caller: Caller, right: Right, scope: Scope) -> None:
+    """Something that is scoped to a misspelt warehouse would apply to nothing."""
+    if scope.warehouse is not None:
+        warehouses_for(runtime, caller, right, scope.namespace, scope.warehouse)
+
+
+def _known(runtime: Runtime) -> dict[str, str]:
+    ledger, upstream = runtime.ledger, runtime.upstream
+    try:
+        prefixes = warehouses.prefixes(ledger, upstream)
+    except UpstreamDown:
+        # A hold or a policy may be urgent, and needs no more of the upstream than this.
+        if not (prefixes := warehouses.used_prefixes(ledger)):
+            raise
+    return {prefix: warehouses.name_of(upstream, prefix) for prefix in prefixes}
