@@ -7,15 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
-from gateway.catalog import routes
+from gateway.catalog import drops, routes
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.errors import BadInput, IcebinError
-from lifecycle.names import TableName
 from lifecycle.runtime import Runtime
+from lifecycle.service.live_tables import identify_vendor
 from lifecycle.upstream import vendors, warehouses
-from lifecycle.upstream.credentials import Fixed
-from lifecycle.upstream.http import UpstreamRefused
 
 # These go on while the ledger is down, or Icebin's own credential is refused.
 NEED_NO_LEDGER = routes.COMMITS | {Action.CREATE_NAMESPACE, Action.SET_PROPERTIES}
@@ -40,7 +38,7 @@ def resolve(runtime: Runtime, request: Request) -> Request:
     runtime.aliases.merge()
     name = unquote(route.raw_name)
     if route.action in routes.DROPS and (vendors.may_be_alias(prefix) or vendors.may_be_qualified(name)):
-        vendor = _vendor(runtime, request)
+        vendor = identify_vendor(drops.as_caller(runtime, request))
         if vendor.names_a_commit(prefix, name):
             raise BadInput("A drop acts on the head of a branch. Send it without a commit's hash or time.")
         prefix, bare = vendor.split_name(prefix, name)
@@ -56,30 +54,3 @@ def resolve_for_rules(runtime: Runtime, request: Request) -> Request:
     runtime.aliases.merge()
     prefix = warehouses.canonical_prefix(runtime.upstream, request.route.prefix)
     return replace(request, route=replace(request.route, canonical_prefix=prefix))
-
-
-def _vendor(runtime: Runtime, request: Request) -> vendors.Vendor:
-    """Recognise the upstream. A client can read its config even if the service credential cannot."""
-    try:
-        return runtime.upstream.vendor_for(request.route.prefix)
-    except UpstreamRefused:
-        return runtime.upstream.vendor_for(request.route.prefix, Fixed(request.caller_headers()))
-
-
-def table_meant(runtime: Runtime, request: Request, table: TableName) -> tuple[str, TableName]:
-    """Return the prefix and the name under which holds and policies know a table that the request names."""
-    prefix = request.route.prefix
-    if not vendors.may_be_qualified(table.name):
-        return prefix, table
-    prefix, bare = _vendor(runtime, request).split_name(prefix, table.name)
-    return prefix, replace(table, name=bare)
-
-
-def require_plain_names(runtime: Runtime, request: Request, *tables: TableName) -> None:
-    """Refuse a rename in which a name picks a branch, since the rules could not follow the table."""
-    for table in tables:
-        if table_meant(runtime, request, table)[1] != table:
-            raise BadInput(
-                f"While there are holds or policies, a rename cannot use a name like {table.name!r}. Send "
-                "the table's plain name, with the branch as the catalog's prefix."
-            )

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gateway.asgi import Answer
 from gateway.catalog import large_json, outlines
 from lifecycle.errors import BadInput, Unavailable
+from lifecycle.service.reservations import OpenReservations
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, garbage, json_object
@@ -45,3 +47,23 @@ def transformed(function: Callable[..., bytes], content: bytes, *arguments: Any)
         raise garbage(f"what the protocol asks for ({error})") from None
     except Unavailable as error:
         raise UpstreamDown(f"The upstream's answer could not be read. {error}", sent=True) from error
+
+
+def settle_reservations(reserved: OpenReservations, answer: Answer) -> None:
+    """Confirm or withdraw a request's reservations. After a 5xx they stay open, since it may yet land."""
+    if not reserved.arrivals:
+        return
+    if answer.ok:
+        reserved.confirm(_arrived_entry(answer) if len(reserved.arrivals) == 1 else Entry())
+    elif answer.status < 500 and answer.status != 408:
+        reserved.withdraw()
+
+
+def _arrived_entry(answer: Answer) -> Entry:
+    try:
+        return entry_in(answer.body)
+    except UpstreamDown as failure:
+        # Only the answer says where the table writes, so its reservation must not be settled without it.
+        if isinstance(failure.__cause__, Unavailable):
+            raise
+        return Entry()  # A rename or a transaction answers with no table.

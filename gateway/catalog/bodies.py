@@ -1,7 +1,6 @@
 """What a request's body names, and which claims it needs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.catalog import limits
@@ -10,18 +9,16 @@ from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.errors import BadInput
 from lifecycle.names import Kind, TableName, parked_id
+from lifecycle.service.reservations import Arrival
 from lifecycle.text.locations import WRITE_PATH_PROPERTIES, as_directory, parent, write_directories
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """A table that is about to appear, move, or write somewhere new."""
-
-    names: list[TableName]
-    directories: list[str] = field(default_factory=list)
-    metadata_location: str | None = None
-    uuid: str | None = None
-    staged: bool = False
+from lifecycle.upstream.commits import (
+    assigned_uuid,
+    creates,
+    has_keyword,
+    object_field,
+    objects_field,
+    text_field,
+)
 
 
 def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
@@ -33,7 +30,7 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
             directories = write_directories(places.get("location"), places)
             found = [Arrival(new_names(request, document), directories, staged=stages(document))]
         case Action.REGISTER:
-            if not (location := _text(document, "metadata-location")):
+            if not (location := text_field(document, "metadata-location")):
                 raise BadInput('The request\'s body needs a "metadata-location".')
             found = [
                 Arrival(new_names(request, document), [as_directory(parent(_short(location)))], location)
@@ -58,7 +55,7 @@ def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[T
             _existing(TableName.from_json(document["identifier"]), kind)
         yield request.readings(), document
     else:
-        if len(changes := _objects(document, "table-changes")) > limits.MAX_TABLES:
+        if len(changes := objects_field(document, "table-changes")) > limits.MAX_TABLES:
             raise limits.too_many('items in "table-changes"', limits.MAX_TABLES)
         for change in changes:
             yield [_existing(TableName.from_json(change.get("identifier")), kind)], change
@@ -71,26 +68,23 @@ def write_paths(properties: dict[str, Any]) -> dict[str, str]:
 
 def places_created(create: dict[str, Any]) -> dict[str, str]:
     """Return the location and the write paths that a create names, each under its key."""
-    location = _text(create, "location")
-    return ({"location": _short(location)} if location else {}) | write_paths(_object(create, "properties"))
+    location = text_field(create, "location")
+    return ({"location": _short(location)} if location else {}) | write_paths(
+        object_field(create, "properties")
+    )
 
 
 def places_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
     """Find each location and write path that a commit sets, as the object that holds it and its key."""
     found = []
-    for change in _objects(commit, "updates"):
-        if _is(change, "action", "set-location") and _short(_text(change, "location") or ""):
+    for change in objects_field(commit, "updates"):
+        if has_keyword(change, "action", "set-location") and _short(text_field(change, "location") or ""):
             found.append((change, "location"))
-        elif _is(change, "action", "set-properties"):
+        elif has_keyword(change, "action", "set-properties"):
             # Older Java clients spell the field "updated".
-            properties = _object(change, "updates") or _object(change, "updated")
+            properties = object_field(change, "updates") or object_field(change, "updated")
             found += [(properties, name) for name in write_paths(properties)]
     return found
-
-
-def snapshots_added(commit: dict[str, Any]) -> list[dict[str, Any]]:
-    added = (c.get("snapshot") for c in _objects(commit, "updates") if _is(c, "action", "add-snapshot"))
-    return [snapshot for snapshot in added if isinstance(snapshot, dict)]
 
 
 def stages(create: dict[str, Any]) -> bool:
@@ -100,15 +94,6 @@ def stages(create: dict[str, Any]) -> bool:
 def overwrites(register: dict[str, Any]) -> bool:
     """Whatever a server might read as true."""
     return str(register.get("overwrite")).lower() not in ("none", "false")
-
-
-def creates(commit: dict[str, Any]) -> bool:
-    return any(_is(requirement, "type", "assert-create") for requirement in _objects(commit, "requirements"))
-
-
-def assigned_uuid(commit: dict[str, Any]) -> str | None:
-    uuids = [_text(c, "uuid") for c in _objects(commit, "updates") if _is(c, "action", "assign-uuid")]
-    return uuids[-1].lower() if uuids and uuids[-1] else None
 
 
 def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
@@ -123,7 +108,7 @@ def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arriv
 
 
 def new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
-    if not (name := _text(document, "name")):
+    if not (name := text_field(document, "name")):
         raise BadInput('The request\'s body needs a "name".')
     return [_allowed(table) for table in request.readings(name)]
 
@@ -162,27 +147,3 @@ def _short(location: str) -> str:
     if len(location) > limits.MAX_LOCATION_LENGTH:
         raise BadInput(f"A location is longer than the limit of {limits.MAX_LOCATION_LENGTH:,} characters.")
     return location
-
-
-def _is(item: dict[str, Any], key: str, value: str) -> bool:
-    return str(item.get(key)).lower() == value
-
-
-def _text(document: dict[str, Any], key: str) -> str | None:
-    value = document.get(key)
-    if value is not None and (not isinstance(value, str) or "\0" in value):
-        raise BadInput(f'"{key}" in the request\'s body must be a string without NUL.')
-    return value
-
-
-def _object(document: dict[str, Any], key: str) -> dict[str, Any]:
-    if not isinstance(value := document.get(key) or {}, dict):
-        raise BadInput(f'"{key}" in the request\'s body must be an object.')
-    return value
-
-
-def _objects(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    items = document.get(key) or []
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise BadInput(f'"{key}" in the request\'s body must be an array of objects.')
-    return items

@@ -13,7 +13,6 @@ from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
 from gateway.catalog import (
     aliases,
     bodies,
-    claiming,
     client_deletes,
     drops,
     keyed,
@@ -23,6 +22,7 @@ from gateway.catalog import (
     routes,
     rules,
 )
+from gateway.catalog.answers import settle_reservations
 from gateway.catalog.body_budget import BodyBudget
 from gateway.catalog.config import Config
 from gateway.catalog.errors import answer_for, no_such, unforeseen
@@ -37,6 +37,8 @@ from gateway.catalog.threads import Threads
 from lifecycle.idempotency.attempts import parse_key
 from lifecycle.names import Kind
 from lifecycle.runtime import Runtime
+from lifecycle.service.live_tables import RuleEnforcer, Stakes
+from lifecycle.service.reservations import Arrival, reserve
 from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.http import UpstreamDown
 
@@ -170,41 +172,39 @@ class CatalogFilter:
     async def _arrive(self, request: Request) -> Answer | None:
         """Handle what may bring a table to a name or a place. None for an ordinary commit."""
         arrivals, stakes, needs_placing = await self._bulk.run_if(request.is_bulky, self._inspect, request)
-        enforcement = await self._enforce_rules(request, stakes)
+        enforcer = await self._enforce_rules(request, stakes)
         if needs_placing:
             placed = await self._threads.run(placement.Placement(self._runtime, request).placed)
             if placed is not request:
                 arrivals, *_ = await self._bulk.run_if(placed.is_bulky, self._inspect, placed)
-                return await self._with_claims(placed, arrivals)
+                return await self._with_reservations(placed, arrivals)
         if not arrivals:
             return None
         try:
-            return await self._with_claims(request, arrivals)
+            return await self._with_reservations(request, arrivals)
         finally:
-            if enforcement and enforcement.stakes.renamed:
-                await self._threads.run(enforcement.follow_up)
+            if enforcer and enforcer.stakes.renamed:
+                await self._threads.run(enforcer.follow_up)
 
-    def _inspect(self, request: Request) -> tuple[list[bodies.Arrival], rules.Stakes | None, bool]:
+    def _inspect(self, request: Request) -> tuple[list[Arrival], Stakes | None, bool]:
         document = request.document()
         arrivals = bodies.arrivals(request, document)
         return arrivals, rules.stakes_of(request, document), placement.applies(self._settings, request)
 
-    async def _enforce_rules(self, request: Request, stakes: rules.Stakes | None) -> rules.Enforcement | None:
+    async def _enforce_rules(self, request: Request, stakes: Stakes | None) -> RuleEnforcer | None:
         if stakes is None:
             return None
-        enforcement = rules.Enforcement(self._runtime, request, stakes)
-        await self._threads.run(enforcement.apply)
-        return enforcement
+        return await self._threads.run(rules.enforce, self._runtime, request, stakes)
 
-    async def _with_claims(self, request: Request, arrivals: list[bodies.Arrival]) -> Answer:
-        staked = await self._threads.run(claiming.stake, self._runtime, request.route.prefix, arrivals)
+    async def _with_reservations(self, request: Request, arrivals: list[Arrival]) -> Answer:
+        reserved = await self._threads.run(reserve, self._runtime, request.route.prefix, arrivals)
         try:
             answer = await self._proxy.fetch(request)
         except UpstreamDown as failure:
             if not failure.sent:
-                await self._threads.run(staked.withdraw)
+                await self._threads.run(reserved.withdraw)
             raise
-        await self._threads.run(staked.settle, answer)
+        await self._threads.run(settle_reservations, reserved, answer)
         return await self._rewritten(request, answer)
 
     async def _rewritten(self, request: Request, answer: Answer) -> Answer:

@@ -1,46 +1,44 @@
-"""A forwarded mutation that carries a key: take the key, forward the request, and note what came of it."""
+"""Adapts a forwarded request that carries an Idempotency-Key to `lifecycle.idempotency.forwarded`.
 
-import logging
-from collections.abc import Awaitable, Callable
+A repeat is answered from a few stored facts, and a load as the caller. The load authorizes the replay, and
+gives the caller a table with fresh credentials.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import quote
 
-from gateway.asgi import Answer
-from gateway.catalog import bodies, drops, large_json, replays
+from gateway.asgi import Answer, json_answer
+from gateway.catalog import bodies, drops, large_json, routes
+from gateway.catalog.answers import OutliningCatalog, entry_in
 from gateway.catalog.callers import attempt_of
-from gateway.catalog.doubts import Fate, Inquiry
-from gateway.catalog.errors import answer_for, refusal_in
+from gateway.catalog.errors import answer_for, error_answer, refusal_in
 from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import Witness
 from gateway.catalog.request import Request
-from gateway.catalog.routes import ARRIVING, Action
+from gateway.catalog.routes import ARRIVING, COMMITS, Action
 from gateway.catalog.threads import Threads
 from lifecycle.errors import IcebinError
-from lifecycle.idempotency.attempts import Attempt, InDoubt, InFlight, Key
-from lifecycle.idempotency.lone import write_key
-from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.store import LedgerDown, utc_now
+from lifecycle.idempotency.attempts import Attempt, InDoubt, Key, Refusal, Replayed
+from lifecycle.idempotency.evidence import Evidence
+from lifecycle.idempotency.forwarded import ForwardedRequest
+from lifecycle.names import TableName
 from lifecycle.runtime import Runtime
-from lifecycle.upstream.http import UpstreamDown
-
-log = logging.getLogger(__name__)
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.commits import assigned_uuid
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown, json_object
 
 T = TypeVar("T")
 
-# Beyond the upstream's timeout, before an attempt is taken for dead.
-_MARGIN = timedelta(seconds=2)
+_PROPERTY_LISTS = ("updated", "removed", "missing")
 
 
 def needs_key(request: Request) -> bool:
     """A staged create changes nothing, and simply runs again."""
     return not (request.route.action is Action.CREATE and bodies.stages(request.document()))
-
-
-class _Known(Exception):
-    def __init__(self, first: Key) -> None:
-        self.first = first
 
 
 @dataclass
@@ -58,134 +56,155 @@ class KeyedMutation:
     bulk: Threads | None = None
 
     def __post_init__(self) -> None:
-        self._inquiry = Inquiry(drops.as_caller(self.runtime, self.request), self.request)
-        self._patience = self.runtime.settings.upstream.timeout + _MARGIN
-        # This attempt and the key as it left it. None if the ledger could not be told.
-        self._taken: tuple[Attempt, Key] | None = None
+        self._catalog = drops.as_caller(self.runtime, self.request)
 
     async def answer(self) -> Answer:
-        await self._go_through(self._screen)
-        displaces = bool(self._inquiry.displaced)
-        mark = await self.aside.run(self._inquiry.mark) if displaces else None
-        try:
-            if self._inquiry.is_commit:
-                self.keeper.require_prompt()
-            _, key = self._taken = await self.keeper.briefly(self._take, mark)
-        except _Known as known:
-            return await self._replay(known.first)
-        except LedgerDown as outage:
-            if displaces:
-                raise
-            self.keeper.note_missed()
-            log.warning("A request goes on without its Idempotency-Key. %s", outage)
-            return await self._carry_out(None, doubted=False)
-        # A key that was there already, with no outcome, is that of an attempt that may have taken effect.
-        if doubted := key.version > 0:
-            if await self.aside.run(self._inquiry.fate, key.facts["mark"]) is Fate.LANDED:
-                return await self._landed()
-            if displaces and (mark is None or mark != key.facts["mark"]):
-                await self._let_go(forget=False)
-                raise _in_doubt("its name may no longer stand for the same table, so it was not sent again")
-        return await self._carry_out(mark, doubted=doubted)
+        """Carry the request out, or answer it as its first attempt was answered."""
+        evidence, is_commit = await self.read_request(self._inspect), self.request.route.action in COMMITS
+        return await ForwardedRequest(self.runtime, self, self.keeper, evidence, is_commit=is_commit).run()
 
-    def _take(self, mark: str | None) -> tuple[Attempt, Key]:
-        attempt = attempt_of(self.runtime, self.request, self.key)
+    def attempt(self) -> Attempt:
+        return attempt_of(self.runtime, self.request, self.key)
 
-        def decide(found: Key | None) -> ChangeSet:
-            now = utc_now()
-            if found is None:
-                return attempt.begin(None, now, self._patience, mark=mark)
-            if found.status:
-                raise _Known(found)
-            if found.is_busy(now):
-                raise InFlight(found, now, found.busy_until)
-            return attempt.begin(found, now, self._patience)
+    async def send(self) -> Answer:
+        return await self.forward(self.request)
 
-        return attempt, write_key(self.runtime.ledger, attempt, None, decide).one(Key)
-
-    async def _carry_out(self, mark: str | None, *, doubted: bool) -> Answer:
-        began = utc_now()
-        try:
-            answer = await self.forward(self.request)
-            may_land = answer.status >= 500 or answer.status == 408
-        except IcebinError as error:
-            if (failure := answer_for(error, self.request.route.kind)) is None:
-                raise
-            answer, may_land = failure, isinstance(error, UpstreamDown) and error.sent
-        if answer.ok:
-            is_large = not large_json.is_small(answer.body)
-            facts = await self.aside.run_if(is_large, replays.facts_in, self.request, answer)
-            await self._succeed(answer.status, facts)
-            return answer
-        if may_land or answer.status >= 500 or answer.status == 429:
-            await self._let_go(forget=not may_land and not doubted)
-            return answer
-        # An attempt that took this long may have been taken over by one that landed.
-        return await self._refused(answer, mark, doubted=doubted or utc_now() >= began + self._patience)
-
-    async def _refused(self, answer: Answer, mark: str | None, *, doubted: bool) -> Answer:
-        """The refusal may be of a repeat, even if the key is new: the ledger may have missed the first."""
-        if doubted or await self._go_through(self._inquiry.brings_files):
-            fate = await self.aside.run(self._inquiry.fate, mark)
-            if fate is Fate.LANDED:
-                return await self._landed()
-            may_be_repeat = doubted or self._taken is None or self.keeper.is_wary
-            if fate is Fate.HIDDEN or (fate is Fate.UNKNOWN and may_be_repeat):
-                await self._let_go(forget=False)
-                raise _in_doubt(f"the upstream refuses it now ({answer.status}), perhaps for that reason")
-        if (refusal := refusal_in(answer)).is_final:
-            await self._note(
-                lambda own, key: own.refuse(key, utc_now(), refusal) if own.owns(key) else NOTHING
-            )
-        else:
-            await self._let_go(forget=not doubted)
-        return answer
-
-    async def _landed(self) -> Answer:
-        await self._succeed(200, {})
-        answer = await self._replay(Key.from_values({"status": 200, "facts": {}}))
-        # The feed may have missed it. If not, the key gives this event the same id.
-        await self.aside.run(self.witness, self.request, answer.status, [answer.body])
-        return answer
-
-    async def _replay(self, first: Key) -> Answer:
-        upstream, caller = self.runtime.upstream, self._inquiry.catalog.credentials
+    async def replay(self, first: Key) -> Answer:
+        upstream, caller = self.runtime.upstream, self._catalog.credentials
         separator = upstream.separator or await self.aside.run(upstream.find_separator, caller)
-        loaded = await self.forward(
-            await self._go_through(partial(replays.load_for, self.request, separator))
-        )
-        return await self.aside.run(replays.replay, self.request, first, loaded)
+        loaded = await self.forward(await self.read_request(partial(load_for, self.request, separator)))
+        return await self.aside.run(replay, self.request, first, loaded)
 
-    async def _succeed(self, status: int, facts: dict[str, Any]) -> None:
-        await self._note(lambda own, key: own.finish(key, utc_now(), status, **facts))
+    async def report(self, answer: Answer) -> None:
+        await self.aside.run(self.witness, self.request, answer.status, [answer.body])
 
-    async def _let_go(self, *, forget: bool) -> None:
-        await self._note(lambda own, key: own.let_go(key, forget=forget))
+    async def facts_in(self, answer: Answer) -> dict[str, Any]:
+        return await self.aside.run_if(not large_json.is_small(answer.body), facts_in, self.request, answer)
 
-    async def _note(self, decide: Callable[[Attempt, Key | None], ChangeSet]) -> None:
-        """If this fails, the key stays as a killed gateway would leave it."""
-        if self._taken:
-            attempt, key = self._taken
-            try:
-                await self.keeper.briefly(
-                    write_key, self.runtime.ledger, attempt, key, partial(decide, attempt)
-                )
-            except IcebinError as error:
-                log.warning("What came of an Idempotency-Key was not recorded. %s", error)
+    def refusal_in(self, answer: Answer) -> Refusal:
+        return refusal_in(answer)
 
-    async def _go_through(self, read_request: Callable[[], T]) -> T:
-        return await (self.bulk or self.aside).run_if(self.request.is_bulky, read_request)
+    def answer_for(self, error: IcebinError) -> Answer | None:
+        return answer_for(error, self.request.route.kind)
 
-    def _screen(self) -> None:
-        """A malformed request is refused before its key is taken, or any stranger could store keys."""
+    async def ask_upstream(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        return await self.aside.run(blocking, *arguments)
+
+    async def read_request(self, read: Callable[[], T]) -> T:
+        return await (self.bulk or self.aside).run_if(self.request.is_bulky, read)
+
+    def _inspect(self) -> Evidence:
+        # A malformed request is refused before its key is taken, or any stranger could store keys.
         if self.request.route.action is Action.CREATE_NAMESPACE:
-            bodies.new_namespace(self._inquiry.document)
+            bodies.new_namespace(self.request.document())
         elif self.request.route.action in ARRIVING:
-            bodies.arrivals(self.request, self._inquiry.document)
+            bodies.arrivals(self.request, self.request.document())
+        return evidence_of(self._catalog, self.request)
 
 
-def _in_doubt(why: str) -> InDoubt:
-    return InDoubt(
-        f"An earlier request with this Idempotency-Key may have taken effect, and {why}. Load the table or "
-        "namespace to see how things stand."
+def evidence_of(catalog: Catalog, request: Request) -> Evidence:
+    """Read from a request which traces it leaves in the catalog if it lands."""
+
+    def find(name: TableName, snapshots: Sequence[dict[str, Any]]) -> Entry | None:
+        outlining = OutliningCatalog.of(catalog, *snapshots)
+        return outlining.find(name, request.route.kind, all_snapshots=bool(snapshots))
+
+    match request.route.action:
+        case Action.RENAME:
+            source, destination = (
+                TableName.from_json(request.document().get(end)) for end in ("source", "destination")
+            )
+            return Evidence(find, displaced=[source], renamed_to=destination)
+        case Action.UNREGISTER:
+            return Evidence(find, displaced=request.readings())
+        case Action.REGISTER:
+            register = request.document()
+            names = bodies.new_names(request, register)
+            return Evidence(
+                find,
+                displaced=names if bodies.overwrites(register) else [],
+                registered_as=names,
+                metadata_location=register.get("metadata-location"),
+            )
+        case action if action in COMMITS:
+            return Evidence(find, commits=list(bodies.commits(request, request.document())))
+    return Evidence(find)
+
+
+def facts_in(request: Request, answer: Answer) -> dict[str, Any]:
+    """What a replay will need of a success."""
+    try:
+        match request.route.action:
+            case Action.CREATE | Action.REGISTER:
+                return {"uuid": entry_in(answer.body).uuid}
+            case Action.SET_PROPERTIES if large_json.is_small(answer.body):
+                document = json_object(answer.body)
+                return {"names": {part: document[part] for part in _PROPERTY_LISTS if part in document}}
+    except UpstreamDown:
+        pass  # The client has been given whatever it was.
+    return {}
+
+
+def load_for(request: Request, separator: str) -> Request:
+    """The GET of what the request made or changed."""
+
+    def joined(levels: Any) -> str:
+        return separator.join(quote(str(level), safe="") for level in levels)
+
+    def path_of(table: TableName) -> str:
+        return f"namespaces/{joined(table.namespace)}/{route.kind}s/{joined([table.name])}"
+
+    route = request.route
+    path = f"namespaces/{route.raw_namespace}"
+    match route.action:
+        case Action.CREATE_NAMESPACE:
+            levels = bodies.new_namespace(request.document())
+            path = f"namespaces/{joined(levels)}" if levels else "namespaces"
+        case Action.CREATE | Action.REGISTER:
+            path += f"/{route.kind}s/{joined([request.document().get('name')])}"
+        case Action.COMMIT | Action.UNREGISTER:
+            path += f"/{route.kind}s/{route.raw_name}"
+        case Action.RENAME:
+            path = path_of(TableName.from_json(request.document().get("destination")))
+        case Action.TRANSACTION:
+            changed = [names[0] for names, _ in bodies.commits(request, request.document())]
+            path = path_of(changed[0]) if changed else "namespaces"
+    path = f"{route.raw_prefix}/{path}" if route.raw_prefix else path
+    routes.possible_names(path)
+    return request.load_of(path, routes.match("GET", path))
+
+
+def replay(request: Request, first: Key, loaded: Answer) -> Answer:
+    action = request.route.action
+    if not loaded.ok and loaded.status not in (400, 404):
+        if action in COMMITS:
+            # On a 401 or a 403 too, a client deletes the files of its commit.
+            raise InDoubt(
+                f"The upstream does not show the table to this caller ({loaded.status}), so Icebin cannot "
+                "say what became of the first request with this Idempotency-Key."
+            )
+        return loaded
+    if (first.status or 0) >= 400:
+        raise Replayed(first)
+    if action in (Action.RENAME, Action.TRANSACTION):
+        return Answer(204, [])
+    if action is Action.SET_PROPERTIES:
+        return json_answer(200, first.facts.get("names") or {"updated": [], "removed": []})
+    if action is not Action.UNREGISTER and loaded.ok and _is_the_same(request, first, loaded):
+        return loaded
+    said = (
+        f"The first request with this Idempotency-Key was carried out, but its {request.route.kind} is no "
+        "longer under that name, so the answer cannot be given again."
     )
+    if action in COMMITS:
+        raise InDoubt(said)
+    return error_answer(422, "IdempotentResultGoneException", said)
+
+
+def _is_the_same(request: Request, first: Key, loaded: Answer) -> bool:
+    uuid = first.facts.get("uuid")
+    if request.route.action is Action.COMMIT:
+        commit = request.document()
+        asserted = (needed.get("uuid") for needed in commit.get("requirements") or ())
+        uuid = assigned_uuid(commit) or next(filter(None, asserted), None)
+    return not uuid or entry_in(loaded.body).uuid == str(uuid).lower()

@@ -17,6 +17,7 @@ from lifecycle.runtime import Runtime
 from lifecycle.settings.model import GatewaySettings
 from lifecycle.text.locations import ancestors, as_directory, outermost, overlap
 from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.commits import creates, snapshots_added
 
 
 def applies(settings: GatewaySettings, request: Request) -> bool:
@@ -62,10 +63,10 @@ class Placement:
             if not any(map(self._occupants, places.values())):
                 continue
             # A table that shares a place already may go on naming it.
-            present = [] if bodies.creates(commit) else self._directories_of(names)
+            present = [] if creates(commit) else self._directories_of(names)
             new = {key: place for key, place in places.items() if as_directory(place) not in present}
             # The files of a snapshot are written before its commit, and cannot follow.
-            movable = not self.request.outline and not bodies.snapshots_added(commit)
+            movable = not self.request.outline and not snapshots_added(commit)
             for key, place in self._moves(names[0], new, movable=movable).items():
                 holder, name = fields[int(key)]
                 holder[name] = place

@@ -1,12 +1,29 @@
 """Released names that Icebin no longer needs, as thin wrappers. Only the hook imports this module."""
 
+from dataclasses import dataclass
+from typing import Any
+
 from sqlalchemy import ColumnElement
 
+from gateway.asgi import Answer
+from gateway.catalog.aliases import resolve_for_rules
+from gateway.catalog.answers import settle_reservations
+from gateway.catalog.keyed import evidence_of
+from gateway.catalog.request import Request
+from gateway.catalog.routes import Action
+from gateway.catalog.rules import enforcer_for
 from lifecycle.access.roles import Caller, Right
+from lifecycle.idempotency.evidence import Fate
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment
+from lifecycle.names import TableName
 from lifecycle.queries.lookup import lies_in
 from lifecycle.rules.holds import Hold
+from lifecycle.rules.rulebook import Rulebook
+from lifecycle.runtime import Runtime
+from lifecycle.service.live_tables import Stakes
+from lifecycle.service.reservations import Arrival, OpenReservations, reserve
+from lifecycle.upstream.client import Catalog
 
 
 def outdate_plans(moment: Moment, hold: Hold) -> ChangeSet:
@@ -17,3 +34,65 @@ def outdate_plans(moment: Moment, hold: Hold) -> ChangeSet:
 def visible_to(caller: Caller) -> ColumnElement[bool]:
     """Return the condition that the caller may see a deletion."""
     return lies_in(caller.scopes(Right.VIEW))
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """The `Evidence` of a catalog request, read from the request itself."""
+
+    catalog: Catalog
+    request: Request
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return {} if self.request.route.action is Action.UNREGISTER else self.request.document()
+
+    @property
+    def commits(self) -> list[tuple[list[TableName], dict[str, Any]]]:
+        return evidence_of(self.catalog, self.request).commits
+
+    @property
+    def displaced(self) -> list[TableName]:
+        return evidence_of(self.catalog, self.request).displaced
+
+    def brings_files(self) -> bool:
+        return evidence_of(self.catalog, self.request).brings_files()
+
+    def mark(self) -> str | None:
+        return evidence_of(self.catalog, self.request).mark()
+
+    def fate(self, mark: str | None) -> Fate:
+        return evidence_of(self.catalog, self.request).fate(mark)
+
+
+class Staked(OpenReservations):
+    """Open reservations that an HTTP answer settles."""
+
+    def settle(self, answer: Answer) -> None:
+        settle_reservations(self, answer)
+
+
+def stake(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> Staked:
+    """Reserve the places of the arriving tables."""
+    return Staked(runtime, prefix, reserve(runtime, prefix, arrivals).arrivals)
+
+
+@dataclass
+class Enforcement:
+    """A `RuleEnforcer` that is built from a catalog request."""
+
+    runtime: Runtime
+    request: Request
+    stakes: Stakes
+    _applied: Rulebook | None = None
+
+    def apply(self) -> None:
+        self.request = resolve_for_rules(self.runtime, self.request)
+        enforcer = enforcer_for(self.runtime, self.request, self.stakes)
+        enforcer.apply()
+        self._applied = enforcer.applied
+
+    def follow_up(self) -> None:
+        enforcer = enforcer_for(self.runtime, self.request, self.stakes)
+        enforcer.applied = self._applied
+        enforcer.follow_up()

@@ -10,8 +10,7 @@ import orjson
 from sqlmodel import SQLModel, select
 
 from gateway.asgi import Answer
-from gateway.catalog import claiming
-from gateway.catalog.bodies import Arrival
+from gateway.catalog.answers import settle_reservations
 from gateway.management import deletions, holds, purges, restores, service
 from lifecycle.access.roles import ADMIN
 from lifecycle.deletion import Deletion
@@ -21,6 +20,7 @@ from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind, TableName
 from lifecycle.runtime import Runtime
 from lifecycle.service import drops, namespace_drops
+from lifecycle.service.reservations import Arrival, reserve
 from lifecycle.settings.model import Settings
 from lifecycle.storage.router import Storage
 from lifecycle.text.locations import as_directory, parent
@@ -211,13 +211,13 @@ class Process:
         return namespace_drops.drop_namespace(self.runtime.ledger, request).id
 
     def _forward(self, arrival, path, body):
-        staked = claiming.stake(self.runtime, "", [arrival])
+        reserved = reserve(self.runtime, "", [arrival])
         try:
             answer = self.runtime.upstream.call(self.catalog.credentials, "POST", path, body)
         except UpstreamRefused:
-            staked.withdraw()
+            reserved.withdraw()
             raise
-        staked.settle(Answer(200, [], answer or orjson.dumps({})))
+        settle_reservations(reserved, Answer(200, [], answer or orjson.dumps({})))
 
     # As an operator.
 

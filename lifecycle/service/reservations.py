@@ -1,50 +1,57 @@
-"""The ledger's side of a request that needs claims: stake them before it is forwarded, settle them after."""
+"""Reserves the places of tables that a forwarded request creates or moves, so that no purge misses them.
+
+A reservation is made before the request is sent, and confirmed or withdrawn by the answer.
+"""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from gateway.asgi import Answer
-from gateway.catalog.answers import entry_in
-from gateway.catalog.bodies import Arrival
-from lifecycle.errors import Unavailable
 from lifecycle.iceberg.reader import TableReader, anything
 from lifecycle.ledger.changes import ChangeSet, combine, new_id
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import LedgerDown
+from lifecycle.names import TableName
 from lifecycle.references import claims
 from lifecycle.runtime import Runtime
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import write_directories
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import UpstreamDown
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("gateway.catalog.claiming")
 
 
 @dataclass(frozen=True)
-class Staked:
+class Arrival:
+    """A table that is about to appear, move, or write somewhere new."""
+
+    names: list[TableName]
+    directories: list[str] = field(default_factory=list)
+    metadata_location: str | None = None
+    uuid: str | None = None
+    staged: bool = False
+
+
+@dataclass(frozen=True)
+class OpenReservations:
+    """The reservations of a request whose answer has not come yet."""
+
     runtime: Runtime
     prefix: str
+    # By the id of each one's reservation.
     arrivals: dict[str, Arrival]
 
-    def settle(self, answer: Answer) -> None:
-        """After a 5xx the claims stay open, since the change may yet land."""
-        if not self.arrivals:
-            return
-        if answer.ok:
-            entry = _entry_in(answer) if len(self.arrivals) == 1 else Entry()
-            directories = self.runtime.storage.resolve(entry.directories)
-            self._write(
-                lambda moment: (
-                    combine(self._confirmed(moment, key, entry, directories) for key in self.arrivals)
-                    + warehouses.remember(moment, self.prefix)
-                )
+    def confirm(self, entry: Entry) -> None:
+        """Record that the upstream accepted the request, with what its answer says of the table."""
+        directories = self.runtime.storage.resolve(entry.directories)
+        self._write(
+            lambda moment: (
+                combine(self._confirmed(moment, key, entry, directories) for key in self.arrivals)
+                + warehouses.remember(moment, self.prefix)
             )
-        elif answer.status < 500 and answer.status != 408:
-            self.withdraw()
+        )
 
     def withdraw(self) -> None:
         with suppress(LedgerDown):
@@ -69,7 +76,7 @@ class Staked:
             log.warning("A claim stays open, which only makes purges more careful. %s", outage)
 
 
-def stake(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> Staked:
+def reserve(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> OpenReservations:
     staked = {new_id(): _looked_into(runtime, arrival) for arrival in arrivals}
 
     def one(moment: Moment, claim_id: str, arrival: Arrival) -> ChangeSet:
@@ -77,7 +84,7 @@ def stake(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> Staked:
         return claims.stake(moment, claim_id, prefix, arrival.names, **place)
 
     runtime.ledger.transact(lambda moment: combine(one(moment, *item) for item in staked.items()))
-    return Staked(runtime, prefix, staked)
+    return OpenReservations(runtime, prefix, staked)
 
 
 def _looked_into(runtime: Runtime, arrival: Arrival) -> Arrival:
@@ -89,13 +96,3 @@ def _looked_into(runtime: Runtime, arrival: Arrival) -> Arrival:
                 directories = arrival.directories + write_directories(table.location, table.properties)
                 arrival = replace(arrival, directories=directories, uuid=table.uuid)
     return replace(arrival, directories=storage.resolve(arrival.directories))
-
-
-def _entry_in(answer: Answer) -> Entry:
-    try:
-        return entry_in(answer.body)
-    except UpstreamDown as failure:
-        # Only the answer says where the table writes, so its claim must not be settled without it.
-        if isinstance(failure.__cause__, Unavailable):
-            raise
-        return Entry()  # A rename or a transaction answers with no table.
