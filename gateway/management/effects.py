@@ -1,24 +1,15 @@
 """What a change of holds or policies does to the bin, as the API tells it."""
 
-from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Self
 
 from pydantic import BaseModel, Field
 
 from gateway.management.context import Order
-from lifecycle.access.roles import Caller, Right
-from lifecycle.ledger.store import utc_now
-from lifecycle.names import Kind
-from lifecycle.rules.effects import Affected, Effect, next_purge_at
-from lifecycle.states import State
-
-_EXAMPLES = 20
-# So many are collected between two selections of examples, which bounds the memory for a large bin.
-_SELECT_EVERY = 2000
-_NEVER = datetime.max.replace(tzinfo=UTC)
-_DESTROYING = frozenset({Effect.SOONER, Effect.ERASED})
+from lifecycle.access.roles import Caller
+from lifecycle.rules.effects import Affected, Effect
+from lifecycle.service.previews import Preview, summarize, to_example
 
 
 class PreviewedOrder(Order):
@@ -47,22 +38,7 @@ class AffectedView(BaseModel):
 
     @classmethod
     def of(cls, affected: Affected) -> Self:
-        before, after, now = affected.before, affected.after, utc_now()
-        at_once = affected.goes_at_once(now)
-        has_purge = at_once or after.closed_at is None
-        return cls(
-            id=after.id,
-            warehouse=after.warehouse,
-            namespace=list(after.namespace),
-            name=after.name,
-            effects=affected.effects,
-            held=affected.held,
-            purge_at_before=next_purge_at(before, now) if has_purge else None,
-            purge_at=next_purge_at(after, now) if has_purge else None,
-            at_once=at_once,
-            resumes=after.state is State.PURGING and (at_once or Effect.SOONER in affected.effects),
-            erases_files=_erases_files(affected) if has_purge and after.kind is Kind.TABLE else None,
-        )
+        return cls.model_validate(to_example(affected), from_attributes=True)
 
 
 class EffectsView(BaseModel):
@@ -87,70 +63,9 @@ class EffectsView(BaseModel):
     def of(
         cls, every: Iterable[Affected], caller: Caller, show_all: bool = False, *, paused: bool = False
     ) -> Self:
-        """Count the effects, and list the most urgent first.
+        """Summarize the affected deletions for the caller, and render the summary."""
+        return cls.from_preview(summarize(every, caller, show_all, paused=paused))
 
-        A table that was renamed out of the caller's scope is not shown, but still needs their consent.
-        """
-        view, now = cls(counts=dict.fromkeys(Effect, 0), examples=[], needs_consent=False), utc_now()
-        view.paused = paused
-        shown, total = list[Affected](), 0
-        for affected in every:
-            view.needs_consent |= not _DESTROYING.isdisjoint(affected.effects)
-            if not caller.may(Right.VIEW, affected.after.scope):
-                continue
-            total += 1
-            view._count(affected, now)
-            shown.append(affected)
-            if not show_all and total % _SELECT_EVERY == 0:
-                shown = _most_urgent(shown, now, _EXAMPLES)
-        shown = _most_urgent(shown, now, total if show_all else _EXAMPLES)
-        for affected in shown:
-            listed = view.unprotected_examples if _is_unprotected(affected, now) else view.examples
-            listed.append(AffectedView.of(affected))
-        view.not_shown = total - len(shown)
-        return view
-
-    def _count(self, affected: Affected, now: datetime) -> None:
-        for effect in affected.effects:
-            self.counts[effect] += 1
-        self.unprotected += _is_unprotected(affected, now)
-        if affected.goes_at_once(now):
-            self.at_once += 1
-            self.at_once_erasing += _erases_files(affected)
-            self.resumed += affected.after.state is State.PURGING
-
-
-def _erases_files(affected: Affected) -> bool:
-    return affected.after.kind is Kind.TABLE and affected.after.erases_files
-
-
-def _is_unprotected(affected: Affected, now: datetime) -> bool:
-    return affected.after.closed_at is not None and not affected.goes_at_once(now)
-
-
-def _most_urgent(every: list[Affected], now: datetime, limit: int) -> list[Affected]:
-    """Sort by urgency, and keep the first `limit` that have each effect, or that have none."""
-
-    def urgency(affected: Affected) -> tuple[object, ...]:
-        at_once, destroys = affected.goes_at_once(now), not _DESTROYING.isdisjoint(affected.effects)
-        # What is saved is as urgent as its purge was near.
-        at = next_purge_at(affected.after if at_once or destroys else affected.before, now)
-        return (
-            not at_once,
-            not (at_once and _erases_files(affected)),
-            not (at_once and affected.after.state is State.PURGING),
-            not destroys,
-            Effect.HALTED not in affected.effects,
-            affected.held,
-            at or _NEVER,
-            affected.after.deleted_at,
-            affected.after.id,
-        )
-
-    kept, seen = [], Counter[Effect | None]()
-    for affected in sorted(every, key=urgency):
-        groups: list[Effect | None] = [*affected.effects] or [None]
-        if any(seen[group] < limit for group in groups):
-            kept.append(affected)
-        seen.update(groups)
-    return kept
+    @classmethod
+    def from_preview(cls, preview: Preview) -> Self:
+        return cls.model_validate(preview, from_attributes=True)

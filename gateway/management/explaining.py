@@ -1,42 +1,16 @@
 """The route that says what holds and policies mean for one table."""
 
-from dataclasses import replace
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import datetime
 
 from fastapi import APIRouter
 from pydantic import BaseModel
-from sqlmodel import col, select
 
 from gateway.management.context import Calling, Running
 from gateway.management.policies import PolicyView
 from gateway.management.views import HoldMention
-from lifecycle.access.roles import Right
-from lifecycle.deletion import Deletion
-from lifecycle.eligibility import kept_files
-from lifecycle.ledger.reading import Reader
-from lifecycle.ledger.store import utc_now
-from lifecycle.names import Kind, TableName
-from lifecycle.queries import lookup
-from lifecycle.queries.audit_search import shown_minimums
-from lifecycle.queries.lookup import OPEN
-from lifecycle.rules.assessment import under
-from lifecycle.rules.choices import Files, Held
-from lifecycle.rules.conflicts import conflicts_of
-from lifecycle.rules.rulebook import Ruling, ruling_on, terms_for_drop
-from lifecycle.rules.subjects import Subject
-from lifecycle.rules.terms import Term, Terms
-from lifecycle.service.drops import spelling_for_drop
-from lifecycle.service.targets import Search
-from lifecycle.text.durations import format_duration
-from lifecycle.text.words import exactly
-from lifecycle.upstream.letter_case import Spelling
+from lifecycle.service.explanations import explain_table
 
 router = APIRouter(prefix="/policies", tags=["policies"])
-
-_FIXED = "fixed at the drop"
-_IMPLIED = "implied by erase-within"
-_CUT_SHORT = "cut short by erase-within, less a head start"
 
 
 class TermView(BaseModel):
@@ -71,151 +45,6 @@ class Explanation(BaseModel):
 @router.get("/explain")
 def explain(runtime: Running, caller: Calling, table: str, warehouse: str | None = None) -> Explanation:
     """For a deletion's id, or for NAMESPACE.TABLE, which need not exist."""
-    search, asked = Search(runtime, caller, Right.VIEW), None
-    target = search.find(
-        table, Held.DELETION if lookup.ID_PREFIX.fullmatch(table.lower()) else Held.TABLE, warehouse
-    )
-    if target.deletion:
-        subject = Subject.of(target.deletion)
-    else:
-        subject = Subject(target.warehouse, target.prefix, TableName(target.namespace, target.name or ""))
-    if target.live:
-        subject, asked = replace(subject, uuid=target.live.uuid), target.live.asked_retention()
-    spelling = Spelling(subject.table)
-    if target.live and not target.deletion:
-        kind = Kind.VIEW if "view-uuid" in target.live.metadata else Kind.TABLE
-        catalog = runtime.upstream.catalog(target.prefix)
-        spelling = spelling_for_drop(runtime.ledger, catalog, subject.table, kind, target.live)
-        subject = replace(subject, table=spelling.name)
-    ruling = ruling_on(runtime.ledger, subject)
-    deletion = target.deletion and under(ruling, target.deletion, utc_now())
-    named = {"warehouse": target.warehouse, "namespace": list(target.namespace), "name": target.name or ""}
-    if deletion and deletion.closed_at:
-        return _explain_closed(runtime.ledger, deletion, ruling, named)
-    terms = ruling.terms if deletion else terms_for_drop(runtime.ledger, subject, ruling, spelling)
-    scopes = caller.scopes(Right.VIEW)
-    reaching = sorted(
-        [*ruling.covering, *ruling.following], key=lambda policy: policy.specificity, reverse=True
-    )
-    return Explanation.model_validate(
-        named
-        | _terms(ruling, terms, asked, deletion)
-        | {
-            "holds": [hold.as_values() for hold in ruling.holds],
-            "conflicts": conflicts_of(deletion, ruling.terms) if deletion else ruling.terms.conflicts(),
-            "policies": [PolicyView.of(p) for p in reaching if any(map(p.scope.overlaps, scopes))],
-            "notes": [] if deletion else _note_dropped(runtime.ledger, subject),
-        }
-    )
-
-
-def _explain_closed(ledger: Reader, deletion: Deletion, ruling: Ruling, named: dict[str, Any]) -> Explanation:
-    """Explain it from its record alone. Of today's rules, only those that protect kept files concern it."""
-
-    def span(end: datetime | None) -> str | None:
-        return format_duration(end - deletion.deleted_at) if end else None
-
-    minimum, notes = shown_minimums(ledger, [deletion])[deletion.id], []
-    if kept_files(deletion) and (until := deletion.keep_until) and until > utc_now():
-        notes.append(f"A minimum that was set since then protects its kept files until {exactly(until)}.")
-    retain, files = _fixed_retain(deletion), _fixed_files(deletion)
-    if deletion.erase_from and not deletion.branched:
-        files = TermView(value=Files.ALWAYS, policy=deletion.erase_policy, note=_IMPLIED)
-    if deletion.deadline != deletion.expires_at:
-        retain = TermView(value=span(deletion.deadline), policy=deletion.erase_policy, note=_CUT_SHORT)
-    unrecorded = TermView(value=None, policy=None, note="not recorded")
-    return Explanation(
-        **named,
-        retain=retain,
-        minimum=TermView(value=span(minimum), policy=None, note="as it stood at the closing"),
-        erase_within=TermView(value=span(deletion.erase_by), policy=deletion.erase_policy),
-        files=files,
-        dropped_name=unrecorded,
-        protected=unrecorded,
-        locked=unrecorded,
-        holds=[HoldMention.model_validate(hold.as_values()) for hold in ruling.holds if deletion.held],
-        conflicts=[],
-        policies=[],
-        closed_at=deletion.closed_at,
-        notes=notes,
-    )
-
-
-def _note_dropped(ledger: Reader, subject: Subject) -> list[str]:
-    """Say that the terms of a name are for its next drop, if a table of that name is in the bin."""
-    named = select(Deletion).where(
-        OPEN,
-        Deletion.prefix == subject.prefix,
-        Deletion.namespace == subject.table.namespace,
-        Deletion.name == subject.table.name,
-        Deletion.kind != Kind.NAMESPACE,
-    )
-    if (newest := ledger.first(named.order_by(col(Deletion.deleted_at).desc()))) is None:
-        return []
-    return [
-        "This is for a later drop. What is in the bin under that name keeps the retain and files that it was "
-        f"dropped under. See: icebin policy explain {newest.ref}"
-    ]
-
-
-def _fixed_retain(deletion: Deletion) -> TermView:
-    kept_for = format_duration(deletion.expires_at - deletion.deleted_at) if deletion.expires_at else None
-    return TermView(value=kept_for, policy=deletion.policy, note="fixed at the drop, or extended")
-
-
-def _fixed_files(deletion: Deletion) -> TermView:
-    if deletion.branched:
-        return TermView(value=Files.NEVER, policy=None, note="the catalog's branches and tags share them")
-    if deletion.erase_at_expiry:
-        return TermView(value=Files.ALWAYS, policy=None, note=_FIXED)
-    if deletion.purge_requested:
-        return TermView(value=Files.NEVER, policy=None, note=f"at expiry; {_FIXED}")
-    return TermView(value=Files.IF_REQUESTED, policy=None, note=_FIXED)
-
-
-def _terms(
-    ruling: Ruling, terms: Terms, asked: timedelta | None, deletion: Deletion | None
-) -> dict[str, Any]:
-    def view(term: Term[Any] | None, note: str | None = None) -> TermView:
-        value, policy = (term.value, term.policy) if term else (None, None)
-        shown = format_duration(value) if isinstance(value, timedelta) else value
-        if policy is None:
-            return TermView(value=shown, policy=None, note=note)
-        if all(policy.id != other.id for other in ruling.covering):
-            return TermView(value=shown, policy=policy.name, note="it follows the table from another name")
-        return TermView(
-            value=shown,
-            policy=policy.name,
-            namespace=list(policy.namespace),
-            warehouse=policy.warehouse,
-            note=note,
-        )
-
-    retain, files = view(terms.retain), view(terms.files)
-    window = max(terms.retain.value, asked or terms.retain.value)
-    if window > terms.retain.value:
-        retain = view(Term(window), "the table property icebin.retain")
-    if deletion:
-        window = deletion.expires_at - deletion.deleted_at if deletion.expires_at else timedelta.max
-        retain, forbidding = _fixed_retain(deletion), terms.files.value is Files.NEVER
-        if not forbidding or deletion.erases_files:
-            files = _fixed_files(deletion)
-        if forbidding and deletion.erases_files:
-            files.note = f"{files.note}, so the later `files: never` only refuses an operator's order"
-    if terms.erase_within and (after := terms.erase_after) is not None:
-        if not (deletion and deletion.branched):
-            files = view(Term(Files.ALWAYS, terms.erase_within.policy), _IMPLIED)
-        if after < window:
-            retain = view(terms.erase_within, _CUT_SHORT)
-            if terms.locked_window and after > terms.erase_within.value:
-                retain = view(terms.locked_window)
-    locked = next((policy for policy in (*ruling.covering, *ruling.following) if policy.locked), None)
-    return {
-        "retain": retain,
-        "minimum": view(terms.minimum),
-        "erase_within": view(terms.erase_within),
-        "files": files,
-        "dropped_name": view(terms.dropped_name),
-        "protected": view(terms.protected),
-        "locked": view(Term(locked is not None, locked)),
-    }
+    terms = explain_table(runtime, caller, table, warehouse)
+    policies = [PolicyView.of(policy) for policy in terms.policies]
+    return Explanation.model_validate(vars(terms) | {"policies": policies}, from_attributes=True)

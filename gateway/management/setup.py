@@ -1,26 +1,120 @@
 """Routes that export and apply the setup: policies and role bindings."""
 
-from contextlib import suppress
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter
-from pydantic import BaseModel
-from sqlmodel import select
+from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.management.access import BindingView
-from gateway.management.applying import Application
 from gateway.management.context import Calling, Running
+from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.keyed import Keyed
-from gateway.management.policies import PolicyView
-from gateway.management.setup_bodies import Applied, SetupOrder
-from lifecycle.access.bindings import all_bindings
-from lifecycle.access.roles import Caller, Forbidden, Right
+from gateway.management.policies import PolicyFields, PolicyView
+from lifecycle.access.bindings import Binding
+from lifecycle.access.roles import Role
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.store import LedgerDown
-from lifecycle.names import Namespace
-from lifecycle.rules.policies import Policy
+from lifecycle.rules.policies import UNSET, PolicyName
+from lifecycle.service import setup
+from lifecycle.service.setup import BindingSpec, PolicySpec, Result, SetupOutcome, SetupRequest
 
 router = APIRouter(prefix="/setup", tags=["setup"])
+
+_Name = Annotated[str, Field(min_length=1)]
+
+
+class _Scoped(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    warehouse: _Name | None = None
+    namespace: tuple[_Name, ...] = ()
+
+
+class StatedPolicy(PolicyFields, _Scoped):
+    """The whole policy: a field that is absent is unset."""
+
+    name: str
+
+    def named(self) -> PolicyName:
+        return PolicyName(self.name, self.warehouse, self.namespace)
+
+    def to_spec(self) -> PolicySpec:
+        return PolicySpec(self.name, self.warehouse, self.namespace, self.model_dump(include=set(UNSET)))
+
+
+class StatedBinding(_Scoped):
+    role: Role
+    subject: str | None = None
+    group: str | None = None
+
+    def binding(self) -> Binding:
+        return Binding.of(**dict(self))
+
+    def to_spec(self) -> BindingSpec:
+        return BindingSpec(**dict(self))
+
+
+class SetupOrder(PreviewedOrder):
+    """A list that is absent is left alone, even by `prune`."""
+
+    policies: list[StatedPolicy] | None = None
+    bindings: list[StatedBinding] | None = None
+    prune: bool = Field(default=False, description="Remove what is in the caller's scope and not listed.")
+    confirmed: bool = Field(default=False, description="Needed where a dry run says `needs_consent`.")
+
+    def to_request(self) -> SetupRequest:
+        return SetupRequest(
+            policies=None if self.policies is None else [each.to_spec() for each in self.policies],
+            bindings=None if self.bindings is None else [each.to_spec() for each in self.bindings],
+            prune=self.prune,
+            confirmed=self.confirmed,
+            dry_run=self.dry_run,
+            show_all=self.show_all,
+        )
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+
+
+class Difference(BaseModel):
+    before: Any
+    after: Any
+
+
+class Item(BaseModel):
+    section: Literal["policies", "bindings"]
+    # Its place in the order's list. Null for what is not listed.
+    index: int | None = None
+    # A policy's name, or a binding's role and its subject or group.
+    name: str | None = None
+    role: Role | None = None
+    subject: str | None = None
+    group: str | None = None
+    warehouse: str | None = None
+    namespace: tuple[str, ...] = ()
+    # In a dry run, what it would be.
+    result: Result = Result.UNCHANGED
+    changes: dict[str, Difference] = Field(default_factory=dict)
+    error: Problem | None = None
+    # Whether it locks a policy, or tightens a locked one.
+    irreversible: bool = False
+
+
+class Applied(BaseModel):
+    dry_run: bool
+    items: list[Item]
+    # Of all the changes together.
+    effects: EffectsView
+    # Where a policy does not do what it seems to say.
+    warnings: list[str]
+    # The lists of which pruning removes more than half, as it would for a file that was cut off.
+    mostly_pruned: list[str]
+    needs_consent: bool
+
+    @classmethod
+    def of(cls, outcome: SetupOutcome) -> Self:
+        return cls.model_validate(outcome, from_attributes=True)
 
 
 class ScopeView(BaseModel):
@@ -41,39 +135,18 @@ def export_setup(
     runtime: Running, caller: Calling, only: Literal["policies", "bindings"] | None = None
 ) -> SetupView:
     """What lies wholly in the caller's scope, in an order that is the same on every database."""
+    exported = setup.export_setup(runtime, caller, only)
     view = SetupView()
-    if only != "bindings":
-        view.scopes |= _limits(caller, "policies", Right.VIEW)
-        policies = sorted(runtime.ledger.all(select(Policy)), key=_order)
-        view.policies = [PolicyView.of(each) for each in policies if caller.may(Right.VIEW, each.scope)]
-    if only != "policies":
-        try:
-            view.scopes |= _limits(caller, "bindings", Right.ADMINISTER)
-        except Forbidden as refusal:
-            way = "To leave them out: icebin setup export --only policies"
-            raise Forbidden(f"The bindings cannot be exported. {refusal} {way}") from None
-        bindings = (each for each in all_bindings(runtime.ledger) if caller.may(Right.ADMINISTER, each.scope))
-        view.bindings = [BindingView(**each.as_values()) for each in bindings]
+    if exported.policies is not None:
+        view.policies = [PolicyView.of(each) for each in exported.policies]
+    if exported.bindings is not None:
+        view.bindings = [BindingView(**each.as_values()) for each in exported.bindings]
+    for section, scopes in exported.scopes.items():
+        view.scopes[section] = [ScopeView(**vars(scope)) for scope in scopes]
     return view
 
 
 @router.post("")
 def apply_setup(runtime: Running, caller: Calling, order: SetupOrder, once: Keyed = NO_KEY) -> Applied:
     """Every item is tried. The answer is 200 even if some fail: see each one's `result`."""
-    caller.scopes(Right.COMPLY)
-    if once.earlier and once.earlier.status:
-        return Applied(**once.earlier.facts["answer"])
-    once.reserve()
-    applied = Application(runtime, caller, order).run()
-    with suppress(LedgerDown):  # The caller must hear what was done. A repeat then applies it again.
-        once.finish(answer=applied.model_dump(mode="json"))
-    return applied
-
-
-def _limits(caller: Caller, section: str, right: Right) -> dict[str, list[ScopeView]]:
-    scopes = sorted(set(caller.scopes(right)), key=lambda scope: (scope.warehouse or "", scope.namespace))
-    return {} if caller.may(right) else {section: [ScopeView(**vars(scope)) for scope in scopes]}
-
-
-def _order(policy: Policy) -> tuple[str, Namespace, str]:
-    return policy.warehouse or "", policy.namespace, policy.name
+    return Applied.of(setup.apply_setup(runtime, caller, order.to_request(), once))

@@ -1,5 +1,6 @@
 """Released names that Icebin no longer needs, as thin wrappers. Only the hook imports this module."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from gateway.catalog.keyed import evidence_of
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from gateway.catalog.rules import enforcer_for
+from gateway.management.effects import EffectsView
+from gateway.management.setup import Applied, SetupOrder
 from lifecycle.access.roles import Caller, Right
 from lifecycle.idempotency.evidence import Fate
 from lifecycle.ledger.changes import NOTHING, ChangeSet
@@ -19,10 +22,13 @@ from lifecycle.ledger.reading import Moment
 from lifecycle.names import TableName
 from lifecycle.queries.lookup import lies_in
 from lifecycle.rules.holds import Hold
+from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.rulebook import Rulebook
 from lifecycle.runtime import Runtime
+from lifecycle.service import policies
 from lifecycle.service.live_tables import Stakes
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
+from lifecycle.service.setup import SetupRun
 from lifecycle.upstream.client import Catalog
 
 
@@ -96,3 +102,18 @@ class Enforcement:
         enforcer = enforcer_for(self.runtime, self.request, self.stakes)
         enforcer.applied = self._applied
         enforcer.follow_up()
+
+
+def preview_policies(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
+    """Return the API's view of what the changes together do to the bin."""
+    return EffectsView.from_preview(policies.preview(runtime, caller, changes))
+
+
+class Application:
+    """Applies a setup that is given as the API's body, and returns the API's answer."""
+
+    def __init__(self, runtime: Runtime, caller: Caller, order: SetupOrder) -> None:
+        self._setup = SetupRun(runtime, caller, order.to_request())
+
+    def run(self) -> Applied:
+        return Applied.of(self._setup.run())

@@ -13,11 +13,10 @@ from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.reading import Reader
 from lifecycle.queries.lookup import Selection, page
 from lifecycle.rules.assessment import assess_all, under
-from lifecycle.rules.holding import with_hold, without_hold
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.kept_files import is_protecting
 from lifecycle.rules.policy_changes import PolicyChange, with_changes
-from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook
+from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook, with_hold, without_hold
 from lifecycle.rules.subjects import Subject
 from lifecycle.scopes import EVERYWHERE, Scope
 from lifecycle.states import State

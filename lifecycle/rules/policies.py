@@ -1,5 +1,6 @@
 """A retention policy: a name, a scope, and what it says of the tables there."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
@@ -10,9 +11,10 @@ from lifecycle.ledger.columns import duration, key, levels, one_of
 from lifecycle.names import Namespace, check_storable, dotted
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.scopes import Scope
-from lifecycle.text.durations import format_duration
+from lifecycle.text.durations import format_duration, parse_duration
 
 _LONGEST_HEAD_START = timedelta(hours=1)
+_DURATIONS = ("retain", "minimum", "erase_within")
 
 
 def with_head_start(erase_within: timedelta) -> timedelta:
@@ -120,3 +122,10 @@ UNSET: dict[str, Any] = {
     for name, field in Policy.model_fields.items()
     if name not in ("id", "version", "name", "warehouse", "namespace")
 }
+
+
+def parse_fields(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a policy's fields with each duration, which is given as text, parsed."""
+    return {**given} | {
+        name: parse_duration(given[name]) for name in _DURATIONS if given.get(name) is not None
+    }

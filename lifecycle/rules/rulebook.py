@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -145,3 +145,11 @@ def terms_for_drop(ledger: Reader, subject: Subject, ruling: Ruling, spelling: S
 
 def _read(ledger: Reader) -> Rulebook:
     return Rulebook(ledger.all(select(Policy)), holds.in_force(ledger), ties.rules_with_ties(ledger))
+
+
+def with_hold(rules: Rulebook, hold: Hold) -> Rulebook:
+    return replace(rules, holds=[*without_hold(rules, hold).holds, hold])
+
+
+def without_hold(rules: Rulebook, hold: Hold) -> Rulebook:
+    return replace(rules, holds=[other for other in rules.holds if other.id != hold.id])

@@ -9,10 +9,11 @@ import yaml
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from gateway.management import policies, policy_warnings, setup
+from lifecycle.access import bindings
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.rules import policy_changes
 from lifecycle.rules.policies import Policy, PolicyName
+from lifecycle.service import policies, policy_warnings
 from tests.cli.signing_in import sign_in
 from tests.support.stack import Stack, table_path
 
@@ -127,7 +128,7 @@ def test_a_failed_read_exports_nothing(command, apply, monkeypatch):
         raise LedgerDown("The ledger is not available.")
 
     apply(WHOLE)
-    monkeypatch.setattr(setup, "all_bindings", fail)
+    monkeypatch.setattr(bindings, "all_bindings", fail)
     ran = command("setup", "export")
     assert (ran.status, ran.out) == (1, "")
 

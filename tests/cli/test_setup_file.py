@@ -10,7 +10,7 @@ import yaml
 
 from cli.setup_file import reading
 from cli.setup_file.fields import SECTIONS
-from gateway.management.setup_bodies import StatedBinding, StatedPolicy
+from gateway.management.setup import StatedBinding, StatedPolicy
 from lifecycle.access.roles import Role
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import UNSET

@@ -2,9 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from gateway.management import policies
 from lifecycle.ledger.changes import create, note
 from lifecycle.ledger.store import utc_now
+from lifecycle.service import policies
 from tests.support.records import INSTANT, a_deletion, clock_at
 from tests.support.stack import table_path
 
@@ -55,7 +55,7 @@ def test_an_erase_within_that_is_taken_back_erases_nothing_even_if_the_record_la
     deletion = lake.dropped(table)
     with lake.later(days=8):
         lake.sweep()
-        monkeypatch.setattr("gateway.management.policies.reassess_a_step", lambda _: None)
+        monkeypatch.setattr("lifecycle.service.policies.reassess_a_step", lambda _: None)
         lake.api("DELETE", "/policies?name=p").ok()
         assert lake.deletion(deletion).erases_files
         lake.work()

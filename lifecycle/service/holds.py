@@ -1,0 +1,273 @@
+"""Places, releases and lists legal holds.
+
+A hold stops a purge because each step of one assesses its deletion anew: see `lifecycle.rules.assessment`.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import tuple_
+from sqlmodel import and_, col, or_, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from lifecycle.access.roles import Caller, Right
+from lifecycle.deletion import Deletion
+from lifecycle.eligibility import kept_files, require_retained
+from lifecycle.errors import BadInput
+from lifecycle.idempotency.writes import NO_KEY, Once
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, note, update
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.store import utc_now
+from lifecycle.names import MAX_NAME_LENGTH, check_storable
+from lifecycle.queries.lookup import one_by_id
+from lifecycle.rules import effects, ties
+from lifecycle.rules.choices import Held
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.pausing import current_pause
+from lifecycle.rules.reassessing import follow_change, reassess_a_step
+from lifecycle.rules.rulebook import rulebook, with_hold, without_hold
+from lifecycle.runtime import Runtime
+from lifecycle.scopes import within
+from lifecycle.service.coverage import find_empty_holds
+from lifecycle.service.previews import Preview, summarize
+from lifecycle.service.targets import Search, Target
+
+_SAME = ("case", "reason", "kind", "prefix", "namespace", "name", "deletion_id", "uuid", "released_at")
+_LIVE_TABLES = (
+    "A hold stops Icebin's purges. It does not stop writes to a live table, nor the expiry of its snapshots."
+)
+
+
+@dataclass(frozen=True)
+class HoldOutcome:
+    """What placing or releasing a hold did, or in a dry run would do."""
+
+    hold: Hold
+    changed: bool
+    effects: Preview
+    notes: list[str] = field(default_factory=list)
+    # Those of the notes that put in doubt whether it protects anything.
+    warnings: list[str] = field(default_factory=list)
+    # None if it was not checked.
+    covers_nothing: bool | None = None
+
+
+@dataclass(frozen=True)
+class HoldListing:
+    """One page of holds."""
+
+    holds: list[Hold]
+    # By id, for those that were checked.
+    covers_nothing: dict[str, bool | None]
+    # The `after` of the next page, if there is one.
+    next: str | None
+
+
+def place_hold(
+    runtime: Runtime,
+    caller: Caller,
+    target: str,
+    *,
+    case: str,
+    reason: str,
+    kind: Held | None = None,
+    warehouse: str | None = None,
+    dry_run: bool = False,
+    show_all: bool = False,
+    idempotency: Once = NO_KEY,
+) -> HoldOutcome:
+    """Place a hold on a deletion's id, a NAMESPACE.TABLE or a namespace.
+
+    A purge that is under way stops before its next batch. If the same hold is in force, nothing changes.
+    """
+    ledger, search = runtime.ledger, Search(runtime, caller, Right.COMPLY)
+    caller.scopes(Right.COMPLY)
+    if idempotency.earlier:
+        return _replay_placement(ledger, caller, idempotency.earlier.facts, show_all)
+    found = search.find(target, kind, warehouse)
+    hold = _new_hold(found, case, reason, caller)
+    require_placeable(ledger, hold)
+    remarks = _remarks(runtime, search, found, hold)
+    same = same_in_force(ledger, hold)
+    if same:
+        idempotency.finish(hold=same.id, **remarks)
+    elif not dry_run:
+        written = idempotency.transact(
+            ledger,
+            lambda tx: place(tx, hold.changed(placed_at=tx.now)),
+            hold=lambda tx: (same_in_force(tx, hold) or hold).id,
+            **remarks,
+        )
+        same = None if written else same_in_force(ledger, hold)
+        reassess_a_step(ledger)
+    # Afterwards, so that a large bin does not delay the hold, and no purge that it halts is missed.
+    preview = summarize(() if same else effects.of_placing(ledger, hold, utc_now()), caller, show_all)
+    stored = ledger.get(Hold, hold.id)
+    return HoldOutcome(same or stored or hold, not same, preview, **remarks)
+
+
+def place(moment: Moment, hold: Hold) -> ChangeSet:
+    require_placeable(moment, hold)
+    if same_in_force(moment, hold):
+        return NOTHING
+    placed = create(hold) + _note(hold, "hold.placed", hold.placed_by, hold.reason)
+    return placed + follow_change(moment, lambda: with_hold(rulebook(moment), hold))
+
+
+def require_placeable(ledger: Reader, hold: Hold) -> None:
+    require_text(case=hold.case, reason=hold.reason)
+    deletion = ledger.get(Deletion, hold.deletion_id) if hold.deletion_id else None
+    if deletion and deletion.closed_at and not kept_files(deletion):
+        require_retained(deletion, "held")
+
+
+def same_in_force(ledger: Reader, hold: Hold) -> Hold | None:
+    """Holds stack, but placing one again for the same case and reason is no news."""
+    return ledger.first(select(Hold).where(*(getattr(Hold, name) == getattr(hold, name) for name in _SAME)))
+
+
+def _new_hold(target: Target, case: str, reason: str, caller: Caller) -> Hold:
+    return Hold(
+        id=new_id(),
+        case=case,
+        reason=reason,
+        kind=target.kind,
+        warehouse=target.warehouse,
+        prefix=target.prefix,
+        namespace=target.namespace,
+        name=target.name,
+        deletion_id=target.deletion.id if target.deletion and target.kind is Held.DELETION else None,
+        uuid=target.live.uuid if target.live else None,
+        placed_at=utc_now(),
+        placed_by=caller.name,
+    )
+
+
+def _remarks(runtime: Runtime, search: Search, target: Target, hold: Hold) -> dict[str, Any]:
+    """Work out the fields of the answer that say what a new hold does not protect."""
+    covers_nothing, warnings = None, []
+    if search.outage:
+        warnings.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
+    elif (
+        covers_nothing := find_empty_holds(runtime, search.caller, [hold])[hold.id]
+    ) is None and not target.exists:
+        warnings.append(
+            f"No {hold.kind} has exactly that name, so the hold covers nothing yet, unless one differs only "
+            "in letter case."
+        )
+    elif covers_nothing:
+        lack = "in the namespace" if hold.kind is Held.NAMESPACE else "named"
+        warnings.append(
+            f"The hold covers nothing yet: the warehouse {hold.warehouse} has no table or view {lack} "
+            f"{hold.target}, live or dropped. Check the spelling."
+        )
+    notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
+    return {"notes": notes + warnings, "warnings": warnings, "covers_nothing": covers_nothing}
+
+
+def _replay_placement(ledger: Reader, caller: Caller, facts: dict[str, Any], show_all: bool) -> HoldOutcome:
+    """Answer a repeated request from the facts that its first attempt stored."""
+    hold = _find_hold(ledger, caller, facts["hold"])
+    in_force = facts["changed"] and hold.released_at is None
+    affected = effects.of_placing(ledger, hold, utc_now()) if in_force else ()
+    remarks = {name: facts[name] for name in ("notes", "warnings", "covers_nothing") if name in facts}
+    return HoldOutcome(hold, facts["changed"], summarize(affected, caller, show_all), **remarks)
+
+
+def release_hold(
+    runtime: Runtime,
+    caller: Caller,
+    ref: str,
+    *,
+    reason: str,
+    dry_run: bool = False,
+    show_all: bool = False,
+    idempotency: Once = NO_KEY,
+) -> HoldOutcome:
+    """Release the hold with this id, or unique prefix of one. What expired under it becomes due at once."""
+    ledger = runtime.ledger
+    hold = _find_hold(ledger, caller, ref)
+    caller.require(Right.COMPLY, hold.scope)
+    require_text(reason=reason)
+    affected, paused = effects.of_releasing(ledger, hold, utc_now()), bool(current_pause(ledger))
+    preview = summarize(affected, caller, show_all, paused=paused)
+    changed = hold.released_at is None
+    if not dry_run:
+        written = idempotency.transact(ledger, lambda tx: release(tx, tx.current(hold), caller.name, reason))
+        changed = bool(written)
+        reassess_a_step(ledger)
+    return HoldOutcome(ledger.current(hold), changed, preview)
+
+
+def release(moment: Moment, hold: Hold, actor: str, reason: str) -> ChangeSet:
+    require_text(reason=reason)
+    if hold.released_at:
+        return NOTHING
+    released = update(hold, released_at=moment.now, released_by=actor, release_reason=reason)
+    released += ties.cut(moment, hold.id) + _note(hold, "hold.released", actor, reason)
+    return released + follow_change(moment, lambda: without_hold(rulebook(moment), hold))
+
+
+def list_holds(
+    runtime: Runtime,
+    caller: Caller,
+    *,
+    case: str | None = None,
+    warehouse: str | None = None,
+    released_too: bool = False,
+    limit: int = 100,
+    after: str | None = None,
+    coverage: bool = True,
+) -> HoldListing:
+    """List a page of the holds that the caller may see, newest first.
+
+    With `coverage`, also find out which of those in force cover nothing.
+    """
+    query = _visible(caller).order_by(col(Hold.placed_at).desc(), col(Hold.id).desc()).limit(limit + 1)
+    if not released_too:
+        query = query.where(col(Hold.released_at).is_(None))
+    if case is not None:
+        query = query.where(Hold.case == case)
+    if warehouse is not None:
+        query = query.where(Hold.warehouse == warehouse)
+    if after:
+        last = _find_hold(runtime.ledger, caller, after)
+        query = query.where(tuple_(col(Hold.placed_at), col(Hold.id)) < (last.placed_at, last.id))
+    found = runtime.ledger.all(query)
+    in_force = [hold for hold in found[:limit] if hold.released_at is None]
+    empty = find_empty_holds(runtime, caller, in_force) if coverage else {}
+    return HoldListing(found[:limit], empty, found[limit - 1].id if len(found) > limit else None)
+
+
+def _visible(caller: Caller) -> SelectOfScalar[Hold]:
+    """Those inside the caller's scope, and those on a namespace that it lies in."""
+    scopes = caller.scopes(Right.VIEW)
+    around = (
+        and_(
+            Hold.kind == Held.NAMESPACE,
+            col(Hold.namespace).in_([scope.namespace[:depth] for depth in range(len(scope.namespace))]),
+            within([replace(scope, namespace=())], Hold.warehouse, Hold.namespace),
+        )
+        for scope in scopes
+    )
+    return select(Hold).where(or_(within(scopes, Hold.warehouse, Hold.namespace), *around))
+
+
+def _find_hold(ledger: Reader, caller: Caller, ref: str) -> Hold:
+    return one_by_id(ledger, _visible(caller), Hold, ref, "icebin hold list")
+
+
+def require_text(**texts: str) -> None:
+    for name, text in texts.items():
+        if not text.strip() or len(text) > MAX_NAME_LENGTH:
+            raise BadInput(
+                f"The {name} must have 1 to {MAX_NAME_LENGTH:,} characters: the audit log records it."
+            )
+        check_storable(text)
+
+
+def _note(hold: Hold, action: str, actor: str, reason: str) -> ChangeSet:
+    details = {
+        name: getattr(hold, name) for name in ("case", "kind", "warehouse", "namespace", "name", "uuid")
+    }
+    return note(action, actor, hold.deletion_id, hold=hold.id, reason=reason, **details)

@@ -1,0 +1,188 @@
+"""Sets, removes and lists retention policies. A change that purges something sooner needs consent."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from lifecycle.access.roles import Caller, Right
+from lifecycle.errors import Refused
+from lifecycle.idempotency.writes import NO_KEY, Once
+from lifecycle.ledger.changes import Barred, ChangeSet
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.store import utc_now
+from lifecycle.rules import effects, policy_changes
+from lifecycle.rules.pausing import current_pause
+from lifecycle.rules.policies import UNSET, Policy, PolicyName
+from lifecycle.rules.policy_changes import PolicyChange
+from lifecycle.rules.reassessing import reassess_a_step
+from lifecycle.rules.rulebook import Rulebook, rulebook
+from lifecycle.runtime import Runtime
+from lifecycle.service.coverage import find_empty_policies
+from lifecycle.service.policy_warnings import namesakes, warnings_about
+from lifecycle.service.previews import Preview, summarize
+from lifecycle.service.targets import require_warehouse
+
+_POLICY_FIELDS = ("name", "warehouse", "namespace", *UNSET)
+
+
+@dataclass(frozen=True)
+class PolicyOutcome:
+    """What setting or removing a policy did, or in a dry run would do."""
+
+    # As `Policy.described` gives it, which is how a repeated request finds it stored.
+    policy: dict[str, Any]
+    changed: bool
+    effects: Preview
+    # Where it does not do what it seems to say.
+    warnings: list[str]
+    # Whether it locks the policy, or tightens a locked one.
+    irreversible: bool = False
+    # None if it was not checked.
+    covers_nothing: bool | None = None
+
+
+_OUTCOME_JSON = TypeAdapter(PolicyOutcome)
+
+
+def set_policy(
+    runtime: Runtime,
+    caller: Caller,
+    named: PolicyName,
+    values: Mapping[str, Any],
+    *,
+    dry_run: bool = False,
+    confirmed: bool = False,
+    show_all: bool = False,
+    idempotency: Once = NO_KEY,
+) -> PolicyOutcome:
+    """Create a policy, or change the given fields of an existing one. A value of None unsets its field."""
+    if idempotency.earlier:
+        return _load_outcome(idempotency.earlier.facts["answer"])
+    change = propose(runtime, caller, named, values)
+    return _apply(
+        runtime, caller, idempotency, change, dry_run=dry_run, confirmed=confirmed, show_all=show_all
+    )
+
+
+def remove_policy(
+    runtime: Runtime,
+    caller: Caller,
+    named: PolicyName,
+    *,
+    dry_run: bool = False,
+    confirmed: bool = False,
+    show_all: bool = False,
+    idempotency: Once = NO_KEY,
+) -> PolicyOutcome:
+    """Remove a policy, unless it is locked."""
+    if idempotency.earlier:
+        return _load_outcome(idempotency.earlier.facts["answer"])
+    change = propose(runtime, caller, named, None)
+    return _apply(
+        runtime, caller, idempotency, change, dry_run=dry_run, confirmed=confirmed, show_all=show_all
+    )
+
+
+def _apply(
+    runtime: Runtime,
+    caller: Caller,
+    idempotency: Once,
+    change: PolicyChange,
+    *,
+    dry_run: bool,
+    confirmed: bool,
+    show_all: bool,
+) -> PolicyOutcome:
+    """Check the change against a lock, preview it, require consent where it is needed, and commit it."""
+    try:
+        policy_changes.require_allowed(change, caller.name)
+    except Barred as refusal:
+        if not dry_run:
+            runtime.ledger.write(refusal.record)
+        raise
+    previewed = rulebook(runtime.ledger)
+    found = preview(runtime, caller, [change], show_all)
+    warnings = warnings_about(runtime, caller, [change]) + namesakes(runtime, caller, change)
+    empty = find_empty_policies(runtime, caller, [change.after] if change.after else [])
+    outcome = PolicyOutcome(
+        change.policy.described(),
+        changed=bool(change),
+        effects=found,
+        warnings=warnings,
+        irreversible=change.is_irreversible,
+        covers_nothing=empty.get(change.policy.id),
+    )
+    if not dry_run:
+        if found.needs_consent and not confirmed:
+            raise Refused(
+                f"This change of the policy {change.policy} would purge something in the bin sooner, or "
+                "erase files that would have been kept. See what with a dry run, and then confirm it.",
+                code="needs-consent",
+            )
+        decide = decision(caller, [change], None if confirmed else previewed)
+        idempotency.transact(runtime.ledger, decide, answer=_dump_outcome(outcome))
+        reassess_a_step(runtime.ledger)
+    return outcome
+
+
+def propose(
+    runtime: Runtime, caller: Caller, named: PolicyName, values: Mapping[str, Any] | None
+) -> PolicyChange:
+    """The change that sets those fields, or with None removes the policy. Locks are left to `decision`."""
+    caller.require(Right.COMPLY, named.scope)
+    if values is None:
+        return policy_changes.removing(runtime.ledger, named)
+    change = policy_changes.setting(runtime.ledger, named, values)
+    if change.before is None:
+        require_warehouse(runtime, caller, Right.COMPLY, named.scope)
+    return change
+
+
+def preview(
+    runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange], show_all: bool = False
+) -> Preview:
+    """Work out the effects of all the changes together. Leave out those that a lock refuses."""
+    affected = effects.of_policies(runtime.ledger, changes, utc_now())
+    return summarize(affected, caller, show_all, paused=bool(current_pause(runtime.ledger)))
+
+
+def decision(
+    caller: Caller, changes: Sequence[PolicyChange], previewed: Rulebook | None
+) -> Callable[[Moment], ChangeSet]:
+    """A lock refuses it, in the audit log too. So does any change since a preview that it relies on."""
+
+    def decide(moment: Moment) -> ChangeSet:
+        loosens = any(change.loosens for change in changes)
+        if previewed and loosens and rulebook(moment).versions != previewed.versions:
+            raise Stale("Another policy changed meanwhile, and the two together may purge sooner. Try again.")
+        return policy_changes.carry_out(moment, changes, caller.name)
+
+    return decide
+
+
+def list_policies(
+    runtime: Runtime, caller: Caller, *, coverage: bool = True
+) -> list[tuple[Policy, bool | None]]:
+    """List the policies that reach into the caller's scope, each with whether it covers nothing.
+
+    That is None where it was not checked, as for all of them without `coverage`.
+    """
+    scopes = caller.scopes(Right.VIEW)
+    found = [p for p in rulebook(runtime.ledger).policies if any(map(p.scope.overlaps, scopes))]
+    found.sort(key=lambda policy: (policy.namespace, policy.name, policy.warehouse or ""))
+    empty = find_empty_policies(runtime, caller, found) if coverage else {}
+    return [(policy, empty.get(policy.id)) for policy in found]
+
+
+def _dump_outcome(outcome: PolicyOutcome) -> dict[str, Any]:
+    """Return the answer to store with an idempotency key. In that format, the policy's fields are on top."""
+    answer: dict[str, Any] = _OUTCOME_JSON.dump_python(outcome, mode="json")
+    return {**answer.pop("policy"), **answer}
+
+
+def _load_outcome(answer: Mapping[str, Any]) -> PolicyOutcome:
+    policy = {name: answer[name] for name in _POLICY_FIELDS}
+    return _OUTCOME_JSON.validate_python({**answer, "policy": policy})

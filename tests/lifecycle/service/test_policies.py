@@ -1,0 +1,70 @@
+"""Policies, set and removed through the service alone."""
+
+from datetime import timedelta
+
+import pytest
+
+from lifecycle.access.roles import ADMIN, Caller, Forbidden, Grant, Role
+from lifecycle.errors import Refused
+from lifecycle.idempotency.writes import WithKey
+from lifecycle.ledger.changes import Barred
+from lifecycle.ledger.store import utc_now
+from lifecycle.rules.effects import Effect
+from lifecycle.rules.policies import PolicyName
+from lifecycle.service.policies import list_policies, remove_policy, set_policy
+from tests.gateway.access.callers import audit_entries
+from tests.support.records import clock_at
+
+BOOKS = PolicyName("books", namespace=("sales",))
+A_YEAR = {"minimum": timedelta(days=365)}
+
+
+@pytest.fixture
+def dropped(stack):
+    stack.create("sales.orders", rows=0)
+    return stack.drop("sales.orders", purge=True)
+
+
+def stored(stack):
+    return [policy.named for policy, _ in list_policies(stack.runtime, ADMIN)]
+
+
+def test_a_minimum_keeps_what_is_in_the_bin_and_its_removal_needs_consent(stack, dropped):
+    outcome = set_policy(stack.runtime, ADMIN, BOOKS, A_YEAR)
+    assert (outcome.changed, outcome.effects.counts[Effect.LATER], stored(stack)) == (True, 1, [BOOKS])
+    with clock_at(utc_now() + timedelta(days=8)):
+        with pytest.raises(Refused) as refusal:
+            remove_policy(stack.runtime, ADMIN, BOOKS)
+        stack.tick()
+        assert (refusal.value.code, stack.deletion(dropped).state) == ("needs-consent", "retained")
+
+        remove_policy(stack.runtime, ADMIN, BOOKS, confirmed=True)
+        stack.tick()
+    assert (stack.deletion(dropped).state, stored(stack)) == ("purged", [])
+
+
+def test_neither_a_dry_run_nor_a_caller_without_the_right_sets_one(stack):
+    assert set_policy(stack.runtime, ADMIN, BOOKS, A_YEAR, dry_run=True).changed
+    with pytest.raises(Forbidden):
+        set_policy(stack.runtime, Caller("someone", (Grant(Role.OPERATOR),)), BOOKS, A_YEAR)
+    assert stored(stack) == []
+
+
+def test_a_lock_refuses_a_removal_and_the_refusal_is_audited(stack):
+    assert set_policy(stack.runtime, ADMIN, BOOKS, A_YEAR | {"locked": True}).irreversible
+    with pytest.raises(Barred):
+        remove_policy(stack.runtime, ADMIN, BOOKS, confirmed=True)
+    assert (stored(stack), audit_entries(stack)[-1]["action"]) == ([BOOKS], "policy.refused")
+
+
+def test_a_repeated_request_gets_the_first_answer_and_changes_nothing(stack, dropped):
+    def attempt():
+        idempotency = WithKey("key", stack.runtime, ADMIN, (b"policy",), refusal_for=None)
+        idempotency.look()
+        return set_policy(stack.runtime, ADMIN, BOOKS, A_YEAR, idempotency=idempotency)
+
+    first = attempt()
+    remove_policy(stack.runtime, ADMIN, BOOKS, confirmed=True)
+    again = attempt()
+    assert (again.changed, again.effects, stored(stack)) == (True, first.effects, [])
+    assert again.policy == first.policy | {"namespace": ["sales"]}
