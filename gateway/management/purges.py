@@ -1,6 +1,5 @@
 """Routes that order a purge, show its plan, and fetch its receipts."""
 
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -10,27 +9,14 @@ from gateway.management.context import Addressed, Calling, Order, Running
 from gateway.management.deletions import show
 from gateway.management.keyed import Keyed
 from gateway.management.views import DeletionView, PlanView
-from lifecycle.access.roles import Caller, Forbidden, Right
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import is_restorable
-from lifecycle.errors import NotFound, Refused
+from lifecycle.errors import NotFound
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.entries import discreet_copy
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import utc_now
-from lifecycle.rules.assessment import guard_again, refresh
-from lifecycle.rules.rulebook import ruling_on
-from lifecycle.rules.subjects import Subject
-from lifecycle.runtime import Runtime
-from lifecycle.service import purges
-from lifecycle.states import State
-from workers.jobs import decisions
-from workers.jobs.job import open_job
-from workers.jobs.states import STUCK
-from workers.jobs.sweep import send_due
-from workers.planner.plan import Plan
-from workers.purge.planning import dry_run
+from lifecycle.service.purges import PurgeRequest, order_purge
+from workers.jobs.queue import LedgerJobQueue
+from workers.purge.planning import PurgePreview, preview_order
 from workers.purge.receipt import ChainedReceipt, receipts_of
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
@@ -65,21 +51,10 @@ def purge(
     runtime: Running, caller: Calling, deletion: Addressed, order: PurgeOrder, once: Keyed = NO_KEY
 ) -> DeletionView | PlanView:
     """Answers at once; follow the purge by the deletion's `job`. A dry run answers with the plan."""
-    caller.require(Right.OPERATE, deletion.scope)
+    jobs, request = LedgerJobQueue(runtime), PurgeRequest(order.early, order.keep_files, order.override_gc)
     if order.dry_run:
-        return _plan(runtime, caller, deletion, order)
-
-    def decide(moment: Moment) -> ChangeSet:
-        current, changes = refresh(moment, deletion)
-        if not (ordered := _ordered(moment, current, caller, order, moment.now)):
-            return NOTHING
-        will_keep = order.keep_files or (current.branched and not order.override_gc)
-        if current.state is State.PURGING and will_keep:
-            changes += guard_again(moment, current)
-        return changes + ordered + decisions.start_now(moment, deletion.id, caller.name)
-
-    if once.transact(runtime.ledger, decide):
-        send_due(runtime)
+        return _plan_view(deletion, preview_order(runtime, jobs, caller, deletion, request))
+    order_purge(runtime.ledger, jobs, caller, deletion, request, once)
     return show(runtime, deletion)
 
 
@@ -128,44 +103,12 @@ def _without_other_tables(found: ChainedReceipt) -> ChainedReceipt:
     return ReceiptCopy(**copy) if copy else found
 
 
-def _ordered(
-    ledger: Reader, deletion: Deletion, caller: Caller, order: PurgeOrder, now: datetime
-) -> ChangeSet:
-    ruling, actor = ruling_on(ledger, Subject.of(deletion)), caller.name
-    ordered = purges.order_purge(
-        deletion,
-        ruling,
-        actor,
-        now,
-        early=order.early,
-        keep_files=order.keep_files,
-        override_gc=order.override_gc,
-    )
-    if is_restorable(deletion, now) or order.override_gc:
-        caller.require(Right.ADMINISTER, deletion.scope)
-    if order.keep_files and deletion.erases_files:
-        job = open_job(ledger, deletion.id)
-        if not (job and job.state in STUCK):
-            purges.require_files_may_stay(deletion, actor)
-    return ordered
-
-
-def _plan(runtime: Runtime, caller: Caller, deletion: Deletion, order: PurgeOrder) -> PlanView:
-    refusal, refusal_type, has_work = None, None, True
-    try:
-        has_work = bool(_ordered(runtime.ledger, deletion, caller, order, utc_now()))
-    except (Refused, Forbidden) as error:
-        # What a purge would do is worth seeing before it is allowed.
-        if error.code not in ("not-due", "held", "minimum", "forbidden"):
-            raise
-        refusal, refusal_type = str(error), error.code
-    plan = Plan(id="")
-    if has_work:
-        plan = dry_run(runtime, deletion, erases_files=not order.keep_files, override_gc=order.override_gc)
+def _plan_view(deletion: Deletion, preview: PurgePreview) -> PlanView:
+    plan, refusal = preview.plan, preview.refusal
     return PlanView(
         deletion=DeletionView.of(deletion),
-        refusal=refusal,
-        refusal_type=refusal_type,
+        refusal=str(refusal) if refusal else None,
+        refusal_type=refusal.code if refusal else None,
         files=plan.files,
         bytes=plan.bytes,
         **dict(plan),

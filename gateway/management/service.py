@@ -1,26 +1,21 @@
 """Routes for the service as a whole: sweeping now, and pausing all purging."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from datetime import datetime
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
-from sqlmodel import col, select
 
 from gateway.management.context import Calling, Order, Running
 from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.keyed import Keyed
 from lifecycle.access.roles import Caller, Right
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.store import utc_now
-from lifecycle.rules import effects, pausing
-from lifecycle.runtime import Runtime
-from lifecycle.service.reconcile import reconcile
-from lifecycle.service.stocktaking import take_stock
-from workers.jobs import decisions
-from workers.jobs.job import Job
-from workers.jobs.states import STUCK, JobState
-from workers.jobs.sweep import preview, send_due, sweep
+from lifecycle.rules import pausing
+from lifecycle.rules.effects import Affected
+from lifecycle.service import purges
+from workers.jobs import operations
+from workers.jobs.queue import LedgerJobQueue
 
 router = APIRouter(tags=["service"])
 
@@ -56,11 +51,11 @@ def sweep_now(
     """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
     caller.require(Right.OPERATE)
     if order and order.dry_run:
-        is_paused, unaffected = pausing.current_pause(runtime.ledger), {*STUCK, JobState.RUNNING}
-        due = None if is_paused else _due(runtime, caller, order, unaffected)
-        return SweepView(reconciled=0, effects=due, **vars(preview(runtime)))
-    once.finish()  # A repeat sweeps again, which the schedule would do anyway.
-    return SweepView(reconciled=reconcile(runtime) + take_stock(runtime), **vars(sweep(runtime)))
+        report = operations.preview_sweep(runtime)
+        effects = None if report.due is None else _effects(report.due, caller, order)
+    else:
+        report, effects = operations.sweep_now(runtime, once), None
+    return SweepView(reconciled=report.reconciled, effects=effects, **vars(report.jobs))
 
 
 @router.get("/pause")
@@ -81,7 +76,7 @@ def pause(
     caller.require(Right.PAUSE)
     order = order or PauseOrder()
     if not order.dry_run:
-        once.transact(runtime.ledger, lambda moment: pausing.pause(moment, caller.name, order.reason))
+        purges.pause_purging(runtime.ledger, caller.name, order.reason, once)
     return show_pause(runtime, caller)
 
 
@@ -92,16 +87,13 @@ def resume(
     caller.require(Right.ADMINISTER)
     if order and order.dry_run:
         state = show_pause(runtime, caller)
-        return ResumeView(
-            **dict(state), effects=_due(runtime, caller, order, STUCK) if state.paused else None
-        )
-    once.transact(runtime.ledger, lambda moment: decisions.resume(moment, caller.name))
-    send_due(runtime)
+        if not state.paused:
+            return ResumeView(**dict(state))
+        due = operations.preview_resume(runtime.ledger)
+        return ResumeView(**dict(state), effects=_effects(due, caller, order))
+    purges.resume_purging(runtime.ledger, LedgerJobQueue(runtime), caller.name, once)
     return ResumeView(**dict(show_pause(runtime, caller)))
 
 
-def _due(runtime: Runtime, caller: Caller, order: Order, unaffected: Collection[JobState]) -> EffectsView:
-    """List what is due to be purged, but for deletions whose job is in one of those states."""
-    left_out = set(runtime.ledger.all(select(Job.deletion_id).where(col(Job.state).in_(unaffected))))
-    due = (each for each in effects.of_purging(runtime.ledger, utc_now()) if each.after.id not in left_out)
+def _effects(due: Iterable[Affected], caller: Caller, order: Order) -> EffectsView:
     return EffectsView.of(due, caller, isinstance(order, PreviewedOrder) and order.show_all)

@@ -11,6 +11,7 @@ from lifecycle.eligibility import is_expired, is_overdue, is_restorable, kept_fi
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind
 from lifecycle.references.inspection import Inspection
+from lifecycle.service.restores import RestoreResult
 from lifecycle.states import State
 from workers.jobs.job import Job
 from workers.jobs.states import JobState
@@ -200,6 +201,18 @@ class RestoreView(DeletionView):
     warnings: list[str] = []
     # For a namespace, unless nothing is left.
     left_in_bin: LeftInBin | None = None
+
+    @classmethod
+    def of_result(cls, restore: RestoreResult) -> Self:
+        return cls.of(
+            restore.deletion,
+            result=restore.result,
+            target=restore.target.to_json(),
+            inspection=restore.inspection,
+            replaced=DeletionView.of(restore.replaced) if restore.replaced else None,
+            warnings=restore.warnings,
+            left_in_bin=LeftInBin(**vars(restore.left_in_bin)) if restore.left_in_bin else None,
+        )
 
 
 class PlanView(BaseModel):

@@ -15,21 +15,26 @@ from gateway.catalog.routes import Action
 from gateway.catalog.rules import enforcer_for
 from gateway.management.effects import EffectsView
 from gateway.management.setup import Applied, SetupOrder
+from gateway.management.views import RestoreView
 from lifecycle.access.roles import Caller, Right
+from lifecycle.deletion import Deletion
+from lifecycle.idempotency.attempts import Key
 from lifecycle.idempotency.evidence import Fate
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import TableName
 from lifecycle.queries.lookup import lies_in
+from lifecycle.rules import pausing
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.rulebook import Rulebook
 from lifecycle.runtime import Runtime
-from lifecycle.service import policies
+from lifecycle.service import policies, restores
 from lifecycle.service.live_tables import Stakes
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
 from lifecycle.service.setup import SetupRun
 from lifecycle.upstream.client import Catalog
+from workers.jobs import decisions
 
 
 def outdate_plans(moment: Moment, hold: Hold) -> ChangeSet:
@@ -117,3 +122,15 @@ class Application:
 
     def run(self) -> Applied:
         return Applied.of(self._setup.run())
+
+
+def answer_again(runtime: Runtime, first: Key, deletion: Deletion, target: TableName) -> RestoreView | None:
+    """Return the answer to the first restore with this idempotency key, or None if that was given up."""
+    earlier = restores.earlier_result(runtime, first, deletion, target)
+    return RestoreView.of_result(earlier) if earlier else None
+
+
+def resume_purging(moment: Moment, actor: str) -> ChangeSet:
+    """Return the changes that end a pause, and make the jobs that it interrupted plan afresh."""
+    resumed = pausing.resume(moment, actor)
+    return resumed + decisions.rearm_waiting(moment) if resumed else NOTHING

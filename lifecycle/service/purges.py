@@ -1,20 +1,84 @@
-"""Ordering a purge."""
+"""Ordering a purge, and pausing and resuming all purging. The purge itself runs in `workers.purge`."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion, audited_refusal, note_on
-from lifecycle.eligibility import is_expired, is_restrained, kept_files, require_retained
+from lifecycle.eligibility import is_expired, is_restorable, is_restrained, kept_files, require_retained
 from lifecycle.errors import BadInput, Refused
+from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
+from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.store import Ledger
 from lifecycle.names import Kind
+from lifecycle.rules import pausing
+from lifecycle.rules.assessment import guard_again, refresh
 from lifecycle.rules.choices import Files
 from lifecycle.rules.policies import Policy
-from lifecycle.rules.rulebook import Ruling
+from lifecycle.rules.rulebook import Ruling, ruling_on
+from lifecycle.rules.subjects import Subject
+from lifecycle.service.jobs import JobQueue
 from lifecycle.states import State
 from lifecycle.text.words import exactly
 
 
+@dataclass(frozen=True)
+class PurgeRequest:
+    """The options of an order to purge."""
+
+    # Purge it although it has not expired.
+    early: bool = False
+    keep_files: bool = False
+    # Erase the files although gc.enabled=false or branches may share them.
+    override_gc: bool = False
+
+
 def order_purge(
+    ledger: Ledger,
+    jobs: JobQueue,
+    caller: Caller,
+    deletion: Deletion,
+    request: PurgeRequest,
+    idempotency: Once = NO_KEY,
+) -> None:
+    """Record an order to purge the deletion, and start its job. Do nothing if nothing is left to purge."""
+    caller.require(Right.OPERATE, deletion.scope)
+
+    def decide(transaction: Moment) -> ChangeSet:
+        current, changes = refresh(transaction, deletion)
+        if not (ordered := check_order(transaction, jobs, caller, current, request, transaction.now)):
+            return NOTHING
+        will_keep = request.keep_files or (current.branched and not request.override_gc)
+        if current.state is State.PURGING and will_keep:
+            changes += guard_again(transaction, current)
+        return changes + ordered + jobs.start_now(transaction, deletion.id, caller.name)
+
+    if idempotency.transact(ledger, decide):
+        jobs.send_due()
+
+
+def check_order(
+    ledger: Reader, jobs: JobQueue, caller: Caller, deletion: Deletion, request: PurgeRequest, now: datetime
+) -> ChangeSet:
+    """Return the changes that record the order, or raise if the rules or the caller's roles forbid it."""
+    ordered = decide_order(
+        deletion,
+        ruling_on(ledger, Subject.of(deletion)),
+        caller.name,
+        now,
+        early=request.early,
+        keep_files=request.keep_files,
+        override_gc=request.override_gc,
+    )
+    if is_restorable(deletion, now) or request.override_gc:
+        caller.require(Right.ADMINISTER, deletion.scope)
+    if request.keep_files and deletion.erases_files and not jobs.is_stuck(ledger, deletion.id):
+        require_files_may_stay(deletion, caller.name)
+    return ordered
+
+
+def decide_order(
     deletion: Deletion,
     ruling: Ruling,
     actor: str,
@@ -101,3 +165,19 @@ def _describe_files_never(deletion: Deletion, policy: Policy | None) -> str:
             f"at {exactly(deletion.purge_at)}."
         )
     return f"The policy {policy} says that the files of {deletion} are never erased."
+
+
+def pause_purging(ledger: Ledger, actor: str, reason: str | None, idempotency: Once = NO_KEY) -> None:
+    """Pause all purging: no purge begins, and a running one stops before its next batch."""
+    idempotency.transact(ledger, lambda tx: pausing.pause(tx, actor, reason))
+
+
+def resume_purging(ledger: Ledger, jobs: JobQueue, actor: str, idempotency: Once = NO_KEY) -> None:
+    """End a pause and send the jobs that are due. Each plans afresh, since a pause can be long."""
+
+    def decide(transaction: Moment) -> ChangeSet:
+        resumed = pausing.resume(transaction, actor)
+        return resumed + jobs.resume(transaction) if resumed else NOTHING
+
+    idempotency.transact(ledger, decide)
+    jobs.send_due()

@@ -12,7 +12,7 @@ from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName
 from lifecycle.runtime import Runtime
-from lifecycle.service import drops, namespace_drops, restores
+from lifecycle.service import drops, namespace_drops, restore_outcomes
 from lifecycle.service.concurrent_drops import settle_unless_beaten
 from lifecycle.states import State
 from lifecycle.upstream.http import UpstreamDown
@@ -47,7 +47,7 @@ def reconcile(runtime: Runtime) -> int:
 def settle(runtime: Runtime, deletion: Deletion) -> bool:
     catalog = runtime.upstream.catalog(deletion.prefix)
     parked = find_parked(catalog, deletion)
-    back_as = None if parked else restores.name_restored_under(runtime.ledger, catalog, deletion)
+    back_as = None if parked else restore_outcomes.name_restored_under(runtime.ledger, catalog, deletion)
     patience = runtime.settings.upstream.timeout + GRACE
 
     def decide(moment: Moment) -> ChangeSet:
@@ -73,9 +73,9 @@ def _verdict(
         case State.DROPPING if overdue:
             return drops.settle_aborted(moment, deletion, SYSTEM, _UNANSWERED, certain=False)
         case State.RESTORING | State.RETAINED if back_as:
-            return restores.settle_restored(moment, deletion, back_as, SYSTEM)
+            return restore_outcomes.settle_restored(moment, deletion, back_as, SYSTEM)
         case State.RESTORING if overdue:
-            return restores.settle_given_up(moment, deletion, SYSTEM, _UNANSWERED, certain=False)
+            return restore_outcomes.settle_given_up(moment, deletion, SYSTEM, _UNANSWERED, certain=False)
     if deletion.doubted_at and moment.now >= deletion.doubted_at + DOUBT:
         return update(deletion, doubted_at=None)
     return NOTHING

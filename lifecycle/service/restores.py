@@ -1,35 +1,248 @@
-"""A restore: record the intent, rename the parked table back, record the result."""
+"""Restoring a dropped table, view or namespace. `restore` is the use case, and its steps follow in order."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import Literal
 
-from sqlmodel import col, select
+from sqlmodel import and_, col, or_, select
 
+from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion, move, note_on
-from lifecycle.eligibility import require_restorable
+from lifecycle.eligibility import is_restorable, require_restorable
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
-from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
+from lifecycle.idempotency import restores as restore_keys
+from lifecycle.idempotency.attempts import Key
+from lifecycle.idempotency.writes import NO_KEY, Once, WithKey
+from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import Ledger, LedgerDown
-from lifecycle.names import Kind, TableName, dotted, parked_id
-from lifecycle.references import claims
+from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
+from lifecycle.names import Kind, Namespace, TableName, dotted, parked_id, parse_dotted
+from lifecycle.queries.generations import other_spellings
+from lifecycle.queries.namespace_contents import count_retained
+from lifecycle.references.inspection import Inspection, inspect
+from lifecycle.references.twins import TwinCheck, live_twin
 from lifecycle.rules.assessment import refresh
-from lifecycle.rules.guarding import carry_guards
-from lifecycle.rules.subjects import Subject
+from lifecycle.runtime import Runtime
+from lifecycle.scopes import Scope
+from lifecycle.service import drops, reconcile
+from lifecycle.service.drops import UNSETTLED, Drop
+from lifecycle.service.restore_outcomes import (
+    BEGUN_ACTION,
+    carry_guards_to,
+    is_under,
+    settle_given_up,
+    settle_restored,
+)
 from lifecycle.states import Event, State
-from lifecycle.upstream.client import Catalog, is_missing_metadata
+from lifecycle.text.words import plural
+from lifecycle.upstream import warehouses
+from lifecycle.upstream.client import Catalog, Upstream, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import Parked, find_parked, rename_parked, require_same_table, unpark
 
-# The least time that is left to try again once an unanswered restore has been given up. Until then the
-# deletion can be neither restored nor extended, and its deadline may pass meanwhile.
-SECOND_CHANCE = timedelta(days=1)
 # The least time for which a table that a restore displaces stays restorable: nobody asked to be rid of it.
 DISPLACED_WINDOW = timedelta(days=1)
-_BEGUN = "restore.begun"
+# The refusals by which a policy keeps a live table from being replaced.
+_NO_DROP = ("erase-within", "protected")
+
+
+@dataclass(frozen=True)
+class RestoreRequest:
+    """The options of a restore."""
+
+    # NAME or NAMESPACE.NAME. None is the name that it had.
+    new_name: str | None = None
+    # What to do if the name is taken. Replacing drops what has it into the bin.
+    on_conflict: Literal["fail", "skip", "replace"] = "fail"
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class NamespaceContents:
+    """What was dropped in or below a namespace, and stays in the bin when only the namespace is restored."""
+
+    tables: int
+    views: int
+    namespaces: int
+    # The command that restores them.
+    command: str
+
+
+@dataclass(frozen=True)
+class RestoreResult:
+    """What a restore did or, in a dry run, would do."""
+
+    deletion: Deletion
+    result: Literal["restored", "already-restored", "skipped", "would-restore"]
+    target: TableName
+    inspection: Inspection = field(default_factory=Inspection)
+    # What had the name, and was dropped into the bin to make room.
+    replaced: Deletion | None = None
+    warnings: list[str] = field(default_factory=list)
+    left_in_bin: NamespaceContents | None = None
+
+
+def restore(
+    runtime: Runtime, caller: Caller, deletion: Deletion, request: RestoreRequest, idempotency: Once = NO_KEY
+) -> RestoreResult:
+    """Restore a table or a view, or a namespace without its contents.
+
+    A damaged table is restored too, since it would otherwise expire. The result says what is missing.
+    """
+    caller.require(Right.OPERATE, deletion.scope)
+    # Counted first, so that a failure to count cannot follow a restore that took effect.
+    left = _left_in_bin(runtime, deletion)
+    try:
+        return replace(_restore(runtime, caller, deletion, request, idempotency), left_in_bin=left)
+    except Refused as refusal:
+        if left and refusal.code == "name-taken":
+            refusal.args = (f"{refusal}. To restore what was in it instead: {left.command}",)
+        raise
+
+
+def _restore(
+    runtime: Runtime, caller: Caller, deletion: Deletion, request: RestoreRequest, idempotency: Once
+) -> RestoreResult:
+    ledger, catalog, actor = runtime.ledger, runtime.upstream.catalog(deletion.prefix), caller.name
+    target = _target(deletion, request.new_name)
+    caller.require(Right.OPERATE, _scope_as(deletion, target))
+
+    def unchanged(result: Literal["already-restored", "skipped"], name: TableName) -> RestoreResult:
+        restore_keys.store_no_change(idempotency, result, name)
+        return RestoreResult(deletion, result, name)
+
+    # 1. What has been done is not done twice.
+    if idempotency.earlier:
+        if earlier := earlier_result(runtime, idempotency.earlier, deletion, target):
+            return earlier
+        deletion = ledger.current(deletion)
+    if name := _already_restored_as(catalog, caller, deletion, target if request.new_name else None):
+        return unchanged("already-restored", name)
+
+    # 2. It must be restorable, and the name free or to be freed.
+    parked = check(catalog, deletion, target, utc_now())
+    in_the_way, occupant_uuid = None, None
+    if kind := occupant(catalog, target, deletion.kind):
+        if request.on_conflict == "skip":
+            return unchanged("skipped", target)
+        if request.on_conflict == "fail" or kind is Kind.NAMESPACE:
+            raise name_taken(deletion, target)
+        in_the_way = Drop(catalog, target, actor, actor_verified=True, kind=kind, at_least=DISPLACED_WINDOW)
+        in_the_way, occupant_uuid = tied_to_key(ledger, idempotency, deletion, in_the_way)
+
+    # 3. A live twin refuses it. Missing files and namespaces are only reported.
+    inspection = Inspection()
+    if deletion.kind is Kind.TABLE:
+        _refuse_beside_twin(runtime, caller, deletion, parked.entry, leaving=target if kind else None)
+        inspection = inspect(runtime.storage, parked.entry)
+    missing = missing_namespaces(catalog, target.namespace)
+    warnings = [
+        what_is_lost(namespace, last_drop(ledger, deletion.prefix, namespace, runtime.upstream))
+        for namespace in missing
+    ]
+    if deletion.kind is Kind.NAMESPACE:
+        warnings.append(what_is_lost(target.levels, deletion))
+
+    replaced: Deletion | None = None
+    displacing = f"dropping the {kind} that is now {target}"
+    if request.dry_run:
+        if in_the_way:
+            with _as_first_step(deletion, displacing):
+                replaced = drops.preview(ledger, in_the_way, utc_now())
+        return RestoreResult(deletion, "would-restore", target, inspection, replaced, warnings)
+
+    # 4. Record the intent, make room, rename, and record the outcome.
+    def make_room() -> None:
+        nonlocal replaced
+        for namespace in missing:
+            with _as_first_step(deletion, f"creating the namespace {dotted(namespace)}"):
+                recreate(ledger, catalog, namespace, actor)
+        if in_the_way:
+            with _as_first_step(deletion, displacing):
+                replaced = drops.drop(ledger, in_the_way)
+
+    def store_key(transaction: Moment) -> ChangeSet:
+        return restore_keys.store_intent(idempotency, transaction, occupant_uuid, inspection, warnings)
+
+    try:
+        restored = move_out_of_bin(
+            ledger, catalog, deletion, parked.name, target, actor, make_room, store_key
+        )
+    except IcebinError as error:
+        if error.code == "name-taken" and request.on_conflict == "skip":
+            return unchanged("skipped", target)
+        _add_context(error, deletion, inspection, replaced)
+        raise
+    return RestoreResult(restored, "restored", target, inspection, replaced, warnings)
+
+
+def _left_in_bin(runtime: Runtime, deletion: Deletion) -> NamespaceContents | None:
+    if deletion.kind is not Kind.NAMESPACE:
+        return None
+    if not (counts := count_retained(runtime.ledger, runtime.upstream, deletion)):
+        return None
+    where = [] if deletion.warehouse == warehouses.DEFAULT else ["--warehouse", deletion.warehouse]
+    return NamespaceContents(
+        tables=counts[Kind.TABLE],
+        views=counts[Kind.VIEW],
+        namespaces=counts[Kind.NAMESPACE],
+        command=shlex.join(["icebin", "restore", "--namespace", str(deletion), *where]),
+    )
+
+
+def _target(deletion: Deletion, new_name: str | None) -> TableName:
+    if new_name is None:
+        return deletion.table
+    *namespace, name = parse_dotted(new_name)
+    return TableName(tuple(namespace) or deletion.namespace, name)
+
+
+def _scope_as(deletion: Deletion, name: TableName) -> Scope:
+    return deletion.changed(namespace=name.namespace, name=name.name).scope
+
+
+# 1. What has been done already.
+
+
+def earlier_result(
+    runtime: Runtime, first: Key, deletion: Deletion, target: TableName
+) -> RestoreResult | None:
+    """Return the result of the first request with this idempotency key, or None if that was given up."""
+    earlier = restore_keys.find_earlier(runtime, first, deletion, target, reconcile.settle, reconcile.GRACE)
+    if earlier is None:
+        return None
+    replaced = earlier.replaced if earlier.replaced and earlier.replaced.state not in UNSETTLED else None
+    return RestoreResult(
+        earlier.deletion, earlier.result, earlier.target, earlier.inspection, replaced, earlier.warnings
+    )
+
+
+def _already_restored_as(
+    catalog: Catalog, caller: Caller, deletion: Deletion, wanted: TableName | None
+) -> TableName | None:
+    """Return the name that an earlier restore gave it, unless another is wanted or the caller may not see it.
+
+    Raises if it has left that name since.
+    """
+    name = deletion.restore_target
+    if deletion.state is not State.RESTORED or name is None or wanted not in (None, name):
+        return None
+    if not caller.may(Right.VIEW, _scope_as(deletion, name)):
+        return None
+    if not is_under(catalog, deletion, name):
+        raise Refused(
+            f"{deletion} was restored as {name}, but has been dropped or renamed since. "
+            "See: icebin list --all",
+            code="restored",
+        )
+    return name
+
+
+# 2. Whether it can come back under that name.
 
 
 def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> Parked:
@@ -49,6 +262,15 @@ def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime
     if target.namespace != deletion.namespace and catalog.namespace_properties(target.namespace) is None:
         raise NotFound(f"There is no namespace {dotted(target.namespace)} to restore {deletion} into.")
     return parked
+
+
+def _require_restorable(deletion: Deletion, now: datetime) -> None:
+    """Raise unless a restore may begin. A refusal because one is under way says nothing of how it ends."""
+    try:
+        require_restorable(deletion, now)
+    except Refused as refusal:
+        refusal.unsettled = deletion.state is State.RESTORING
+        raise
 
 
 def occupant(catalog: Catalog, name: TableName, kind: Kind) -> Kind | None:
@@ -71,7 +293,87 @@ def name_taken(deletion: Deletion, target: TableName) -> Refused:
     )
 
 
-def restore(
+def tied_to_key(ledger: Reader, once: Once, deletion: Deletion, drop: Drop) -> tuple[Drop, str | None]:
+    """Bind the drop of what is in the way to the idempotency key, and return it with that table's UUID.
+
+    A repeat replaces only what the first attempt found, and takes over that attempt's unsettled drop.
+    """
+    if not isinstance(once, WithKey):
+        return drop, None
+    found = drop.catalog.find(drop.table, drop.kind)
+    uuid = found.uuid if found else None
+    if once.earlier and not restore_keys.is_same_occupant(once.earlier, uuid):
+        raise name_taken(deletion, drop.table)
+    earlier = restore_keys.find_replaced(ledger, once.earlier) if once.earlier else None
+    bound = replace(
+        drop,
+        rider=lambda tx, intent: restore_keys.store_replacement(once, tx, intent),
+        earlier=earlier if earlier and earlier.state in UNSETTLED else None,
+    )
+    return bound, uuid
+
+
+# 3. Twins, and the namespaces that it needs.
+
+
+def _refuse_beside_twin(
+    runtime: Runtime, caller: Caller, deletion: Deletion, entry: Entry, leaving: TableName | None
+) -> None:
+    check = TwinCheck(runtime.storage, entry)
+    if not (twin := live_twin(runtime.ledger, runtime.upstream, deletion, but=leaving, is_twin=check)):
+        return
+    if not caller.may(Right.VIEW, Scope(None, twin.namespace)):
+        message = (
+            f"{deletion} lives on under another name, so it cannot be restored. An admin can tell which."
+        )
+        raise Refused(message, code="twin-is-live")
+    finding = f"{deletion} lives on as {twin}, which has the same UUID and files."
+    if check.unreadable:
+        finding = (
+            f"{deletion} may live on as {twin}, which has the same UUID. Their files could not be compared: "
+            f"{check.unreadable.rstrip('.')}."
+        )
+    raise Refused(
+        f"{finding} Side by side, each one's maintenance would delete the files that they share. "
+        f"To restore it, first: icebin drop {shlex.quote(str(twin))}",
+        code="twin-is-live",
+    )
+
+
+def missing_namespaces(catalog: Catalog, namespace: Namespace) -> list[Namespace]:
+    """The namespace and those above it, as far as they do not exist, outermost first."""
+    if not namespace or catalog.namespace_properties(namespace) is not None:
+        return []
+    return [*missing_namespaces(catalog, namespace[:-1]), namespace]
+
+
+def last_drop(
+    ledger: Reader, prefix: str, namespace: Namespace, upstream: Upstream | None = None
+) -> Deletion | None:
+    """Find the namespace's newest deletion. With `upstream`, in any case if the catalog ignores case."""
+    name = TableName(namespace[:-1], namespace[-1])
+    names = [name, *(other_spellings(ledger, upstream.catalog(prefix), name) if upstream else ())]
+    drops = select(Deletion).where(
+        or_(*(and_(Deletion.namespace == each.namespace, Deletion.name == each.name) for each in names)),
+        Deletion.kind == Kind.NAMESPACE,
+        Deletion.prefix == prefix,
+        Deletion.state != State.ABORTED,
+    )
+    return ledger.first(drops.order_by(col(Deletion.deleted_at).desc()))
+
+
+def what_is_lost(namespace: Namespace, deletion: Deletion | None) -> str:
+    secrets = sorted(deletion.properties.keys() - deletion.kept_properties.keys()) if deletion else []
+    warning = f"Namespace {dotted(namespace)} is created anew, so grants on it do not come back."
+    if secrets:
+        warning += f" Nor do these properties, which looked secret and were not stored: {', '.join(secrets)}."
+    return warning
+
+
+# 4. Carrying it out.
+
+
+def move_out_of_bin(
     ledger: Ledger,
     catalog: Catalog,
     deletion: Deletion,
@@ -92,8 +394,8 @@ def restore(
         _require_restorable(current, moment.now)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
         changes += move(current, Event.BEGIN_RESTORE, moment.now, **named)
-        changes += _with_its_guards(moment, current, target, actor)
-        return changes + riding + note_on(current, _BEGUN, actor, to=target.to_json())
+        changes += carry_guards_to(moment, current, target, actor)
+        return changes + riding + note_on(current, BEGUN_ACTION, actor, to=target.to_json())
 
     def give_up(why: str) -> Callable[[Moment], ChangeSet]:
         return lambda moment: settle_given_up(moment, intent, actor, why, certain=True)
@@ -132,18 +434,47 @@ def restore(
         raise
 
 
-def _require_restorable(deletion: Deletion, now: datetime) -> None:
-    """Raise unless a restore may begin. A refusal because one is under way says nothing of how it ends."""
+def _unsealed(catalog: Catalog, deletion: Deletion, source: TableName) -> TableName:
+    """A ledger from a backup can retain a sealed table. No later seal would stop a rename from that name."""
+    if source.name != deletion.sealed.name:
+        return source
+    return rename_parked(catalog, source, deletion.parked.name, deletion.kind)
+
+
+def recreate(ledger: Ledger, catalog: Catalog, namespace: Namespace, actor: str) -> None:
+    """With the properties that it had at its last drop. Several restores may be doing the same at once."""
+    deletion = last_drop(ledger, catalog.prefix, namespace, catalog.upstream)
+    if deletion and is_restorable(deletion, utc_now()):
+        try:
+            move_out_of_bin(ledger, catalog, deletion, deletion.table, deletion.table, actor)
+            return
+        except Refused:
+            pass
     try:
-        require_restorable(deletion, now)
-    except Refused as refusal:
-        refusal.unsettled = deletion.state is State.RESTORING
+        catalog.create_namespace(namespace, deletion.kept_properties if deletion else {})
+    except UpstreamRefused:
+        if catalog.namespace_properties(namespace) is None:
+            raise
+
+
+@contextmanager
+def _as_first_step(deletion: Deletion, step: str) -> Iterator[None]:
+    """Turn the error of a step that a restore needs first into an error of that restore."""
+    try:
+        yield
+    except IcebinError as error:
+        beside = " It can have another name instead, with --as NEW_NAME." if error.code in _NO_DROP else ""
+        error.args = (f"{deletion} stays in the bin, since restoring it takes {step}.{beside} {error}",)
+        # Only the step may still take effect, as its own message says.
+        error.unsettled = False
         raise
 
 
-def _mark_unsettled(failure: IcebinError, deletion: Deletion, status: str) -> None:
-    failure.args = (f"{str(failure).rstrip('.')}. {status} See: icebin show {deletion.ref}",)
-    failure.unsettled = True
+def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
+    with suppress(UpstreamRefused, UpstreamDown):
+        arrived = is_under(catalog, deletion, target)
+        return arrived and (deletion.kind is Kind.NAMESPACE or find_parked(catalog, deletion) is None)
+    return False
 
 
 def _explain_refusal(
@@ -173,73 +504,22 @@ def _explain_refusal(
     return refusal
 
 
-def name_restored_under(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
-    """For a deletion that is no longer parked. An earlier restore's rename may be the one that landed."""
-    begun = select(AuditEntry).where(AuditEntry.deletion_id == deletion.id, AuditEntry.action == _BEGUN)
-    entries = ledger.all(begun.order_by(col(AuditEntry.sequence).desc()))
-    tried = dict.fromkeys(TableName.from_json(entry.content["details"]["to"]) for entry in entries)
-    if len(tried) < 2:
-        return deletion.restore_target
-    # It is under none of them if it has been renamed or dropped since.
-    return next((name for name in tried if is_under(catalog, deletion, name)), deletion.restore_target)
+def _mark_unsettled(failure: IcebinError, deletion: Deletion, status: str) -> None:
+    failure.args = (f"{str(failure).rstrip('.')}. {status} See: icebin show {deletion.ref}",)
+    failure.unsettled = True
 
 
-def settle_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
-    deletion = moment.current(deletion)
-    if deletion.state not in (State.RESTORING, State.RETAINED):
-        return NOTHING
-    return record_restored(moment, deletion, name, actor)
-
-
-def record_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
-    named = {"restore_namespace": name.namespace, "restore_name": name.name}
-    cleared = dict.fromkeys(("ordered_by", "doubted_at", "unsurveyed_since"))
-    changes = move(deletion, Event.RESTORE, moment.now, **named, **cleared)
-    if deletion.kind is Kind.TABLE:
-        # From here on this record no longer guards the table's files, so surveys must hear of the table.
-        changes += claims.stake(moment, new_id(), deletion.prefix, [name], uuid=deletion.uuid, landed=True)
-    changes += _with_its_guards(moment, deletion, name, actor)
-    return changes + note_on(deletion, "restored", actor, to=name.to_json())
-
-
-def settle_given_up(moment: Moment, intent: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
-    deletion, now = moment.current(intent), moment.now
-    if (deletion.state, deletion.state_since) != (State.RESTORING, intent.state_since):
-        return NOTHING
-    if certain:
-        given_up = move(deletion, Event.GIVE_UP_RESTORE, now)
-        return given_up + note_on(deletion, "restore.given-up", actor, why=why)
-    # Someone asked for it in time and was never told no, so a purge must not win by this failure.
-    deadline = deletion.expires_at and max(deletion.expires_at, now + SECOND_CHANCE)
-    given_up = move(
-        deletion, Event.GIVE_UP_RESTORE, now, doubted_at=now, expires_at=deadline, ordered_by=None
-    )
-    return given_up + note_on(deletion, "restore.given-up", actor, why=why, expires_at=deadline)
-
-
-def _with_its_guards(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
-    """Otherwise a restore and a second drop would shed a hold."""
-    if deletion.kind is Kind.NAMESPACE:
-        return NOTHING
-    return carry_guards(moment, Subject.of(deletion), name, actor)
-
-
-def _unsealed(catalog: Catalog, deletion: Deletion, source: TableName) -> TableName:
-    """A ledger from a backup can retain a sealed table. No later seal would stop a rename from that name."""
-    if source.name != deletion.sealed.name:
-        return source
-    return rename_parked(catalog, source, deletion.parked.name, deletion.kind)
-
-
-def is_under(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
-    if deletion.kind is Kind.NAMESPACE:
-        return catalog.namespace_properties(name.levels) is not None
-    entry = catalog.find(name, deletion.kind)
-    return entry is not None and (entry.uuid == deletion.uuid or None in (entry.uuid, deletion.uuid))
-
-
-def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
-    with suppress(UpstreamRefused, UpstreamDown):
-        arrived = is_under(catalog, deletion, target)
-        return arrived and (deletion.kind is Kind.NAMESPACE or find_parked(catalog, deletion) is None)
-    return False
+def _add_context(
+    error: IcebinError, deletion: Deletion, found: Inspection, replaced: Deletion | None
+) -> None:
+    """Add to the error of a restore what its answer would have told."""
+    message = str(error)
+    if error.unsettled and found.damaged_files:
+        message = f"{deletion} has {plural(found.damaged_files, 'file')} missing or unreadable. {message}"
+    if replaced:
+        message = (
+            f"{message.rstrip('.')}. The {replaced.kind} that was {replaced} had already been dropped to "
+            f"make room, so the name now means that one. To try again, give the id {deletion.ref}. "
+            f"To bring that one back: icebin restore {replaced.ref}"
+        )
+    error.args = (message,)

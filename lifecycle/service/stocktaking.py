@@ -17,7 +17,7 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
 from lifecycle.runtime import Runtime
-from lifecycle.service import drops, restores
+from lifecycle.service import drops, restore_outcomes
 from lifecycle.states import State
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog
@@ -139,7 +139,7 @@ class _Stock:
             if (current.state, current.state_since) != (deletion.state, deletion.state_since):
                 return NOTHING
             if now_called:
-                return restores.record_restored(moment, current, now_called, SYSTEM)
+                return restore_outcomes.record_restored(moment, current, now_called, SYSTEM)
             # Whether its files went too is not known, so no receipt is made up for it.
             return update(current, damage=LOST) + note_on(current, "lost", SYSTEM)
 

@@ -21,7 +21,7 @@ def after(deletion, changes):
 
 
 def order(deletion, now, ruling=NO_RULES, *, early=False, keep_files=False):
-    return purges.order_purge(deletion, ruling, "admin", now, early=early, keep_files=keep_files)
+    return purges.decide_order(deletion, ruling, "admin", now, early=early, keep_files=keep_files)
 
 
 @pytest.mark.parametrize(("now", "expired"), [(DEADLINE - INSTANT, False), (DEADLINE, True)])

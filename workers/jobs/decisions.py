@@ -8,7 +8,6 @@ from sqlmodel import select
 from lifecycle.deletion import SYSTEM, Deletion, note_on
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
 from lifecycle.ledger.reading import Moment
-from lifecycle.rules import pausing
 from lifecycle.settings.model import JobSettings
 from workers.jobs.job import Job, move_job, open_job
 from workers.jobs.states import STUCK, JobEvent, JobState
@@ -46,12 +45,6 @@ def call_off(moment: Moment, deletion_id: str) -> ChangeSet:
     """A job that is running finds out by itself, before it does anything that cannot be undone."""
     job = open_job(moment, deletion_id)
     return cancel(moment, job) if job and job.state is not JobState.RUNNING else NOTHING
-
-
-def resume(moment: Moment, actor: str) -> ChangeSet:
-    """Return the changes that end a pause, and make the jobs that it interrupted plan afresh."""
-    resumed = pausing.resume(moment, actor)
-    return resumed + rearm_waiting(moment) if resumed else NOTHING
 
 
 def rearm_waiting(transaction: Moment) -> ChangeSet:

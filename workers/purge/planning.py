@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NoReturn
 
+from lifecycle.access.roles import Caller, Forbidden, Right
 from lifecycle.deletion import SYSTEM, Deletion, Outcome, Phase, note_on
+from lifecycle.errors import Refused
 from lifecycle.iceberg.walk import LEAF_RANK
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.reading import Moment, Reader
@@ -19,6 +21,8 @@ from lifecycle.references.surveyor import GOOD_FOR
 from lifecycle.rules import kept_files
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
+from lifecycle.service.jobs import JobQueue
+from lifecycle.service.purges import PurgeRequest, check_order
 from lifecycle.states import State
 from lifecycle.text.discretion import about_other_tables
 from lifecycle.text.locations import overlap
@@ -33,6 +37,32 @@ from workers.purge.spools import open_spool, remove_spools, scratch_spool, spool
 from workers.purge.upstream_steps import as_it_stands, is_newly_branched, require_on_no_branch
 
 _OVERRIDDEN = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
+
+
+@dataclass(frozen=True)
+class PurgePreview:
+    """What an order to purge would do, and why it would be refused for now, if it would."""
+
+    plan: Plan
+    refusal: Refused | Forbidden | None = None
+
+
+def preview_order(
+    runtime: Runtime, jobs: JobQueue, caller: Caller, deletion: Deletion, request: PurgeRequest
+) -> PurgePreview:
+    """Check an order to purge and make its plan, without recording or deleting anything."""
+    caller.require(Right.OPERATE, deletion.scope)
+    refusal = None
+    try:
+        if not check_order(runtime.ledger, jobs, caller, deletion, request, utc_now()):
+            return PurgePreview(Plan(id=""))
+    except (Refused, Forbidden) as error:
+        # What a purge would do is worth seeing before it is allowed.
+        if error.code not in ("not-due", "held", "minimum", "forbidden"):
+            raise
+        refusal = error
+    plan = dry_run(runtime, deletion, erases_files=not request.keep_files, override_gc=request.override_gc)
+    return PurgePreview(plan, refusal)
 
 
 def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool, override_gc: bool = False) -> Plan:

@@ -7,7 +7,7 @@ from lifecycle.errors import Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.names import Kind, TableName
-from lifecycle.service import restores
+from lifecycle.service import restore_outcomes
 from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import Parked, find_parked, rename_parked, require_same_table
@@ -65,8 +65,8 @@ def require_on_no_branch(catalog: Catalog, deletion: Deletion) -> None:
 
 def restored_meanwhile(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
     """Return the live name of a table whose restore was given up, if that rename has landed after all."""
-    name = restores.name_restored_under(ledger, catalog, deletion)
-    return name if name and restores.is_under(catalog, deletion, name) else None
+    name = restore_outcomes.name_restored_under(ledger, catalog, deletion)
+    return name if name and restore_outcomes.is_under(catalog, deletion, name) else None
 
 
 def as_it_stands(catalog: Catalog, deletion: Deletion) -> Deletion:
@@ -114,7 +114,9 @@ def drop_entry(control: Control, needs_new_plan: Callable[[Moment], bool] = lamb
         restored = restored_meanwhile(control.runtime.ledger, catalog, deletion)
         if restored and not has_dropped:
             raise Blocked(f"{deletion} is live as {restored}: a restore that was given up has taken effect.")
-        in_doubt = not has_dropped or bool(restored) or restores.is_under(catalog, deletion, deletion.table)
+        in_doubt = (
+            not has_dropped or bool(restored) or restore_outcomes.is_under(catalog, deletion, deletion.table)
+        )
 
     def outdate_if_needed(moment: Moment, current: Deletion, job: Job) -> ChangeSet:
         return outdate_plan(moment, current, job) if in_doubt or needs_new_plan(moment) else NOTHING
