@@ -4,7 +4,6 @@ import asyncio
 import logging
 import re
 from collections.abc import MutableMapping
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -41,8 +40,8 @@ from gateway.management.parameters import Parameters, check_parameters
 from lifecycle.access.roles import Forbidden
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.idempotency.writes import WithKey
-from lifecycle.ledger.store import LedgerDown
 from lifecycle.runtime import Runtime
+from lifecycle.service.access import record_forbidden
 from lifecycle.storage.interface import StorageError
 
 log = logging.getLogger(__name__)
@@ -131,9 +130,9 @@ class ManagementApi:
 async def _handled(request: Request, error: Exception) -> Any:
     if isinstance(error, Forbidden) and request.method != "GET":
         actor, path = request.scope["icebin.caller"].name, request.scope["path"][:500]
-        refused = error.record(actor, method=request.method, path=path)
-        with suppress(LedgerDown):
-            await asyncio.to_thread(request.scope["icebin.runtime"].ledger.write, refused)
+        await asyncio.to_thread(
+            record_forbidden, request.scope["icebin.runtime"], error, actor, method=request.method, path=path
+        )
     if isinstance(once := request.scope["icebin.once"], WithKey) and isinstance(error, IcebinError):
         try:
             await asyncio.to_thread(once.note_refusal, error)
