@@ -49,6 +49,8 @@ TRANSITIONS = {
 }
 
 CLOSED = frozenset({State.ABORTED, State.RESTORED, State.PURGED})
+# The states of a drop that is not known to have taken effect.
+UNSETTLED = (State.DROPPING, State.ABORTED)
 
 
 class IllegalTransition(Refused):

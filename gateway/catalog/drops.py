@@ -3,8 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from sqlmodel import col, select
-
 from gateway.catalog.answers import OutliningCatalog
 from gateway.catalog.callers import attempt_of, caller_of
 from gateway.catalog.errors import answer_for, no_such, refusal_in
@@ -12,13 +10,13 @@ from gateway.catalog.request import Request
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, Refused
 from lifecycle.idempotency.attempts import Key, Refusal
+from lifecycle.idempotency.drops import DropKey
 from lifecycle.ledger.changes import Barred
-from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Kind, Namespace, TableName
+from lifecycle.queries.generations import is_in_bin
 from lifecycle.runtime import Runtime
-from lifecycle.service import drops, namespace_drops
-from lifecycle.service.idempotent_drops import KeyedDrop
+from lifecycle.service import drops
 from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.credentials import Fixed
@@ -46,7 +44,7 @@ def drop(runtime: Runtime, request: Request, key: str | None) -> None:
     catalog, kind = as_caller(runtime, request), request.route.kind
     purge = kind is not Kind.NAMESPACE and _purge_requested(request)
 
-    def meant(earlier: Deletion | None) -> drops.Drop:
+    def resolve(earlier: Deletion | None) -> drops.Drop:
         table = earlier.table if earlier else _meant(catalog, request)
         return drops.Drop(catalog, table, caller(runtime, request), purge, bool(request.subject), kind)
 
@@ -58,35 +56,19 @@ def drop(runtime: Runtime, request: Request, key: str | None) -> None:
         own_words = isinstance(error, Barred) or (isinstance(error, Refused) and error.code == "not-empty")
         return replace(refusal, message=str(error)) if own_words else refusal
 
+    drop_key = None
     if key:
         # A malformed name is refused before the key is taken, or any stranger could store keys.
         request.namespace() if kind is Kind.NAMESPACE else request.table()
-        KeyedDrop(runtime.ledger, attempt_of(runtime, request, key), meant, authorize, refusal_for).run()
-    elif kind is Kind.NAMESPACE:
-        namespace_drops.drop_namespace(runtime.ledger, meant(None))
-    else:
-        drops.drop(runtime.ledger, meant(None))
+        drop_key = DropKey(attempt_of(runtime, request, key), authorize, refusal_for)
+    drops.drop_object(runtime.ledger, resolve, drop_key)
 
 
 def refuse_signing_if_dropped(runtime: Runtime, uuid: str) -> None:
     """Lakekeeper signs by a table's id, which a rename does not change."""
-    dropped = select(Deletion).where(Deletion.uuid == uuid.lower(), col(Deletion.closed_at).is_(None))
     with suppress(LedgerDown):
-        if not all(_is_back(runtime.ledger, deletion) for deletion in runtime.ledger.all(dropped)):
+        if is_in_bin(runtime.ledger, uuid):
             raise no_such(Kind.TABLE, uuid)
-
-
-def _is_back(ledger: Reader, deletion: Deletion) -> bool:
-    """Tell whether the table has since been restored by way of a second record of the same drop."""
-    restored = select(Deletion.id).where(
-        Deletion.namespace == deletion.namespace,
-        Deletion.name == deletion.name,
-        Deletion.uuid == deletion.uuid,
-        Deletion.prefix == deletion.prefix,
-        Deletion.state == State.RESTORED,
-        col(Deletion.closed_at) > deletion.deleted_at,
-    )
-    return ledger.first(restored) is not None
 
 
 def _authorize_replay(catalog: Catalog, request: Request, first: Key, deletion: Deletion | None) -> None:

@@ -11,29 +11,24 @@ from gateway.management.closed_terms import list_views
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
 from gateway.management.keyed import Keyed, KeyedUnread
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
-from lifecycle.access.roles import Caller, Right
+from lifecycle.access.roles import Right
 from lifecycle.deletion import Deletion
-from lifecycle.errors import BadInput, NotFound
-from lifecycle.idempotency.writes import NO_KEY, WithKey
-from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment
+from lifecycle.idempotency.drops import DropKey
+from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import TableName, parse_dotted
 from lifecycle.queries import audit_search, lookup
 from lifecycle.queries.audit_search import shown_minimums
 from lifecycle.queries.generations import namespace_spellings, record_with_table
-from lifecycle.rules.assessment import refresh, under
+from lifecycle.rules.assessment import under
 from lifecycle.rules.conflicts import conflicts_of
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject
-from lifecycle.runtime import Runtime
 from lifecycle.service import deadlines, drops
-from lifecycle.service.idempotent_drops import KeyedDrop
-from lifecycle.service.targets import warehouses_for
+from lifecycle.service.targets import catalog_to_drop_from
 from lifecycle.text.durations import parse_duration
-from lifecycle.upstream.client import Catalog
-from workers.jobs import decisions
 from workers.jobs.job import Job, latest_job, open_job
+from workers.jobs.queue import LedgerJobQueue
 from workers.jobs.states import FINISHED, STUCK
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
@@ -156,22 +151,16 @@ def drop(runtime: Running, caller: Calling, order: DropOrder, once: KeyedUnread 
     """Drop a table into the bin, with Icebin's service credential."""
     table = TableName.parse(order.table)
 
-    def meant(earlier: Deletion | None) -> drops.Drop:
+    def resolve_drop(earlier: Deletion | None) -> drops.Drop:
         catalog = (
             runtime.upstream.catalog(earlier.prefix)
             if earlier
-            else _catalog_with(runtime, caller, table, order.warehouse)
+            else catalog_to_drop_from(runtime, caller, table, order.warehouse)
         )
         return drops.Drop(catalog, table, caller.name, order.purge, actor_verified=True)
 
-    if order.dry_run:
-        return DeletionView.of(drops.preview(runtime.ledger, meant(None), utc_now()))
-    if not isinstance(once, WithKey):
-        return DeletionView.of(drops.drop(runtime.ledger, meant(None)))
-    keyed = KeyedDrop(
-        runtime.ledger, once.attempt, meant, lambda first, _: once.authorize(first), once.refusal_for
-    )
-    return DeletionView.of(keyed.run())
+    deletion = drops.drop_object(runtime.ledger, resolve_drop, DropKey.of(once), dry_run=order.dry_run)
+    return DeletionView.of(deletion)
 
 
 @router.post("/{deletion_id}/extend")
@@ -180,33 +169,8 @@ def extend(
 ) -> DeletionView:
     """Move the deadline later, counting from now if it has passed. This cancels an order to purge."""
     caller.require(Right.OPERATE, deletion.scope)
-    by, actor = parse_duration(order.by), caller.name
-    if order.dry_run:
-        [planned] = deadlines.extend(deletion, by, actor, utc_now()).updates
-        return DeletionView.of(deletion.changed(**planned.values))
-
-    def decide(moment: Moment) -> ChangeSet:
-        current, assessed = refresh(moment, deletion)
-        return (
-            assessed
-            + deadlines.extend(current, by, actor, moment.now)
-            + decisions.call_off(moment, deletion.id)
-        )
-
-    [extended] = once.transact(runtime.ledger, decide).every(Deletion) or [runtime.ledger.current(deletion)]
+    by, jobs = parse_duration(order.by), LedgerJobQueue(runtime)
+    extended = deadlines.extend_deadline(
+        runtime.ledger, jobs, deletion, by, caller.name, idempotency=once, dry_run=order.dry_run
+    )
     return DeletionView.of(extended)
-
-
-def _catalog_with(runtime: Runtime, caller: Caller, table: TableName, warehouse: str | None) -> Catalog:
-    names = warehouses_for(runtime, caller, Right.OPERATE, table.namespace, warehouse)
-    catalogs = [runtime.upstream.catalog(prefix) for prefix in names]
-    if len(catalogs) > 1:
-        catalogs = [catalog for catalog in catalogs if catalog.find(table)]
-    if len(catalogs) > 1:
-        found_in = ", ".join(names[catalog.prefix] for catalog in catalogs)
-        raise BadInput(
-            f"{table} is in several warehouses: {found_in}. Pick one with --warehouse.", code="ambiguous"
-        )
-    if not catalogs:
-        raise NotFound(f"There is no table {table}.")
-    return catalogs[0]

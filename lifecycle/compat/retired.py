@@ -1,6 +1,6 @@
 """Released names that Icebin no longer needs, as thin wrappers. Only the hook imports this module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,12 @@ from gateway.management.setup import Applied, SetupOrder
 from gateway.management.views import RestoreView
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
-from lifecycle.idempotency.attempts import Key
+from lifecycle.idempotency.attempts import Attempt, Key, Refusal
+from lifecycle.idempotency.drops import DropKey
 from lifecycle.idempotency.evidence import Fate
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import Ledger
 from lifecycle.names import TableName
 from lifecycle.queries.lookup import lies_in
 from lifecycle.rules import pausing
@@ -30,6 +32,7 @@ from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.rulebook import Rulebook
 from lifecycle.runtime import Runtime
 from lifecycle.service import policies, restores
+from lifecycle.service.drops import DropResolver, drop_object
 from lifecycle.service.live_tables import Stakes
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
 from lifecycle.service.setup import SetupRun
@@ -40,6 +43,21 @@ from workers.jobs import decisions
 def outdate_plans(moment: Moment, hold: Hold) -> ChangeSet:
     """Return the changes that running purges need for a new hold: none, since each batch checks the rules."""
     return NOTHING
+
+
+@dataclass(frozen=True)
+class KeyedDrop:
+    """A drop that carries an idempotency key."""
+
+    ledger: Ledger
+    attempt: Attempt
+    meant: DropResolver
+    authorize: Callable[[Key, Deletion | None], None]
+    refusal_for: Callable[[Exception], Refusal]
+
+    def run(self) -> Deletion:
+        """Carry out the drop, or answer for the key's earlier attempt."""
+        return drop_object(self.ledger, self.meant, DropKey(self.attempt, self.authorize, self.refusal_for))
 
 
 def visible_to(caller: Caller) -> ColumnElement[bool]:

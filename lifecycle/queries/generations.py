@@ -98,6 +98,25 @@ def record_with_table(upstream: Upstream, chosen: Deletion, generations: Iterabl
     return chosen
 
 
+def is_in_bin(ledger: Reader, uuid: str) -> bool:
+    """Return whether the table with this UUID has been dropped, and not restored since."""
+    dropped = select(Deletion).where(Deletion.uuid == uuid.lower(), col(Deletion.closed_at).is_(None))
+    return not all(_is_back(ledger, deletion) for deletion in ledger.all(dropped))
+
+
+def _is_back(ledger: Reader, deletion: Deletion) -> bool:
+    """Tell whether the table has since been restored by way of a second record of the same drop."""
+    restored = select(Deletion.id).where(
+        Deletion.namespace == deletion.namespace,
+        Deletion.name == deletion.name,
+        Deletion.uuid == deletion.uuid,
+        Deletion.prefix == deletion.prefix,
+        Deletion.state == State.RESTORED,
+        col(Deletion.closed_at) > deletion.deleted_at,
+    )
+    return ledger.first(restored) is not None
+
+
 def _is_case_sensitive(ledger: Reader, upstream: Upstream) -> bool:
     prefixes = warehouses.used_prefixes(ledger)
     verdicts = {known_to_ignore_case(upstream.catalog(prefix)) for prefix in prefixes}

@@ -5,10 +5,42 @@ from datetime import datetime, timedelta
 from lifecycle.deletion import Deletion, audited_refusal, note_on
 from lifecycle.eligibility import require_retained
 from lifecycle.errors import BadInput, Refused
+from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import ChangeSet, update
+from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.rules.assessment import refresh
+from lifecycle.service.jobs import JobQueue
 from lifecycle.text.words import exactly
 
 _LAST_YEAR = 9000
+
+
+def extend_deadline(
+    ledger: Ledger,
+    jobs: JobQueue,
+    deletion: Deletion,
+    by: timedelta,
+    actor: str,
+    *,
+    idempotency: Once = NO_KEY,
+    dry_run: bool = False,
+) -> Deletion:
+    """Move a deletion's deadline later, cancel any order and job to purge it, and return the new record.
+
+    A dry run goes by `deletion` as it is given, so that must have been assessed.
+    """
+    if dry_run:
+        [planned] = extend(deletion, by, actor, utc_now()).updates
+        return deletion.changed(**planned.values)
+
+    def decide(moment: Moment) -> ChangeSet:
+        current, assessed = refresh(moment, deletion)
+        return assessed + extend(current, by, actor, moment.now) + jobs.cancel(moment, deletion.id)
+
+    # A repeated request writes nothing.
+    [extended] = idempotency.transact(ledger, decide).every(Deletion) or [ledger.current(deletion)]
+    return extended
 
 
 def extend(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> ChangeSet:

@@ -1,4 +1,8 @@
-"""A drop: record the intent, park the table with the caller's own credentials, record the result."""
+"""The drop use case: record the intent, park the object with the caller's credentials, record the result.
+
+Read on from `drop_object`. A repeated request is decided in `lifecycle.idempotency.drops`, a race between two
+drops in `concurrent_drops`, and a drop that got no answer in `reconcile`.
+"""
 
 import shlex
 from collections.abc import Callable
@@ -9,10 +13,11 @@ from typing import Any
 
 from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
+from lifecycle.idempotency.drops import DropKey, DropSteps, IdempotentDrop, Rider
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.rules.assessment import under
 from lifecycle.rules.guarding import require_unprotected
@@ -20,17 +25,16 @@ from lifecycle.rules.rulebook import rulebook, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Terms
 from lifecycle.service.concurrent_drops import IntentCheck, begin_in_turn, settle_unless_beaten
-from lifecycle.states import Event, State
+from lifecycle.service.namespace_drops import is_superseded, remove_namespace
+from lifecycle.states import UNSETTLED, Event, State
 from lifecycle.text.durations import format_duration
+from lifecycle.text.redaction import redacted
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.letter_case import MAX_LISTED, Spelling, find_spelling, has_case, known_to_ignore_case
-from lifecycle.upstream.parking import park
-
-# The states of a drop that is not known to have taken effect.
-UNSETTLED = (State.DROPPING, State.ABORTED)
+from lifecycle.upstream.parking import find_parked, park
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,45 @@ class Drop:
     actor_verified: bool = False
     kind: Kind = Kind.TABLE
     # What else belongs in the intent's change set. It may raise, and then nothing is dropped.
-    rider: Callable[[Moment, Deletion], ChangeSet] | None = None
+    rider: Rider | None = None
     # An unsettled intent that this one takes over, and with it the parked name.
     earlier: Deletion | None = None
     # The shortest window that it may get, whatever the policies retain.
     at_least: timedelta = timedelta(0)
     # What is known of how the upstream spells `table`. None until it has been asked.
     spelling: Spelling | None = None
+
+
+# Gives the drop that a request means: anew, or in the place of an earlier attempt's deletion. It is a
+# function because finding the object may ask the upstream, whose refusal must be stored under the key.
+DropResolver = Callable[[Deletion | None], Drop]
+
+
+def drop_object(
+    ledger: Ledger, resolve: DropResolver, key: DropKey | None = None, *, dry_run: bool = False
+) -> Deletion:
+    """Drop a table, a view or a namespace, and return its deletion. With a key, a repeat has no effect.
+
+    A dry run of a table's or a view's drop returns the record that it would leave.
+    """
+    if dry_run:
+        return preview(ledger, resolve(None), utc_now())
+    if key is None:
+        return _carry_out(ledger, resolve(None))
+
+    def steps_for(earlier: Deletion | None) -> DropSteps:
+        request = replace(resolve(earlier), earlier=earlier) if earlier else resolve(None)
+        return DropSteps(
+            request.catalog,
+            carry_out=lambda rider: _carry_out(ledger, replace(request, rider=rider)),
+            record_if_parked=lambda deletion: _record_if_parked(ledger, request.catalog, deletion),
+        )
+
+    return IdempotentDrop(ledger, key, steps_for).run()
+
+
+def _carry_out(ledger: Ledger, request: Drop) -> Deletion:
+    return drop_namespace(ledger, request) if request.kind is Kind.NAMESPACE else drop(ledger, request)
 
 
 def drop(ledger: Ledger, request: Drop) -> Deletion:
@@ -83,6 +119,63 @@ def drop(ledger: Ledger, request: Drop) -> Deletion:
     return settled
 
 
+def drop_namespace(ledger: Ledger, request: Drop) -> Deletion:
+    """Drop a namespace. It cannot be renamed, so it is removed, and its record keeps its properties."""
+
+    def begin(check: IntentCheck) -> Deletion:
+        properties = redacted(_namespace_properties(request))
+        return record_intent(ledger, with_spelling(ledger, request, None), None, check, properties=properties)
+
+    deletion = begin_in_turn(ledger, begin)
+    try:
+        remove_namespace(ledger, request.catalog, deletion)
+    except IcebinError as error:
+        if isinstance(error, UpstreamDown) and error.sent:
+            mark_unsettled(error, deletion)
+        else:
+            abort(ledger, deletion, error)
+        raise
+    return record_parked(ledger, deletion, None)
+
+
+def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
+    """The record that `drop` would leave."""
+    place = _place(request)
+    entry = _look_at(request)
+    request = with_spelling(ledger, request, entry)
+    proposed = _proposed(request, place, entry, now)
+    return _ruled(ledger, request, proposed, entry, now).changed(state=State.RETAINED)
+
+
+# Step 1: find the object, and its name as the upstream spells it.
+
+
+def _look_at(request: Drop) -> Entry | None:
+    """Spares the ledger a record for each DROP IF EXISTS and each caller with a bad token."""
+    try:
+        found = None if parked_id(request.table.name) else request.catalog.find(request.table, request.kind)
+    except UpstreamRefused as refusal:
+        if refusal.status == 403:
+            return None  # The right to drop need not include the right to read. The rename decides.
+        raise
+    if found is None:
+        raise NotFound(f"There is no {request.kind} {request.table}.")
+    found.asked_retention()
+    return found
+
+
+def _namespace_properties(request: Drop) -> dict[str, str]:
+    try:
+        properties = request.catalog.namespace_properties(request.table.levels, defaults=False)
+    except UpstreamRefused as refusal:
+        if refusal.status != 403:
+            raise
+        return {}  # The right to drop need not include the right to read.
+    if properties is None:
+        raise NotFound(f"There is no namespace {request.table}.")
+    return properties
+
+
 def with_spelling(ledger: Reader, request: Drop, entry: Entry | None) -> Drop:
     """Return the request under the name that the upstream has, as far as that can be learnt."""
     spelling = spelling_for_drop(ledger, request.catalog, request.table, request.kind, entry)
@@ -99,6 +192,9 @@ def spelling_for_drop(
     decisive = any(has_case(policy.match) for policy in rulebook(ledger).policies_in_any_case(subject))
     uuid, limit = entry.uuid if entry else None, None if decisive else MAX_LISTED
     return find_spelling(catalog, name, kind, uuid=uuid, limit=limit)
+
+
+# Step 2: apply the rules, and record the intent.
 
 
 def record_intent(
@@ -120,21 +216,111 @@ def record_intent(
     return ledger.transact(decide).one(Deletion)
 
 
-def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> Deletion:
+def _place(request: Drop) -> dict[str, Any]:
+    """Return what a deletion records of its catalog. It may ask the upstream, so not under the lock."""
+    catalog, branched = request.catalog, False
+    with suppress(IcebinError):  # The purge asks again.
+        branched = request.kind is Kind.TABLE and catalog.vendor.has_branches
+    warehouse = warehouses.name_of(catalog.upstream, catalog.prefix)
+    return {"warehouse": warehouse, "prefix": catalog.prefix, "branched": branched}
+
+
+def _proposed(request: Drop, place: dict[str, Any], entry: Entry | None, now: datetime) -> Deletion:
+    return Deletion(
+        id=request.earlier.id if request.earlier else new_id(),
+        kind=request.kind,
+        namespace=request.table.namespace,
+        name=request.table.name,
+        state=State.DROPPING,
+        state_since=now,
+        deleted_at=now,
+        deleted_by=request.actor,
+        deleted_by_verified=request.actor_verified,
+        purge_requested=request.purge_requested,
+        expires_at=None,
+        **place,
+        **(entry.facts() if entry else {}),
+    )
+
+
+def _ruled(ledger: Reader, request: Drop, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:
+    subject, at_least = Subject.of(deletion), request.at_least
+    ruling = ruling_on(ledger, subject)
+    require_unprotected(ruling, deletion)
+    terms = terms_for_drop(ledger, subject, ruling, request.spelling or Spelling(request.table))
+    ruled = under(ruling, deletion.changed(**_terms(terms, deletion, entry, now, at_least)), now)
+    if ruled.purge_at and ruled.purge_at < now + at_least:
+        raise Refused(
+            f"{deletion} was not dropped: it must stay restorable for {format_duration(at_least)}, and the "
+            f"policy {ruled.erase_policy} would have its files erased sooner. "
+            f"To drop it all the same: icebin drop {shlex.quote(str(deletion))}",
+            code="erase-within",
+        )
+    return ruled
+
+
+def _terms(
+    terms: Terms, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
+) -> dict[str, Any]:
     try:
-        written = ledger.transact(lambda moment: settle_parked(moment, deletion, entry))
-        return written.one(Deletion) if written else ledger.current(deletion)
-    except LedgerDown:
-        return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
+        asked, readable = entry.asked_retention() if entry else None, True
+    except BadInput:
+        asked, readable = None, False  # Too late to refuse the drop, so it waits for an operator.
+    retain, policy = terms.retain.value, terms.retain.policy
+    return {
+        "deleted_at": now,
+        # The table's own property can only lengthen the window.
+        "expires_at": now + max(retain, asked or retain, at_least) if readable else None,
+        "erase_at_expiry": terms.erases(deletion.purge_requested),
+        "policy": policy.name if policy else None,
+    }
 
 
-def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
-    def decide(moment: Moment) -> ChangeSet:
-        if moment.current(deletion).deleted_at != deletion.deleted_at:
-            return NOTHING  # A repeat has taken over, and its rename may land.
-        return settle_aborted(moment, deletion, deletion.deleted_by, why.code, certain=certain)
+def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
+    not_the_intents = ("id", "version", "state", "state_since", "closed_at")
+    values = {name: value for name, value in intent.as_values().items() if name not in not_the_intents}
+    return move(earlier, Event.RETRY_DROP, intent.state_since, **values)
 
-    ledger.transact(decide)
+
+# Step 3: rename the object into the bin.
+
+
+def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool) -> None:
+    """A failure is not `certain` while an earlier attempt's rename may still land."""
+    try:
+        park(catalog, deletion)
+    except UpstreamRefused as refusal:
+        # A proxy may have repeated the rename, and the refusal be of the repeat.
+        if refusal.status in (404, 409) and _is_parked(catalog, deletion):
+            return
+        abort(ledger, deletion, refusal, certain=certain)
+        if deletion.damage and is_missing_metadata(refusal):
+            raise Refused(
+                f"{deletion} was not dropped: its metadata file is missing, so the upstream cannot rename it "
+                f"into the bin ({refusal.reason}). To be rid of it, drop it at the upstream directly.",
+                code="cannot-rename",
+            ) from refusal
+        if refusal.status in (405, 406, 501) or (refusal.status == 404 and "NoSuch" not in refusal.type):
+            raise Refused(
+                f"{deletion} was not dropped: Icebin keeps a dropped {deletion.kind} by renaming it, and the "
+                f"upstream catalog does not support that ({refusal.status}).",
+                code="cannot-rename",
+            ) from refusal
+        raise
+    except UpstreamDown as failure:
+        if not failure.sent:
+            abort(ledger, deletion, failure, certain=certain)
+        elif _is_parked(catalog, deletion):
+            return
+        else:
+            mark_unsettled(failure, deletion)
+        raise
+
+
+def _is_parked(catalog: Catalog, deletion: Deletion) -> bool:
+    with suppress(UpstreamRefused, UpstreamDown):
+        return catalog.find(deletion.parked, deletion.kind) is not None
+    return False
 
 
 def mark_unsettled(failure: UpstreamDown, deletion: Deletion) -> None:
@@ -144,13 +330,32 @@ def mark_unsettled(failure: UpstreamDown, deletion: Deletion) -> None:
     failure.unsettled = True
 
 
-def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
-    """The record that `drop` would leave."""
-    place = _place(request)
-    entry = _look_at(request)
-    request = with_spelling(ledger, request, entry)
-    proposed = _proposed(request, place, entry, now)
-    return _ruled(ledger, request, proposed, entry, now).changed(state=State.RETAINED)
+# Step 4: record the result.
+
+
+def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> Deletion:
+    try:
+        written = ledger.transact(lambda moment: settle_parked(moment, deletion, entry))
+        return written.one(Deletion) if written else ledger.current(deletion)
+    except LedgerDown:
+        return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
+
+
+def _record_if_parked(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> bool:
+    """Record an earlier attempt's drop if its rename has landed, and return whether that drop took effect."""
+    parked = None
+    with suppress(UpstreamRefused):  # The right to drop need not include the right to read.
+        parked = find_parked(catalog, deletion)
+    if parked is None:
+        return False
+
+    def decide(moment: Moment) -> ChangeSet:
+        if is_superseded(moment, deletion):
+            return NOTHING
+        return settle_parked(moment, deletion, parked.entry, late=True)
+
+    settle_unless_beaten(ledger, catalog.as_service(), deletion, parked.entry, decide)
+    return ledger.current(deletion).state not in UNSETTLED
 
 
 def settle_parked(
@@ -193,127 +398,18 @@ def settle_parked(
     )
 
 
+def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
+    def decide(moment: Moment) -> ChangeSet:
+        if moment.current(deletion).deleted_at != deletion.deleted_at:
+            return NOTHING  # A repeat has taken over, and its rename may land.
+        return settle_aborted(moment, deletion, deletion.deleted_by, why.code, certain=certain)
+
+    ledger.transact(decide)
+
+
 def settle_aborted(moment: Moment, deletion: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
     deletion = moment.current(deletion)
     if deletion.state is not State.DROPPING:
         return NOTHING
     aborted = move(deletion, Event.ABORT, moment.now, doubted_at=None if certain else moment.now)
     return aborted + note_on(deletion, "drop.aborted", actor, why=why)
-
-
-def _look_at(request: Drop) -> Entry | None:
-    """Spares the ledger a record for each DROP IF EXISTS and each caller with a bad token."""
-    try:
-        found = None if parked_id(request.table.name) else request.catalog.find(request.table, request.kind)
-    except UpstreamRefused as refusal:
-        if refusal.status == 403:
-            return None  # The right to drop need not include the right to read. The rename decides.
-        raise
-    if found is None:
-        raise NotFound(f"There is no {request.kind} {request.table}.")
-    found.asked_retention()
-    return found
-
-
-def _place(request: Drop) -> dict[str, Any]:
-    """Return what a deletion records of its catalog. It may ask the upstream, so not under the lock."""
-    catalog, branched = request.catalog, False
-    with suppress(IcebinError):  # The purge asks again.
-        branched = request.kind is Kind.TABLE and catalog.vendor.has_branches
-    warehouse = warehouses.name_of(catalog.upstream, catalog.prefix)
-    return {"warehouse": warehouse, "prefix": catalog.prefix, "branched": branched}
-
-
-def _proposed(request: Drop, place: dict[str, Any], entry: Entry | None, now: datetime) -> Deletion:
-    return Deletion(
-        id=request.earlier.id if request.earlier else new_id(),
-        kind=request.kind,
-        namespace=request.table.namespace,
-        name=request.table.name,
-        state=State.DROPPING,
-        state_since=now,
-        deleted_at=now,
-        deleted_by=request.actor,
-        deleted_by_verified=request.actor_verified,
-        purge_requested=request.purge_requested,
-        expires_at=None,
-        **place,
-        **(entry.facts() if entry else {}),
-    )
-
-
-def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
-    not_the_intents = ("id", "version", "state", "state_since", "closed_at")
-    values = {name: value for name, value in intent.as_values().items() if name not in not_the_intents}
-    return move(earlier, Event.RETRY_DROP, intent.state_since, **values)
-
-
-def _ruled(ledger: Reader, request: Drop, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:
-    subject, at_least = Subject.of(deletion), request.at_least
-    ruling = ruling_on(ledger, subject)
-    require_unprotected(ruling, deletion)
-    terms = terms_for_drop(ledger, subject, ruling, request.spelling or Spelling(request.table))
-    ruled = under(ruling, deletion.changed(**_terms(terms, deletion, entry, now, at_least)), now)
-    if ruled.purge_at and ruled.purge_at < now + at_least:
-        raise Refused(
-            f"{deletion} was not dropped: it must stay restorable for {format_duration(at_least)}, and the "
-            f"policy {ruled.erase_policy} would have its files erased sooner. "
-            f"To drop it all the same: icebin drop {shlex.quote(str(deletion))}",
-            code="erase-within",
-        )
-    return ruled
-
-
-def _terms(
-    terms: Terms, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
-) -> dict[str, Any]:
-    try:
-        asked, readable = entry.asked_retention() if entry else None, True
-    except BadInput:
-        asked, readable = None, False  # Too late to refuse the drop, so it waits for an operator.
-    retain, policy = terms.retain.value, terms.retain.policy
-    return {
-        "deleted_at": now,
-        # The table's own property can only lengthen the window.
-        "expires_at": now + max(retain, asked or retain, at_least) if readable else None,
-        "erase_at_expiry": terms.erases(deletion.purge_requested),
-        "policy": policy.name if policy else None,
-    }
-
-
-def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool) -> None:
-    """A failure is not `certain` while an earlier attempt's rename may still land."""
-    try:
-        park(catalog, deletion)
-    except UpstreamRefused as refusal:
-        # A proxy may have repeated the rename, and the refusal be of the repeat.
-        if refusal.status in (404, 409) and _is_parked(catalog, deletion):
-            return
-        abort(ledger, deletion, refusal, certain=certain)
-        if deletion.damage and is_missing_metadata(refusal):
-            raise Refused(
-                f"{deletion} was not dropped: its metadata file is missing, so the upstream cannot rename it "
-                f"into the bin ({refusal.reason}). To be rid of it, drop it at the upstream directly.",
-                code="cannot-rename",
-            ) from refusal
-        if refusal.status in (405, 406, 501) or (refusal.status == 404 and "NoSuch" not in refusal.type):
-            raise Refused(
-                f"{deletion} was not dropped: Icebin keeps a dropped {deletion.kind} by renaming it, and the "
-                f"upstream catalog does not support that ({refusal.status}).",
-                code="cannot-rename",
-            ) from refusal
-        raise
-    except UpstreamDown as failure:
-        if not failure.sent:
-            abort(ledger, deletion, failure, certain=certain)
-        elif _is_parked(catalog, deletion):
-            return
-        else:
-            mark_unsettled(failure, deletion)
-        raise
-
-
-def _is_parked(catalog: Catalog, deletion: Deletion) -> bool:
-    with suppress(UpstreamRefused, UpstreamDown):
-        return catalog.find(deletion.parked, deletion.kind) is not None
-    return False

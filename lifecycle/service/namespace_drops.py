@@ -1,4 +1,7 @@
-"""Dropping a namespace. One that holds only parked objects must go as an empty one would."""
+"""Removes a dropped namespace from the upstream, where one with only parked objects must go as if empty.
+
+`lifecycle.service.drops` records the drop before and after.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,16 +10,13 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import ENTRY_REMOVED, Deletion, note_on
 from lifecycle.eligibility import is_restrained
-from lifecycle.errors import IcebinError, NotFound, Refused, Unavailable
+from lifecycle.errors import Refused, Unavailable
 from lifecycle.ledger.changes import Barred, ChangeSet, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import Ledger
 from lifecycle.names import VAULT, Kind, Namespace, TableName, fold, parked_id
 from lifecycle.rules.assessment import assess
-from lifecycle.service.concurrent_drops import IntentCheck, begin_in_turn
-from lifecycle.service.drops import Drop, abort, mark_unsettled, record_intent, record_parked, with_spelling
 from lifecycle.states import State
-from lifecycle.text.redaction import redacted
 from lifecycle.text.words import exactly, plural
 from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.entries import Entry
@@ -30,49 +30,8 @@ _IDS_AUDITED = 1000
 _VIEWS_LOADED, _VIEWS_NAMED = 200, 10
 
 
-def drop_namespace(ledger: Ledger, request: Drop) -> Deletion:
-    def begin(check: IntentCheck) -> Deletion:
-        properties = redacted(_properties(request))
-        return record_intent(ledger, with_spelling(ledger, request, None), None, check, properties=properties)
-
-    deletion = begin_in_turn(ledger, begin)
-    try:
-        _drop_upstream(ledger, request.catalog, deletion)
-    except IcebinError as error:
-        if isinstance(error, UpstreamDown) and error.sent:
-            mark_unsettled(error, deletion)
-        else:
-            abort(ledger, deletion, error)
-        raise
-    return record_parked(ledger, deletion, None)
-
-
-def is_superseded(ledger: Reader, deletion: Deletion) -> bool:
-    """Whether a later drop explains the namespace's absence, which is the only trace that a drop leaves."""
-    later = select(Deletion.id).where(
-        Deletion.namespace == deletion.namespace,
-        Deletion.name == deletion.name,
-        Deletion.kind == Kind.NAMESPACE,
-        Deletion.prefix == deletion.prefix,
-        Deletion.deleted_at >= deletion.deleted_at,
-        col(Deletion.state).in_([State.RETAINED, State.PURGING, State.PURGED]),
-    )
-    return deletion.kind is Kind.NAMESPACE and ledger.first(later) is not None
-
-
-def _properties(request: Drop) -> dict[str, str]:
-    try:
-        properties = request.catalog.namespace_properties(request.table.levels, defaults=False)
-    except UpstreamRefused as refusal:
-        if refusal.status != 403:
-            raise
-        return {}  # The right to drop need not include the right to read.
-    if properties is None:
-        raise NotFound(f"There is no namespace {request.table}.")
-    return properties
-
-
-def _drop_upstream(ledger: Ledger, caller: Catalog, drop: Deletion) -> None:
+def remove_namespace(ledger: Ledger, caller: Catalog, drop: Deletion) -> None:
+    """Drop the namespace at the upstream. If only parked objects prevent that, move them to the vault."""
     namespace, service = drop.table.levels, caller.as_service()
     try:
         return caller.drop_namespace(namespace)
@@ -91,6 +50,19 @@ def _drop_upstream(ledger: Ledger, caller: Catalog, drop: Deletion) -> None:
         if not is_absence(refusal):
             _blame_views(ledger, service, drop, refusal)
             raise
+
+
+def is_superseded(ledger: Reader, deletion: Deletion) -> bool:
+    """Whether a later drop explains the namespace's absence, which is the only trace that a drop leaves."""
+    later = select(Deletion.id).where(
+        Deletion.namespace == deletion.namespace,
+        Deletion.name == deletion.name,
+        Deletion.kind == Kind.NAMESPACE,
+        Deletion.prefix == deletion.prefix,
+        Deletion.deleted_at >= deletion.deleted_at,
+        col(Deletion.state).in_([State.RETAINED, State.PURGING, State.PURGED]),
+    )
+    return deletion.kind is Kind.NAMESPACE and ledger.first(later) is not None
 
 
 def _clear_out(ledger: Ledger, service: Catalog, drop: Deletion) -> int | None:

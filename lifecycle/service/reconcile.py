@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from sqlmodel import col, select
 
+from lifecycle import states
 from lifecycle.deletion import SYSTEM, Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
@@ -59,7 +60,7 @@ def settle(runtime: Runtime, deletion: Deletion) -> bool:
             moment, current, parked, back_as, overdue=moment.now >= current.state_since + patience
         )
 
-    if parked and deletion.state in drops.UNSETTLED:
+    if parked and deletion.state in states.UNSETTLED:
         return bool(settle_unless_beaten(runtime.ledger, catalog, deletion, parked.entry, decide))
     return bool(runtime.ledger.transact(decide))
 

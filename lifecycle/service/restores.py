@@ -28,7 +28,7 @@ from lifecycle.rules.assessment import refresh
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 from lifecycle.service import drops, reconcile
-from lifecycle.service.drops import UNSETTLED, Drop
+from lifecycle.service.drops import Drop
 from lifecycle.service.restore_outcomes import (
     BEGUN_ACTION,
     carry_guards_to,
@@ -36,7 +36,7 @@ from lifecycle.service.restore_outcomes import (
     settle_given_up,
     settle_restored,
 )
-from lifecycle.states import Event, State
+from lifecycle.states import UNSETTLED, Event, State
 from lifecycle.text.words import plural
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog, Upstream, is_missing_metadata

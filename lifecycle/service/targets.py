@@ -17,6 +17,7 @@ from lifecycle.scopes import Scope
 from lifecycle.service import restores
 from lifecycle.states import State
 from lifecycle.upstream import warehouses
+from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
@@ -157,6 +158,24 @@ def warehouses_for(
         return chosen
     others = f" Icebin knows: {', '.join(known.values())}." if known else ""
     raise NotFound(f"There is no warehouse {warehouse}.{others}")
+
+
+def catalog_to_drop_from(
+    runtime: Runtime, caller: Caller, table: TableName, warehouse: str | None
+) -> Catalog:
+    """Return the catalog of the one warehouse in which this operator can mean to drop the table."""
+    names = warehouses_for(runtime, caller, Right.OPERATE, table.namespace, warehouse)
+    catalogs = [runtime.upstream.catalog(prefix) for prefix in names]
+    if len(catalogs) > 1:
+        catalogs = [catalog for catalog in catalogs if catalog.find(table)]
+    if len(catalogs) > 1:
+        found_in = ", ".join(names[catalog.prefix] for catalog in catalogs)
+        raise BadInput(
+            f"{table} is in several warehouses: {found_in}. Pick one with --warehouse.", code="ambiguous"
+        )
+    if not catalogs:
+        raise NotFound(f"There is no table {table}.")
+    return catalogs[0]
 
 
 def require_warehouse(runtime: Runtime, caller: Caller, right: Right, scope: Scope) -> None:

@@ -19,7 +19,7 @@ from lifecycle.ledger import schema
 from lifecycle.ledger.store import utc_now
 from lifecycle.names import Kind, TableName
 from lifecycle.runtime import Runtime
-from lifecycle.service import drops, namespace_drops
+from lifecycle.service import drops
 from lifecycle.service.reservations import Arrival, reserve
 from lifecycle.settings.model import Settings
 from lifecycle.storage.router import Storage
@@ -208,7 +208,7 @@ class Process:
     def drop_namespace(self, name):
         *above, last = name.split(".")
         request = drops.Drop(self.catalog, TableName(tuple(above), last), "client", kind=Kind.NAMESPACE)
-        return namespace_drops.drop_namespace(self.runtime.ledger, request).id
+        return drops.drop_namespace(self.runtime.ledger, request).id
 
     def _forward(self, arrival, path, body):
         reserved = reserve(self.runtime, "", [arrival])

@@ -1,4 +1,4 @@
-"""A drop that carries a key. However often it is sent, it takes one object: the one that it first saw.
+"""Makes a repeated drop have one effect. With the same key, it takes only the object that it first saw.
 
 The key is written with the intent and names the deletion, whose state says what to answer. An attempt that
 takes over parks under the same name, so that of all the attempts' renames only one can ever land.
@@ -6,8 +6,9 @@ takes over parks under the same name, so that of all the attempts' renames only 
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
+from typing import Self
 
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError, NotFound
@@ -21,40 +22,77 @@ from lifecycle.idempotency.attempts import (
     Reused,
     has_moved,
 )
-from lifecycle.ledger.changes import NOTHING, ChangeSet
+from lifecycle.idempotency.writes import Once, WithKey
+from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
-from lifecycle.names import Kind
-from lifecycle.service import drops, namespace_drops
-from lifecycle.service.concurrent_drops import settle_unless_beaten
-from lifecycle.service.drops import UNSETTLED, Drop
-from lifecycle.states import State
-from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
-from lifecycle.upstream.parking import find_parked
+from lifecycle.states import UNSETTLED, State
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.http import UpstreamDown
 
 # How long an attempt is left alone. Taking over too soon wastes a call and harms nothing.
 PATIENCE = timedelta(seconds=5)
 
 
-class _Repeated(Exception):
-    def __init__(self, first: Key) -> None:
-        self.first = first
+# Returns what else belongs in the change set of a drop's intent. It may raise, and then nothing is dropped.
+Rider = Callable[[Moment, Deletion], ChangeSet]
 
 
 @dataclass(frozen=True)
-class KeyedDrop:
-    ledger: Ledger
+class DropKey:
+    """A drop's idempotency key, with what it takes to answer a repeat of the request."""
+
     attempt: Attempt
-    # The drop that the request means: anew, or in the place of an earlier attempt's deletion.
-    meant: Callable[[Deletion | None], Drop]
     # Raises unless the caller may still hear what came of the key.
     authorize: Callable[[Key, Deletion | None], None]
     # How the caller would be told of an error.
     refusal_for: Callable[[Exception], Refusal]
 
+    @classmethod
+    def of(cls, idempotency: Once) -> Self | None:
+        """Return the key of an operator's request, or None if it has none."""
+        if not isinstance(idempotency, WithKey):
+            return None
+        return cls(
+            idempotency.attempt, lambda first, _: idempotency.authorize(first), idempotency.refusal_for
+        )
+
+
+@dataclass(frozen=True)
+class DropSteps:
+    """The steps of one attempt at a drop, which `lifecycle.service.drops` supplies."""
+
+    catalog: Catalog
+    # Carries out the whole drop, with the rider's changes in the transaction of its intent.
+    carry_out: Callable[[Rider], Deletion]
+    # Records an earlier attempt's drop if its rename has landed, and returns whether that drop took effect.
+    record_if_parked: Callable[[Deletion], bool]
+
+
+class _Repeated(Exception):
+    """Raised when another attempt has written the key."""
+
+    def __init__(self, first: Key) -> None:
+        self.first = first
+
+
+@dataclass(frozen=True)
+class IdempotentDrop:
+    """Decides whether a request with a key drops, repeats an answer, waits, or takes over an attempt."""
+
+    ledger: Ledger
+    key: DropKey
+    # Gives the steps of a new drop, or of one that takes over an earlier attempt's deletion.
+    steps_for: Callable[[Deletion | None], DropSteps]
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.key.attempt
+
     def run(self) -> Deletion:
+        """Carry out the drop if the key is new, and otherwise answer for its earlier attempt."""
         try:
-            return self._attempt(None, lambda: self._drop(self.meant(None), None))
+            return self._attempt(None, lambda: self._drop(self.steps_for(None), None, None))
         except _Repeated as repeat:
             first = repeat.first
         try:
@@ -64,7 +102,7 @@ class KeyedDrop:
 
     def _answer_again(self, first: Key) -> Deletion:
         deletion = self.ledger.get(Deletion, first.facts["deletion"]) if "deletion" in first.facts else None
-        self.authorize(first, deletion)
+        self.key.authorize(first, deletion)
         if deletion and deletion.state not in UNSETTLED:
             return deletion
         if first.status or not deletion:
@@ -74,13 +112,13 @@ class KeyedDrop:
         return self._take_over(first, deletion)
 
     def _take_over(self, first: Key, deletion: Deletion) -> Deletion:
-        request = replace(self.meant(deletion), earlier=deletion)
-        catalog, uuid = request.catalog, first.facts["uuid"]
+        steps = self.steps_for(deletion)
+        catalog, uuid = steps.catalog, first.facts["uuid"]
         # The name first: a rename that lands between the two looks is then still seen.
         there = catalog.find(deletion.table, deletion.kind) if uuid else None
         if there and there.uuid == uuid:
-            return self._attempt(first, lambda: self._drop(request, first))
-        if self._has_landed(request, deletion):
+            return self._attempt(first, lambda: self._drop(steps, first, deletion))
+        if steps.record_if_parked(deletion):
             return self.ledger.current(deletion)
         overdue_at = deletion.state_since + catalog.upstream.settings.timeout + PATIENCE
         if deletion.state is State.DROPPING and (now := utc_now()) < overdue_at:
@@ -92,35 +130,18 @@ class KeyedDrop:
                 "To drop it, send a new request."
             )
         gone = NotFound(f"The {deletion.kind} {deletion} that this request first meant is no longer there.")
-        self._store(first, self.refusal_for(gone))
+        self._store(first, self.key.refusal_for(gone))
         raise gone
 
-    def _has_landed(self, request: Drop, deletion: Deletion) -> bool:
-        parked = None
-        with suppress(UpstreamRefused):  # The right to drop need not include the right to read.
-            parked = find_parked(request.catalog, deletion)
-        if parked is None:
-            return False
-
-        def decide(moment: Moment) -> ChangeSet:
-            if namespace_drops.is_superseded(moment, deletion):
-                return NOTHING
-            return drops.settle_parked(moment, deletion, parked.entry, late=True)
-
-        service = request.catalog.as_service()
-        settle_unless_beaten(self.ledger, service, deletion, parked.entry, decide)
-        return self.ledger.current(deletion).state not in UNSETTLED
-
-    def _drop(self, request: Drop, seen: Key | None) -> Deletion:
+    def _drop(self, steps: DropSteps, seen: Key | None, earlier: Deletion | None) -> Deletion:
         def with_key(moment: Moment, deletion: Deletion) -> ChangeSet:
             found = self._unmoved(moment, seen)
-            settled = request.earlier and moment.current(request.earlier).state not in UNSETTLED
+            settled = earlier and moment.current(earlier).state not in UNSETTLED
             if seen and (settled or deletion.uuid != seen.facts["uuid"]):
                 raise _Repeated(seen)
             return self.attempt.begin(found, moment.now, PATIENCE, deletion=deletion.id, uuid=deletion.uuid)
 
-        carry_out = namespace_drops.drop_namespace if request.kind is Kind.NAMESPACE else drops.drop
-        return carry_out(self.ledger, replace(request, rider=with_key))
+        return steps.carry_out(with_key)
 
     def _attempt(self, seen: Key | None, work: Callable[[], Deletion]) -> Deletion:
         """No final refusal is given unless it is stored: the repeat of one could find a new table."""
@@ -131,7 +152,7 @@ class KeyedDrop:
         except IcebinError as error:
             if seen and isinstance(error, NotFound):
                 raise _Repeated(seen) from None  # The earlier attempt's rename may just have landed.
-            if (refusal := self.refusal_for(error)).is_final:
+            if (refusal := self.key.refusal_for(error)).is_final:
                 self._store(seen, refusal)
             else:
                 self._let_go(may_land=isinstance(error, UpstreamDown) and error.sent)
