@@ -9,8 +9,9 @@ from lifecycle.ledger.audit import AuditEntry, chain
 from lifecycle.ledger.changes import Note
 from lifecycle.ledger.entries import FIRST_HASH
 from lifecycle.ledger.head import Head
+from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import table_of
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.settings.model import Settings
 from tests.support.served import Served
 

@@ -8,8 +8,8 @@ from sqlalchemy import BigInteger, String, cast, func, literal, select
 
 from bench.measuring import median_time, seconds
 from lifecycle.deletion import Outcome
+from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import table_of
-from lifecycle.ledger.store import utc_now
 from lifecycle.states import State
 from tests.support.postgres import Postgres
 from tests.support.records import a_deletion

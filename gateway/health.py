@@ -9,7 +9,8 @@ from gateway.asgi import Answer, json_answer
 from gateway.probe import Probe
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger import schema
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
 from lifecycle.settings.model import UpstreamSettings

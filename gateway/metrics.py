@@ -19,7 +19,8 @@ from gateway.probe import Probe
 from gateway.tallies import Tallies
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.totals import Total
 from lifecycle.rules import overdue
 from lifecycle.rules.pausing import current_pause

@@ -8,7 +8,7 @@ from lifecycle.access import tokens
 from lifecycle.access.bindings import bindings_of
 from lifecycle.access.roles import ADMIN, Caller, Grant, Unauthorized
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.runtime import Runtime
 
 

@@ -14,7 +14,6 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from gateway.access.tickets import Ticket
 from gateway.asgi import App, TooLarge, read_body
 from gateway.console.client import Client, Problem
 from gateway.console.cookies import Cookies
@@ -22,6 +21,7 @@ from gateway.console.rendering import HOME, render
 from gateway.console.wording import Label
 from gateway.management.parameters import DRY_RUN
 from lifecycle.access.roles import Caller, Grant, Right, Role
+from lifecycle.access.tickets import Ticket
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 

@@ -14,8 +14,9 @@ from lifecycle.events import buffer, tables
 from lifecycle.events.store import EventStore, StoreDown, head_of, store_url
 from lifecycle.ledger import schema
 from lifecycle.ledger.changes import NOTHING
+from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.revisions import REVISIONS
-from lifecycle.ledger.store import Ledger, LedgerDown, reporting_outage, utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown, reporting_outage
 
 _NAMES = {"sqlite": "SQLite", "postgresql": "PostgreSQL"}
 _UPGRADE = "Run: icebin db upgrade"

@@ -14,7 +14,7 @@ from gateway.doctor.patient import CannotCheck, Patient
 from gateway.doctor.secrecy import without_secrets
 from gateway.probe import Probe
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.s3 import keys
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gateway.doctor.findings import Finding, Findings, failed, http_clock_finding, ok, warning
 from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.settings.model import Root
 from lifecycle.storage.interface import StorageError, Undeletable
 from lifecycle.storage.router import Storage, access_for

@@ -9,7 +9,7 @@ import urllib3
 from gateway.doctor.findings import Findings, failed, http_clock_finding, ok, sentence, warning
 from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.process.parallel import each
 from lifecycle.references.excuses import is_excused

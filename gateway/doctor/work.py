@@ -10,7 +10,7 @@ from sqlmodel import col, func, select
 from gateway.doctor.findings import Findings, failed, ok, warning
 from gateway.doctor.patient import CannotCheck, Patient
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.rules import overdue
 from lifecycle.rules.pausing import current_pause
 from lifecycle.text.words import exactly

@@ -13,7 +13,7 @@ from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Role
 from lifecycle.access.tokens import Token, TokenState
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import parse_dotted
 from lifecycle.service import access
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from gateway.management.views import DeletionView
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.reading import Reader
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Reader, utc_now
 from lifecycle.queries.audit_search import shown_minimums
 from lifecycle.rules.assessment import assess_all
 

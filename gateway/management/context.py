@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.rules.assessment import assess
 from lifecycle.runtime import Runtime
 

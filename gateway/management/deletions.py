@@ -15,7 +15,7 @@ from lifecycle.access.roles import Right
 from lifecycle.deletion import Deletion
 from lifecycle.idempotency.drops import DropKey
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import TableName, parse_dotted
 from lifecycle.queries import audit_search, lookup
 from lifecycle.queries.audit_search import shown_minimums

@@ -1,14 +1,15 @@
 """The route that gives its caller a link into the console."""
 
 from datetime import datetime
+from typing import Self
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from gateway.access import tickets
-from gateway.access.tickets import Purpose
 from gateway.management.context import Order, Running
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.access.tickets import Purpose, Ticket
+from lifecycle.ledger.reading import utc_now
+from lifecycle.service.access import issue_sign_in_link
 
 router = APIRouter(tags=["access"])
 
@@ -19,10 +20,9 @@ class LinkView(BaseModel):
     path: str | None = Field(description="To be put after the gateway's address. Null in a dry run.")
     expires_at: datetime
 
-
-def new_link(ledger: Ledger, token: str) -> LinkView:
-    ticket = tickets.issue(ledger, token, Purpose.LINK)
-    return LinkView(path=f"{SIGN_IN}?link={ticket.text}", expires_at=ticket.key.expires_at)
+    @classmethod
+    def of(cls, ticket: Ticket) -> Self:
+        return cls(path=f"{SIGN_IN}?link={ticket.text}", expires_at=ticket.key.expires_at)
 
 
 @router.post("/sign-in-links")
@@ -33,4 +33,5 @@ def create_link(
     response.headers["cache-control"] = "no-store"
     if order and order.dry_run:
         return LinkView(path=None, expires_at=utc_now() + Purpose.LINK.value)
-    return new_link(runtime.ledger, request.headers["authorization"].partition(" ")[2].strip())
+    token = request.headers["authorization"].partition(" ")[2].strip()
+    return LinkView.of(issue_sign_in_link(runtime.ledger, token))

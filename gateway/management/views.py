@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.eligibility import is_expired, is_overdue, is_restorable, kept_files
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import Kind
 from lifecycle.references.inspection import Inspection
 from lifecycle.service.restores import RestoreResult

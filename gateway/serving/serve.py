@@ -13,7 +13,7 @@ from typing import IO
 
 from gateway.app import Gateway
 from gateway.health import ask_upstream, impatient
-from gateway.management.sign_in_links import new_link
+from gateway.management.sign_in_links import LinkView
 from gateway.serving.embedded import run_catalog, warn_if_exposed, with_embedded_catalog
 from gateway.serving.listeners import listen, local_url, serve_app
 from gateway.serving.supervisor import Closable, Service, Supervisor
@@ -21,6 +21,7 @@ from gateway.tallies import Tallies
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.runtime import Runtime
+from lifecycle.service.access import issue_sign_in_link
 from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
 from lifecycle.settings.model import Settings
 from workers import broker
@@ -171,7 +172,7 @@ def _note_address(home: Path, url: str) -> None:
 
 def _sign_in_path(settings: Settings, token: str) -> str | None:
     with closing(Ledger(settings.ledger_url)) as ledger:
-        return new_link(ledger, token).path
+        return LinkView.of(issue_sign_in_link(ledger, token)).path
 
 
 def _run_gateway(

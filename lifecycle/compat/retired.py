@@ -15,6 +15,7 @@ from gateway.catalog.routes import Action
 from gateway.catalog.rules import enforcer_for
 from gateway.management.effects import EffectsView
 from gateway.management.setup import Applied, SetupOrder
+from gateway.management.sign_in_links import LinkView
 from gateway.management.views import RestoreView
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
@@ -32,6 +33,7 @@ from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.rulebook import Rulebook
 from lifecycle.runtime import Runtime
 from lifecycle.service import policies, restores
+from lifecycle.service.access import issue_sign_in_link
 from lifecycle.service.drops import DropResolver, drop_object
 from lifecycle.service.live_tables import Stakes
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
@@ -152,3 +154,7 @@ def resume_purging(moment: Moment, actor: str) -> ChangeSet:
     """Return the changes that end a pause, and make the jobs that it interrupted plan afresh."""
     resumed = pausing.resume(moment, actor)
     return resumed + decisions.rearm_waiting(moment) if resumed else NOTHING
+
+
+def new_link(ledger: Ledger, token: str) -> LinkView:
+    return LinkView.of(issue_sign_in_link(ledger, token))

@@ -7,6 +7,7 @@ RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {}
 MOVED = {
     "gateway.access.bindings": "lifecycle.access.bindings",
     "gateway.access.roles": "lifecycle.access.roles",
+    "gateway.access.tickets": "lifecycle.access.tickets",
     "gateway.access.tokens": "lifecycle.access.tokens",
     "gateway.catalog.bodies:Arrival": "lifecycle.service.reservations:Arrival",
     "gateway.catalog.bodies:assigned_uuid": "lifecycle.upstream.commits:assigned_uuid",
@@ -43,6 +44,7 @@ MOVED = {
     "gateway.management.searching:Time": "lifecycle.queries.bin_search:Time",
     "gateway.management.setup_bodies": "gateway.management.setup",
     "gateway.management.setup_bodies:Result": "lifecycle.service.setup:Result",
+    "gateway.management.sign_in_links:new_link": "lifecycle.compat.retired:new_link",
     "gateway.management.targets": "lifecycle.service.targets",
     "lifecycle.audit_search": "lifecycle.queries.audit_search",
     "lifecycle.claims": "lifecycle.references.claims",
@@ -58,6 +60,7 @@ MOVED = {
     "lifecycle.keys.drops": "lifecycle.idempotency.drops",
     "lifecycle.keys.drops:KeyedDrop": "lifecycle.compat.retired:KeyedDrop",
     "lifecycle.keys.lone": "lifecycle.idempotency.forwarded",
+    "lifecycle.ledger.store:utc_now": "lifecycle.ledger.reading:utc_now",
     "lifecycle.locations": "lifecycle.text.locations",
     "lifecycle.lookup": "lifecycle.queries.lookup",
     "lifecycle.namespace_drops": "lifecycle.service.drops",

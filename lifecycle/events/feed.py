@@ -15,7 +15,8 @@ from lifecycle.events.identities import Identifier, lacks_uuid
 from lifecycle.events.pages import Page, read_page
 from lifecycle.events.selection import Selection
 from lifecycle.events.store import BATCH, EventStore, store_url
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.settings.model import Settings
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Upstream

@@ -13,8 +13,8 @@ from sqlmodel import col, select
 from lifecycle.errors import BadInput, IcebinError, Unavailable
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, new_id, update
 from lifecycle.ledger.columns import document, key
-from lifecycle.ledger.reading import Reader
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Reader, utc_now
+from lifecycle.ledger.store import Ledger
 
 # A key is kept this much longer than clients are told, for clocks that differ and requests under way.
 GRACE = timedelta(minutes=5)

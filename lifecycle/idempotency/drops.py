@@ -24,8 +24,8 @@ from lifecycle.idempotency.attempts import (
 )
 from lifecycle.idempotency.writes import Once, WithKey
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
+from lifecycle.ledger.reading import Moment, utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.states import UNSETTLED, State
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.http import UpstreamDown

@@ -16,8 +16,9 @@ from lifecycle.errors import IcebinError
 from lifecycle.idempotency.attempts import Attempt, InDoubt, InFlight, Key, Refusal
 from lifecycle.idempotency.evidence import Evidence, Fate
 from lifecycle.ledger.changes import NOTHING, ChangeSet
+from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import Stale, write_rows
-from lifecycle.ledger.store import Ledger, LedgerDown, Written, reporting_outage, utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown, Written, reporting_outage
 from lifecycle.runtime import Runtime
 from lifecycle.upstream.http import UpstreamDown
 

@@ -12,8 +12,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.idempotency.attempts import InFlight, Key
 from lifecycle.idempotency.writes import Once
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.names import TableName
 from lifecycle.references.inspection import Inspection
 from lifecycle.runtime import Runtime

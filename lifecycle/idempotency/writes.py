@@ -9,8 +9,8 @@ from typing import Any
 from lifecycle.access.roles import Caller, Forbidden, Role
 from lifecycle.idempotency.attempts import Attempt, InFlight, Key, Refusal, Replayed, has_moved
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import Ledger, Written, utc_now
+from lifecycle.ledger.reading import Moment, utc_now
+from lifecycle.ledger.store import Ledger, Written
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -72,3 +72,7 @@ class Moment(Reader):
 
     def _connection(self) -> AbstractContextManager[Connection]:
         return nullcontext(self._locked)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)

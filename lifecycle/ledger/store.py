@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import TypeVar
 
@@ -16,7 +15,7 @@ from lifecycle.ledger.audit import AuditEntry, chain, log_note
 from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, Row, new_id
 from lifecycle.ledger.database import await_write_lock, connect
 from lifecycle.ledger.head import Head
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.revisions import require_known
 from lifecycle.ledger.statements import table_of, write_rows
 from lifecycle.ledger.totals import add_to_totals
@@ -45,10 +44,6 @@ class Written:
     def one(self, kind: type[R]) -> R:
         [row] = self.every(kind)
         return row
-
-
-def utc_now() -> datetime:
-    return datetime.now(UTC)
 
 
 _HEAD = table_of(Head)

@@ -26,9 +26,9 @@ from sqlmodel.sql.expression import SelectOfScalar
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
 from lifecycle.ledger.columns import starts_with
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.reading import Reader, utc_now
 from lifecycle.ledger.statements import table_of
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.names import parse_dotted
 from lifecycle.queries.lookup import OPEN, lies_in
 from lifecycle.scopes import Scope

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lifecycle.iceberg.reader import TableReader, anything
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.references import claims
 from lifecycle.references.catching_up import catch_up
 from lifecycle.references.claims import Claim

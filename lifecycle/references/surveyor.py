@@ -9,8 +9,8 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Moment, utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.references.catching_up import catch_up
 from lifecycle.references.claims import Claim
 from lifecycle.references.dropped import DroppedTables

@@ -7,8 +7,8 @@ from sqlmodel import col, select
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, update
 from lifecycle.ledger.columns import big_number, key
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Moment, utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.queries.lookup import Selection, page
 from lifecycle.rules.assessment import assess_all, store, under
 from lifecycle.rules.rulebook import Rulebook

@@ -1,17 +1,17 @@
-"""Creates and revokes API tokens, and binds and unbinds roles. Each needs an admin of the scope."""
+"""Creates and revokes API tokens, binds and unbinds roles, and issues sign-in links."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 
-from lifecycle.access import bindings, tokens
+from lifecycle.access import bindings, tickets, tokens
 from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Caller, Forbidden, Right, Role
 from lifecycle.access.tokens import Token
 from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Reader
-from lifecycle.ledger.store import LedgerDown, utc_now
+from lifecycle.ledger.reading import Reader, utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.names import check_storable, parse_dotted
 from lifecycle.runtime import Runtime
 from lifecycle.service.targets import require_warehouse
@@ -115,6 +115,11 @@ def unbind_role(
         decide(runtime.ledger)
     else:
         idempotency.transact(runtime.ledger, decide)
+
+
+def issue_sign_in_link(ledger: Ledger, token: str) -> tickets.Ticket:
+    """Issue the ticket of a link that signs a browser in with this token, once."""
+    return tickets.issue(ledger, token, tickets.Purpose.LINK)
 
 
 def record_forbidden(runtime: Runtime, error: Forbidden, actor: str, **asked: str) -> None:

@@ -14,8 +14,8 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion, move, note_on
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import Ledger, Written, utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger, Written
 from lifecycle.names import Kind, fold
 from lifecycle.states import Event, State
 from lifecycle.upstream.client import Catalog

@@ -7,8 +7,8 @@ from lifecycle.eligibility import require_retained
 from lifecycle.errors import BadInput, Refused
 from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Moment, utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.rules.assessment import refresh
 from lifecycle.service.jobs import JobQueue
 from lifecycle.text.words import exactly

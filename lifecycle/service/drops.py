@@ -15,9 +15,9 @@ from lifecycle.deletion import ASSESSED, Deletion, move, note_on
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.idempotency.drops import DropKey, DropSteps, IdempotentDrop, Rider
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.rules.assessment import under
 from lifecycle.rules.guarding import require_unprotected

@@ -9,8 +9,7 @@ from sqlmodel import col, select
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import kept_files
-from lifecycle.ledger.reading import Reader
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Reader, utc_now
 from lifecycle.names import Kind, TableName
 from lifecycle.queries import lookup
 from lifecycle.queries.audit_search import shown_minimums

@@ -16,8 +16,7 @@ from lifecycle.eligibility import kept_files, require_retained
 from lifecycle.errors import BadInput
 from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, note, update
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.names import MAX_NAME_LENGTH, check_storable
 from lifecycle.queries.lookup import one_by_id
 from lifecycle.rules import effects, ties

@@ -10,9 +10,8 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.errors import Refused
 from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import Barred, ChangeSet
-from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import utc_now
 from lifecycle.rules import effects, policy_changes
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.policies import UNSET, Policy, PolicyName

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from lifecycle.access.roles import Caller, Right
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import Kind
 from lifecycle.rules.effects import Affected, Effect, next_purge_at
 from lifecycle.states import State

@@ -9,8 +9,7 @@ from lifecycle import states
 from lifecycle.deletion import SYSTEM, Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.names import TableName
 from lifecycle.runtime import Runtime
 from lifecycle.service import drops, namespace_drops, restore_outcomes

@@ -17,8 +17,8 @@ from lifecycle.idempotency import restores as restore_keys
 from lifecycle.idempotency.attempts import Key
 from lifecycle.idempotency.writes import NO_KEY, Once, WithKey
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.names import Kind, Namespace, TableName, dotted, parked_id, parse_dotted
 from lifecycle.queries.generations import other_spellings
 from lifecycle.queries.namespace_contents import count_retained

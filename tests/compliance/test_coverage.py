@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from lifecycle.ledger.changes import create, new_id, note
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.rules.holds import Hold
 from tests.gateway.access.callers import holding
 from tests.gateway.console.visitor import Visitor

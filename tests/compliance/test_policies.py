@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.ledger.changes import create, note
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.service import policies
 from tests.support.records import INSTANT, a_deletion, clock_at
 from tests.support.stack import table_path

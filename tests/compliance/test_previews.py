@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.ledger.changes import create, note
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from tests.gateway.console.visitor import Visitor
 from tests.support.records import a_deletion
 

@@ -16,7 +16,7 @@ from lifecycle.access.roles import ADMIN
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger import schema
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import Kind, TableName
 from lifecycle.runtime import Runtime
 from lifecycle.service import drops

@@ -13,7 +13,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import event
 
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.process.logs import set_up_logging
 from lifecycle.settings.model import LogSettings
 from tests.support.records import clock_at

@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, update
 from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger
 
 SWEEP, STOCKTAKING = "sweep", "stocktaking"
 # Sweeps wait their turn behind slices of purges, so a few can be missed in good health.

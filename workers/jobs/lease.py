@@ -7,8 +7,8 @@ from datetime import timedelta
 from typing import Self
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import Ledger, LedgerDown, Written, utc_now
+from lifecycle.ledger.reading import Moment, utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown, Written
 from lifecycle.rules.pausing import current_pause
 from workers.jobs.job import Job, move_job
 from workers.jobs.states import JobEvent, JobState

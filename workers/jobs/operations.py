@@ -11,8 +11,8 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
 from lifecycle.idempotency.writes import NO_KEY, Once
-from lifecycle.ledger.reading import Reader
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Reader, utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.queries.lookup import lies_in, one_by_id
 from lifecycle.rules import effects
 from lifecycle.rules.effects import Affected

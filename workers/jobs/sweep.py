@@ -12,8 +12,8 @@ from sqlmodel import and_, col, func, or_, select
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger
 from lifecycle.references import claims
 from lifecycle.rules import assessment, overdue
 from lifecycle.rules.pausing import current_pause

@@ -12,7 +12,7 @@ from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles
 from lifecycle.iceberg.reader import Damaged, Harm, TableReader, anything
 from lifecycle.iceberg.walk import Walk
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.references import claims, dropped
 from lifecycle.references.claims import Claim

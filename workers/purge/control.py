@@ -6,8 +6,7 @@ from collections.abc import Callable
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.rules.assessment import assess, refresh
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime

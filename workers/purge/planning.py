@@ -11,8 +11,7 @@ from lifecycle.deletion import SYSTEM, Deletion, Outcome, Phase, note_on
 from lifecycle.errors import Refused
 from lifecycle.iceberg.walk import LEAF_RANK
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.names import Kind
 from lifecycle.references import claims, newcomers
 from lifecycle.references.dropped import pointing_into, reach_rows

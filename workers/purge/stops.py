@@ -8,8 +8,7 @@ from sqlmodel import col, select
 from lifecycle.deletion import SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_restrained
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.rules.assessment import assess
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from gateway.console.client import Problem
 from gateway.console.visit import Routes, Visit
 from gateway.console.wording import Json
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 
 _PAGE = 50
 # Those that the API takes as they are.

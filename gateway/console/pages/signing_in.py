@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from gateway.access import tickets
-from gateway.access.tickets import Purpose
 from gateway.console.client import Client, Problem
 from gateway.console.rendering import HOME
 from gateway.console.visit import Routes, Visit
+from lifecycle.access import tickets
+from lifecycle.access.tickets import Purpose
 
 # Where sign-in may lead, below the console's root.
 _OWN_PAGE = re.compile(r"([a-z][a-z0-9/]*)?(\?[\w%=&+.~*-]*)?", re.ASCII)

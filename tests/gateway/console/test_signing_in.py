@@ -7,11 +7,12 @@ from urllib.parse import quote
 import pytest
 from sqlmodel import select
 
-from gateway.access import tickets
-from gateway.access.tickets import Purpose, TicketKey
 from gateway.app import Gateway
 from gateway.console.app import ROUTES
-from lifecycle.ledger.store import Ledger, LedgerDown, utc_now
+from lifecycle.access import tickets
+from lifecycle.access.tickets import Purpose, TicketKey
+from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.runtime import Runtime
 from tests.gateway.access.callers import audit_entries, calling, new_token
 from tests.gateway.console.visitor import Visitor

@@ -11,7 +11,8 @@ from sqlalchemy import inspect
 from lifecycle.events import tables
 from lifecycle.events.store import EventStore, store_url
 from lifecycle.ledger import database, schema
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.store import Ledger
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port
 from workers.jobs import last_runs

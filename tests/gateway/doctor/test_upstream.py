@@ -7,7 +7,7 @@ import pytest
 from gateway.asgi import Answer
 from gateway.doctor import examination
 from gateway.doctor.probe_table import own_directory
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.service.stocktaking import take_stock
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port, wait_for

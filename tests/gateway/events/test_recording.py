@@ -13,7 +13,7 @@ from pyiceberg.table.update import TableUpdate
 
 from gateway.asgi import Answer, json_answer
 from lifecycle.events.event import UNKNOWN_UUID
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.names import VAULT, TableName, parked_name
 from lifecycle.service.stocktaking import take_stock
 from tests.support.events import SCHEMA, ask, create_table, feed_of, metric, told

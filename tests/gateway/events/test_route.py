@@ -10,7 +10,7 @@ from gateway.asgi import Answer, json_answer
 from gateway.embedded.app import create_catalog_app
 from lifecycle.access.roles import ADMIN, Role
 from lifecycle.access.tokens import issue, new_token
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.settings.model import StorageSettings
 from lifecycle.storage.router import Storage
 from tests.support.events import ask, create_table, feed_of, metric, told

@@ -8,7 +8,7 @@ from sqlalchemy import event
 from lifecycle.errors import Unavailable
 from lifecycle.idempotency.attempts import expire_keys
 from lifecycle.ledger.changes import update
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.service import drops
 from lifecycle.service.reconcile import reconcile
 from tests.gateway.access.callers import audit_entries

@@ -4,7 +4,7 @@ import pytest
 
 from gateway.management import api, keyed
 from lifecycle.ledger.changes import update
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from tests.gateway.access.callers import audit_entries, new_token
 from tests.support.issuer import Issuer
 from tests.support.keys import Outage, deletions, let_time_pass, order, stored_keys

@@ -7,7 +7,7 @@ import pytest
 from lifecycle.access.roles import ADMIN, Caller, Forbidden, Grant, Role
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.idempotency.writes import WithKey
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.rules.effects import Effect
 from lifecycle.scopes import Scope
 from lifecycle.service import holds

@@ -8,7 +8,7 @@ from lifecycle.access.roles import ADMIN, Caller, Forbidden, Grant, Role
 from lifecycle.errors import Refused
 from lifecycle.idempotency.writes import WithKey
 from lifecycle.ledger.changes import Barred
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.rules.effects import Effect
 from lifecycle.rules.policies import PolicyName
 from lifecycle.service.policies import list_policies, remove_policy, set_policy

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.service.stocktaking import LOST, take_stock
 from lifecycle.upstream import warehouses
 from tests.support.records import clock_at

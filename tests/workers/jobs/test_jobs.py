@@ -7,7 +7,7 @@ import pytest
 from sqlmodel import select
 
 from lifecycle.ledger.changes import delete, note
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from tests.support.records import INSTANT, clock_at
 from workers.jobs.job import Job
 from workers.jobs.lease import Lease, LeaseLost

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.ledger.changes import delete
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.storage.interface import StorageError
 from tests.support.records import clock_at
 from tests.workers.purge.lake import Crash, crash, kept

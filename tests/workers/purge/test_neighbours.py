@@ -10,7 +10,7 @@ from datetime import timedelta
 import pyarrow as pa
 import pytest
 
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.storage.interface import Nature, StoredFile
 from tests.support.records import clock_at
 from tests.workers.purge.lake import kept, kept_for

@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lifecycle.ledger.changes import update
-from lifecycle.ledger.store import utc_now
+from lifecycle.ledger.reading import utc_now
 from lifecycle.storage.interface import StorageError
 from tests.compliance.office import Office
 from tests.gateway.console.visitor import Visitor

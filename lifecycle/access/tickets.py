@@ -16,8 +16,8 @@ from sqlmodel import Field, select
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete
 from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.store import Ledger, utc_now
+from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger
 
 _ID_BYTES = 16
 # Each key encrypts one message only.
