@@ -7,11 +7,10 @@ import uuid
 from bench.measuring import peak_memory, seconds, timed
 from lifecycle.ledger.audit import AuditEntry, chain
 from lifecycle.ledger.changes import Note
-from lifecycle.ledger.entries import FIRST_HASH
-from lifecycle.ledger.head import Head
+from lifecycle.ledger.hash_chain import FIRST_HASH
 from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import table_of
-from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.store import Head, Ledger
 from lifecycle.settings.model import Settings
 from tests.support.served import Served
 

@@ -14,14 +14,13 @@ from bench.distance import at_a_distance
 from bench.measuring import seconds, timed
 from gateway.catalog import routes
 from gateway.catalog.request import Request
-from gateway.events import queries, tokens
+from gateway.events import queries
 from gateway.events.recorder import Recorder
 from lifecycle.access.roles import ADMIN
 from lifecycle.events import buffer
 from lifecycle.events.event import now_us
-from lifecycle.events.selection import Filters
-from lifecycle.events.store import EventStore
-from lifecycle.events.tables import EVENTS, HEAD, row_of
+from lifecycle.events.pages import Filters
+from lifecycle.events.store import EVENTS, HEAD, EventStore, row_of
 from lifecycle.ledger import schema
 from lifecycle.runtime import Runtime
 from lifecycle.settings.model import Settings
@@ -111,7 +110,9 @@ def _questions(feed, size):
     head = feed.store.head()
 
     def asking(filters, after=None, expected=100):
-        token = after and tokens.seal(head.token_key, ADMIN, tokens.Place(after, head.published_ms, filters))
+        token = after and queries.seal(
+            head.token_key, ADMIN, queries.Place(after, head.published_ms, filters)
+        )
 
         def ask():
             assert len(queries.ask(feed, ADMIN, filters, token, 100).events) == expected

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from cli.address import find_server
 from cli.client import Client, Json
-from gateway.doctor.findings import Finding, clock_finding, failed, ok, warning
+from gateway.doctor.checks import Finding, clock_finding, failed, ok, warning
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.settings.home import ADDRESS, read_note
 from lifecycle.settings.sources import gather, home_of
@@ -84,7 +84,7 @@ def _here(rows: list[Json], *, serving: bool, dry_run: bool) -> Json:
         return _report([*rows, _bad_settings(error)])
 
     from gateway.doctor import examination
-    from gateway.doctor.patient import Patient
+    from gateway.doctor.checks import Patient
 
     # As on Ctrl-C, the probes are removed first.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,5 +1,7 @@
-"""What every command is given: the server, and the way to show results."""
+"""What every command is given: the API client, the renderer, and the lookup of a REF."""
 
+import shlex
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Self
 
@@ -7,11 +9,16 @@ import typer
 
 from cli.address import find_server
 from cli.client import Client, Json
-from cli.guessing import with_guess
 from cli.output import notices
 from cli.output.renderers import Renderer, TextRenderer
+from cli.output.words import name_of
 from cli.views import deletions
-from lifecycle.errors import NotFound
+from lifecycle.errors import IcebinError, NotFound
+from lifecycle.names import dotted, parse_dotted
+
+# A misspelt name is compared with this many of the newest. A mistaken drop is rarely older.
+_COMPARED = 200
+_MENTIONED = 3
 
 
 class Session:
@@ -42,3 +49,30 @@ class Session:
         if others and not deletion["id"].startswith(ref.lower()):
             notices.tell(*deletions.choice(deletion, others))
         return deletion
+
+
+def with_guess(error: NotFound, api: Client, ref: str, verb: str, warehouse: str | None) -> NotFound:
+    try:
+        guess = _guess(api, ref, verb, warehouse)
+    except IcebinError:
+        return error
+    return NotFound(f"There is no deletion {ref}. {guess}", code=error.code) if guess else error
+
+
+def _guess(api: Client, ref: str, verb: str, warehouse: str | None) -> str | None:
+    *namespace, name = parse_dotted(ref)
+    status = "purged" if verb == "receipt" else "open"
+
+    def find(**query: str) -> list[str]:
+        found = api.get("bin/search", status=status, warehouse=warehouse, limit=_COMPARED, **query)
+        return list(dict.fromkeys(map(name_of, found["deletions"])))
+
+    if verb == "restore" and find(namespace=ref):
+        return f"For all that was dropped in that namespace: icebin restore --namespace {shlex.quote(ref)}"
+    if verb == "restore" and namespace and "*" in name:
+        options = shlex.join(["--namespace", dotted(namespace), "--match", name])
+        return f"For the names that fit a pattern: icebin restore {options}"
+    # First the same name in another case or namespace, as when an engine's catalog is put before it.
+    alike = [each for each in find(q=name) if parse_dotted(each)[-1].casefold() == name.casefold()]
+    alike = alike[:_MENTIONED] or get_close_matches(ref, find(), _MENTIONED, cutoff=0.8)
+    return f"Did you mean {' or '.join(alike)}? See: icebin list --all" if alike else None

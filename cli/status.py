@@ -1,8 +1,14 @@
-"""Exit statuses. Scripts rely on them, so they never change."""
+"""Exit statuses, and the results of a command that works on several things.
 
-from collections.abc import Iterable
+Scripts rely on the statuses, so they never change. One failed item does not stop the others.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
+from cli.client import Json
+from cli.output.renderers import Renderer, View
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 
 
@@ -33,3 +39,36 @@ def overall(statuses: Iterable[Status]) -> Status:
     if len(distinct) == 1:
         return distinct.pop()
     return Status.PARTLY_DONE if distinct & {Status.DONE, Status.PARTLY_DONE} else Status.FAILED
+
+
+class Result(NamedTuple):
+    value: Json
+    status: Status = Status.DONE
+
+
+def failure(subject: Json, error: IcebinError) -> Result:
+    message = " ".join([str(error), *getattr(error, "__notes__", ())])
+    described: Json = {"result": "failed", "error": {"message": message, "type": error.code}}
+    if error.unsettled:
+        described["error"]["unsettled"] = True
+    return Result(subject | described, status_of(error))
+
+
+def attempt(work: Callable[[Json], Result], subject: Json) -> Result:
+    try:
+        return work(subject)
+    except IcebinError as error:
+        return failure(subject, error)
+
+
+def report(renderer: Renderer, results: Iterable[Result], view: View[Json]) -> Status:
+    """Shows each result, as it arrives if the format allows, and gives the status of them all."""
+    statuses = []
+
+    def values() -> Iterator[Json]:
+        for result in results:
+            statuses.append(result.status)
+            yield result.value
+
+    renderer.each(values(), view)
+    return overall(statuses)

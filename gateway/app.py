@@ -17,8 +17,7 @@ from gateway.events.recorder import Recorder
 from gateway.events.route import EventsRoute, asks_for_events
 from gateway.health import ALIVE, Health
 from gateway.management.api import ROOT, ManagementApi
-from gateway.metrics import Metrics
-from gateway.tallies import Tallies
+from gateway.metrics import Metrics, Tallies
 from lifecycle.process import logs
 from lifecycle.runtime import Runtime
 

@@ -1,12 +1,13 @@
-"""Whether this gateway can do its work, and whether the rest of Icebin is doing its own."""
+"""Checks whether this gateway and the rest of Icebin can do their work, without hanging if a part does."""
 
+import threading
 from collections.abc import Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from datetime import timedelta
 from functools import partial
+from typing import Generic, TypeVar
 
 from gateway.asgi import Answer, json_answer
-from gateway.probe import Probe
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger import schema
 from lifecycle.ledger.reading import utc_now
@@ -20,12 +21,35 @@ from lifecycle.upstream.http import UpstreamRefused
 from workers import broker
 from workers.jobs import last_runs
 
+T = TypeVar("T")
 ALIVE = json_answer(200, {"status": "ok"})
 _OK = "ok"
 _PROBE_TIMEOUT = timedelta(seconds=3)
 _PATIENCE_SECONDS = 5
 # Over all gateways. Anyone may ask for a check, and each write takes the ledger's lock.
 _WRITE_EVERY = timedelta(seconds=10)
+
+
+class Probe(Generic[T]):
+    """Callers share a question that is still open, so a hang costs one thread however often they ask."""
+
+    def __init__(self, question: Callable[[], T]) -> None:
+        self._question = question
+        self._open: Future[T] | None = None
+        self._lock = threading.Lock()
+
+    def ask(self) -> Future[T]:
+        with self._lock:
+            if self._open is None or self._open.done():
+                self._open = Future()
+                threading.Thread(target=self._answer, args=(self._open,), name="probe", daemon=True).start()
+            return self._open
+
+    def _answer(self, future: Future[T]) -> None:
+        try:
+            future.set_result(self._question())
+        except Exception as error:
+            future.set_exception(error)
 
 
 def impatient(settings: UpstreamSettings) -> Upstream:

@@ -1,10 +1,16 @@
-"""Prometheus metrics. Those of the bin and the workers come from the ledger, so all gateways agree."""
+"""Serves Prometheus metrics. Those of the bin and the workers come from the ledger, so all gateways agree.
 
+Requests are counted in memory that a gateway's processes share. Prometheus's own way of sharing maps files,
+and on a full disk a write to one of those kills the process.
+"""
+
+import ctypes
 import math
+import mmap
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
@@ -14,27 +20,71 @@ from prometheus_client.utils import floatToGoString
 from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
-from gateway.health import require_writable
-from gateway.probe import Probe
-from gateway.tallies import Tallies
+from gateway.health import Probe, require_writable
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.statements import Total
 from lifecycle.ledger.store import Ledger
-from lifecycle.ledger.totals import Total
 from lifecycle.rules import overdue
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.states import State
 from workers.jobs import last_runs
-from workers.jobs.job import Job
-from workers.jobs.states import FINISHED, JobState
+from workers.jobs.job import FINISHED, Job, JobState
 
+Labels = tuple[str, ...]
+CELLS = 16
+# Several times the routes and statuses that there are. Only the rows in use take memory.
+_ROWS = 4096
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, math.inf)
 _SECONDS_CELL = len(_BUCKETS)
 # Less than the 10 s that Prometheus waits, so that it learns that the ledger hangs.
 _PATIENCE_SECONDS = 8
 _ENDINGS = ("succeeded", "retried", "blocked", "failed", "cancelled")
+
+
+class _Row(ctypes.Structure):
+    _fields_ = (("used", ctypes.c_bool), ("labels", ctypes.c_char * 63), ("cells", ctypes.c_double * CELLS))
+
+
+class Tallies:
+    """Make it before forking. A process that replaces a dead one goes on in its place."""
+
+    def __init__(self, processes: int = 1) -> None:
+        sheet = _Row * _ROWS
+        self._sheets = [sheet.from_buffer(mmap.mmap(-1, ctypes.sizeof(sheet))) for _ in range(processes)]
+        self.write_as(0)
+
+    def write_as(self, process: int) -> None:
+        """Each has a sheet of its own, which only its event loop writes, so there is no lock to die with."""
+        self._sheet = self._sheets[process]
+        self._cells = dict(_rows_of(self._sheet))
+
+    def add(self, labels: Labels, amount: float = 1, *, cell: int = 0) -> None:
+        if labels not in self._cells:
+            if len(self._cells) == _ROWS:
+                return
+            row = self._sheet[len(self._cells)]
+            row.labels = " ".join(labels).encode()
+            row.used = True
+            self._cells[labels] = row.cells
+        self._cells[labels][cell] += amount
+
+    def sums(self, first_label: str) -> dict[Labels, list[float]]:
+        """By the other labels."""
+        sums: dict[Labels, list[float]] = {}
+        for sheet in self._sheets:
+            for labels, cells in _rows_of(sheet):
+                if labels[0] == first_label:
+                    so_far = sums.get(labels[1:], [0] * CELLS)
+                    sums[labels[1:]] = list(map(sum, zip(so_far, cells, strict=True)))
+        return sums
+
+
+def _rows_of(sheet: Any) -> Iterator[tuple[Labels, Any]]:
+    for row in takewhile(lambda row: row.used, sheet):
+        yield tuple(row.labels.decode().split()), row.cells
 
 
 class Metrics:

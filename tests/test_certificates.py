@@ -9,16 +9,14 @@ import trustme
 from gateway.access.jwks import fetch_keys
 from gateway.asgi import json_answer
 from lifecycle.errors import BadInput, IcebinError, Unavailable
-from lifecycle.settings.events import Webhook
-from lifecycle.settings.model import Settings, StorageSettings, UpstreamSettings
-from lifecycle.settings.oidc import OidcSettings
+from lifecycle.settings.model import OidcSettings, Settings, StorageSettings, UpstreamSettings, Webhook
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.router import Storage
 from lifecycle.upstream.client import Upstream
 from tests.support.redis import Redis
 from tests.support.stack import serving
 from workers import broker
-from workers.webhooks.receivers import NotDelivered, Receiver
+from workers.webhooks.delivery import NotDelivered, Receiver
 
 FAILURES = (IcebinError, NotDelivered, StorageError)
 AUTHORITY = trustme.CA()

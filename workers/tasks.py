@@ -20,14 +20,13 @@ from lifecycle.idempotency.attempts import expire_keys
 from lifecycle.process import logs
 from lifecycle.process.parent_death import kill_forks_on_exit
 from lifecycle.runtime import Runtime
-from lifecycle.service.reconcile import reconcile
-from lifecycle.service.stocktaking import take_stock
+from lifecycle.service.reconcile import reconcile, take_stock
 from lifecycle.settings.model import Settings
 from workers import broker
 from workers.jobs import last_runs
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
-from workers.purge.spools import remove_stale_spools
+from workers.purge.planning import remove_stale_spools
 from workers.webhooks.chores import Chores
 
 log = logging.getLogger(__name__)

@@ -2,12 +2,13 @@
 
 import re
 import sys
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from typing import Annotated
 
 import typer
 
 from cli import files
-from cli.audit_actions import doubts_about
 from cli.commands.listings import show_listing
 from cli.options import Limit, Warehouse, moment
 from cli.output import notices
@@ -16,6 +17,17 @@ from cli.views import audit
 from lifecycle.errors import BadInput, IcebinError
 
 app = typer.Typer()
+ACTIONS = (
+    *("drop.begun", "dropped", "drop.aborted", "restore.begun", "restored", "restore.given-up"),
+    *("purge.ordered", "purge.called-off", "purge.begun", "purge.planned", "purge.sealed"),
+    *("purge.entry-dropped", "purge.no-entry", "purge.halted", "purge.stopped", "purge.given-up", "purged"),
+    *("extended", "adopted", "lost", "found", "erase.overdue", "paused", "resumed"),
+    *("drop.clearing", "entry.removing", "entry.removed", "entry.kept"),
+    *("job.blocked", "job.failed", "job.retried"),
+    *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),
+    *("token.created", "token.revoked", "role.bound", "role.unbound", "warehouses.merged"),
+)
+_KNOWN = sorted({*ACTIONS, *(action.partition(".")[0] for action in ACTIONS), "refused", "request"})
 
 
 @app.callback(invoke_without_command=True)
@@ -137,10 +149,10 @@ def verify(
       icebin audit verify receipt.json
       icebin audit verify --receipt receipt.json
     """
-    from cli import verification
+    from cli import audit_log
 
     session = Session.of(context)
-    result = verification.verify(session, file, _hash(head), receipt)
+    result = audit_log.verify(session, file, _hash(head), receipt)
     session.renderer.one(result, audit.verified_log if result["kind"] == "log" else audit.verified_receipt)
 
 
@@ -150,3 +162,12 @@ def _hash(typed: str | None) -> str | None:
     if not re.fullmatch("[0-9a-f]{64}", plain := typed.strip().lstrip("\ufeff").lower()):
         raise BadInput("--head takes a whole hash, of 64 hexadecimal digits. See: icebin audit head")
     return plain
+
+
+def doubts_about(names: Iterable[str]) -> Iterator[str]:
+    """They are no errors, since a newer server may know more."""
+    for name in names:
+        if name not in _KNOWN and not name.endswith(".refused"):
+            alike = get_close_matches(name.lower(), _KNOWN)
+            hint = f"Did you mean {' or '.join(alike)}?" if alike else f"There are: {', '.join(ACTIONS)}."
+            yield f"There is no action {name!r}. {hint}"

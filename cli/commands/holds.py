@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from cli.commands.listings import show_listing
-from cli.completion import complete_ref
-from cli.options import DryRun, Limit, ShowAll, Warehouse
+from cli.options import DryRun, Limit, ShowAll, Warehouse, complete_ref
 from cli.output import notices
 from cli.session import Session
 from cli.views import holds

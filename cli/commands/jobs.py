@@ -1,4 +1,4 @@
-"""`icebin jobs` and `icebin sweep`."""
+"""The commands that control purging: `jobs`, `sweep`, `pause` and `resume`."""
 
 from functools import partial
 from typing import Annotated
@@ -6,17 +6,17 @@ from urllib.parse import quote
 
 import typer
 
-from cli.batch import Result, attempt, report
 from cli.client import Json
 from cli.commands.listings import show_listing
 from cli.options import DryRun, Limit, ShowAll, Warehouse
 from cli.output import notices
 from cli.session import Session
-from cli.status import Status
+from cli.status import Result, Status, attempt, report
 from cli.views import jobs
 from cli.views.effects import on_the_bin
 from lifecycle.errors import BadInput, NotFound
-from workers.jobs.states import JobState
+from lifecycle.text.words import relative
+from workers.jobs.job import JobState
 
 app = typer.Typer()
 
@@ -116,3 +116,37 @@ def _path(job_id: str) -> str:
     if not job_id.isalnum():
         raise NotFound(f"There is no job {job_id}. See: icebin jobs list")
     return f"jobs/{quote(job_id)}"
+
+
+def pause(
+    context: typer.Context,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit log.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Stop all purging before its next batch. Drops and restores go on.
+
+    Examples:
+      icebin pause --reason 'checking the backup'
+    """
+    session = Session.of(context)
+    state = session.api.post("pause", {"reason": reason, "dry_run": dry_run})
+    session.renderer.one(state, lambda state: [_paused(state) if state["paused"] else "Would pause purging."])
+
+
+def resume(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = False) -> None:
+    """Let purging go on after a pause.
+
+    Examples:
+      icebin resume
+    """
+    session = Session.of(context)
+    state = session.api.post("resume", {"dry_run": dry_run, "show_all": show_all})
+    said = "Would resume purging." if state["paused"] else "Purging is on."
+    session.renderer.one(state, lambda state: [said, *on_the_bin(state["effects"])])
+
+
+def _paused(state: Json) -> str:
+    why = f" ({state['reason']})" if state["reason"] else ""
+    return (
+        f"Purging was paused {relative(state['since'])} by {state['paused_by']}{why}. To go on: icebin resume"
+    )

@@ -1,25 +1,27 @@
-"""`icebin purge`."""
+"""`icebin purge`: confirms a purge, orders it, and waits for its receipt."""
 
-from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from cli.batch import Result, attempt, report
 from cli.client import Client, Json
 from cli.options import DryRun, Ref, Warehouse
 from cli.output import notices
 from cli.output.renderers import View
 from cli.output.terminal import Line
-from cli.output.words import is_ahead, name_of, short_id
+from cli.output.words import is_ahead, name_of, short_id, size
 from cli.session import Session
-from cli.status import Status
+from cli.status import Result, Status, attempt, report
 from cli.views import purges
-from cli.waiting import wait_for_purge
-from lifecycle.errors import BadInput, IcebinError, Refused
-from lifecycle.text.words import exact
+from cli.views.purges import ways_out
+from lifecycle.errors import BadInput, IcebinError, Refused, Unavailable
+from lifecycle.text.words import exact, plural, relative
 
 _FOR_OTHERS = ("shared", "orphans-not-swept")
 _FOR_GC = ("gc-disabled", "branches")
@@ -27,6 +29,12 @@ _IN_TURN = (
     "Each generation is planned as if the others stayed. Files that it keeps only on their account can go "
     "when the last of them is purged."
 )
+# The server answers when the purge ends, or after this long with its progress.
+_WAIT_SECONDS = 0.5
+_SHORTEST_ROUND_SECONDS = 0.05
+UNCLAIMED_SECONDS = 10.0
+_TRIES_WORTH_WAITING = 3
+_PAUSE_WORTH_WAITING = timedelta(seconds=2)
 
 
 def purge(
@@ -172,3 +180,112 @@ def _not_due(deletions: list[Json]) -> Refused:
         f"To purge it now: icebin purge {short_id(newest)}{every} --early",
         code="not-due",
     )
+
+
+def wait_for_purge(api: Client, deletion: Json) -> None:
+    """`deletion` is the answer to the order. Returns once there is a receipt for that order."""
+    goes_on = f"The order to purge {name_of(deletion)} stands. See: icebin show {short_id(deletion)}"
+    try:
+        _follow(api, deletion)
+    except KeyboardInterrupt:
+        notices.tell("", goes_on)
+        raise
+    except Unavailable as error:
+        error.add_note(goes_on)
+        raise
+
+
+def _follow(api: Client, ordered: Json) -> None:
+    deletion = ordered
+    asked_at, last_worked_on = 0.0, time.monotonic()
+    told: set[str] = set()
+    with progress_bar() as show_progress:
+        # One that had kept its files is `purged` from the start. Only the receipt clears the order.
+        while deletion["state"] != "purged" or deletion["ordered_by"]:
+            now, job = time.monotonic(), deletion["job"]
+            _require_hope(deletion, job)
+            if job and (job["state"] == "running" or _is_backing_off(job)):
+                last_worked_on = now
+            if (news := _news(job, now - last_worked_on)) and news not in told:
+                told.add(news)
+                notices.warn(news)
+            show_progress(deletion)
+            time.sleep(max(asked_at + _SHORTEST_ROUND_SECONDS - now, 0))
+            asked_at = time.monotonic()
+            deletion = api.get(f"deletions/{deletion['id']}", wait=_WAIT_SECONDS)
+    if ordered["ordered_by"] and deletion["closed_at"] == ordered["closed_at"]:
+        see = f"See: icebin show {short_id(deletion)}"
+        raise Refused(
+            f"A hold or a minimum has called off the erasing of the files of {name_of(deletion)}. {see}"
+        )
+
+
+def _require_hope(deletion: Json, job: Json | None) -> None:
+    name, state, job_state = name_of(deletion), deletion["state"], job and job["state"]
+    see = f"See: icebin show {short_id(deletion)}"
+    if state == "restored" or (state == "restoring" and job_state == "cancelled"):
+        raise Refused(f"The purge was cancelled, because a restore of {name} came first. {see}")
+    if deletion["held"] or is_ahead(deletion["keep_until"]):
+        what = "a hold" if deletion["held"] else "a policy's minimum"
+        raise Refused(
+            f"The purge of {name} was stopped by {what}. {see}",
+            code="held" if deletion["held"] else "minimum",
+        )
+    if state == "retained" and not deletion["ordered_by"]:
+        raise Refused(f"The purge was cancelled, because {name} was extended or held. {see}")
+    if job is None:
+        return  # The sweep makes another.
+    if job_state in ("blocked", "failed"):
+        ended = "is blocked" if job_state == "blocked" else f"failed after {plural(job['tries'], 'attempt')}"
+        error = IcebinError(f"The purge of {name} {ended}. {job['error']}", code=job["state"])
+    elif job["tries"] >= _TRIES_WORTH_WAITING and _is_backing_off(job):
+        error = IcebinError(
+            f"The purge of {name} has failed {job['tries']} times. {job['error']}", code="retrying"
+        )
+        error.add_note(f"It goes on in the background, next {relative(job['due_at'])}.")
+    else:
+        return
+    for way in ways_out(deletion, job):
+        error.add_note(way)
+    raise error
+
+
+def _is_backing_off(job: Json) -> bool:
+    pause = datetime.fromisoformat(job["due_at"]) - datetime.now(UTC)
+    return job["state"] == "pending" and pause > _PAUSE_WORTH_WAITING
+
+
+def _news(job: Json | None, unclaimed_seconds: float) -> str | None:
+    if unclaimed_seconds >= UNCLAIMED_SECONDS:
+        return "No worker has taken up the purge: all are busy, none runs, or purging is paused."
+    if job and job["error"]:
+        return f"An attempt failed, and will be repeated. {job['error']}"
+    return None
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Json], None]]:
+    """Gives a function that shows how far a deletion's purge has got."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}"), BarColumn(24), TextColumn("{task.fields[counts]}")
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(
+        *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("Waiting", total=None, counts="")
+
+        def show(deletion: Json) -> None:
+            job, progress = deletion["job"], deletion["progress"]
+            if deletion["state"] == "purging" and progress and progress["files_total"]:
+                done, total = progress["files_deleted"], progress["files_total"]
+                counts = f"{done:,} of {total:,} files, {size(progress['bytes_deleted'])}"
+                bar.update(task, description="Erasing", completed=done, total=total, counts=counts)
+            else:
+                bar.update(task, description="Planning" if job and job["state"] == "running" else "Waiting")
+
+        yield show

@@ -11,15 +11,24 @@ from typing import Annotated
 
 import typer
 
-from cli.batch import Result, attempt, failure, report
 from cli.client import Client, Json
-from cli.completion import complete_namespace, complete_ref
-from cli.options import REF_HELP, DeletedBy, DryRun, Match, Since, Until, Warehouse, moment
+from cli.options import (
+    REF_HELP,
+    DeletedBy,
+    DryRun,
+    Match,
+    Since,
+    Until,
+    Warehouse,
+    complete_namespace,
+    complete_ref,
+    moment,
+)
 from cli.output import notices
 from cli.output.words import name_of
 from cli.session import Session
-from cli.status import Status
-from cli.views import restores
+from cli.status import Result, Status, attempt, failure, report
+from cli.views import deletions
 from lifecycle.errors import BadInput, IcebinError, NotFound
 from lifecycle.text.words import plural
 
@@ -100,15 +109,15 @@ def restore(
         results = _by_refs(session, work, refs, warehouse)
     else:
         result = work(session.resolve(refs[0], "restore", warehouse))
-        session.renderer.one(result.value, restores.restored)
+        session.renderer.one(result.value, deletions.restored)
         return Status.DONE if dry_run else result.status
-    status = report(session.renderer, _with_summary(results, dry_run), restores.restored)
+    status = report(session.renderer, _with_summary(results, dry_run), deletions.restored)
     return Status.DONE if dry_run else status
 
 
 def _restore(api: Client, order: Json, deletion: Json) -> Result:
     restored = api.post(f"deletions/{deletion['id']}/restore", order)
-    for warning in restores.warnings(restored):
+    for warning in deletions.warnings(restored):
         notices.warn(warning)
     whole = restored["result"] != "skipped" and not restored["inspection"]["damaged_files"]
     return Result(restored, Status.DONE if whole else Status.PARTLY_DONE)
@@ -242,7 +251,7 @@ def _with_summary(results: Iterator[Result], dry_run: bool) -> Iterator[Result]:
     for result in results:
         total += 1
         back += result.value["result"] not in ("failed", "skipped")
-        unsettled += restores.is_unsettled(result.value)
+        unsettled += deletions.is_unsettled(result.value)
         yield result
     if unsettled and not dry_run:
         notices.tell(

@@ -1,11 +1,21 @@
-"""Writes lines. All text passes through here, and is made inert on the way: names and errors are not ours."""
+"""Styled lines and tables, and writing them to a stream.
+
+All text passes through here and has its control characters escaped, since names and errors are not ours.
+"""
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TextIO
 
+from cli.client import Json
 from lifecycle.text.words import inert
+
+_GAP = "  "
+# A longer cell pushes its own row out of line, rather than every other row off the screen.
+_WIDEST_COLUMN = 48
+_NARROWEST_PROSE = 24
 
 
 class Styled(NamedTuple):
@@ -30,7 +40,7 @@ def width_of(text: str) -> int:
     return cell_len(text)
 
 
-def columns() -> int | None:
+def terminal_width() -> int | None:
     """The room for a line of results, which only a terminal limits."""
     return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
 
@@ -53,3 +63,60 @@ def _paint(span: Styled) -> str:
     from rich.style import Style
 
     return Style.parse(span.style).render(span.text) if span.style else span.text
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cell: Callable[[Json], Span]
+    right: bool = False
+    # On a narrow terminal the columns with the highest number go first. Those with 0 stay.
+    expendable: int = 0
+
+
+def table(columns: Sequence[Column], rows: Sequence[Json], indent: str = "") -> Iterator[Line]:
+    if not rows:
+        return
+    cells = {c: [Styled(c.title, "bold"), *(styled(c.cell(row)) for row in rows)] for c in columns}
+    widths = {
+        column: max(width for cell in its if (width := width_of(cell.text)) <= _WIDEST_COLUMN)
+        for column, its in cells.items()
+    }
+    if room := terminal_width():
+        for column in sorted(columns, key=lambda column: -column.expendable):
+            needed = len(indent) + sum(widths.values()) + len(_GAP) * (len(widths) - 1)
+            if column.expendable and needed > room:
+                del widths[column]
+    for index in range(len(rows) + 1):
+        line: list[Span] = [indent]
+        for column, width in widths.items():
+            cell = cells[column][index]
+            padding = " " * (width - width_of(cell.text))
+            line += [padding, cell, _GAP] if column.right else [cell, padding, _GAP]
+        yield line
+
+
+def facts(*pairs: tuple[str, Span | None]) -> Iterator[Line]:
+    """Labels beside their values. One without a value is left out."""
+    width = max(len(label) for label, _ in pairs)
+    for label, value in pairs:
+        if value:
+            yield [_GAP, Styled(label.ljust(width), "dim"), _GAP, value]
+
+
+def heading(title: str) -> list[Line]:
+    return ["", Styled(title, "bold")]
+
+
+def hanging(lead: list[Span], prose: str) -> Iterator[Line]:
+    """On a terminal, the prose is wrapped between its words and stays clear of what leads it."""
+    import textwrap
+
+    indent, (text, _) = sum(width_of(styled(span).text) for span in lead), styled(prose)
+    room = (terminal_width() or 0) - indent
+    if room < _NARROWEST_PROSE:
+        yield [*lead, text]
+        return
+    for part in textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False):
+        yield [*lead, part]
+        lead = [" " * indent]

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import Column, table
-from cli.output.terminal import Line, Styled
+from cli.output.terminal import Column, Line, Styled, table
 from cli.output.words import short_id
 from lifecycle.names import dotted
 from lifecycle.text.words import relative

@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import Column, facts, table
-from cli.output.terminal import Line, Styled
+from cli.output.terminal import Column, Line, Styled, facts, table
 from cli.output.words import NOTHING
 from lifecycle.text.words import exact, subject
 

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import hanging
-from cli.output.terminal import Line, Styled
+from cli.output.terminal import Line, Styled, hanging
 from lifecycle.text.words import plural
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "bold yellow", "failed": "bold red"}

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import Column, table
-from cli.output.terminal import Line, Span, Styled
+from cli.output.terminal import Column, Line, Span, Styled, table
 from cli.output.words import NOTHING, is_ahead, name_of, short_id
-from lifecycle.text.effect_words import at_once, not_shown, unprotected
+from lifecycle.text.summaries import at_once, not_shown, unprotected
 from lifecycle.text.words import plural, relative
 
 _MEANINGS = {

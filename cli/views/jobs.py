@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import Column, facts, table
-from cli.output.terminal import Line, Styled
+from cli.output.terminal import Column, Line, Styled, facts, table
 from cli.output.words import NOTHING, name_of, short_id, when
 from lifecycle.text.words import plural, relative
 

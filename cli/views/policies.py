@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import Column, facts, heading, table
-from cli.output.terminal import Line, Styled
+from cli.output.terminal import Column, Line, Styled, facts, heading, table
 from cli.output.words import NOTHING, name_of, short_id
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.layout import Column, facts, heading, table
-from cli.output.terminal import Line, Styled
+from cli.output.terminal import Column, Line, Styled, facts, heading, table
 from cli.output.words import dropper, erase_limit, name_of, number, short_id, size, when
 from lifecycle.text.words import plural
 

@@ -8,7 +8,7 @@ from cli.client import Json
 from cli.output.terminal import Line, Styled
 from cli.views.effects import on_the_bin
 from lifecycle.names import dotted
-from lifecycle.text.effect_words import at_once
+from lifecycle.text.summaries import at_once
 
 # What was done, what would be, and the colour of either.
 _RESULTS = {

@@ -12,7 +12,7 @@ import urllib3
 from urllib3.exceptions import HTTPError
 
 from lifecycle.errors import Unavailable
-from lifecycle.settings.oidc import OidcSettings
+from lifecycle.settings.model import OidcSettings
 
 FETCH_SECONDS = 5.0
 MAX_DOCUMENT_BYTES = 1 << 20

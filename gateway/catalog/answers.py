@@ -1,11 +1,12 @@
-"""Reads the tables that the upstream answers with, however large, without stalling other requests."""
+"""Reads and filters the upstream's answers, however large, without stalling other requests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gateway.asgi import Answer
 from gateway.catalog import large_json, outlines
+from gateway.catalog.parked_filter import filtered_page
 from lifecycle.errors import BadInput, Unavailable
 from lifecycle.service.reservations import OpenReservations
 from lifecycle.upstream.client import Catalog
@@ -67,3 +68,9 @@ def _arrived_entry(answer: Answer) -> Entry:
         if isinstance(failure.__cause__, Unavailable):
             raise
         return Entry()  # A rename or a transaction answers with no table.
+
+
+def without_parked(answer: Answer, field: str) -> Answer:
+    if answer.status != 200:
+        return answer
+    return replace(answer, body=transformed(filtered_page, answer.body, field) or answer.body)

@@ -4,9 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gateway.catalog.answers import OutliningCatalog
-from gateway.catalog.callers import attempt_of, caller_of
 from gateway.catalog.errors import answer_for, no_such, refusal_in
-from gateway.catalog.request import Request
+from gateway.catalog.request import Request, attempt_of, caller_of
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, Refused
 from lifecycle.idempotency.attempts import Key, Refusal
@@ -19,9 +18,8 @@ from lifecycle.runtime import Runtime
 from lifecycle.service import drops
 from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, is_absence
-from lifecycle.upstream.credentials import Fixed
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from lifecycle.upstream.http import Fixed, UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import require_right_to_park
 
 _FLAG = "purgeRequested"

@@ -7,7 +7,6 @@ import orjson
 
 from gateway.asgi import Answer, Headers, TooLarge, json_answer
 from gateway.catalog import large_json
-from gateway.catalog.body_budget import Busy
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
 from lifecycle.idempotency.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
 from lifecycle.names import Kind
@@ -105,3 +104,9 @@ def refusal_in(answer: Answer | None) -> Refusal:
 def error_answer(status: int, error_type: str, message: object) -> Answer:
     text = str(message).encode(errors="replace").decode()
     return json_answer(status, {"error": {"message": text, "type": error_type, "code": status}})
+
+
+class Busy(IcebinError):
+    """The gateway has no room for this body just now."""
+
+    code = "busy"

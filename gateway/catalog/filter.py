@@ -12,35 +12,31 @@ from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, read_body
 from gateway.catalog import (
     aliases,
+    answers,
     bodies,
     client_deletes,
     drops,
     keyed,
     large_json,
-    listings,
     placement,
     routes,
     rules,
 )
 from gateway.catalog.answers import settle_reservations
-from gateway.catalog.body_budget import BodyBudget
 from gateway.catalog.config import Config
 from gateway.catalog.errors import answer_for, no_such, unforeseen
-from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import CutShort, Proxy, Witness
 from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
-from gateway.catalog.s3_requests import S3Request
-from gateway.catalog.screening import screen
-from gateway.catalog.signing import SigningGuard
-from gateway.catalog.threads import Threads
+from gateway.catalog.screening import BodyBudget, screen
+from gateway.catalog.signing import S3Request, SigningGuard
+from gateway.catalog.threads import KeyKeeper, Threads
 from lifecycle.idempotency.attempts import parse_key
 from lifecycle.names import Kind
 from lifecycle.runtime import Runtime
 from lifecycle.service.live_tables import RuleEnforcer, Stakes
 from lifecycle.service.reservations import Arrival, reserve
-from lifecycle.upstream.credentials import Fixed
-from lifecycle.upstream.http import UpstreamDown
+from lifecycle.upstream.http import Fixed, UpstreamDown
 
 log = logging.getLogger(__name__)
 
@@ -147,7 +143,7 @@ class CatalogFilter:
                 field = "identifiers" if request.route.action is Action.LIST else "namespaces"
                 page = await self._proxy.fetch(request)
                 is_large = not large_json.is_small(page.body)
-                return await self._aside.run_if(is_large, listings.without_parked, page, field)
+                return await self._aside.run_if(is_large, answers.without_parked, page, field)
             case _ if request.route.signs:
                 return await self._signed(request)
             case Action.CREATE_NAMESPACE:

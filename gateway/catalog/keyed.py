@@ -13,13 +13,11 @@ from urllib.parse import quote
 from gateway.asgi import Answer, json_answer
 from gateway.catalog import bodies, drops, large_json, routes
 from gateway.catalog.answers import OutliningCatalog, entry_in
-from gateway.catalog.callers import attempt_of
 from gateway.catalog.errors import answer_for, error_answer, refusal_in
-from gateway.catalog.key_keeper import KeyKeeper
 from gateway.catalog.proxy import Witness
-from gateway.catalog.request import Request
+from gateway.catalog.request import Request, attempt_of
 from gateway.catalog.routes import ARRIVING, COMMITS, Action
-from gateway.catalog.threads import Threads
+from gateway.catalog.threads import KeyKeeper, Threads
 from lifecycle.errors import IcebinError
 from lifecycle.idempotency.attempts import Attempt, InDoubt, Key, Refusal, Replayed
 from lifecycle.idempotency.evidence import Evidence

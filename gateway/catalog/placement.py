@@ -12,7 +12,7 @@ from gateway.catalog.request import Request
 from gateway.catalog.routes import COMMITS, Action
 from lifecycle.deletion import Deletion
 from lifecycle.names import Kind, TableName
-from lifecycle.references import occupancy, siblings
+from lifecycle.references import occupancy
 from lifecycle.runtime import Runtime
 from lifecycle.settings.model import GatewaySettings
 from lifecycle.text.locations import ancestors, as_directory, outermost, overlap
@@ -46,7 +46,7 @@ class Placement:
         moved = {}
         if spells_default or "location" not in places:
             requested = places.get("location")
-            if sibling := siblings.free_location(self.runtime.ledger, self._catalog, table, requested):
+            if sibling := occupancy.free_location(self.runtime.ledger, self._catalog, table, requested):
                 moved = _moved_along(places, requested or sibling, sibling) | {"location": sibling}
         moved |= self._moves(table, {name: place for name, place in places.items() if name not in moved})
         if not moved:
@@ -95,7 +95,7 @@ class Placement:
         if len(list(ancestors(outer))) < 2:
             return None  # It is a whole bucket.
         spelled = place.rstrip("/").removesuffix(directory.removeprefix(outer).rstrip("/"))
-        sibling = siblings.sibling_of(spelled)
+        sibling = occupancy.sibling_of(spelled)
         was_in_roots, is_in_roots = map(storage.in_roots, storage.resolve([outer, as_directory(sibling)]))
         return None if (was_in_roots and not is_in_roots) or self._occupants(sibling) else (spelled, sibling)
 

@@ -1,5 +1,8 @@
-"""A catalog request, and what it says."""
+"""A catalog request: what it says, and who made it."""
 
+import base64
+import hmac
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,10 +14,11 @@ from gateway.asgi import Scope, header
 from gateway.catalog import large_json, limits, outlines, raw_json
 from gateway.catalog.routes import Action, Route
 from lifecycle.errors import BadInput
+from lifecycle.idempotency.attempts import Attempt
 from lifecycle.names import Namespace, TableName
+from lifecycle.runtime import Runtime
 
 IDEMPOTENCY_KEY = b"idempotency-key"
-
 _BULKY_BYTES = 16 << 10
 _NOT_FORWARDED = frozenset(
     {
@@ -36,6 +40,10 @@ _NOT_FORWARDED = frozenset(
 )
 # These are about the client's own request, not about who the client is.
 _NOT_FOR_OWN_CALLS = ("if-", "content-", "accept", "idempotency-key", "x-iceberg-access-delegation", "range")
+ANONYMOUS = "anonymous"
+_NAMING_CLAIMS = ("preferred_username", "email", "sub", "client_id")
+# Nobody must pass for one of these in the audit log.
+_OWN_ACTORS = re.compile(r"(admin|icebin)$|token:|oidc:")
 
 
 @dataclass(frozen=True)
@@ -152,3 +160,35 @@ def _decoded(segment: str, plus: str) -> str:
         return unquote(segment.replace("+", plus), errors="strict")
     except UnicodeDecodeError:
         raise BadInput(f"The name {segment!r} is not UTF-8.") from None
+
+
+def caller_of(authorization: str | None, salt: str) -> str:
+    """A JWT's own, unverified word for its holder, or else a fingerprint. Never the credential itself."""
+    # The latter is what PyIceberg sends when it has no token.
+    if not authorization or authorization == "Bearer None":
+        return ANONYMOUS
+    fingerprint = hmac.new(salt.encode(), authorization.encode(), "sha256").hexdigest()
+    return _named_in(authorization.rpartition(" ")[2]) or f"token:{fingerprint[:12]}"
+
+
+def attempt_of(runtime: Runtime, request: Request, key: str) -> Attempt:
+    return Attempt.of(
+        key,
+        runtime.ledger.salt,
+        runtime.settings.gateway.key_lifetime,
+        credential=request.header(b"authorization") or "",
+        subject=request.subject,
+        request=(request.method.encode(), request.scope["raw_path"], request.query.encode(), request.body),
+    )
+
+
+def _named_in(token: str) -> str | None:
+    try:
+        _, payload, _ = token.split(".")
+        claims = orjson.loads(base64.urlsafe_b64decode(payload + "=="))
+        name = next(claims[claim] for claim in _NAMING_CLAIMS if claims.get(claim))
+    except (ValueError, AttributeError, StopIteration):
+        return None
+    if not isinstance(name, str) or not name.isprintable():
+        return None
+    return f"unverified:{name[:200]}" if _OWN_ACTORS.match(name) else name[:200]

@@ -1,9 +1,13 @@
-"""What is refused before the upstream or the ledger hears of it."""
+"""Refuses a request for its path, parameters or size, before the upstream or the ledger hears of it."""
 
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from typing import Any
 
+from gateway.asgi import Receive
 from gateway.catalog import routes
-from gateway.catalog.errors import no_such, unsupported
+from gateway.catalog.errors import Busy, no_such, unsupported
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.errors import BadInput
@@ -13,6 +17,8 @@ from lifecycle.settings.model import GatewaySettings
 _KNOWN_PARAMETERS = ("purgeRequested", "planId", "referenced-by", "snapshots")
 # Nessie's older signing route carries its grant in the query.
 _SIGNING_PARAMETERS = (*_KNOWN_PARAMETERS, "b", "w", "r", "e", "k", "s")
+# A body up to this size is always taken, so that large ones cannot lock ordinary commits out.
+_ALWAYS_TAKEN = 256 << 10
 
 
 def screen(request: Request, settings: GatewaySettings) -> None:
@@ -38,3 +44,32 @@ def screen(request: Request, settings: GatewaySettings) -> None:
                 f"Icebin does not know the parameter {name!r}, which might destroy what is in the bin. "
                 "See the setting gateway.allow_parameters."
             )
+
+
+class BodyBudget:
+    """Counts bytes as they arrive, so a client that only announces a large body takes nothing."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._held = limit, 0
+
+    @contextmanager
+    def counting(self, receive: Receive) -> Iterator[Receive]:
+        """Give a `receive` whose bytes count until the block ends, and that raises `Busy` past the limit."""
+        own = 0
+
+        async def counted() -> MutableMapping[str, Any]:
+            nonlocal own
+            message = await receive()
+            size = len(message.get("body", b""))
+            own += size
+            self._held += size
+            if own > _ALWAYS_TAKEN and self._held > self._limit:
+                raise Busy(
+                    "Icebin is handling too many large requests (gateway.max_buffered_bytes). Try again."
+                )
+            return message
+
+        try:
+            yield counted
+        finally:
+            self._held -= own

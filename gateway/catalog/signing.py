@@ -3,33 +3,177 @@
 Signers find a table by its id or its location, and neither changes when the table is parked.
 """
 
+import json
+import posixpath
+import re
+import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
-from typing import Any
-from urllib.parse import unquote
+from time import monotonic
+from typing import Any, Self
+from urllib.parse import parse_qs, unquote, unquote_plus, urlsplit
+from xml.etree import ElementTree
+
+from sqlalchemy import Text, cast
+from sqlmodel import col, or_, select
 
 from gateway.catalog import drops
+from gateway.catalog.answers import OutliningCatalog
 from gateway.catalog.errors import CatalogError, no_such
-from gateway.catalog.key_keeper import KeyKeeper
-from gateway.catalog.live_places import LivePlaces
+from gateway.catalog.limits import too_many
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
-from gateway.catalog.s3_requests import S3Request
-from gateway.catalog.threads import Threads
+from gateway.catalog.threads import KeyKeeper, Threads
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
 from lifecycle.iceberg.reader import Damaged, Harm, TableReader
 from lifecycle.iceberg.walk import Walk
 from lifecycle.ledger.store import LedgerDown
-from lifecycle.names import Kind
+from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.references import occupancy
+from lifecycle.references.claims import Claim
 from lifecycle.references.reach import coarse
 from lifecycle.runtime import Runtime
 from lifecycle.storage.interface import StorageError
-from lifecycle.text.locations import parent
+from lifecycle.text.locations import as_directory, overlap, parent
+from lifecycle.upstream.http import UpstreamRefused
+
+# S3's own limits are 1,000 keys in a delete, and 1,024 bytes in a key.
+_MAX_KEYS, _LONGEST_PATH = 1000, 1100
+_BUCKET_IN_HOST = re.compile(r"(.+)\.s3[.-]|([^.]+)\.")
+_OBJECT = re.compile(r"s3://[^/\0]+/[^\0]+")
+# How long what was found is relied on. A table that arrives meanwhile is found by its claim.
+_MEMORY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class S3Request:
+    # Each `s3://` path that the signer or the store may take the request to mean.
+    paths: frozenset[str]
+    deletes: bool
+    # The buckets of a bulk delete whose keys the client has not shown.
+    buckets: frozenset[str] = frozenset()
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        """Read the body of a request to sign. One without a URI is about no object."""
+        try:
+            # Parsers that follow the WHATWG's standard read a backslash as a slash.
+            url = urlsplit(str(document.get("uri") or "").replace("\\", "/"))
+        except ValueError as error:
+            raise BadInput(f"The URI to sign is not a URL: {error}.") from None
+        method, query = str(document.get("method")).upper(), parse_qs(url.query, keep_blank_values=True)
+        spellings = {decode(url.path)[:_LONGEST_PATH] for decode in (unquote, unquote_plus)}
+        spellings |= {posixpath.normpath(path) for path in spellings if path}
+        # The URL does not say whether the bucket is in the host or in the path.
+        paths = {f"s3:/{path}" for path in spellings}
+        if in_host := _BUCKET_IN_HOST.match((url.hostname or "")[:300]):
+            paths |= {f"s3://{in_host[1] or in_host[2]}{path}" for path in spellings}
+        in_bulk = method == "POST" and "delete" in query
+        buckets = {path.removeprefix("s3://").partition("/")[0] for path in paths}
+        if in_bulk and not document.get("body"):
+            return cls(frozenset(), True, frozenset(f"s3://{bucket}/" for bucket in buckets if bucket))
+        keys = _keys_in(str(document["body"])) if in_bulk else query.get("prefix", [])[:1]
+        paths |= {f"s3://{bucket}/{key[:_LONGEST_PATH]}" for bucket in buckets for key in keys}
+        usable = (path for path in paths if _OBJECT.fullmatch(path))
+        return cls(frozenset(usable), in_bulk or method == "DELETE")
+
+
+def _keys_in(delete_objects: str) -> list[str]:
+    unreadable = BadInput(
+        "The request to sign deletes objects, but its body is not a plain XML list of them."
+    )
+    # Entities that a document type declares can make a small text huge.
+    if "<!DOCTYPE" in delete_objects:
+        raise unreadable
+    if delete_objects.count("<") > 20 * _MAX_KEYS:
+        raise too_many("keys to delete", _MAX_KEYS)
+    try:
+        keys = ElementTree.fromstring(delete_objects).findall(".//{*}Key")
+    except (ElementTree.ParseError, ValueError):
+        raise unreadable from None
+    if len(keys) > _MAX_KEYS:
+        raise too_many("keys to delete", _MAX_KEYS)
+    return ["".join(key.itertext()) for key in keys]
+
+
+@dataclass
+class _Findings:
+    directories: set[str] = field(default_factory=set)
+    # Whether the whole catalog has been searched.
+    complete: bool = False
+    searching: threading.Lock = field(default_factory=threading.Lock)
+
+    def cover(self, paths: list[str]) -> bool:
+        directories = tuple(self.directories)
+        return all(path.startswith(directories) for path in paths)
+
+
+class LivePlaces:
+    """Looks with Icebin's own credential, since the table that shares a place may be hidden from a caller."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._findings = lru_cache(256)(lambda *_: _Findings())
+
+    def cover(self, request: Request, parked: list[Deletion], paths: list[str]) -> bool:
+        """Tell whether each path lies where a live or staged table writes. Likely tables are tried first."""
+        prefix, period = request.route.prefix, monotonic() // _MEMORY_SECONDS
+        # Dropping the table that shares the place changes `parked`, and with it this key.
+        findings = self._findings(frozenset(deletion.id for deletion in parked), prefix, period)
+        taken = [directory for deletion in parked for directory in occupancy.directories_of(deletion)]
+        # On another of Nessie's branches, the parked table itself is live.
+        prefixes = list(dict.fromkeys([*filter(None, [prefix]), *(deletion.prefix for deletion in parked)]))
+
+        def found_in(places: Iterable[list[str]]) -> bool:
+            for directories in places:
+                findings.directories.update(each for each in directories if overlap([each], taken))
+                if findings.cover(paths):
+                    return True
+            return False
+
+        names = [*(request.readings() if request.route.raw_namespace else ()), *(d.table for d in parked)]
+        likely = (self._directories(each, name, taken) for each in prefixes for name in names)
+        if findings.cover(paths) or found_in(likely) or found_in(self._claimed(parked, taken)):
+            return True
+        with findings.searching:
+            if not (findings.complete or findings.cover(paths)):
+                tables = ((each, name) for each in prefixes for name in self._tables(each))
+                findings.complete = not found_in(self._directories(*table, taken) for table in tables)
+        return findings.cover(paths)
+
+    def _claimed(self, parked: list[Deletion], taken: list[str]) -> Iterator[list[str]]:
+        """Give the directories of the tables that have claimed a place in these, or are staged there."""
+        stored = cast(col(Claim.directories), Text)
+        inside = or_(*(stored.contains(json.dumps(each)[:-1], autoescape=True) for each in taken))
+        with suppress(LedgerDown):
+            for claim in self._runtime.ledger.all(select(Claim).where(inside)):
+                if claim.landed:
+                    yield self._directories(claim.prefix, claim.owner, taken)
+                elif claim.uuid and all(claim.uuid != deletion.uuid for deletion in parked):
+                    yield claim.directories
+
+    def _tables(self, prefix: str) -> Iterator[TableName]:
+        catalog = self._runtime.upstream.catalog(prefix)
+        with suppress(UpstreamRefused):
+            for namespace in catalog.namespaces():
+                with suppress(UpstreamRefused):
+                    yield from (table for table in catalog.entries(namespace) if not parked_id(table.name))
+
+    def _directories(self, prefix: str, table: TableName, taken: list[str]) -> list[str]:
+        try:
+            entry = OutliningCatalog.of(self._runtime.upstream.catalog(prefix)).find(table)
+        except UpstreamRefused:
+            return []
+        if entry is None or entry.location is None:
+            return []
+        # A table whose location only lies around the parked one has no files in it.
+        location = as_directory(entry.location)
+        return [*entry.directories, *([location] if location.startswith(tuple(taken)) else [])]
 
 
 class SigningGuard:

@@ -1,12 +1,22 @@
-"""Running what blocks without holding up the event loop."""
+"""Runs what blocks without holding up the event loop, and without waiting long for a ledger that hangs."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from time import monotonic
 from typing import Any, TypeVar
 
+from lifecycle.ledger.store import LedgerDown
+
 T = TypeVar("T")
+# How long a request waits for the ledger before it goes on without its key.
+LEDGER_SECONDS = 2.0
+# How long commits then leave the ledger alone, so that they do not each wait as long.
+REST_SECONDS = 5.0
+# How long after a key went unrecorded its repeat is to be expected. Java's pauses add up to 31 seconds.
+WARY_SECONDS = 120.0
 
 
 class Threads:
@@ -27,3 +37,35 @@ class Threads:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
+
+
+class KeyKeeper:
+    def __init__(self, on_ledger: Threads) -> None:
+        self._on_ledger = on_ledger
+        self._hung_at: float | None = None
+        self._missed_at = -math.inf
+
+    async def briefly(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        try:
+            async with asyncio.timeout(LEDGER_SECONDS):
+                result = await self._on_ledger.run(blocking, *arguments)
+        except TimeoutError:
+            self._hung_at = monotonic()
+            raise LedgerDown("The ledger is not available: it did not answer in time.") from None
+        self._hung_at = None
+        return result
+
+    def require_prompt(self) -> None:
+        """After each rest, one request is let through to try the ledger."""
+        if self._hung_at is not None:
+            if monotonic() < self._hung_at + REST_SECONDS:
+                raise LedgerDown("The ledger is not available: it did not answer in time a moment ago.")
+            self._hung_at = monotonic()
+
+    def note_missed(self) -> None:
+        self._missed_at = monotonic()
+
+    @property
+    def is_wary(self) -> bool:
+        """Whether a key that is new to the ledger may be a repeat all the same."""
+        return monotonic() < self._missed_at + WARY_SECONDS

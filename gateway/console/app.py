@@ -12,11 +12,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from gateway.asgi import App, Disconnected, Receive, Scope, Send, header
-from gateway.console.assets import asset
 from gateway.console.client import Problem
+from gateway.console.context import Page, Visit
 from gateway.console.pages import audit, bin, deletions, holds, jobs, policies, purges, restores, signing_in
-from gateway.console.rendering import HOME
-from gateway.console.visit import Page, Visit
+from gateway.console.rendering import HOME, asset
 from lifecycle.errors import Unavailable
 from lifecycle.runtime import Runtime
 

@@ -1,16 +1,118 @@
-"""Fills in the templates. Every value is made inert and escaped on its way into a page."""
+"""Renders the templates with their filters, and serves the static files.
 
-from typing import Any
+Every value has its control characters and its HTML escaped on its way into a page.
+"""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import Response
 
-from gateway.console import wording
-from gateway.console.assets import EDITION
 from lifecycle.names import dotted
-from lifecycle.text import effect_words, words
+from lifecycle.text import summaries, words
+from lifecycle.text.words import seconds_until, span
 
+_TYPES = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+    "arrow.svg": "image/svg+xml",
+}
+_CONTENTS = {name: (Path(__file__).with_name("static") / name).read_bytes() for name in _TYPES}
+# In each one's address, so that a browser can keep them until they change.
+EDITION = hashlib.sha256(b"".join(_CONTENTS.values())).hexdigest()[:12]
+Json = dict[str, Any]
+_SOON_SECONDS = 86_400
+_COMMAND = re.compile(r"(.*[.!?]) ([A-Z][^.]*): (icebin .*)", re.DOTALL)
+_ACTIONS = {
+    "drop.begun": "Drop requested",
+    "restore.begun": "Restore requested",
+    "restore.given-up": "Restore given up",
+    "extended": "Deadline extended",
+}
+_TERMS = {
+    "if-requested": "If the drop asked for it",
+    "always": "Always",
+    "never": "Never",
+    "free": "Free for a new table",
+    "reserved": "Reserved for it",
+}
+_IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
 HOME = "/icebin/"
+
+
+async def asset(request: Request) -> Response:
+    if (name := request.path_params["name"]) not in _CONTENTS:
+        return Response(status_code=404)
+    # During an upgrade, a page of one replica can lead to the files of another.
+    keeping = "max-age=31536000, immutable" if request.query_params.get("v") == EDITION else "no-store"
+    return Response(_CONTENTS[name], media_type=_TYPES[name], headers={"cache-control": keeping})
+
+
+class Label(NamedTuple):
+    text: str
+    # A class of the stylesheet.
+    tone: str
+
+
+def name_of(record: Json) -> str:
+    return dotted([*record["namespace"], *filter(None, [record["name"]])])
+
+
+def standing(deletion: Json) -> Label:
+    if deletion["overdue"]:
+        return Label("Overdue, held" if deletion["held"] else "Overdue", "bad")
+    if deletion["held"] and deletion["state"] != "purged":
+        return Label("Held" if deletion["state"] == "retained" else f"Held, {deletion['state']}", "held")
+    match deletion["state"]:
+        case "retained" if deletion["ordered_by"]:
+            return Label("Purge ordered", "warn")
+        case "retained":
+            return Label("Restorable", "good") if deletion["restorable"] else Label("Expired", "warn")
+        case "restored":
+            return Label("Restored", "good")
+        case "purged" | "aborted" as state:
+            return Label(state.capitalize(), "plain")
+    return Label(deletion["state"].capitalize(), "warn")
+
+
+def time_left(deletion: Json) -> Label | None:
+    """None where no clock is running, and its standing says more."""
+    if standing(deletion).text != "Restorable":
+        return None
+    if deletion["purge_at"] is None:
+        return Label("No deadline", "")
+    seconds = max(seconds_until(deletion["purge_at"]), 0)
+    return Label(span(seconds), "soon" if seconds < _SOON_SECONDS else "")
+
+
+def action(name: str) -> str:
+    return _ACTIONS.get(name) or re.sub(r"[.-]", " ", name).capitalize()
+
+
+def term(value: str | bool) -> str:
+    """What a policy says of one thing."""
+    return "Yes" if value is True else _TERMS.get(str(value), str(value))
+
+
+def particulars(entry: Json) -> dict[str, str]:
+    """The rest of an audit entry's details."""
+    return {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in entry["details"].items()
+        if name not in _IN_SUBJECT and value not in (None, "", [], {})
+    }
+
+
+def advice(message: str) -> tuple[str, ...]:
+    """A message, and apart from it the purpose and the text of the command that it ends in, if it does."""
+    return parts.groups() if (parts := _COMMAND.fullmatch(message)) else (message, "", "")
 
 
 def _shown(value: Any) -> Any:
@@ -36,17 +138,17 @@ _TEMPLATES.filters |= {
     "relative": words.relative,
     "size": words.size,
     "number": "{:,}".format,
-    "name": wording.name_of,
-    "standing": wording.standing,
-    "time_left": wording.time_left,
-    "action": wording.action,
-    "term": wording.term,
+    "name": name_of,
+    "standing": standing,
+    "time_left": time_left,
+    "action": action,
+    "term": term,
     "subject": words.subject,
-    "particulars": wording.particulars,
-    "advice": wording.advice,
-    "at_once": effect_words.at_once,
-    "unprotected": effect_words.unprotected,
-    "not_shown": effect_words.not_shown,
+    "particulars": particulars,
+    "advice": advice,
+    "at_once": summaries.at_once,
+    "unprotected": summaries.unprotected,
+    "not_shown": summaries.not_shown,
 }
 
 

@@ -4,9 +4,8 @@ import ipaddress
 import os
 import socket
 
-from gateway.doctor.findings import Findings, failed, ok, skipped, warning
-from gateway.doctor.patient import Patient
-from gateway.serving.listeners import listen
+from gateway.doctor.checks import Findings, Patient, failed, ok, skipped, warning
+from gateway.serving.server import listen
 from lifecycle.errors import IcebinError
 
 

@@ -7,10 +7,21 @@ from pathlib import Path
 from sqlalchemy import func, inspect, select
 from sqlalchemy.exc import DBAPIError
 
-from gateway.doctor.findings import Finding, Findings, clock_finding, failed, ok, skipped, warning
-from gateway.doctor.patient import CannotCheck, Patient, unmade_file
+from gateway.doctor.checks import (
+    CannotCheck,
+    Finding,
+    Findings,
+    Patient,
+    clock_finding,
+    failed,
+    ok,
+    skipped,
+    unmade_file,
+    warning,
+)
 from lifecycle.errors import IcebinError
-from lifecycle.events import buffer, tables
+from lifecycle.events import buffer
+from lifecycle.events import store as tables
 from lifecycle.events.store import EventStore, StoreDown, head_of, store_url
 from lifecycle.ledger import schema
 from lifecycle.ledger.changes import NOTHING

@@ -8,11 +8,10 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from gateway.doctor import configuration, databases, policies, probe_table, roots, upstream, work
-from gateway.doctor.findings import Check, Finding, Verdict, failed, sentence, skipped
-from gateway.doctor.patient import CannotCheck, Patient
+from gateway.doctor import configuration, databases, probe_table, roots, upstream, work
+from gateway.doctor.checks import CannotCheck, Check, Finding, Patient, Verdict, failed, sentence, skipped
 from gateway.doctor.secrecy import without_secrets
-from gateway.probe import Probe
+from gateway.health import Probe
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.reading import utc_now
 from lifecycle.storage.interface import StorageError
@@ -95,7 +94,7 @@ def _checks(patient: Patient) -> list[Check]:
             for root in {root.url: root for root in each_root}.values()
         ),
         Check("tables", partial(upstream.tables, patient), _UPSTREAM),
-        Check("policies", partial(policies.warehouses_exist, patient), _UPSTREAM),
+        Check("policies", partial(upstream.warehouses_exist, patient), _UPSTREAM),
         Check("spark", partial(configuration.spark, patient), _SETTINGS),
         Check("exposure", partial(configuration.exposure, patient), _SETTINGS),
     ]

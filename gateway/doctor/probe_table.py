@@ -9,8 +9,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
-from gateway.doctor.findings import Finding, Findings, failed, ok, sentence, warning
-from gateway.doctor.patient import Patient
+from gateway.doctor.checks import Finding, Findings, Patient, failed, ok, sentence, warning
 from gateway.doctor.upstream import catalogs
 from lifecycle.errors import IcebinError
 from lifecycle.names import Namespace, TableName, dotted

@@ -4,8 +4,17 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from gateway.doctor.findings import Finding, Findings, failed, http_clock_finding, ok, warning
-from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
+from gateway.doctor.checks import (
+    PROBE_PREFIX,
+    CannotCheck,
+    Finding,
+    Findings,
+    Patient,
+    failed,
+    http_clock_finding,
+    ok,
+    warning,
+)
 from lifecycle.ledger.reading import utc_now
 from lifecycle.settings.model import Root
 from lifecycle.storage.interface import StorageError, Undeletable

@@ -1,19 +1,30 @@
-"""Checks of the upstream that only read: its config, Icebin's credential, its clock and its tables."""
+"""Checks the upstream by reading only: its config, Icebin's credential, its clock, tables and warehouses."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
 import urllib3
+from sqlmodel import select
 
-from gateway.doctor.findings import Findings, failed, http_clock_finding, ok, sentence, warning
-from gateway.doctor.patient import PROBE_PREFIX, CannotCheck, Patient
+from gateway.doctor.checks import (
+    PROBE_PREFIX,
+    CannotCheck,
+    Findings,
+    Patient,
+    failed,
+    http_clock_finding,
+    ok,
+    sentence,
+    warning,
+)
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.reading import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.process.parallel import each
-from lifecycle.references.excuses import is_excused
 from lifecycle.references.live import Place, load
+from lifecycle.references.sighting import is_excused
+from lifecycle.rules.policies import Policy
 from lifecycle.storage.router import Storage
 from lifecycle.text.words import plural
 from lifecycle.upstream import warehouses
@@ -115,3 +126,23 @@ def _sample(catalog: Catalog) -> Iterator[TableName]:
 
 def _some(found: list[str], sample: list[Place]) -> str:
     return f"{len(found)} in a sample of {len(sample)}, such as {'; '.join(found[:_EXAMPLES])}"
+
+
+def warehouses_exist(patient: Patient) -> Findings:
+    with patient.ledger() as ledger:
+        policies = ledger.all(select(Policy))
+        if all(policy.warehouse is None for policy in policies):
+            return
+        upstream = catalogs(patient)[0].upstream
+        names = {warehouses.name_of(upstream, its) for its in warehouses.known_prefixes(ledger, upstream)}
+    astray = (
+        p for p in policies if p.warehouse and warehouses.canonical_name(upstream, p.warehouse) not in names
+    )
+    if idle := sorted(str(policy.named) for policy in astray):
+        yield warning(
+            f"Policies that cover no new drop, since no warehouse has that name: {'; '.join(idle)}.",
+            f"Put the name back in upstream.warehouses, or set them again for: {', '.join(sorted(names))}. "
+            "The old ones still cover what is in the bin.",
+        )
+    else:
+        yield ok("Each warehouse that a policy names exists.")

@@ -7,8 +7,7 @@ from functools import partial
 
 from sqlmodel import col, func, select
 
-from gateway.doctor.findings import Findings, failed, ok, warning
-from gateway.doctor.patient import CannotCheck, Patient
+from gateway.doctor.checks import CannotCheck, Findings, Patient, failed, ok, warning
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.reading import utc_now
 from lifecycle.rules import overdue
@@ -16,8 +15,7 @@ from lifecycle.rules.pausing import current_pause
 from lifecycle.text.words import exactly
 from workers import broker as brokers
 from workers.jobs import last_runs
-from workers.jobs.job import Job
-from workers.jobs.states import STUCK, JobState
+from workers.jobs.job import STUCK, Job, JobState
 
 # For a worker to take a message, and for the first sweep of a service that has only just started.
 WAIT_SECONDS = 8.0

@@ -10,9 +10,8 @@ from types import MappingProxyType
 from gateway.asgi import Answer, App, Disconnected, Receive, Scope, Send, TooLarge, read_body
 from gateway.embedded.errors import BodyTooLarge, CatalogError
 from gateway.embedded.handlers import Handlers
-from gateway.embedded.metadata_files import MetadataFiles
-from gateway.embedded.request import Request
-from gateway.embedded.routing import Router
+from gateway.embedded.metadata import MetadataFiles
+from gateway.embedded.routing import Request, Router
 
 log = logging.getLogger(__name__)
 

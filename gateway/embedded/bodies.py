@@ -5,10 +5,9 @@ from typing import Annotated, Any, Self
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gateway.embedded.errors import BodyTooLarge
+from gateway.embedded.errors import BodyTooLarge, refusing
 from gateway.embedded.metadata import Document
 from gateway.embedded.names import checked_name, checked_namespace
-from gateway.embedded.refusing import refusing
 from lifecycle.names import TableName
 
 # Parsing costs by the object and holds the interpreter meanwhile. A plain column takes one.

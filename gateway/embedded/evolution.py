@@ -1,27 +1,36 @@
-"""The metadata that a create or a commit leads to. No I/O happens here."""
+"""Checks a commit's requirements, and computes the metadata after a create or a commit. It does no I/O."""
 
 import time
 from typing import Any
 
 import orjson
+from pydantic import TypeAdapter
+from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.partitioning import PARTITION_FIELD_ID_START, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata, new_table_metadata
 from pyiceberg.table.sorting import SortOrder
+from pyiceberg.table.update import AssertRefSnapshotId, TableRequirement
 
-from gateway.embedded.attachments import with_attachments
 from gateway.embedded.bodies import Commit, CreateTable
-from gateway.embedded.errors import BadRequest
+from gateway.embedded.errors import BadRequest, CommitFailed, refusing
 from gateway.embedded.metadata import Document, Metadata
-from gateway.embedded.models import empty_model, to_document, to_model
-from gateway.embedded.refusing import refusing
-from gateway.embedded.requirements import check_requirement
-from gateway.embedded.snapshot_log import true_history
+from gateway.embedded.models import empty_model, to_document, to_model, with_attachments
 from gateway.embedded.updates import apply_updates
 
 _DEFAULT_FORMAT_VERSION = 2
 _NEEDED_TO_CREATE = ("set-current-schema", "set-default-spec", "set-default-sort-order")
 _LOG_LENGTH = "write.metadata.previous-versions-max"
+_REQUIREMENT: TypeAdapter[TableRequirement] = TypeAdapter(TableRequirement)
+# Iceberg's compatibility kit looks for these words, where PyIceberg has slightly different ones.
+_JAVA_REASONS = {
+    "assert-table-uuid": "UUID does not match",
+    "assert-current-schema-id": "current schema changed",
+    "assert-last-assigned-field-id": "last assigned field id changed",
+    "assert-default-spec-id": "default partition spec changed",
+    "assert-last-assigned-partition-id": "last assigned partition id changed",
+    "assert-default-sort-order-id": "default sort order changed",
+}
 
 
 def created(request: CreateTable, location: str) -> Document:
@@ -119,3 +128,36 @@ def _storable(document: Document) -> Document:
     _log_length(document)
     to_model(orjson.loads(orjson.dumps(document)))
     return document
+
+
+def check_requirement(raw: Document, model: TableMetadata) -> None:
+    requirement = _REQUIREMENT.validate_python(raw)
+    # PyIceberg lets only the main branch have a table's first snapshot; the protocol has no such rule.
+    if isinstance(requirement, AssertRefSnapshotId) and requirement.snapshot_id is None and not model.refs:
+        return
+    try:
+        requirement.validate(model)
+    except CommitFailedException as error:
+        message = str(error)
+        if reason := _JAVA_REASONS.get(requirement.type):
+            message = f"Requirement failed: {reason}: {message.rpartition(': ')[2]}"
+        raise CommitFailed(message) from None
+
+
+def true_history(document: Document, base: Document, added: list[Document]) -> list[Document]:
+    """The snapshot log without the entries that would mislead a query by time."""
+    log: list[Document] = document["snapshot-log"]
+
+    # Before a gap, the snapshot that is left would seem to have been current in the removed one's time.
+    removed = _ids(base.get("snapshots")) - _ids(document["snapshots"])
+    earlier = [entry["snapshot-id"] for entry in base.get("snapshot-log") or ()]
+    gap = max((i for i, snapshot_id in enumerate(earlier) if snapshot_id in removed), default=0)
+    log = log[sum(snapshot_id not in removed for snapshot_id in earlier[:gap]) :]
+
+    # Of several snapshots in one commit, readers only ever saw the last.
+    never_current = _ids(added) - {document.get("current-snapshot-id")}
+    return [entry for entry in log if entry["snapshot-id"] not in never_current]
+
+
+def _ids(snapshots: list[Document] | None) -> set[int]:
+    return {snapshot["snapshot-id"] for snapshot in snapshots or ()}

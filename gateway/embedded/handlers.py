@@ -9,17 +9,11 @@ import orjson
 
 from gateway.asgi import JSON_HEADERS, Answer, json_answer
 from gateway.embedded import bodies
-from gateway.embedded.database import Database
+from gateway.embedded.database import Database, Namespaces, Page, Pointers
 from gateway.embedded.errors import BadRequest, NoSuchView, Unsupported
-from gateway.embedded.locations import default_namespace_location
-from gateway.embedded.metadata import Metadata, without_unreferenced_snapshots
-from gateway.embedded.metadata_files import MetadataFiles
-from gateway.embedded.names import SEPARATOR, checked_name, checked_namespace
-from gateway.embedded.namespaces import Namespaces
-from gateway.embedded.paging import Page
-from gateway.embedded.pointers import Pointers
-from gateway.embedded.request import Request
-from gateway.embedded.routing import Handler, Router
+from gateway.embedded.metadata import Metadata, MetadataFiles, without_unreferenced_snapshots
+from gateway.embedded.names import SEPARATOR, checked_name, checked_namespace, default_namespace_location
+from gateway.embedded.routing import Handler, Request, Router
 from gateway.embedded.tables import Tables
 from lifecycle.names import Namespace, TableName
 

@@ -7,12 +7,17 @@ import orjson
 
 from gateway.embedded import evolution
 from gateway.embedded.bodies import Commit, CreateTable
+from gateway.embedded.database import Namespaces, Pointers, Swap
 from gateway.embedded.errors import AlreadyExists, BadRequest, CatalogError, CommitFailed, UnreadableMetadata
-from gateway.embedded.locations import checked_location, default_location
-from gateway.embedded.metadata import Document, Metadata
-from gateway.embedded.metadata_files import MetadataFiles, discard, read_metadata, write_metadata
-from gateway.embedded.namespaces import Namespaces
-from gateway.embedded.pointers import Pointers, Swap
+from gateway.embedded.metadata import (
+    Document,
+    Metadata,
+    MetadataFiles,
+    discard,
+    read_metadata,
+    write_metadata,
+)
+from gateway.embedded.names import checked_location, default_location
 from lifecycle.names import TableName
 
 # Every lost round is another request's win, so this is reached only under a steady stream of commits.

@@ -15,11 +15,10 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.sorting import UNSORTED_SORT_ORDER_ID
 
-from gateway.embedded.attachments import ATTACHMENT_ACTIONS
 from gateway.embedded.errors import BadRequest, CommitFailed
-from gateway.embedded.locations import checked_location
 from gateway.embedded.metadata import Document
-from gateway.embedded.models import upgraded
+from gateway.embedded.models import ATTACHMENT_ACTIONS, upgraded
+from gateway.embedded.names import checked_location
 
 _UPDATE: TypeAdapter[py.TableUpdate] = TypeAdapter(py.TableUpdate)
 _LAST_ADDED = -1

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from gateway.probe import Probe
-from gateway.tallies import Tallies
+from gateway.health import Probe
+from gateway.metrics import Tallies
 from lifecycle.errors import Unavailable
 from lifecycle.events import buffer
 from lifecycle.events.event import now_us
-from lifecycle.events.store import head_of
-from lifecycle.events.tables import HEAD, WEBHOOKS
+from lifecycle.events.store import HEAD, WEBHOOKS, head_of
 from lifecycle.runtime import Runtime
 
 # A scrape may already have waited for the ledger, and Prometheus gives up after 10 s.

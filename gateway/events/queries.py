@@ -1,25 +1,85 @@
-"""A caller's question to the feed, by either route."""
+"""Answers a caller's query of the feed: checks its filters, and issues continuation tokens."""
 
+import base64
+import hashlib
+import os
 import re
+import struct
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 
-from gateway.events import tokens
+import orjson
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from lifecycle.access.roles import Caller, Forbidden, Right
 from lifecycle.errors import BadInput
 from lifecycle.events.event import Json
 from lifecycle.events.feed import Feed
-from lifecycle.events.pages import before_newest, require_same_history
-from lifecycle.events.selection import Filters, Selection
+from lifecycle.events.pages import Filters, Selection, before_newest, require_same_history
 from lifecycle.names import Kind, check_storable
 from lifecycle.scopes import Scope
 from lifecycle.settings.event_types import operation_type
 
+_FORMAT = b"\x01"
+_NONCE_BYTES = 12
+# At a fixed width, or the token's length would give the position away.
+_NUMBERS = struct.Struct(">QQ")
 USUAL_PAGE, LARGEST_PAGE = 100, 1000
 # The year 9999.
 LATEST_MS = 253_402_300_799_999
 _MOST_VALUES = 100
+
+
+@dataclass(frozen=True)
+class Place:
+    position: int
+    published_ms: int
+    filters: Filters
+
+
+def seal(key: str, caller: Caller, place: Place) -> str:
+    filters = {name: value for name, value in asdict(place.filters).items() if value not in (None, ())}
+    plain = _NUMBERS.pack(place.position, place.published_ms) + orjson.dumps([_marks(caller), filters])
+    nonce = os.urandom(_NONCE_BYTES)
+    return _text(_FORMAT + nonce + AESGCM(bytes.fromhex(key)).encrypt(nonce, plain, _FORMAT))
+
+
+def unseal(key: str, caller: Caller, token: str) -> Place:
+    try:
+        raw = base64.urlsafe_b64decode(token + "==")
+        version, nonce, sealed = raw[:1], raw[1 : 1 + _NONCE_BYTES], raw[1 + _NONCE_BYTES :]
+        plain = AESGCM(bytes.fromhex(key)).decrypt(nonce, sealed, version)
+    except (ValueError, InvalidTag):
+        raise foreign() from None
+    marks, filters = orjson.loads(plain[_NUMBERS.size :])
+    # Base64 has several spellings of the same bytes.
+    if _text(raw) != token or not set(marks) & set(_marks(caller)):
+        raise foreign()
+    filters |= {name: tuple(filters.get(name, ())) for name in ("types", "uuids")}
+    filters["names"] = tuple(map(tuple, filters.get("names", ())))
+    filters["kinds"] = tuple(map(Kind, filters.get("kinds", ())))
+    position, published_ms = _NUMBERS.unpack_from(plain)
+    return Place(position, published_ms, Filters(**filters))
+
+
+def foreign() -> BadInput:
+    return BadInput(
+        "The continuation token is not one that this feed gave to this caller. Send it exactly as it came, "
+        "or start again without one.",
+        code="bad-token",
+    )
+
+
+def _marks(caller: Caller) -> list[str]:
+    """Either will do, so that a consumer keeps its place when its credential or its roles change."""
+    sight = sorted(repr((scope.warehouse, scope.namespace)) for scope in set(caller.scopes(Right.VIEW)))
+    return [hashlib.sha256(orjson.dumps(mark)).hexdigest()[:16] for mark in (caller.name, sight)]
+
+
+def _text(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
 
 
 @dataclass(frozen=True)
@@ -69,7 +129,7 @@ def ask(
         raise Forbidden(f"That needs a role in warehouse {filters.warehouse}, which {caller.name} lacks.")
     key = feed.store.head().token_key
     if token:
-        place = tokens.unseal(key, caller, token)
+        place = unseal(key, caller, token)
         _require_same(filters, place.filters)
         require_same_history(feed.store, place.position, place.published_ms)
         filters, after = place.filters, place.position
@@ -78,14 +138,14 @@ def ask(
         feed.catch_up()
         after = before_newest(feed.store, selection, newest)
     page = feed.read(selection, after, min(size, LARGEST_PAGE))
-    following = tokens.seal(key, caller, tokens.Place(page.end, page.published_ms, filters))
+    following = seal(key, caller, Place(page.end, page.published_ms, filters))
     return Answered(list(page.events.values()), following, page.more)
 
 
 def _require_same(given: Filters, held: Filters) -> None:
     """The token has passed over what its own filters left out, so with others it would skip events."""
     if given.warehouse not in (None, held.warehouse):
-        raise tokens.foreign()
+        raise foreign()
     for name in (field.name for field in fields(Filters) if field.name != "since_ms"):
         if getattr(given, name) not in (None, (), getattr(held, name)):
             raise BadInput(

@@ -1,24 +1,45 @@
-"""Notes forwarded changes in the buffer, and flushes that from a thread. No request waits or fails for it."""
+"""Turns forwarded changes into events, appends them to the buffer, and flushes that from a thread.
+
+No request waits for the event store, or fails because of it.
+"""
 
 import logging
+import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
-from gateway.catalog.callers import caller_of
-from gateway.catalog.request import IDEMPOTENCY_KEY, Request
+import orjson
+
+from gateway.catalog import bodies
+from gateway.catalog.outlines import ABRIDGED
+from gateway.catalog.request import IDEMPOTENCY_KEY, Request, caller_of
 from gateway.catalog.routes import FORWARDED_CHANGES, Action
-from gateway.events.operations import MAX_DETAIL_BYTES, operations_of
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.events.buffer import BufferFull, Writer
-from lifecycle.events.event import Event, Json, derived_id, now_us
+from lifecycle.events.event import UNKNOWN_UUID, Event, Json, derived_id, now_us
 from lifecycle.events.feed import record_of
+from lifecycle.names import Kind, TableName
 from lifecycle.runtime import Runtime
+from lifecycle.text.redaction import redacted_document
 
+# The most that an event holds of an operation's updates and requirements, or of its properties.
+MAX_DETAIL_BYTES = 128 << 10
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_UUID_FIELD = re.compile(rb'"(?:table|view)-uuid"\s{0,8}:\s{0,8}"(%s)"' % _UUID.encode())
+# For each list in new metadata: the update that adds an item, and the one that makes the last item current.
+_BUILDING = (
+    ("schemas", "add-schema", "schema", "set-current-schema", "schema-id"),
+    ("partition-specs", "add-spec", "spec", "set-default-spec", "spec-id"),
+    ("sort-orders", "add-sort-order", "sort-order", "set-default-sort-order", "sort-order-id"),
+    ("versions", "add-view-version", "view-version", "set-current-view-version", "view-version-id"),
+)
+# An operation, and what Icebin adds to it.
+Told = tuple[Json, Json]
 log = logging.getLogger(__name__)
-
 # A flush comes this long after a record, or at this size. The time is well within the feed's settling time.
 _FLUSH_SECONDS, _FLUSH_BYTES = 0.1, 1 << 20
 # How often an idle gateway looks for what a killed one left.
@@ -26,6 +47,118 @@ _IDLE_SECONDS = 10
 _RETRY_SECONDS = 1
 _COMPLAIN_SECONDS = 60
 _PARTING_SECONDS = 2
+
+
+def operations_of(request: Request, answer: bytes) -> list[Told]:
+    """`answer` is only the start of a long one."""
+    kind = request.route.kind
+    if request.route.action is Action.UNREGISTER:
+        return [(_about("drop", kind, request.table(), _uuid_in(answer)) | {"purge": False}, {})]
+    body = request.document()
+    match request.route.action:
+        case Action.CREATE_NAMESPACE:
+            created = {"operation-type": "create-namespace", "namespace": _levels(body["namespace"])}
+            stored = _parsed(answer).get("properties")
+            properties = stored or body.get("properties") or {}
+            return [_with(created, abridged=not stored and ABRIDGED in body, properties=properties)]
+        case Action.CREATE if bodies.stages(body):
+            return []
+        case Action.CREATE | Action.REGISTER:
+            return [_arrival(request, TableName(request.namespace(), body["name"]), answer)]
+        case Action.RENAME:
+            ends = {end: TableName.from_json(body[end]).to_json() for end in ("source", "destination")}
+            return [({"operation-type": f"rename-{kind}", **ends, f"{kind}-uuid": UNKNOWN_UUID}, {})]
+        case Action.COMMIT:
+            return [_commit(kind, _committed_to(request, body), body, answer)]
+        case Action.TRANSACTION:
+            changes = body.get("table-changes") or ()
+            return [_commit(kind, TableName.from_json(each["identifier"]), each, b"") for each in changes]
+    asked = {"updated": list(body.get("updates") or ()), "removed": body.get("removals") or []}
+    done = asked | {field: keys for field, keys in _parsed(answer).items() if field in (*asked, "missing")}
+    changed = {"operation-type": "update-namespace-properties", "namespace": request.namespace()}
+    return [_with(changed, abridged=ABRIDGED in body, **{field: keys or [] for field, keys in done.items()})]
+
+
+def _arrival(request: Request, table: TableName, answer: bytes) -> Told:
+    kind, uuid = request.route.kind, _uuid_in(answer)
+    if request.route.action is Action.REGISTER and kind is Kind.TABLE:
+        return _about("register", kind, table, uuid), {}
+    # The protocol has no operation for registering a view.
+    created = _about("create", kind, table, uuid)
+    if not isinstance(metadata := _parsed(answer).get("metadata"), dict):
+        return created | {"updates": []}, {"truncated": True}
+    return _with(created, updates=list(_building(metadata, uuid or UNKNOWN_UUID)))
+
+
+def _building(metadata: Json, uuid: str) -> Iterator[Json]:
+    """The updates that lead from nothing to this metadata."""
+    yield {"action": "assign-uuid", "uuid": uuid}
+    yield {"action": "upgrade-format-version", "format-version": metadata.get("format-version")}
+    for field, add, item_field, choose, id_field in _BUILDING:
+        items = metadata.get(field) or ()
+        yield from ({"action": add, item_field: item} for item in items)
+        # A view has no current schema: each of its versions names one.
+        if items and (field != "schemas" or "table-uuid" in metadata):
+            current = metadata.get("current-version-id", -1) if field == "versions" else -1
+            yield {"action": choose, id_field: current}
+    yield {"action": "set-location", "location": metadata.get("location")}
+    if properties := metadata.get("properties"):
+        yield {"action": "set-properties", "updates": properties}
+
+
+def _commit(kind: Kind, table: TableName, commit: Json, answer: bytes) -> Told:
+    updates, requirements = commit.get("updates") or [], commit.get("requirements") or []
+    asserted = {str(each.get("type")).lower(): each.get("uuid") for each in requirements}
+    assigned = (each.get("uuid") for each in updates if each.get("action") == "assign-uuid")
+    said = str(asserted.get(f"assert-{kind}-uuid") or next(assigned, None))
+    uuid = _uuid_in(answer) or (said.lower() if re.fullmatch(_UUID, said) else None)
+    abridged = ABRIDGED in commit
+    if "assert-create" in asserted:
+        return _with(_about("create", kind, table, uuid), abridged=abridged, updates=updates)
+    return _with(
+        _about("update", kind, table, uuid), abridged=abridged, updates=updates, requirements=requirements
+    )
+
+
+def _committed_to(request: Request, body: Json) -> TableName:
+    """A `+` in a path has two readings, and the body may say which is meant."""
+    readings = request.readings()
+    return next((table for table in readings if table.to_json() == body.get("identifier")), readings[0])
+
+
+def _about(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
+    return {
+        "operation-type": f"{verb}-{kind}",
+        "identifier": table.to_json(),
+        f"{kind}-uuid": uuid or UNKNOWN_UUID,
+    }
+
+
+def _with(operation: Json, *, abridged: bool = False, **details: Any) -> Told:
+    """All that a client wrote freely passes through here. `abridged` details come from an outline."""
+    try:
+        if not abridged and len(orjson.dumps([[[[details]]]])) <= MAX_DETAIL_BYTES:
+            return operation | redacted_document(details), {}
+    except orjson.JSONEncodeError:
+        pass  # Nested too deeply, counting the levels that a record and a page put around it.
+    return operation | {name: type(value)() for name, value in details.items()}, {"truncated": True}
+
+
+def _levels(namespace: Any) -> list[str]:
+    return [str(level) for level in namespace]
+
+
+def _uuid_in(answer: bytes) -> str | None:
+    found = _UUID_FIELD.search(answer)
+    return found[1].decode().lower() if found else None
+
+
+def _parsed(answer: bytes) -> Json:
+    try:
+        document = orjson.loads(answer)
+    except ValueError:
+        return {}
+    return document if isinstance(document, dict) else {}
 
 
 class Recorder:

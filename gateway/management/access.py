@@ -1,9 +1,9 @@
-"""Routes for API tokens and role bindings, and the one that tells callers who they are."""
+"""Routes for API tokens, role bindings and sign-in links, and the one that tells callers who they are."""
 
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from gateway.management.context import Calling, Order, Running
@@ -11,13 +11,16 @@ from gateway.management.keyed import Keyed
 from lifecycle.access import tokens
 from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Role
+from lifecycle.access.tickets import Purpose, Ticket
 from lifecycle.access.tokens import Token, TokenState
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.ledger.reading import utc_now
 from lifecycle.names import parse_dotted
 from lifecycle.service import access
+from lifecycle.service.access import issue_sign_in_link
 
 router = APIRouter(tags=["access"])
+SIGN_IN = "/icebin/sign-in"
 
 
 class GrantView(BaseModel):
@@ -145,3 +148,24 @@ def unbind(
     binding = order.binding()
     access.unbind_role(runtime, caller, binding, dry_run=order.dry_run, idempotency=once)
     return BindingView(**binding.as_values())
+
+
+class LinkView(BaseModel):
+    path: str | None = Field(description="To be put after the gateway's address. Null in a dry run.")
+    expires_at: datetime
+
+    @classmethod
+    def of(cls, ticket: Ticket) -> Self:
+        return cls(path=f"{SIGN_IN}?link={ticket.text}", expires_at=ticket.key.expires_at)
+
+
+@router.post("/sign-in-links")
+def create_link(
+    runtime: Running, request: Request, response: Response, order: Order | None = None
+) -> LinkView:
+    """It signs a browser in with the caller's own token, once."""
+    response.headers["cache-control"] = "no-store"
+    if order and order.dry_run:
+        return LinkView(path=None, expires_at=utc_now() + Purpose.LINK.value)
+    token = request.headers["authorization"].partition(" ")[2].strip()
+    return LinkView.of(issue_sign_in_link(runtime.ledger, token))

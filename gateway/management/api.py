@@ -16,27 +16,23 @@ from gateway.asgi import Disconnected, Receive, Scope, Send, TooLarge, header, r
 from gateway.management import (
     access,
     audit,
-    columns,
+    bin_overview,
     deletions,
     doctor,
     events,
     explaining,
     holds,
     jobs,
-    overview,
     policies,
     purges,
     restores,
-    searching,
     service,
     setup,
-    sign_in_links,
 )
-from gateway.management.aliases import with_stored_names
 from gateway.management.discretion import discreetly
 from gateway.management.errors import answer_for, error_answer, refusal_for
 from gateway.management.keyed import once_for
-from gateway.management.parameters import Parameters, check_parameters
+from gateway.management.parameters import Parameters, check_parameters, with_stored_names
 from lifecycle.access.roles import Forbidden
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.idempotency.writes import WithKey
@@ -52,9 +48,7 @@ MAX_BODY_BYTES = 1 << 20
 _ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*+\\u0000")
 _ROUTES = (
     deletions,
-    overview,
-    searching,
-    columns,
+    bin_overview,
     restores,
     purges,
     jobs,
@@ -64,7 +58,6 @@ _ROUTES = (
     audit,
     events,
     access,
-    sign_in_links,
     setup,
     service,
     doctor,

@@ -6,15 +6,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 from pydantic import AwareDatetime, BaseModel
-from sqlmodel import select
 
 from gateway.management.context import Calling, Running
 from gateway.management.parameters import accept_all
 from lifecycle.access.roles import Right
 from lifecycle.errors import BadInput
-from lifecycle.ledger.head import Head
 from lifecycle.names import parse_dotted
 from lifecycle.queries import audit_search
+from lifecycle.queries.audit_search import chain_head
 from lifecycle.scopes import Scope
 
 router = APIRouter(prefix="/audit", tags=["audit"])
@@ -87,8 +86,8 @@ def list_entries(
 def head(runtime: Running, caller: Calling) -> HeadView:
     """The newest entry's number and hash, which vouches for all before it."""
     caller.require(Right.AUDIT)
-    [found] = runtime.ledger.all(select(Head))
-    return HeadView(sequence=found.sequence, hash=found.hash)
+    sequence, newest_hash = chain_head(runtime.ledger)
+    return HeadView(sequence=sequence, hash=newest_hash)
 
 
 @router.get("/export")

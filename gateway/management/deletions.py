@@ -1,13 +1,13 @@
-"""Routes that find deletions, make one, and move its deadline."""
+"""Routes that list and show deletions, drop a table, and extend a deadline."""
 
 import asyncio
 import time
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, BaseModel
 
-from gateway.management.closed_terms import list_views
 from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
 from gateway.management.keyed import Keyed, KeyedUnread
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
@@ -15,28 +15,28 @@ from lifecycle.access.roles import Right
 from lifecycle.deletion import Deletion
 from lifecycle.idempotency.drops import DropKey
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.reading import utc_now
-from lifecycle.names import TableName, parse_dotted
+from lifecycle.ledger.reading import Reader, utc_now
+from lifecycle.names import Kind, TableName, parse_dotted
 from lifecycle.queries import audit_search, lookup
 from lifecycle.queries.audit_search import shown_minimums
 from lifecycle.queries.generations import namespace_spellings, record_with_table
-from lifecycle.rules.assessment import under
-from lifecycle.rules.conflicts import conflicts_of
+from lifecycle.rules.assessment import assess_all, under
+from lifecycle.rules.overdue import conflicts_of
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject
 from lifecycle.service import deadlines, drops
 from lifecycle.service.targets import catalog_to_drop_from
 from lifecycle.text.durations import parse_duration
-from workers.jobs.job import Job, latest_job, open_job
+from lifecycle.upstream.parking import find_parked, require_same_table
+from workers.jobs.job import FINISHED, STUCK, Job, latest_job, open_job
 from workers.jobs.queue import LedgerJobQueue
-from workers.jobs.states import FINISHED, STUCK
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
-
 # Shorter answers a waiting command sooner, and takes more of the CPU from the purge.
 _LOOK_EVERY_SECONDS = 0.02
 # A long purge is looked at less often: after this share of its age.
 _LOOK_EVERY_SHARE = 0.01
+_DEEPEST = 32
 
 
 class DropOrder(Order):
@@ -174,3 +174,72 @@ def extend(
         runtime.ledger, jobs, deletion, by, caller.name, idempotency=once, dry_run=order.dry_run
     )
     return DeletionView.of(extended)
+
+
+def list_views(ledger: Reader, deletions: Sequence[Deletion]) -> list[DeletionView]:
+    """Assess the deletions, and give each as a listing shows it."""
+    assessed = assess_all(ledger, deletions, utc_now())
+    ends = shown_minimums(ledger, assessed)
+    return [DeletionView.of(deletion, keep_until=ends[deletion.id]) for deletion in assessed]
+
+
+class ColumnView(BaseModel):
+    # From the top-level column down: ["address", "city"], ["tags", "element"].
+    path: list[str]
+    type: str
+    required: bool
+    doc: str | None
+
+
+class SchemaView(BaseModel):
+    columns: list[ColumnView] = []
+    # Why there are none to show, if that is so.
+    unavailable: str | None = None
+
+
+@router.get("/{deletion_id}/schema")
+def schema(runtime: Running, deletion: Addressed) -> SchemaView:
+    """The ledger does not keep it, so it is read from the upstream, for as long as that has the table."""
+    if deletion.kind is Kind.NAMESPACE:
+        return SchemaView(unavailable="A namespace has no schema.")
+    if deletion.closed_at:
+        return SchemaView(unavailable=f"The {deletion.kind} is no longer in the bin.")
+    if (parked := find_parked(runtime.upstream.catalog(deletion.prefix), deletion)) is None:
+        return SchemaView(unavailable=f"The upstream no longer has the {deletion.kind}.")
+    require_same_table(deletion, parked)
+    if parked.entry.damage:
+        return SchemaView(unavailable=f"The {deletion.kind} is damaged: {parked.entry.damage}.")
+    try:
+        return SchemaView(columns=list(_columns(_current_schema(parked.entry.metadata), [])))
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return SchemaView(unavailable="The upstream's answer holds no schema that Icebin can read.")
+
+
+def _current_schema(metadata: dict[str, Any]) -> Any:
+    wanted = metadata.get("current-schema-id")
+    for version in metadata.get("versions", ()):
+        if version["version-id"] == metadata["current-version-id"]:
+            wanted = version["schema-id"]
+    found = [each for each in metadata.get("schemas", ()) if each.get("schema-id") == wanted]
+    # Format 1 may have only the latter.
+    return found[0] if found else metadata["schema"]
+
+
+def _columns(parent: dict[str, Any], above: list[str]) -> Iterator[ColumnView]:
+    for member in _members(parent):
+        path, kind = [*above, member["name"]], member["type"]
+        nested = isinstance(kind, dict)
+        required, doc = bool(member.get("required")), member.get("doc")
+        yield ColumnView(path=path, type=kind["type"] if nested else kind, required=required, doc=doc)
+        if nested and len(path) < _DEEPEST:
+            yield from _columns(kind, path)
+
+
+def _members(parent: dict[str, Any]) -> Any:
+    if "fields" in parent:
+        return parent["fields"]
+    return [
+        {"name": part, "type": parent[part], "required": parent.get(f"{part}-required", True)}
+        for part in ("element", "key", "value")
+        if part in parent
+    ]

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
+from gateway.doctor.checks import Patient
 from gateway.doctor.examination import Report, examine
-from gateway.doctor.patient import Patient
 from gateway.management.context import Calling, Order, Running
 from lifecycle.access.roles import Right
 

@@ -10,8 +10,8 @@ from gateway.management.parameters import accept_all
 from gateway.management.views import JobPage, JobView
 from lifecycle.access.roles import Right
 from lifecycle.idempotency.writes import NO_KEY
-from workers.jobs import operations
-from workers.jobs.states import JobState
+from workers.jobs import queue
+from workers.jobs.job import JobState
 
 router = APIRouter(tags=["jobs"])
 
@@ -26,7 +26,7 @@ def list_jobs(
     after: str | None = None,
 ) -> JobPage:
     """Newest first."""
-    found = operations.list_jobs(runtime.ledger, caller, state or (), warehouse, limit + 1, after)
+    found = queue.list_jobs(runtime.ledger, caller, state or (), warehouse, limit + 1, after)
     jobs = [JobView.of(job, deletion) for job, deletion in found[:limit]]
     return JobPage(jobs=jobs, next=jobs[-1].id if len(found) > limit else None)
 
@@ -34,7 +34,7 @@ def list_jobs(
 @router.get("/jobs/{job_id}")
 def show_job(runtime: Running, caller: Calling, job_id: str) -> JobView:
     """By its id, or a unique prefix of that."""
-    job = operations.find_job(runtime.ledger, caller, job_id)
+    job = queue.find_job(runtime.ledger, caller, job_id)
     return JobView.of(job, deletion_by_id(runtime, caller, job.deletion_id))
 
 
@@ -43,7 +43,7 @@ def retry_job(
     runtime: Running, caller: Calling, job_id: str, order: Order | None = None, once: Keyed = NO_KEY
 ) -> JobView:
     """Run a blocked, failed or waiting job now."""
-    job = operations.find_job(runtime.ledger, caller, job_id)
+    job = queue.find_job(runtime.ledger, caller, job_id)
     caller.require(Right.OPERATE, deletion_by_id(runtime, caller, job.deletion_id).scope)
-    operations.retry_job(runtime, job, caller.name, once, dry_run=bool(order and order.dry_run))
+    queue.retry_job(runtime, job, caller.name, once, dry_run=bool(order and order.dry_run))
     return show_job(runtime, caller, job.id)

@@ -1,4 +1,4 @@
-"""Checks every request's query and body against its route, so that no parameter is silently ignored.
+"""Reads a request's query and body, checks them against its route, and resolves the warehouse they name.
 
 FastAPI alone skips query parameters and bodies that a route does not declare. For `dry_run`, or for a filter,
 that would do more than the caller asked for.
@@ -6,14 +6,15 @@ that would do more than the caller asked for.
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from types import UnionType
 from typing import Annotated, Any, Self, Union, get_args, get_origin
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, unquote_plus, urlencode
 
+import orjson
 from fastapi import Query, Request
 from fastapi.dependencies.models import Dependant
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -21,11 +22,15 @@ from pydantic.fields import FieldInfo
 
 from gateway.asgi import JSON_HEADERS, Scope
 from lifecycle.errors import BadInput
+from lifecycle.runtime import Runtime
 
 DRY_RUN = "dry_run"
 # An empty cursor is the first page, and an empty search has no words. Any other is likely an unset variable.
 _MAY_BE_EMPTY = ("after", "q")
 _BOOLEANS = TypeAdapter(list[bool])
+_FIELD = "warehouse"
+# Roles are translated when they are used, and the switch that stops all purging must wait for nothing.
+_UNTRANSLATED = ("/bindings", "/tokens", "/pause")
 
 
 @dataclass(frozen=True)
@@ -138,3 +143,37 @@ def _reject_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise BadInput(f"The body field {name[:100]!r} is given more than once.")
     return fields
+
+
+def with_stored_names(runtime: Runtime, scope: Scope, body: bytes) -> tuple[Scope, bytes]:
+    """Return the request with each alias replaced. It may wait for the upstream, so call it in a thread."""
+    if scope["path"].endswith(_UNTRANSLATED):
+        return scope, body
+    runtime.aliases.try_merge()
+    name = runtime.aliases.name
+    query = "&".join(_in_parameter(pair, name) for pair in scope["query_string"].decode("latin-1").split("&"))
+    return {**scope, "query_string": query.encode("latin-1")}, _in_body(body, name)
+
+
+def _in_parameter(pair: str, name: Callable[[str], str]) -> str:
+    field, _, value = pair.partition("=")
+    given = unquote_plus(value)
+    if field != _FIELD or not given or (stored := name(given)) == given:
+        return pair
+    return f"{field}={quote(stored, safe='')}"
+
+
+def _in_body(body: bytes, name: Callable[[str], str]) -> bytes:
+    try:
+        document = orjson.loads(body)
+    except ValueError:
+        return body  # The route says what is wrong with it.
+    parts: list[Any] = [document]
+    if isinstance(document, dict) and isinstance(policies := document.get("policies"), list):
+        parts += policies
+    changed = False
+    for part in parts:
+        if isinstance(part, dict) and isinstance(given := part.get(_FIELD), str) and given:
+            part[_FIELD] = name(given)
+            changed |= part[_FIELD] != given
+    return orjson.dumps(document) if changed else body

@@ -13,7 +13,7 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.entries import discreet_copy
+from lifecycle.ledger.hash_chain import discreet_copy
 from lifecycle.service.purges import PurgeRequest, order_purge
 from workers.jobs.queue import LedgerJobQueue
 from workers.purge.planning import PurgePreview, preview_order

@@ -14,7 +14,7 @@ from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.rules import pausing
 from lifecycle.rules.effects import Affected
 from lifecycle.service import purges
-from workers.jobs import operations
+from workers.jobs import queue
 from workers.jobs.queue import LedgerJobQueue
 
 router = APIRouter(tags=["service"])
@@ -51,10 +51,10 @@ def sweep_now(
     """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
     caller.require(Right.OPERATE)
     if order and order.dry_run:
-        report = operations.preview_sweep(runtime)
+        report = queue.preview_sweep(runtime)
         effects = None if report.due is None else _effects(report.due, caller, order)
     else:
-        report, effects = operations.sweep_now(runtime, once), None
+        report, effects = queue.sweep_now(runtime, once), None
     return SweepView(reconciled=report.reconciled, effects=effects, **vars(report.jobs))
 
 
@@ -89,7 +89,7 @@ def resume(
         state = show_pause(runtime, caller)
         if not state.paused:
             return ResumeView(**dict(state))
-        due = operations.preview_resume(runtime.ledger)
+        due = queue.preview_resume(runtime.ledger)
         return ResumeView(**dict(state), effects=_effects(due, caller, order))
     purges.resume_purging(runtime.ledger, LedgerJobQueue(runtime), caller.name, once)
     return ResumeView(**dict(show_pause(runtime, caller)))

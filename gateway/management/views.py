@@ -10,11 +10,10 @@ from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.eligibility import is_expired, is_overdue, is_restorable, kept_files
 from lifecycle.ledger.reading import utc_now
 from lifecycle.names import Kind
-from lifecycle.references.inspection import Inspection
+from lifecycle.references.restore_checks import Inspection
 from lifecycle.service.restores import RestoreResult
 from lifecycle.states import State
-from workers.jobs.job import Job
-from workers.jobs.states import JobState
+from workers.jobs.job import Job, JobState
 from workers.planner.plan import Going, Kept
 from workers.purge.progress import Progress, Stop
 

@@ -1,4 +1,4 @@
-"""Everything that `icebin serve` starts, and the checks that come before."""
+"""Starts the processes of `icebin serve`, with the embedded catalog, after checking that they can run."""
 
 import fcntl
 import gc
@@ -7,23 +7,24 @@ import secrets
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from gateway.app import Gateway
 from gateway.health import ask_upstream, impatient
-from gateway.management.sign_in_links import LinkView
-from gateway.serving.embedded import run_catalog, warn_if_exposed, with_embedded_catalog
-from gateway.serving.listeners import listen, local_url, serve_app
+from gateway.management.access import LinkView
+from gateway.metrics import Tallies
+from gateway.serving.server import SHORT_DRAIN, is_loopback, listen, local_url, serve_app
 from gateway.serving.supervisor import Closable, Service, Supervisor
-from gateway.tallies import Tallies
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.runtime import Runtime
 from lifecycle.service.access import issue_sign_in_link
 from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
-from lifecycle.settings.model import Settings
+from lifecycle.settings.model import Root, Settings
+from lifecycle.storage.router import Storage
 from workers import broker
 from workers.starting import (
     await_ledger,
@@ -36,6 +37,7 @@ from workers.starting import (
 from workers.tasks import run_beat, run_worker
 
 log = logging.getLogger(__name__)
+_catalog_log = logging.getLogger("gateway.serving.embedded")
 
 
 def serve(
@@ -187,3 +189,51 @@ def _run_gateway(
         client_timeout=settings.gateway.client_timeout,
         drain=settings.upstream.timeout,
     )
+
+
+def with_embedded_catalog(settings: Settings, url: str) -> Settings:
+    warehouse = settings.embedded.warehouse or f"{settings.home / 'warehouse'}/"
+    roots = settings.storage.roots
+    if not any(warehouse.startswith(root.url) for root in roots):
+        roots += (Root(url=warehouse),)
+    if warehouse.startswith("/"):
+        try:
+            Path(warehouse).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise IcebinError(f"Cannot use {warehouse} as the warehouse: {error.strerror}.") from None
+    return settings.model_copy(
+        update={
+            "upstream": settings.upstream.model_copy(update={"url": url, "credential": None}),
+            "embedded": settings.embedded.model_copy(update={"warehouse": warehouse}),
+            "storage": settings.storage.model_copy(update={"roots": roots}),
+        }
+    )
+
+
+def warn_if_exposed(listener: socket.socket, host: str) -> None:
+    if not is_loopback(listener):
+        _catalog_log.warning(
+            "Icebin listens beyond loopback, and its embedded catalog has no authentication: whoever "
+            "reaches %s can read, change and drop every table.",
+            host,
+        )
+
+
+def run_catalog(settings: Settings, listener: socket.socket, drain: timedelta = SHORT_DRAIN) -> None:
+    # Only this process needs PyIceberg, so it imports that while the others start.
+    from gateway.embedded.app import create_catalog_app
+
+    warehouse, storage = str(settings.embedded.warehouse), Storage(settings.storage)
+    config = _client_config(settings, warehouse)
+    app = create_catalog_app(settings.home / "catalog.db", warehouse, storage, client_config=config)
+    serve_app(app, listener, lifespan=False, client_timeout=settings.gateway.client_timeout, drain=drain)
+
+
+def _client_config(settings: Settings, warehouse: str) -> dict[str, str]:
+    """Where clients find the warehouse's S3 server. They bring their own credentials."""
+    roots = [root for root in settings.storage.roots if warehouse.startswith(root.url)]
+    root, shared = max(roots, key=lambda root: len(root.url)), settings.storage.s3
+    endpoint = settings.embedded.client_s3_endpoint or root.endpoint or shared.endpoint
+    region = root.region or shared.region
+    config = {"s3.endpoint": endpoint, "s3.path-style-access": endpoint and "true", "s3.region": region}
+    return {name: value for name, value in config.items() if value and warehouse.startswith("s3://")}

@@ -13,9 +13,9 @@ from gateway.catalog.keyed import evidence_of
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from gateway.catalog.rules import enforcer_for
+from gateway.management.access import LinkView
 from gateway.management.effects import EffectsView
 from gateway.management.setup import Applied, SetupOrder
-from gateway.management.sign_in_links import LinkView
 from gateway.management.views import RestoreView
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion

@@ -9,8 +9,8 @@ from lifecycle.deletion import Deletion
 from lifecycle.events.event import UNKNOWN_UUID, Event, Json, derived_id
 from lifecycle.events.store import BATCH
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.head import Head
 from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.store import Head
 from lifecycle.names import Kind, parked_id
 from lifecycle.settings.event_types import OWN_ACTIONS
 

@@ -12,8 +12,7 @@ from itertools import islice
 from lifecycle.events import audited, buffer
 from lifecycle.events.event import OWN, Event, Json, now_us
 from lifecycle.events.identities import Identifier, lacks_uuid
-from lifecycle.events.pages import Page, read_page
-from lifecycle.events.selection import Selection
+from lifecycle.events.pages import Page, Selection, read_page
 from lifecycle.events.store import BATCH, EventStore, store_url
 from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.store import Ledger

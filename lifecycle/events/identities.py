@@ -12,8 +12,7 @@ from sqlalchemy import ColumnElement, and_, select
 
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.events.event import OWN, Event, Json, levels_of
-from lifecycle.events.store import EventStore
-from lifecycle.events.tables import EVENTS, indexed, stored_name
+from lifecycle.events.store import EVENTS, EventStore, indexed, stored_name
 from lifecycle.ledger.reading import Reader
 from lifecycle.names import TableName
 from lifecycle.upstream import warehouses

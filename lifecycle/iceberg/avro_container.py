@@ -1,8 +1,16 @@
-"""The framing of an Avro file: a header, then blocks of records that each end in the header's marker."""
+"""The container format of an Avro file: its header, its blocks of records, and their compression.
 
+Each block ends in the header's sync marker. Blocks are inflated within a limit, and no record is decoded.
+"""
+
+import bz2
+import zlib
+from collections.abc import Callable
 from typing import NamedTuple
 
-from lifecycle.iceberg.avro_longs import read_long, write_long
+import pyarrow
+import zstandard
+
 from lifecycle.iceberg.errors import Empty, Unreadable
 
 _MAGIC = b"Obj\x01"
@@ -10,10 +18,13 @@ _MARKER_BYTES = 16
 # Iceberg writes about ten. Each costs a turn of a Python loop.
 _MAX_HEADER_FIELDS = 1_000
 _MAX_BLOCKS = 2_000_000
-
 # Its number of records, then three offsets: of the block, of its data, and of the marker after that.
 # A plain tuple, because PyIceberg gives every entry of a manifest a block of its own.
 Block = tuple[int, int, int, int]
+# The most that one stored byte can become under deflate.
+MAX_DEFLATE_RATIO = 1032
+# Four stored bytes of Zstandard can become 128 KiB, so a step of this size overshoots by 32 MiB at most.
+_ZSTANDARD_STEP = 1024
 
 
 class Container(NamedTuple):
@@ -114,3 +125,96 @@ def _read_bytes(content: bytes, position: int) -> tuple[bytes, int]:
     if position + size > len(content):
         raise IndexError
     return content[position : position + size], position + size
+
+
+def read_long(content: bytes, position: int) -> tuple[int, int]:
+    """The number, and the position after it. An IndexError if the content ends first."""
+    zigzag = shift = 0
+    while (byte := content[position]) & 0x80:
+        zigzag |= (byte & 0x7F) << shift
+        shift += 7
+        position += 1
+        if shift > 63:
+            raise Unreadable(f"it is corrupt: a number does not end at byte {position}")
+    zigzag |= byte << shift
+    return (zigzag >> 1) ^ -(zigzag & 1), position + 1
+
+
+def write_long(size: int) -> bytes:
+    """Of a number that is not negative."""
+    encoded = bytearray()
+    size <<= 1
+    while size > 0x7F:
+        encoded.append(size & 0x7F | 0x80)
+        size >>= 7
+    encoded.append(size)
+    return bytes(encoded)
+
+
+class PastLimit(Exception):
+    """The block holds more than the caller has room for."""
+
+
+def inflate(codec: str, data: memoryview, limit: int) -> bytes:
+    if codec not in _CODECS:
+        raise Unreadable(f"it is compressed with {codec!r}, which is not supported")
+    try:
+        inflated = _CODECS[codec](data, limit)
+    except (OSError, ValueError, zlib.error, zstandard.ZstdError, pyarrow.ArrowException) as error:
+        raise Unreadable(f"one of its {codec} blocks is corrupt: {error}") from None
+    if len(inflated) > limit:
+        raise PastLimit
+    return inflated
+
+
+def _deflate(data: memoryview, limit: int) -> bytes:
+    # Bytes after the stream's end are no damage: Python's Avro writers leave part of a checksum there.
+    stream = zlib.decompressobj(-zlib.MAX_WBITS)
+    return _if_whole(stream.decompress(data, limit + 1), stream.eof, limit)
+
+
+def _bzip2(data: memoryview, limit: int) -> bytes:
+    stream = bz2.BZ2Decompressor()
+    return _if_whole(stream.decompress(data, limit + 1), stream.eof, limit)
+
+
+def _zstandard(data: memoryview, limit: int) -> bytes:
+    # Java's frames do not declare their size, and this stream takes no limit, so it is fed in steps.
+    stream = zstandard.ZstdDecompressor().decompressobj()
+    pieces = []
+    size = 0
+    for start in range(0, len(data), _ZSTANDARD_STEP):
+        pieces.append(stream.decompress(data[start : start + _ZSTANDARD_STEP]))
+        size += len(pieces[-1])
+        if size > limit:
+            raise PastLimit
+    return _if_whole(b"".join(pieces), stream.eof, limit)
+
+
+def _snappy(data: memoryview, limit: int) -> bytes:
+    size = 0
+    for index, byte in enumerate(data[:5]):
+        size |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            break
+    if size > limit:
+        raise PastLimit
+    inflated: bytes = pyarrow.decompress(data[:-4], size, codec="snappy", asbytes=True)
+    if zlib.crc32(inflated).to_bytes(4, "big") != data[-4:]:
+        raise ValueError("its checksum is wrong")
+    return inflated
+
+
+def _if_whole(inflated: bytes, ended: bool, limit: int) -> bytes:
+    if not ended and len(inflated) <= limit:
+        raise ValueError("its stream does not end")
+    return inflated
+
+
+_CODECS: dict[str, Callable[[memoryview, int], bytes]] = {
+    "null": lambda data, limit: bytes(data),
+    "deflate": _deflate,
+    "bzip2": _bzip2,
+    "snappy": _snappy,
+    "zstandard": _zstandard,
+}

@@ -1,8 +1,11 @@
-"""From a stored JSON file, plain or compressed, to its value, within a limit."""
+"""Reads a JSON file, plain or compressed, within a size limit, and checks the types of its fields.
+
+A field that is null counts as absent.
+"""
 
 import codecs
 import zlib
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 import zstandard
@@ -15,6 +18,8 @@ _MAX_GZIP_MEMBERS = 16
 # Of a frame, or of one of the skippable frames with which some compressors begin.
 _ZSTANDARD_MAGIC = (b"\x28\xb5\x2f\xfd", *(bytes([0x50 + n]) + b"\x2a\x4d\x18" for n in range(16)))
 _ZSTANDARD_STEP = 2**20
+_KINDS = {str: "a string", int: "an integer", list: "an array", dict: "an object"}
+T = TypeVar("T")
 
 
 def unpack(content: bytes, limit: int) -> bytes:
@@ -67,3 +72,32 @@ def _unzstd(content: bytes, limit: int) -> bytes:
     if not inflated.strip():
         raise Unreadable("it is cut short: its zstd stream holds no text")
     return bytes(inflated)
+
+
+def optional(parent: dict[str, Any], key: str, kind: type[T]) -> T | None:
+    value = parent.get(key)
+    if value is None or type(value) is kind:
+        return value
+    raise Unreadable(f'its "{key}" is not {_KINDS[kind]}')
+
+
+def required(parent: dict[str, Any], key: str, kind: type[T]) -> T:
+    value = optional(parent, key, kind)
+    if value is None:
+        raise Unreadable(f'it lacks a "{key}"')
+    return value
+
+
+def path(parent: dict[str, Any], key: str) -> str:
+    value = parent.get(key)
+    if type(value) is str and value:
+        return value
+    required(parent, key, str)
+    raise Unreadable(f'its "{key}" is empty')
+
+
+def array(parent: dict[str, Any], key: str, kind: type[T]) -> list[T]:
+    items = optional(parent, key, list) or []
+    if not set(map(type, items)) <= {kind}:
+        raise Unreadable(f'an item of its "{key}" is not {_KINDS[kind]}')
+    return items

@@ -6,10 +6,8 @@ of it can show that something is missing.
 
 from typing import NamedTuple
 
-from lifecycle.iceberg.avro_codecs import inflate
-from lifecycle.iceberg.avro_columns import MAX_INFLATED_BYTES, read_columns
-from lifecycle.iceberg.avro_container import Container, open_container
-from lifecycle.iceberg.avro_schema import Field
+from lifecycle.iceberg.avro_columns import MAX_INFLATED_BYTES, Field, read_columns
+from lifecycle.iceberg.avro_container import Container, inflate, open_container
 from lifecycle.iceberg.errors import Unreadable
 
 # As stored, for manifests and their lists alike. `avro_columns` limits what they may inflate to.

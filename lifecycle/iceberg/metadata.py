@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lifecycle.iceberg.errors import Empty, Unreadable
-from lifecycle.iceberg.json_fields import array, optional, path, required
-from lifecycle.iceberg.json_file import parse, unpack
+from lifecycle.iceberg.json_file import array, optional, parse, path, required, unpack
 from lifecycle.text.locations import WRITE_PATH_PROPERTIES
 
 # Both stored and inflated. Parsing takes several times as much memory again.

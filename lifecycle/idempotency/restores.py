@@ -14,7 +14,7 @@ from lifecycle.idempotency.writes import Once
 from lifecycle.ledger.changes import ChangeSet
 from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.names import TableName
-from lifecycle.references.inspection import Inspection
+from lifecycle.references.restore_checks import Inspection
 from lifecycle.runtime import Runtime
 from lifecycle.states import State
 

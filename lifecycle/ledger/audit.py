@@ -11,7 +11,7 @@ from sqlmodel import Field, SQLModel
 
 from lifecycle.ledger.changes import Note
 from lifecycle.ledger.columns import levels
-from lifecycle.ledger.entries import FORMAT, canonical, hash_of
+from lifecycle.ledger.hash_chain import FORMAT, canonical, hash_of
 from lifecycle.names import Kind, Namespace, dotted
 
 log = logging.getLogger(__name__)

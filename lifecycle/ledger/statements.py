@@ -1,13 +1,16 @@
-"""The SQL that carries out a change set."""
+"""Holds the SQL that carries out a change set: guarded writes of rows, and additions to running totals."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Executable, Table, bindparam
-from sqlmodel import SQLModel
+from sqlmodel import SQLModel, col
 
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import ChangeSet, Row
+from lifecycle.ledger.columns import big_number, key
 
 
 class Stale(Refused):
@@ -64,3 +67,20 @@ def _guarded(connection: Connection, row: Row, statement: Executable, values: di
     result = connection.execute(statement, {**values, "row_id": row.id, "row_version": row.version})
     if result.rowcount != 1:
         raise Stale(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
+
+
+class Total(SQLModel, table=True):
+    __tablename__ = "total"
+
+    id: str = key()
+    value: int = big_number()
+
+
+def add_to_totals(connection: Connection, counts: Iterable[tuple[str, int]]) -> None:
+    sums = Counter[str]()
+    for name, amount in counts:
+        sums[name] += amount
+    for name, amount in (+sums).items():
+        added = table_of(Total).update().where(col(Total.id) == name).values(value=Total.value + amount)
+        if not connection.execute(added).rowcount:
+            connection.execute(table_of(Total).insert().values(id=name, value=amount))

@@ -1,27 +1,69 @@
-"""The ledger, and the one way to change the lifecycle: `Ledger.transact`."""
+"""The ledger, with its write lock and group commit. `Ledger.transact` is the one way to change it."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from sqlalchemy import Connection, String, literal_column
 from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError, TimeoutError
-from sqlmodel import select
+from sqlmodel import Field, SQLModel, select
 
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.audit import AuditEntry, chain, log_note
 from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, Row, new_id
+from lifecycle.ledger.columns import big_number
 from lifecycle.ledger.database import await_write_lock, connect
-from lifecycle.ledger.head import Head
 from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.revisions import require_known
-from lifecycle.ledger.statements import table_of, write_rows
-from lifecycle.ledger.totals import add_to_totals
-from lifecycle.ledger.turns import Turns
+from lifecycle.ledger.statements import add_to_totals, table_of, write_rows
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Row)
+
+
+class Head(SQLModel, table=True):
+    __tablename__ = "head"
+
+    id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
+    # Counts change sets. It orders events across machines whose clocks differ.
+    revision: int = big_number()
+    # Of the last audit entry.
+    sequence: int = big_number()
+    hash: str
+    # Keys the fingerprints of callers' tokens, so that they cannot be compared with another ledger's.
+    salt: str
+    # Replaced whenever a row that seldom changes does. It is random, since a backup would repeat a count.
+    edition: str
+
+
+class Turns(Generic[T]):
+    def __init__(self, serve: Callable[[list[T]], None]) -> None:
+        self._serve = serve
+        self._changed = threading.Condition()
+        self._waiting: list[T] = []
+        self._being_served: list[T] = []
+
+    def take(self, turn: T, patience: float) -> bool:
+        """Returns once it has been served, by this thread or another. False if it never will be."""
+        with self._changed:
+            self._waiting.append(turn)
+            self._changed.wait_for(lambda: not self._being_served or turn not in self._waiting, patience)
+            if turn not in self._waiting:
+                return self._changed.wait_for(lambda: turn not in self._being_served)
+            if self._being_served:
+                self._waiting.remove(turn)
+                return False
+            self._being_served, self._waiting = self._waiting, []
+        try:
+            self._serve(self._being_served)
+        finally:
+            with self._changed:
+                self._being_served = []
+                self._changed.notify_all()
+        return True
 
 
 class LedgerDown(Unavailable):

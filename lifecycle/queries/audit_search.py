@@ -10,8 +10,9 @@ from sqlmodel import col, or_, select
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import kept_files
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.entries import RECEIPT_ACTION, exported
+from lifecycle.ledger.hash_chain import RECEIPT_ACTION, exported
 from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.store import Head
 from lifecycle.scopes import EVERYWHERE, Scope, within
 
 _PAGE_CHARACTERS = 8 << 20
@@ -38,6 +39,12 @@ def newest(
         numbers = numbers.where(col(AuditEntry.sequence) < before)
     found = ledger.all(numbers.order_by(_SEQUENCE.desc()).limit(limit))
     return ledger.all(select(AuditEntry).where(_SEQUENCE.in_(found)).order_by(_SEQUENCE.desc()))
+
+
+def chain_head(ledger: Reader) -> tuple[int, str]:
+    """Return the number and the hash of the newest entry."""
+    [head] = ledger.all(select(Head))
+    return head.sequence, head.hash
 
 
 def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[list[str], int]:

@@ -1,6 +1,7 @@
-"""The queries that look at every deletion in the bin: its search and its totals."""
+"""The queries that look through much of the bin: its search, its totals, and a namespace's contents."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -20,19 +21,22 @@ from sqlalchemy import (
     tuple_,
     type_coerce,
 )
+from sqlalchemy.orm import aliased
 from sqlmodel import col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
-from lifecycle.ledger.columns import starts_with
+from lifecycle.ledger.columns import at_or_below, starts_with
 from lifecycle.ledger.reading import Reader, utc_now
 from lifecycle.ledger.statements import table_of
 from lifecycle.ledger.store import Ledger
-from lifecycle.names import parse_dotted
+from lifecycle.names import Kind, parse_dotted
+from lifecycle.queries.generations import namespace_spellings
 from lifecycle.queries.lookup import OPEN, lies_in
 from lifecycle.scopes import Scope
 from lifecycle.states import State
+from lifecycle.upstream.client import Upstream
 
 # All that such a query reads. Without it SQLite fetches each row by way of another index, in no useful order.
 _COVERED = (
@@ -231,3 +235,31 @@ def _sorted(query: SelectOfScalar[T], sort: Sort, last: Deletion | None) -> Sele
         return (query.where(position > (reached, last.id)) if last else query).order_by(key, Deletion.id)
     query = query.where(position < (reached, last.id)) if last else query
     return query.order_by(key.desc(), col(Deletion.id).desc())
+
+
+def count_retained(ledger: Reader, upstream: Upstream, dropped: Deletion) -> Counter[Kind]:
+    """Count the names in and below a dropped namespace that `icebin restore --namespace` would take."""
+    levels = dropped.table.levels
+    others = [
+        each for prefix, each in namespace_spellings(ledger, upstream, levels) if prefix == dropped.prefix
+    ]
+    newer = aliased(Deletion)
+    newer_is_back = select(newer.id).where(
+        newer.namespace == Deletion.namespace,
+        newer.name == Deletion.name,
+        newer.deleted_at > Deletion.deleted_at,
+        newer.prefix == Deletion.prefix,
+        newer.kind == Deletion.kind,
+        newer.state == State.RESTORED,
+        newer.restore_namespace == newer.namespace,
+        newer.restore_name == newer.name,
+    )
+    names = select(Deletion.kind, Deletion.namespace, Deletion.name).where(
+        or_(*(at_or_below(Deletion.namespace, each) for each in (levels, *others))),
+        Deletion.warehouse == dropped.warehouse,
+        col(Deletion.state) == State.RETAINED,
+        ~newer_is_back.exists(),
+    )
+    kind = names.distinct().subquery().c.kind
+    by_kind: Any = select(kind, func.count()).group_by(kind)
+    return Counter(dict[Kind, int](ledger.all(by_kind)))

@@ -14,10 +14,16 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete
 from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.process.parallel import each
-from lifecycle.references.excuses import forgiveness_for, is_excused, may_write_in_roots
 from lifecycle.references.reach import Reach, coarse
 from lifecycle.references.records import DroppedReach
-from lifecycle.references.sighting import Looker, files_of, scope_of
+from lifecycle.references.sighting import (
+    Looker,
+    files_of,
+    forgiveness_for,
+    is_excused,
+    may_write_in_roots,
+    scope_of,
+)
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import ancestors

@@ -13,8 +13,14 @@ from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.reader import Damaged
 from lifecycle.names import TableName, parked_id
 from lifecycle.process.parallel import each
-from lifecycle.references.excuses import forgiveness_for, is_excused, may_write_in_roots
-from lifecycle.references.sighting import Looker, Sighting, files_of
+from lifecycle.references.sighting import (
+    Looker,
+    Sighting,
+    files_of,
+    forgiveness_for,
+    is_excused,
+    may_write_in_roots,
+)
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.upstream import warehouses

@@ -1,12 +1,13 @@
-"""Looking at one table: where it writes, and which directories it points into."""
+"""Scans one table for the directories that it points into, and says which read errors are ignored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from lifecycle.deletion import Deletion, Phase
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles, table_files
-from lifecycle.iceberg.reader import Forgive, TableReader
+from lifecycle.iceberg.reader import Forgive, TableReader, anything, in_dropped_table, in_other_table
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import Ledger
@@ -14,6 +15,7 @@ from lifecycle.names import TableName
 from lifecycle.references.reach import Reach, ReachFinder, digest
 from lifecycle.references.records import ManifestMemory
 from lifecycle.settings.model import StorageSettings
+from lifecycle.states import State
 from lifecycle.storage.router import Storage
 from lifecycle.upstream.entries import Entry
 
@@ -101,3 +103,26 @@ class Looker:
 
 def memory_key(uuid: str | None) -> str:
     return digest(uuid)
+
+
+def is_excused(settings: StorageSettings, other: TableName | Deletion) -> bool:
+    """A name also covers its dropped generations, so that dropping an excused table changes nothing."""
+    names = [str(other), other.id, other.ref] if isinstance(other, Deletion) else [str(other)]
+    return any(name in settings.excused for name in names)
+
+
+def has_left_the_catalog(deletion: Deletion) -> bool:
+    """Anyone may have changed or cleaned up such a table's files since."""
+    return deletion.state is State.PURGED or deletion.phase is Phase.DROPPED
+
+
+def forgiveness_for(settings: StorageSettings, other: TableName | Deletion) -> Forgive:
+    if is_excused(settings, other):
+        return anything
+    if isinstance(other, Deletion):
+        return anything if has_left_the_catalog(other) else in_dropped_table
+    return in_other_table
+
+
+def may_write_in_roots(storage: Storage, writes: Sequence[str]) -> bool:
+    return not writes or any(map(storage.in_roots, writes))

@@ -11,10 +11,10 @@ from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
 from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.ledger.store import Ledger
-from lifecycle.references.catching_up import catch_up
 from lifecycle.references.claims import Claim
 from lifecycle.references.dropped import DroppedTables
 from lifecycle.references.live import LiveTables, Place
+from lifecycle.references.moving_tables import catch_up
 from lifecycle.references.records import ManifestMemory, StoredSurvey
 from lifecycle.references.sighting import Looker, Sighting, memory_key, scope_of
 from lifecycle.settings.model import StorageSettings

@@ -1,20 +1,30 @@
-"""What today's holds and policies mean for a deletion.
+"""Decides what today's holds and policies mean for a deletion, and keeps the stored result up to date.
 
-A deletion stores its last assessment only so that indexes can find it. Whatever decides assesses it anew.
+A deletion stores its last assessment only so that indexes can find it. Whatever decides assesses it anew,
+which is how a hold stops a purge.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
+from sqlmodel import col, select
+
 from lifecycle.deletion import ASSESSED, SYSTEM, Deletion, note_on
 from lifecycle.eligibility import is_restrained, kept_files
-from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, update
+from lifecycle.ledger.columns import big_number, key
+from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger
+from lifecycle.queries.lookup import Selection, page
 from lifecycle.references import claims
-from lifecycle.rules.rulebook import Ruling, rulebook
+from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.states import State
+
+_BIN = "bin"
+# More would keep drops waiting for the ledger's lock.
+_STEP = 200
 
 
 def assess(ledger: Reader, deletion: Deletion, now: datetime) -> Deletion:
@@ -88,3 +98,56 @@ def guard_again(moment: Moment, deletion: Deletion) -> ChangeSet:
     if not deletion.erases_files or deletion.uuid is None:
         return NOTHING
     return update(deletion, unsurveyed_since=moment.now) + claims.reclaim(moment, deletion)
+
+
+class Reassessment(Row, table=True):
+    """It exists while some open deletion has not been looked at since the last change."""
+
+    __tablename__ = "reassessment"
+
+    id: str = key()
+    # The ledger's revision at that change.
+    revision: int = big_number()
+    after: str | None = None
+
+
+def follow_change(moment: Moment, rules: Callable[[], Rulebook]) -> ChangeSet:
+    """Goes in the change set that leads to `rules`. Purges that are ordered or under way cannot wait."""
+    urgent = {
+        deletion.id: deletion
+        for condition in (col(Deletion.state) == State.PURGING, col(Deletion.ordered_by).is_not(None))
+        for deletion in moment.all(select(Deletion).where(condition))
+    }.values()
+    rulings = rules().rulings(moment, list(map(Subject.of, urgent))) if urgent else []
+    at_once = combine(store(moment, d, under(r, d, moment.now)) for r, d in zip(rulings, urgent, strict=True))
+    under_way = moment.get(Reassessment, _BIN)
+    return at_once + (
+        update(under_way, after=None, revision=moment.revision)
+        if under_way
+        else create(Reassessment(id=_BIN, revision=moment.revision))
+    )
+
+
+def reassess(ledger: Ledger) -> None:
+    while reassess_a_step(ledger):
+        pass
+
+
+def reassess_a_step(ledger: Ledger) -> bool:
+    """Returns whether there may be more to do."""
+    if (cursor := ledger.get(Reassessment, _BIN)) is None:
+        return False
+    step = page(ledger, Selection(), _STEP, ledger.get(Deletion, cursor.after) if cursor.after else None)
+    outdated = [
+        d.id for d, now in zip(step, assess_all(ledger, step, utc_now()), strict=True) if now is not d
+    ]
+
+    def decide(moment: Moment) -> ChangeSet:
+        if (current := moment.get(Reassessment, _BIN)) is None or current.as_values() != cursor.as_values():
+            return NOTHING
+        stored = moment.all(select(Deletion).where(col(Deletion.id).in_(outdated)))
+        assessed = assess_all(moment, stored, moment.now)
+        moved = update(cursor, after=step[-1].id) if len(step) == _STEP else delete(cursor)
+        return combine(store(moment, *pair) for pair in zip(stored, assessed, strict=True)) + moved
+
+    return bool(ledger.transact(decide))

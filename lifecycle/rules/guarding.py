@@ -9,7 +9,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import Barred, ChangeSet, note
 from lifecycle.ledger.reading import Reader
 from lifecycle.names import Kind, TableName
-from lifecycle.rules import ties
+from lifecycle.rules import subjects
 from lifecycle.rules.choices import DroppedName
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.rulebook import Ruling, rulebook, ruling_on
@@ -74,7 +74,7 @@ def left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[str]:
 
 def carry_guards(ledger: Reader, subject: Subject, to: TableName, actor: str) -> ChangeSet:
     leaving, moved = left_behind(ledger, subject, to), replace(subject, table=to)
-    if not (tied := ties.tie(ledger, leaving, moved)):
+    if not (tied := subjects.tie(ledger, leaving, moved)):
         return tied
     details = _named(subject) | {"to": to.to_json(), "rules": leaving}
     return tied + note("rules.carried", actor, subject.deletion_id, **details)

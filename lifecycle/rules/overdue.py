@@ -1,5 +1,6 @@
-"""Deletions whose `erase-within` has run out while their files are still there."""
+"""Reports on `erase-within`: why a deletion cannot meet it, and which deletions have missed it."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from sqlalchemy import bindparam, false, text
@@ -10,6 +11,7 @@ from lifecycle.eligibility import is_overdue, is_restrained
 from lifecycle.ledger.changes import ChangeSet, update
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.rules.assessment import refresh
+from lifecycle.rules.terms import Terms
 
 _OVERDUE = (text(STILL_TO_ERASE), col(Deletion.erase_by) <= bindparam("now"))
 _UNNOTED = select(Deletion).where(col(Deletion.overdue_noted) == false(), *_OVERDUE)
@@ -35,3 +37,27 @@ def take_note(moment: Moment, stored: Deletion) -> ChangeSet:
     return (
         changes + update(deletion, overdue_noted=True) + note_on(deletion, "erase.overdue", SYSTEM, **details)
     )
+
+
+def conflicts_of(deletion: Deletion, terms: Terms) -> list[str]:
+    """Give the conflicts of the terms, as far as they hold for this assessed deletion.
+
+    A locked `retain` or `files` that came after the drop overrules `erase-within`, but keeps nothing itself.
+    """
+    if deletion.closed_at or deletion.erase_by is None:
+        return []
+    deadline, window, late = deletion.deadline, terms.locked_window, []
+    if window and deadline and deadline < deletion.deleted_at + window.value:
+        late.append(window.policy)
+        terms = replace(terms, locked_window=None)
+    if terms.withheld_by and deletion.erases_files and not terms.erases(deletion.purge_requested):
+        late.append(terms.withheld_by)
+        terms = replace(terms, withheld_by=None)
+    found = terms.conflicts()
+    if late and not found and (deadline is None or deadline >= deletion.erase_by):
+        files = ", and its files are erased" if deletion.erases_files else ""
+        found.append(
+            f"The locked policy {late[0]} overrules the erase-within of {deletion.erase_policy}, but did not "
+            f"apply at the drop. So it is purged at its own deadline{files}."
+        )
+    return found

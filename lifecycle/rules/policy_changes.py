@@ -12,10 +12,10 @@ from lifecycle.ledger.changes import Barred, ChangeSet, combine, create, delete,
 from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.statements import Stale
 from lifecycle.names import check_storable
-from lifecycle.rules import ties
+from lifecycle.rules import subjects
+from lifecycle.rules.assessment import follow_change
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import UNSET, Policy, PolicyName
-from lifecycle.rules.reassessing import follow_change
 from lifecycle.rules.rulebook import Rulebook, rulebook
 
 MOST_POLICIES = 10_000
@@ -106,7 +106,7 @@ def carry_out(moment: Moment, changes: Sequence[PolicyChange], actor: str) -> Ch
     require_room(moment, changes)
     written = combine(_written(moment, change, actor) for change in changes)
     if removed := {change.policy.id for change in changes if change.after is None}:
-        written += combine(ties.cut(moment, each) for each in removed & ties.rules_with_ties(moment))
+        written += combine(subjects.cut(moment, each) for each in removed & subjects.rules_with_ties(moment))
     if any(change.reaches_the_bin for change in changes):
         written += follow_change(moment, lambda: with_changes(rulebook(moment), changes))
     return written

@@ -10,7 +10,8 @@ from sqlmodel import select
 
 from lifecycle.ledger.reading import Reader
 from lifecycle.names import Namespace, fold
-from lifecycle.rules import holds, ties
+from lifecycle.rules import holds
+from lifecycle.rules import subjects as ties
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy

@@ -1,9 +1,17 @@
-"""A table, live or dropped, as holds and policies see it."""
+"""A table as holds and policies see it, and the attachments that keep a rule with it through a rename."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
+
+from sqlalchemy import Index, bindparam
+from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
+from lifecycle.ledger.changes import ChangeSet, Row, create, delete, id_from
+from lifecycle.ledger.columns import key
+from lifecycle.ledger.reading import Reader
 from lifecycle.names import Kind, Namespace, TableName, fold
 
 
@@ -24,3 +32,79 @@ class Subject:
     @property
     def folded(self) -> Namespace:
         return fold(self.table.levels)
+
+
+class Tie(Row, table=True):
+    __tablename__ = "tie"
+    __table_args__ = (
+        Index("tie_by_rule", "rule_id"),
+        Index("tie_by_uuid", "uuid"),
+        Index("tie_by_place", "place"),
+    )
+    seldom_changes: ClassVar[bool] = True
+
+    id: str = key()
+    # That of a hold or a policy.
+    rule_id: str
+    uuid: str | None
+    # A digest of the name that the table took. It counts only where a UUID is not known.
+    place: str
+
+
+_BATCH_SIZE = 1000
+_OF_SUBJECTS = select(Tie).where(
+    or_(col(Tie.uuid).in_(bindparam("uuids")), col(Tie.place).in_(bindparam("places")))
+)
+
+
+def tie(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
+    place = _place(subject)
+    wanted = (
+        Tie(id=id_from(rule_id, subject.uuid, place), rule_id=rule_id, uuid=subject.uuid, place=place)
+        for rule_id in rule_ids
+    )
+    return create(*(each for each in wanted if ledger.get(Tie, each.id) is None))
+
+
+def cut(ledger: Reader, rule_id: str) -> ChangeSet:
+    return delete(*ledger.all(select(Tie).where(Tie.rule_id == rule_id)))
+
+
+def move(
+    ledger: Reader, rule_ids: Mapping[str, str], prefixes: Mapping[str, str], tables: Iterable[TableName]
+) -> ChangeSet:
+    """Rewrite the ties of rules that get a new id, and of those tables whose prefix is spelt anew."""
+    places = {
+        _place(Subject("", old, table)): _place(Subject("", new, table))
+        for table in tables
+        for old, new in prefixes.items()
+    }
+    stored, wanted = {each.id: each for each in ledger.all(select(Tie))}, {}
+    for each in stored.values():
+        rule_id, place = rule_ids.get(each.rule_id, each.rule_id), places.get(each.place, each.place)
+        moved = Tie(id=id_from(rule_id, each.uuid, place), rule_id=rule_id, uuid=each.uuid, place=place)
+        wanted[moved.id] = moved
+    gone, new = stored.keys() - wanted.keys(), wanted.keys() - stored.keys()
+    return delete(*map(stored.__getitem__, gone)) + create(*map(wanted.__getitem__, new))
+
+
+def rules_tied_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:
+    """The ids, for each subject in turn."""
+    for start in range(0, len(subjects), _BATCH_SIZE):
+        step = [(subject.uuid, _place(subject)) for subject in subjects[start : start + _BATCH_SIZE]]
+        uuids, places = [uuid for uuid, _ in step if uuid], [place for _, place in step]
+        by_uuid, by_place = defaultdict(list), defaultdict(list)
+        for found in ledger.all(_OF_SUBJECTS, uuids=uuids, places=places):
+            by_uuid[found.uuid].append(found)
+            by_place[found.place].append(found)
+        for uuid, place in step:
+            binding = by_uuid[uuid] + [t for t in by_place[place] if not t.uuid] if uuid else by_place[place]
+            yield [each.rule_id for each in binding]
+
+
+def rules_with_ties(ledger: Reader) -> frozenset[str]:
+    return frozenset(ledger.all(select(Tie.rule_id).distinct()))
+
+
+def _place(subject: Subject) -> str:
+    return id_from(subject.prefix, *subject.folded)

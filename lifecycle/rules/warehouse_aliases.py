@@ -21,10 +21,10 @@ from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import Ledger
 from lifecycle.names import TableName
 from lifecycle.references.claims import Claim
-from lifecycle.rules import ties
+from lifecycle.rules import subjects
+from lifecycle.rules.assessment import follow_change, reassess
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
-from lifecycle.rules.reassessing import follow_change, reassess
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.upstream import vendors, warehouses
 from lifecycle.upstream.client import Upstream
@@ -123,7 +123,7 @@ class _Renames:
             combine(self._deletions_and_holds(moment))
             + combine(self._claims_and_used_prefixes(moment))
             + combine(delete(old) + create(new) for old, new in policies)
-            + ties.move(moment, rule_ids, self.prefixes, _tied_names(moment))
+            + subjects.move(moment, rule_ids, self.prefixes, _tied_names(moment))
         )
         if not changes:
             return NOTHING

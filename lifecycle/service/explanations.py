@@ -15,8 +15,8 @@ from lifecycle.queries import lookup
 from lifecycle.queries.audit_search import shown_minimums
 from lifecycle.rules.assessment import under
 from lifecycle.rules.choices import Files, Held
-from lifecycle.rules.conflicts import conflicts_of
 from lifecycle.rules.holds import Hold
+from lifecycle.rules.overdue import conflicts_of
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import Ruling, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject

@@ -19,11 +19,11 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, note, u
 from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.names import MAX_NAME_LENGTH, check_storable
 from lifecycle.queries.lookup import one_by_id
-from lifecycle.rules import effects, ties
+from lifecycle.rules import effects, subjects
+from lifecycle.rules.assessment import follow_change, reassess_a_step
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.pausing import current_pause
-from lifecycle.rules.reassessing import follow_change, reassess_a_step
 from lifecycle.rules.rulebook import rulebook, with_hold, without_hold
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import within
@@ -203,7 +203,7 @@ def release(moment: Moment, hold: Hold, actor: str, reason: str) -> ChangeSet:
     if hold.released_at:
         return NOTHING
     released = update(hold, released_at=moment.now, released_by=actor, release_reason=reason)
-    released += ties.cut(moment, hold.id) + _note(hold, "hold.released", actor, reason)
+    released += subjects.cut(moment, hold.id) + _note(hold, "hold.released", actor, reason)
     return released + follow_change(moment, lambda: without_hold(rulebook(moment), hold))
 
 

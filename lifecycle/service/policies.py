@@ -13,10 +13,10 @@ from lifecycle.ledger.changes import Barred, ChangeSet
 from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.ledger.statements import Stale
 from lifecycle.rules import effects, policy_changes
+from lifecycle.rules.assessment import reassess_a_step
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.policies import UNSET, Policy, PolicyName
 from lifecycle.rules.policy_changes import PolicyChange
-from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.runtime import Runtime
 from lifecycle.service.coverage import find_empty_policies

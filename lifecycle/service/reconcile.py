@@ -1,30 +1,43 @@
-"""Settles drops and restores whose outcome was never recorded, by asking the upstream what happened."""
+"""Brings the ledger in line with the upstream: settles open intents, and compares all that is parked.
+
+They differ after a very late rename, and after the ledger or the catalog went back to a backup.
+"""
 
 import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
+from typing import Any
 
 from sqlmodel import col, select
 
 from lifecycle import states
-from lifecycle.deletion import SYSTEM, Deletion
-from lifecycle.errors import IcebinError
-from lifecycle.ledger.changes import NOTHING, ChangeSet, update
+from lifecycle.deletion import ENTRY_REMOVED, SYSTEM, Deletion, note_on
+from lifecycle.errors import IcebinError, Unavailable
+from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
 from lifecycle.ledger.reading import Moment, utc_now
-from lifecycle.names import TableName
+from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
 from lifecycle.runtime import Runtime
 from lifecycle.service import drops, namespace_drops, restore_outcomes
 from lifecycle.service.concurrent_drops import settle_unless_beaten
 from lifecycle.states import State
-from lifecycle.upstream.http import UpstreamDown
-from lifecycle.upstream.parking import Parked, find_parked
+from lifecycle.upstream import warehouses
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from lifecycle.upstream.parking import Parked, find_parked, rename_parked
 
 log = logging.getLogger("workers.reconciler")
-
 # An intent this young is left to the request that made it.
 GRACE = timedelta(seconds=2)
 # How long a rename that was given up is still looked for.
 DOUBT = timedelta(minutes=15)
 _UNANSWERED = "the upstream never carried out the rename"
+inventory_log = logging.getLogger("workers.stocktaking")
+UNKNOWN = "unknown"
+LOST = "the upstream no longer has it"
+_STEP = 500
 
 
 def reconcile(runtime: Runtime) -> int:
@@ -79,3 +92,152 @@ def _verdict(
     if deletion.doubted_at and moment.now >= deletion.doubted_at + DOUBT:
         return update(deletion, doubted_at=None)
     return NOTHING
+
+
+def take_stock(runtime: Runtime) -> int:
+    """Returns how many deletions it made or changed. It does all that it can before it reports a failure."""
+    changed, failures = 0, []
+    runtime.aliases.merge()
+    for prefix, configured in warehouses.known_prefixes(runtime.ledger, runtime.upstream).items():
+        try:
+            changed += sum(_Stock(runtime, runtime.upstream.catalog(prefix)).settle())
+        except IcebinError as error:
+            if not configured and isinstance(error, UpstreamRefused) and error.status in (400, 404):
+                inventory_log.warning(
+                    "The upstream no longer has a warehouse under the prefix %r. %s", prefix, error
+                )
+            else:
+                failures.append(f"In warehouse {warehouses.name_of(runtime.upstream, prefix)}: {error}")
+    if failures:
+        raise Unavailable(f"The parked tables were not all checked. {' '.join(failures)}")
+    return changed
+
+
+@dataclass
+class _Stock:
+    runtime: Runtime
+    catalog: Catalog
+
+    def settle(self) -> Iterator[bool]:
+        ledger = self.runtime.ledger
+        retained = (Deletion.state == State.RETAINED, Deletion.prefix == self.catalog.prefix)
+        expected = set(ledger.all(select(Deletion.id).where(*retained, Deletion.kind != Kind.NAMESPACE)))
+        parked = {
+            found: (kind, name)
+            for kind, name in self._listed
+            if (found := parked_id(name.name)) and name.name in (parked_name(found), sealed_name(found))
+        }
+        refusal = None
+        for deletion_id in parked.keys() - expected:
+            try:
+                yield self._adopt(deletion_id, *parked[deletion_id])
+            except UpstreamRefused as error:
+                refusal = error  # One table that may not be read must not keep the others out of the bin.
+        missing = sorted(expected - parked.keys())
+        for start in range(0, len(missing), _STEP):
+            for deletion in ledger.all(
+                select(Deletion).where(col(Deletion.id).in_(missing[start : start + _STEP]))
+            ):
+                yield self._account_for(deletion)
+        lost = select(Deletion).where(*retained, Deletion.damage == LOST)
+        yield from (self._welcome_back(deletion) for deletion in ledger.all(lost) if deletion.id in parked)
+        if refusal:
+            raise refusal
+
+    @cached_property
+    def _listed(self) -> list[tuple[Kind, TableName]]:
+        return [
+            (kind, name)
+            for namespace in self.catalog.namespaces()
+            for kind in (Kind.TABLE, Kind.VIEW)
+            for name in self.catalog.entries_if_any(namespace, kind)
+        ]
+
+    @cached_property
+    def _by_uuid(self) -> dict[str | None, TableName]:
+        """Loads everything, so it is asked for only when a retained table has newly gone missing."""
+        return {entry.uuid: name for kind, name in self._listed if (entry := self.catalog.find(name, kind))}
+
+    def _adopt(self, deletion_id: str, kind: Kind, name: TableName) -> bool:
+        ledger = self.runtime.ledger
+        record = ledger.get(Deletion, deletion_id)
+        is_elsewhere = record is not None and record.prefix != self.catalog.prefix
+        if record and not (self._has_outlived_its_branch(record) if is_elsewhere else record.closed_at):
+            return False
+        # Asked after the record was read: the listing may be from before a restore or a purge.
+        if (entry := self.catalog.find(name, kind)) is None:
+            return False
+        if record and record.state is State.ABORTED and not is_elsewhere:
+            return bool(ledger.transact(lambda m: drops.settle_parked(m, record, entry, late=True)))
+        # Only the ledger knew what it was called.
+        was = record.table if record else replace(name, name=f"recovered_{deletion_id[:12]}")
+        if record:
+            deletion_id = new_id()
+            rename_parked(self.catalog, name, parked_name(deletion_id), kind)
+        warehouse = warehouses.name_of(self.runtime.upstream, self.catalog.prefix)
+        found = {"id": deletion_id, "kind": kind, "warehouse": warehouse, "prefix": self.catalog.prefix}
+        return bool(ledger.transact(lambda moment: _adopted(moment, found, was, entry)))
+
+    def _has_outlived_its_branch(self, record: Deletion) -> bool:
+        """Tell whether a merge brought the parked entry to the default branch, and its own has since gone.
+
+        Any other copy on another branch belongs to the deletion where it was dropped, and is left alone.
+        """
+        upstream = self.runtime.upstream
+        is_default = self.catalog.prefix in warehouses.configured_prefixes(upstream)
+        return is_default and self.catalog.vendor.is_gone(upstream.catalog(record.prefix))
+
+    def _account_for(self, deletion: Deletion) -> bool:
+        if (
+            deletion.state is not State.RETAINED
+            or deletion.damage in (LOST, ENTRY_REMOVED)
+            or find_parked(self.catalog, deletion)
+        ):
+            return False
+        now_called = self._by_uuid.get(deletion.uuid) if deletion.uuid else None
+        if now_called and parked_id(now_called.name):
+            now_called = deletion.table  # It has been dropped again since, and that drop is adopted.
+
+        def decide(moment: Moment) -> ChangeSet:
+            current = moment.current(deletion)
+            if (current.state, current.state_since) != (deletion.state, deletion.state_since):
+                return NOTHING
+            if now_called:
+                return restore_outcomes.record_restored(moment, current, now_called, SYSTEM)
+            # Whether its files went too is not known, so no receipt is made up for it.
+            return update(current, damage=LOST) + note_on(current, "lost", SYSTEM)
+
+        return bool(self.runtime.ledger.transact(decide))
+
+    def _welcome_back(self, deletion: Deletion) -> bool:
+        parked = find_parked(self.catalog, deletion)
+        if parked is None or parked.entry.uuid not in (None, deletion.uuid):
+            return False
+
+        def decide(moment: Moment) -> ChangeSet:
+            if (current := moment.current(deletion)).version != deletion.version:
+                return NOTHING
+            return update(current, damage=parked.entry.damage) + note_on(current, "found", SYSTEM)
+
+        return bool(self.runtime.ledger.transact(decide))
+
+
+def _adopted(moment: Moment, found: dict[str, Any], was: TableName, entry: Entry) -> ChangeSet:
+    """It never expires: its policy, and whether anyone asked for a purge, are not known."""
+    if moment.get(Deletion, found["id"]):
+        return NOTHING
+    deletion = Deletion(
+        **found,
+        namespace=was.namespace,
+        name=was.name,
+        state=State.RETAINED,
+        state_since=moment.now,
+        deleted_at=moment.now,
+        deleted_by=UNKNOWN,
+        purge_requested=False,
+        expires_at=None,
+        unsurveyed_since=moment.now if found["kind"] == Kind.TABLE else None,
+        **entry.facts(),
+    )
+    remembered = warehouses.remember(moment, deletion.prefix)
+    return create(deletion) + remembered + note_on(deletion, "adopted", SYSTEM, location=deletion.location)

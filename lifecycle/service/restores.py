@@ -20,10 +20,9 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.names import Kind, Namespace, TableName, dotted, parked_id, parse_dotted
+from lifecycle.queries.bin_search import count_retained
 from lifecycle.queries.generations import other_spellings
-from lifecycle.queries.namespace_contents import count_retained
-from lifecycle.references.inspection import Inspection, inspect
-from lifecycle.references.twins import TwinCheck, live_twin
+from lifecycle.references.restore_checks import Inspection, TwinCheck, inspect, live_twin
 from lifecycle.rules.assessment import refresh
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope

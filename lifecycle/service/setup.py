@@ -19,9 +19,9 @@ from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Namespace
 from lifecycle.rules import policy_changes
+from lifecycle.rules.assessment import reassess_a_step
 from lifecycle.rules.policies import UNSET, Policy, PolicyName, parse_fields
 from lifecycle.rules.policy_changes import PolicyChange
-from lifecycle.rules.reassessing import reassess_a_step
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
+_NAMED = 3
+
 
 class Nature(IntEnum):
     FILE = 0
@@ -115,3 +117,14 @@ class Backend(Protocol):
 
     def replication(self, directory: str, samples: Sequence[str]) -> Replication:
         """Tell which files below the directory have replicas. `samples` are a few files that lie there."""
+
+
+def raise_if_any(failures: Sequence[StorageError]) -> None:
+    """A lock comes first and decides the kind, since no further attempt could finish the batch."""
+    if not failures:
+        return
+    ordered = sorted(failures, key=lambda failure: not isinstance(failure, Locked))
+    message = " ".join(str(failure) for failure in ordered[:_NAMED])
+    if len(ordered) > _NAMED:
+        message += f" {len(ordered) - _NAMED:,} more failed too."
+    raise (Locked if isinstance(ordered[0], Locked) else StorageError)(message)

@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from lifecycle.storage import links
-from lifecycle.storage.directories import DirectoryCursor, is_absent
-from lifecycle.storage.failures import raise_if_any
+from lifecycle.storage import local_paths
 from lifecycle.storage.interface import (
     MissingFile,
     Nature,
@@ -21,7 +19,9 @@ from lifecycle.storage.interface import (
     TooLarge,
     Undeletable,
     everywhere,
+    raise_if_any,
 )
+from lifecycle.storage.local_paths import DirectoryCursor, is_absent
 from lifecycle.text.locations import parent
 
 _PAGE = 4_000
@@ -169,10 +169,10 @@ class LocalBackend:
                     _remove_if_empty(cursor, current)
 
     def resolve(self, locations: Sequence[str]) -> list[str]:
-        return links.resolve(locations)
+        return local_paths.resolve(locations)
 
     def aliases(self, paths: Sequence[str]) -> list[str]:
-        return links.targets(paths)
+        return local_paths.targets(paths)
 
     def keeps_versions(self, directory: str) -> bool:
         return False

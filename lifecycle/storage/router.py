@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from lifecycle.settings.model import Root, S3Access, StorageSettings
-from lifecycle.storage import links
-from lifecycle.storage.directories import is_plain
-from lifecycle.storage.failures import raise_if_any
+from lifecycle.storage import local_paths
 from lifecycle.storage.interface import (
     Backend,
     Replication,
@@ -15,8 +13,10 @@ from lifecycle.storage.interface import (
     Undeletable,
     UnknownScheme,
     everywhere,
+    raise_if_any,
 )
 from lifecycle.storage.local import LocalBackend
+from lifecycle.storage.local_paths import is_plain
 from lifecycle.storage.s3 import keys
 from lifecycle.storage.s3.backend import S3Backend
 
@@ -28,7 +28,7 @@ class Storage:
 
     def __init__(self, settings: StorageSettings, wrap: Callable[[Backend], Backend] = lambda b: b) -> None:
         """Each backend passes through `wrap`, which is how tests inject faults."""
-        self.roots = list(dict.fromkeys(links.resolve([root.url for root in settings.roots])))
+        self.roots = list(dict.fromkeys(local_paths.resolve([root.url for root in settings.roots])))
         self._prefixes = tuple(self.roots)
         self._local = wrap(LocalBackend(self.roots))
         self._s3_routes = _s3_routes(settings, wrap)

@@ -13,9 +13,16 @@ from lifecycle.errors import BadInput
 from lifecycle.names import Kind, Namespace, TableName
 from lifecycle.settings.model import UpstreamSettings
 from lifecycle.upstream import vendors
-from lifecycle.upstream.credentials import Credentials, service_credentials
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import Http, UpstreamDown, UpstreamRefused, garbage, json_object
+from lifecycle.upstream.http import (
+    Credentials,
+    Http,
+    UpstreamDown,
+    UpstreamRefused,
+    garbage,
+    json_object,
+    service_credentials,
+)
 from lifecycle.upstream.vendors import Vendor, config_value
 
 _UNIT_SEPARATOR = "%1F"

@@ -1,6 +1,6 @@
 import pytest
 
-from cli.commands.roles import Role
+from cli.commands.access import Role
 from lifecycle.access import roles
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from cli.audit_actions import ACTIONS
+from cli.commands.audit import ACTIONS
 from lifecycle.ledger.changes import combine, create, note
-from lifecycle.ledger.entries import canonical, entry_of, hash_of
+from lifecycle.ledger.hash_chain import canonical, entry_of, hash_of
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.queries import audit_search
 from tests.cli.signing_in import sign_in

@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 from cli import audit_log
 from lifecycle.ledger.audit import chain
 from lifecycle.ledger.changes import Note
-from lifecycle.ledger.entries import FIRST_HASH, canonical, exported, hash_of
-from lifecycle.ledger.verifying import Broken, verify_chain
+from lifecycle.ledger.hash_chain import FIRST_HASH, Broken, canonical, exported, hash_of, verify_chain
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 AWKWARD = {"name": 'zoë 🧊 \u2028 \x7f "/\\', "seconds": 2.0, "share": 0.25, "by": {10: "a", 9: "b"}}

@@ -9,7 +9,7 @@ from sqlalchemy import event
 
 from gateway.embedded.errors import CatalogError
 from gateway.embedded.handlers import Handlers
-from gateway.embedded.request import Request
+from gateway.embedded.routing import Request
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.storage.interface import StorageError
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused

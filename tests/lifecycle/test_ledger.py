@@ -10,10 +10,9 @@ from lifecycle.errors import BadInput
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, Barred, create, delete, note, update
 from lifecycle.ledger.columns import at_or_below
-from lifecycle.ledger.entries import FIRST_HASH, hash_of
-from lifecycle.ledger.head import Head
+from lifecycle.ledger.hash_chain import FIRST_HASH, hash_of
 from lifecycle.ledger.statements import Stale
-from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.ledger.store import Head, Ledger, LedgerDown
 from lifecycle.rules.pausing import current_pause, pause, resume
 from lifecycle.states import State
 from tests.support.records import NOON, a_deletion, clock_at

@@ -20,7 +20,7 @@ from pyiceberg.catalog.rest import RestCatalog
 from gateway.app import Gateway
 from gateway.asgi import json_answer
 from gateway.embedded.app import create_catalog_app
-from gateway.serving.listeners import listen, local_url
+from gateway.serving.server import listen, local_url
 from lifecycle.deletion import Deletion
 from lifecycle.ledger import schema
 from lifecycle.ledger.store import Ledger

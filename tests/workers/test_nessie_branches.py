@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.service import reconcile
-from lifecycle.service.stocktaking import take_stock
+from lifecycle.service.reconcile import take_stock
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.nessie import NessieStack
 from tests.support.stack import table_path

@@ -8,12 +8,11 @@ import pytest
 
 from lifecycle.errors import BadInput
 from lifecycle.events.event import now_us
-from lifecycle.events.tables import WEBHOOKS
+from lifecycle.events.store import WEBHOOKS
 from lifecycle.settings.loading import load_settings
 from tests.support.events import SECRET, Inbox, is_signed, made_up, told
 from tests.support.services import free_port, wait_for
-from workers.webhooks.delivery import backoff, deliver
-from workers.webhooks.receivers import signed_headers
+from workers.webhooks.delivery import backoff, deliver, signed_headers
 
 OTHER_SECRET = "whsec_" + base64.b64encode(b"another secret, long enough").decode()
 

@@ -9,8 +9,7 @@ from lifecycle.deletion import SYSTEM, Deletion, note_on
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
 from lifecycle.ledger.reading import Moment
 from lifecycle.settings.model import JobSettings
-from workers.jobs.job import Job, move_job, open_job
-from workers.jobs.states import STUCK, JobEvent, JobState
+from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
 
 _LONGEST_BACKOFF = timedelta(minutes=15)
 _LONGEST_ERROR = 3000

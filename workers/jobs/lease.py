@@ -10,8 +10,7 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.ledger.store import Ledger, LedgerDown, Written
 from lifecycle.rules.pausing import current_pause
-from workers.jobs.job import Job, move_job
-from workers.jobs.states import JobEvent, JobState
+from workers.jobs.job import Job, JobEvent, JobState, move_job
 
 log = logging.getLogger(__name__)
 

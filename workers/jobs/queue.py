@@ -1,14 +1,28 @@
-"""The queue of purge jobs, as the use cases in `lifecycle.service` see it."""
+"""What use cases and operators do with purge jobs: start, cancel, list and retry them, and sweep now."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from sqlalchemy import tuple_
+from sqlmodel import col, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from lifecycle.access.roles import Caller, Right
+from lifecycle.deletion import Deletion
+from lifecycle.errors import Refused
+from lifecycle.idempotency.writes import NO_KEY, Once
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.store import Ledger
+from lifecycle.queries.lookup import lies_in, one_by_id
+from lifecycle.rules import effects
+from lifecycle.rules.effects import Affected
+from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
+from lifecycle.service.reconcile import reconcile, take_stock
 from workers.jobs import decisions
-from workers.jobs.job import open_job
-from workers.jobs.states import STUCK
-from workers.jobs.sweep import send_due
+from workers.jobs.job import FINISHED, STUCK, Job, JobState, open_job
+from workers.jobs.sweep import Swept, preview, send_due, sweep
 
 
 @dataclass(frozen=True)
@@ -32,3 +46,82 @@ class LedgerJobQueue:
 
     def send_due(self) -> int:
         return send_due(self.runtime)
+
+
+@dataclass(frozen=True)
+class SweepReport:
+    """What a sweep on request did, or would do."""
+
+    jobs: Swept
+    # How many deletions were brought into line with the upstream.
+    reconciled: int = 0
+    # In a preview, what would be purged. None while purging is paused.
+    due: Iterator[Affected] | None = None
+
+
+def find_job(ledger: Reader, caller: Caller, ref: str) -> Job:
+    """Return the job with this id, or unique prefix of one, among those that the caller may see."""
+    return one_by_id(ledger, _visible(caller), Job, ref, "icebin jobs list")
+
+
+def list_jobs(
+    ledger: Reader,
+    caller: Caller,
+    states: Collection[JobState],
+    warehouse: str | None,
+    limit: int,
+    after: str | None,
+) -> list[tuple[Job, Deletion]]:
+    """Return the jobs that the caller may see, newest first, each with its deletion."""
+    query = _visible(caller).order_by(col(Job.created_at).desc(), col(Job.id).desc()).limit(limit)
+    if states:
+        query = query.where(col(Job.state).in_(states))
+    if warehouse:
+        query = query.where(Deletion.warehouse == warehouse)
+    if after:
+        last = find_job(ledger, caller, after)
+        query = query.where(tuple_(col(Job.created_at), col(Job.id)) < (last.created_at, last.id))
+    jobs = ledger.all(query)
+    theirs = select(Deletion).where(col(Deletion.id).in_([job.deletion_id for job in jobs]))
+    deletions = {deletion.id: deletion for deletion in ledger.all(theirs)}
+    return [(job, deletions[job.deletion_id]) for job in jobs]
+
+
+def retry_job(
+    runtime: Runtime, job: Job, actor: str, idempotency: Once = NO_KEY, *, dry_run: bool = False
+) -> None:
+    """Run a blocked, failed or waiting job now. Raises if it has finished."""
+    if job.state in FINISHED and not idempotency.earlier:
+        raise Refused(f"Job {job.id} has {job.state}, so there is nothing to retry. See: icebin jobs list")
+    if not dry_run:
+        idempotency.transact(runtime.ledger, lambda tx: decisions.retry(tx, tx.current(job), actor))
+        send_due(runtime)
+
+
+def sweep_now(runtime: Runtime, idempotency: Once = NO_KEY) -> SweepReport:
+    """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
+    idempotency.finish()  # A repeat sweeps again, which the schedule would do anyway.
+    reconciled = reconcile(runtime) + take_stock(runtime)
+    return SweepReport(sweep(runtime), reconciled)
+
+
+def preview_sweep(runtime: Runtime) -> SweepReport:
+    """Return what a sweep would find now, without changing anything."""
+    due = None if current_pause(runtime.ledger) else _due(runtime.ledger, {*STUCK, JobState.RUNNING})
+    return SweepReport(preview(runtime), due=due)
+
+
+def preview_resume(ledger: Ledger) -> Iterator[Affected]:
+    """Return what would be purged if a pause ended now."""
+    return _due(ledger, STUCK)
+
+
+def _due(ledger: Ledger, unaffected: Collection[JobState]) -> Iterator[Affected]:
+    """Return what is due to be purged, but for deletions whose job is in one of those states."""
+    left_out = set(ledger.all(select(Job.deletion_id).where(col(Job.state).in_(unaffected))))
+    return (each for each in effects.of_purging(ledger, utc_now()) if each.after.id not in left_out)
+
+
+def _visible(caller: Caller) -> SelectOfScalar[Job]:
+    jobs = select(Job).join(Deletion, col(Deletion.id) == Job.deletion_id)
+    return jobs.where(lies_in(caller.scopes(Right.VIEW)))

@@ -16,14 +16,13 @@ from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.store import Ledger
 from lifecycle.references import claims
 from lifecycle.rules import assessment, overdue
+from lifecycle.rules.assessment import reassess
 from lifecycle.rules.pausing import current_pause
-from lifecycle.rules.reassessing import reassess
 from lifecycle.runtime import Runtime
 from lifecycle.states import State
 from workers.jobs import decisions
-from workers.jobs.job import Job
-from workers.jobs.states import STUCK, JobState
-from workers.purge.stops import account_for_stopped_purges
+from workers.jobs.job import STUCK, Job, JobState
+from workers.purge.progress import account_for_stopped_purges
 
 R = TypeVar("R", bound=Row)
 

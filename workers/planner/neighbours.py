@@ -16,9 +16,14 @@ from lifecycle.ledger.reading import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.references import claims, dropped
 from lifecycle.references.claims import Claim
-from lifecycle.references.excuses import forgiveness_for, has_left_the_catalog, is_excused
 from lifecycle.references.live import Place, load
-from lifecycle.references.sighting import Sighting, files_of
+from lifecycle.references.sighting import (
+    Sighting,
+    files_of,
+    forgiveness_for,
+    has_left_the_catalog,
+    is_excused,
+)
 from lifecycle.references.surveyor import Survey
 from lifecycle.rules import kept_files
 from lifecycle.rules.assessment import assess

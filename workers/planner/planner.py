@@ -18,7 +18,7 @@ from lifecycle.runtime import Runtime
 from lifecycle.storage.interface import StorageError, Undeletable
 from lifecycle.text.discretion import ABOUT_OTHERS, about_other_tables
 from lifecycle.text.locations import as_directory, outermost, overlap, parent, write_directories
-from workers.planner import bystanders, orphans, preflight, verdicts
+from workers.planner import preflight, unreferenced_files, verdicts
 from workers.planner.neighbours import Moved, Neighbours
 from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool
@@ -67,7 +67,7 @@ class Planner:
             directories = self._walk(reader, table)
         except Damaged as damage:
             raise Blocked(f"{damage}.") from None
-        listed_after = bystanders.last_entry(self.runtime.ledger)
+        listed_after = unreferenced_files.last_entry(self.runtime.ledger)
         # Listed before the neighbours are read, so whatever they had committed by then is known as theirs.
         for directory in directories:
             for files in storage.scan(directory):
@@ -75,8 +75,10 @@ class Planner:
                 self.spool.add_found(files)
         with about_other_tables():
             survey, neighbours = self._guard_neighbours(directories, since_revision)
-        if neighbours.beside_a_purge or bystanders.a_purge_has_ended(self.runtime.ledger, listed_after):
-            bystanders.forget_vanished(storage, self.spool, self.pulse)
+        if neighbours.beside_a_purge or unreferenced_files.a_purge_has_ended(
+            self.runtime.ledger, listed_after
+        ):
+            unreferenced_files.forget_vanished(storage, self.spool, self.pulse)
         # What an earlier pass kept, if it has also deleted some of the files that named those.
         kept_before = self.earlier.kept if self.earlier and reader.has_gaps else []
         if not reader.passed_over:  # Only older files are gone, which expiring snapshots also explains.
@@ -201,7 +203,9 @@ class Planner:
             theirs=[] if lost_history else _theirs([*nearby, *others.vacated], ours, kept_before),
             crowded=bool(in_the_way),
         )
-        bystanders.attach_checksums(self.spool, standard if grounds.sweep else [], gc_enabled=gc_enabled)
+        unreferenced_files.attach_checksums(
+            self.spool, standard if grounds.sweep else [], gc_enabled=gc_enabled
+        )
         verdicts.judge(self.spool, grounds)
         if locked := verdicts.first_locked(self.spool):
             raise Blocked(f"{locked} has a version that object lock protects.")
@@ -234,12 +238,12 @@ class Planner:
     def _in_the_way(self, location: str | None, standard: list[str], others: Neighbours) -> list[str]:
         """The tables, known or not, whose files may be among the orphans."""
         runtime, uuid = self.runtime, self.deletion.uuid
-        strays = orphans.find_strays(runtime.storage, self.spool, self.pulse)
+        strays = unreferenced_files.find_strays(runtime.storage, self.spool, self.pulse)
         self.spool.set_apart(stray.path for stray in strays if stray.is_view)
         strays = [stray for stray in strays if not stray.is_view]
         # A live twin's own failed commits look just like commits in another catalog.
         if not others.has_live_twin:
-            orphans.block_if_it_lives_on(
+            unreferenced_files.block_if_it_lives_on(
                 runtime.ledger, runtime.storage, self.deletion, strays, others.taken_over
             )
         strays = [s for s in strays if not s.is_from_a_failed_create(location, self.deletion.deleted_at)]
@@ -247,7 +251,7 @@ class Planner:
             s.path for s in strays if (not uuid or s.uuid != uuid) and s.path.startswith(tuple(standard))
         ]
         unknown = [f"a table unknown to the catalog ({path})" for path in sorted(foreign)[:EXAMPLES]]
-        return orphans.tables_in_the_way(self.spool, standard, others.writes) + unknown
+        return unreferenced_files.tables_in_the_way(self.spool, standard, others.writes) + unknown
 
     def _cutoff(self, survey: Survey) -> float:
         """What was written after the survey began may belong to a table that it missed."""

@@ -3,30 +3,32 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from pydantic import ValidationError
 
-from lifecycle.deletion import Deletion, Phase
+from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
 from lifecycle.errors import IcebinError, Refused
-from lifecycle.ledger.changes import ChangeSet
+from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.statements import Stale
+from lifecycle.rules import assessment
 from lifecycle.runtime import Runtime
-from lifecycle.states import State
+from lifecycle.states import Event, State
 from lifecycle.storage.interface import Locked, StorageError
 from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.upstream.parking import find_parked
 from workers.jobs import decisions
-from workers.jobs.job import Job
+from workers.jobs.job import Job, JobState
 from workers.jobs.lease import Lease, LeaseLost
-from workers.jobs.states import JobState
-from workers.purge import batches, giving_up, stops
+from workers.purge import progress
 from workers.purge.control import Control, NoLongerDue, OutOfTime
-from workers.purge.progress import Stop
-from workers.purge.spools import remove_spools
+from workers.purge.planning import remove_spools
+from workers.purge.progress import Progress, Stop
 from workers.purge.steps import purge
+from workers.purge.upstream_steps import restored_meanwhile
 
 log = logging.getLogger(__name__)
-
 Ending = Callable[[Moment, Job], ChangeSet]
 
 
@@ -78,9 +80,9 @@ def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> En
 def _stuck(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
     """Have the ending also make the table restorable again, if the purge has cost it nothing yet."""
     deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
-    if deletion is None or not giving_up.is_still_whole(runtime, deletion):
+    if deletion is None or not is_still_whole(runtime, deletion):
         return ending
-    return lambda moment, job: ending(moment, job) + giving_up.give_up(moment, deletion)
+    return lambda moment, job: ending(moment, job) + give_up(moment, deletion)
 
 
 def _with_its_stop(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
@@ -89,11 +91,11 @@ def _with_its_stop(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
     if deletion is None or (deletion.state, deletion.phase) != (State.PURGING, Phase.DROPPED):
         return ending
     try:
-        counted = batches.counted(runtime.ledger, runtime.storage, deletion)
+        counted = progress.counted_progress(runtime.ledger, runtime.storage, deletion)
     except ValidationError:
         return ending  # The job's error says that its progress is unreadable.
     cause = None if ending in (decisions.hand_back, decisions.cancel) else Stop.ERROR
-    return lambda moment, job: ending(moment, job) + stops.record_stop(moment, deletion, counted, cause)
+    return lambda moment, job: ending(moment, job) + progress.record_stop(moment, deletion, counted, cause)
 
 
 def _needs_a_person(error: Exception) -> bool:
@@ -104,3 +106,35 @@ def _needs_a_person(error: Exception) -> bool:
 
 def _ids(job: Job) -> dict[str, str]:
     return {"job_id": job.id, "deletion_id": job.deletion_id}
+
+
+def is_still_whole(runtime: Runtime, deletion: Deletion) -> bool:
+    """Tell whether its purge has begun, yet the upstream has its entry and other purges spare its files."""
+    if not _is_reversible(deletion):
+        return False
+    catalog = runtime.upstream.catalog(deletion.prefix)
+    try:
+        return bool(find_parked(catalog, deletion) or restored_meanwhile(runtime.ledger, catalog, deletion))
+    except IcebinError:
+        return False
+
+
+def give_up(moment: Moment, seen: Deletion) -> ChangeSet:
+    """Make the deletion `retained` again. The entry stays sealed until a restore takes it."""
+    deletion = moment.current(seen)
+    if not _is_reversible(deletion):
+        return NOTHING
+    values: dict[str, Any] = dict(Progress.of(deletion).before or {}, phase=None, progress={}, halted=False)
+    # The reconciler then asks whether the rename of a restore that was given up has landed.
+    values["doubted_at"] = moment.now if deletion.restore_target else None
+    back = deletion.changed(state=State.RETAINED, **values)
+    return (
+        move(deletion, Event.GIVE_UP_PURGE, moment.now, **values)
+        + note_on(deletion, "purge.given-up", SYSTEM)
+        + assessment.store(moment, back, assessment.assess(moment, back, moment.now))
+    )
+
+
+def _is_reversible(deletion: Deletion) -> bool:
+    has_entry = deletion.state is State.PURGING and deletion.phase is not Phase.DROPPED
+    return has_entry and Progress.of(deletion).before is not None

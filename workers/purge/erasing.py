@@ -11,7 +11,7 @@ from lifecycle.text.locations import overlap
 from workers.jobs.job import Job
 from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
 from workers.planner.spool import Spool
-from workers.purge import batches
+from workers.purge import progress as batches
 from workers.purge.control import Control, OutOfTime
 from workers.purge.planning import Planned
 from workers.purge.progress import Batch, Progress
@@ -89,11 +89,11 @@ def _checkpoint(
     control: Control, plan: Planned, progress: Progress, advanced: bool, batch: list[str] | None = None
 ) -> None:
     """Save the progress, and the files of the batch that is about to be deleted."""
-    packed = batches.pack(batch) if batch else None
+    packed = batches.pack_batch(batch) if batch else None
 
     def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
         plan.require_current(moment, deletion)
-        saved = update(deletion, progress=progress.stored()) + batches.store(moment, deletion, packed)
+        saved = update(deletion, progress=progress.stored()) + batches.store_batch(moment, deletion, packed)
         return saved + update(job, tries=1) if advanced else saved
 
     control.write(decide)

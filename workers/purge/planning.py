@@ -1,9 +1,12 @@
-"""Getting a plan for an attempt, and knowing when it no longer holds."""
+"""Makes or reuses a purge's plan, keeps its spool on disk, and notices when the plan is outdated."""
 
+import sqlite3
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import NoReturn
 
 from lifecycle.access.roles import Caller, Forbidden, Right
@@ -13,7 +16,7 @@ from lifecycle.iceberg.walk import LEAF_RANK
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
 from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.names import Kind
-from lifecycle.references import claims, newcomers
+from lifecycle.references import claims, moving_tables
 from lifecycle.references.dropped import pointing_into, reach_rows
 from lifecycle.references.sighting import Looker
 from lifecycle.references.surveyor import GOOD_FOR
@@ -23,16 +26,17 @@ from lifecycle.runtime import Runtime
 from lifecycle.service.jobs import JobQueue
 from lifecycle.service.purges import PurgeRequest, check_order
 from lifecycle.states import State
+from lifecycle.storage.interface import StorageError
 from lifecycle.text.discretion import about_other_tables
 from lifecycle.text.locations import overlap
-from workers.jobs.job import Job
+from workers.jobs.job import Job, JobState
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of
-from workers.purge import batches, keeping
+from workers.purge import progress as batches
+from workers.purge import receipt
 from workers.purge.control import Control, Outdated, outdate_plan
 from workers.purge.progress import Batch, Progress
-from workers.purge.spools import open_spool, remove_spools, scratch_spool, spool_file
 from workers.purge.upstream_steps import as_it_stands, is_newly_branched, require_on_no_branch
 
 _OVERRIDDEN = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
@@ -74,7 +78,7 @@ def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool, overrid
         deletion = deletion.changed(branched=True)
     deletion = as_it_stands(catalog, deletion)
     if not deletion.erases_files or deletion.kind is not Kind.TABLE:
-        kept, notes = keeping.account_for_files(runtime.storage, deletion, lambda: None)
+        kept, notes = receipt.account_for_files(runtime.storage, deletion, lambda: None)
         return Plan(id="", metadata_location=deletion.metadata_location, kept=kept, notes=notes)
     with scratch_spool() as spool:
         return _make_plan(runtime, deletion, spool, lambda: None, None)
@@ -99,7 +103,7 @@ class Planned:
         runtime, directories = control.runtime, self.summary.directories
         looker = Looker(runtime.ledger, runtime.storage, runtime.settings.storage, control.lease.check)
         with about_other_tables():
-            revision = newcomers.clear_up_to(
+            revision = moving_tables.clear_up_to(
                 runtime.upstream, looker, progress.clear_up_to, directories, control.deletion.id
             )
         if revision is None:
@@ -244,3 +248,47 @@ def _meets_a_new_rule(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
     allowed_for = {deletion.id, *plan.guarding_deletions}
     others = (other for other in pointing_into(ledger, plan.directories) if other.id not in allowed_for)
     return any(kept_files.are_kept_by_rule(ledger, other, now) for other in others)
+
+
+def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:
+    """Named for the attempt that made it, so a worker that wakes after losing its lease harms no other."""
+    return _folder(runtime) / f"{job.id}.{attempt}"
+
+
+@contextmanager
+def open_spool(file: Path, *, new: bool) -> Iterator[Spool]:
+    try:
+        with closing(Spool(file, new=new)) as spool:
+            yield spool
+    except sqlite3.OperationalError as error:
+        raise StorageError(f"Cannot keep the plan's list of files in {file.parent}: {error}.") from None
+
+
+@contextmanager
+def scratch_spool() -> Iterator[Spool]:
+    with (
+        tempfile.TemporaryDirectory(prefix="icebin-plan-") as folder,
+        open_spool(Path(folder) / "spool", new=True) as spool,
+    ):
+        yield spool
+
+
+def remove_spools(runtime: Runtime, job: Job) -> None:
+    """Those of this attempt and of earlier ones."""
+    for file in _folder(runtime).glob(f"{job.id}.*"):
+        if int(file.suffix[1:]) <= job.attempt:
+            file.unlink(missing_ok=True)
+
+
+def remove_stale_spools(runtime: Runtime) -> None:
+    """Those whose job was finished by a worker on another machine, or lost."""
+    for file in _folder(runtime).glob("?" * 32 + ".[0-9]*"):
+        job = runtime.ledger.get(Job, file.stem)
+        if job is None or job.state not in (JobState.PENDING, JobState.RUNNING):
+            file.unlink(missing_ok=True)
+
+
+def _folder(runtime: Runtime) -> Path:
+    folder = runtime.settings.home / "spool"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

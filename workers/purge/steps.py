@@ -7,10 +7,11 @@ from lifecycle.names import Kind
 from lifecycle.references.live import MOST_ROUNDS, Restless
 from lifecycle.states import Event, State
 from lifecycle.text.words import plural
-from workers.jobs.job import Job, move_job
-from workers.jobs.states import JobEvent
+from workers.jobs.job import Job, JobEvent, move_job
 from workers.planner.plan import Kept
-from workers.purge import batches, erasing, keeping, receipt, stops
+from workers.purge import erasing, receipt
+from workers.purge import progress as batches
+from workers.purge import progress as stops
 from workers.purge.control import Control, Outdated
 from workers.purge.planning import Planned, planned
 from workers.purge.progress import Progress, Stop
@@ -62,9 +63,9 @@ def _keep_files(control: Control) -> None:
         drop_entry(control)
     runtime, deletion = control.runtime, control.deletion
     if control.progress.planned_at:  # It had set out to erase.
-        counted = batches.counted(runtime.ledger, runtime.storage, deletion)
+        counted = batches.counted_progress(runtime.ledger, runtime.storage, deletion)
         control.write(lambda moment, *_: stops.record_stop(moment, deletion, counted, Stop.KEEP_FILES))
-    kept, notes = keeping.account_for_files(runtime.storage, control.deletion, control.pulse)
+    kept, notes = receipt.account_for_files(runtime.storage, control.deletion, control.pulse)
     files, size = control.progress.erased
     if gone := _view_files_gone(control):
         files, size = len(gone), sum(gone)
@@ -79,7 +80,7 @@ def _keep_files(control: Control) -> None:
 def _note_view_files(control: Control) -> None:
     """Record a view's files before its entry is dropped, since some upstreams then delete them unasked."""
     if control.deletion.kind is Kind.VIEW and control.progress.view_files is None:
-        found = keeping.view_files(control.runtime.storage, control.deletion, control.pulse)
+        found = receipt.view_files(control.runtime.storage, control.deletion, control.pulse)
         progress = control.progress.but(view_files={file.path: file.size for file in found or ()})
         control.write(lambda _moment, deletion, _job: update(deletion, progress=progress.stored()))
 
@@ -119,6 +120,6 @@ def _close(control: Control, progress: Progress, kept: list[Kept], notes: list[s
         succeeded = move_job(job, JobEvent.SUCCEED, moment.now, error=None)
         all_notes = notes + stops.notes_on_stops(progress)
         closed = receipt.close(deletion, progress.but(stopped_by=None), kept, all_notes, moment)
-        return closed + batches.store(moment, deletion, None) + succeeded
+        return closed + batches.store_batch(moment, deletion, None) + succeeded
 
     control.write(decide)

@@ -1,33 +1,119 @@
-"""A webhook follows the feed: in order, at least once, and on one worker at a time."""
+"""Delivers the feed to a webhook: in order, at least once, and from one worker at a time.
 
+Requests are signed as the Standard Webhooks convention specifies.
+"""
+
+import asyncio
+import base64
+import hmac
 import logging
 import math
+import os
 import random
-from collections.abc import Callable
+import ssl
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
 
+import aiohttp
+import orjson
 from sqlalchemy import Row
 
-from lifecycle.events.event import now_us
+from lifecycle.events.event import Json, now_us
 from lifecycle.events.feed import Feed
-from lifecycle.events.pages import Gone, Page
-from lifecycle.events.selection import Filters, Selection
-from lifecycle.events.tables import WEBHOOKS
+from lifecycle.events.pages import Filters, Gone, Page, Selection
+from lifecycle.events.store import WEBHOOKS
+from lifecycle.ledger.audit import timestamp
 from lifecycle.ledger.changes import new_id
 from lifecycle.scopes import Scope
-from lifecycle.settings.events import EventSettings, Webhook
-from workers.webhooks.receivers import NotDelivered, Receiver
+from lifecycle.settings.model import EventSettings, Webhook, signing_key
 
 log = logging.getLogger("workers.events.webhooks")
-
 # A new webhook is not sent the feed's history, only what may have happened while it was being set up.
 _LOOK_BACK = timedelta(minutes=5)
 _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = timedelta(minutes=5), timedelta(hours=1)
 # Beyond one delivery's timeout. Shorter takes over from a dead worker sooner, and also from a slow one.
 _LEASE_MARGIN = timedelta(seconds=15)
 _PAGE = 100
+
+
+class NotDelivered(Exception):
+    """Its message never holds any part of the URL, or of the answer, which could repeat the URL."""
+
+    def __init__(self, cause: str, retry_after: timedelta = timedelta(0)) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+
+
+def payload_of(event: Json) -> bytes:
+    at = datetime.fromtimestamp(event["timestamp-ms"] / 1000, UTC)
+    return orjson.dumps(
+        {"type": event["operation"]["operation-type"], "timestamp": timestamp(at), "data": event}
+    )
+
+
+def signed_headers(keys: Iterable[bytes], message_id: str, at: int, payload: bytes) -> dict[str, str]:
+    signed = f"{message_id}.{at}.".encode() + payload
+    signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys)
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(at),
+        "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
+    }
+
+
+class Receiver:
+    """Through aiohttp, whose timeout covers a whole exchange, however slowly the answer drips."""
+
+    def __init__(self, webhook: Webhook, timeout: timedelta) -> None:
+        self._url, self._keys = webhook.url, list(map(signing_key, webhook.secret))
+        self._timeout = aiohttp.ClientTimeout(total=timeout.total_seconds())
+        self._loop = asyncio.Runner()
+        self._session: aiohttp.ClientSession | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._session:
+            self._loop.run(self._session.close())
+        self._loop.close()
+
+    def send(self, event: Json) -> None:
+        try:
+            status, retry_after = self._loop.run(self._post(event))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise NotDelivered(_cause(error)) from None
+        if 300 <= status < 400:
+            raise NotDelivered(f"it answered {status}, and no redirect is followed")
+        if not 200 <= status < 300:
+            seconds = int(retry_after) if retry_after.isdecimal() and len(retry_after) < 9 else 0
+            raise NotDelivered(f"it answered {status}", timedelta(seconds=seconds))
+
+    async def _post(self, event: Json) -> tuple[int, str]:
+        self._session = self._session or aiohttp.ClientSession(
+            timeout=self._timeout,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"content-type": "application/json", "user-agent": "icebin"},
+        )
+        payload = payload_of(event)
+        headers = signed_headers(self._keys, event["event-id"], int(time.time()), payload)
+        async with self._session.post(
+            self._url.get_secret_value(), data=payload, headers=headers, allow_redirects=False
+        ) as answer:
+            return answer.status, answer.headers.get("retry-after", "")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time (events.webhook_timeout)"
+    if isinstance(error, ssl.SSLError | ssl.CertificateError):
+        return "TLS failed; to trust a private authority, set SSL_CERT_FILE"
+    if isinstance(error, OSError) and (error.errno or 0) > 0:
+        return os.strerror(error.errno or 0).lower()
+    return type(error).__name__
 
 
 def backoff(first: timedelta, failures: int, asked: timedelta) -> timedelta:

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from gateway.console.client import Problem
-from gateway.console.visit import Routes, Visit
+from gateway.console.context import Routes, Visit
 
 _PAGE = 50
 _FILTERS = ("action", "actor", "namespace", "deletion_id")

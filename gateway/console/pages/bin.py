@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from gateway.console.client import Problem
-from gateway.console.visit import Routes, Visit
-from gateway.console.wording import Json
+from gateway.console.context import Routes, Visit
+from gateway.console.rendering import Json
 from lifecycle.ledger.reading import utc_now
 
 _PAGE = 50

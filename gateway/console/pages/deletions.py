@@ -6,9 +6,9 @@ from typing import Any
 from starlette.responses import Response
 
 from gateway.console.client import Problem
+from gateway.console.context import Routes, Visit
 from gateway.console.pages.holds import report_placed
-from gateway.console.visit import Routes, Visit
-from gateway.console.wording import name_of
+from gateway.console.rendering import name_of
 from lifecycle.text.words import exact
 
 # The schema is the one part of the page that comes from the upstream, which may be slow.

@@ -3,9 +3,9 @@
 from starlette.responses import Response
 
 from gateway.console.client import Problem
-from gateway.console.visit import Routes, Visit
-from gateway.console.wording import Json
-from lifecycle.text.effect_words import at_once
+from gateway.console.context import Routes, Visit
+from gateway.console.rendering import Json
+from lifecycle.text.summaries import at_once
 
 _PAGE = 50
 

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from gateway.console.visit import Routes, Visit
+from gateway.console.context import Routes, Visit
 
 _PAGE = 50
 _GROUPS = {

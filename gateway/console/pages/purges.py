@@ -6,8 +6,8 @@ from typing import Any
 from starlette.responses import Response
 
 from gateway.console.client import Problem
-from gateway.console.visit import Routes, Visit
-from gateway.console.wording import name_of
+from gateway.console.context import Routes, Visit
+from gateway.console.rendering import name_of
 from lifecycle.text.words import inert
 
 _CHOICES = ("keep_files", "override_gc")

@@ -8,10 +8,9 @@ from urllib.parse import urlencode
 from starlette.responses import Response
 
 from gateway.console.client import Problem
-from gateway.console.rendering import HOME
-from gateway.console.visit import Routes, Visit, checked_id
-from gateway.console.wording import Json, name_of
-from lifecycle.text.restore_words import describe_deadline, describe_left_in_bin
+from gateway.console.context import Routes, Visit, checked_id
+from gateway.console.rendering import HOME, Json, name_of
+from lifecycle.text.summaries import describe_deadline, describe_left_in_bin
 
 _MOST_AT_ONCE = 100
 _BACK = ("restored", "already-restored")

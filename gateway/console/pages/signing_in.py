@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 from starlette.responses import Response
 
 from gateway.console.client import Client, Problem
+from gateway.console.context import Routes, Visit
 from gateway.console.rendering import HOME
-from gateway.console.visit import Routes, Visit
 from lifecycle.access import tickets
 from lifecycle.access.tickets import Purpose
 

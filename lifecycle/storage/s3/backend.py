@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from lifecycle.settings.model import S3Access
-from lifecycle.storage.failures import raise_if_any
 from lifecycle.storage.interface import (
     MissingFile,
     Nature,
@@ -14,14 +13,13 @@ from lifecycle.storage.interface import (
     TooLarge,
     Undeletable,
     everywhere,
+    raise_if_any,
 )
 from lifecycle.storage.s3 import keys
 from lifecycle.storage.s3.connection import IN_FLIGHT, Connection, Refused, content_md5
-from lifecycle.storage.s3.deletes import KEYS_PER_REQUEST, Deleter, Target
+from lifecycle.storage.s3.deletes import KEYS_PER_REQUEST, DeleteProbe, Deleter, Target
 from lifecycle.storage.s3.listing import Listed, Listing
-from lifecycle.storage.s3.permissions import DeleteProbe
-from lifecycle.storage.s3.protection import Protection, VersioningUnknown
-from lifecycle.storage.s3.replication import replication_of
+from lifecycle.storage.s3.protection import Protection, VersioningUnknown, replication_of
 from lifecycle.text.locations import ancestors, canonical
 
 

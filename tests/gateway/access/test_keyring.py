@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway.access.jwks import IssuerDown, Key
-from gateway.access.keyring import PAUSE_SECONDS, Keyring
+from gateway.access.oidc import PAUSE_SECONDS, Keyring
 
 KEEP = 600
 

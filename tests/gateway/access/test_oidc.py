@@ -9,7 +9,7 @@ import trustme
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from gateway.access import jwks, keyring
+from gateway.access import jwks, oidc
 from gateway.access.authentication import Authenticator
 from gateway.access.jwks import IssuerDown, fetch_keys
 from gateway.access.oidc import Verifier, groups_in
@@ -17,7 +17,7 @@ from gateway.asgi import Answer, json_answer
 from lifecycle.access.roles import Unauthorized
 from lifecycle.errors import BadInput
 from lifecycle.settings.loading import load_settings
-from lifecycle.settings.oidc import OidcSettings
+from lifecycle.settings.model import OidcSettings
 from tests.gateway.access.callers import audit_entries, calling
 from tests.support.issuer import DISCOVERY, Issuer, as_jwk, private_key
 from tests.support.stack import TOKEN, Stack
@@ -175,7 +175,7 @@ def test_a_new_key_works_at_once_and_the_one_it_replaces_stops(issuer):
 
 @pytest.mark.parametrize("fault", ["failing", "hanging"])
 def test_an_issuer_that_is_down_gives_503_and_shuts_out_nobody_else(tmp_path, issuer, fault, monkeypatch):
-    monkeypatch.setattr(keyring, "FETCH_SECONDS", 0.2)
+    monkeypatch.setattr(oidc, "FETCH_SECONDS", 0.2)
     issuer.answers[DISCOVERY], issuer.hanging = Answer(500, []), fault == "hanging"
     with Stack(tmp_path, oidc=issuer.settings) as stack:
         reply = calling(stack, issuer.token())("GET", "/whoami")

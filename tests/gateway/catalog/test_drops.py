@@ -8,7 +8,7 @@ import jwt
 import pytest
 from sqlmodel import select
 
-from gateway.catalog.callers import caller_of
+from gateway.catalog.request import caller_of
 from lifecycle.deletion import Deletion
 from lifecycle.names import dotted
 from tests.support.records import clock_at

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gateway.asgi import json_answer
-from lifecycle.service.stocktaking import take_stock
+from lifecycle.service.reconcile import take_stock
 from tests.support.records import clock_at
 from tests.support.stack import Stack
 from tests.support.vendors import Lakekeeper, Vendor

@@ -9,7 +9,7 @@ import pytest
 from pyiceberg.exceptions import ForbiddenError, UnauthorizedError
 
 from gateway.asgi import json_answer
-from gateway.catalog.addresses import Readdresser
+from gateway.catalog.config import Readdresser
 from gateway.embedded.app import create_catalog_app
 from lifecycle.settings.model import StorageSettings
 from lifecycle.storage.router import Storage

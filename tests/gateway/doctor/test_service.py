@@ -8,7 +8,7 @@ import pytest
 from freezegun import freeze_time
 from sqlalchemy import inspect
 
-from lifecycle.events import tables
+from lifecycle.events import store as tables
 from lifecycle.events.store import EventStore, store_url
 from lifecycle.ledger import database, schema
 from lifecycle.ledger.reading import utc_now

@@ -8,7 +8,7 @@ from gateway.asgi import Answer
 from gateway.doctor import examination
 from gateway.doctor.probe_table import own_directory
 from lifecycle.ledger.reading import utc_now
-from lifecycle.service.stocktaking import take_stock
+from lifecycle.service.reconcile import take_stock
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, serving

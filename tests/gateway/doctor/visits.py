@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.doctor import examination
-from gateway.doctor.patient import Patient
+from gateway.doctor.checks import Patient
 from lifecycle.settings.model import Settings
 
 

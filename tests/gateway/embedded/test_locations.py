@@ -1,6 +1,6 @@
 import re
 
-from gateway.embedded.locations import default_location
+from gateway.embedded.names import default_location
 from lifecycle.names import TableName
 from tests.gateway.embedded.harness import on_disk, set_properties, table_path
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from gateway.embedded import metadata_files
+from gateway.embedded import metadata
 from lifecycle.storage.interface import StorageError
 from tests.gateway.embedded.harness import (
     add_snapshot,
@@ -52,7 +52,7 @@ def test_a_corrupt_file_cannot_be_loaded_or_registered(api, ns, content):
 
 
 def test_a_small_file_that_inflates_past_the_limit_is_refused(api, ns, folder, monkeypatch):
-    monkeypatch.setattr(metadata_files, "MAX_METADATA_BYTES", 1000)
+    monkeypatch.setattr(metadata, "MAX_METADATA_BYTES", 1000)
     (folder / "big").write_bytes(gzip.compress(json.dumps(FOREIGN[0]).encode() + b" " * 1000))
     response = api.register(ns, "t", folder / "big")
     assert failure(response) == (400, "BadRequestException")

@@ -15,7 +15,7 @@ from gateway.asgi import Answer, json_answer
 from lifecycle.events.event import UNKNOWN_UUID
 from lifecycle.ledger.reading import utc_now
 from lifecycle.names import VAULT, TableName, parked_name
-from lifecycle.service.stocktaking import take_stock
+from lifecycle.service.reconcile import take_stock
 from tests.support.events import SCHEMA, ask, create_table, feed_of, metric, told
 from tests.support.records import clock_at
 from tests.support.services import free_port, wait_for

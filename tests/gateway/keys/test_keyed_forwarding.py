@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import event
 
 from gateway.asgi import json_answer
-from gateway.catalog import key_keeper
+from gateway.catalog import threads
 from gateway.catalog.config import LIFETIME
 from lifecycle.ledger.changes import NOTHING, delete, new_id
 from lifecycle.names import parked_name
@@ -63,7 +63,7 @@ def shared_stack(tmp_path_factory):
 @pytest.fixture
 def stack(shared_stack, monkeypatch):
     """Emptied for each test, which is quicker than a new one."""
-    monkeypatch.setattr(key_keeper, "WARY_SECONDS", 0)  # Or one test's outage would reach into the next.
+    monkeypatch.setattr(threads, "WARY_SECONDS", 0)  # Or one test's outage would reach into the next.
     shared_stack.wire.faults.clear()
     upstream = shared_stack.runtime.upstream.catalog("")
     for namespace in list(upstream.namespaces()):
@@ -208,7 +208,7 @@ def test_with_the_ledger_down_a_true_conflict_is_still_a_conflict(stack, commit)
 
 @pytest.mark.parametrize("status", [401, 404, 409])
 def test_a_commit_that_the_ledger_missed_is_not_called_a_failure(stack, commit, monkeypatch, status):
-    monkeypatch.setattr(key_keeper, "WARY_SECONDS", 60)
+    monkeypatch.setattr(threads, "WARY_SECONDS", 60)
     with Outage(stack):
         commit().ok()
     stack.wire.fail("POST", T, status=status), stack.wire.fail("GET", T, status=status)
@@ -246,7 +246,7 @@ def test_one_commit_waits_for_a_ledger_that_hangs_and_the_next_do_not(tmp_path, 
             over.wait(20) or over.set()
 
     over, asked = threading.Event(), []
-    monkeypatch.setattr(key_keeper, "LEDGER_SECONDS", 0.3)
+    monkeypatch.setattr(threads, "LEDGER_SECONDS", 0.3)
     with Stack(tmp_path) as stack:
         stack.create("a.t", rows=0)
         event.listen(stack.ledger.engine, "before_cursor_execute", hang)
@@ -254,7 +254,7 @@ def test_one_commit_waits_for_a_ledger_that_hangs_and_the_next_do_not(tmp_path, 
         waited_it_out = over.is_set()
         over.set()
         assert (statuses, len(asked), waited_it_out) == ([200] * 3, 1, False)
-        monkeypatch.undo(), monkeypatch.setattr(key_keeper, "REST_SECONDS", 0)
+        monkeypatch.undo(), monkeypatch.setattr(threads, "REST_SECONDS", 0)
         keyed(stack, "POST", T, append(stack))().ok()
         assert 200 in [key.status for key in stored_keys(stack)]
 

@@ -8,8 +8,7 @@ import pytest
 
 from gateway.asgi import Answer, Disconnected, read_body
 from gateway.serving.connections import MAX_HEADER_BYTES, ConnectionLimits
-from gateway.serving.listeners import listen
-from gateway.serving.server import Server
+from gateway.serving.server import Server, listen
 from tests.support.raw_http import HALF_HEADERS, RawClient, head
 from tests.support.services import wait_for
 

@@ -5,7 +5,7 @@ import pytest
 from lifecycle.events import buffer
 from lifecycle.events.buffer import BufferFull, Writer
 from lifecycle.events.feed import record_of
-from lifecycle.events.selection import Selection
+from lifecycle.events.pages import Selection
 from tests.support.events import made_up, told
 
 

@@ -9,10 +9,8 @@ from sqlalchemy import event as sqlalchemy_event
 from lifecycle.errors import Unavailable
 from lifecycle.events import audited, pages
 from lifecycle.events.event import now_us
-from lifecycle.events.pages import Gone, read_page
-from lifecycle.events.selection import Filters, Selection
-from lifecycle.events.store import EventStore
-from lifecycle.events.tables import HEAD
+from lifecycle.events.pages import Filters, Gone, Selection, read_page
+from lifecycle.events.store import HEAD, EventStore
 from lifecycle.ledger.changes import NOTHING, note
 from tests.support.events import made_up, told
 

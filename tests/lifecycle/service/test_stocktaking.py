@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lifecycle.ledger.reading import utc_now
-from lifecycle.service.stocktaking import LOST, take_stock
+from lifecycle.service.reconcile import LOST, take_stock
 from lifecycle.upstream import warehouses
 from tests.support.records import clock_at
 from tests.support.stack import table_path

@@ -15,7 +15,7 @@ from lifecycle.storage.interface import Nature, StoredFile
 from tests.support.records import clock_at
 from tests.workers.purge.lake import kept, kept_for
 from workers.planner import verdicts
-from workers.purge.spools import scratch_spool
+from workers.purge.planning import scratch_spool
 
 
 @pytest.mark.parametrize("slash", ["", "/"])

@@ -1,0 +1,165 @@
+"""The commands for deletions: `list`, `show`, `receipt`, `drop` and `extend`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from cli.commands.listings import show_listing
+from cli.options import (
+    DeletedBy,
+    DryRun,
+    Limit,
+    Match,
+    Ref,
+    Since,
+    Until,
+    Warehouse,
+    complete_namespace,
+    moment,
+)
+from cli.output import notices
+from cli.output.renderers import TextRenderer
+from cli.output.words import short_id
+from cli.session import Session
+from cli.views import deletions, purges
+from lifecycle.errors import BadInput
+from lifecycle.text.durations import parse_duration
+from lifecycle.text.words import plural
+
+
+def list_deletions(
+    context: typer.Context,
+    namespace: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="NAMESPACE",
+            help="Only in this one and those below it.",
+            autocompletion=complete_namespace,
+        ),
+    ] = None,
+    closed_too: Annotated[bool, typer.Option("--all", help="Also what was restored or purged.")] = False,
+    overdue: Annotated[
+        bool, typer.Option("--overdue", help="Only what has outlived its erase-within.")
+    ] = False,
+    match: Match = None,
+    since: Since = None,
+    until: Until = None,
+    deleted_by: DeletedBy = None,
+    warehouse: Warehouse = None,
+    limit: Limit = None,
+) -> None:
+    """List what is in the bin, newest first.
+
+    Examples:
+      icebin list
+      icebin list sales --since 2h --deleted-by etl
+      icebin list --all --output json
+    """
+    filters = {
+        "namespace": namespace,
+        "match": match,
+        "since": moment(since),
+        "until": moment(until, end_of_day=True),
+        "deleted_by": deleted_by,
+        "warehouse": warehouse,
+        "overdue": overdue,
+    }
+    where = f" in the namespace {namespace}" if namespace else ""
+    empty = f"Nothing in the bin matches{where}." if any(filters.values()) else "The bin is empty."
+    if not closed_too and not overdue:
+        empty += " To see what was restored or purged, add --all."
+    query = filters | {"all": closed_too}
+    show_listing(Session.of(context), "deletions", query, deletions.listing, limit, empty)
+
+
+def show(context: typer.Context, ref: Ref, warehouse: Warehouse = None) -> None:
+    """Show one deletion, with its job, other generations and history.
+
+    Examples:
+      icebin show sales.orders
+      icebin show 3f9c2a --output json
+    """
+    session = Session.of(context)
+    deletion, others = session.generations(ref, "show", warehouse)
+    history = session.api.get_all(f"deletions/{deletion['id']}/history")
+    session.renderer.one(deletion | {"generations": others, "history": history}, deletions.details)
+    if isinstance(session.renderer, TextRenderer) and (steps := deletions.next_steps(deletion)):
+        notices.tell("", *steps)
+
+
+def receipt(
+    context: typer.Context,
+    ref: Ref,
+    warehouse: Warehouse = None,
+    every: Annotated[bool, typer.Option("--all", help="Those of all its purges, with a total.")] = False,
+    entry: Annotated[
+        int | None, typer.Option(metavar="N", help="The earlier receipt that is this audit entry.")
+    ] = None,
+) -> None:
+    """Show what a purge erased, and what it kept and why.
+
+    Examples:
+      icebin receipt sales.orders
+      icebin receipt sales.orders --all
+      icebin receipt 3f9c2a --output json > receipt.json
+    """
+    if every and entry is not None:
+        raise BadInput("Give --all or --entry, not both.")
+    session = Session.of(context)
+    deletion = session.resolve(ref, "receipt", warehouse)
+    path = f"deletions/{deletion['id']}"
+    if every:
+        session.renderer.one(session.api.get(f"{path}/receipts"), purges.receipts)
+        return
+    session.renderer.one(session.api.get(f"{path}/receipt", sequence=entry), purges.receipt)
+    if isinstance(session.renderer, TextRenderer):
+        total = session.api.get(f"{path}/receipts")
+        if total["purges"] > 1:
+            erased = plural(total["files_deleted"], "file")
+            notices.tell(
+                f"It was purged {total['purges']} times, which erased {erased} in all. "
+                f"See: icebin receipt {short_id(deletion)} --all"
+            )
+
+
+def drop(
+    context: typer.Context,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="NAMESPACE.TABLE")],
+    purge: Annotated[bool, typer.Option("--purge", help="Erase its files when it expires.")] = False,
+    warehouse: Warehouse = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Drop a table into the bin.
+
+    Examples:
+      icebin drop sales.orders
+      icebin drop sales.scratch --purge
+    """
+    session = Session.of(context)
+    order = {"table": table, "warehouse": warehouse, "purge": purge, "dry_run": dry_run}
+    deletion = session.api.post("deletions", order)
+    session.renderer.one(deletion, partial(deletions.dropped, dry_run=dry_run))
+    if deletion["restorable"] and not dry_run:
+        notices.tell(f"To undo: icebin restore {short_id(deletion)}")
+
+
+def extend(
+    context: typer.Context,
+    ref: Ref,
+    by: Annotated[str, typer.Option(metavar="DURATION", help="How much longer: 12h, 7d, 1y.")],
+    warehouse: Warehouse = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Keep a dropped table restorable for longer.
+
+    If its deadline has passed, the time counts from now. A purge that has not begun is called off.
+
+    Examples:
+      icebin extend sales.orders --by 7d
+    """
+    parse_duration(by)
+    session = Session.of(context)
+    deletion = session.resolve(ref, "extend", warehouse)
+    extended = session.api.post(f"deletions/{deletion['id']}/extend", {"by": by, "dry_run": dry_run})
+    session.renderer.one(extended, partial(deletions.extended, dry_run=dry_run))

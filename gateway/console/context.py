@@ -1,0 +1,194 @@
+"""The context of one request to the console: its caller, cookies and form, and the ways to answer it."""
+
+import asyncio
+import base64
+import hmac
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count, takewhile
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from gateway.asgi import App, TooLarge, read_body
+from gateway.console.client import Client, Problem
+from gateway.console.rendering import HOME, Label, render
+from gateway.management.parameters import DRY_RUN
+from lifecycle.access.roles import Caller, Grant, Right, Role
+from lifecycle.access.tickets import Ticket
+from lifecycle.runtime import Runtime
+from lifecycle.scopes import Scope
+
+# A browser keeps 4,096 bytes of a cookie, and a JWT can be longer.
+_PART = 3800
+_HTTPS = re.compile(r'(^|proto="?)https', re.IGNORECASE)
+_MAX_FORM_BYTES = 64 << 10
+# A browser silently drops a cookie of more than 4 kB.
+_MAX_NOTICE_BYTES = 2500
+# By whether it is a warning. A notice's signature says which it has.
+_TONES = {False: "good", True: "warn"}
+_ID = re.compile(r"[0-9a-f]{4,32}")
+_FORM_SECRET = re.compile(r"[0-9a-f]{64}")
+
+
+@dataclass
+class Cookies:
+    request: Request
+    public_url: str | None
+    # None removes one.
+    _changes: dict[str, str | None] = field(default_factory=dict, repr=False)
+
+    def get(self, name: str) -> str:
+        return "".join(self.request.cookies[part] for part in self._parts(name))
+
+    def set(self, name: str, value: str) -> None:
+        """An empty value removes it."""
+        self._changes |= dict.fromkeys(self._parts(name))
+        for number, start in enumerate(range(0, len(value), _PART)):
+            self._changes[_part(name, number)] = value[start : start + _PART]
+
+    def send_with(self, response: Response) -> None:
+        for name, value in self._changes.items():
+            # Lax, so that a link in a chat opens signed in. No GET changes anything.
+            response.set_cookie(
+                name,
+                value or "",
+                max_age=None if value else 0,
+                path="/icebin",
+                secure=self._over_https(),
+                httponly=True,
+                samesite="lax",
+            )
+
+    def _parts(self, name: str) -> list[str]:
+        return list(takewhile(self.request.cookies.__contains__, (_part(name, n) for n in count())))
+
+    def _over_https(self) -> bool:
+        """A proxy's word is taken for it, since a false one only makes the cookies stricter."""
+        headers, public = self.request.headers, urlsplit(self.public_url or "")
+        told = [
+            self.request.scope["scheme"],
+            headers.get("x-forwarded-proto", ""),
+            headers.get("forwarded", ""),
+        ]
+        at_public_url = public.scheme == "https" and public.netloc == headers.get("host")
+        return at_public_url or any(map(_HTTPS.search, told))
+
+
+def _part(name: str, number: int) -> str:
+    return f"icebin_{name}_{number}" if number else f"icebin_{name}"
+
+
+class Visit:
+    # These three are set by `admit`.
+    api: Client
+    session: Ticket | None = None
+    caller: Caller | None = None
+
+    def __init__(self, request: Request, runtime: Runtime, management: App) -> None:
+        self.request, self.ledger, self.management = request, runtime.ledger, management
+        self.cookies = Cookies(request, runtime.settings.gateway.public_url)
+        self.query, self.form = request.query_params, QueryParams()
+
+    async def admit(self, session: Ticket) -> None:
+        """The API is asked every time, so that a session ends with its token."""
+        self.api = Client(self.management, session.token)
+        known = await self.api.get("whoami")
+        grants = (
+            Grant(Role(g["role"]), Scope(g["warehouse"], tuple(g["namespace"]))) for g in known["grants"]
+        )
+        self.session, self.caller = session, Caller(known["name"], tuple(grants))
+
+    async def read_form(self) -> None:
+        """Only one that a page of this console gave to this browser."""
+        try:
+            body = await read_body(self.request.scope, self.request.receive, _MAX_FORM_BYTES)
+        except TooLarge as error:
+            raise Problem(413, str(error)) from None
+        form = QueryParams(body)
+        from_here = self.request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+        if not (from_here and hmac.compare_digest(form.get("csrf", "").encode(), self.csrf.encode())):
+            raise Problem(
+                403,
+                "That form is out of date, or came from another site, so nothing was changed. "
+                "Reload its page and try again. The console needs cookies.",
+                "forged",
+            )
+        # No page sends either, and whoever adds one expects it to limit what the form does.
+        if self.query or DRY_RUN in form:
+            raise Problem(400, f"A form takes no query and no {DRY_RUN}, so nothing was changed.")
+        self.form = form
+
+    @property
+    def csrf(self) -> str:
+        """Bound to the session or, before there is one, to a cookie of its own."""
+        return self._signature("form") if self.session else self._strangers_secret
+
+    @cached_property
+    def _strangers_secret(self) -> str:
+        if not _FORM_SECRET.fullmatch(secret := self.cookies.get("form")):
+            self.cookies.set("form", secret := secrets.token_hex(32))
+        return secret
+
+    @property
+    def id(self) -> str:
+        """The one in the path."""
+        return checked_id(self.request.path_params["id"])
+
+    def may(self, right: str, record: dict[str, Any] | None = None) -> bool:
+        """For a deletion, job or hold, or else anywhere. This only hides controls: the API decides."""
+        caller, wanted = self.caller or Caller("", ()), Right[right.upper()]
+        if record is None:
+            return any(grant.role in wanted.value for grant in caller.grants)
+        itself = [record["name"]] if record.get("kind") == "namespace" and record["name"] else []
+        return caller.may(wanted, Scope(record["warehouse"], (*record["namespace"], *itself)))
+
+    def here(self, **changes: str | None) -> str:
+        """This page's address with other filters, and so from its start unless `after` is one of them."""
+        query = {name: value for name, value in ({**self.query, "after": None} | changes).items() if value}
+        return f"{self.request.scope['path']}?{urlencode(query)}".removesuffix("?")
+
+    async def page(self, template: str, /, problem: Problem | None = None, **values: Any) -> Response:
+        values |= {"visit": self, "problem": problem, "notice": self._take_notice()}
+        # In a thread, so that a long page does not hold up the catalog's requests.
+        return HTMLResponse(
+            await asyncio.to_thread(render, template, values), problem.status if problem else 200
+        )
+
+    def redirect(self, path: str, notice: str | None = None, *, warning: bool = False) -> Response:
+        """The notice is signed and goes by cookie, so that no link can make a page claim a success."""
+        if notice:
+            shortened = notice.encode()[:_MAX_NOTICE_BYTES].decode(errors="ignore")
+            text = base64.urlsafe_b64encode(shortened.encode()).decode().rstrip("=")
+            self.cookies.set("notice", f"{text}.{self._signature(f'{_TONES[warning]} {text}')}")
+        return RedirectResponse(HOME + path, 303)
+
+    def _take_notice(self) -> Label | None:
+        text, _, signature = self.cookies.get("notice").partition(".")
+        self.cookies.set("notice", "")
+        for tone in _TONES.values() if self.session else ():
+            if hmac.compare_digest(signature.encode(), self._signature(f"{tone} {text}").encode()):
+                return Label(base64.urlsafe_b64decode(text + "==").decode(), tone)
+        return None
+
+    def _signature(self, text: str) -> str:
+        assert self.session
+        return hmac.new(self.session.key.cipher_key.encode(), text.encode(), "sha256").hexdigest()
+
+
+Page = Callable[[Visit], Awaitable[Response]]
+# By method and path, below the console's root.
+Routes = dict[str, Page]
+
+
+def checked_id(text: str) -> str:
+    """It goes into a path of the API, so it must be nothing but an id."""
+    if not _ID.fullmatch(text):
+        raise Problem(404, "There is nothing with that id.", "not-found")
+    return text

@@ -1,0 +1,189 @@
+"""Defines how audit entries and receipts are written out and hashed, and verifies them.
+
+Commands use this without a ledger, so it imports nothing slow.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from lifecycle.errors import IcebinError
+from lifecycle.text.discretion import without_other_tables
+
+FORMAT = 1
+FIRST_HASH = "0" * 64
+RECEIPT_ACTION = "purged"
+# What a receipt shows of its entry besides the details.
+_AROUND_RECEIPT = ("format", "sequence", "previous", "hash")
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def hash_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def exported(text: str, its_hash: str) -> str:
+    """The entry as one line of an export. It is not parsed, so that even a damaged entry can be exported."""
+    return f'{text.removesuffix("}")},"hash":"{its_hash}"}}'
+
+
+def hash_as_exported(line: str) -> str | None:
+    """The hash of the text that `exported` would have made this line of, if it could have."""
+    text, _, rest = line.rstrip().rpartition(',"hash":"')
+    return hash_of(text + "}") if len(rest) == len(FIRST_HASH + '"}') and text.isascii() else None
+
+
+def receipt_in(entry: dict[str, Any]) -> dict[str, Any]:
+    return {**entry["details"], **{key: entry[key] for key in _AROUND_RECEIPT}}
+
+
+def entry_of(receipt: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `receipt_in`. Every field of the receipt ends up in the entry."""
+    return {
+        "action": RECEIPT_ACTION,
+        "actor": receipt.get("purged_by"),
+        "at": receipt.get("purged_at"),
+        "deletion_id": receipt.get("deletion_id"),
+        "details": {key: value for key, value in receipt.items() if key not in _AROUND_RECEIPT},
+        **{key: receipt.get(key) for key in _AROUND_RECEIPT},
+    }
+
+
+def discreet_copy(receipt: dict[str, Any]) -> dict[str, Any] | None:
+    """What a caller with a scope gets of a receipt that names other tables. It has a hash of its own."""
+    if (copy := without_other_tables(receipt)) == receipt:
+        return None
+    entry = entry_of(copy := copy | {"withheld": True})
+    del entry["hash"]
+    return dict(copy, hash=hash_of(canonical(entry)))
+
+
+class Broken(IcebinError):
+    code = "not-verified"
+
+
+@dataclass(frozen=True)
+class Place:
+    """An entry's place in the chain."""
+
+    sequence: int
+    hash: str
+
+
+@dataclass(frozen=True)
+class Verified:
+    last: Place
+    # The number of the entry whose hash was given as the head.
+    head: int | None
+
+
+def verify_chain(lines: Iterable[str], head: str | None = None, receipt: Place | None = None) -> Verified:
+    """Raises at the first line that is not the next entry, or if the chain lacks the head or the receipt."""
+    count, last, head_at, has_receipt = 0, FIRST_HASH, 0 if head == FIRST_HASH else None, False
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        count += 1
+        try:
+            last = _next_hash(line, count, last)
+        except _Flaw as flaw:
+            raise Broken(f"Line {number} {flaw}.") from None
+        if last == head:
+            head_at = count
+        if receipt and count == receipt.sequence:
+            has_receipt = receipt.hash in (last, _hash_of_copy(_object(line)))
+    if head is not None and head_at is None:
+        raise Broken(
+            f"No entry up to the last, number {count}, has the hash {head}. "
+            "The end was cut off, the log was rewritten, or that is another log's head."
+        )
+    if receipt and not has_receipt:
+        raise Broken(f"The receipt says that it is entry {receipt.sequence}, but this log does not hold it.")
+    if receipt and head_at is not None and receipt.sequence > head_at:
+        raise Broken(
+            f"The receipt is entry {receipt.sequence}, and that head vouches only for those up to {head_at}. "
+            "Give a head that was noted after the purge."
+        )
+    return Verified(Place(count, last), head_at)
+
+
+def begins_receipt(line: str) -> bool:
+    """Whether a file with this first line is one receipt, perhaps indented, rather than an export."""
+    try:
+        return line.strip() == "{" or "purged_at" in _object(line)
+    except _Flaw:
+        return False
+
+
+def verify_receipt(text: str) -> Place:
+    try:
+        receipt = _object(text)
+        if "purged_at" not in receipt:
+            raise _Flaw("is not a receipt")
+        its_hash = _own_hash(entry_of(receipt))
+        if not isinstance(receipt.get("sequence"), int):
+            raise _Flaw("has no place in a log")
+    except _Flaw as flaw:
+        raise Broken(f"The receipt {flaw}.") from None
+    return Place(receipt["sequence"], its_hash)
+
+
+class _Flaw(Exception):
+    """The end of a sentence about a line or a receipt."""
+
+
+def _next_hash(line: str, sequence: int, previous: str) -> str:
+    entry = _object(line)
+    # A line that is still as it was exported need not be written out again, which saves half the time.
+    if (its_hash := hash_as_exported(line)) is None or its_hash != entry.get("hash"):
+        its_hash = _own_hash(entry)
+    if (found := entry.get("sequence")) != sequence:
+        cause = (
+            "the start was cut off, or entries were" if sequence == 1 else "entries were removed, added or"
+        )
+        raise _Flaw(f"is entry {found!r:.30}, where entry {sequence} belongs: {cause} reordered")
+    if entry.get("previous") != previous:
+        raise _Flaw("does not follow from the line before it: one of the two was replaced")
+    return its_hash
+
+
+def _own_hash(entry: dict[str, Any]) -> str:
+    stated = entry.pop("hash", None)
+    if not isinstance(stated, str):
+        raise _Flaw("has no hash")
+    if hash_of(canonical(entry)) == stated:
+        return stated
+    if entry.get("format") != FORMAT:
+        raise _Flaw(f"was changed, or is not in format {FORMAT}, which is the one that this Icebin knows")
+    raise _Flaw("was changed: it does not match its hash")
+
+
+def _hash_of_copy(entry: dict[str, Any]) -> str | None:
+    match entry:
+        case {"action": action, "details": dict(), "format": _} if action == RECEIPT_ACTION:
+            if copy := discreet_copy(receipt_in(entry)):
+                return str(copy["hash"])
+    return None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of two values for one key, some readers would show the one that was not hashed."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise _Flaw("repeats a key, which no entry does")
+    return fields
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        found = _decode(text)
+    except (ValueError, RecursionError):
+        found = None
+    if not isinstance(found, dict):
+        raise _Flaw("is not one whole JSON object: it was cut or changed, or is something else")
+    return found

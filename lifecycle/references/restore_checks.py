@@ -1,0 +1,160 @@
+"""The checks before a restore: that the table's files are still there, and that it has no live twin.
+
+Twins share a UUID and files, because one was registered from the other. A copy whose paths were rewritten
+has the same UUID too, but no file in common. It is no twin.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+from sqlmodel import col, select
+
+from lifecycle.deletion import Deletion
+from lifecycle.iceberg.errors import Unreadable
+from lifecycle.iceberg.reader import Damaged, Harm, TableReader, in_own_table
+from lifecycle.iceberg.walk import Role, Walk
+from lifecycle.ledger.reading import Reader
+from lifecycle.names import TableName, parked_id
+from lifecycle.references.claims import Claim
+from lifecycle.references.live import Place
+from lifecycle.references.records import StoredSurvey
+from lifecycle.references.sighting import files_of
+from lifecycle.storage.interface import Nature, StorageError
+from lifecycle.storage.router import Storage
+from lifecycle.text.locations import overlap
+from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.entries import Entry
+
+_EXAMPLES = 5
+_STEP = 20_000
+
+
+class Inspection(BaseModel):
+    damaged_files: int = 0
+    examples: list[str] = []
+    # Why some or all of the files could not be checked.
+    unchecked: str | None = None
+
+    def add(self, problem: str) -> None:
+        self.damaged_files += 1
+        if len(self.examples) < _EXAMPLES:
+            self.examples.append(problem)
+
+
+def inspect(storage: Storage, entry: Entry) -> Inspection:
+    found = Inspection()
+
+    def note(damage: Damaged) -> bool:
+        if damage.harm is Harm.UNREACHABLE:
+            found.unchecked = str(damage)
+        else:
+            found.add(str(damage))
+        return True
+
+    if entry.damage:
+        found.add(entry.damage)
+        return found
+    try:
+        reader = TableReader(storage, note, live_only=True)
+        if entry.metadata_location:
+            reader.metadata(entry.metadata_location)
+        walk = Walk(reader, files_of(entry), None, history=False)
+        # The other kinds are checked by being read.
+        for paths in _in_steps(r.locations for r in walk if r.role in (Role.DATA, Role.STATISTICS)):
+            _check(storage, storage.resolve(sorted(paths)), found)
+    except (Unreadable, StorageError) as error:
+        found.unchecked = str(error)
+    return found
+
+
+def _in_steps(groups: Iterable[list[str]]) -> Iterator[set[str]]:
+    step: set[str] = set()
+    for group in groups:
+        step.update(group)
+        if len(step) >= _STEP:
+            yield step
+            step = set()
+    yield step
+
+
+def _check(storage: Storage, paths: list[str], found: Inspection) -> None:
+    readable = [path for path in paths if storage.can_read(path)]
+    if len(readable) < len(paths):
+        found.unchecked = "some of its files lie outside storage.roots"
+    there = {file.path for file in storage.find(readable) if file.nature is not Nature.VERSIONS_ONLY}
+    for path in readable:
+        if path not in there:
+            found.add(f"{path} is missing")
+
+
+def live_twin(
+    ledger: Reader,
+    upstream: Upstream,
+    deletion: Deletion,
+    but: TableName | None,
+    is_twin: Callable[[Entry], bool] = lambda _: True,
+) -> TableName | None:
+    """Find a live table with the deletion's UUID that passes `is_twin`.
+
+    It looks where the last survey, or a claim since, saw that UUID, and follows renames from there.
+    """
+    if deletion.uuid is None:
+        return None
+    survey = ledger.first(select(StoredSurvey))
+    places = {
+        Place(sighting["prefix"], TableName.from_json(sighting["table"]))
+        for sighting in (survey.sightings if survey else ())
+        if sighting["uuid"] == deletion.uuid
+    }
+    places |= {Place(c.prefix, c.owner) for c in ledger.all(select(Claim).where(Claim.uuid == deletion.uuid))}
+    places = {place for place in places if place.prefix == deletion.prefix}
+    if places:
+        for claim in ledger.all(select(Claim).where(col(Claim.uuid).is_(None)).order_by(col(Claim.made_at))):
+            if Place(claim.prefix, claim.tables[0]) in places:
+                places.add(Place(claim.prefix, claim.owner))
+    for prefix, table in sorted(places):
+        entry = None if table == but or parked_id(table.name) else upstream.catalog(prefix).find(table)
+        if entry and entry.uuid == deletion.uuid and is_twin(entry):
+            return table
+    return None
+
+
+@dataclass
+class TwinCheck:
+    """Tells whether another table may share files with this one. One that cannot be read may."""
+
+    storage: Storage
+    table: Entry
+    # Why the last table that it accepted could not be compared, if it could not.
+    unreadable: str | None = None
+
+    def __call__(self, other: Entry) -> bool:
+        try:
+            return share_files(self.storage, self.table, other)
+        except (Damaged, Unreadable, StorageError) as error:
+            self.unreadable = str(error)
+            return True
+
+
+def share_files(storage: Storage, one: Entry, other: Entry) -> bool:
+    """Return whether two tables use the same file, or one uses a directory that the other writes to.
+
+    Raises `Damaged`, `Unreadable` or `StorageError` if that takes a file that cannot be read.
+    """
+    ours, theirs = (tuple(storage.resolve(entry.directories)) for entry in (one, other))
+    if overlap(ours, theirs):
+        return True
+    # Only files outside their own table's directories can be common, so few are ever held in memory.
+    our_imports, their_imports = _files_outside(storage, one, ours), _files_outside(storage, other, theirs)
+    return any(path.startswith(theirs) for path in our_imports) or any(
+        path.startswith(ours) or path in our_imports for path in their_imports
+    )
+
+
+def _files_outside(storage: Storage, entry: Entry, directories: tuple[str, ...]) -> set[str]:
+    outside: set[str] = set()
+    for reached in Walk(TableReader(storage, in_own_table), files_of(entry), entry.metadata_location):
+        paths = storage.resolve(reached.locations)
+        outside.update(path for path in paths + storage.aliases(paths) if not path.startswith(directories))
+    return outside

@@ -1,0 +1,52 @@
+"""Words the sentences in which both the commands and the console sum up an answer of the API."""
+
+from typing import Any
+
+from lifecycle.text.words import exact, plural, relative
+
+
+def at_once(effects: dict[str, Any]) -> str:
+    """Say how many deletions are purged at once, and whether their files go."""
+    count, erasing, resumed = effects["at_once"], effects["at_once_erasing"], effects["resumed"]
+    if erasing == count:
+        files = f"{'its' if count == 1 else 'their'} files are erased"
+    else:
+        files = f"the files of {erasing:,} are erased" if erasing else "no files are erased"
+    said = f"{plural(count, 'deletion')} {'is' if count == 1 else 'are'} purged at once, and {files}."
+    if resumed:
+        said += f" That includes {plural(resumed, 'halted purge')}, which resume{'s' * (resumed == 1)} now."
+    return f"{said} Purging is paused, so all this waits until it resumes." if effects.get("paused") else said
+
+
+def unprotected(effects: dict[str, Any]) -> str:
+    """Say how many purged deletions lose the protection of their kept files."""
+    return (
+        f"The kept files of {plural(effects['unprotected'], 'purged deletion')} lose their protection, "
+        "so a later purge can erase them."
+    )
+
+
+def not_shown(effects: dict[str, Any]) -> str:
+    """Say how many deletions the lists leave out, and how many of those go at once."""
+    count = effects["not_shown"]
+    urgent = effects["at_once"] - sum(each["at_once"] for each in effects["examples"])
+    of_which = f", of which {urgent:,} go{'es' * (urgent == 1)} at once" if urgent else ""
+    return f"{count:,} more {'is' if count == 1 else 'are'} not shown{of_which}."
+
+
+def describe_deadline(replaced: dict[str, Any]) -> str:
+    """Say for how long a table that a restore displaces can be restored, and what happens then."""
+    if (purge_at := replaced["purge_at"]) is None:
+        return f"It can be restored {'for as long as it is held' if replaced['held'] else 'at any time'}."
+    until = f"It can be restored until {exact(purge_at)} ({relative(purge_at)})."
+    if replaced["kind"] != "table":
+        return until
+    return f"{until} Then its files {'are erased' if replaced['erases_files'] else 'stay in storage'}."
+
+
+def describe_left_in_bin(left: dict[str, Any]) -> str:
+    """Say how much of a restored namespace is still in the bin, and give the command that restores it."""
+    counts = {noun: count for noun in ("table", "view", "namespace") if (count := left[f"{noun}s"])}
+    what = " and ".join(plural(count, noun) for noun, count in counts.items())
+    verb, pronoun = ("is", "it") if sum(counts.values()) == 1 else ("are", "them")
+    return f"{what} from this namespace {verb} still in the bin. To restore {pronoun}: {left['command']}"
