@@ -5,12 +5,12 @@ import time
 import uuid
 
 from bench.measuring import peak_memory, seconds, timed
-from lifecycle.ledger.audit import AuditEntry, chain
-from lifecycle.ledger.changes import Note
+from lifecycle.ledger.audit import AuditEntry, chain_entries
+from lifecycle.ledger.changes import AuditNote
 from lifecycle.ledger.hash_chain import FIRST_HASH
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import table_of
 from lifecycle.ledger.store import Head, Ledger
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.settings.model import Settings
 from tests.support.served import Served
 
@@ -29,7 +29,7 @@ def run():
 def _fill(ledger, sequence, last_hash, count):
     """Entries like those of drops. They bypass `transact`, which would log each one."""
     while sequence < count:
-        rows = chain(map(_a_drop, range(sequence, sequence + _BATCH)), sequence, last_hash, utc_now())
+        rows = chain_entries(map(_a_drop, range(sequence, sequence + _BATCH)), sequence, last_hash, utc_now())
         sequence, last_hash = rows[-1]["sequence"], rows[-1]["hash"]
         with ledger.engine.begin() as connection:
             connection.execute(table_of(AuditEntry).insert(), rows)
@@ -45,7 +45,7 @@ def _a_drop(number):
         "name": f"t{number}",
     }
     details = subject | {"uuid": str(uuid.UUID(int=number)), "expires_at": utc_now(), "purge_requested": True}
-    return Note("dropped", "etl", f"{number // 4:032x}", details)
+    return AuditNote("dropped", "etl", f"{number // 4:032x}", details)
 
 
 def _measure(served, count, head):

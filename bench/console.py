@@ -8,8 +8,8 @@ from sqlalchemy import BigInteger, String, cast, func, literal, select
 
 from bench.measuring import median_time, seconds
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import table_of
+from lifecycle.ledger.transaction import utc_now
 from tests.gateway.access.callers import new_token
 from tests.gateway.console.visitor import Visitor
 from tests.support.postgres import Postgres

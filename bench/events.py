@@ -110,12 +110,12 @@ def _questions(feed, size):
     head = feed.store.head()
 
     def asking(filters, after=None, expected=100):
-        token = after and queries.seal(
-            head.token_key, ADMIN, queries.Place(after, head.published_ms, filters)
+        token = after and queries.encrypt_cursor(
+            head.token_key, ADMIN, queries.Cursor(after, head.published_ms, filters)
         )
 
         def ask():
-            assert len(queries.ask(feed, ADMIN, filters, token, 100).events) == expected
+            assert len(queries.query_feed(feed, ADMIN, filters, token, 100).events) == expected
 
         return ask
 

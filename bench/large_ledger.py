@@ -8,14 +8,14 @@ from sqlalchemy import BigInteger, String, cast, func, literal, select
 
 from bench.measuring import median_time, seconds
 from lifecycle.deletion import Outcome
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import table_of
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.states import State
 from tests.support.postgres import Postgres
 from tests.support.records import a_deletion
 from tests.support.stack import Stack
 from workers.jobs.job import Job, JobState
-from workers.tasks import upkeep
+from workers.tasks import run_periodic_tasks
 
 
 def run():
@@ -25,7 +25,7 @@ def run():
             "SQLite": f"sqlite:///{folder}/l.db",
         }.items():
             with Stack(Path(folder) / database, database_url=url) as stack:
-                upkeep(
+                run_periodic_tasks(
                     stack.runtime
                 )  # Takes stock while there is nothing, since these records have no tables.
                 _fill(stack.ledger, 1, 10_000)
@@ -80,6 +80,6 @@ def _measure(stack):
         "a page of list --all": lambda: page("all=true"),
         "a page of list NAMESPACE --all": lambda: page("all=true&namespace=ns5"),
         "show": lambda: stack.api("GET", "/deletions/resolve?ref=ns5.t5").ok(),
-        "an idle sweep": lambda: upkeep(stack.runtime),
+        "an idle sweep": lambda: run_periodic_tasks(stack.runtime),
     }
     return {what: median_time(action, times=41) for what, action in actions.items()}

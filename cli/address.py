@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from lifecycle.errors import BadInput, Unavailable
-from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note
-from lifecycle.settings.sources import gather, home_of
+from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_home_file
+from lifecycle.settings.sources import gather_settings, home_of
 
 _VISIBLE_ASCII = re.compile("[!-~]+")
 
@@ -20,9 +20,9 @@ class Server:
 
 def find_server() -> Server:
     """By the settings `url` and `token`, or else by what `icebin serve` has noted in its home."""
-    settings = gather()
+    settings = gather_settings()
     home = home_of(settings)
-    noted = read_note(home, ADDRESS)
+    noted = read_home_file(home, ADDRESS)
     if given := settings.get(("url",)):
         url = _checked(str(given.value), given.origin)
     elif noted:
@@ -38,7 +38,7 @@ def find_server() -> Server:
         token = str(given.value)
     elif url == noted or _is_loopback(url):
         # This token rules the local server, so it must not travel to any other host.
-        token = read_note(home, ADMIN_TOKEN)
+        token = read_home_file(home, ADMIN_TOKEN)
     if not token:
         raise BadInput(f"There is no token for {url}. Set ICEBIN_TOKEN to that server's admin token.")
     if not (token.isascii() and token.isprintable()):

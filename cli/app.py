@@ -41,7 +41,7 @@ _ALSO_CALLED = {
 _BIN, _COMPLIANCE, _SERVICE, _PROCESSES = "The bin", "Compliance", "The service", "Processes"
 
 
-class Root(TyperGroup):
+class RootGroup(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         for command, words in _ALSO_CALLED.items():
             if args[0].lower() in words and not ctx.resilient_parsing:
@@ -49,20 +49,20 @@ class Root(TyperGroup):
         return super().resolve_command(ctx, args)
 
 
-def descendants(group: TyperGroup) -> Iterator[TyperCommand | TyperGroup]:
+def walk_commands(group: TyperGroup) -> Iterator[TyperCommand | TyperGroup]:
     for command in group.commands.values():
         if isinstance(command, TyperCommand | TyperGroup):
             yield command
         if isinstance(command, TyperGroup):
-            yield from descendants(command)
+            yield from walk_commands(command)
 
 
-def make_plain(root: TyperGroup) -> None:
+def use_plain_parameters(root: TyperGroup) -> None:
     """Keeps pydantic out of parsing, and Python's types out of the help.
 
     Typer would import pydantic to check even a string, which takes as long as all the rest of `icebin list`.
     """
-    for command in (root, *descendants(root)):
+    for command in (root, *walk_commands(root)):
         for parameter in command.get_params(typer.Context(command, help_option_names=HELP_OPTIONS)):
             overrides = vars(parameter)
             overrides["get_runtime_param"] = _PlainConverter
@@ -72,7 +72,7 @@ def make_plain(root: TyperGroup) -> None:
 
 def lay_out_help(root: TyperGroup) -> None:
     narrow = shutil.get_terminal_size().columns < _NARROWEST_PANEL
-    for command in (root, *descendants(root)):
+    for command in (root, *walk_commands(root)):
         text = command.help or ""
         if narrow:
             # The mark keeps the examples from being run together as a paragraph.
@@ -107,7 +107,7 @@ def _convert(value: Any, kind: Any, parameter: Any) -> Any:
         raise typer.BadParameter(f"{value!r} is not {expected}.", param=parameter) from None
 
 
-app = typer.Typer(cls=Root, context_settings={"help_option_names": HELP_OPTIONS})
+app = typer.Typer(cls=RootGroup, context_settings={"help_option_names": HELP_OPTIONS})
 app.command("list", rich_help_panel=_BIN)(deletions.list_deletions)
 app.command(rich_help_panel=_BIN)(deletions.show)
 app.command(rich_help_panel=_BIN)(deletions.drop)
@@ -167,8 +167,8 @@ def build_command() -> TyperGroup:
     root = typer.main.get_group(app)
     root.params.extend(typer.main.get_install_completion_arguments())
     [output] = [parameter for parameter in root.params if parameter.name == "output"]
-    for command in descendants(root):
+    for command in walk_commands(root):
         command.params.append(output)
-    make_plain(root)
+    use_plain_parameters(root)
     lay_out_help(root)
     return root

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from cli.client import Json
 from cli.output import notices
-from cli.views.effects import on_the_bin
+from cli.views.effects import effect_lines
 from lifecycle.errors import BadInput, IcebinError, Refused
 
-FOR_GOOD = "Nobody can ever remove, unlock or loosen a locked policy, not even an admin."
+LOCK_WARNING = "Nobody can ever remove, unlock or loosen a locked policy, not even an admin."
 
 
 def send_with_consent(
@@ -49,12 +49,12 @@ def _plan(send: Callable[..., Json]) -> Json | None:
 def require_consent(effects: Json) -> None:
     """Show what a change does to the bin, and ask whether to go ahead."""
     harm = ["This would destroy data sooner than it would go now."] if effects["needs_consent"] else []
-    notices.tell(*harm, *on_the_bin(effects), "")
-    require_go_ahead()
+    notices.tell(*harm, *effect_lines(effects), "")
+    require_confirmation()
 
 
-def require_go_ahead() -> None:
+def require_confirmation() -> None:
     if not notices.can_ask():
         raise BadInput("Nothing was changed, since there is no terminal to ask on. Add --yes to go ahead.")
-    if not notices.ask("Go ahead?"):
+    if not notices.confirm("Go ahead?"):
         raise IcebinError("Not confirmed, so nothing was changed.")

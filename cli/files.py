@@ -14,24 +14,24 @@ from lifecycle.settings.decoding import as_text
 STANDARD_INPUT = "-"
 
 
-def label(path: str) -> str:
+def display_name(path: str) -> str:
     return "standard input" if path == STANDARD_INPUT else path
 
 
 @contextmanager
-def reading(path: str, errors: str = "strict") -> Iterator[TextIO]:
+def open_text(path: str, errors: str = "strict") -> Iterator[TextIO]:
     """The text of a file or of `-`."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as raw:
             yield as_text(raw, errors)
     except OSError as error:
-        raise BadInput(f"Cannot read {label(path)}: {error.strerror}.") from None
+        raise BadInput(f"Cannot read {display_name(path)}: {error.strerror}.") from None
     except UnicodeError:
-        raise BadInput(f"{label(path)} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+        raise BadInput(f"{display_name(path)} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[TextIO]:
+def write_atomically(path: str) -> Iterator[TextIO]:
     """A file that takes this name only once it is whole."""
     target = Path(os.path.realpath(path))
     try:

@@ -10,8 +10,8 @@ import typer
 
 from cli.address import find_server
 from cli.client import Client, Json
+from cli.output.formatting import name_of, short_id
 from cli.output.renderers import JsonRenderer, TextRenderer
-from cli.output.words import name_of, short_id
 from cli.session import Session
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.names import dotted
@@ -19,7 +19,7 @@ from lifecycle.text.durations import parse_duration
 
 _MOST = 1000
 # Rows that a table shows unless asked for more. JSON has them all.
-SCREENFUL = 100
+DEFAULT_TEXT_LIMIT = 100
 
 
 def complete_ref(context: typer.Context, incomplete: str) -> list[str]:
@@ -87,11 +87,12 @@ Until = Annotated[
 ]
 DeletedBy = Annotated[str | None, typer.Option(metavar="WHO", help="Only drops by this principal.")]
 Limit = Annotated[
-    int | None, typer.Option(metavar="N", help=f"The newest N. Otherwise {SCREENFUL} in text, all in JSON.")
+    int | None,
+    typer.Option(metavar="N", help=f"The newest N. Otherwise {DEFAULT_TEXT_LIMIT} in text, all in JSON."),
 ]
 
 
-def moment(text: str | None, *, end_of_day: bool = False) -> str | None:
+def parse_time(text: str | None, *, end_of_day: bool = False) -> str | None:
     """A TIME, which is a date, a date and time, or a duration before now, in RFC 3339."""
     if text is None:
         return None

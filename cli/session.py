@@ -10,8 +10,8 @@ import typer
 from cli.address import find_server
 from cli.client import Client, Json
 from cli.output import notices
+from cli.output.formatting import name_of
 from cli.output.renderers import Renderer, TextRenderer
-from cli.output.words import name_of
 from cli.views import deletions
 from lifecycle.errors import IcebinError, NotFound
 from lifecycle.names import dotted, parse_dotted
@@ -40,18 +40,18 @@ class Session:
         try:
             found = self.api.get("deletions/resolve", ref=ref, verb=verb, warehouse=warehouse)
         except NotFound as error:
-            raise with_guess(error, self.api, ref, verb, warehouse) from None
+            raise with_suggestion(error, self.api, ref, verb, warehouse) from None
         return found["deletion"], found["generations"]
 
     def resolve(self, ref: str, verb: str, warehouse: str | None) -> Json:
         """The deletion that REF means. If a name could have meant others, the user is told of them."""
         deletion, others = self.generations(ref, verb, warehouse)
         if others and not deletion["id"].startswith(ref.lower()):
-            notices.tell(*deletions.choice(deletion, others))
+            notices.tell(*deletions.chosen_generation(deletion, others))
         return deletion
 
 
-def with_guess(error: NotFound, api: Client, ref: str, verb: str, warehouse: str | None) -> NotFound:
+def with_suggestion(error: NotFound, api: Client, ref: str, verb: str, warehouse: str | None) -> NotFound:
     try:
         guess = _guess(api, ref, verb, warehouse)
     except IcebinError:

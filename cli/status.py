@@ -33,7 +33,7 @@ def status_of(error: IcebinError) -> Status:
     return Status.FAILED
 
 
-def overall(statuses: Iterable[Status]) -> Status:
+def combined_status(statuses: Iterable[Status]) -> Status:
     """The status of a command that worked on several things."""
     distinct = set(statuses) or {Status.DONE}
     if len(distinct) == 1:
@@ -46,7 +46,7 @@ class Result(NamedTuple):
     status: Status = Status.DONE
 
 
-def failure(subject: Json, error: IcebinError) -> Result:
+def failed_result(subject: Json, error: IcebinError) -> Result:
     message = " ".join([str(error), *getattr(error, "__notes__", ())])
     described: Json = {"result": "failed", "error": {"message": message, "type": error.code}}
     if error.unsettled:
@@ -54,14 +54,14 @@ def failure(subject: Json, error: IcebinError) -> Result:
     return Result(subject | described, status_of(error))
 
 
-def attempt(work: Callable[[Json], Result], subject: Json) -> Result:
+def run_item(work: Callable[[Json], Result], subject: Json) -> Result:
     try:
         return work(subject)
     except IcebinError as error:
-        return failure(subject, error)
+        return failed_result(subject, error)
 
 
-def report(renderer: Renderer, results: Iterable[Result], view: View[Json]) -> Status:
+def report_results(renderer: Renderer, results: Iterable[Result], view: View[Json]) -> Status:
     """Shows each result, as it arrives if the format allows, and gives the status of them all."""
     statuses = []
 
@@ -71,4 +71,4 @@ def report(renderer: Renderer, results: Iterable[Result], view: View[Json]) -> S
             yield result.value
 
     renderer.each(values(), view)
-    return overall(statuses)
+    return combined_status(statuses)

@@ -11,13 +11,13 @@ from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, App, Receive, Scope, Send, header
 from gateway.catalog.errors import error_answer
 from gateway.catalog.filter import CatalogFilter
-from gateway.console.app import Console, asks_for_console
+from gateway.console.app import Console, is_console_request
 from gateway.events.metrics import EventMetrics
 from gateway.events.recorder import Recorder
-from gateway.events.route import EventsRoute, asks_for_events
+from gateway.events.route import EventsRoute, is_events_request
 from gateway.health import ALIVE, Health
 from gateway.management.api import ROOT, ManagementApi
-from gateway.metrics import Metrics, Tallies
+from gateway.metrics import Metrics, SharedCounters
 from lifecycle.process import logs
 from lifecycle.runtime import Runtime
 
@@ -29,8 +29,8 @@ _CLIENT_LEFT = 499
 class Gateway:
     _catalog: CatalogFilter
 
-    def __init__(self, runtime: Runtime, admin_token: str, tallies: Tallies | None = None) -> None:
-        tallies = tallies or Tallies()
+    def __init__(self, runtime: Runtime, admin_token: str, tallies: SharedCounters | None = None) -> None:
+        tallies = tallies or SharedCounters()
         self._runtime = runtime
         self._authenticator = Authenticator(runtime, admin_token)
         self._management = ManagementApi(runtime, self._authenticator)
@@ -45,11 +45,11 @@ class Gateway:
             await self._live(receive, send)
         elif scope["raw_path"].startswith(b"/v1/"):
             await self._observed(
-                self._events if asks_for_events(scope) else self._catalog, scope, receive, send
+                self._events if is_events_request(scope) else self._catalog, scope, receive, send
             )
         elif scope["path"].startswith(f"{ROOT}/"):
             await self._observed(self._management, scope, receive, send)
-        elif asks_for_console(scope):
+        elif is_console_request(scope):
             await self._observed(self._console, scope, receive, send)
         else:
             await (await self._other(scope)).send_to(send)

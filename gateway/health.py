@@ -10,12 +10,12 @@ from typing import Generic, TypeVar
 from gateway.asgi import Answer, json_answer
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger import schema
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
 from lifecycle.settings.model import UpstreamSettings
-from lifecycle.text.words import exactly
+from lifecycle.text.formatting import format_time
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
 from workers import broker
@@ -52,24 +52,24 @@ class Probe(Generic[T]):
             future.set_exception(error)
 
 
-def impatient(settings: UpstreamSettings) -> Upstream:
+def short_timeout_upstream(settings: UpstreamSettings) -> Upstream:
     return Upstream(settings.model_copy(update={"timeout": min(settings.timeout, _PROBE_TIMEOUT)}))
 
 
-def ask_upstream(upstream: Upstream) -> None:
+def ping_upstream(upstream: Upstream) -> None:
     upstream.prefix_of(next(iter(upstream.settings.warehouses), None))
 
 
 def require_writable(ledger: Ledger) -> None:
     """A standby, or a database on a full disk, answers every read and takes no drop."""
     schema.require_current(ledger)
-    last_runs.take_turn(ledger, "write-check", _WRITE_EVERY)
+    last_runs.record_run_if_due(ledger, "write-check", _WRITE_EVERY)
 
 
 class Health:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._upstream = impatient(runtime.settings.upstream)
+        self._upstream = short_timeout_upstream(runtime.settings.upstream)
         checks = {"ledger": self._ledger, "broker": self._broker, "workers": self._workers}
         self._probes = {name: Probe(partial(_outcome, check)) for name, check in checks.items()}
 
@@ -90,7 +90,7 @@ class Health:
 
     def _upstream_and_credential(self) -> tuple[str, str]:
         try:
-            ask_upstream(self._upstream)
+            ping_upstream(self._upstream)
         except UpstreamRefused as refusal:
             # A refusal is an answer, and clients bring their own credentials and warehouses.
             if refusal.status in (401, 403):
@@ -109,10 +109,10 @@ class Health:
         ledger, every = self._runtime.ledger, self._runtime.settings.jobs.sweep_every
         if (swept := last_runs.last_run(ledger, last_runs.SWEEP)) is None:
             raise Unavailable("No worker has swept yet.")
-        if utc_now() - swept > last_runs.LONGEST_SILENCE + 2 * every:
-            raise Unavailable(f"No worker has swept since {exactly(swept)}.")
+        if utc_now() - swept > last_runs.MAX_SWEEP_GAP + 2 * every:
+            raise Unavailable(f"No worker has swept since {format_time(swept)}.")
         if paused := current_pause(ledger):
-            raise Unavailable(f"Purging has been paused since {exactly(paused.since)}.")
+            raise Unavailable(f"Purging has been paused since {format_time(paused.since)}.")
 
 
 def _outcome(check: Callable[[], object]) -> str:

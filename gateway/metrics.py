@@ -23,9 +23,9 @@ from gateway.asgi import Answer
 from gateway.health import Probe, require_writable
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.statements import Total
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.rules import overdue
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.rulebook import rulebook
@@ -48,7 +48,7 @@ class _Row(ctypes.Structure):
     _fields_ = (("used", ctypes.c_bool), ("labels", ctypes.c_char * 63), ("cells", ctypes.c_double * CELLS))
 
 
-class Tallies:
+class SharedCounters:
     """Make it before forking. A process that replaces a dead one goes on in its place."""
 
     def __init__(self, processes: int = 1) -> None:
@@ -88,7 +88,7 @@ def _rows_of(sheet: Any) -> Iterator[tuple[Labels, Any]]:
 
 
 class Metrics:
-    def __init__(self, ledger: Ledger, tallies: Tallies, *others: Collector) -> None:
+    def __init__(self, ledger: Ledger, tallies: SharedCounters, *others: Collector) -> None:
         self._ledger, self._tallies, self._registry = ledger, tallies, CollectorRegistry()
         self._probe = Probe(lambda: list(self._from_ledger()))
         for collector in (self, *others):
@@ -174,7 +174,7 @@ class Metrics:
         yield GaugeMetricFamily(
             "icebin_overdue_erasures",
             "Deletions whose erase-within has run out while files of theirs remain.",
-            overdue.count(ledger, now),
+            overdue.count_overdue(ledger, now),
         )
         yield GaugeMetricFamily("icebin_holds", "Legal holds in force.", len(rulebook(ledger).holds))
         intent = earliest(Deletion.state_since, col(Deletion.state).in_([State.DROPPING, State.RESTORING]))

@@ -6,19 +6,27 @@ from typing import Any, ClassVar
 
 from sqlalchemy import CheckConstraint, Index
 
-from lifecycle.ledger.changes import Barred, ChangeSet, Row, note, update
-from lifecycle.ledger.columns import added_flag, big_number, document, key, levels, one_of, partial_index
+from lifecycle.ledger.changes import AuditedRefusal, ChangeSet, Row, audit_note, update
+from lifecycle.ledger.columns import (
+    added_flag_column,
+    bigint_column,
+    enum_column,
+    json_column,
+    key_column,
+    namespace_column,
+    partial_index,
+)
 from lifecycle.names import Kind, Namespace, TableName, parked_name, sealed_name
 from lifecycle.scopes import Scope
-from lifecycle.states import CLOSED, TRANSITIONS, Event, State, follow
+from lifecycle.states import CLOSED, TRANSITIONS, Event, State, next_state
 
 # The actor of what nobody asked for just now: expiry and repairs.
-SYSTEM = "icebin"
+SYSTEM_ACTOR = "icebin"
 # The `damage` of a table that could not be moved out of its namespace when that was dropped.
 ENTRY_REMOVED = "its metadata file was missing, so its entry was removed when its namespace was dropped"
 
 # The fields that `lifecycle.rules.assessment` keeps.
-ASSESSED = ("held", "keep_until", "erase_by", "erase_from", "erase_policy", "halted", "overdue_noted")
+ASSESSED_FIELDS = ("held", "keep_until", "erase_by", "erase_from", "erase_policy", "halted", "overdue_noted")
 # As text, since SQLite uses a partial index only for a query that repeats its condition.
 STILL_TO_ERASE = "erase_by IS NOT NULL AND (closed_at IS NULL OR outcome IN ('partial', 'files-kept'))"
 
@@ -64,17 +72,17 @@ class Deletion(Row, table=True):
     )
     audited: ClassVar[bool] = True
     bookkeeping: ClassVar[frozenset[str]] = frozenset(
-        {"progress", "doubted_at", "unsurveyed_since", "branched", *ASSESSED}
+        {"progress", "doubted_at", "unsurveyed_since", "branched", *ASSESSED_FIELDS}
     )
 
-    id: str = key()
-    kind: Kind = one_of(Kind, default=Kind.TABLE)
+    id: str = key_column()
+    kind: Kind = enum_column(Kind, default=Kind.TABLE)
     warehouse: str
     prefix: str
-    namespace: Namespace = levels()
+    namespace: Namespace = namespace_column()
     name: str
 
-    state: State = one_of(State)
+    state: State = enum_column(State)
     state_since: datetime
     closed_at: datetime | None = None
     # Set while a rename that was given up may still land.
@@ -108,30 +116,30 @@ class Deletion(Row, table=True):
     location_leaf: str | None = None
     metadata_location: str | None = None
     # Where its writers put files; during a purge, where files may be deleted.
-    directories: list[str] = document(default_factory=list)
+    directories: list[str] = json_column(default_factory=list)
     gc_enabled: bool = True
     # A table of a catalog whose branches and tags share its files.
-    branched: bool = added_flag()
-    rows: int | None = big_number(nullable=True, default=None)
-    files: int | None = big_number(nullable=True, default=None)
-    bytes: int | None = big_number(nullable=True, default=None)
+    branched: bool = added_flag_column()
+    rows: int | None = bigint_column(nullable=True, default=None)
+    files: int | None = bigint_column(nullable=True, default=None)
+    bytes: int | None = bigint_column(nullable=True, default=None)
     damage: str | None = None
     # A namespace's, with None for each value that looked secret. A table's are never stored.
-    properties: dict[str, str | None] = document(default_factory=dict)
+    properties: dict[str, str | None] = json_column(default_factory=dict)
     # Set until a survey has noted which directories the table points into.
     unsurveyed_since: datetime | None = None
 
-    restore_namespace: Namespace | None = levels(nullable=True, default=None)
+    restore_namespace: Namespace | None = namespace_column(nullable=True, default=None)
     restore_name: str | None = None
 
     # An operator's order to purge now. It stands until the purge ends, or a restore or extension cancels it.
     ordered_by: str | None = None
     ordered_erase: bool = False
-    ordered_override_gc: bool = added_flag()
-    phase: Phase | None = one_of(Phase, nullable=True, default=None)
+    ordered_override_gc: bool = added_flag_column()
+    phase: Phase | None = enum_column(Phase, nullable=True, default=None)
     # The purge's cursor and counts. They live here, not on the job, so that losing a job loses nothing.
-    progress: dict[str, Any] = document(default_factory=dict)
-    outcome: Outcome | None = one_of(Outcome, nullable=True, default=None)
+    progress: dict[str, Any] = json_column(default_factory=dict)
+    outcome: Outcome | None = enum_column(Outcome, nullable=True, default=None)
 
     @property
     def table(self) -> TableName:
@@ -203,21 +211,21 @@ class Deletion(Row, table=True):
         return str(self.table)
 
 
-def move(deletion: Deletion, event: Event, now: datetime, **values: Any) -> ChangeSet:
+def transition(deletion: Deletion, event: Event, now: datetime, **values: Any) -> ChangeSet:
     """The only way that a deletion's state changes."""
-    state = follow(TRANSITIONS, deletion.state, event, str(deletion))
+    state = next_state(TRANSITIONS, deletion.state, event, str(deletion))
     return update(
         deletion, state=state, state_since=now, closed_at=now if state in CLOSED else None, **values
     )
 
 
-def note_on(deletion: Deletion, action: str, actor: str, /, **details: Any) -> ChangeSet:
+def audit_note_for(deletion: Deletion, action: str, actor: str, /, **details: Any) -> ChangeSet:
     """An audit entry that names its subject, so that it can be read without the record."""
     subject = {"kind": deletion.kind, "warehouse": deletion.warehouse, "uuid": deletion.uuid}
-    return note(action, actor, deletion.id, **(subject | deletion.table.to_json() | details))
+    return audit_note(action, actor, deletion.id, **(subject | deletion.table.to_json() | details))
 
 
-def audited_refusal(deletion: Deletion, actor: str, verb: str, code: str, message: str) -> Barred:
+def audited_refusal(deletion: Deletion, actor: str, verb: str, code: str, message: str) -> AuditedRefusal:
     """Return a refusal of `verb`, which the ledger records in the audit log when it is raised."""
-    record = note_on(deletion, f"{verb}.refused", actor, why=code, message=message)
-    return Barred(message, code=code, record=record)
+    record = audit_note_for(deletion, f"{verb}.refused", actor, why=code, message=message)
+    return AuditedRefusal(message, code=code, record=record)

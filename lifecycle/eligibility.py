@@ -5,25 +5,25 @@ from datetime import datetime
 from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.errors import Refused
 from lifecycle.states import State
-from lifecycle.text.words import exactly
+from lifecycle.text.formatting import format_time
 
 
 def is_expired(deletion: Deletion, now: datetime) -> bool:
     return deletion.deadline is not None and now >= deletion.deadline
 
 
-def is_restrained(deletion: Deletion, now: datetime) -> bool:
+def is_purge_forbidden(deletion: Deletion, now: datetime) -> bool:
     """Whether a hold or a minimum forbids its purge."""
     return deletion.held or (deletion.keep_until is not None and now < deletion.keep_until)
 
 
 def is_due(deletion: Deletion, now: datetime) -> bool:
-    return is_expired(deletion, now) and not is_restrained(deletion, now)
+    return is_expired(deletion, now) and not is_purge_forbidden(deletion, now)
 
 
 def is_overdue(deletion: Deletion, now: datetime) -> bool:
     """Whether its files should be gone by now, and are not."""
-    still_there = deletion.closed_at is None or kept_files(deletion)
+    still_there = deletion.closed_at is None or has_kept_files(deletion)
     return still_there and deletion.erase_by is not None and now >= deletion.erase_by
 
 
@@ -31,24 +31,26 @@ def is_restorable(deletion: Deletion, now: datetime) -> bool:
     return deletion.state is State.RETAINED and not is_due(deletion, now)
 
 
-def kept_files(deletion: Deletion) -> bool:
+def has_kept_files(deletion: Deletion) -> bool:
     """Whether it was purged and left files that an operator may still erase."""
     return deletion.state is State.PURGED and deletion.outcome is not Outcome.ERASED
 
 
 def is_purge_eligible(deletion: Deletion, now: datetime) -> bool:
     if deletion.ordered_by:
-        return (deletion.state is State.RETAINED or kept_files(deletion)) and not is_restrained(deletion, now)
+        return (deletion.state is State.RETAINED or has_kept_files(deletion)) and not is_purge_forbidden(
+            deletion, now
+        )
     return deletion.state is State.RETAINED and is_due(deletion, now)
 
 
 def needs_purge_work(deletion: Deletion, now: datetime) -> bool:
     if deletion.state is State.PURGING:
-        return not is_restrained(deletion, now)
+        return not is_purge_forbidden(deletion, now)
     return is_purge_eligible(deletion, now)
 
 
-def guards_its_files(deletion: Deletion) -> bool:
+def protects_its_files(deletion: Deletion) -> bool:
     """Whether other tables' purges must spare what this one reaches."""
     if deletion.state in (State.ABORTED, State.RESTORED):
         return False  # It is a live table, and is spared as one.
@@ -67,7 +69,7 @@ def require_restorable(deletion: Deletion, now: datetime) -> None:
             else f"Its purge has not begun, so you can first run: icebin extend {deletion.ref} --by 1d"
         )
         raise Refused(
-            f"{deletion} expired at {exactly(deletion.deadline)}, so it cannot be restored. {way_out}",
+            f"{deletion} expired at {format_time(deletion.deadline)}, so it cannot be restored. {way_out}",
             code="expired",
         )
 

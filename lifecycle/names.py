@@ -112,6 +112,6 @@ def parked_id(name: str) -> str | None:
     return match[1] if match else None
 
 
-def fold(levels: Iterable[str]) -> Namespace:
+def fold_case(levels: Iterable[str]) -> Namespace:
     """Some catalogs take `Finance` for `finance`, so what protects a table must not depend on letter case."""
     return tuple(level.casefold() for level in levels)

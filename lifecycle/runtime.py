@@ -9,7 +9,7 @@ from lifecycle.ledger.store import Ledger
 from lifecycle.references.surveyor import Surveyor
 from lifecycle.rules.warehouse_aliases import WarehouseAliases
 from lifecycle.settings.model import Settings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.upstream.client import Upstream
 
 

@@ -35,7 +35,7 @@ class Scope:
 EVERYWHERE = Scope()
 
 
-def within(scopes: Iterable[Scope], warehouse: Any, namespace: Any) -> ColumnElement[bool]:
+def row_in_scopes(scopes: Iterable[Scope], warehouse: Any, namespace: Any) -> ColumnElement[bool]:
     """SQL for "one of the scopes contains the row with these two columns"."""
 
     def contained(scope: Scope) -> ColumnElement[bool]:

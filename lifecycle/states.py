@@ -57,7 +57,7 @@ class IllegalTransition(Refused):
     code = "illegal-transition"
 
 
-def follow(transitions: Mapping[tuple[S, E], S], state: S, event: E, subject: str) -> S:
+def next_state(transitions: Mapping[tuple[S, E], S], state: S, event: E, subject: str) -> S:
     if (state, event) not in transitions:
         raise IllegalTransition(f"{subject} is {state}, which does not allow '{event}'.")
     return transitions[state, event]

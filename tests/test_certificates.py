@@ -11,7 +11,7 @@ from gateway.asgi import json_answer
 from lifecycle.errors import BadInput, IcebinError, Unavailable
 from lifecycle.settings.model import OidcSettings, Settings, StorageSettings, UpstreamSettings, Webhook
 from lifecycle.storage.interface import StorageError
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.upstream.client import Upstream
 from tests.support.redis import Redis
 from tests.support.stack import serving

@@ -152,7 +152,7 @@ def wake(app: Celery, job_id: str) -> None:
         log.warning("Job %s was not sent, and waits for a later sweep: %s", job_id, error)
 
 
-def call_for_webhooks(app: Celery) -> None:
+def send_webhooks_task(app: Celery) -> None:
     try:
         app.send_task(WEBHOOKS_TASK, **_SWEEP_OPTIONS)
     except Exception as error:

@@ -20,14 +20,14 @@ from lifecycle.idempotency.attempts import expire_keys
 from lifecycle.process import logs
 from lifecycle.process.parent_death import kill_forks_on_exit
 from lifecycle.runtime import Runtime
-from lifecycle.service.reconcile import reconcile, take_stock
+from lifecycle.service.reconcile import reconcile, reconcile_inventory
 from lifecycle.settings.model import Settings
 from workers import broker
 from workers.jobs import last_runs
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
 from workers.purge.planning import remove_stale_spools
-from workers.webhooks.chores import Chores
+from workers.webhooks.threads import FeedThreads
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ def run_worker(settings: Settings) -> int:
         return Runtime.open(settings, partial(broker.wake, app))
 
     @cache
-    def chores() -> Chores:
-        return Chores(runtime(), should_stop=lambda: bool(stopping[0]))
+    def chores() -> FeedThreads:
+        return FeedThreads(runtime(), should_stop=lambda: bool(stopping[0]))
 
     def purge_task(job_id: str) -> None:
         working_on = logs.job_id.set(job_id)
@@ -62,10 +62,10 @@ def run_worker(settings: Settings) -> int:
     def sweep_task() -> None:
         # Not in the beat's schedule, so that the beat need not be given the webhooks' secrets.
         if settings.events.webhooks:
-            broker.call_for_webhooks(app)
+            broker.send_webhooks_task(app)
         chores().tidy_if_due()
         try:
-            upkeep(runtime())
+            run_periodic_tasks(runtime())
         except IcebinError as error:
             log.warning("A sweep failed. %s", error)
 
@@ -98,15 +98,17 @@ def run_worker(settings: Settings) -> int:
     return int(worker.exitcode or 0)
 
 
-def upkeep(runtime: Runtime) -> None:
+def run_periodic_tasks(runtime: Runtime) -> None:
     """What each beat leads to. The sweep comes first, since it alone needs no upstream."""
     sweep(runtime)
-    last_runs.take_turn(runtime.ledger, last_runs.SWEEP, _SIGN_OF_LIFE_EVERY)
+    last_runs.record_run_if_due(runtime.ledger, last_runs.SWEEP, _SIGN_OF_LIFE_EVERY)
     remove_stale_spools(runtime)
     expire_keys(runtime.ledger)
     reconcile(runtime)
-    if last_runs.take_turn(runtime.ledger, last_runs.STOCKTAKING, runtime.settings.jobs.take_stock_every):
-        take_stock(runtime)
+    if last_runs.record_run_if_due(
+        runtime.ledger, last_runs.BIN_CHECK, runtime.settings.jobs.take_stock_every
+    ):
+        reconcile_inventory(runtime)
 
 
 def run_beat(settings: Settings) -> int:

@@ -12,11 +12,11 @@ from cli.session import Session
 from cli.views import access
 from lifecycle.errors import BadInput
 from lifecycle.rules.choices import Role
-from lifecycle.text.words import relative
+from lifecycle.text.formatting import format_relative
 
 role_app = typer.Typer()
 ROLE_HELP = "viewer, auditor, operator, compliance or admin."
-Bound = Annotated[Role, typer.Argument(metavar="ROLE", help=ROLE_HELP)]
+RoleArgument = Annotated[Role, typer.Argument(metavar="ROLE", help=ROLE_HELP)]
 Subject = Annotated[str | None, typer.Option(metavar="SUB", help="One user or service: the JWT's sub.")]
 Group = Annotated[str | None, typer.Option(metavar="NAME", help="Everyone whose JWT names this group.")]
 token_app = typer.Typer()
@@ -37,7 +37,7 @@ def role_group(context: typer.Context) -> None:
 @role_app.command()
 def bind(
     context: typer.Context,
-    role: Bound,
+    role: RoleArgument,
     subject: Subject = None,
     group: Group = None,
     warehouse: Warehouse = None,
@@ -60,7 +60,7 @@ def bind(
 @role_app.command()
 def unbind(
     context: typer.Context,
-    role: Bound,
+    role: RoleArgument,
     subject: Subject = None,
     group: Group = None,
     warehouse: Warehouse = None,
@@ -202,5 +202,5 @@ def console(context: typer.Context, dry_run: DryRun = False) -> None:
     session.renderer.one(link, lambda link: [link["url"] or f"Would make a link to {server}/icebin/"])
     if not dry_run:
         notices.tell(
-            f"It works once, and expires {relative(link['expires_at'])}. Whoever opens it acts as you."
+            f"It works once, and expires {format_relative(link['expires_at'])}. Whoever opens it acts as you."
         )

@@ -10,7 +10,7 @@ import typer
 
 from cli import files
 from cli.commands.listings import show_listing
-from cli.options import Limit, Warehouse, moment
+from cli.options import Limit, Warehouse, parse_time
 from cli.output import notices
 from cli.session import Session
 from cli.views import audit
@@ -77,13 +77,13 @@ def list_entries(
         "actor": actor,
         "namespace": namespace,
         "warehouse": warehouse,
-        "since": moment(since),
-        "until": moment(until, end_of_day=True),
+        "since": parse_time(since),
+        "until": parse_time(until, end_of_day=True),
         "deletion_id": None if deletion is None else session.resolve(deletion, "show", warehouse)["id"],
     }
     empty = "No entry matches." if any(filters.values()) else "There are no entries yet."
     show_listing(session, "audit", filters, audit.listing, limit, empty)
-    for doubt in doubts_about(action or ()):
+    for doubt in unknown_action_warnings(action or ()):
         notices.warn(doubt)
 
 
@@ -115,16 +115,16 @@ def export(
 
     session = Session.of(context)
     newest = session.api.get("audit/head")
-    pages = audit_log.fetched(session.api, newest)
+    pages = audit_log.fetch_pages(session.api, newest)
     if file in (None, files.STANDARD_INPUT):
         try:
-            count = audit_log.write(pages, sys.stdout)
+            count = audit_log.write_export(pages, sys.stdout)
         except OSError as error:
             raise IcebinError(f"The export broke off: {error.strerror}.") from None
         notices.tell(*audit.exported({"entries": count, "head": newest["hash"]}))
     else:
-        with files.replacing(str(file)) as draft:
-            count = audit_log.write(pages, draft)
+        with files.write_atomically(str(file)) as draft:
+            count = audit_log.write_export(pages, draft)
         session.renderer.one({"file": file, "entries": count, "head": newest["hash"]}, audit.exported)
 
 
@@ -164,7 +164,7 @@ def _hash(typed: str | None) -> str | None:
     return plain
 
 
-def doubts_about(names: Iterable[str]) -> Iterator[str]:
+def unknown_action_warnings(names: Iterable[str]) -> Iterator[str]:
     """They are no errors, since a newer server may know more."""
     for name in names:
         if name not in _KNOWN and not name.endswith(".refused"):

@@ -16,16 +16,16 @@ from cli.options import (
     Until,
     Warehouse,
     complete_namespace,
-    moment,
+    parse_time,
 )
 from cli.output import notices
+from cli.output.formatting import short_id
 from cli.output.renderers import TextRenderer
-from cli.output.words import short_id
 from cli.session import Session
 from cli.views import deletions, purges
 from lifecycle.errors import BadInput
 from lifecycle.text.durations import parse_duration
-from lifecycle.text.words import plural
+from lifecycle.text.formatting import plural
 
 
 def list_deletions(
@@ -59,8 +59,8 @@ def list_deletions(
     filters = {
         "namespace": namespace,
         "match": match,
-        "since": moment(since),
-        "until": moment(until, end_of_day=True),
+        "since": parse_time(since),
+        "until": parse_time(until, end_of_day=True),
         "deleted_by": deleted_by,
         "warehouse": warehouse,
         "overdue": overdue,

@@ -22,8 +22,8 @@ def doctor(
       icebin doctor
       icebin doctor --local --output json
     """
-    from cli.examining import examine
+    from cli.doctor import run_doctor
 
-    found = examine(local=local, dry_run=dry_run)
+    found = run_doctor(local=local, dry_run=dry_run)
     Session.of(context).renderer.one(found, report)
     return Status.FAILED if found["status"] == "failed" else Status.DONE

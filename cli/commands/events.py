@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from cli.client import Client, Json
-from cli.options import SCREENFUL, Limit, Warehouse, moment
+from cli.options import DEFAULT_TEXT_LIMIT, Limit, Warehouse, parse_time
 from cli.output import notices
 from cli.output.renderers import TextRenderer
 from cli.session import Session
@@ -59,10 +59,10 @@ def events(
         raise BadInput("--limit must be at least 0, and under a billion.")
     session = Session.of(context)
     as_text = isinstance(session.renderer, TextRenderer)
-    newest = SCREENFUL if limit is None and as_text else limit
+    newest = DEFAULT_TEXT_LIMIT if limit is None and as_text else limit
     query = {"name": names, "type": types, "kind": kinds, "uuid": uuids, "actor": actor}
     pages = _pages(
-        session.api, query | {"since": moment(since), "warehouse": warehouse, "newest": newest}, follow
+        session.api, query | {"since": parse_time(since), "warehouse": warehouse, "newest": newest}, follow
     )
     if follow:
         for page in pages:
@@ -77,7 +77,7 @@ def events(
     if as_text and not found and limit != 0:
         filtered = any(value is not None for value in (*query.values(), since, warehouse))
         notices.tell("No event matches." if filtered else "There are no events.")
-    elif as_text and limit is None and len(found) >= SCREENFUL:
+    elif as_text and limit is None and len(found) >= DEFAULT_TEXT_LIMIT:
         notices.tell(f"These are the newest {len(found):,}. For any before them, raise --limit.")
 
 

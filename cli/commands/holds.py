@@ -66,7 +66,7 @@ def add(
     session = Session.of(context)
     order = {"target": target, "kind": kind, "warehouse": warehouse, "case": case, "reason": reason}
     hold = session.api.post("holds", order | {"dry_run": dry_run, "show_all": show_all})
-    notices.warn_of(hold["warnings"])
+    notices.warn_all(hold["warnings"])
     session.renderer.one(hold, partial(holds.placed, dry_run=dry_run))
 
 

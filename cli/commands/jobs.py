@@ -11,11 +11,11 @@ from cli.commands.listings import show_listing
 from cli.options import DryRun, Limit, ShowAll, Warehouse
 from cli.output import notices
 from cli.session import Session
-from cli.status import Result, Status, attempt, report
+from cli.status import Result, Status, report_results, run_item
 from cli.views import jobs
-from cli.views.effects import on_the_bin
+from cli.views.effects import effect_lines
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.text.words import relative
+from lifecycle.text.formatting import format_relative
 from workers.jobs.job import JobState
 
 app = typer.Typer()
@@ -98,7 +98,7 @@ def retry(
         )
     if not chosen:
         notices.tell("No job is blocked or failed.")
-    return report(session.renderer, map(partial(attempt, work), chosen), view)
+    return report_results(session.renderer, map(partial(run_item, work), chosen), view)
 
 
 def sweep(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = False) -> None:
@@ -109,7 +109,7 @@ def sweep(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = F
     """
     session = Session.of(context)
     counts = session.api.post("sweep", {"dry_run": dry_run, "show_all": show_all})
-    session.renderer.one(counts, lambda _: [*jobs.swept(counts, dry_run), *on_the_bin(counts["effects"])])
+    session.renderer.one(counts, lambda _: [*jobs.swept(counts, dry_run), *effect_lines(counts["effects"])])
 
 
 def _path(job_id: str) -> str:
@@ -142,11 +142,10 @@ def resume(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = 
     session = Session.of(context)
     state = session.api.post("resume", {"dry_run": dry_run, "show_all": show_all})
     said = "Would resume purging." if state["paused"] else "Purging is on."
-    session.renderer.one(state, lambda state: [said, *on_the_bin(state["effects"])])
+    session.renderer.one(state, lambda state: [said, *effect_lines(state["effects"])])
 
 
 def _paused(state: Json) -> str:
     why = f" ({state['reason']})" if state["reason"] else ""
-    return (
-        f"Purging was paused {relative(state['since'])} by {state['paused_by']}{why}. To go on: icebin resume"
-    )
+    since = format_relative(state["since"])
+    return f"Purging was paused {since} by {state['paused_by']}{why}. To go on: icebin resume"

@@ -4,7 +4,7 @@ from itertools import islice
 from typing import Any
 
 from cli.client import Json
-from cli.options import SCREENFUL
+from cli.options import DEFAULT_TEXT_LIMIT
 from cli.output import notices
 from cli.output.renderers import TextRenderer, View
 from cli.session import Session
@@ -18,7 +18,7 @@ def show_listing(
     if limit is not None and not 0 < limit < 10**9:
         raise BadInput("--limit must be at least 1, and under a billion.")
     as_text = isinstance(session.renderer, TextRenderer)
-    limit = limit or (SCREENFUL if as_text else None)
+    limit = limit or (DEFAULT_TEXT_LIMIT if as_text else None)
     one_more = limit and limit + 1
     found = list(islice(session.api.pages(path, one_more, **query), one_more))
     session.renderer.one(found[:limit], view)

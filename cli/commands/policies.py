@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from cli.client import Json
-from cli.consent import FOR_GOOD, require_consent, send_with_consent
+from cli.consent import LOCK_WARNING, require_consent, send_with_consent
 from cli.options import DryRun, Match, Namespace, ShowAll, Warehouse
 from cli.output import notices
 from cli.session import Session
@@ -152,7 +152,7 @@ def list_policies(context: typer.Context, warehouse: Warehouse = None) -> None:
     if warehouse is not None:
         found = [policy for policy in found if policy["warehouse"] in (None, warehouse)]
     session.renderer.one(found, policies.listing)
-    notices.warn_of(policies.coverage_warnings(found))
+    notices.warn_all(policies.coverage_warnings(found))
     if not found:
         notices.tell("There are no policies. To set one: icebin policy set default --retain 30d")
 
@@ -186,12 +186,12 @@ def _changed(send: Callable[..., Json], would: str, yes: bool, dry_run: bool) ->
     """Send the change, with a question if it needs one, and give its warnings ahead of its result."""
 
     def ask(plan: Json) -> None:
-        notices.warn_of(plan["warnings"])
+        notices.warn_all(plan["warnings"])
         notices.tell(*policies.terms_of(plan, would))
         if plan["irreversible"]:
-            notices.warn(f"This cannot be undone. {FOR_GOOD}")
+            notices.warn(f"This cannot be undone. {LOCK_WARNING}")
         require_consent(plan["effects"])
 
     policy = send_with_consent(send, lambda plan: plan["irreversible"], ask, yes=yes, dry_run=dry_run)
-    notices.warn_of(policy["warnings"])
+    notices.warn_all(policy["warnings"])
     return policy

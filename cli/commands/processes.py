@@ -54,7 +54,7 @@ def serve(
 
     flags = {"port": port, "host": host, "upstream.url": upstream, "gateway.processes": processes}
     advice = "Give your engine that as its REST catalog URI, drop a table, and run: icebin list"
-    with running(flags) as settings:
+    with process_settings(flags) as settings:
         # A link is as good as the admin token, so it goes only where a person is reading and no log is kept.
         watched = sys.stderr.isatty() and settings.log.format == "text" and not gateway_only
         lines: list[Line] = [advice] if watched else [advice, _CONSOLE]
@@ -70,7 +70,7 @@ def catalog(context: typer.Context, port: Port = None, host: Host = None) -> Non
     """
     from gateway.serving.serve import serve_catalog
 
-    with running({"port": port, "host": host}) as settings:
+    with process_settings({"port": port, "host": host}) as settings:
         serve_catalog(settings, partial(_announce, context, settings.log.format, "A plain catalog", []))
 
 
@@ -103,15 +103,15 @@ def worker(
     Examples:
       icebin worker --concurrency 4
     """
-    from workers import starting
+    from workers import startup
     from workers.tasks import run_worker
 
-    with running({"jobs.concurrency": concurrency}) as settings:
-        starting.require_upstream(settings, "icebin worker")
-        starting.prepare_process(settings)
-        starting.warn_if_cut_off(settings)
-        starting.await_ledger(settings)
-        starting.check_event_store(settings)
+    with process_settings({"jobs.concurrency": concurrency}) as settings:
+        startup.require_upstream(settings, "icebin worker")
+        startup.prepare_process(settings)
+        startup.warn_if_isolated(settings)
+        startup.wait_for_ledger(settings)
+        startup.check_event_store(settings)
         return run_worker(settings)
 
 
@@ -121,13 +121,13 @@ def beat() -> int:
     Examples:
       icebin beat
     """
-    from workers import starting
+    from workers import startup
     from workers.tasks import run_beat
 
-    with running() as settings:
-        starting.prepare_process(settings)
-        starting.warn_if_cut_off(settings)
-        starting.await_ledger(settings)
+    with process_settings() as settings:
+        startup.prepare_process(settings)
+        startup.warn_if_isolated(settings)
+        startup.wait_for_ledger(settings)
         return run_beat(settings)
 
 
@@ -141,9 +141,9 @@ def upgrade(context: typer.Context, dry_run: DryRun = False) -> None:
     from lifecycle.ledger import schema
     from lifecycle.ledger.revisions import REVISIONS
     from lifecycle.ledger.store import Ledger
-    from workers.starting import prepare_event_store, prepare_process
+    from workers.startup import prepare_event_store, prepare_process
 
-    with running() as settings:
+    with process_settings() as settings:
         prepare_process(settings)
         with closing(Ledger(settings.ledger_url)) as ledger:
             found = schema.revision_of(ledger) if dry_run else schema.upgrade(ledger)
@@ -167,13 +167,13 @@ def demo(
       icebin demo
       icebin demo --keep
     """
-    from cli.demo.stage import staged
-    from cli.demo.story import Story
+    from cli.demo.sandbox import open_sandbox
+    from cli.demo.script import DemoScript
 
     renderer = Session.of(context).renderer
     as_it_happens = terminal.write if isinstance(renderer, TextRenderer) else lambda _: None
-    with staged() as stage:
-        story = Story(stage, as_it_happens)
+    with open_sandbox() as stage:
+        story = DemoScript(stage, as_it_happens)
         story.tell()
         if keep:
             story.fill_the_bin()
@@ -193,7 +193,7 @@ def demo(
 
 
 @contextmanager
-def running(flags: Mapping[str, Any] | None = None) -> Iterator["Settings"]:
+def process_settings(flags: Mapping[str, Any] | None = None) -> Iterator["Settings"]:
     """Gives the settings. Where the log is JSON, so is the error that ends the command."""
     # Operator commands must not pay for these imports.
     import logging

@@ -13,15 +13,15 @@ import typer
 from cli.client import Client, Json
 from cli.options import DryRun, Ref, Warehouse
 from cli.output import notices
+from cli.output.formatting import format_size, is_future, name_of, short_id
 from cli.output.renderers import View
 from cli.output.terminal import Line
-from cli.output.words import is_ahead, name_of, short_id, size
 from cli.session import Session
-from cli.status import Result, Status, attempt, report
+from cli.status import Result, Status, report_results, run_item
 from cli.views import purges
-from cli.views.purges import ways_out
+from cli.views.purges import recovery_hints
 from lifecycle.errors import BadInput, IcebinError, Refused, Unavailable
-from lifecycle.text.words import exact, plural, relative
+from lifecycle.text.formatting import format_relative, format_timestamp, plural
 
 _FOR_OTHERS = ("shared", "orphans-not-swept")
 _FOR_GC = ("gc-disabled", "branches")
@@ -32,7 +32,7 @@ _IN_TURN = (
 # The server answers when the purge ends, or after this long with its progress.
 _WAIT_SECONDS = 0.5
 _SHORTEST_ROUND_SECONDS = 0.05
-UNCLAIMED_SECONDS = 10.0
+NO_WORKER_SECONDS = 10.0
 _TRIES_WORTH_WAITING = 3
 _PAUSE_WORTH_WAITING = timedelta(seconds=2)
 
@@ -96,7 +96,7 @@ def purge(
         return purges.failed(value) if "error" in value else view(value)
 
     # In turn, so that the last of the generations that share files is the one to erase them.
-    return report(session.renderer, map(partial(attempt, work), deletions), view_or_failure)
+    return report_results(session.renderer, map(partial(run_item, work), deletions), view_or_failure)
 
 
 def _plan(api: Client, order: Json, deletion: Json, among: Sequence[Json] = ()) -> Result:
@@ -104,7 +104,7 @@ def _plan(api: Client, order: Json, deletion: Json, among: Sequence[Json] = ()) 
         plan = api.post(f"deletions/{deletion['id']}/purge", order | {"dry_run": True})
     except IcebinError as error:
         if error.code == "blocked":
-            for way in purges.ways_out(deletion, None):
+            for way in purges.recovery_hints(deletion, None):
                 error.add_note(way)
         raise
     if plan["refusal"]:
@@ -150,7 +150,7 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
     if all(_is_erased(each) or (order["keep_files"] and each["state"] == "purged") for each in deletions):
         return
     if all(
-        each["held"] or is_ahead(each.get("files_kept_until") or each["keep_until"]) for each in deletions
+        each["held"] or is_future(each.get("files_kept_until") or each["keep_until"]) for each in deletions
     ):
         plan = api.post(f"deletions/{deletions[-1]['id']}/purge", order | {"dry_run": True})
         if plan["refusal"]:
@@ -163,7 +163,7 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
         raise BadInput("A purge cannot be undone, and there is no terminal to ask on. Add --yes to go ahead.")
     for deletion in deletions:
         notices.tell(*purges.plan(_plan(api, order, deletion, deletions).value), "")
-    if not notices.ask(f"This cannot be undone. Purge {name_of(deletions[0])}?"):
+    if not notices.confirm(f"This cannot be undone. Purge {name_of(deletions[0])}?"):
         raise IcebinError("Not confirmed, so nothing was purged.")
 
 
@@ -173,7 +173,7 @@ def _is_due(deletion: Json) -> bool:
 
 def _not_due(deletions: list[Json]) -> Refused:
     newest = deletions[-1]
-    until = f"until {exact(newest['expires_at'])}" if newest["expires_at"] else "for ever"
+    until = f"until {format_timestamp(newest['expires_at'])}" if newest["expires_at"] else "for ever"
     every = " --all-generations" if len(deletions) > 1 else ""
     return Refused(
         f"{name_of(newest)} is not due: it can be restored {until}. "
@@ -225,7 +225,7 @@ def _require_hope(deletion: Json, job: Json | None) -> None:
     see = f"See: icebin show {short_id(deletion)}"
     if state == "restored" or (state == "restoring" and job_state == "cancelled"):
         raise Refused(f"The purge was cancelled, because a restore of {name} came first. {see}")
-    if deletion["held"] or is_ahead(deletion["keep_until"]):
+    if deletion["held"] or is_future(deletion["keep_until"]):
         what = "a hold" if deletion["held"] else "a policy's minimum"
         raise Refused(
             f"The purge of {name} was stopped by {what}. {see}",
@@ -242,10 +242,10 @@ def _require_hope(deletion: Json, job: Json | None) -> None:
         error = IcebinError(
             f"The purge of {name} has failed {job['tries']} times. {job['error']}", code="retrying"
         )
-        error.add_note(f"It goes on in the background, next {relative(job['due_at'])}.")
+        error.add_note(f"It goes on in the background, next {format_relative(job['due_at'])}.")
     else:
         return
-    for way in ways_out(deletion, job):
+    for way in recovery_hints(deletion, job):
         error.add_note(way)
     raise error
 
@@ -256,7 +256,7 @@ def _is_backing_off(job: Json) -> bool:
 
 
 def _news(job: Json | None, unclaimed_seconds: float) -> str | None:
-    if unclaimed_seconds >= UNCLAIMED_SECONDS:
+    if unclaimed_seconds >= NO_WORKER_SECONDS:
         return "No worker has taken up the purge: all are busy, none runs, or purging is paused."
     if job and job["error"]:
         return f"An attempt failed, and will be repeated. {job['error']}"
@@ -283,7 +283,7 @@ def progress_bar() -> Iterator[Callable[[Json], None]]:
             job, progress = deletion["job"], deletion["progress"]
             if deletion["state"] == "purging" and progress and progress["files_total"]:
                 done, total = progress["files_deleted"], progress["files_total"]
-                counts = f"{done:,} of {total:,} files, {size(progress['bytes_deleted'])}"
+                counts = f"{done:,} of {total:,} files, {format_size(progress['bytes_deleted'])}"
                 bar.update(task, description="Erasing", completed=done, total=total, counts=counts)
             else:
                 bar.update(task, description="Planning" if job and job["state"] == "running" else "Waiting")

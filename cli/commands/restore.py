@@ -22,15 +22,15 @@ from cli.options import (
     Warehouse,
     complete_namespace,
     complete_ref,
-    moment,
+    parse_time,
 )
 from cli.output import notices
-from cli.output.words import name_of
+from cli.output.formatting import name_of
 from cli.session import Session
-from cli.status import Result, Status, attempt, failure, report
+from cli.status import Result, Status, failed_result, report_results, run_item
 from cli.views import deletions
 from lifecycle.errors import BadInput, IcebinError, NotFound
-from lifecycle.text.words import plural
+from lifecycle.text.formatting import plural
 
 # More would crowd out the catalog's own clients: each restore checks every file of its table.
 _AT_ONCE = 4
@@ -86,8 +86,8 @@ def restore(
     refs = refs or []
     filters = {
         "match": match,
-        "since": moment(since),
-        "until": moment(until, end_of_day=True),
+        "since": parse_time(since),
+        "until": parse_time(until, end_of_day=True),
         "deleted_by": deleted_by,
     }
     if not namespaces and any(value is not None for value in filters.values()):
@@ -111,13 +111,13 @@ def restore(
         result = work(session.resolve(refs[0], "restore", warehouse))
         session.renderer.one(result.value, deletions.restored)
         return Status.DONE if dry_run else result.status
-    status = report(session.renderer, _with_summary(results, dry_run), deletions.restored)
+    status = report_results(session.renderer, _with_summary(results, dry_run), deletions.restored)
     return Status.DONE if dry_run else status
 
 
 def _restore(api: Client, order: Json, deletion: Json) -> Result:
     restored = api.post(f"deletions/{deletion['id']}/restore", order)
-    for warning in deletions.warnings(restored):
+    for warning in deletions.restore_warnings(restored):
         notices.warn(warning)
     whole = restored["result"] != "skipped" and not restored["inspection"]["damaged_files"]
     return Result(restored, Status.DONE if whole else Status.PARTLY_DONE)
@@ -130,7 +130,7 @@ def _by_refs(session: Session, work: Work, refs: list[str], warehouse: str | Non
             deletion = session.resolve(ref, "restore", warehouse)
             found[deletion["id"]] = deletion
         except (BadInput, NotFound) as error:
-            yield failure({"ref": ref}, error)
+            yield failed_result({"ref": ref}, error)
     # One at a time, since two of them may want the same name.
     to_count_again = []
     for result in _in_waves(work, list(found.values()), at_once=1):
@@ -241,7 +241,7 @@ def _in_waves(work: Work, deletions: list[Json], at_once: int) -> Iterator[Resul
     pool = ThreadPoolExecutor(at_once)
     try:
         for _, members in groupby(sorted(deletions, key=wave), key=wave):
-            yield from pool.map(partial(attempt, work), members)
+            yield from pool.map(partial(run_item, work), members)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

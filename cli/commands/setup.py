@@ -9,12 +9,12 @@ import typer
 
 from cli import files
 from cli.client import Client, Json
-from cli.consent import FOR_GOOD, require_consent, send_with_consent
+from cli.consent import LOCK_WARNING, require_consent, send_with_consent
 from cli.options import DryRun, ShowAll
 from cli.output import notices, terminal
 from cli.output.renderers import TextRenderer
 from cli.session import Session
-from cli.status import Status, overall
+from cli.status import Status, combined_status
 from cli.views import setup
 from lifecycle.errors import BadInput, IcebinError
 
@@ -57,22 +57,22 @@ def export(context: typer.Context, only: Only = None) -> None:
       icebin setup export > setup.yaml
       icebin setup export --only policies
     """
-    from cli.setup_file import reading, writing
+    from cli.setup_file import reader, writer
 
     session = Session.of(context)
     exported = session.api.get("setup", only=only)
-    text = writing.as_yaml(exported)
+    text = writer.as_yaml(exported)
     if isinstance(session.renderer, TextRenderer):
         # As bytes, so that they are the same in every locale and on every system.
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
     else:
-        session.renderer.one(writing.document_of(exported), lambda _: ())
-        notices.tell(writing.NO_BACKUP)
+        session.renderer.one(writer.to_document(exported), lambda _: ())
+        notices.tell(writer.NO_BACKUP)
     if exported["scopes"]:
-        notices.warn(" ".join(["This is a part of the setup.", *writing.caveats(exported)]))
+        notices.warn(" ".join(["This is a part of the setup.", *writer.caveats(exported)]))
     try:
-        reading.read(text, "this export")
+        reader.parse_setup(text, "this export")
     except BadInput as error:
         notices.warn(f"It cannot be applied as it is: {error}")
 
@@ -100,19 +100,19 @@ def apply(
       icebin setup apply setup.yaml --dry-run
       icebin setup apply setup.yaml --prune
     """
-    from cli.setup_file import reading
+    from cli.setup_file import reader
 
-    text = reading.text_of(file)
-    stated = reading.read(text, files.label(file))
+    text = reader.read_file(file)
+    stated = reader.parse_setup(text, files.display_name(file))
     if only:
         if only not in stated:
-            raise BadInput(f"There is no list of {only} in {files.label(file)}.")
+            raise BadInput(f"There is no list of {only} in {files.display_name(file)}.")
         stated = {only.value: stated[only]}
     session = Session.of(context)
     if prune:
         for section in stated:
-            _require_same_scope(session.api, section, text, files.label(file))
-    order = reading.as_order(stated) | {"prune": prune, "show_all": show_all}
+            _require_same_scope(session.api, section, text, files.display_name(file))
+    order = reader.to_request(stated) | {"prune": prune, "show_all": show_all}
     answer = send_with_consent(
         lambda **how: session.api.post("setup", order | how),
         lambda plan: bool(_irreversible(plan)),
@@ -122,13 +122,13 @@ def apply(
     )
     for item in answer["items"]:
         item["line"] = None if item["index"] is None else stated[item["section"]][item["index"]].line
-    notices.warn_of(answer["warnings"])
+    notices.warn_all(answer["warnings"])
     session.renderer.one(answer, setup.applied)
     for item in answer["items"]:
         if item["error"]:
-            where = f"{files.label(file)}, line {item['line']}: " if item["line"] else ""
+            where = f"{files.display_name(file)}, line {item['line']}: " if item["line"] else ""
             notices.error(IcebinError(f"{where}{setup.subject(item)}: {item['error']['message']}"))
-    return overall(_status(item) for item in answer["items"] if item["result"] != "kept")
+    return combined_status(_status(item) for item in answer["items"] if item["result"] != "kept")
 
 
 @app.command()
@@ -145,11 +145,11 @@ def schema() -> None:
 
 def _require_same_scope(api: Client, section: str, text: str, origin: str) -> None:
     """A scoped caller's export, pruned to by someone who sees more, would remove everything else."""
-    from cli.setup_file import writing
+    from cli.setup_file import writer
 
-    if (line := writing.scope_line(text, section)) is None:
+    if (line := writer.scope_line(text, section)) is None:
         return
-    if line != writing.scope_line(writing.as_yaml(api.get("setup", only=section)), section):
+    if line != writer.scope_line(writer.as_yaml(api.get("setup", only=section)), section):
         raise BadInput(
             f"{origin} was exported with another scope than yours, so --prune could remove {section} that it "
             f"never held. Use a token with that scope, or remove the line: {line}"
@@ -161,12 +161,12 @@ def _irreversible(plan: Json) -> list[str]:
 
 
 def _ask(plan: Json) -> None:
-    notices.warn_of(plan["warnings"])
+    notices.warn_all(plan["warnings"])
     notices.tell(*setup.changes(plan), "")
     if plan["mostly_pruned"]:
         notices.warn(f"This removes most of the {' and '.join(plan['mostly_pruned'])}. Is the file whole?")
     if locked := _irreversible(plan):
-        notices.warn(f"This cannot be undone for {', '.join(locked)}. {FOR_GOOD}")
+        notices.warn(f"This cannot be undone for {', '.join(locked)}. {LOCK_WARNING}")
     require_consent(plan["effects"])
 
 

@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 
-def answer(statement: str, names: dict[str, Any]) -> dict[str, Any]:
+def run_statement(statement: str, names: dict[str, Any]) -> dict[str, Any]:
     with redirect_stdout(io.StringIO()) as printed:
         try:
             exec(compile(statement, "<demo>", "single"), names)
@@ -28,7 +28,7 @@ def main() -> None:
 
     names: dict[str, Any] = {}
     for statement in sys.stdin:
-        print(json.dumps(answer(statement, names)), flush=True)
+        print(json.dumps(run_statement(statement, names)), flush=True)
 
 
 if __name__ == "__main__":

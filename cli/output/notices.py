@@ -8,7 +8,7 @@ from contextlib import suppress
 from cli.output import terminal
 from cli.output.terminal import Line, Styled
 from lifecycle.errors import IcebinError
-from lifecycle.text.words import inert
+from lifecycle.text.formatting import escape_unprintable
 
 # Messages end in a sentence that names the next command, which is easier to find on a line of its own.
 _ADVICE = re.compile(r"(.*[.!?]) ([A-Z][^.]*: icebin .*)", re.DOTALL)
@@ -23,7 +23,7 @@ def warn(message: str) -> None:
     _announce(Styled("Warning: ", "bold yellow"), message, [])
 
 
-def warn_of(messages: Iterable[str]) -> None:
+def warn_all(messages: Iterable[str]) -> None:
     for message in messages:
         warn(message)
 
@@ -36,8 +36,8 @@ def can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def ask(question: str) -> bool:
-    print(f"{inert(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+def confirm(question: str) -> bool:
+    print(f"{escape_unprintable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
 

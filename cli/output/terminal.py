@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TextIO
 
 from cli.client import Json
-from lifecycle.text.words import inert
+from lifecycle.text.formatting import escape_unprintable
 
 _GAP = "  "
 # A longer cell pushes its own row out of line, rather than every other row off the screen.
@@ -29,7 +29,7 @@ Line = Span | list[Span]
 
 def styled(span: Span) -> Styled:
     text, style = span if isinstance(span, Styled) else (span, "")
-    return Styled(inert(text), style)
+    return Styled(escape_unprintable(text), style)
 
 
 def width_of(text: str) -> int:
@@ -96,7 +96,7 @@ def table(columns: Sequence[Column], rows: Sequence[Json], indent: str = "") -> 
         yield line
 
 
-def facts(*pairs: tuple[str, Span | None]) -> Iterator[Line]:
+def labelled_values(*pairs: tuple[str, Span | None]) -> Iterator[Line]:
     """Labels beside their values. One without a value is left out."""
     width = max(len(label) for label, _ in pairs)
     for label, value in pairs:
@@ -108,7 +108,7 @@ def heading(title: str) -> list[Line]:
     return ["", Styled(title, "bold")]
 
 
-def hanging(lead: list[Span], prose: str) -> Iterator[Line]:
+def hanging_indent(lead: list[Span], prose: str) -> Iterator[Line]:
     """On a terminal, the prose is wrapped between its words and stays clear of what leads it."""
     import textwrap
 

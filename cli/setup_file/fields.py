@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cli.setup_file.tree import Items, Node, Text
+from cli.setup_file.yaml_tree import Node, ScalarNode, SequenceNode
 from lifecycle.errors import BadInput
 from lifecycle.names import check_storable, parse_dotted
 from lifecycle.rules.choices import DroppedName, Files, Role
@@ -29,7 +29,7 @@ class Section(NamedTuple):
 
 
 def any_text(node: Node) -> str:
-    if not isinstance(node, Text):
+    if not isinstance(node, ScalarNode):
         raise BadInput("Expected one value, not a list or a mapping. If it is text, quote it.")
     if "\0" in node.text:
         raise BadInput("No value may hold a NUL.")
@@ -45,13 +45,13 @@ def _name(node: Node) -> str:
 
 def _word(node: Node) -> str:
     """Where a null could mean "unset", taking it for text would silently change what is covered."""
-    if isinstance(node, Text) and not node.quoted and node.text.lower() in _NULLS:
+    if isinstance(node, ScalarNode) and not node.quoted and node.text.lower() in _NULLS:
         raise BadInput(f"{node.text} could mean nothing, or be text. Leave the key out, or quote the value.")
     return _name(node)
 
 
 def _namespace(node: Node) -> list[str]:
-    return list(map(_name, node.items) if isinstance(node, Items) else parse_dotted(_word(node)))
+    return list(map(_name, node.items) if isinstance(node, SequenceNode) else parse_dotted(_word(node)))
 
 
 def _duration(about: str) -> Field:

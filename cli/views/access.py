@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from cli.client import Json
+from cli.output.formatting import short_id
 from cli.output.terminal import Column, Line, Styled, table
-from cli.output.words import short_id
 from lifecycle.names import dotted
-from lifecycle.text.words import relative
+from lifecycle.text.formatting import format_relative
 
 _ANY = Styled("(any)", "dim")
 _WAREHOUSE = Column("WAREHOUSE", lambda record: record["warehouse"] or _ANY)
@@ -24,7 +24,7 @@ _REACH = (
     Column("ROLES", lambda token: ", ".join(token["roles"])),
     _WAREHOUSE,
     Column("NAMESPACES", lambda token: ", ".join(map(dotted, token["namespaces"])) or _ANY),
-    Column("EXPIRES", lambda token: relative(token["expires_at"]) if token["expires_at"] else "never"),
+    Column("EXPIRES", lambda token: format_relative(token["expires_at"]) if token["expires_at"] else "never"),
 )
 _TOKEN = (
     Column("ID", short_id),

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.terminal import Column, Line, Styled, facts, table
-from cli.output.words import NOTHING
-from lifecycle.text.words import exact, subject
+from cli.output.formatting import EMPTY_CELL
+from cli.output.terminal import Column, Line, Styled, labelled_values, table
+from lifecycle.text.formatting import audit_subject, format_timestamp
 
 _IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
 _OF_RECEIPT = ("warehouse", "outcome", "files_deleted", "bytes_deleted")
@@ -28,11 +28,11 @@ def _summary(entry: Json) -> str:
 
 _COLUMNS = (
     Column("ENTRY", lambda entry: str(entry["sequence"]), right=True),
-    Column("TIME", lambda entry: exact(entry["at"])),
+    Column("TIME", lambda entry: format_timestamp(entry["at"])),
     Column("ACTION", lambda entry: entry["action"]),
-    Column("SUBJECT", lambda entry: subject(entry) or NOTHING),
+    Column("SUBJECT", lambda entry: audit_subject(entry) or EMPTY_CELL),
     Column("ACTOR", lambda entry: entry["actor"]),
-    Column("DELETION", lambda entry: Styled((entry["deletion_id"] or NOTHING)[:12], "cyan"), expendable=1),
+    Column("DELETION", lambda entry: Styled((entry["deletion_id"] or EMPTY_CELL)[:12], "cyan"), expendable=1),
     Column("DETAILS", lambda entry: Styled(_summary(entry), "dim"), expendable=2),
 )
 
@@ -57,7 +57,7 @@ def verified_log(log: Json) -> Iterator[Line]:
     after = log["entries_after_head"]
     follow = f"{entries(after or 0)} {'follows' if after == 1 else 'follow'} it, for which it cannot vouch"
     given = after is not None and f"is entry {log['entries'] - after:,}; {follow if after else 'the last'}"
-    yield from facts(
+    yield from labelled_values(
         ("Last hash", log["head"]),
         ("Given head", given or None),
         ("Receipt", log["receipt"] and f"is entry {log['receipt']:,}, unchanged"),
@@ -68,7 +68,7 @@ def verified_log(log: Json) -> Iterator[Line]:
 
 def verified_receipt(receipt: Json) -> Iterator[Line]:
     yield [Styled("Verified", "green"), ": the receipt matches its hash."]
-    yield from facts(("Audit entry", str(receipt["sequence"])), ("Hash", receipt["hash"]))
+    yield from labelled_values(("Audit entry", str(receipt["sequence"])), ("Hash", receipt["hash"]))
     if receipt["is_head"]:
         yield "That is the hash that was given."
     else:

@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.terminal import Column, Line, Span, Styled, facts, heading, table
-from cli.output.words import NOTHING, dropper, erase_limit, is_ahead, name_of, number, short_id, size, when
+from cli.output.formatting import (
+    EMPTY_CELL,
+    format_count,
+    format_deleted_by,
+    format_erase_by,
+    format_size,
+    format_time,
+    is_future,
+    name_of,
+    short_id,
+)
+from cli.output.terminal import Column, Line, Span, Styled, heading, labelled_values, table
 from cli.views import jobs
-from cli.views.purges import ways_out
+from cli.views.purges import recovery_hints
+from lifecycle.text.formatting import format_relative, format_timestamp, plural
 from lifecycle.text.summaries import describe_deadline, describe_left_in_bin
-from lifecycle.text.words import exact, plural, relative
 
 _COLOURS = {"retained": "green", "held": "cyan", "purged": "dim", "restored": "dim", "aborted": "dim"}
 _OUTCOMES = {"erased": "erased", "partial": "some erased, some kept", "files-kept": "kept"}
@@ -37,17 +47,21 @@ def _state(deletion: Json) -> Styled:
 
 def _expiry(deletion: Json) -> str:
     if deletion["state"] != "retained":
-        return NOTHING
+        return EMPTY_CELL
     return (
-        "on hold" if deletion["held"] else relative(deletion["purge_at"]) if deletion["purge_at"] else "never"
+        "on hold"
+        if deletion["held"]
+        else format_relative(deletion["purge_at"])
+        if deletion["purge_at"]
+        else "never"
     )
 
 
 _ID = Column("ID", lambda deletion: Styled(short_id(deletion), "cyan"))
 _STATE = Column("STATE", _state)
-_ROWS = Column("ROWS", lambda deletion: number(deletion["rows"]), right=True, expendable=2)
-_SIZE = Column("SIZE", lambda deletion: size(deletion["bytes"]), right=True, expendable=4)
-_DROPPED = Column("DROPPED", lambda deletion: relative(deletion["deleted_at"]), expendable=1)
+_ROWS = Column("ROWS", lambda deletion: format_count(deletion["rows"]), right=True, expendable=2)
+_SIZE = Column("SIZE", lambda deletion: format_size(deletion["bytes"]), right=True, expendable=4)
+_DROPPED = Column("DROPPED", lambda deletion: format_relative(deletion["deleted_at"]), expendable=1)
 _BY = Column("BY", lambda deletion: deletion["deleted_by"], expendable=3)
 _EXPIRES = Column("EXPIRES", _expiry)
 _GENERATION = (_ID, _STATE, _ROWS, _SIZE, _DROPPED, _BY)
@@ -62,7 +76,7 @@ def listing(deletions: list[Json]) -> Iterator[Line]:
     return table([*columns, _STATE, _ROWS, _SIZE, _DROPPED, _BY, _EXPIRES], deletions)
 
 
-def choice(chosen: Json, others: list[Json]) -> Iterator[Line]:
+def chosen_generation(chosen: Json, others: list[Json]) -> Iterator[Line]:
     yield f"Taking {name_of(chosen)} to mean {short_id(chosen)}. Its other generations:"
     yield from table(_GENERATION, others[:_GENERATIONS_MENTIONED], indent="  ")
     if more := others[_GENERATIONS_MENTIONED:]:
@@ -88,7 +102,7 @@ def details(deletion: Json) -> Iterator[Line]:
 def next_steps(deletion: Json) -> list[str]:
     ref, job = short_id(deletion), deletion["job"]
     if job and job["state"] in ("blocked", "failed"):
-        return ways_out(deletion, job)
+        return recovery_hints(deletion, job)
     if deletion["restorable"] and deletion["damage"]:
         return [
             f"Once it is repaired: icebin restore {ref}",
@@ -113,7 +127,7 @@ def extended(deletion: Json, dry_run: bool) -> Iterator[Line]:
 
 
 def _deadline(deletion: Json) -> Iterator[Line]:
-    return facts(("Expires", _expires(deletion)), *_rules(deletion), ("Files", _files(deletion)))
+    return labelled_values(("Expires", _expires(deletion)), *_rules(deletion), ("Files", _files(deletion)))
 
 
 def _rules(deletion: Json) -> list[tuple[str, str | None]]:
@@ -121,18 +135,18 @@ def _rules(deletion: Json) -> list[tuple[str, str | None]]:
     keep_until, for_files = deletion["keep_until"], deletion["files_kept_until"]
     return [
         ("Held", (holds or "yes") if deletion["held"] else None),
-        ("Kept until", keep_until and when(keep_until)),
+        ("Kept until", keep_until and format_time(keep_until)),
         (
             "Kept files",
-            f"under a later minimum, which ends {when(for_files)}" if is_ahead(for_files) else None,
+            f"under a later minimum, which ends {format_time(for_files)}" if is_future(for_files) else None,
         ),
-        ("Erase by", erase_limit(deletion)),
+        ("Erase by", format_erase_by(deletion)),
     ]
 
 
 def _expires(deletion: Json) -> str:
     policy = f", by policy {deletion['policy']}" if deletion["policy"] else ""
-    return when(deletion["expires_at"]) + policy if deletion["expires_at"] else "never"
+    return format_time(deletion["expires_at"]) + policy if deletion["expires_at"] else "never"
 
 
 def _files(deletion: Json) -> str | None:
@@ -148,16 +162,16 @@ def _facts(deletion: Json) -> Iterator[Line]:
     files = _files(deletion) if state == "retained" else _OUTCOMES.get(deletion["outcome"])
     if state == "purging" and progress:
         files = jobs.progress(progress)
-    return facts(
+    return labelled_values(
         ("Id", Styled(deletion["id"], "cyan")),
         ("State", _state(deletion)),
         ("Damage", deletion["damage"] and Styled(deletion["damage"], "red")),
-        ("Dropped", when(deletion["deleted_at"])),
-        ("Dropped by", dropper(deletion)),
+        ("Dropped", format_time(deletion["deleted_at"])),
+        ("Dropped by", format_deleted_by(deletion)),
         ("Expires", _expires(deletion) if state == "retained" else None),
         *_rules(deletion),
         ("Ordered by", deletion["ordered_by"]),
-        (state.capitalize(), closed_at and when(closed_at)),
+        (state.capitalize(), closed_at and format_time(closed_at)),
         ("Restored as", deletion["restored_as"] and name_of(deletion["restored_as"])),
         ("Files", files),
         ("Contents", contents(deletion)),
@@ -171,7 +185,7 @@ def contents(deletion: Json) -> str:
     counts = [
         plural(deletion[f"{noun}s"], noun) for noun in ("row", "file") if deletion[f"{noun}s"] is not None
     ]
-    return ", ".join(counts if deletion["bytes"] is None else [*counts, size(deletion["bytes"])])
+    return ", ".join(counts if deletion["bytes"] is None else [*counts, format_size(deletion["bytes"])])
 
 
 def _event(entry: Json) -> str:
@@ -182,7 +196,7 @@ def _event(entry: Json) -> str:
 
 
 _HISTORY = (
-    Column("WHEN", lambda entry: exact(entry["at"])),
+    Column("WHEN", lambda entry: format_timestamp(entry["at"])),
     Column("WHO", lambda entry: entry["actor"]),
     Column("WHAT", _event),
 )
@@ -227,7 +241,7 @@ def is_unsettled(restore: Json) -> bool:
     return restore["result"] == "failed" and bool(restore["error"].get("unsettled"))
 
 
-def warnings(restore: Json) -> Iterator[str]:
+def restore_warnings(restore: Json) -> Iterator[str]:
     if restore["result"] != "failed":
         if unchecked := restore["inspection"]["unchecked"]:
             yield f"Not every file of {name_of(restore)} could be checked: {unchecked}"

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.terminal import Line, Styled, hanging
-from lifecycle.text.words import plural
+from cli.output.terminal import Line, Styled, hanging_indent
+from lifecycle.text.formatting import plural
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "bold yellow", "failed": "bold red"}
 _WHOSE = {
@@ -21,9 +21,9 @@ def report(found: Json) -> Iterator[Line]:
     for finding in found["findings"]:
         status = Styled(finding["status"].ljust(7), _STYLES.get(finding["status"], ""))
         check = Styled(finding["check"].ljust(width), "bold")
-        yield from hanging([status, "  ", check, "  "], finding["message"])
+        yield from hanging_indent([status, "  ", check, "  "], finding["message"])
         if finding["fix"]:
-            yield from hanging([" " * (width + 11), Styled("Fix: ", "bold")], finding["fix"])
+            yield from hanging_indent([" " * (width + 11), Styled("Fix: ", "bold")], finding["fix"])
     counts = Counter(finding["status"] for finding in found["findings"])
     passed = f"{counts['ok']} passed, {counts['skipped']} skipped"
     yield from (

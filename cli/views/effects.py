@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from cli.client import Json
+from cli.output.formatting import EMPTY_CELL, is_future, name_of, short_id
 from cli.output.terminal import Column, Line, Span, Styled, table
-from cli.output.words import NOTHING, is_ahead, name_of, short_id
-from lifecycle.text.summaries import at_once, not_shown, unprotected
-from lifecycle.text.words import plural, relative
+from lifecycle.text.formatting import format_relative, plural
+from lifecycle.text.summaries import describe_not_shown, describe_purged_at_once, describe_unprotected
 
 _MEANINGS = {
     "sooner": Styled("purged sooner", "bold red"),
@@ -20,7 +20,7 @@ _MEANINGS = {
 def _time(affected: Json, which: str) -> str:
     if (timestamp := affected[which]) is None:
         return "never"
-    when = relative(timestamp) if is_ahead(timestamp) else "at once"
+    when = format_relative(timestamp) if is_future(timestamp) else "at once"
     return f"{when}, if released" if affected["held"] else when
 
 
@@ -38,12 +38,12 @@ _CHANGE = (
 _PURGE = (
     Column("PURGE IS", _purge_is),
     Column(
-        "FILES", lambda affected: {True: "erased", False: "kept", None: NOTHING}[affected["erases_files"]]
+        "FILES", lambda affected: {True: "erased", False: "kept", None: EMPTY_CELL}[affected["erases_files"]]
     ),
 )
 
 
-def on_the_bin(effects: Json | None) -> Iterator[Line]:
+def effect_lines(effects: Json | None) -> Iterator[Line]:
     """Show what goes at once, then the count of each effect, then the deletions themselves."""
     if effects is None:
         return
@@ -52,7 +52,7 @@ def on_the_bin(effects: Json | None) -> Iterator[Line]:
         yield ""
         yield "In the bin:"
     if effects["at_once"]:
-        yield Styled(f"  {at_once(effects)}", "bold red")
+        yield Styled(f"  {describe_purged_at_once(effects)}", "bold red")
     for effect, count in counts.items():
         included = ", those included" if effect == "sooner" and effects["at_once"] else ""
         yield [f"  {plural(count, 'deletion')}: ", _MEANINGS[effect], included]
@@ -63,7 +63,7 @@ def on_the_bin(effects: Json | None) -> Iterator[Line]:
         yield from table((*_NAMES, *(_CHANGE if counts else ()), *_PURGE), effects["examples"], indent="  ")
     if effects["unprotected"]:
         yield ""
-        yield Styled(unprotected(effects), "yellow")
+        yield Styled(describe_unprotected(effects), "yellow")
         yield from table(_NAMES, effects["unprotected_examples"], indent="  ")
     if effects["not_shown"]:
-        yield f"  {not_shown(effects)} To list them, add --show-all."
+        yield f"  {describe_not_shown(effects)} To list them, add --show-all."

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from cli.client import Json
+from cli.output.formatting import EMPTY_CELL, name_of
 from cli.output.terminal import Line, Styled
-from cli.output.words import NOTHING, name_of
 from lifecycle.names import dotted
-from lifecycle.text.words import exact, plural
+from lifecycle.text.formatting import format_timestamp, plural
 
 _TYPE_WIDTH = len("x-icebin.hold.released")
 _COLOURS = {"drop": "red", "create": "green", "register": "green", "x": "yellow"}
@@ -18,7 +18,7 @@ def lines(events: list[Json]) -> Iterator[Line]:
         at = datetime.fromtimestamp(event["timestamp-ms"] // 1000, UTC)
         what = event["operation"]["operation-type"]
         yield [
-            Styled(f"{exact(at.isoformat())}  ", "dim"),
+            Styled(f"{format_timestamp(at.isoformat())}  ", "dim"),
             Styled(what.ljust(_TYPE_WIDTH), _COLOURS.get(what.partition("-")[0], "")),
             "  ",
             Styled(_subject(event["operation"]), "bold"),
@@ -32,7 +32,7 @@ def _subject(operation: Json) -> str:
         return f"{name_of(operation['source'])} to {name_of(operation['destination'])}"
     if "identifier" in operation:
         return name_of(operation["identifier"])
-    return dotted(operation["namespace"]) or NOTHING
+    return dotted(operation["namespace"]) or EMPTY_CELL
 
 
 def _remarks(event: Json) -> Iterator[str]:
@@ -47,6 +47,6 @@ def _remarks(event: Json) -> Iterator[str]:
     if "outcome" in own:
         yield f"{own['outcome']}, {plural(own['files-deleted'], 'file')} deleted"
     elif own.get("expires-at"):
-        yield f"restorable until {exact(own['expires-at'])}"
+        yield f"restorable until {format_timestamp(own['expires-at'])}"
     elif own.get("erase-by"):
-        yield f"due by {exact(own['erase-by'])} under the policy {own['policy']}"
+        yield f"due by {format_timestamp(own['erase-by'])} under the policy {own['policy']}"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cli.client import Json
+from cli.output.formatting import EMPTY_CELL, name_of, short_id
 from cli.output.terminal import Column, Line, Span, Styled, table
-from cli.output.words import NOTHING, name_of, short_id
-from cli.views.effects import on_the_bin
+from cli.views.effects import effect_lines
 from lifecycle.names import dotted
-from lifecycle.text.words import relative
+from lifecycle.text.formatting import format_relative
 
 
 def _target(hold: Json) -> str:
@@ -21,7 +21,7 @@ def _coverage(hold: Json) -> Span:
     if hold["covers_nothing"]:
         return Styled("covers nothing", "bold yellow")
     is_unknown = hold["covers_nothing"] is None and not hold["released_at"]
-    return Styled("coverage not checked", "dim") if is_unknown else NOTHING
+    return Styled("coverage not checked", "dim") if is_unknown else EMPTY_CELL
 
 
 def listing(holds: list[Json]) -> Iterator[Line]:
@@ -30,15 +30,17 @@ def listing(holds: list[Json]) -> Iterator[Line]:
         Column("CASE", lambda hold: hold["case"]),
         Column("ON", _target),
     ]
-    if any(_coverage(hold) != NOTHING for hold in holds):
+    if any(_coverage(hold) != EMPTY_CELL for hold in holds):
         columns.append(Column("NOTE", _coverage))
     if len({hold["warehouse"] for hold in holds}) > 1:
         columns.append(Column("WAREHOUSE", lambda hold: hold["warehouse"]))
-    columns.append(Column("PLACED", lambda hold: relative(hold["placed_at"]), expendable=1))
+    columns.append(Column("PLACED", lambda hold: format_relative(hold["placed_at"]), expendable=1))
     columns.append(Column("BY", lambda hold: hold["placed_by"], expendable=2))
     if any(hold["released_at"] for hold in holds):
         columns.append(
-            Column("RELEASED", lambda h: relative(h["released_at"]) if h["released_at"] else NOTHING)
+            Column(
+                "RELEASED", lambda h: format_relative(h["released_at"]) if h["released_at"] else EMPTY_CELL
+            )
         )
     return table([*columns, Column("REASON", lambda hold: hold["reason"], expendable=3)], holds)
 
@@ -49,10 +51,10 @@ def placed(hold: Json, dry_run: bool) -> Iterator[Line]:
     empty = " It covers nothing yet." if hold["covers_nothing"] else ""
     yield [f"{verb} ", Styled(_target(hold), "bold"), f", for case {hold['case']}{which}.{empty}"]
     yield from (note for note in hold["notes"] if note not in hold["warnings"])
-    yield from on_the_bin(hold["effects"])
+    yield from effect_lines(hold["effects"])
 
 
 def released(hold: Json, dry_run: bool) -> Iterator[Line]:
     verb = "Already released:" if not hold["changed"] else "Would release" if dry_run else "Released"
     yield [f"{verb} hold {short_id(hold)} (case {hold['case']}) on ", Styled(_target(hold), "bold"), "."]
-    yield from on_the_bin(hold["effects"])
+    yield from effect_lines(hold["effects"])

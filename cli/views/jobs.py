@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.terminal import Column, Line, Styled, facts, table
-from cli.output.words import NOTHING, name_of, short_id, when
-from lifecycle.text.words import plural, relative
+from cli.output.formatting import EMPTY_CELL, format_time, name_of, short_id
+from cli.output.terminal import Column, Line, Styled, labelled_values, table
+from lifecycle.text.formatting import format_relative, plural
 
 _COLOURS = {"pending": "yellow", "running": "yellow", "succeeded": "green", "blocked": "red", "failed": "red"}
 
@@ -20,9 +20,11 @@ _COLUMNS = (
     Column("STATE", _state),
     Column("DELETION", lambda job: job["deletion_id"][:12], expendable=3),
     Column("TRIES", lambda job: str(job["tries"]), right=True, expendable=2),
-    Column("CREATED", lambda job: relative(job["created_at"])),
+    Column("CREATED", lambda job: format_relative(job["created_at"])),
     Column(
-        "DUE", lambda job: relative(job["due_at"]) if job["state"] == "pending" else NOTHING, expendable=1
+        "DUE",
+        lambda job: format_relative(job["due_at"]) if job["state"] == "pending" else EMPTY_CELL,
+        expendable=1,
     ),
 )
 
@@ -41,16 +43,16 @@ def details(job: Json) -> Iterator[Line]:
 
 
 def job_facts(job: Json) -> Iterator[Line]:
-    return facts(
+    return labelled_values(
         ("Job", Styled(job["id"], "cyan")),
         ("State", _state(job)),
         ("Files", progress(job["progress"]) if job.get("progress") else None),
         ("Error", job["error"] and Styled(job["error"], "red")),
         ("Tries", str(job["tries"])),
-        ("Created", when(job["created_at"])),
-        ("Due", when(job["due_at"]) if job["state"] == "pending" else None),
-        ("Lease ends", job["lease_until"] and when(job["lease_until"])),
-        ("Finished", job["finished_at"] and when(job["finished_at"])),
+        ("Created", format_time(job["created_at"])),
+        ("Due", format_time(job["due_at"]) if job["state"] == "pending" else None),
+        ("Lease ends", job["lease_until"] and format_time(job["lease_until"])),
+        ("Finished", job["finished_at"] and format_time(job["finished_at"])),
     )
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.terminal import Column, Line, Styled, facts, heading, table
-from cli.output.words import NOTHING, name_of, short_id
-from cli.views.effects import on_the_bin
+from cli.output.formatting import EMPTY_CELL, name_of, short_id
+from cli.output.terminal import Column, Line, Styled, heading, labelled_values, table
+from cli.views.effects import effect_lines
 from lifecycle.names import dotted
-from lifecycle.text.words import exact
+from lifecycle.text.formatting import format_timestamp
 
 _ANY = Styled("(any)", "dim")
 _TERMS = {
@@ -22,7 +22,7 @@ _TERMS = {
 
 
 def _shown(value: str | bool | None) -> str:
-    return NOTHING if value is None else "yes" if value is True else value or "no"
+    return EMPTY_CELL if value is None else "yes" if value is True else value or "no"
 
 
 def _term_column(field: str) -> Column:
@@ -53,7 +53,7 @@ def coverage_warnings(policies: list[Json]) -> Iterator[str]:
 
 def changed(policy: Json, verb: str) -> Iterator[Line]:
     yield from terms_of(policy, verb)
-    yield from on_the_bin(policy["effects"])
+    yield from effect_lines(policy["effects"])
 
 
 def terms_of(policy: Json, verb: str) -> Iterator[Line]:
@@ -67,7 +67,7 @@ def terms_of(policy: Json, verb: str) -> Iterator[Line]:
 def explanation(explained: Json) -> Iterator[Line]:
     yield [Styled(name_of(explained), "bold"), f" (warehouse {explained['warehouse']})"]
     if explained["closed_at"]:
-        yield f"These are the terms under which it closed, at {exact(explained['closed_at'])}."
+        yield f"These are the terms under which it closed, at {format_timestamp(explained['closed_at'])}."
     columns = (
         Column("TERM", lambda term: term["label"]),
         Column("VALUE", lambda term: _shown(term["value"])),
@@ -79,7 +79,7 @@ def explanation(explained: Json) -> Iterator[Line]:
     yield from explained["notes"]
     if explained["holds"]:
         yield from heading("Holds, which beat all of that")
-        yield from facts(*((short_id(hold), hold["case"]) for hold in explained["holds"]))
+        yield from labelled_values(*((short_id(hold), hold["case"]) for hold in explained["holds"]))
     if explained["conflicts"]:
         yield from heading("Conflicts")
         yield from (Styled(f"  {conflict}", "yellow") for conflict in explained["conflicts"])

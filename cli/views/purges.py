@@ -3,9 +3,17 @@
 from collections.abc import Iterator
 
 from cli.client import Json
-from cli.output.terminal import Column, Line, Styled, facts, heading, table
-from cli.output.words import dropper, erase_limit, name_of, number, short_id, size, when
-from lifecycle.text.words import plural
+from cli.output.formatting import (
+    format_count,
+    format_deleted_by,
+    format_erase_by,
+    format_size,
+    format_time,
+    name_of,
+    short_id,
+)
+from cli.output.terminal import Column, Line, Styled, heading, labelled_values, table
+from lifecycle.text.formatting import plural
 
 _OUTCOMES = {
     "erased": Styled("erased", "green"),
@@ -14,14 +22,14 @@ _OUTCOMES = {
 }
 _GOING = (
     Column("KIND", lambda group: group["role"]),
-    Column("FILES", lambda group: number(group["files"]), right=True),
-    Column("SIZE", lambda group: size(group["bytes"]), right=True),
+    Column("FILES", lambda group: format_count(group["files"]), right=True),
+    Column("SIZE", lambda group: format_size(group["bytes"]), right=True),
 )
 
 
 def plan(plan: Json) -> Iterator[Line]:
     deletion = plan["deletion"]
-    erased = f"{plural(plan['files'], 'file')}, {size(plan['bytes'])}" if plan["files"] else "no files"
+    erased = f"{plural(plan['files'], 'file')}, {format_size(plan['bytes'])}" if plan["files"] else "no files"
     yield ["Purging ", Styled(name_of(deletion), "bold"), f" ({short_id(deletion)}) would erase {erased}."]
     yield from table(_GOING, plan["going"], indent="  ")
     if plan["files"]:
@@ -46,15 +54,15 @@ def purged(receipt: Json) -> Iterator[Line]:
 
 def receipt(receipt: Json) -> Iterator[Line]:
     yield ["Receipt for ", Styled(name_of(receipt), "bold"), f" ({receipt['kind']})"]
-    yield from facts(
+    yield from labelled_values(
         ("Deletion", Styled(receipt["deletion_id"], "cyan")),
         ("Outcome", _OUTCOMES.get(receipt["outcome"], receipt["outcome"])),
         ("Erased", _erased(receipt)),
-        ("Dropped", f"{when(receipt['deleted_at'])} by {dropper(receipt)}"),
-        ("Purged", f"{when(receipt['purged_at'])} by {receipt['purged_by']}"),
+        ("Dropped", f"{format_time(receipt['deleted_at'])} by {format_deleted_by(receipt)}"),
+        ("Purged", f"{format_time(receipt['purged_at'])} by {receipt['purged_by']}"),
         ("Policy", receipt["policy"]),
-        ("Minimum until", receipt["keep_until"] and when(receipt["keep_until"])),
-        ("Erase by", erase_limit(receipt)),
+        ("Minimum until", receipt["keep_until"] and format_time(receipt["keep_until"])),
+        ("Erase by", format_erase_by(receipt)),
         ("Warehouse", receipt["warehouse"]),
         ("UUID", receipt["uuid"]),
         ("Location", receipt["location"]),
@@ -82,7 +90,7 @@ def failed(deletion: Json) -> Iterator[Line]:
     ]
 
 
-def ways_out(deletion: Json, job: Json | None) -> list[str]:
+def recovery_hints(deletion: Json, job: Json | None) -> list[str]:
     """What an operator can do about a purge that cannot go on."""
     ref = short_id(deletion)
     ways = [f"Once that is put right: icebin jobs retry {short_id(job)}"] if job else []
@@ -96,7 +104,7 @@ def ways_out(deletion: Json, job: Json | None) -> list[str]:
 
 
 def _erased(receipt: Json) -> str:
-    return f"{plural(receipt['files_deleted'], 'file')}, {size(receipt['bytes_deleted'])}"
+    return f"{plural(receipt['files_deleted'], 'file')}, {format_size(receipt['bytes_deleted'])}"
 
 
 def _kept(verb: str, account: Json) -> Iterator[Line]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from cli.client import Json
 from cli.output.terminal import Line, Styled
-from cli.views.effects import on_the_bin
+from cli.views.effects import effect_lines
 from lifecycle.names import dotted
-from lifecycle.text.summaries import at_once
+from lifecycle.text.summaries import describe_purged_at_once
 
 # What was done, what would be, and the colour of either.
 _RESULTS = {
@@ -23,9 +23,9 @@ _RESULTS = {
 
 def applied(answer: Json) -> Iterator[Line]:
     if answer["effects"]["at_once"]:
-        yield Styled(at_once(answer["effects"]), "bold red")
+        yield Styled(describe_purged_at_once(answer["effects"]), "bold red")
     yield from changes(answer)
-    yield from on_the_bin(answer["effects"])
+    yield from effect_lines(answer["effects"])
     counts = Counter(item["result"] for item in answer["items"])
     said = [
         f"{counts[result]:,} {words[answer['dry_run']]}"

@@ -8,7 +8,7 @@ from lifecycle.access import tokens
 from lifecycle.access.bindings import bindings_of
 from lifecycle.access.roles import ADMIN, Caller, Grant, Unauthorized
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.runtime import Runtime
 
 
@@ -32,7 +32,7 @@ class Authenticator:
         if token and hmac.compare_digest(token.encode("latin-1", "replace"), self._admin_token):
             return ADMIN
         if tokens.SECRET.fullmatch(token):
-            return self._with_stored_names(tokens.holder_of(self._runtime.ledger, token, utc_now()))
+            return self._with_stored_names(tokens.caller_for_secret(self._runtime.ledger, token, utc_now()))
         if self._verifier and token.count(".") == 2:
             identity = self._verifier.verify(token)
             bindings = bindings_of(self._runtime.ledger, identity.subject, identity.groups)

@@ -35,13 +35,13 @@ class IssuerDown(Unavailable):
 
 
 @dataclass(frozen=True)
-class Key:
+class SigningKey:
     id: str | None
     algorithms: tuple[str, ...]
     public: Any
 
 
-def fetch_keys(settings: OidcSettings) -> list[Key]:
+def fetch_keys(settings: OidcSettings) -> list[SigningKey]:
     deadline = time.monotonic() + FETCH_SECONDS
     ca_file = str(settings.ca_file) if settings.ca_file else None
     with urllib3.PoolManager(retries=False, timeout=FETCH_SECONDS, ca_certs=ca_file) as http:
@@ -81,7 +81,7 @@ def _document(http: urllib3.PoolManager, url: str, deadline: float) -> dict[str,
     return document
 
 
-def _usable(listed: list[Any]) -> Iterator[Key]:
+def _usable(listed: list[Any]) -> Iterator[SigningKey]:
     """A set may hold keys for encryption, or of kinds yet to be invented, beside those that matter."""
     for jwk in listed:
         with suppress(jwt.PyJWTError, AttributeError, KeyError, TypeError, ValueError):
@@ -91,4 +91,4 @@ def _usable(listed: list[Any]) -> Iterator[Key]:
             if algorithms and jwk.get("use") in (None, "sig") and "d" not in jwk:
                 public = jwt.PyJWK(jwk, algorithms[0]).key
                 if jwk["kty"] != "RSA" or public.key_size >= _SHORTEST_RSA_BITS:
-                    yield Key(jwk.get("kid"), algorithms, public)
+                    yield SigningKey(jwk.get("kid"), algorithms, public)

@@ -12,7 +12,7 @@ from typing import Any
 
 import jwt
 
-from gateway.access.jwks import ALGORITHMS, FETCH_SECONDS, IssuerDown, Key, fetch_keys
+from gateway.access.jwks import ALGORITHMS, FETCH_SECONDS, IssuerDown, SigningKey, fetch_keys
 from lifecycle.access.bindings import MAX_HOLDER_LENGTH
 from lifecycle.access.roles import Unauthorized
 from lifecycle.errors import BadInput
@@ -33,10 +33,10 @@ _CLOCK_SKEW_SECONDS = 60
 class _Fetch:
     began: float
     wait_until: float
-    keys: list[Key] | None = None
+    keys: list[SigningKey] | None = None
     over: threading.Event = field(default_factory=threading.Event)
 
-    def matching(self, key_id: str | None) -> list[Key]:
+    def matching(self, key_id: str | None) -> list[SigningKey]:
         return [key for key in self.keys or () if key_id in (None, key.id)]
 
 
@@ -44,7 +44,10 @@ class Keyring:
     """Keys are renewed in the background from half of `keep_seconds` on, and never used past all of it."""
 
     def __init__(
-        self, fetch: Callable[[], list[Key]], keep_seconds: float, clock: Callable[[], float] = time.monotonic
+        self,
+        fetch: Callable[[], list[SigningKey]],
+        keep_seconds: float,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._fetch, self._keep_seconds, self._clock = fetch, keep_seconds, clock
         self._lock = threading.Lock()
@@ -52,7 +55,7 @@ class Keyring:
         self._latest = self._held = _Fetch(-math.inf, -math.inf, [])
         self._last_search = -math.inf
 
-    def find(self, key_id: str | None) -> list[Key]:
+    def find(self, key_id: str | None) -> list[SigningKey]:
         """The keys with this id, or all for None. Raises IssuerDown if that cannot be known."""
         with self._lock:
             now = self._clock()

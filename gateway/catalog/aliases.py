@@ -38,7 +38,7 @@ def resolve(runtime: Runtime, request: Request) -> Request:
     runtime.aliases.merge()
     name = unquote(route.raw_name)
     if route.action in routes.DROPS and (vendors.may_be_alias(prefix) or vendors.may_be_qualified(name)):
-        vendor = identify_vendor(drops.as_caller(runtime, request))
+        vendor = identify_vendor(drops.catalog_as_caller(runtime, request))
         if vendor.names_a_commit(prefix, name):
             raise BadInput("A drop acts on the head of a branch. Send it without a commit's hash or time.")
         prefix, bare = vendor.split_name(prefix, name)

@@ -11,10 +11,10 @@ from lifecycle.errors import BadInput, Unavailable
 from lifecycle.service.reservations import OpenReservations
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import UpstreamDown, garbage, json_object
+from lifecycle.upstream.http import UpstreamDown, json_object, malformed_answer
 
 
-def entry_in(content: bytes) -> Entry:
+def parse_entry(content: bytes) -> Entry:
     """Read the table or view in an answer. It blocks while a large one is reduced to its outline."""
     return Entry.from_answer(_document_in(content, ()))
 
@@ -37,15 +37,15 @@ class OutliningCatalog(Catalog):
 def _document_in(content: bytes, snapshots: tuple[dict[str, Any], ...]) -> dict[str, Any]:
     if large_json.is_small(content):
         return json_object(content)
-    return json_object(transformed(outlines.of_table, content, snapshots) or content)
+    return json_object(transform_answer(outlines.outline_table, content, snapshots) or content)
 
 
-def transformed(function: Callable[..., bytes], content: bytes, *arguments: Any) -> bytes:
+def transform_answer(function: Callable[..., bytes], content: bytes, *arguments: Any) -> bytes:
     """Apply a function as `large_json` does, to an answer. Its failure never says that nothing happened."""
     try:
         return large_json.apply(function, content, *arguments)
     except BadInput as error:
-        raise garbage(f"what the protocol asks for ({error})") from None
+        raise malformed_answer(f"what the protocol asks for ({error})") from None
     except Unavailable as error:
         raise UpstreamDown(f"The upstream's answer could not be read. {error}", sent=True) from error
 
@@ -62,7 +62,7 @@ def settle_reservations(reserved: OpenReservations, answer: Answer) -> None:
 
 def _arrived_entry(answer: Answer) -> Entry:
     try:
-        return entry_in(answer.body)
+        return parse_entry(answer.body)
     except UpstreamDown as failure:
         # Only the answer says where the table writes, so its reservation must not be settled without it.
         if isinstance(failure.__cause__, Unavailable):
@@ -73,4 +73,4 @@ def _arrived_entry(answer: Answer) -> Entry:
 def without_parked(answer: Answer, field: str) -> Answer:
     if answer.status != 200:
         return answer
-    return replace(answer, body=transformed(filtered_page, answer.body, field) or answer.body)
+    return replace(answer, body=transform_answer(filtered_page, answer.body, field) or answer.body)

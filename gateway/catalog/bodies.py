@@ -13,7 +13,7 @@ from lifecycle.service.reservations import Arrival
 from lifecycle.text.locations import WRITE_PATH_PROPERTIES, as_directory, parent, write_directories
 from lifecycle.upstream.commits import (
     assigned_uuid,
-    creates,
+    creates_table,
     has_keyword,
     object_field,
     objects_field,
@@ -26,9 +26,9 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
     kind = request.route.kind
     match request.route.action:
         case Action.CREATE:
-            places = places_created(document)
+            places = locations_created(document)
             directories = write_directories(places.get("location"), places)
-            found = [Arrival(new_names(request, document), directories, staged=stages(document))]
+            found = [Arrival(new_names(request, document), directories, staged=is_staged_create(document))]
         case Action.REGISTER:
             if not (location := text_field(document, "metadata-location")):
                 raise BadInput('The request\'s body needs a "metadata-location".')
@@ -40,8 +40,11 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
             found = [Arrival([source, _allowed(TableName.from_json(document.get("destination")))])]
         case _:
             each = list(commits(request, document))
-            if sum(len(places_set(commit)) or creates(commit) for _, commit in each) > limits.MAX_PLACES:
-                raise limits.too_many_places()
+            if (
+                sum(len(locations_set(commit)) or creates_table(commit) for _, commit in each)
+                > limits.MAX_LOCATIONS
+            ):
+                raise limits.too_many_locations()
             found = [arrival for commit in each for arrival in _of_commit(*commit)]
     # A view has no files that a purge could take.
     return found if kind is Kind.TABLE else []
@@ -66,7 +69,7 @@ def write_paths(properties: dict[str, Any]) -> dict[str, str]:
     return {name: _short(path) for name, path in paths.items() if isinstance(path, str) and path}
 
 
-def places_created(create: dict[str, Any]) -> dict[str, str]:
+def locations_created(create: dict[str, Any]) -> dict[str, str]:
     """Return the location and the write paths that a create names, each under its key."""
     location = text_field(create, "location")
     return ({"location": _short(location)} if location else {}) | write_paths(
@@ -74,7 +77,7 @@ def places_created(create: dict[str, Any]) -> dict[str, str]:
     )
 
 
-def places_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
+def locations_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
     """Find each location and write path that a commit sets, as the object that holds it and its key."""
     found = []
     for change in objects_field(commit, "updates"):
@@ -87,7 +90,7 @@ def places_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
     return found
 
 
-def stages(create: dict[str, Any]) -> bool:
+def is_staged_create(create: dict[str, Any]) -> bool:
     return create.get("stage-create") in (True, "true")
 
 
@@ -98,10 +101,10 @@ def overwrites(register: dict[str, Any]) -> bool:
 
 def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
     directories = []
-    for holder, key in places_set(commit):
+    for holder, key in locations_set(commit):
         place = holder[key]
         directories += write_directories(place, {}) if key == "location" else [as_directory(place)]
-    if creates(commit):
+    if creates_table(commit):
         yield Arrival(names, directories, uuid=assigned_uuid(commit))
     elif directories:
         yield Arrival(names, directories)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.asgi import Answer
 from gateway.catalog import bodies, raw_json
-from gateway.catalog.answers import transformed
+from gateway.catalog.answers import transform_answer
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.names import Kind
@@ -28,7 +28,7 @@ def disables_gc(settings: GatewaySettings, request: Request) -> bool:
         return False
     if request.route.action is Action.CREATE:
         # A client commits a staged table's properties, so this one would become real.
-        return not bodies.stages(request.document())
+        return not bodies.is_staged_create(request.document())
     return request.route.action in (Action.LOAD, Action.COMMIT, Action.REGISTER)
 
 
@@ -37,7 +37,7 @@ def with_gc_disabled(answer: Answer) -> Answer:
     if answer.status != 200:
         return answer
     patch = {"metadata": {"properties": {"gc.enabled": "false"}}}
-    return replace(answer, body=transformed(raw_json.merged, answer.body, patch))
+    return replace(answer, body=transform_answer(raw_json.merge_patch, answer.body, patch))
 
 
 def hides_drop(settings: GatewaySettings, request: Request) -> bool:

@@ -19,7 +19,7 @@ from lifecycle.errors import BadInput
 from lifecycle.runtime import Runtime
 from lifecycle.text.durations import parse_duration
 from lifecycle.upstream.http import json_object
-from lifecycle.upstream.warehouses import normal_prefix
+from lifecycle.upstream.warehouses import normalize_prefix
 
 _HOST = re.compile(r"[A-Za-z0-9._\[\]:-]{1,255}")
 # Settings in a table's answer that send later requests to the catalog: signing, and refreshing credentials.
@@ -49,7 +49,7 @@ def own_address(request: Request, public_url: str | None) -> str:
 
 
 @dataclass
-class Readdresser:
+class AddressRewriter:
     """Works on a stream of bytes, because a table's metadata can be far too large to parse on the way."""
 
     request: Request
@@ -118,8 +118,8 @@ class Config:
             config["defaults"] = (config.get("defaults") or {}) | defaults
         return replace(answer, body=orjson.dumps(config))
 
-    def readdresser(self, request: Request) -> Readdresser:
-        return Readdresser(request, self._settings.public_url, self._upstream_urls)
+    def readdresser(self, request: Request) -> AddressRewriter:
+        return AddressRewriter(request, self._settings.public_url, self._upstream_urls)
 
     def upstream_honours_keys(self, prefix: str) -> bool:
         return prefix in self._honouring
@@ -130,7 +130,7 @@ class Config:
             theirs = parse_duration(str(config.pop(LIFETIME, 0)))
         except BadInput:
             theirs = timedelta(0)
-        (self._honouring.add if theirs else self._honouring.discard)(normal_prefix(prefix.strip("/")))
+        (self._honouring.add if theirs else self._honouring.discard)(normalize_prefix(prefix.strip("/")))
         if self._settings.advertise_keys:
             own = self._settings.key_lifetime
             seconds = max(1, int(min(own, theirs or own).total_seconds()))

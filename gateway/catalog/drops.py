@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from gateway.catalog.answers import OutliningCatalog
 from gateway.catalog.errors import answer_for, no_such, refusal_in
-from gateway.catalog.request import Request, attempt_of, caller_of
+from gateway.catalog.request import Request, attempt_of, caller_name
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, Refused
 from lifecycle.idempotency.attempts import Key, Refusal
 from lifecycle.idempotency.drops import DropKey
-from lifecycle.ledger.changes import Barred
+from lifecycle.ledger.changes import AuditedRefusal
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Kind, Namespace, TableName
 from lifecycle.queries.generations import is_in_bin
@@ -19,39 +19,43 @@ from lifecycle.service import drops
 from lifecycle.states import State
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import Fixed, UpstreamDown, UpstreamRefused
+from lifecycle.upstream.http import StaticCredentials, UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import require_right_to_park
 
 _FLAG = "purgeRequested"
 _SPELLINGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-def as_caller(runtime: Runtime, request: Request) -> Catalog:
-    catalog = runtime.upstream.catalog(request.route.prefix, Fixed(request.caller_headers()))
+def catalog_as_caller(runtime: Runtime, request: Request) -> Catalog:
+    catalog = runtime.upstream.catalog(request.route.prefix, StaticCredentials(request.caller_headers()))
     return OutliningCatalog.of(catalog)
 
 
-def caller(runtime: Runtime, request: Request) -> str:
+def actor_of(runtime: Runtime, request: Request) -> str:
     if request.subject:
         return f"oidc:{request.subject}"
-    return caller_of(request.header(b"authorization"), runtime.ledger.salt)
+    return caller_name(request.header(b"authorization"), runtime.ledger.salt)
 
 
-def drop(runtime: Runtime, request: Request, key: str | None) -> None:
+def handle_drop(runtime: Runtime, request: Request, key: str | None) -> None:
     """Of a table, a view or a namespace."""
-    catalog, kind = as_caller(runtime, request), request.route.kind
+    catalog, kind = catalog_as_caller(runtime, request), request.route.kind
     purge = kind is not Kind.NAMESPACE and _purge_requested(request)
 
-    def resolve(earlier: Deletion | None) -> drops.Drop:
+    def resolve(earlier: Deletion | None) -> drops.DropRequest:
         table = earlier.table if earlier else _meant(catalog, request)
-        return drops.Drop(catalog, table, caller(runtime, request), purge, bool(request.subject), kind)
+        return drops.DropRequest(
+            catalog, table, actor_of(runtime, request), purge, bool(request.subject), kind
+        )
 
     def authorize(first: Key, deletion: Deletion | None) -> None:
         _authorize_replay(catalog, request, first, deletion)
 
     def refusal_for(error: Exception) -> Refusal:
         refusal = refusal_in(answer_for(error, kind))
-        own_words = isinstance(error, Barred) or (isinstance(error, Refused) and error.code == "not-empty")
+        own_words = isinstance(error, AuditedRefusal) or (
+            isinstance(error, Refused) and error.code == "not-empty"
+        )
         return replace(refusal, message=str(error)) if own_words else refusal
 
     drop_key = None

@@ -8,7 +8,7 @@ import orjson
 from gateway.asgi import Answer, Headers, TooLarge, json_answer
 from gateway.catalog import large_json
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
-from lifecycle.idempotency.attempts import InDoubt, InFlight, Refusal, Replayed, Reused
+from lifecycle.idempotency.attempts import InDoubt, InFlight, KeyReused, Refusal, ReplayedRefusal
 from lifecycle.names import Kind
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
@@ -36,15 +36,15 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
     match error:
         case CatalogError():
             return error_answer(error.status, error.type, error)
-        case Replayed():
+        case ReplayedRefusal():
             return error_answer(error.status, error.code, error)
-        case Reused():
+        case KeyReused():
             # Unlike a 400 or a 409, this makes no client delete the files of a commit.
             return error_answer(422, "IdempotencyKeyReusedException", error)
         case InFlight():
             answer = error_answer(503, "ServiceUnavailableException", error)
             return replace(answer, headers=[*answer.headers, (b"retry-after", b"%d" % error.retry_after)])
-        case Busy():
+        case BodyBudgetExceeded():
             # After a 503 a client could not tell that its commit was never sent on.
             answer = error_answer(429, "TooManyRequestsException", error)
             return replace(answer, headers=[*answer.headers, (b"retry-after", b"1")])
@@ -83,7 +83,7 @@ def _headers_of(refusal: UpstreamRefused, *names: str) -> Headers:
     return [(name.encode(), value.encode("latin-1")) for name, value in pairs if name in names]
 
 
-def unforeseen(error: Exception) -> Answer:
+def internal_error_answer(error: Exception) -> Answer:
     log.error("A catalog request failed unexpectedly.", exc_info=error)
     return error_answer(500, "ServiceFailureException", "Icebin failed. Its log has the cause.")
 
@@ -106,7 +106,7 @@ def error_answer(status: int, error_type: str, message: object) -> Answer:
     return json_answer(status, {"error": {"message": text, "type": error_type, "code": status}})
 
 
-class Busy(IcebinError):
+class BodyBudgetExceeded(IcebinError):
     """The gateway has no room for this body just now."""
 
     code = "busy"

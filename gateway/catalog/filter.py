@@ -16,7 +16,7 @@ from gateway.catalog import (
     bodies,
     client_deletes,
     drops,
-    keyed,
+    idempotency,
     large_json,
     placement,
     routes,
@@ -24,19 +24,19 @@ from gateway.catalog import (
 )
 from gateway.catalog.answers import settle_reservations
 from gateway.catalog.config import Config
-from gateway.catalog.errors import answer_for, no_such, unforeseen
-from gateway.catalog.proxy import CutShort, Proxy, Witness
+from gateway.catalog.errors import answer_for, internal_error_answer, no_such
+from gateway.catalog.proxy import AnswerObserver, AnswerTruncated, Proxy
 from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
 from gateway.catalog.screening import BodyBudget, screen
 from gateway.catalog.signing import S3Request, SigningGuard
-from gateway.catalog.threads import KeyKeeper, Threads
+from gateway.catalog.threads import LedgerBreaker, ThreadPool
 from lifecycle.idempotency.attempts import parse_key
 from lifecycle.names import Kind
 from lifecycle.runtime import Runtime
-from lifecycle.service.live_tables import RuleEnforcer, Stakes
+from lifecycle.service.live_tables import RuleEnforcer, TableChange
 from lifecycle.service.reservations import Arrival, reserve
-from lifecycle.upstream.http import Fixed, UpstreamDown
+from lifecycle.upstream.http import StaticCredentials, UpstreamDown
 
 log = logging.getLogger(__name__)
 
@@ -47,15 +47,15 @@ _BODY_IS_READ = routes.FORWARDED_CHANGES - {Action.UNREGISTER}
 class CatalogFilter:
     """An ASGI app for the paths under `/v1/`. Create it inside the event loop."""
 
-    def __init__(self, runtime: Runtime, authenticator: Authenticator, witness: Witness) -> None:
+    def __init__(self, runtime: Runtime, authenticator: Authenticator, witness: AnswerObserver) -> None:
         self._runtime, self._settings = runtime, runtime.settings.gateway
         self._proxy, self._witness = Proxy(runtime.settings.upstream, witness), witness
         self._authenticator, self._config = authenticator, Config(runtime)
         # What needs no ledger goes aside, so as not to queue behind what does.
-        self._threads, self._aside = Threads("ledger", 32), Threads("aside", 32)
-        self._keeper, self._signing = KeyKeeper(self._threads), SigningGuard(runtime)
+        self._threads, self._aside = ThreadPool("ledger", 32), ThreadPool("aside", 32)
+        self._keeper, self._signing = LedgerBreaker(self._threads), SigningGuard(runtime)
         # Each of the first waits for a child process. The second is single, since more would share the GIL.
-        self._outlining, self._bulk = Threads("outlining", 32), Threads("bulk", 1)
+        self._outlining, self._bulk = ThreadPool("outlining", 32), ThreadPool("bulk", 1)
         self._budget = BodyBudget(max(self._settings.max_buffered_bytes, self._settings.max_body_bytes))
 
     async def close(self) -> None:
@@ -75,11 +75,11 @@ class CatalogFilter:
                 answer = await self._answer(await self._prepared(request), send)
         except Disconnected:
             return
-        except CutShort as error:
+        except AnswerTruncated as error:
             log.warning("The upstream's answer broke off: %s", error)
             return
         except Exception as error:
-            answer = answer_for(error, route.kind) or unforeseen(error)
+            answer = answer_for(error, route.kind) or internal_error_answer(error)
         if answer:
             await answer.send_to(send)
 
@@ -97,7 +97,7 @@ class CatalogFilter:
         """The client may have had its config from another replica, or before a restart."""
         if request.only_reads or _ONE_LEVEL.fullmatch(request.route.raw_namespace):
             return request
-        upstream, caller = self._runtime.upstream, Fixed(request.caller_headers())
+        upstream, caller = self._runtime.upstream, StaticCredentials(request.caller_headers())
         separator = upstream.separator or await self._threads.run(upstream.find_separator, caller)
         return replace(request, separator=unquote(separator))
 
@@ -108,10 +108,14 @@ class CatalogFilter:
         key = None if given is None else parse_key(given)
         if action in routes.DROPS:
             return await self._drop(await self._with_subject(request), key)
-        if key and not self._config.upstream_honours_keys(request.route.prefix) and keyed.needs_key(request):
+        if (
+            key
+            and not self._config.upstream_honours_keys(request.route.prefix)
+            and idempotency.needs_key(request)
+        ):
             request = await self._with_subject(request)
             means = (self._whole, self._keeper, self._aside, self._witness, self._bulk)
-            return await keyed.KeyedMutation(self._runtime, request, key, *means).answer()
+            return await idempotency.IdempotencyAdapter(self._runtime, request, key, *means).answer()
         if answer := await self._handle(request):
             return answer
         await self._proxy.relay(request, send, self._config.readdresser(request))
@@ -129,7 +133,7 @@ class CatalogFilter:
         return replace(request, subject=subject)
 
     async def _drop(self, request: Request, key: str | None) -> Answer:
-        await self._threads.run(drops.drop, self._runtime, request, key)
+        await self._threads.run(drops.handle_drop, self._runtime, request, key)
         if request.route.kind is Kind.TABLE and client_deletes.hides_drop(self._settings, request):
             raise no_such(Kind.TABLE, request.table())
         return Answer(204, [])
@@ -149,7 +153,7 @@ class CatalogFilter:
             case Action.CREATE_NAMESPACE:
                 await self._bulk.run_if(request.is_bulky, lambda: bodies.new_namespace(request.document()))
             case Action.UNREGISTER:
-                await self._enforce_rules(request, rules.stakes_of(request, {}))
+                await self._enforce_rules(request, rules.table_change_of(request, {}))
             case action if action in routes.ARRIVING:
                 if answer := await self._arrive(request):
                     return answer
@@ -182,12 +186,16 @@ class CatalogFilter:
             if enforcer and enforcer.stakes.renamed:
                 await self._threads.run(enforcer.follow_up)
 
-    def _inspect(self, request: Request) -> tuple[list[Arrival], Stakes | None, bool]:
+    def _inspect(self, request: Request) -> tuple[list[Arrival], TableChange | None, bool]:
         document = request.document()
         arrivals = bodies.arrivals(request, document)
-        return arrivals, rules.stakes_of(request, document), placement.applies(self._settings, request)
+        return (
+            arrivals,
+            rules.table_change_of(request, document),
+            placement.needs_placement(self._settings, request),
+        )
 
-    async def _enforce_rules(self, request: Request, stakes: Stakes | None) -> RuleEnforcer | None:
+    async def _enforce_rules(self, request: Request, stakes: TableChange | None) -> RuleEnforcer | None:
         if stakes is None:
             return None
         return await self._threads.run(rules.enforce, self._runtime, request, stakes)

@@ -27,14 +27,14 @@ _BAD_INPUT = 3
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
 
 
-def most_values(content: bytes) -> int:
+def max_value_count(content: bytes) -> int:
     """Return an upper bound on the values in JSON text. It also counts punctuation inside strings."""
     return content.count(b",") + content.count(b"[") + content.count(b"{")
 
 
 def is_small(content: bytes) -> bool:
     size = len(content)
-    return size <= SMALL_VALUES or (size <= SMALL_BYTES and most_values(content) <= SMALL_VALUES)
+    return size <= SMALL_VALUES or (size <= SMALL_BYTES and max_value_count(content) <= SMALL_VALUES)
 
 
 def apply(function: Callable[..., bytes], content: bytes, *arguments: Any) -> bytes:

@@ -9,7 +9,7 @@ MAX_UPDATES = 500_000
 MAX_TABLES = 5_000
 MAX_LEVELS = 100
 # Locations, write paths and new tables. Each is checked under the ledger's lock.
-MAX_PLACES = 200
+MAX_LOCATIONS = 200
 # A path on Linux has up to 4,096 bytes, and a key on S3 1,024.
 MAX_LOCATION_LENGTH = 5_000
 MAX_KEYS_EDITED = 100_000
@@ -21,5 +21,5 @@ def too_many(what: str, limit: int) -> BadInput:
     return BadInput(f"The request has more than the limit of {limit:,} {what}. Send it in smaller parts.")
 
 
-def too_many_places() -> BadInput:
-    return too_many("locations, write paths and new tables", MAX_PLACES)
+def too_many_locations() -> BadInput:
+    return too_many("locations, write paths and new tables", MAX_LOCATIONS)

@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Raw
 
 from gateway.catalog import limits
-from gateway.catalog.large_json import SMALL_BYTES, SMALL_VALUES, is_small, most_values
-from gateway.catalog.raw_json import NULL, Text, fields, members, objects, require_few_values, word
+from gateway.catalog.large_json import SMALL_BYTES, SMALL_VALUES, is_small, max_value_count
+from gateway.catalog.raw_json import NULL, Text, fields, keyword, members, objects, require_few_values
 from lifecycle.errors import BadInput
 from lifecycle.text.locations import WRITE_PATH_PROPERTIES
 
@@ -31,9 +31,9 @@ _TOTALS = ("total-records", "total-data-files", "total-files-size")
 _SAMPLES = 5
 
 
-def of_request(content: bytes, is_commit: bool, is_transaction: bool) -> bytes:
+def outline_request(content: bytes, is_commit: bool, is_transaction: bool) -> bytes:
     """Return the outline of a request's body, or refuse one that is past a limit."""
-    if most_values(content) > limits.MAX_VALUES:
+    if max_value_count(content) > limits.MAX_VALUES:
         require_few_values(content, limits.MAX_VALUES)
     outline: dict[str, Any]
     if is_commit:
@@ -45,7 +45,7 @@ def of_request(content: bytes, is_commit: bool, is_transaction: bool) -> bytes:
         found = fields(content, "The request's body", *_REQUEST_FIELDS, "properties")
         outline = found | {"properties": _write_paths(found.get("properties", NULL))}
     text = msgspec.json.encode(outline | {ABRIDGED: True})
-    if len(text) > limits.MAX_OUTLINE_BYTES or most_values(text) > limits.MAX_OUTLINE_VALUES:
+    if len(text) > limits.MAX_OUTLINE_BYTES or max_value_count(text) > limits.MAX_OUTLINE_VALUES:
         raise BadInput(
             f"The request's names, locations and ids come to more than {limits.MAX_OUTLINE_BYTES:,} bytes "
             f"or {limits.MAX_OUTLINE_VALUES:,} values. Send it in smaller parts."
@@ -53,7 +53,7 @@ def of_request(content: bytes, is_commit: bool, is_transaction: bool) -> bytes:
     return text
 
 
-def of_table(content: bytes, snapshots: list[dict[str, Any]]) -> bytes:
+def outline_table(content: bytes, snapshots: list[dict[str, Any]]) -> bytes:
     """Return the outline of an answer that holds a table or view, or nothing for any other answer.
 
     Of a long history it keeps the current snapshot, and those that share an id, a parent or a sequence
@@ -69,7 +69,7 @@ def of_table(content: bytes, snapshots: list[dict[str, Any]]) -> bytes:
         kept["properties"] = fields(metadata["properties"], "The properties", *_TABLE_PROPERTIES)
     if "snapshots" in large:
         wanted = {(key, str(each[key])) for each in snapshots for key in _SNAPSHOT_LINEAGE if each.get(key)}
-        wanted.add(("snapshot-id", word(metadata.get("current-snapshot-id", NULL))))
+        wanted.add(("snapshot-id", keyword(metadata.get("current-snapshot-id", NULL))))
         kept["snapshots"] = list(_snapshots(metadata["snapshots"], wanted))
     return msgspec.json.encode(answer | {"metadata": kept})
 
@@ -78,7 +78,10 @@ def _commits(commits: list[Raw]) -> Iterator[Any]:
     """Keep commits whole, for their events, as long as they are small together. Outline the others."""
     size = values = 0
     for commit in commits:
-        if size + len(commit) <= SMALL_BYTES and values + (own := most_values(bytes(commit))) <= SMALL_VALUES:
+        if (
+            size + len(commit) <= SMALL_BYTES
+            and values + (own := max_value_count(bytes(commit))) <= SMALL_VALUES
+        ):
             size, values = size + len(commit), values + own
             yield commit
         else:
@@ -98,7 +101,7 @@ def _requirements(requirements: list[Raw]) -> list[dict[str, Raw]]:
     by_type, refs = {}, list[dict[str, Raw]]()
     for text in requirements:
         requirement = fields(text, "A requirement", "type", "uuid", "ref", "snapshot-id")
-        match word(requirement.get("type", NULL)):
+        match keyword(requirement.get("type", NULL)):
             case "assert-create" | "assert-table-uuid" | "assert-view-uuid" as kind:
                 by_type[kind] = requirement
             case "assert-ref-snapshot-id" if len(refs) < _SAMPLES:
@@ -110,7 +113,7 @@ def _updates(updates: list[Raw]) -> list[dict[str, Any]]:
     places, last_uuid, snapshots = list[dict[str, Any]](), [], list[dict[str, Any]]()
     for text in updates:
         update = fields(text, "An update", "action", "uuid", "location", "updates", "updated", "snapshot")
-        match word(update.get("action", NULL)):
+        match keyword(update.get("action", NULL)):
             case "assign-uuid":
                 last_uuid = [update]
             case "set-location":
@@ -121,8 +124,8 @@ def _updates(updates: list[Raw]) -> list[dict[str, Any]]:
             case "add-snapshot":
                 # The first ones, and the last, which is the last to expire.
                 snapshots[_SAMPLES:] = [update]
-        if len(places) > limits.MAX_PLACES:
-            raise limits.too_many_places()
+        if len(places) > limits.MAX_LOCATIONS:
+            raise limits.too_many_locations()
     for added in snapshots:
         added["snapshot"] = fields(added.get("snapshot", NULL), '"snapshot"', *_SNAPSHOT_FIELDS)
     return [*last_uuid, *places, *snapshots]
@@ -135,7 +138,7 @@ def _write_paths(properties: Raw) -> dict[str, Raw]:
 def _snapshots(history: Raw, wanted: set[tuple[str, str]]) -> Iterator[dict[str, Any]]:
     for text in objects(history, "The snapshots"):
         lineage = fields(text, "A snapshot", *_SNAPSHOT_LINEAGE)
-        if not wanted.isdisjoint(zip(lineage, map(word, lineage.values()), strict=True)):
+        if not wanted.isdisjoint(zip(lineage, map(keyword, lineage.values()), strict=True)):
             snapshot = fields(text, "A snapshot", *_SNAPSHOT_FIELDS, "summary")
             yield snapshot | {"summary": fields(snapshot.get("summary", NULL), "A summary", *_TOTALS)}
 

@@ -17,13 +17,13 @@ from lifecycle.runtime import Runtime
 from lifecycle.settings.model import GatewaySettings
 from lifecycle.text.locations import ancestors, as_directory, outermost, overlap
 from lifecycle.upstream.client import Catalog
-from lifecycle.upstream.commits import creates, snapshots_added
+from lifecycle.upstream.commits import creates_table, snapshots_added
 
 
-def applies(settings: GatewaySettings, request: Request) -> bool:
+def needs_placement(settings: GatewaySettings, request: Request) -> bool:
     """Tell whether the request needs a look. An ordinary commit must not wait for the ledger."""
     if request.route.action in COMMITS and settings.occupied_location != "share":
-        return any(bodies.places_set(commit) for _, commit in bodies.commits(request, request.document()))
+        return any(bodies.locations_set(commit) for _, commit in bodies.commits(request, request.document()))
     return request.route.action is Action.CREATE
 
 
@@ -40,9 +40,9 @@ class Placement:
 
     def _placed_create(self) -> Request:
         create = self.request.document()
-        table, places = bodies.new_names(self.request, create)[0], bodies.places_created(create)
+        table, places = bodies.new_names(self.request, create)[0], bodies.locations_created(create)
         # Trino spells the default location out, in a staged create and for a view.
-        spells_default = bodies.stages(create) or self.request.route.kind is Kind.VIEW
+        spells_default = bodies.is_staged_create(create) or self.request.route.kind is Kind.VIEW
         moved = {}
         if spells_default or "location" not in places:
             requested = places.get("location")
@@ -58,12 +58,12 @@ class Placement:
     def _placed_commits(self) -> Request:
         document = self.request.copy_of_document()
         for names, commit in bodies.commits(self.request, document):
-            fields = bodies.places_set(commit)
+            fields = bodies.locations_set(commit)
             places = {str(index): holder[name] for index, (holder, name) in enumerate(fields)}
             if not any(map(self._occupants, places.values())):
                 continue
             # A table that shares a place already may go on naming it.
-            present = [] if creates(commit) else self._directories_of(names)
+            present = [] if creates_table(commit) else self._directories_of(names)
             new = {key: place for key, place in places.items() if as_directory(place) not in present}
             # The files of a snapshot are written before its commit, and cannot follow.
             movable = not self.request.outline and not snapshots_added(commit)
@@ -95,13 +95,13 @@ class Placement:
         if len(list(ancestors(outer))) < 2:
             return None  # It is a whole bucket.
         spelled = place.rstrip("/").removesuffix(directory.removeprefix(outer).rstrip("/"))
-        sibling = occupancy.sibling_of(spelled)
+        sibling = occupancy.unique_sibling(spelled)
         was_in_roots, is_in_roots = map(storage.in_roots, storage.resolve([outer, as_directory(sibling)]))
         return None if (was_in_roots and not is_in_roots) or self._occupants(sibling) else (spelled, sibling)
 
     def _occupants(self, place: str) -> list[Deletion]:
         directories = {as_directory(place), *self.runtime.storage.resolve([as_directory(place)])}
-        return occupancy.overlapping(self.runtime.ledger, directories)
+        return occupancy.find_overlapping(self.runtime.ledger, directories)
 
     def _directories_of(self, names: list[TableName]) -> list[str]:
         found = (self._catalog.find(name, self.request.route.kind) for name in names)
@@ -122,7 +122,7 @@ class Placement:
 
     @cached_property
     def _catalog(self) -> Catalog:
-        return drops.as_caller(self.runtime, self.request)
+        return drops.catalog_as_caller(self.runtime, self.request)
 
 
 def _moved_along(places: dict[str, str], old: str, new: str) -> dict[str, str]:

@@ -12,9 +12,9 @@ from yarl import URL
 
 from gateway.asgi import Answer, Headers, Send
 from gateway.catalog.request import Request
-from gateway.catalog.threads import Threads
+from gateway.catalog.threads import ThreadPool
 from lifecycle.settings.model import UpstreamSettings
-from lifecycle.upstream.http import MAX_ANSWER_BYTES, UpstreamDown, garbage
+from lifecycle.upstream.http import MAX_ANSWER_BYTES, UpstreamDown, malformed_answer
 
 _NOT_RELAYED = frozenset(
     {
@@ -32,21 +32,21 @@ _NOT_RELAYED = frozenset(
 _SMALL = 256 << 10
 
 # Is told the status and the first chunks of each answer, before the client is, even if the rest breaks off.
-Witness = Callable[[Request, int, Sequence[bytes]], None]
+AnswerObserver = Callable[[Request, int, Sequence[bytes]], None]
 
 
 class Rewriter(Protocol):
     def feed(self, chunk: bytes, *, last: bool) -> bytes: ...
 
 
-class CutShort(Exception):
+class AnswerTruncated(Exception):
     """The upstream's answer broke off after its start had been passed on."""
 
 
 class Proxy:
-    def __init__(self, settings: UpstreamSettings, witness: Witness) -> None:
+    def __init__(self, settings: UpstreamSettings, witness: AnswerObserver) -> None:
         self._base, self._witness = f"{settings.url}/v1/", witness
-        self._recording = Threads("recording", 1)
+        self._recording = ThreadPool("recording", 1)
         seconds = settings.timeout.total_seconds()
         self._timeout = aiohttp.ClientTimeout(sock_connect=min(seconds, 10), sock_read=seconds)
         # The wait for an answer begins once a body is sent, which for a large one may be never.
@@ -76,7 +76,7 @@ class Proxy:
                 async for chunk in response.content.iter_any():
                     body.write(chunk)
                     if body.tell() > MAX_ANSWER_BYTES:
-                        raise garbage("within the limit of 512 MiB")
+                        raise malformed_answer("within the limit of 512 MiB")
                 return Answer(response.status, _relayed(response), body.getvalue())
 
     async def relay(self, request: Request, send: Send, rewriter: Rewriter) -> None:
@@ -98,7 +98,7 @@ class Proxy:
                         if not chunk:
                             return await send({"type": "http.response.body", "body": body})
                 except (aiohttp.ClientError, OSError) as error:
-                    raise CutShort(str(error)) from error
+                    raise AnswerTruncated(str(error)) from error
 
     async def _start(self, request: Request, response: aiohttp.ClientResponse) -> tuple[list[bytes], int]:
         """All of a small answer, or the first chunks of a large one; and their size."""
@@ -147,7 +147,7 @@ async def _in_chunks(body: bytes) -> AsyncIterator[bytes]:
 def _relayed(response: aiohttp.ClientResponse) -> Headers:
     if 300 <= response.status < 400 and response.status != 304:
         # A client that followed it would go on without Icebin.
-        raise garbage(f"a catalog's: it redirects with {response.status}. Is upstream.url right?")
+        raise malformed_answer(f"a catalog's: it redirects with {response.status}. Is upstream.url right?")
     headers = ((name.lower(), value) for name, value in response.raw_headers)
     # The body has been decompressed, should the upstream have compressed it unasked.
     return [

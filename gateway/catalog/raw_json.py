@@ -75,7 +75,7 @@ def members(text: Text, limit: int | None = None) -> dict[str, Raw]:
     return {str(name): value for name, value in found.items()}
 
 
-def word(text: Raw) -> str:
+def keyword(text: Raw) -> str:
     """Return a short value as lower-case text. A long one is no keyword, and is not read."""
     try:
         return str(msgspec.json.decode(text)).lower() if len(text) <= _LONGEST_WORD else ""
@@ -83,7 +83,7 @@ def word(text: Raw) -> str:
         raise _refusal(error, "A keyword must be a string") from None
 
 
-def merged(content: bytes, patch: dict[str, Any], limit: int | None = None) -> bytes:
+def merge_patch(content: bytes, patch: dict[str, Any], limit: int | None = None) -> bytes:
     """Return the JSON object with the patch's values set in it. Objects are merged at every depth."""
 
     def merge(text: Text, changes: dict[str, Any]) -> dict[str, Any]:

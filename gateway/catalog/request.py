@@ -112,7 +112,7 @@ class Request:
         return self.copy_of_document()
 
     def copy_of_document(self) -> dict[str, Any]:
-        return document_in(self.outline or self.body)
+        return parse_document(self.outline or self.body)
 
     @property
     def is_bulky(self) -> bool:
@@ -124,12 +124,12 @@ class Request:
         if large_json.is_small(self.body):
             return self
         kind = (self.route.action is Action.COMMIT, self.route.action is Action.TRANSACTION)
-        return replace(self, outline=large_json.apply(outlines.of_request, self.body, *kind))
+        return replace(self, outline=large_json.apply(outlines.outline_request, self.body, *kind))
 
     def patched(self, patch: dict[str, Any]) -> "Request":
         """Return the request with these values merged into its body. It blocks."""
-        body = large_json.apply(raw_json.merged, self.body, patch, limits.MAX_KEYS_EDITED)
-        return replace(self, body=body, outline=self.outline and raw_json.merged(self.outline, patch))
+        body = large_json.apply(raw_json.merge_patch, self.body, patch, limits.MAX_KEYS_EDITED)
+        return replace(self, body=body, outline=self.outline and raw_json.merge_patch(self.outline, patch))
 
     def namespace(self, *, plus: str = " ") -> Namespace:
         """Java sends a space as `+`, so that is the usual reading; others send `%20` and `%2B`."""
@@ -145,7 +145,7 @@ class Request:
         return list(dict.fromkeys(tables))
 
 
-def document_in(body: bytes) -> dict[str, Any]:
+def parse_document(body: bytes) -> dict[str, Any]:
     try:
         document = orjson.loads(body)
     except ValueError as error:
@@ -162,7 +162,7 @@ def _decoded(segment: str, plus: str) -> str:
         raise BadInput(f"The name {segment!r} is not UTF-8.") from None
 
 
-def caller_of(authorization: str | None, salt: str) -> str:
+def caller_name(authorization: str | None, salt: str) -> str:
     """A JWT's own, unverified word for its holder, or else a fingerprint. Never the credential itself."""
     # The latter is what PyIceberg sends when it has no token.
     if not authorization or authorization == "Bearer None":

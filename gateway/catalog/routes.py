@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from lifecycle.errors import BadInput
 from lifecycle.names import Kind
-from lifecycle.upstream.warehouses import normal_prefix
+from lifecycle.upstream.warehouses import normalize_prefix
 
 
 class Action(Enum):
@@ -108,7 +108,7 @@ class Route:
 
     @property
     def prefix(self) -> str:
-        return self.canonical_prefix or normal_prefix(self.raw_prefix)
+        return self.canonical_prefix or normalize_prefix(self.raw_prefix)
 
     @property
     def signs(self) -> bool:

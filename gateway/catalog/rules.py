@@ -8,46 +8,46 @@ from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.names import TableName
 from lifecycle.runtime import Runtime
-from lifecycle.service.live_tables import RuleEnforcer, Stakes
-from lifecycle.upstream.commits import assigned_uuid, creates
+from lifecycle.service.live_tables import RuleEnforcer, TableChange
+from lifecycle.upstream.commits import assigned_uuid, creates_table
 
 
-def stakes_of(request: Request, document: dict[str, Any]) -> Stakes | None:
+def table_change_of(request: Request, document: dict[str, Any]) -> TableChange | None:
     """None for an ordinary commit, which needs no ledger."""
     match request.route.action:
         case Action.UNREGISTER:
-            return Stakes("unregister", [], replaced=[(table, None) for table in request.readings()])
+            return TableChange("unregister", [], replaced=[(table, None) for table in request.readings()])
         case Action.CREATE:
-            return Stakes("create", bodies.new_names(request, document))
+            return TableChange("create", bodies.new_names(request, document))
         case Action.REGISTER:
             names = bodies.new_names(request, document)
             if not bodies.overwrites(document):
-                return Stakes("register", names)
-            return Stakes("overwrite", names, replaced=[(name, None) for name in names])
+                return TableChange("register", names)
+            return TableChange("overwrite", names, replaced=[(name, None) for name in names])
         case Action.RENAME:
             source, destination = (
                 TableName.from_json(document.get(end)) for end in ("source", "destination")
             )
-            return Stakes("rename", [destination], renamed=source)
+            return TableChange("rename", [destination], renamed=source)
     commits = list(bodies.commits(request, document))
-    created = [name for names, commit in commits if creates(commit) for name in names]
+    created = [name for names, commit in commits if creates_table(commit) for name in names]
     reidentified: list[tuple[TableName, str | None]] = [
         (name, uuid)
         for names, commit in commits
-        if not creates(commit) and (uuid := assigned_uuid(commit))
+        if not creates_table(commit) and (uuid := assigned_uuid(commit))
         for name in names
     ]
-    return Stakes("commit", created, replaced=reidentified) if created or reidentified else None
+    return TableChange("commit", created, replaced=reidentified) if created or reidentified else None
 
 
-def enforce(runtime: Runtime, request: Request, stakes: Stakes) -> RuleEnforcer:
+def enforce(runtime: Runtime, request: Request, stakes: TableChange) -> RuleEnforcer:
     """Apply holds and policies to the request, and return the enforcer, which a rename needs again."""
     enforcer = enforcer_for(runtime, aliases.resolve_for_rules(runtime, request), stakes)
     enforcer.apply()
     return enforcer
 
 
-def enforcer_for(runtime: Runtime, request: Request, stakes: Stakes) -> RuleEnforcer:
+def enforcer_for(runtime: Runtime, request: Request, stakes: TableChange) -> RuleEnforcer:
     """Build the enforcer for a request whose prefix is canonical."""
-    actor = partial(drops.caller, runtime, request)
-    return RuleEnforcer(runtime, drops.as_caller(runtime, request), request.route.kind, actor, stakes)
+    actor = partial(drops.actor_of, runtime, request)
+    return RuleEnforcer(runtime, drops.catalog_as_caller(runtime, request), request.route.kind, actor, stakes)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.asgi import Receive
 from gateway.catalog import routes
-from gateway.catalog.errors import Busy, no_such, unsupported
+from gateway.catalog.errors import BodyBudgetExceeded, no_such, unsupported
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from lifecycle.errors import BadInput
@@ -64,7 +64,7 @@ class BodyBudget:
             own += size
             self._held += size
             if own > _ALWAYS_TAKEN and self._held > self._limit:
-                raise Busy(
+                raise BodyBudgetExceeded(
                     "Icebin is handling too many large requests (gateway.max_buffered_bytes). Try again."
                 )
             return message

@@ -27,16 +27,16 @@ from gateway.catalog.errors import CatalogError, no_such
 from gateway.catalog.limits import too_many
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
-from gateway.catalog.threads import KeyKeeper, Threads
+from gateway.catalog.threads import LedgerBreaker, ThreadPool
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
-from lifecycle.iceberg.reader import Damaged, Harm, TableReader
+from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader
 from lifecycle.iceberg.walk import Walk
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.references import occupancy
-from lifecycle.references.claims import Claim
-from lifecycle.references.reach import coarse
+from lifecycle.references.reach import coarsen
+from lifecycle.references.reservations import Reservation
 from lifecycle.runtime import Runtime
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import as_directory, overlap, parent
@@ -113,7 +113,7 @@ class _Findings:
         return all(path.startswith(directories) for path in paths)
 
 
-class LivePlaces:
+class LiveLocations:
     """Looks with Icebin's own credential, since the table that shares a place may be hidden from a caller."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -148,10 +148,10 @@ class LivePlaces:
 
     def _claimed(self, parked: list[Deletion], taken: list[str]) -> Iterator[list[str]]:
         """Give the directories of the tables that have claimed a place in these, or are staged there."""
-        stored = cast(col(Claim.directories), Text)
+        stored = cast(col(Reservation.directories), Text)
         inside = or_(*(stored.contains(json.dumps(each)[:-1], autoescape=True) for each in taken))
         with suppress(LedgerDown):
-            for claim in self._runtime.ledger.all(select(Claim).where(inside)):
+            for claim in self._runtime.ledger.all(select(Reservation).where(inside)):
                 if claim.landed:
                     yield self._directories(claim.prefix, claim.owner, taken)
                 elif claim.uuid and all(claim.uuid != deletion.uuid for deletion in parked):
@@ -180,10 +180,10 @@ class SigningGuard:
     """Lets every signature through while the ledger is down, since live tables must go on working."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._live = runtime, LivePlaces(runtime)
-        self._lookups, self._checks = Threads("signing", 16), Threads("shared-places", 4)
+        self._runtime, self._live = runtime, LiveLocations(runtime)
+        self._lookups, self._checks = ThreadPool("signing", 16), ThreadPool("shared-places", 4)
         # A search that is slow must not pass for an outage of the lookups by index.
-        self._by_index, self._by_search = KeyKeeper(self._lookups), KeyKeeper(self._lookups)
+        self._by_index, self._by_search = LedgerBreaker(self._lookups), LedgerBreaker(self._lookups)
         self._files_of = lru_cache(4)(self._read_files)
 
     def close(self) -> None:
@@ -206,7 +206,7 @@ class SigningGuard:
             await self._checks.run(self._refuse_unless_shared, request, asked, parked)
 
     def _refuse_unseen_keys(self, asked: S3Request) -> None:
-        if occupancy.overlapping(self._runtime.ledger, asked.buckets, kept=False):
+        if occupancy.find_overlapping(self._runtime.ledger, asked.buckets, kept=False):
             raise BadInput(
                 "The request to sign deletes objects in a bucket that holds dropped tables, and has no body "
                 "that says which. Send the body, or delete them one at a time."
@@ -214,12 +214,14 @@ class SigningGuard:
 
     def _located_at(self, asked: S3Request) -> list[Deletion]:
         leaves = {occupancy.leaf_of(part) for path in asked.paths for part in path.split("/")[2:-1]}
-        nearby = occupancy.with_leaf(self._runtime.ledger, leaves, kept=False)
+        nearby = occupancy.find_by_leaf(self._runtime.ledger, leaves, kept=False)
         return [deletion for deletion in nearby if _paths_in(deletion, asked)]
 
     def _writing_at(self, asked: S3Request) -> list[Deletion]:
         """Also find tables by a write path outside their location, which only a delete is worth."""
-        nearby = occupancy.overlapping(self._runtime.ledger, coarse(map(parent, asked.paths)), kept=False)
+        nearby = occupancy.find_overlapping(
+            self._runtime.ledger, coarsen(map(parent, asked.paths)), kept=False
+        )
         return [deletion for deletion in nearby if _paths_in(deletion, asked)]
 
     def _refuse_unless_shared(self, request: Request, asked: S3Request, parked: list[Deletion]) -> None:
@@ -234,7 +236,7 @@ class SigningGuard:
         """Refuse to delete a file that the parked table names. In a shared place only its metadata tells."""
         try:
             files = self._files_of(deletion.metadata_location) if deletion.metadata_location else None
-        except (Damaged, StorageError):
+        except (DamagedFile, StorageError):
             files = None
         if needed := [path for path in paths if files is None or hash(path) in files]:
             why = (
@@ -251,7 +253,7 @@ class SigningGuard:
     def _read_files(self, metadata_location: str) -> set[int]:
         """Return a hash of each path that a parked table names. Such a table never changes."""
         storage = self._runtime.storage
-        reader = TableReader(storage, lambda damage: damage.harm is Harm.MISSING)
+        reader = TableReader(storage, lambda damage: damage.harm is ReadFailure.MISSING)
         if (table := reader.metadata(metadata_location)) is None:
             return set()
         reached = (each.locations for each in Walk(reader, table, metadata_location, history=False))
@@ -263,7 +265,7 @@ def _paths_in(deletion: Deletion, asked: S3Request) -> list[str]:
     return [path for path in asked.paths if path.startswith(directories)]
 
 
-async def _unless_down(keeper: KeyKeeper, lookup: Callable[..., Any], *arguments: Any) -> Any:
+async def _unless_down(keeper: LedgerBreaker, lookup: Callable[..., Any], *arguments: Any) -> Any:
     with suppress(LedgerDown):
         keeper.require_prompt()
         return await keeper.briefly(lookup, *arguments)

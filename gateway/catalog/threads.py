@@ -19,7 +19,7 @@ REST_SECONDS = 5.0
 WARY_SECONDS = 120.0
 
 
-class Threads:
+class ThreadPool:
     """A pool for one kind of work, so that whatever hangs takes no thread from the other kinds."""
 
     def __init__(self, name: str, size: int) -> None:
@@ -39,8 +39,8 @@ class Threads:
         self._pool.shutdown(wait=False)
 
 
-class KeyKeeper:
-    def __init__(self, on_ledger: Threads) -> None:
+class LedgerBreaker:
+    def __init__(self, on_ledger: ThreadPool) -> None:
         self._on_ledger = on_ledger
         self._hung_at: float | None = None
         self._missed_at = -math.inf

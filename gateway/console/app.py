@@ -12,10 +12,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from gateway.asgi import App, Disconnected, Receive, Scope, Send, header
-from gateway.console.client import Problem
-from gateway.console.context import Page, Visit
-from gateway.console.pages import audit, bin, deletions, holds, jobs, policies, purges, restores, signing_in
-from gateway.console.rendering import HOME, asset
+from gateway.console.client import PageError
+from gateway.console.context import PageContext, PageHandler
+from gateway.console.pages import audit, bin, deletions, holds, jobs, policies, purges, restores, sessions
+from gateway.console.rendering import HOME, serve_asset
 from lifecycle.errors import Unavailable
 from lifecycle.runtime import Runtime
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 ROUTES = {
     route: page
-    for pages in (signing_in, bin, deletions, restores, purges, jobs, holds, policies, audit)
+    for pages in (sessions, bin, deletions, restores, purges, jobs, holds, policies, audit)
     for route, page in pages.ROUTES.items()
 }
 _POLICY = (
@@ -45,7 +45,7 @@ _UNEXPECTED = (
 )
 
 
-def asks_for_console(scope: Scope) -> bool:
+def is_console_request(scope: Scope) -> bool:
     """Of the requests that are not for an API. A program that asks for / is told where those are."""
     if scope["path"] == "/":
         return "text/html" in (header(scope, b"accept") or "")
@@ -56,7 +56,7 @@ class Console:
     def __init__(self, runtime: Runtime, management: App) -> None:
         self._runtime, self._management = runtime, management
         routes = [Route(path, _to_the_bin) for path in ("/", HOME.rstrip("/"))]
-        routes.append(Route(HOME + "static/{name}", asset))
+        routes.append(Route(HOME + "static/{name}", serve_asset))
         for route, page in ROUTES.items():
             method, path = route.split()
             routes.append(Route(HOME + path[1:], partial(self._answer, page), methods=[method]))
@@ -74,11 +74,11 @@ class Console:
         scope["icebin.route"] = "console"
         await self._app(scope, receive, locked_down)
 
-    async def _answer(self, page: Page, request: Request) -> Response:
-        visit = Visit(request, self._runtime, self._management)
+    async def _answer(self, page: PageHandler, request: Request) -> Response:
+        visit = PageContext(request, self._runtime, self._management)
         try:
-            if page not in signing_in.OPEN_TO_ALL:
-                await signing_in.require_session(visit)
+            if page not in sessions.PUBLIC_PAGES:
+                await sessions.require_session(visit)
             if request.method == "POST":
                 await visit.read_form()
             response = await page(visit)
@@ -90,8 +90,8 @@ class Console:
         return response
 
     async def _no_such_page(self, request: Request, _error: Exception) -> Response:
-        async def missing(_visit: Visit) -> Response:
-            raise Problem(404, "The console has no such page.", "not-found")
+        async def missing(_visit: PageContext) -> Response:
+            raise PageError(404, "The console has no such page.", "not-found")
 
         return await self._answer(missing, request)
 
@@ -100,17 +100,17 @@ async def _to_the_bin(_request: Request) -> Response:
     return RedirectResponse(HOME, 303)
 
 
-async def _explain(visit: Visit, error: Exception) -> Response:
+async def _explain(visit: PageContext, error: Exception) -> Response:
     match error:
-        case Problem(status=401):
-            return await signing_in.turn_away(visit)
-        case Problem():
+        case PageError(status=401):
+            return await sessions.ask_to_sign_in(visit)
+        case PageError():
             problem = error
         case Unavailable():
             # Its cause can name the ledger's host, and this visitor may be anybody.
             log.warning("%s", error)
-            problem = Problem(503, "The ledger is not available. Try again in a moment.", error.code)
+            problem = PageError(503, "The ledger is not available. Try again in a moment.", error.code)
         case _:
             log.error("A page of the console failed.", exc_info=error)
-            problem = Problem(500, _UNEXPECTED, "failed")
+            problem = PageError(500, _UNEXPECTED, "failed")
     return await visit.page("problem", problem)

@@ -10,7 +10,7 @@ from gateway.asgi import App
 from gateway.management.api import ROOT
 
 
-class Problem(Exception):
+class PageError(Exception):
     """Why a page cannot be shown or a form was refused, in words for the visitor."""
 
     def __init__(self, status: int, message: str, code: str = "bad-input", unsettled: bool = False) -> None:
@@ -56,5 +56,5 @@ class Client:
         document = json.loads(b"".join(parts))
         if status >= 400:
             error = document["error"]
-            raise Problem(status, error["message"], error["type"], error.get("unsettled", False))
+            raise PageError(status, error["message"], error["type"], error.get("unsettled", False))
         return document

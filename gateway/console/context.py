@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from gateway.asgi import App, TooLarge, read_body
-from gateway.console.client import Client, Problem
+from gateway.console.client import Client, PageError
 from gateway.console.rendering import HOME, Label, render
 from gateway.management.parameters import DRY_RUN
 from lifecycle.access.roles import Caller, Grant, Right, Role
@@ -85,7 +85,7 @@ def _part(name: str, number: int) -> str:
     return f"icebin_{name}_{number}" if number else f"icebin_{name}"
 
 
-class Visit:
+class PageContext:
     # These three are set by `admit`.
     api: Client
     session: Ticket | None = None
@@ -110,11 +110,11 @@ class Visit:
         try:
             body = await read_body(self.request.scope, self.request.receive, _MAX_FORM_BYTES)
         except TooLarge as error:
-            raise Problem(413, str(error)) from None
+            raise PageError(413, str(error)) from None
         form = QueryParams(body)
         from_here = self.request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
         if not (from_here and hmac.compare_digest(form.get("csrf", "").encode(), self.csrf.encode())):
-            raise Problem(
+            raise PageError(
                 403,
                 "That form is out of date, or came from another site, so nothing was changed. "
                 "Reload its page and try again. The console needs cookies.",
@@ -122,7 +122,7 @@ class Visit:
             )
         # No page sends either, and whoever adds one expects it to limit what the form does.
         if self.query or DRY_RUN in form:
-            raise Problem(400, f"A form takes no query and no {DRY_RUN}, so nothing was changed.")
+            raise PageError(400, f"A form takes no query and no {DRY_RUN}, so nothing was changed.")
         self.form = form
 
     @property
@@ -154,7 +154,7 @@ class Visit:
         query = {name: value for name, value in ({**self.query, "after": None} | changes).items() if value}
         return f"{self.request.scope['path']}?{urlencode(query)}".removesuffix("?")
 
-    async def page(self, template: str, /, problem: Problem | None = None, **values: Any) -> Response:
+    async def page(self, template: str, /, problem: PageError | None = None, **values: Any) -> Response:
         values |= {"visit": self, "problem": problem, "notice": self._take_notice()}
         # In a thread, so that a long page does not hold up the catalog's requests.
         return HTMLResponse(
@@ -182,13 +182,13 @@ class Visit:
         return hmac.new(self.session.key.cipher_key.encode(), text.encode(), "sha256").hexdigest()
 
 
-Page = Callable[[Visit], Awaitable[Response]]
+PageHandler = Callable[[PageContext], Awaitable[Response]]
 # By method and path, below the console's root.
-Routes = dict[str, Page]
+Routes = dict[str, PageHandler]
 
 
 def checked_id(text: str) -> str:
     """It goes into a path of the API, so it must be nothing but an id."""
     if not _ID.fullmatch(text):
-        raise Problem(404, "There is nothing with that id.", "not-found")
+        raise PageError(404, "There is nothing with that id.", "not-found")
     return text

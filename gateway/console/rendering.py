@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from lifecycle.names import dotted
-from lifecycle.text import summaries, words
-from lifecycle.text.words import seconds_until, span
+from lifecycle.text import formatting, summaries
+from lifecycle.text.formatting import format_span, seconds_until
 
 _TYPES = {
     "console.css": "text/css",
@@ -26,7 +26,7 @@ _TYPES = {
 }
 _CONTENTS = {name: (Path(__file__).with_name("static") / name).read_bytes() for name in _TYPES}
 # In each one's address, so that a browser can keep them until they change.
-EDITION = hashlib.sha256(b"".join(_CONTENTS.values())).hexdigest()[:12]
+ASSETS_VERSION = hashlib.sha256(b"".join(_CONTENTS.values())).hexdigest()[:12]
 Json = dict[str, Any]
 _SOON_SECONDS = 86_400
 _COMMAND = re.compile(r"(.*[.!?]) ([A-Z][^.]*): (icebin .*)", re.DOTALL)
@@ -47,11 +47,11 @@ _IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
 HOME = "/icebin/"
 
 
-async def asset(request: Request) -> Response:
+async def serve_asset(request: Request) -> Response:
     if (name := request.path_params["name"]) not in _CONTENTS:
         return Response(status_code=404)
     # During an upgrade, a page of one replica can lead to the files of another.
-    keeping = "max-age=31536000, immutable" if request.query_params.get("v") == EDITION else "no-store"
+    keeping = "max-age=31536000, immutable" if request.query_params.get("v") == ASSETS_VERSION else "no-store"
     return Response(_CONTENTS[name], media_type=_TYPES[name], headers={"cache-control": keeping})
 
 
@@ -65,7 +65,7 @@ def name_of(record: Json) -> str:
     return dotted([*record["namespace"], *filter(None, [record["name"]])])
 
 
-def standing(deletion: Json) -> Label:
+def state_label(deletion: Json) -> Label:
     if deletion["overdue"]:
         return Label("Overdue, held" if deletion["held"] else "Overdue", "bad")
     if deletion["held"] and deletion["state"] != "purged":
@@ -84,24 +84,24 @@ def standing(deletion: Json) -> Label:
 
 def time_left(deletion: Json) -> Label | None:
     """None where no clock is running, and its standing says more."""
-    if standing(deletion).text != "Restorable":
+    if state_label(deletion).text != "Restorable":
         return None
     if deletion["purge_at"] is None:
         return Label("No deadline", "")
     seconds = max(seconds_until(deletion["purge_at"]), 0)
-    return Label(span(seconds), "soon" if seconds < _SOON_SECONDS else "")
+    return Label(format_span(seconds), "soon" if seconds < _SOON_SECONDS else "")
 
 
-def action(name: str) -> str:
+def action_label(name: str) -> str:
     return _ACTIONS.get(name) or re.sub(r"[.-]", " ", name).capitalize()
 
 
-def term(value: str | bool) -> str:
+def term_label(value: str | bool) -> str:
     """What a policy says of one thing."""
     return "Yes" if value is True else _TERMS.get(str(value), str(value))
 
 
-def particulars(entry: Json) -> dict[str, str]:
+def entry_details(entry: Json) -> dict[str, str]:
     """The rest of an audit entry's details."""
     return {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -110,7 +110,7 @@ def particulars(entry: Json) -> dict[str, str]:
     }
 
 
-def advice(message: str) -> tuple[str, ...]:
+def split_command(message: str) -> tuple[str, ...]:
     """A message, and apart from it the purpose and the text of the command that it ends in, if it does."""
     return parts.groups() if (parts := _COMMAND.fullmatch(message)) else (message, "", "")
 
@@ -118,7 +118,7 @@ def advice(message: str) -> tuple[str, ...]:
 def _shown(value: Any) -> Any:
     if isinstance(value, Markup):
         return value
-    return "" if value is None else words.inert(str(value))
+    return "" if value is None else formatting.escape_unprintable(str(value))
 
 
 _TEMPLATES = Environment(
@@ -130,25 +130,25 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["edition"] = EDITION
+_TEMPLATES.globals["edition"] = ASSETS_VERSION
 _TEMPLATES.filters |= {
     "dotted": dotted,
-    "exact": words.exact,
-    "plural": words.plural,
-    "relative": words.relative,
-    "size": words.size,
+    "exact": formatting.format_timestamp,
+    "plural": formatting.plural,
+    "relative": formatting.format_relative,
+    "size": formatting.format_size,
     "number": "{:,}".format,
     "name": name_of,
-    "standing": standing,
+    "standing": state_label,
     "time_left": time_left,
-    "action": action,
-    "term": term,
-    "subject": words.subject,
-    "particulars": particulars,
-    "advice": advice,
-    "at_once": summaries.at_once,
-    "unprotected": summaries.unprotected,
-    "not_shown": summaries.not_shown,
+    "action": action_label,
+    "term": term_label,
+    "subject": formatting.audit_subject,
+    "particulars": entry_details,
+    "advice": split_command,
+    "at_once": summaries.describe_purged_at_once,
+    "unprotected": summaries.describe_unprotected,
+    "not_shown": summaries.describe_not_shown,
 }
 
 

@@ -69,7 +69,7 @@ def failed(message: str, fix: str) -> Finding:
     return Finding(Verdict.FAILED, message, fix)
 
 
-def sentence(error: object) -> str:
+def as_sentence(error: object) -> str:
     return f"{str(error).rstrip('.')}."
 
 
@@ -98,7 +98,7 @@ class CannotCheck(Exception):
 
 
 @dataclass(frozen=True)
-class Patient:
+class CheckContext:
     settings: Settings
     # Whether a server runs with these settings, so that all its parts should be there by now.
     serving: bool
@@ -151,7 +151,7 @@ class Patient:
             raise CannotCheck("A dry run makes no probes.")
 
 
-def unmade_file(engine: Engine) -> Path | None:
+def missing_sqlite_file(engine: Engine) -> Path | None:
     """The file of a SQLite database that is not there yet. Merely connecting would create it."""
     if engine.name != "sqlite":
         return None
@@ -160,7 +160,7 @@ def unmade_file(engine: Engine) -> Path | None:
 
 
 def _is_usable(ledger: Ledger) -> bool:
-    if unmade_file(ledger.engine):
+    if missing_sqlite_file(ledger.engine):
         return False
     try:
         schema.require_current(ledger)

@@ -4,12 +4,12 @@ import ipaddress
 import os
 import socket
 
-from gateway.doctor.checks import Findings, Patient, failed, ok, skipped, warning
+from gateway.doctor.checks import CheckContext, Findings, failed, ok, skipped, warning
 from gateway.serving.server import listen
 from lifecycle.errors import IcebinError
 
 
-def start(patient: Patient) -> Findings:
+def start(patient: CheckContext) -> Findings:
     settings = patient.settings
     if patient.serving:
         return
@@ -27,7 +27,7 @@ def start(patient: Patient) -> Findings:
         yield ok(f"Port {settings.port} on {settings.host} is free.")
 
 
-def roots(patient: Patient) -> Findings:
+def roots(patient: CheckContext) -> Findings:
     if patient.storage_settings.roots:
         return
     if patient.is_embedded:
@@ -39,7 +39,7 @@ def roots(patient: Patient) -> Findings:
         )
 
 
-def spark(patient: Patient) -> Findings:
+def spark(patient: CheckContext) -> Findings:
     gateway = patient.settings.gateway
     if gateway.client_deletes != "allow":
         yield ok(
@@ -55,7 +55,7 @@ def spark(patient: Patient) -> Findings:
         )
 
 
-def exposure(patient: Patient) -> Findings:
+def exposure(patient: CheckContext) -> Findings:
     if not patient.is_embedded:
         return
     host = patient.settings.host

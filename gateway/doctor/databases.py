@@ -9,14 +9,14 @@ from sqlalchemy.exc import DBAPIError
 
 from gateway.doctor.checks import (
     CannotCheck,
+    CheckContext,
     Finding,
     Findings,
-    Patient,
     clock_finding,
     failed,
+    missing_sqlite_file,
     ok,
     skipped,
-    unmade_file,
     warning,
 )
 from lifecycle.errors import IcebinError
@@ -25,17 +25,17 @@ from lifecycle.events import store as tables
 from lifecycle.events.store import EventStore, StoreDown, head_of, store_url
 from lifecycle.ledger import schema
 from lifecycle.ledger.changes import NOTHING
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.revisions import REVISIONS
-from lifecycle.ledger.store import Ledger, LedgerDown, reporting_outage
+from lifecycle.ledger.store import Ledger, LedgerDown, translate_outages
+from lifecycle.ledger.transaction import utc_now
 
 _NAMES = {"sqlite": "SQLite", "postgresql": "PostgreSQL"}
 _UPGRADE = "Run: icebin db upgrade"
 
 
-def ledger(patient: Patient) -> Findings:
+def ledger(patient: CheckContext) -> Findings:
     with closing(Ledger(patient.settings.ledger_url)) as ledger:
-        if file := unmade_file(ledger.engine):
+        if file := missing_sqlite_file(ledger.engine):
             yield _missing_ledger(patient, file)
         elif (found := schema.revision_of(ledger)) is None:
             judge = failed if patient.serving else warning
@@ -46,7 +46,7 @@ def ledger(patient: Patient) -> Findings:
             yield _write_lock(ledger, found)
 
 
-def _missing_ledger(patient: Patient, file: Path) -> Finding:
+def _missing_ledger(patient: CheckContext, file: Path) -> Finding:
     if patient.serving:
         return failed(f"The ledger {file} is gone.", "Stop Icebin, and put back a backup of the ledger.")
     if file.parent != patient.settings.home and not os.access(file.parent, os.W_OK):
@@ -66,13 +66,13 @@ def _write_lock(ledger: Ledger, revision: str) -> Finding:
     return ok(f"{_NAMES[ledger.engine.name]} at revision {revision}, and its write lock can be taken.")
 
 
-def ledger_clock(patient: Patient) -> Findings:
+def ledger_clock(patient: CheckContext) -> Findings:
     if patient.settings.ledger_url.startswith("sqlite"):
         return
     try:
         with (
             closing(Ledger(patient.settings.ledger_url)) as ledger,
-            reporting_outage(),
+            translate_outages(),
             ledger.engine.connect() as connection,
         ):
             asked = utc_now()
@@ -82,7 +82,7 @@ def ledger_clock(patient: Patient) -> Findings:
         raise CannotCheck("The ledger's database cannot be asked for the time.") from None
 
 
-def event_store(patient: Patient) -> Findings:
+def event_store(patient: CheckContext) -> Findings:
     settings = patient.settings
     if (waiting := buffer.size_of(settings.home / "events")) > settings.events.max_buffer_bytes / 2:
         yield warning(
@@ -98,7 +98,7 @@ def event_store(patient: Patient) -> Findings:
 
 
 def _stored_events(store: EventStore, webhooks: set[str]) -> Findings:
-    if file := unmade_file(store.engine):
+    if file := missing_sqlite_file(store.engine):
         raise CannotCheck(f"There is none yet. Icebin creates {file} when it first needs it.")
     # The store's own transactions would create the tables.
     with store.engine.connect() as connection:

@@ -9,12 +9,12 @@ from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
-from gateway.doctor.checks import Finding, Findings, Patient, failed, ok, sentence, warning
+from gateway.doctor.checks import CheckContext, Finding, Findings, as_sentence, failed, ok, warning
 from gateway.doctor.upstream import catalogs
 from lifecycle.errors import IcebinError
 from lifecycle.names import Namespace, TableName, dotted
 from lifecycle.storage.interface import StorageError
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import ancestors, as_directory
 from lifecycle.upstream.client import Catalog, is_absence
 from lifecycle.upstream.entries import Entry
@@ -31,7 +31,7 @@ _SCHEMA = {
 _MOST_FILES = 8
 
 
-def rename_and_drop(patient: Patient) -> Findings:
+def rename_and_drop(patient: CheckContext) -> Findings:
     found = catalogs(patient)
     patient.require_probes()
     for catalog in found:
@@ -42,7 +42,7 @@ def rename_and_drop(patient: Patient) -> Findings:
 
 @dataclass
 class _Trial:
-    patient: Patient
+    patient: CheckContext
     catalog: Catalog
     entry: Entry | None = None
 
@@ -56,7 +56,7 @@ class _Trial:
         try:
             findings.extend(self._try())
         except IcebinError as error:
-            findings.append(failed(sentence(error), "See the upstream's log, and run this again."))
+            findings.append(failed(as_sentence(error), "See the upstream's log, and run this again."))
         finally:
             findings.extend(self._clean_up())
         return findings
@@ -165,7 +165,7 @@ def _refusal_of(call: Callable[[], None]) -> str | None:
     try:
         call()
     except UpstreamRefused as refusal:
-        return sentence(refusal)
+        return as_sentence(refusal)
     return None
 
 

@@ -7,27 +7,27 @@ from typing import Any
 from gateway.doctor.checks import (
     PROBE_PREFIX,
     CannotCheck,
+    CheckContext,
     Finding,
     Findings,
-    Patient,
     failed,
     http_clock_finding,
     ok,
     warning,
 )
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.settings.model import Root
 from lifecycle.storage.interface import StorageError, Undeletable
-from lifecycle.storage.router import Storage, access_for
+from lifecycle.storage.registry import Storage, access_for
 from lifecycle.storage.s3 import keys
 from lifecycle.storage.s3.connection import Connection
-from lifecycle.storage.s3.protection import Protection, VersioningUnknown
+from lifecycle.storage.s3.protection import BucketProtection, VersioningUnknown
 
 _CONTENT = b"A probe of icebin doctor. It is safe to delete.\n"
 _DELETE_RIGHTS = "s3:DeleteObject, and on a versioned bucket s3:DeleteObjectVersion"
 
 
-def rights(patient: Patient, root: Root) -> Findings:
+def rights(patient: CheckContext, root: Root) -> Findings:
     storage = Storage(patient.storage_settings)
     [directory] = storage.resolve([patient.probe_directory(root)])
     if _is_local(root) and not os.path.isdir(root.url):
@@ -73,7 +73,7 @@ def _replication(storage: Storage, root: Root) -> Findings:
         )
 
 
-def _try_probe(patient: Patient, root: Root, storage: Storage, path: str) -> Finding:
+def _try_probe(patient: CheckContext, root: Root, storage: Storage, path: str) -> Finding:
     try:
         if unwritable := _write(patient, root, storage, path):
             return unwritable
@@ -92,7 +92,7 @@ def _try_probe(patient: Patient, root: Root, storage: Storage, path: str) -> Fin
     return ok(f"Icebin can list, write, read and delete under {root.url}")
 
 
-def _write(patient: Patient, root: Root, storage: Storage, path: str) -> Finding | None:
+def _write(patient: CheckContext, root: Root, storage: Storage, path: str) -> Finding | None:
     try:
         storage.write(path, _CONTENT)
     except StorageError as error:
@@ -106,7 +106,7 @@ def _write(patient: Patient, root: Root, storage: Storage, path: str) -> Finding
     return None
 
 
-def _remove_probe(patient: Patient, directory: str) -> list[Finding]:
+def _remove_probe(patient: CheckContext, directory: str) -> list[Finding]:
     """With its versions, whatever the settings say of those of tables."""
     settings = patient.storage_settings
     for versions in dict.fromkeys(["delete", settings.versions]):
@@ -128,13 +128,13 @@ def _denied(root: Root, error: StorageError, action: str) -> Finding:
 
 
 class _Bucket:
-    def __init__(self, patient: Patient, root: Root) -> None:
+    def __init__(self, patient: CheckContext, root: Root) -> None:
         self._name, self._versions = keys.split(root.url)[0], patient.settings.storage.versions
         self._connection = Connection(access_for(root, patient.settings.storage.s3))
         self.locks_new_files = False
 
     def findings(self) -> Findings:
-        protection = Protection(self._connection)
+        protection = BucketProtection(self._connection)
         try:
             if not protection.is_versioned(self._name):
                 return
@@ -176,7 +176,7 @@ class _Bucket:
             return dict(client.get_object_lock_configuration(Bucket=self._name)["ObjectLockConfiguration"])
 
 
-def clock(patient: Patient, root: Root) -> Findings:
+def clock(patient: CheckContext, root: Root) -> Findings:
     from botocore.exceptions import ClientError
 
     bucket = keys.split(root.url)[0]

@@ -10,23 +10,23 @@ from sqlmodel import select
 from gateway.doctor.checks import (
     PROBE_PREFIX,
     CannotCheck,
+    CheckContext,
     Findings,
-    Patient,
+    as_sentence,
     failed,
     http_clock_finding,
     ok,
-    sentence,
     warning,
 )
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName, parked_id
-from lifecycle.process.parallel import each
-from lifecycle.references.live import Place, load
-from lifecycle.references.sighting import is_excused
+from lifecycle.process.parallel import map_in_threads
+from lifecycle.references.live_tables import TableAddress, load_entry
+from lifecycle.references.scanner import is_excused
 from lifecycle.rules.policies import Policy
-from lifecycle.storage.router import Storage
-from lifecycle.text.words import plural
+from lifecycle.storage.registry import Storage
+from lifecycle.text.formatting import plural
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.http import UpstreamRefused
@@ -35,7 +35,7 @@ _SAMPLED_NAMESPACES, _TABLES_OF_EACH = 12, 4
 _EXAMPLES = 3
 
 
-def config(patient: Patient) -> Findings:
+def config(patient: CheckContext) -> Findings:
     upstream = patient.upstream()
     who = "The embedded catalog" if patient.is_embedded else upstream.settings.url
     for warehouse in upstream.settings.warehouses or [None]:
@@ -44,7 +44,7 @@ def config(patient: Patient) -> Findings:
             prefix = upstream.prefix_of(warehouse)
             next(upstream.catalog(prefix).children(()), None)
         except UpstreamRefused as refusal:
-            yield failed(f"No config or listing{where}. {sentence(refusal)}", _fix_for(refusal, warehouse))
+            yield failed(f"No config or listing{where}. {as_sentence(refusal)}", _fix_for(refusal, warehouse))
         else:
             yield ok(f"{who} gives its config{where}, and lets Icebin list namespaces.")
 
@@ -57,12 +57,12 @@ def _fix_for(refusal: UpstreamRefused, warehouse: str | None) -> str:
     return "Check that upstream.url ends before /v1. If it needs a warehouse, set upstream.warehouses."
 
 
-def catalogs(patient: Patient) -> list[Catalog]:
+def catalogs(patient: CheckContext) -> list[Catalog]:
     """Of the warehouses that answer. `config` reports the others."""
     upstream, found = patient.upstream(), []
     for warehouse in upstream.settings.warehouses or [None]:
         with suppress(IcebinError):
-            catalog = upstream.catalog(warehouses.normal_prefix(upstream.prefix_of(warehouse)))
+            catalog = upstream.catalog(warehouses.normalize_prefix(upstream.prefix_of(warehouse)))
             next(catalog.children(()), None)
             found.append(catalog)
     if not found:
@@ -70,7 +70,7 @@ def catalogs(patient: Patient) -> list[Catalog]:
     return found
 
 
-def clock(patient: Patient) -> Findings:
+def clock(patient: CheckContext) -> Findings:
     if patient.is_embedded:
         return
     settings = patient.upstream().settings
@@ -91,11 +91,13 @@ def clock(patient: Patient) -> Findings:
     yield http_clock_finding("the upstream", answer.headers.get("date"), asked, utc_now())
 
 
-def tables(patient: Patient) -> Findings:
+def tables(patient: CheckContext) -> Findings:
     storage, upstream = Storage(patient.storage_settings), patient.upstream()
-    places = [Place(catalog.prefix, table) for catalog in catalogs(patient) for table in _sample(catalog)]
+    places = [
+        TableAddress(catalog.prefix, table) for catalog in catalogs(patient) for table in _sample(catalog)
+    ]
     unloadable, outside = [], []
-    for (_, table), entry in each(lambda place: load(upstream, place), places):
+    for (_, table), entry in map_in_threads(lambda place: load_entry(upstream, place), places):
         if entry is None:
             continue
         if entry.damage and not is_excused(patient.settings.storage, table):
@@ -124,11 +126,11 @@ def _sample(catalog: Catalog) -> Iterator[TableName]:
         yield from islice(live, _TABLES_OF_EACH)
 
 
-def _some(found: list[str], sample: list[Place]) -> str:
+def _some(found: list[str], sample: list[TableAddress]) -> str:
     return f"{len(found)} in a sample of {len(sample)}, such as {'; '.join(found[:_EXAMPLES])}"
 
 
-def warehouses_exist(patient: Patient) -> Findings:
+def warehouses_exist(patient: CheckContext) -> Findings:
     with patient.ledger() as ledger:
         policies = ledger.all(select(Policy))
         if all(policy.warehouse is None for policy in policies):

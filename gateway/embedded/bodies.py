@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gateway.embedded.errors import BodyTooLarge, refusing
+from gateway.embedded.errors import BodyTooLarge, as_bad_request
 from gateway.embedded.metadata import Document
 from gateway.embedded.names import checked_name, checked_namespace
 from lifecycle.names import TableName
@@ -23,7 +23,7 @@ class Body(BaseModel):
             raise BodyTooLarge(
                 f"A request may open at most {MAX_CONTAINERS:,} objects and arrays. Send less at a time."
             )
-        with refusing("Malformed request"):
+        with as_bad_request("Malformed request"):
             return cls.model_validate(orjson.loads(content))
 
     @model_validator(mode="before")
@@ -89,5 +89,5 @@ class NamedCommit(Commit):
     identifier: Identifier
 
 
-class Transaction(Body):
+class CommitTransaction(Body):
     table_changes: list[NamedCommit]

@@ -19,10 +19,10 @@ from gateway.embedded.errors import (
     AlreadyExists,
     BadRequest,
     CatalogError,
-    Contradictory,
     NamespaceNotEmpty,
     NoSuchNamespace,
     NoSuchTable,
+    UnprocessableEntity,
 )
 from lifecycle.names import Namespace, TableName, dotted
 
@@ -189,7 +189,7 @@ class Namespaces:
         """Which keys were `updated`, `removed`, or `missing` and so could not be removed."""
         doomed = set(removals)
         if both := doomed.intersection(updates):
-            raise Contradictory(f"Cannot both set and remove: {', '.join(sorted(both))}")
+            raise UnprocessableEntity(f"Cannot both set and remove: {', '.join(sorted(both))}")
         with self._database.writing() as connection:
             before = self.properties(namespace)
             after = {key: value for key, value in before.items() if key not in doomed} | dict(updates)

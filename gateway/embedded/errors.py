@@ -88,7 +88,7 @@ class BodyTooLarge(CatalogError):
     type = "RequestTooLargeException"
 
 
-class Contradictory(CatalogError):
+class UnprocessableEntity(CatalogError):
     status = 422
     type = "UnprocessableEntityException"
 
@@ -103,7 +103,7 @@ class StorageUnavailable(CatalogError):
 
 
 @contextmanager
-def refusing(what: str) -> Iterator[None]:
+def as_bad_request(what: str) -> Iterator[None]:
     """Turn any failure into a 400. Only for code that does no I/O, where the input alone can be at fault.
 
     PyIceberg rejects bad input with whatever comes: KeyError, TypeError, StopIteration and more.

@@ -13,7 +13,7 @@ from pyiceberg.table.sorting import SortOrder
 from pyiceberg.table.update import AssertRefSnapshotId, TableRequirement
 
 from gateway.embedded.bodies import Commit, CreateTable
-from gateway.embedded.errors import BadRequest, CommitFailed, refusing
+from gateway.embedded.errors import BadRequest, CommitFailed, as_bad_request
 from gateway.embedded.metadata import Document, Metadata
 from gateway.embedded.models import empty_model, to_document, to_model, with_attachments
 from gateway.embedded.updates import apply_updates
@@ -33,8 +33,8 @@ _JAVA_REASONS = {
 }
 
 
-def created(request: CreateTable, location: str) -> Document:
-    with refusing("Cannot create the table"):
+def metadata_for_create(request: CreateTable, location: str) -> Document:
+    with as_bad_request("Cannot create the table"):
         # A partition field's id is optional in a request. PyIceberg wants one, and then replaces it.
         fields = [
             {"field-id": field_id, **field}
@@ -58,9 +58,9 @@ def created(request: CreateTable, location: str) -> Document:
         return _storable(to_document(model, {}, []))
 
 
-def created_by_commit(commit: Commit, default_location: str) -> Document:
+def metadata_for_staged_create(commit: Commit, default_location: str) -> Document:
     """The second half of a staged create, in which the updates describe the whole table."""
-    with refusing("Cannot create the table"):
+    with as_bad_request("Cannot create the table"):
         if any(requirement["type"] != "assert-create" for requirement in commit.requirements):
             raise BadRequest("A commit with assert-create can have no other requirement.")
         if lacking := [action for action in _NEEDED_TO_CREATE if not _updates(commit, action)]:
@@ -70,12 +70,12 @@ def created_by_commit(commit: Commit, default_location: str) -> Document:
         return _storable(_updated(empty_model(version, default_location), {}, commit))
 
 
-def committed(base: Metadata, commit: Commit) -> Document | None:
+def metadata_after_commit(base: Metadata, commit: Commit) -> Document | None:
     """None if the requirements hold and the updates change nothing."""
-    with refusing("This catalog can serve the table's metadata, but cannot change it"):
+    with as_bad_request("This catalog can serve the table's metadata, but cannot change it"):
         model = to_model(base.document)
         before = to_document(model, base.document, [])
-    with refusing("Cannot apply the commit"):
+    with as_bad_request("Cannot apply the commit"):
         for requirement in commit.requirements:
             check_requirement(requirement, model)
         after = _updated(model, base.document, commit)
@@ -112,7 +112,7 @@ def _updated(model: TableMetadata, base: Document, commit: Commit) -> Document:
     model = apply_updates(model, commit.updates)
     added = [update["snapshot"] for update in _updates(commit, "add-snapshot")]
     document = with_attachments(to_document(model, base, added), commit.updates)
-    document["snapshot-log"] = true_history(document, base, added)
+    document["snapshot-log"] = prune_snapshot_log(document, base, added)
     return document
 
 
@@ -144,7 +144,7 @@ def check_requirement(raw: Document, model: TableMetadata) -> None:
         raise CommitFailed(message) from None
 
 
-def true_history(document: Document, base: Document, added: list[Document]) -> list[Document]:
+def prune_snapshot_log(document: Document, base: Document, added: list[Document]) -> list[Document]:
     """The snapshot log without the entries that would mislead a query by time."""
     log: list[Document] = document["snapshot-log"]
 

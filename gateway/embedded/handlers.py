@@ -184,7 +184,7 @@ class Handlers:
         return _NO_CONTENT
 
     def _commit_transaction(self, request: Request) -> Answer:
-        changes = bodies.Transaction.read(request.body).table_changes
+        changes = bodies.CommitTransaction.read(request.body).table_changes
         commits = {change.identifier.checked(): change for change in changes}
         if len(commits) < len(changes):
             raise BadRequest("A transaction can change each table only once.")

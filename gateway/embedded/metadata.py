@@ -54,9 +54,11 @@ class MetadataFiles(Protocol):
 
 def read_metadata(files: MetadataFiles, location: str) -> Metadata:
     try:
-        text = json_file.unpack(files.read(canonical(location), MAX_METADATA_BYTES), MAX_METADATA_BYTES)
-        check_version(document := json_file.parse(text))
-        json_file.path(document, "location")
+        text = json_file.decompress_json(
+            files.read(canonical(location), MAX_METADATA_BYTES), MAX_METADATA_BYTES
+        )
+        check_version(document := json_file.parse_json(text))
+        json_file.path_field(document, "location")
         return Metadata(location, text, document)
     except MissingFile:
         raise MissingMetadata(f"Location does not exist: {location}") from None
@@ -89,7 +91,7 @@ def write_metadata(files: MetadataFiles, document: Document, previous: str | Non
     return Metadata(location, text, document)
 
 
-def discard(files: MetadataFiles, unused: Sequence[Metadata]) -> None:
+def delete_unused(files: MetadataFiles, unused: Sequence[Metadata]) -> None:
     """Remove files that one request wrote and no pointer ever named. The catalog deletes nothing else."""
     paths = [canonical(metadata.location) for metadata in unused if metadata.location]
     try:

@@ -37,7 +37,7 @@ def empty_model(version: int, location: str) -> TableMetadata:
     return _construct(version, {"location": location, "last_column_id": 0, **unset})
 
 
-def upgraded(model: TableMetadata, version: int) -> TableMetadata:
+def upgrade_model(model: TableMetadata, version: int) -> TableMetadata:
     """PyIceberg's own upgrade stops at version 2."""
     if version < model.format_version:
         raise BadRequest(f"Cannot downgrade v{model.format_version} table to v{version}")

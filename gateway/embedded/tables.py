@@ -13,7 +13,7 @@ from gateway.embedded.metadata import (
     Document,
     Metadata,
     MetadataFiles,
-    discard,
+    delete_unused,
     read_metadata,
     write_metadata,
 )
@@ -39,7 +39,7 @@ class Tables:
     def create(self, table: TableName, request: CreateTable) -> Metadata:
         self._pointers.require_free(table)
         location = checked_location(request.location) if request.location else self._default_location(table)
-        document = evolution.created(request, location)
+        document = evolution.metadata_for_create(request, location)
         if request.stage_create:
             return Metadata(None, orjson.dumps(document), document)
         with self._discarding_if_refused() as written:
@@ -92,17 +92,17 @@ class Tables:
                 swaps.append(Swap(table, expected, outcome.location))
             if self._pointers.swap(swaps):
                 return results
-        discard(self._files, written)
+        delete_unused(self._files, written)
         return None
 
     def _plan(self, table: TableName, commit: Commit) -> tuple[str | None, Document | Metadata]:
         """Where the pointer is, and the document to write, or the present metadata if nothing changes."""
         if not commit.creates:
             base = self.load(table)
-            return base.location, evolution.committed(base, commit) or base
+            return base.location, evolution.metadata_after_commit(base, commit) or base
         if self._pointers.find(table) is not None:
             raise CommitFailed(f"Requirement failed: table already exists: {table}")
-        return None, evolution.created_by_commit(commit, self._default_location(table))
+        return None, evolution.metadata_for_staged_create(commit, self._default_location(table))
 
     def _default_location(self, table: TableName) -> str:
         parent = self._namespaces.properties(table.namespace).get("location")
@@ -115,5 +115,5 @@ class Tables:
             yield written
         except CatalogError:
             # Only then is it certain that no pointer moved. After a database error the files must stay.
-            discard(self._files, written)
+            delete_unused(self._files, written)
             raise

@@ -17,7 +17,7 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER_ID
 
 from gateway.embedded.errors import BadRequest, CommitFailed
 from gateway.embedded.metadata import Document
-from gateway.embedded.models import ATTACHMENT_ACTIONS, upgraded
+from gateway.embedded.models import ATTACHMENT_ACTIONS, upgrade_model
 from gateway.embedded.names import checked_location
 
 _UPDATE: TypeAdapter[py.TableUpdate] = TypeAdapter(py.TableUpdate)
@@ -37,7 +37,7 @@ def apply_updates(model: TableMetadata, updates: list[Document]) -> TableMetadat
             batch.add(update)
         elif update.format_version != batch.base.format_version:
             # What came before is judged by the old version's rules, and what follows by the new one's.
-            batch = _Batch(upgraded(batch.apply(), update.format_version))
+            batch = _Batch(upgrade_model(batch.apply(), update.format_version))
     return batch.apply()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gateway.health import Probe
-from gateway.metrics import Tallies
+from gateway.metrics import SharedCounters
 from lifecycle.errors import Unavailable
 from lifecycle.events import buffer
 from lifecycle.events.event import now_us
@@ -20,7 +20,7 @@ _LOSSES = ("buffer-full", "disk", "unreadable")
 
 
 class EventMetrics:
-    def __init__(self, runtime: Runtime, tallies: Tallies) -> None:
+    def __init__(self, runtime: Runtime, tallies: SharedCounters) -> None:
         self._feed, self._tallies = runtime.feed, tallies
         self._probe = Probe(lambda: list(self._from_store()))
 

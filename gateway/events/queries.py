@@ -17,7 +17,7 @@ from lifecycle.access.roles import Caller, Forbidden, Right
 from lifecycle.errors import BadInput
 from lifecycle.events.event import Json
 from lifecycle.events.feed import Feed
-from lifecycle.events.pages import Filters, Selection, before_newest, require_same_history
+from lifecycle.events.pages import Filters, Selection, position_before_newest, require_same_history
 from lifecycle.names import Kind, check_storable
 from lifecycle.scopes import Scope
 from lifecycle.settings.event_types import operation_type
@@ -26,45 +26,45 @@ _FORMAT = b"\x01"
 _NONCE_BYTES = 12
 # At a fixed width, or the token's length would give the position away.
 _NUMBERS = struct.Struct(">QQ")
-USUAL_PAGE, LARGEST_PAGE = 100, 1000
+DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 100, 1000
 # The year 9999.
 LATEST_MS = 253_402_300_799_999
 _MOST_VALUES = 100
 
 
 @dataclass(frozen=True)
-class Place:
+class Cursor:
     position: int
     published_ms: int
     filters: Filters
 
 
-def seal(key: str, caller: Caller, place: Place) -> str:
+def encrypt_cursor(key: str, caller: Caller, place: Cursor) -> str:
     filters = {name: value for name, value in asdict(place.filters).items() if value not in (None, ())}
     plain = _NUMBERS.pack(place.position, place.published_ms) + orjson.dumps([_marks(caller), filters])
     nonce = os.urandom(_NONCE_BYTES)
     return _text(_FORMAT + nonce + AESGCM(bytes.fromhex(key)).encrypt(nonce, plain, _FORMAT))
 
 
-def unseal(key: str, caller: Caller, token: str) -> Place:
+def decrypt_cursor(key: str, caller: Caller, token: str) -> Cursor:
     try:
         raw = base64.urlsafe_b64decode(token + "==")
         version, nonce, sealed = raw[:1], raw[1 : 1 + _NONCE_BYTES], raw[1 + _NONCE_BYTES :]
         plain = AESGCM(bytes.fromhex(key)).decrypt(nonce, sealed, version)
     except (ValueError, InvalidTag):
-        raise foreign() from None
+        raise bad_token_error() from None
     marks, filters = orjson.loads(plain[_NUMBERS.size :])
     # Base64 has several spellings of the same bytes.
     if _text(raw) != token or not set(marks) & set(_marks(caller)):
-        raise foreign()
+        raise bad_token_error()
     filters |= {name: tuple(filters.get(name, ())) for name in ("types", "uuids")}
     filters["names"] = tuple(map(tuple, filters.get("names", ())))
     filters["kinds"] = tuple(map(Kind, filters.get("kinds", ())))
     position, published_ms = _NUMBERS.unpack_from(plain)
-    return Place(position, published_ms, Filters(**filters))
+    return Cursor(position, published_ms, Filters(**filters))
 
 
-def foreign() -> BadInput:
+def bad_token_error() -> BadInput:
     return BadInput(
         "The continuation token is not one that this feed gave to this caller. Send it exactly as it came, "
         "or start again without one.",
@@ -83,7 +83,7 @@ def _text(raw: bytes) -> str:
 
 
 @dataclass(frozen=True)
-class Answered:
+class QueryResult:
     events: list[Json]
     token: str
     more: bool
@@ -120,32 +120,32 @@ def checked_filters(
     )
 
 
-def ask(
+def query_feed(
     feed: Feed, caller: Caller, filters: Filters, token: str | None, size: int, newest: int | None = None
-) -> Answered:
+) -> QueryResult:
     """With `newest` and no token, it starts so many events before the end."""
     scopes, after = caller.scopes(Right.VIEW), None
     if not any(scope.overlaps(Scope(filters.warehouse)) for scope in scopes):
         raise Forbidden(f"That needs a role in warehouse {filters.warehouse}, which {caller.name} lacks.")
     key = feed.store.head().token_key
     if token:
-        place = unseal(key, caller, token)
+        place = decrypt_cursor(key, caller, token)
         _require_same(filters, place.filters)
         require_same_history(feed.store, place.position, place.published_ms)
         filters, after = place.filters, place.position
     selection = Selection(filters, scopes)
     if newest is not None and not token:
         feed.catch_up()
-        after = before_newest(feed.store, selection, newest)
-    page = feed.read(selection, after, min(size, LARGEST_PAGE))
-    following = seal(key, caller, Place(page.end, page.published_ms, filters))
-    return Answered(list(page.events.values()), following, page.more)
+        after = position_before_newest(feed.store, selection, newest)
+    page = feed.read(selection, after, min(size, MAX_PAGE_SIZE))
+    following = encrypt_cursor(key, caller, Cursor(page.end, page.published_ms, filters))
+    return QueryResult(list(page.events.values()), following, page.more)
 
 
 def _require_same(given: Filters, held: Filters) -> None:
     """The token has passed over what its own filters left out, so with others it would skip events."""
     if given.warehouse not in (None, held.warehouse):
-        raise foreign()
+        raise bad_token_error()
     for name in (field.name for field in fields(Filters) if field.name != "since_ms"):
         if getattr(given, name) not in (None, (), getattr(held, name)):
             raise BadInput(

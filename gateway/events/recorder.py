@@ -16,7 +16,7 @@ import orjson
 
 from gateway.catalog import bodies
 from gateway.catalog.outlines import ABRIDGED
-from gateway.catalog.request import IDEMPOTENCY_KEY, Request, caller_of
+from gateway.catalog.request import IDEMPOTENCY_KEY, Request, caller_name
 from gateway.catalog.routes import FORWARDED_CHANGES, Action
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.events.buffer import BufferFull, Writer
@@ -38,7 +38,7 @@ _BUILDING = (
     ("versions", "add-view-version", "view-version", "set-current-view-version", "view-version-id"),
 )
 # An operation, and what Icebin adds to it.
-Told = tuple[Json, Json]
+OperationWithExtras = tuple[Json, Json]
 log = logging.getLogger(__name__)
 # A flush comes this long after a record, or at this size. The time is well within the feed's settling time.
 _FLUSH_SECONDS, _FLUSH_BYTES = 0.1, 1 << 20
@@ -49,7 +49,7 @@ _COMPLAIN_SECONDS = 60
 _PARTING_SECONDS = 2
 
 
-def operations_of(request: Request, answer: bytes) -> list[Told]:
+def operations_of(request: Request, answer: bytes) -> list[OperationWithExtras]:
     """`answer` is only the start of a long one."""
     kind = request.route.kind
     if request.route.action is Action.UNREGISTER:
@@ -61,7 +61,7 @@ def operations_of(request: Request, answer: bytes) -> list[Told]:
             stored = _parsed(answer).get("properties")
             properties = stored or body.get("properties") or {}
             return [_with(created, abridged=not stored and ABRIDGED in body, properties=properties)]
-        case Action.CREATE if bodies.stages(body):
+        case Action.CREATE if bodies.is_staged_create(body):
             return []
         case Action.CREATE | Action.REGISTER:
             return [_arrival(request, TableName(request.namespace(), body["name"]), answer)]
@@ -79,7 +79,7 @@ def operations_of(request: Request, answer: bytes) -> list[Told]:
     return [_with(changed, abridged=ABRIDGED in body, **{field: keys or [] for field, keys in done.items()})]
 
 
-def _arrival(request: Request, table: TableName, answer: bytes) -> Told:
+def _arrival(request: Request, table: TableName, answer: bytes) -> OperationWithExtras:
     kind, uuid = request.route.kind, _uuid_in(answer)
     if request.route.action is Action.REGISTER and kind is Kind.TABLE:
         return _about("register", kind, table, uuid), {}
@@ -106,7 +106,7 @@ def _building(metadata: Json, uuid: str) -> Iterator[Json]:
         yield {"action": "set-properties", "updates": properties}
 
 
-def _commit(kind: Kind, table: TableName, commit: Json, answer: bytes) -> Told:
+def _commit(kind: Kind, table: TableName, commit: Json, answer: bytes) -> OperationWithExtras:
     updates, requirements = commit.get("updates") or [], commit.get("requirements") or []
     asserted = {str(each.get("type")).lower(): each.get("uuid") for each in requirements}
     assigned = (each.get("uuid") for each in updates if each.get("action") == "assign-uuid")
@@ -134,7 +134,7 @@ def _about(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
     }
 
 
-def _with(operation: Json, *, abridged: bool = False, **details: Any) -> Told:
+def _with(operation: Json, *, abridged: bool = False, **details: Any) -> OperationWithExtras:
     """All that a client wrote freely passes through here. `abridged` details come from an outline."""
     try:
         if not abridged and len(orjson.dumps([[[[details]]]])) <= MAX_DETAIL_BYTES:
@@ -196,7 +196,7 @@ class Recorder:
         self._flusher.join(_PARTING_SECONDS)
 
     def _actor(self, request: Request) -> Json:
-        name = caller_of(request.header(b"authorization"), self._salt or "")
+        name = caller_name(request.header(b"authorization"), self._salt or "")
         # Without the ledger's salt, a fingerprint would match no other, and could be tried against guesses.
         unsalted = self._salt is None and name.startswith("token:")
         return {"id": "unknown" if unsalted else name, "verified": "false"}

@@ -10,13 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from gateway.access.authentication import Authenticator
 from gateway.asgi import Answer, Disconnected, Receive, Scope, Send, header, json_answer, read_body
 from gateway.catalog import routes
-from gateway.catalog.errors import CatalogError, answer_for, error_answer, unforeseen
-from gateway.catalog.request import document_in
-from gateway.catalog.threads import Threads
+from gateway.catalog.errors import CatalogError, answer_for, error_answer, internal_error_answer
+from gateway.catalog.request import parse_document
+from gateway.catalog.threads import ThreadPool
 from gateway.events import queries
 from lifecycle.access.roles import Caller, Forbidden, Unauthorized
 from lifecycle.errors import BadInput, IcebinError, NotFound
-from lifecycle.events.pages import Gone
+from lifecycle.events.pages import EventsGone
 from lifecycle.names import Kind
 from lifecycle.runtime import Runtime
 from lifecycle.upstream import warehouses
@@ -41,7 +41,7 @@ class _Body(BaseModel):
     custom_filters: dict[Literal["actor", "deletion-id"], str] | None = None
 
 
-def asks_for_events(scope: Scope) -> bool:
+def is_events_request(scope: Scope) -> bool:
     """A commit to a table that is named `events` ends in the same way."""
     return (
         scope["raw_path"].endswith(b"/events")
@@ -53,7 +53,7 @@ def asks_for_events(scope: Scope) -> bool:
 class EventsRoute:
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._runtime, self._authenticator = runtime, authenticator
-        self._threads = Threads("feed", 16)
+        self._threads = ThreadPool("feed", 16)
 
     def close(self) -> None:
         self._threads.close()
@@ -68,7 +68,7 @@ class EventsRoute:
                     f"Unknown query parameter {name!r}. This route takes its filters in the JSON body."
                 )
             body = _parsed(await read_body(scope, receive, MAX_BODY_BYTES))
-            prefix = warehouses.normal_prefix(_path(scope).rpartition("/")[0])
+            prefix = warehouses.normalize_prefix(_path(scope).rpartition("/")[0])
             answer = await self._threads.run(self._page, caller, prefix, body)
         except Disconnected:
             return
@@ -88,8 +88,8 @@ class EventsRoute:
             actor=custom.get("actor"),
             deletion_id=custom.get("deletion-id"),
         )
-        size = body.page_size or queries.USUAL_PAGE
-        page = queries.ask(self._runtime.feed, caller, filters, body.continuation_token, size)
+        size = body.page_size or queries.DEFAULT_PAGE_SIZE
+        page = queries.query_feed(self._runtime.feed, caller, filters, body.continuation_token, size)
         if not page.events and not body.continuation_token:
             self._require_known(filters.warehouse)
         return json_answer(200, {"continuation-token": page.token, "events": page.events})
@@ -116,7 +116,7 @@ def _path(scope: Scope) -> str:
 
 def _parsed(body: bytes) -> _Body:
     try:
-        return _Body.model_validate(document_in(body or b"{}"))
+        return _Body.model_validate(parse_document(body or b"{}"))
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))[:200]
@@ -130,11 +130,11 @@ def _answer_for(error: Exception) -> Answer:
             return replace(answer, headers=[*answer.headers, (b"www-authenticate", b"Bearer")])
         case Forbidden():
             return error_answer(403, "ForbiddenException", error)
-        case Gone():
+        case EventsGone():
             # The proposal gives this one error without the usual wrapper, so it is there in both ways.
             model = {"message": str(error), "type": "EventsExpiredException", "code": 410}
             return json_answer(410, model | {"error": model})
         case UpstreamRefused():
             # It refused Icebin's credential, which must not pass for a refusal of the caller's.
             return error_answer(502, "ServiceFailureException", error)
-    return answer_for(error, Kind.TABLE) or unforeseen(error)
+    return answer_for(error, Kind.TABLE) or internal_error_answer(error)

@@ -6,15 +6,15 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from gateway.management.context import Calling, Order, Running
-from gateway.management.keyed import Keyed
+from gateway.management.context import CallerDep, Order, RuntimeDep
+from gateway.management.idempotency import IdempotencyDep
 from lifecycle.access import tokens
 from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Role
 from lifecycle.access.tickets import Purpose, Ticket
 from lifecycle.access.tokens import Token, TokenState
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import parse_dotted
 from lifecycle.service import access
 from lifecycle.service.access import issue_sign_in_link
@@ -90,20 +90,24 @@ class RevocationOrder(Order):
 
 
 @router.get("/whoami")
-def whoami(caller: Calling) -> CallerView:
+def whoami(caller: CallerDep) -> CallerView:
     grants = [GrantView(role=grant.role, **vars(grant.scope)) for grant in caller.grants]
     return CallerView(name=caller.name, grants=grants)
 
 
 @router.get("/tokens")
-def list_tokens(runtime: Running, caller: Calling) -> list[TokenView]:
+def list_tokens(runtime: RuntimeDep, caller: CallerDep) -> list[TokenView]:
     """Expired and revoked ones too, newest first."""
     return [TokenView.of(token) for token in tokens.visible_tokens(runtime.ledger, caller)]
 
 
 @router.post("/tokens")
 def create_token(
-    runtime: Running, caller: Calling, order: TokenOrder, response: Response, once: Keyed = NO_KEY
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    order: TokenOrder,
+    response: Response,
+    once: IdempotencyDep = NO_KEY,
 ) -> NewTokenView:
     token, secret = access.create_token(
         runtime,
@@ -122,7 +126,7 @@ def create_token(
 
 @router.post("/tokens/revoke")
 def revoke_token(
-    runtime: Running, caller: Calling, order: RevocationOrder, once: Keyed = NO_KEY
+    runtime: RuntimeDep, caller: CallerDep, order: RevocationOrder, once: IdempotencyDep = NO_KEY
 ) -> TokenView:
     """The token is named in the body, so that a secret given by mistake is in no log of URLs."""
     token = access.revoke_token(runtime, caller, order.ref, dry_run=order.dry_run, idempotency=once)
@@ -130,12 +134,14 @@ def revoke_token(
 
 
 @router.get("/bindings")
-def list_bindings(runtime: Running, caller: Calling) -> list[BindingView]:
+def list_bindings(runtime: RuntimeDep, caller: CallerDep) -> list[BindingView]:
     return [BindingView(**each.as_values()) for each in access.visible_bindings(runtime.ledger, caller)]
 
 
 @router.post("/bindings")
-def bind(runtime: Running, caller: Calling, order: BindingOrder, once: Keyed = NO_KEY) -> BindingView:
+def bind(
+    runtime: RuntimeDep, caller: CallerDep, order: BindingOrder, once: IdempotencyDep = NO_KEY
+) -> BindingView:
     binding = order.binding()
     access.bind_role(runtime, caller, binding, dry_run=order.dry_run, idempotency=once)
     return BindingView(**binding.as_values())
@@ -143,7 +149,10 @@ def bind(runtime: Running, caller: Calling, order: BindingOrder, once: Keyed = N
 
 @router.delete("/bindings")
 def unbind(
-    runtime: Running, caller: Calling, order: Annotated[BindingOrder, Query()], once: Keyed = NO_KEY
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    order: Annotated[BindingOrder, Query()],
+    once: IdempotencyDep = NO_KEY,
 ) -> BindingView:
     binding = order.binding()
     access.unbind_role(runtime, caller, binding, dry_run=order.dry_run, idempotency=once)
@@ -161,7 +170,7 @@ class LinkView(BaseModel):
 
 @router.post("/sign-in-links")
 def create_link(
-    runtime: Running, request: Request, response: Response, order: Order | None = None
+    runtime: RuntimeDep, request: Request, response: Response, order: Order | None = None
 ) -> LinkView:
     """It signs a browser in with the caller's own token, once."""
     response.headers["cache-control"] = "no-store"

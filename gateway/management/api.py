@@ -20,22 +20,22 @@ from gateway.management import (
     deletions,
     doctor,
     events,
-    explaining,
+    explanations,
     holds,
     jobs,
     policies,
     purges,
     restores,
-    service,
+    scheduler,
     setup,
 )
-from gateway.management.discretion import discreetly
 from gateway.management.errors import answer_for, error_answer, refusal_for
-from gateway.management.keyed import once_for
-from gateway.management.parameters import Parameters, check_parameters, with_stored_names
+from gateway.management.idempotency import idempotency_for
+from gateway.management.parameters import Parameters, check_parameters, resolve_warehouse_aliases
+from gateway.management.scope_filter import filter_by_scope
 from lifecycle.access.roles import Forbidden
 from lifecycle.errors import BadInput, IcebinError
-from lifecycle.idempotency.writes import WithKey
+from lifecycle.idempotency.writes import IdempotencyWithKey
 from lifecycle.runtime import Runtime
 from lifecycle.service.access import record_forbidden
 from lifecycle.storage.interface import StorageError
@@ -53,13 +53,13 @@ _ROUTES = (
     purges,
     jobs,
     policies,
-    explaining,
+    explanations,
     holds,
     audit,
     events,
     access,
     setup,
-    service,
+    scheduler,
     doctor,
 )
 
@@ -91,7 +91,7 @@ class ManagementApi:
             caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
             body = await read_body(scope, receive, MAX_BODY_BYTES)
             given = Parameters.parse(scope["query_string"], body)
-            once = once_for(self._runtime, caller, scope, body, refusal_for)
+            once = idempotency_for(self._runtime, caller, scope, body, refusal_for)
             if given.dry_run:
                 scope, body = given.as_dry_run(scope)
         except IcebinError as error:
@@ -102,7 +102,7 @@ class ManagementApi:
             return None
         if _ESCAPED_NUL.search(body) or b"%00" in scope["raw_path"] + scope["query_string"]:
             return await error_answer(400, BadInput.code, "No name or value may hold a NUL.").send_to(send)
-        scope, body = await asyncio.to_thread(with_stored_names, self._runtime, scope, body)
+        scope, body = await asyncio.to_thread(resolve_warehouse_aliases, self._runtime, scope, body)
 
         async def replay() -> MutableMapping[str, Any]:
             return {"type": "http.request", "body": body}
@@ -116,7 +116,7 @@ class ManagementApi:
                 "icebin.parameters": given,
             },
             replay,
-            discreetly(send, caller),
+            filter_by_scope(send, caller),
         )
 
 
@@ -126,7 +126,9 @@ async def _handled(request: Request, error: Exception) -> Any:
         await asyncio.to_thread(
             record_forbidden, request.scope["icebin.runtime"], error, actor, method=request.method, path=path
         )
-    if isinstance(once := request.scope["icebin.once"], WithKey) and isinstance(error, IcebinError):
+    if isinstance(once := request.scope["icebin.once"], IdempotencyWithKey) and isinstance(
+        error, IcebinError
+    ):
         try:
             await asyncio.to_thread(once.note_refusal, error)
         except IcebinError as instead:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Response
 from pydantic import AwareDatetime, BaseModel
 
-from gateway.management.context import Calling, Running
+from gateway.management.context import CallerDep, RuntimeDep
 from gateway.management.parameters import accept_all
 from lifecycle.access.roles import Right
 from lifecycle.errors import BadInput
@@ -55,8 +55,8 @@ class ExportPage(BaseModel):
 
 @router.get("", response_model=AuditPage, dependencies=[Depends(accept_all)])
 def list_entries(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     action: Annotated[
         list[str] | None, Query(max_length=_MOST_ACTIONS, description="An action, or a family: `policy`.")
     ] = None,
@@ -72,8 +72,10 @@ def list_entries(
     """Newest first, and only what lies in the caller's scope."""
     visible = caller.scopes(Right.AUDIT)
     scope = Scope(warehouse, () if namespace is None else parse_dotted(namespace))
-    search = audit_search.Search(tuple(action or ()), actor, deletion_id, scope, _utc(since), _utc(until))
-    found = audit_search.newest(runtime.ledger, search, visible, limit + 1, after)
+    search = audit_search.AuditFilter(
+        tuple(action or ()), actor, deletion_id, scope, _utc(since), _utc(until)
+    )
+    found = audit_search.newest_entries(runtime.ledger, search, visible, limit + 1, after)
     page = {
         "audit": [entry.content | {"hash": entry.hash} for entry in found[:limit]],
         "next": str(found[limit - 1].sequence) if len(found) > limit else None,
@@ -83,7 +85,7 @@ def list_entries(
 
 
 @router.get("/head")
-def head(runtime: Running, caller: Calling) -> HeadView:
+def head(runtime: RuntimeDep, caller: CallerDep) -> HeadView:
     """The newest entry's number and hash, which vouches for all before it."""
     caller.require(Right.AUDIT)
     sequence, newest_hash = chain_head(runtime.ledger)
@@ -92,8 +94,8 @@ def head(runtime: Running, caller: Calling) -> HeadView:
 
 @router.get("/export")
 def export(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     after: Annotated[int, Query(ge=0, le=_LAST_NUMBER)] = 0,
     through: Annotated[int, Query(ge=0, le=_LAST_NUMBER, description="The head's number.")] = _LAST_NUMBER,
     limit: Annotated[int, Query(ge=1, le=5000)] = 5000,

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
-from gateway.management.context import Calling, Running, deletion_by_id
+from gateway.management.context import CallerDep, RuntimeDep, deletion_by_id
 from gateway.management.deletions import list_views
 from gateway.management.views import DeletionPage
 from lifecycle.access.roles import Right
@@ -41,7 +41,7 @@ class Overview(BaseModel):
 
 
 @router.get("")
-def overview(runtime: Running, caller: Calling) -> Overview:
+def overview(runtime: RuntimeDep, caller: CallerDep) -> Overview:
     """Of the open deletions in the caller's scope. Each is in exactly one part of the total."""
     totals = bin_totals(runtime.ledger, caller.scopes(Right.VIEW))
     return Overview(
@@ -54,7 +54,7 @@ def overview(runtime: Running, caller: Calling) -> Overview:
 
 
 @router.get("/search")
-def search(runtime: Running, caller: Calling, asked: Annotated[Search, Query()]) -> DeletionPage:
+def search(runtime: RuntimeDep, caller: CallerDep, asked: Annotated[Search, Query()]) -> DeletionPage:
     """Only what lies in the caller's scope."""
     ledger = runtime.ledger
     conditions, visible = search_conditions(ledger, asked), caller.scopes(Right.VIEW)

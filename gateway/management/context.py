@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.rules.assessment import assess
 from lifecycle.runtime import Runtime
 
@@ -31,11 +31,11 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-Running = Annotated[Runtime, Depends(_runtime)]
-Calling = Annotated[Caller, Depends(_caller)]
+RuntimeDep = Annotated[Runtime, Depends(_runtime)]
+CallerDep = Annotated[Caller, Depends(_caller)]
 
 
-def deletion_by_id(runtime: Running, caller: Calling, deletion_id: str) -> Deletion:
+def deletion_by_id(runtime: RuntimeDep, caller: CallerDep, deletion_id: str) -> Deletion:
     """One that the caller may not see does not exist for them."""
     deletion = runtime.ledger.get(Deletion, deletion_id)
     if deletion is None or not caller.may(Right.VIEW, deletion.scope):
@@ -43,4 +43,4 @@ def deletion_by_id(runtime: Running, caller: Calling, deletion_id: str) -> Delet
     return assess(runtime.ledger, deletion, utc_now())
 
 
-Addressed = Annotated[Deletion, Depends(deletion_by_id)]
+DeletionDep = Annotated[Deletion, Depends(deletion_by_id)]

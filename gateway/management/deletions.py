@@ -8,20 +8,20 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, BaseModel
 
-from gateway.management.context import Addressed, Calling, Order, Running, deletion_by_id
-from gateway.management.keyed import Keyed, KeyedUnread
+from gateway.management.context import CallerDep, DeletionDep, Order, RuntimeDep, deletion_by_id
+from gateway.management.idempotency import IdempotencyDep, UnreadIdempotencyDep
 from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
 from lifecycle.access.roles import Right
 from lifecycle.deletion import Deletion
 from lifecycle.idempotency.drops import DropKey
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.reading import Reader, utc_now
+from lifecycle.ledger.transaction import Reader, utc_now
 from lifecycle.names import Kind, TableName, parse_dotted
 from lifecycle.queries import audit_search, lookup
 from lifecycle.queries.audit_search import shown_minimums
-from lifecycle.queries.generations import namespace_spellings, record_with_table
-from lifecycle.rules.assessment import assess_all, under
-from lifecycle.rules.overdue import conflicts_of
+from lifecycle.queries.generations import deletion_with_table, namespace_spellings
+from lifecycle.rules.assessment import apply_ruling, assess_all
+from lifecycle.rules.overdue import erase_within_conflicts
 from lifecycle.rules.rulebook import ruling_on
 from lifecycle.rules.subjects import Subject
 from lifecycle.service import deadlines, drops
@@ -51,8 +51,8 @@ class ExtendOrder(Order):
 
 @router.get("")
 def list_deletions(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     namespace: Annotated[list[str] | None, Query(description="Dotted; its children are included.")] = None,
     warehouse: str | None = None,
     closed_too: Annotated[bool, Query(alias="all")] = False,
@@ -67,7 +67,7 @@ def list_deletions(
     """Newest first."""
     namespaces = tuple(map(parse_dotted, namespace or ()))
     visible = caller.scopes(Right.VIEW)
-    selection = lookup.Selection(
+    selection = lookup.DeletionFilter(
         namespaces,
         warehouse,
         closed_too,
@@ -82,7 +82,7 @@ def list_deletions(
         ),
     )
     last = deletion_by_id(runtime, caller, after) if after else None
-    found = lookup.page(runtime.ledger, selection, limit + 1, last)
+    found = lookup.list_page(runtime.ledger, selection, limit + 1, last)
     return DeletionPage(
         deletions=list_views(runtime.ledger, found[:limit]),
         next=found[limit - 1].id if len(found) > limit else None,
@@ -91,8 +91,8 @@ def list_deletions(
 
 @router.get("/resolve")
 def resolve(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     ref: str,
     verb: lookup.Verb = lookup.Verb.SHOW,
     warehouse: str | None = None,
@@ -101,10 +101,10 @@ def resolve(
     visible = caller.scopes(Right.VIEW)
     deletion, others = lookup.resolve(runtime.ledger, ref, verb, warehouse, visible, runtime.upstream)
     holder = (
-        record_with_table(runtime.upstream, deletion, others) if verb is lookup.Verb.RESTORE else deletion
+        deletion_with_table(runtime.upstream, deletion, others) if verb is lookup.Verb.RESTORE else deletion
     )
     return Resolved(
-        deletion=show(runtime, deletion),
+        deletion=deletion_view(runtime, deletion),
         generations=list_views(runtime.ledger, others),
         duplicate_of=None if holder is deletion else holder.id,
     )
@@ -112,8 +112,8 @@ def resolve(
 
 @router.get("/{deletion_id}")
 async def show_deletion(
-    runtime: Running,
-    deletion: Addressed,
+    runtime: RuntimeDep,
+    deletion: DeletionDep,
     wait: Annotated[float, Query(ge=0, le=30, description="Seconds to wait for its purge to end.")] = 0,
 ) -> DeletionView:
     """With its job, its holds and the progress of its purge."""
@@ -123,23 +123,23 @@ async def show_deletion(
         age = (utc_now() - job.created_at).total_seconds()
         await asyncio.sleep(min(max(age * _LOOK_EVERY_SHARE, _LOOK_EVERY_SECONDS), left, 1))
         job = await asyncio.to_thread(runtime.ledger.get, Job, job.id)
-    return await asyncio.to_thread(show, runtime, deletion)
+    return await asyncio.to_thread(deletion_view, runtime, deletion)
 
 
-def show(runtime: Running, deletion: Addressed) -> DeletionView:
+def deletion_view(runtime: RuntimeDep, deletion: DeletionDep) -> DeletionView:
     # The job first: once it has succeeded, the deletion read after it is closed.
     job = latest_job(runtime.ledger, deletion.id)
     deletion = runtime.ledger.current(deletion)
     ruling = ruling_on(runtime.ledger, Subject.of(deletion))
-    deletion = under(ruling, deletion, utc_now())
+    deletion = apply_ruling(ruling, deletion, utc_now())
     holds = [HoldMention.model_validate(hold.as_values()) for hold in ruling.holds] if deletion.held else []
-    conflicts = conflicts_of(deletion, ruling.terms)
+    conflicts = erase_within_conflicts(deletion, ruling.terms)
     keep_until = shown_minimums(runtime.ledger, [deletion])[deletion.id]
     return DeletionView.of(deletion, job, holds=holds, conflicts=conflicts, keep_until=keep_until)
 
 
 @router.get("/{deletion_id}/history")
-def history(runtime: Running, caller: Calling, deletion: Addressed) -> list[HistoryEntry]:
+def history(runtime: RuntimeDep, caller: CallerDep, deletion: DeletionDep) -> list[HistoryEntry]:
     """Its entries in the audit log, oldest first. Only an auditor gets all their details."""
     entries = audit_search.entries_of(runtime.ledger, deletion.id)
     found = [HistoryEntry.model_validate(entry.content) for entry in entries]
@@ -147,17 +147,19 @@ def history(runtime: Running, caller: Calling, deletion: Addressed) -> list[Hist
 
 
 @router.post("")
-def drop(runtime: Running, caller: Calling, order: DropOrder, once: KeyedUnread = NO_KEY) -> DeletionView:
+def drop(
+    runtime: RuntimeDep, caller: CallerDep, order: DropOrder, once: UnreadIdempotencyDep = NO_KEY
+) -> DeletionView:
     """Drop a table into the bin, with Icebin's service credential."""
     table = TableName.parse(order.table)
 
-    def resolve_drop(earlier: Deletion | None) -> drops.Drop:
+    def resolve_drop(earlier: Deletion | None) -> drops.DropRequest:
         catalog = (
             runtime.upstream.catalog(earlier.prefix)
             if earlier
             else catalog_to_drop_from(runtime, caller, table, order.warehouse)
         )
-        return drops.Drop(catalog, table, caller.name, order.purge, actor_verified=True)
+        return drops.DropRequest(catalog, table, caller.name, order.purge, actor_verified=True)
 
     deletion = drops.drop_object(runtime.ledger, resolve_drop, DropKey.of(once), dry_run=order.dry_run)
     return DeletionView.of(deletion)
@@ -165,7 +167,11 @@ def drop(runtime: Running, caller: Calling, order: DropOrder, once: KeyedUnread 
 
 @router.post("/{deletion_id}/extend")
 def extend(
-    runtime: Running, caller: Calling, deletion: Addressed, order: ExtendOrder, once: Keyed = NO_KEY
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    deletion: DeletionDep,
+    order: ExtendOrder,
+    once: IdempotencyDep = NO_KEY,
 ) -> DeletionView:
     """Move the deadline later, counting from now if it has passed. This cancels an order to purge."""
     caller.require(Right.OPERATE, deletion.scope)
@@ -198,7 +204,7 @@ class SchemaView(BaseModel):
 
 
 @router.get("/{deletion_id}/schema")
-def schema(runtime: Running, deletion: Addressed) -> SchemaView:
+def schema(runtime: RuntimeDep, deletion: DeletionDep) -> SchemaView:
     """The ledger does not keep it, so it is read from the upstream, for as long as that has the table."""
     if deletion.kind is Kind.NAMESPACE:
         return SchemaView(unavailable="A namespace has no schema.")

@@ -2,16 +2,16 @@
 
 from fastapi import APIRouter
 
-from gateway.doctor.checks import Patient
-from gateway.doctor.examination import Report, examine
-from gateway.management.context import Calling, Order, Running
+from gateway.doctor.checks import CheckContext
+from gateway.doctor.runner import Report, run_checks
+from gateway.management.context import CallerDep, Order, RuntimeDep
 from lifecycle.access.roles import Right
 
 router = APIRouter(tags=["service"])
 
 
 @router.post("/doctor")
-def doctor(runtime: Running, caller: Calling, order: Order | None = None) -> Report:
+def doctor(runtime: RuntimeDep, caller: CallerDep, order: Order | None = None) -> Report:
     """Answers 200 whatever it finds. A dry run makes no probes."""
     caller.require(Right.ADMINISTER)
-    return examine(Patient(runtime.settings, serving=True, dry_run=bool(order and order.dry_run)))
+    return run_checks(CheckContext(runtime.settings, serving=True, dry_run=bool(order and order.dry_run)))

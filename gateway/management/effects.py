@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from gateway.management.context import Order
 from lifecycle.access.roles import Caller
-from lifecycle.rules.effects import Affected, Effect
-from lifecycle.service.previews import Preview, summarize, to_example
+from lifecycle.rules.effects import AffectedDeletion, Effect
+from lifecycle.service.previews import Preview, summarize_effects, to_example
 
 
 class PreviewedOrder(Order):
@@ -37,7 +37,7 @@ class AffectedView(BaseModel):
     )
 
     @classmethod
-    def of(cls, affected: Affected) -> Self:
+    def of(cls, affected: AffectedDeletion) -> Self:
         return cls.model_validate(to_example(affected), from_attributes=True)
 
 
@@ -61,10 +61,15 @@ class EffectsView(BaseModel):
 
     @classmethod
     def of(
-        cls, every: Iterable[Affected], caller: Caller, show_all: bool = False, *, paused: bool = False
+        cls,
+        every: Iterable[AffectedDeletion],
+        caller: Caller,
+        show_all: bool = False,
+        *,
+        paused: bool = False,
     ) -> Self:
         """Summarize the affected deletions for the caller, and render the summary."""
-        return cls.from_preview(summarize(every, caller, show_all, paused=paused))
+        return cls.from_preview(summarize_effects(every, caller, show_all, paused=paused))
 
     @classmethod
     def from_preview(cls, preview: Preview) -> Self:

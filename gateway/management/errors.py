@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from gateway.asgi import Answer, json_answer
 from lifecycle.access.roles import Forbidden, Unauthorized
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
-from lifecycle.idempotency.attempts import InFlight, Refusal, Replayed, Reused
+from lifecycle.idempotency.attempts import InFlight, KeyReused, Refusal, ReplayedRefusal
 from lifecycle.upstream.http import UpstreamRefused
 
 _GONE = ("expired", "purging", "purged")
@@ -20,9 +20,9 @@ def refusal_for(error: Exception) -> Refusal:
 
 def answer_for(error: Exception) -> Answer:
     match error:
-        case Replayed():
+        case ReplayedRefusal():
             return error_answer(error.status, error.code, error)
-        case Reused():
+        case KeyReused():
             return error_answer(422, error.code, error)
         case InFlight():
             return error_answer(503, error.code, error, (b"retry-after", b"%d" % error.retry_after))

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import AwareDatetime, BaseModel
 
 from gateway.events import queries
-from gateway.management.context import Calling, Running
+from gateway.management.context import CallerDep, RuntimeDep
 from gateway.management.parameters import accept_all
 from lifecycle.names import parse_dotted
 
@@ -25,8 +25,8 @@ class EventPage(BaseModel):
 
 @router.get("/events", dependencies=[Depends(accept_all)])
 def list_events(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     name: Several = None,
     type: Several = None,
     kind: Several = None,
@@ -36,7 +36,7 @@ def list_events(
     deletion_id: str | None = None,
     since: AwareDatetime | None = None,
     newest: Annotated[int | None, Query(ge=0, lt=10**9)] = None,
-    limit: Annotated[int, Query(ge=1, le=queries.LARGEST_PAGE)] = queries.USUAL_PAGE,
+    limit: Annotated[int, Query(ge=1, le=queries.MAX_PAGE_SIZE)] = queries.DEFAULT_PAGE_SIZE,
     after: str | None = None,
 ) -> EventPage:
     """Oldest first."""
@@ -50,5 +50,5 @@ def list_events(
         actor=actor,
         deletion_id=deletion_id,
     )
-    page = queries.ask(runtime.feed, caller, filters, after, limit, newest)
+    page = queries.query_feed(runtime.feed, caller, filters, after, limit, newest)
     return EventPage(events=page.events, next=page.token, more=page.more)

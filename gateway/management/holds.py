@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gateway.management.context import Calling, Running
+from gateway.management.context import CallerDep, RuntimeDep
 from gateway.management.effects import EffectsView, PreviewedOrder
-from gateway.management.keyed import Keyed
+from gateway.management.idempotency import IdempotencyDep
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
@@ -66,8 +66,8 @@ class HoldPage(BaseModel):
 
 @router.get("")
 def list_holds(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     case: str | None = None,
     warehouse: str | None = None,
     released_too: Annotated[bool, Query(alias="all")] = False,
@@ -91,7 +91,9 @@ def list_holds(
 
 
 @router.post("")
-def place_hold(runtime: Running, caller: Calling, order: HoldOrder, once: Keyed = NO_KEY) -> HoldChangeView:
+def place_hold(
+    runtime: RuntimeDep, caller: CallerDep, order: HoldOrder, once: IdempotencyDep = NO_KEY
+) -> HoldChangeView:
     """A purge that is under way stops before its next batch, and counts as `halted` in the answer."""
     outcome = holds.place_hold(
         runtime,
@@ -110,7 +112,7 @@ def place_hold(runtime: Running, caller: Calling, order: HoldOrder, once: Keyed 
 
 @router.post("/{hold_id}/release")
 def release_hold(
-    runtime: Running, caller: Calling, hold_id: str, order: ReleaseOrder, once: Keyed = NO_KEY
+    runtime: RuntimeDep, caller: CallerDep, hold_id: str, order: ReleaseOrder, once: IdempotencyDep = NO_KEY
 ) -> HoldChangeView:
     """By its id, or a unique prefix of that. What has expired meanwhile is purged at once."""
     outcome = holds.release_hold(

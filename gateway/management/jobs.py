@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
-from gateway.management.context import Calling, Order, Running, deletion_by_id
-from gateway.management.keyed import Keyed
+from gateway.management.context import CallerDep, Order, RuntimeDep, deletion_by_id
+from gateway.management.idempotency import IdempotencyDep
 from gateway.management.parameters import accept_all
 from gateway.management.views import JobPage, JobView
 from lifecycle.access.roles import Right
@@ -18,8 +18,8 @@ router = APIRouter(tags=["jobs"])
 
 @router.get("/jobs", dependencies=[Depends(accept_all)])
 def list_jobs(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     state: Annotated[list[JobState] | None, Query()] = None,
     warehouse: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
@@ -32,7 +32,7 @@ def list_jobs(
 
 
 @router.get("/jobs/{job_id}")
-def show_job(runtime: Running, caller: Calling, job_id: str) -> JobView:
+def show_job(runtime: RuntimeDep, caller: CallerDep, job_id: str) -> JobView:
     """By its id, or a unique prefix of that."""
     job = queue.find_job(runtime.ledger, caller, job_id)
     return JobView.of(job, deletion_by_id(runtime, caller, job.deletion_id))
@@ -40,7 +40,11 @@ def show_job(runtime: Running, caller: Calling, job_id: str) -> JobView:
 
 @router.post("/jobs/{job_id}/retry")
 def retry_job(
-    runtime: Running, caller: Calling, job_id: str, order: Order | None = None, once: Keyed = NO_KEY
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    job_id: str,
+    order: Order | None = None,
+    once: IdempotencyDep = NO_KEY,
 ) -> JobView:
     """Run a blocked, failed or waiting job now."""
     job = queue.find_job(runtime.ledger, caller, job_id)

@@ -145,7 +145,7 @@ def _reject_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def with_stored_names(runtime: Runtime, scope: Scope, body: bytes) -> tuple[Scope, bytes]:
+def resolve_warehouse_aliases(runtime: Runtime, scope: Scope, body: bytes) -> tuple[Scope, bytes]:
     """Return the request with each alias replaced. It may wait for the upstream, so call it in a thread."""
     if scope["path"].endswith(_UNTRANSLATED):
         return scope, body

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gateway.management.context import Calling, Running
+from gateway.management.context import CallerDep, RuntimeDep
 from gateway.management.effects import EffectsView, PreviewedOrder
-from gateway.management.keyed import Keyed
+from gateway.management.idempotency import IdempotencyDep
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.names import parse_dotted
 from lifecycle.rules.choices import DroppedName, Files
@@ -79,8 +79,8 @@ class PolicyChangeView(ListedPolicy):
 
 @router.get("")
 def list_policies(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     coverage: Annotated[bool, Query(description="Find out which of them cover nothing.")] = True,
 ) -> list[ListedPolicy]:
     """Those that reach into the caller's scope."""
@@ -90,7 +90,7 @@ def list_policies(
 
 @router.post("")
 def set_policy(
-    runtime: Running, caller: Calling, order: PolicyOrder, once: Keyed = NO_KEY
+    runtime: RuntimeDep, caller: CallerDep, order: PolicyOrder, once: IdempotencyDep = NO_KEY
 ) -> PolicyChangeView:
     """Create a policy, or change the given fields of the one with this name, warehouse and namespace."""
     outcome = policies.set_policy(
@@ -108,14 +108,14 @@ def set_policy(
 
 @router.delete("")
 def remove_policy(
-    runtime: Running,
-    caller: Calling,
+    runtime: RuntimeDep,
+    caller: CallerDep,
     name: str,
     warehouse: str | None = None,
     namespace: str | None = None,
     dry_run: bool = False,
     confirmed: bool = False,
-    once: Keyed = NO_KEY,
+    once: IdempotencyDep = NO_KEY,
     show_all: bool = False,
 ) -> PolicyChangeView:
     named = _named(name, warehouse, namespace)

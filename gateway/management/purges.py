@@ -5,15 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gateway.management.context import Addressed, Calling, Order, Running
-from gateway.management.deletions import show
-from gateway.management.keyed import Keyed
+from gateway.management.context import CallerDep, DeletionDep, Order, RuntimeDep
+from gateway.management.deletions import deletion_view
+from gateway.management.idempotency import IdempotencyDep
 from gateway.management.views import DeletionView, PlanView
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
 from lifecycle.idempotency.writes import NO_KEY
-from lifecycle.ledger.hash_chain import discreet_copy
+from lifecycle.ledger.hash_chain import scoped_copy
 from lifecycle.service.purges import PurgeRequest, order_purge
 from workers.jobs.queue import LedgerJobQueue
 from workers.purge.planning import PurgePreview, preview_order
@@ -48,21 +48,25 @@ class Receipts(BaseModel):
 
 @router.post("/{deletion_id}/purge")
 def purge(
-    runtime: Running, caller: Calling, deletion: Addressed, order: PurgeOrder, once: Keyed = NO_KEY
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    deletion: DeletionDep,
+    order: PurgeOrder,
+    once: IdempotencyDep = NO_KEY,
 ) -> DeletionView | PlanView:
     """Answers at once; follow the purge by the deletion's `job`. A dry run answers with the plan."""
     jobs, request = LedgerJobQueue(runtime), PurgeRequest(order.early, order.keep_files, order.override_gc)
     if order.dry_run:
         return _plan_view(deletion, preview_order(runtime, jobs, caller, deletion, request))
     order_purge(runtime.ledger, jobs, caller, deletion, request, once)
-    return show(runtime, deletion)
+    return deletion_view(runtime, deletion)
 
 
 @router.get("/{deletion_id}/receipt")
 def receipt(
-    runtime: Running,
-    caller: Calling,
-    deletion: Addressed,
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    deletion: DeletionDep,
     sequence: Annotated[int | None, Query(description="The audit entry of an earlier receipt.")] = None,
 ) -> ChainedReceipt | ReceiptCopy:
     """That of its latest purge. It is for auditors, and for whoever ordered that purge."""
@@ -74,7 +78,7 @@ def receipt(
 
 
 @router.get("/{deletion_id}/receipts")
-def receipts(runtime: Running, caller: Calling, deletion: Addressed) -> Receipts:
+def receipts(runtime: RuntimeDep, caller: CallerDep, deletion: DeletionDep) -> Receipts:
     """Those of all its purges, with their total. Purging again erases what an earlier purge kept."""
     every = receipts_of(runtime.ledger, deletion)
     return Receipts(
@@ -99,7 +103,7 @@ def _shown_to(caller: Caller, deletion: Deletion, found: list[ChainedReceipt]) -
 
 
 def _without_other_tables(found: ChainedReceipt) -> ChainedReceipt:
-    copy = discreet_copy(found.model_dump(mode="json"))
+    copy = scoped_copy(found.model_dump(mode="json"))
     return ReceiptCopy(**copy) if copy else found
 
 

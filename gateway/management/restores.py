@@ -5,8 +5,8 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from gateway.management.context import Addressed, Calling, Order, Running
-from gateway.management.keyed import Keyed
+from gateway.management.context import CallerDep, DeletionDep, Order, RuntimeDep
+from gateway.management.idempotency import IdempotencyDep
 from gateway.management.views import RestoreView
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.service import restores
@@ -22,7 +22,11 @@ class RestoreOrder(Order):
 
 @router.post("/{deletion_id}/restore")
 def restore(
-    runtime: Running, caller: Calling, deletion: Addressed, order: RestoreOrder, once: Keyed = NO_KEY
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    deletion: DeletionDep,
+    order: RestoreOrder,
+    once: IdempotencyDep = NO_KEY,
 ) -> RestoreView:
     """Restore a table or a view, or a namespace without its contents, which `left_in_bin` counts.
 

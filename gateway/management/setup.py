@@ -6,9 +6,9 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.management.access import BindingView
-from gateway.management.context import Calling, Running
+from gateway.management.context import CallerDep, RuntimeDep
 from gateway.management.effects import EffectsView, PreviewedOrder
-from gateway.management.keyed import Keyed
+from gateway.management.idempotency import IdempotencyDep
 from gateway.management.policies import PolicyFields, PolicyView
 from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Role
@@ -132,7 +132,7 @@ class SetupView(BaseModel):
 
 @router.get("")
 def export_setup(
-    runtime: Running, caller: Calling, only: Literal["policies", "bindings"] | None = None
+    runtime: RuntimeDep, caller: CallerDep, only: Literal["policies", "bindings"] | None = None
 ) -> SetupView:
     """What lies wholly in the caller's scope, in an order that is the same on every database."""
     exported = setup.export_setup(runtime, caller, only)
@@ -147,6 +147,8 @@ def export_setup(
 
 
 @router.post("")
-def apply_setup(runtime: Running, caller: Calling, order: SetupOrder, once: Keyed = NO_KEY) -> Applied:
+def apply_setup(
+    runtime: RuntimeDep, caller: CallerDep, order: SetupOrder, once: IdempotencyDep = NO_KEY
+) -> Applied:
     """Every item is tried. The answer is 200 even if some fail: see each one's `result`."""
     return Applied.of(setup.apply_setup(runtime, caller, order.to_request(), once))

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from lifecycle.deletion import Deletion, Outcome, Phase
-from lifecycle.eligibility import is_expired, is_overdue, is_restorable, kept_files
-from lifecycle.ledger.reading import utc_now
+from lifecycle.eligibility import has_kept_files, is_expired, is_overdue, is_restorable
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind
 from lifecycle.references.restore_checks import Inspection
 from lifecycle.service.restores import RestoreResult
@@ -139,7 +139,7 @@ class DeletionView(BaseModel):
             "expired": deletion.state is State.RETAINED and is_expired(deletion, now),
             "expires_at": deletion.deadline,
             "purge_at": None if deletion.closed_at else deletion.purge_at,
-            "files_kept_until": deletion.keep_until if kept_files(deletion) else None,
+            "files_kept_until": deletion.keep_until if has_kept_files(deletion) else None,
             "overdue": is_overdue(deletion, now),
             "restorable": is_restorable(deletion, now),
             "erases_files": deletion.erases_files,

@@ -13,26 +13,26 @@ from pathlib import Path
 from typing import IO
 
 from gateway.app import Gateway
-from gateway.health import ask_upstream, impatient
+from gateway.health import ping_upstream, short_timeout_upstream
 from gateway.management.access import LinkView
-from gateway.metrics import Tallies
+from gateway.metrics import SharedCounters
 from gateway.serving.server import SHORT_DRAIN, is_loopback, listen, local_url, serve_app
 from gateway.serving.supervisor import Closable, Service, Supervisor
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.runtime import Runtime
 from lifecycle.service.access import issue_sign_in_link
-from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_note, write_note
+from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_home_file, write_home_file
 from lifecycle.settings.model import Root, Settings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from workers import broker
-from workers.starting import (
-    await_ledger,
+from workers.startup import (
     check_event_store,
     prepare_ledger,
     prepare_process,
     require_upstream,
-    warn_if_cut_off,
+    wait_for_ledger,
+    warn_if_isolated,
 )
 from workers.tasks import run_beat, run_worker
 
@@ -70,7 +70,7 @@ def serve(
         else:
             _warn_of_outside_upstream(settings)
         if gateway_only:
-            warn_if_cut_off(settings)
+            warn_if_isolated(settings)
             _check_ledger(settings)
         else:
             prepare_ledger(settings, upgrade=True)
@@ -78,7 +78,7 @@ def serve(
         broker.create_app(settings)  # Refuses a bad broker_url while that can still be said plainly.
         token = _admin_token(settings)
         link = invite and _sign_in_path(settings, token)
-        gateway = partial(_run_gateway, settings, listener, token, Tallies(settings.gateway.processes))
+        gateway = partial(_run_gateway, settings, listener, token, SharedCounters(settings.gateway.processes))
         for process in range(settings.gateway.processes):
             services.append(
                 Service("gateway", partial(gateway, process), (listener,), drain=settings.upstream.timeout)
@@ -124,7 +124,7 @@ def _lock_home(home: Path) -> IO[str]:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
-        where = f", at {address}" if (address := read_note(home, ADDRESS)) else ""
+        where = f", at {address}" if (address := read_home_file(home, ADDRESS)) else ""
         raise IcebinError(
             f"Another icebin serve is already running on {home}{where}. "
             "Stop it, or set ICEBIN_HOME to another folder."
@@ -136,7 +136,7 @@ def _warn_of_outside_upstream(settings: Settings) -> None:
     if not settings.storage.roots:
         log.warning("storage.roots is not set, so no purge will delete a file.")
     try:
-        ask_upstream(impatient(settings.upstream))
+        ping_upstream(short_timeout_upstream(settings.upstream))
     except IcebinError as error:
         log.warning("%s Icebin starts all the same; see /readyz.", error)
 
@@ -144,7 +144,7 @@ def _warn_of_outside_upstream(settings: Settings) -> None:
 def _check_ledger(settings: Settings) -> None:
     """Loads and commits need no ledger, so a gateway waits for it only if it has a pause to record."""
     if settings.start_paused:
-        return await_ledger(settings)
+        return wait_for_ledger(settings)
     try:
         prepare_ledger(settings, upgrade=False)
     except LedgerDown as outage:
@@ -154,10 +154,12 @@ def _check_ledger(settings: Settings) -> None:
 def _admin_token(settings: Settings) -> str:
     if settings.token:
         return settings.token.get_secret_value()
-    kept = read_note(settings.home, ADMIN_TOKEN)
+    kept = read_home_file(settings.home, ADMIN_TOKEN)
     token = kept or secrets.token_urlsafe(32)
     try:
-        write_note(settings.home, ADMIN_TOKEN, token)  # Again, in case others have become able to read it.
+        write_home_file(
+            settings.home, ADMIN_TOKEN, token
+        )  # Again, in case others have become able to read it.
     except OSError as error:
         if not kept:
             raise IcebinError(f"Cannot keep the admin token in {settings.home}: {error.strerror}.") from None
@@ -167,7 +169,7 @@ def _admin_token(settings: Settings) -> str:
 def _note_address(home: Path, url: str) -> None:
     """Engines are served even from a full disk."""
     try:
-        write_note(home, ADDRESS, url)
+        write_home_file(home, ADDRESS, url)
     except OSError as error:
         log.warning("Cannot write to %s: %s. Commands will need ICEBIN_URL=%s.", home, error.strerror, url)
 
@@ -178,7 +180,7 @@ def _sign_in_path(settings: Settings, token: str) -> str | None:
 
 
 def _run_gateway(
-    settings: Settings, listener: socket.socket, token: str, tallies: Tallies, process: int
+    settings: Settings, listener: socket.socket, token: str, tallies: SharedCounters, process: int
 ) -> None:
     tallies.write_as(process)
     runtime = Runtime.open(settings, partial(broker.wake, broker.create_app(settings)))

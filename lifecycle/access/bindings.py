@@ -7,9 +7,9 @@ from sqlmodel import Field, col, or_, select
 
 from lifecycle.access.roles import Grant, Role
 from lifecycle.errors import BadInput
-from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, id_from, note
-from lifecycle.ledger.columns import key, levels, one_of
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, audit_note, create, delete, id_from
+from lifecycle.ledger.columns import enum_column, key_column, namespace_column
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Namespace, check_storable
 from lifecycle.scopes import Scope
 
@@ -23,12 +23,12 @@ class Binding(Row, table=True):
     __tablename__ = "binding"
     audited: ClassVar[bool] = True
 
-    id: str = key()
+    id: str = key_column()
     subject: str | None = Field(index=True)
     group: str | None = Field(index=True)
-    role: Role = one_of(Role)
+    role: Role = enum_column(Role)
     warehouse: str | None
-    namespace: Namespace = levels()
+    namespace: Namespace = namespace_column()
 
     @classmethod
     def of(
@@ -69,13 +69,13 @@ class Binding(Row, table=True):
 def bind(ledger: Reader, binding: Binding, actor: str) -> ChangeSet:
     if ledger.get(Binding, binding.id):
         return NOTHING
-    return create(binding) + note("role.bound", actor, **_described(binding))
+    return create(binding) + audit_note("role.bound", actor, **_described(binding))
 
 
 def unbind(ledger: Reader, binding: Binding, actor: str) -> ChangeSet:
     if (stored := ledger.get(Binding, binding.id)) is None:
         return NOTHING
-    return delete(stored) + note("role.unbound", actor, **_described(stored))
+    return delete(stored) + audit_note("role.unbound", actor, **_described(stored))
 
 
 def all_bindings(ledger: Reader) -> list[Binding]:

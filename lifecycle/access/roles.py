@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.changes import ChangeSet, note
+from lifecycle.ledger.changes import ChangeSet, audit_note
 from lifecycle.rules.choices import Role as Role
 from lifecycle.scopes import EVERYWHERE, Scope
 
@@ -36,7 +36,7 @@ class Forbidden(IcebinError):
     def record(self, actor: str, **asked: str) -> ChangeSet:
         """It lies where the role was missing, so that the auditor of that scope sees it."""
         where = vars(self.scope) if self.scope else {}
-        return note("request.refused", actor, why=self.code, message=str(self), **where, **asked)
+        return audit_note("request.refused", actor, why=self.code, message=str(self), **where, **asked)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlmodel import Field, select
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete
-from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.columns import key_column
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 
 _ID_BYTES = 16
 # Each key encrypts one message only.
@@ -36,7 +36,7 @@ class Purpose(Enum):
 class TicketKey(Row, table=True):
     __tablename__ = "ticket"
 
-    id: str = key()
+    id: str = key_column()
     cipher_key: str
     expires_at: datetime = Field(index=True)
 
@@ -52,7 +52,7 @@ def issue(ledger: Ledger, token: str, purpose: Purpose) -> Ticket:
     ticket_id, cipher_key = secrets.token_bytes(_ID_BYTES), secrets.token_bytes(32)
     stored = TicketKey(id=ticket_id.hex(), cipher_key=cipher_key.hex(), expires_at=utc_now() + purpose.value)
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         expired = select(TicketKey).where(TicketKey.expires_at <= moment.now).limit(_MOST_CLEARED)
         return create(stored) + delete(*moment.all(expired))
 
@@ -81,7 +81,7 @@ def read(ledger: Reader, text: str, purpose: Purpose) -> Ticket | None:
 def end(ledger: Ledger, ticket: Ticket) -> bool:
     """True for exactly one of those who try, on whichever gateways."""
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         return delete(stored) if (stored := moment.get(TicketKey, ticket.key.id)) else NOTHING
 
     return bool(ledger.transact(decide))

@@ -14,9 +14,9 @@ from sqlmodel import col, select
 
 from lifecycle.access.roles import Caller, Grant, Right, Role, Unauthorized
 from lifecycle.errors import BadInput, NotFound, Refused
-from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, new_id, note, update
-from lifecycle.ledger.columns import document, key
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, audit_note, create, new_id, update
+from lifecycle.ledger.columns import json_column, key_column
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Namespace
 from lifecycle.scopes import Scope
 
@@ -38,12 +38,12 @@ class Token(Row, table=True):
     __tablename__ = "token"
     audited: ClassVar[bool] = True
 
-    id: str = key()
+    id: str = key_column()
     name: str
     hash: str
-    roles: list[str] = document()
+    roles: list[str] = json_column()
     warehouse: str | None
-    namespaces: list[list[str]] = document()
+    namespaces: list[list[str]] = json_column()
     created_at: datetime
     created_by: str
     expires_at: datetime | None
@@ -110,7 +110,7 @@ def issue(ledger: Reader, token: Token, caller: Caller) -> ChangeSet:
             f"There is already a token {token.name}. To end it: icebin token revoke {token.name}",
             code="name-taken",
         )
-    return create(token) + note("token.created", caller.name, **_described(token))
+    return create(token) + audit_note("token.created", caller.name, **_described(token))
 
 
 def revoke(ledger: Reader, ref: str, caller: Caller, now: datetime) -> tuple[Token, ChangeSet]:
@@ -118,7 +118,7 @@ def revoke(ledger: Reader, ref: str, caller: Caller, now: datetime) -> tuple[Tok
     if token.revoked_at is not None:
         return token, NOTHING
     values = {"revoked_at": now, "revoked_by": caller.name}
-    revoked = update(token, **values) + note("token.revoked", caller.name, **_described(token))
+    revoked = update(token, **values) + audit_note("token.revoked", caller.name, **_described(token))
     return token.changed(**values), revoked
 
 
@@ -129,7 +129,7 @@ def visible_tokens(ledger: Reader, caller: Caller, *conditions: Any) -> list[Tok
     return [token for token in tokens if all(caller.may(Right.ADMINISTER, scope) for scope in token.scopes)]
 
 
-def holder_of(ledger: Reader, secret: str, now: datetime) -> Caller:
+def caller_for_secret(ledger: Reader, secret: str, now: datetime) -> Caller:
     """Asks the ledger every time, so that a revocation reaches every gateway at once."""
     parts = SECRET.fullmatch(secret)
     token = parts and ledger.get(Token, parts["id"])

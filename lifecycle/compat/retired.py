@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement
 from gateway.asgi import Answer
 from gateway.catalog.aliases import resolve_for_rules
 from gateway.catalog.answers import settle_reservations
-from gateway.catalog.keyed import evidence_of
+from gateway.catalog.idempotency import evidence_of
 from gateway.catalog.request import Request
 from gateway.catalog.routes import Action
 from gateway.catalog.rules import enforcer_for
@@ -21,12 +21,12 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.idempotency.attempts import Attempt, Key, Refusal
 from lifecycle.idempotency.drops import DropKey
-from lifecycle.idempotency.evidence import Fate
+from lifecycle.idempotency.evidence import RequestOutcome
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
-from lifecycle.queries.lookup import lies_in
+from lifecycle.queries.lookup import deletion_in_scopes
 from lifecycle.rules import pausing
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policy_changes import PolicyChange
@@ -35,14 +35,14 @@ from lifecycle.runtime import Runtime
 from lifecycle.service import policies, restores
 from lifecycle.service.access import issue_sign_in_link
 from lifecycle.service.drops import DropResolver, drop_object
-from lifecycle.service.live_tables import Stakes
+from lifecycle.service.live_tables import TableChange
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
 from lifecycle.service.setup import SetupRun
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions
 
 
-def outdate_plans(moment: Moment, hold: Hold) -> ChangeSet:
+def outdate_plans(moment: Transaction, hold: Hold) -> ChangeSet:
     """Return the changes that running purges need for a new hold: none, since each batch checks the rules."""
     return NOTHING
 
@@ -64,7 +64,7 @@ class KeyedDrop:
 
 def visible_to(caller: Caller) -> ColumnElement[bool]:
     """Return the condition that the caller may see a deletion."""
-    return lies_in(caller.scopes(Right.VIEW))
+    return deletion_in_scopes(caller.scopes(Right.VIEW))
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Inquiry:
     def mark(self) -> str | None:
         return evidence_of(self.catalog, self.request).mark()
 
-    def fate(self, mark: str | None) -> Fate:
+    def fate(self, mark: str | None) -> RequestOutcome:
         return evidence_of(self.catalog, self.request).fate(mark)
 
 
@@ -114,7 +114,7 @@ class Enforcement:
 
     runtime: Runtime
     request: Request
-    stakes: Stakes
+    stakes: TableChange
     _applied: Rulebook | None = None
 
     def apply(self) -> None:
@@ -131,7 +131,7 @@ class Enforcement:
 
 def preview_policies(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> EffectsView:
     """Return the API's view of what the changes together do to the bin."""
-    return EffectsView.from_preview(policies.preview(runtime, caller, changes))
+    return EffectsView.from_preview(policies.preview_changes(runtime, caller, changes))
 
 
 class Application:
@@ -150,7 +150,7 @@ def answer_again(runtime: Runtime, first: Key, deletion: Deletion, target: Table
     return RestoreView.of_result(earlier) if earlier else None
 
 
-def resume_purging(moment: Moment, actor: str) -> ChangeSet:
+def resume_purging(moment: Transaction, actor: str) -> ChangeSet:
     """Return the changes that end a pause, and make the jobs that it interrupted plan afresh."""
     resumed = pausing.resume(moment, actor)
     return resumed + decisions.rearm_waiting(moment) if resumed else NOTHING

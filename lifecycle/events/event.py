@@ -10,7 +10,7 @@ from lifecycle.names import Kind, Namespace
 
 Json = dict[str, Any]
 
-OWN = "x-icebin"
+ICEBIN_FIELD = "x-icebin"
 # The protocol requires a UUID, so this stands for one that could not be learned.
 UNKNOWN_UUID = str(uuid.UUID(int=0))
 
@@ -50,7 +50,7 @@ class Event:
                 "timestamp-ms": at_us // 1000,
                 "actor": actor,
                 "operation": operation,
-                OWN: own,
+                ICEBIN_FIELD: own,
             }
             for index, (operation, own) in enumerate(operations)
         )

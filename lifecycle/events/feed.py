@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from lifecycle.events import audited, buffer
-from lifecycle.events.event import OWN, Event, Json, now_us
-from lifecycle.events.identities import Identifier, lacks_uuid
+from lifecycle.events import audit_events, buffer
+from lifecycle.events.event import ICEBIN_FIELD, Event, Json, now_us
 from lifecycle.events.pages import Page, Selection, read_page
 from lifecycle.events.store import BATCH, EventStore, store_url
-from lifecycle.ledger.reading import utc_now
+from lifecycle.events.uuids import UuidResolver, lacks_uuid
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.settings.model import Settings
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Upstream
@@ -81,7 +81,7 @@ class Feed:
         self.flush(unfinished_too=True)
         while self._read_audit_log():
             pass
-        identifier = Identifier(self.store, self._ledger, self._upstream)
+        identifier = UuidResolver(self.store, self._ledger, self._upstream)
         while events := self.store.waiting(until_us):
             for event in filter(lacks_uuid, events):
                 if uuid := identifier.uuid_of(event):
@@ -91,7 +91,7 @@ class Feed:
     def _read_audit_log(self) -> bool:
         """True if there is more of it."""
         head, since = self.store.head(), utc_now() - self._retain
-        stretch = audited.read_after(self._ledger, head.audit_sequence, head.audit_hash, since)
+        stretch = audit_events.read_after(self._ledger, head.audit_sequence, head.audit_hash, since)
         if stretch.hash != head.audit_hash:
             self.store.add(stretch.events)
             self.store.note_audit(head.audit_hash, stretch.sequence, stretch.hash)
@@ -101,4 +101,4 @@ class Feed:
         for record in records:
             place = {"warehouse": warehouses.name_of(self._upstream, record["prefix"])}
             for document in record["events"]:
-                yield Event(record["at_us"], document | {OWN: place | document[OWN]})
+                yield Event(record["at_us"], document | {ICEBIN_FIELD: place | document[ICEBIN_FIELD]})

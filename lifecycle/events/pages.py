@@ -8,11 +8,11 @@ import orjson
 from sqlalchemy import ColumnElement, Connection, Row, and_, case, func, or_, select, true
 
 from lifecycle.errors import Refused
-from lifecycle.events.event import OWN, Json
-from lifecycle.events.store import EVENTS, EventStore, head_of, indexed, indexed_levels
+from lifecycle.events.event import ICEBIN_FIELD, Json
+from lifecycle.events.store import EVENTS, EventStore, head_of, indexable, indexable_levels
 from lifecycle.ledger.columns import at_or_below
 from lifecycle.names import Kind, Namespace
-from lifecycle.scopes import EVERYWHERE, Scope, within
+from lifecycle.scopes import EVERYWHERE, Scope, row_in_scopes
 from lifecycle.settings.event_types import MOVED_IN, MOVED_OUT
 
 _RENAMED = EVENTS.c.source_name.is_not(None)
@@ -68,12 +68,12 @@ class Selection:
         if filters.types:
             conditions.append(or_(*map(self._of_type, filters.types)))
         if filters.uuids:
-            conditions.append(columns.uuid.in_(indexed_levels(filters.uuids)))
+            conditions.append(columns.uuid.in_(indexable_levels(filters.uuids)))
         if filters.kinds:
             conditions.append(columns.kind.in_([kind.value for kind in filters.kinds]))
         for name in ("warehouse", "actor", "deletion_id"):
             if (value := getattr(filters, name)) is not None:
-                conditions.append(columns[name] == indexed(value))
+                conditions.append(columns[name] == indexable(value))
         return and_(*conditions)
 
     def shown(self, document: Json) -> Json:
@@ -82,7 +82,7 @@ class Selection:
         if "source" not in operation:
             return document
         ends = {MOVED_OUT: operation.pop("source"), MOVED_IN: operation.pop("destination")}
-        seen = [name for name, end in ends.items() if self._sees(document[OWN]["warehouse"], end)]
+        seen = [name for name, end in ends.items() if self._sees(document[ICEBIN_FIELD]["warehouse"], end)]
         if len(seen) == len(ends):
             return document
         return document | {"operation": operation | {"operation-type": seen[0], "identifier": ends[seen[0]]}}
@@ -92,14 +92,14 @@ class Selection:
 
     def _within(self, namespace: Any) -> ColumnElement[bool]:
         scopes = (
-            Scope(scope.warehouse and indexed(scope.warehouse), indexed_levels(scope.namespace))
+            Scope(scope.warehouse and indexable(scope.warehouse), indexable_levels(scope.namespace))
             for scope in self.scopes
         )
-        return within(scopes, EVENTS.c.warehouse, namespace)
+        return row_in_scopes(scopes, EVENTS.c.warehouse, namespace)
 
     def _named(self, column: Any) -> ColumnElement[bool]:
         names = self.filters.names
-        return or_(*(at_or_below(column, indexed_levels(name)) for name in names)) if names else true()
+        return or_(*(at_or_below(column, indexable_levels(name)) for name in names)) if names else true()
 
     def _of_type(self, name: str) -> ColumnElement[bool]:
         if name == MOVED_IN:
@@ -111,7 +111,7 @@ class Selection:
         return EVENTS.c.type == name
 
 
-class Gone(Refused):
+class EventsGone(Refused):
     """Some of the events that were asked for are no longer kept."""
 
     code = "expired"
@@ -149,13 +149,13 @@ def require_same_history(store: EventStore, position: int, published_ms: int) ->
     there = select(EVENTS.c.published_ms).where(position >= _POSITION).order_by(_POSITION.desc()).limit(1)
     with store.transaction() as connection:
         if position > head_of(connection).position or (connection.scalar(there) or 0) > published_ms:
-            raise Gone(
+            raise EventsGone(
                 "The event store has been put back from a backup that is older than that token. "
                 "Start again without it, from the time of the backup."
             )
 
 
-def before_newest(store: EventStore, selection: Selection, count: int) -> int | None:
+def position_before_newest(store: EventStore, selection: Selection, count: int) -> int | None:
     """The position that so many matching events follow. None if there are no more than those."""
     newest = select(_POSITION).where(selection.condition, _POSITION.is_not(None)).order_by(_POSITION.desc())
     with store.transaction() as connection:
@@ -184,12 +184,12 @@ def _rows(connection: Connection, selection: Selection, start: int, end: int, si
 
 def _require_kept(head: Row[Any], after: int | None, since_ms: int | None) -> None:
     if after is not None and after < head.trimmed_position:
-        raise Gone(
+        raise EventsGone(
             "Events after that position are past their retention (events.retain). "
             "Start again without a token, to get all that are kept."
         )
     if after is None and since_ms is not None and head.trimmed_position and since_ms <= head.trimmed_ms:
-        raise Gone(
+        raise EventsGone(
             "Events since that time are past their retention (events.retain). "
             "Ask for a later time, or for none to get all that are kept."
         )

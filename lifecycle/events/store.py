@@ -34,7 +34,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from lifecycle.errors import BadInput, Unavailable
-from lifecycle.events.event import OWN, Event, levels_of, now_us
+from lifecycle.events.event import ICEBIN_FIELD, Event, levels_of, now_us
 from lifecycle.ledger.columns import ORDERED_TEXT, Levels, partial_index
 from lifecycle.ledger.database import connect
 from lifecycle.ledger.hash_chain import FIRST_HASH
@@ -149,20 +149,20 @@ def require_known(version: int) -> None:
         )
 
 
-def indexed(text: str) -> str:
+def indexable(text: str) -> str:
     """Itself, or a digest if a database might refuse it: one such event would hold up all the others."""
     encoded = text.encode(errors="surrogatepass")
     plain = len(encoded) <= _LONGEST_LEVEL and text.isprintable()
     return text if plain else hashlib.sha256(encoded).hexdigest()
 
 
-def indexed_levels(levels: Iterable[str]) -> Namespace:
-    return tuple(map(indexed, levels))
+def indexable_levels(levels: Iterable[str]) -> Namespace:
+    return tuple(map(indexable, levels))
 
 
 def stored_name(levels: Iterable[str]) -> Namespace:
-    name = indexed_levels(levels)
-    return name if len(name) <= _MOST_LEVELS else (*name[:_MOST_LEVELS], indexed(repr(name)))
+    name = indexable_levels(levels)
+    return name if len(name) <= _MOST_LEVELS else (*name[:_MOST_LEVELS], indexable(repr(name)))
 
 
 def row_of(event: Event) -> dict[str, Any]:
@@ -175,14 +175,14 @@ def row_of(event: Event) -> dict[str, Any]:
         "size": len(text),
         "type": event.operation["operation-type"],
         "kind": event.kind.value,
-        "warehouse": indexed(document[OWN]["warehouse"]),
-        "namespace": indexed_levels(event.namespace),
+        "warehouse": indexable(document[ICEBIN_FIELD]["warehouse"]),
+        "namespace": indexable_levels(event.namespace),
         "name": stored_name(levels_of(identifier) if identifier else event.namespace),
-        "source_namespace": source and indexed_levels(source["namespace"]),
+        "source_namespace": source and indexable_levels(source["namespace"]),
         "source_name": source and stored_name(levels_of(source)),
-        "uuid": event.uuid and indexed(event.uuid),
-        "actor": indexed(document["actor"]["id"]),
-        "deletion_id": document[OWN].get("deletion-id"),
+        "uuid": event.uuid and indexable(event.uuid),
+        "actor": indexable(document["actor"]["id"]),
+        "deletion_id": document[ICEBIN_FIELD].get("deletion-id"),
         "shared_request": document["request-id"] if document["request-event-count"] > 1 else None,
     }
 

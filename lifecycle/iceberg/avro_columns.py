@@ -19,7 +19,7 @@ from lifecycle.iceberg.avro_container import (
     MAX_DEFLATE_RATIO,
     Block,
     Container,
-    PastLimit,
+    InflateLimitExceeded,
     frame_block,
     frame_header,
     inflate,
@@ -191,8 +191,8 @@ def read_columns(container: Container, required: Field, *optional: Field) -> lis
                     kept += sum(map(len, filter(None, values)))
             room -= max(inflated, kept)
             if room < 0:
-                raise PastLimit
-    except PastLimit:
+                raise InflateLimitExceeded
+    except InflateLimitExceeded:
         raise Unreadable(f"it inflates past the limit of {MAX_INFLATED_BYTES:,} bytes") from None
     if any(len(values) != container.records for values in columns.values()):
         raise Unreadable("it is corrupt: its blocks do not hold as many records as they say")
@@ -205,7 +205,7 @@ def _check_empty_blocks(container: Container) -> None:
         for block in container.blocks:
             if not block[0] and (data := container.data(block)):
                 inflate(container.codec, data, 0)
-    except PastLimit:
+    except InflateLimitExceeded:
         raise Unreadable("it is corrupt: a block that declares no records is not empty") from None
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pyarrow
 import zstandard
 
-from lifecycle.iceberg.errors import Empty, Unreadable
+from lifecycle.iceberg.errors import EmptyFile, Unreadable
 
 _MAGIC = b"Obj\x01"
 _MARKER_BYTES = 16
@@ -46,7 +46,7 @@ class Container(NamedTuple):
 def open_container(content: bytes) -> Container:
     """Account for every byte of the file, without inflating or decoding any."""
     if not content.startswith(_MAGIC):
-        raise Unreadable("it is not an Avro file") if content else Empty("it is empty")
+        raise Unreadable("it is not an Avro file") if content else EmptyFile("it is empty")
     try:
         header, position = _read_header(content)
         marker = content[position : position + _MARKER_BYTES]
@@ -151,7 +151,7 @@ def write_long(size: int) -> bytes:
     return bytes(encoded)
 
 
-class PastLimit(Exception):
+class InflateLimitExceeded(Exception):
     """The block holds more than the caller has room for."""
 
 
@@ -163,7 +163,7 @@ def inflate(codec: str, data: memoryview, limit: int) -> bytes:
     except (OSError, ValueError, zlib.error, zstandard.ZstdError, pyarrow.ArrowException) as error:
         raise Unreadable(f"one of its {codec} blocks is corrupt: {error}") from None
     if len(inflated) > limit:
-        raise PastLimit
+        raise InflateLimitExceeded
     return inflated
 
 
@@ -187,7 +187,7 @@ def _zstandard(data: memoryview, limit: int) -> bytes:
         pieces.append(stream.decompress(data[start : start + _ZSTANDARD_STEP]))
         size += len(pieces[-1])
         if size > limit:
-            raise PastLimit
+            raise InflateLimitExceeded
     return _if_whole(b"".join(pieces), stream.eof, limit)
 
 
@@ -198,7 +198,7 @@ def _snappy(data: memoryview, limit: int) -> bytes:
         if byte < 0x80:
             break
     if size > limit:
-        raise PastLimit
+        raise InflateLimitExceeded
     inflated: bytes = pyarrow.decompress(data[:-4], size, codec="snappy", asbytes=True)
     if zlib.crc32(inflated).to_bytes(4, "big") != data[-4:]:
         raise ValueError("its checksum is wrong")

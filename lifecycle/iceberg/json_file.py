@@ -22,7 +22,7 @@ _KINDS = {str: "a string", int: "an integer", list: "an array", dict: "an object
 T = TypeVar("T")
 
 
-def unpack(content: bytes, limit: int) -> bytes:
+def decompress_json(content: bytes, limit: int) -> bytes:
     """Return the file's text. Writers disagree on how to name a compressed file, so its bytes decide."""
     if len(content) > limit:
         raise Unreadable(f"it is larger than the limit of {limit:,} bytes")
@@ -33,7 +33,7 @@ def unpack(content: bytes, limit: int) -> bytes:
     return content.removeprefix(codecs.BOM_UTF8)
 
 
-def parse(text: bytes) -> Any:
+def parse_json(text: bytes) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -74,30 +74,30 @@ def _unzstd(content: bytes, limit: int) -> bytes:
     return bytes(inflated)
 
 
-def optional(parent: dict[str, Any], key: str, kind: type[T]) -> T | None:
+def optional_field(parent: dict[str, Any], key: str, kind: type[T]) -> T | None:
     value = parent.get(key)
     if value is None or type(value) is kind:
         return value
     raise Unreadable(f'its "{key}" is not {_KINDS[kind]}')
 
 
-def required(parent: dict[str, Any], key: str, kind: type[T]) -> T:
-    value = optional(parent, key, kind)
+def required_field(parent: dict[str, Any], key: str, kind: type[T]) -> T:
+    value = optional_field(parent, key, kind)
     if value is None:
         raise Unreadable(f'it lacks a "{key}"')
     return value
 
 
-def path(parent: dict[str, Any], key: str) -> str:
+def path_field(parent: dict[str, Any], key: str) -> str:
     value = parent.get(key)
     if type(value) is str and value:
         return value
-    required(parent, key, str)
+    required_field(parent, key, str)
     raise Unreadable(f'its "{key}" is empty')
 
 
-def array(parent: dict[str, Any], key: str, kind: type[T]) -> list[T]:
-    items = optional(parent, key, list) or []
+def array_field(parent: dict[str, Any], key: str, kind: type[T]) -> list[T]:
+    items = optional_field(parent, key, list) or []
     if not set(map(type, items)) <= {kind}:
         raise Unreadable(f'an item of its "{key}" is not {_KINDS[kind]}')
     return items

@@ -3,8 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle.iceberg.errors import Empty, Unreadable
-from lifecycle.iceberg.json_file import array, optional, parse, path, required, unpack
+from lifecycle.iceberg.errors import EmptyFile, Unreadable
+from lifecycle.iceberg.json_file import (
+    array_field,
+    decompress_json,
+    optional_field,
+    parse_json,
+    path_field,
+    required_field,
+)
 from lifecycle.text.locations import WRITE_PATH_PROPERTIES
 
 # Both stored and inflated. Parsing takes several times as much memory again.
@@ -44,14 +51,14 @@ class TableFiles:
 
 def read_metadata(content: bytes) -> TableFiles:
     """Read a stored metadata file. Raises `Empty` for one without text, and for a stub."""
-    if not (text := unpack(content, MAX_METADATA_BYTES)) or text.isspace():
-        raise Empty("it is empty")
-    document = parse(text)
+    if not (text := decompress_json(content, MAX_METADATA_BYTES)) or text.isspace():
+        raise EmptyFile("it is empty")
+    document = parse_json(text)
     try:
         return table_files(document)
     except Unreadable as error:
         if _is_stub(document):
-            raise Empty(f"it is only a stub: {error}") from None
+            raise EmptyFile(f"it is only a stub: {error}") from None
         raise
 
 
@@ -69,26 +76,28 @@ def _is_stub(document: Any) -> bool:
 def table_files(document: dict[str, Any]) -> TableFiles:
     """Read metadata that is already parsed, as in a catalog's response."""
     check_version(document)
-    given = optional(document, "properties", dict) or {}
+    given = optional_field(document, "properties", dict) or {}
     properties = {name: value for name, value in given.items() if type(value) is str}
     if odd := [name for name in _DECISIVE_PROPERTIES if name in given and name not in properties]:
         raise Unreadable(f'its property "{odd[0]}" is not a string')
-    if optional(document, "encryption-keys", list) or "encryption.key-id" in properties:
+    if optional_field(document, "encryption-keys", list) or "encryption.key-id" in properties:
         raise Unreadable("the table is encrypted")
-    uuid = optional(document, "table-uuid", str)
+    uuid = optional_field(document, "table-uuid", str)
     return TableFiles(
         uuid=uuid.lower() if uuid else None,
-        location=path(document, "location"),
+        location=path_field(document, "location"),
         properties=properties,
         gc_enabled=properties.get("gc.enabled", "true").lower() == "true",
-        last_updated_ms=required(document, "last-updated-ms", int),
+        last_updated_ms=required_field(document, "last-updated-ms", int),
         snapshots=_snapshots(document),
         statistics=[
-            path(entry, "statistics-path")
+            path_field(entry, "statistics-path")
             for kind in ("statistics", "partition-statistics")
-            for entry in array(document, kind, dict)
+            for entry in array_field(document, kind, dict)
         ],
-        previous=[path(entry, "metadata-file") for entry in array(document, "metadata-log", dict)],
+        previous=[
+            path_field(entry, "metadata-file") for entry in array_field(document, "metadata-log", dict)
+        ],
     )
 
 
@@ -96,15 +105,15 @@ def check_version(document: Any) -> None:
     """That it is metadata of a format whose every way of naming a file is known."""
     if type(document) is not dict:
         raise Unreadable("it is not a JSON object")
-    version = required(document, "format-version", int)
+    version = required_field(document, "format-version", int)
     if version not in _KNOWN_FORMATS:
         raise Unreadable(f"its format version is {version}, and only 1 to 3 are known")
 
 
 def _snapshots(document: dict[str, Any]) -> list[Snapshot]:
-    entries = array(document, "snapshots", dict)
+    entries = array_field(document, "snapshots", dict)
     # Without this check, a table that has lost its snapshots would pass for an empty one.
-    current = optional(document, "current-snapshot-id", int)
+    current = optional_field(document, "current-snapshot-id", int)
     if current not in (None, -1) and not any(e.get("snapshot-id") == current for e in reversed(entries)):
         raise Unreadable(f"its current snapshot, {current}, is not among its snapshots")
     return [_snapshot(entry, is_older=entry.get("snapshot-id") != current) for entry in entries]
@@ -113,13 +122,13 @@ def _snapshots(document: dict[str, Any]) -> list[Snapshot]:
 def _snapshot(entry: dict[str, Any], *, is_older: bool) -> Snapshot:
     if entry.get("key-id") is not None:
         raise Unreadable("the table is encrypted")
-    total_files = _total_files(optional(entry, "summary", dict) or {})
+    total_files = _total_files(optional_field(entry, "summary", dict) or {})
     if entry.get("manifests") is None:
-        return Snapshot(path(entry, "manifest-list"), [], total_files, is_older)
-    manifests = list(array(entry, "manifests", str))
+        return Snapshot(path_field(entry, "manifest-list"), [], total_files, is_older)
+    manifests = list(array_field(entry, "manifests", str))
     if not all(manifests):
         raise Unreadable('an item of its "manifests" is empty')
-    return Snapshot(optional(entry, "manifest-list", str) or None, manifests, total_files, is_older)
+    return Snapshot(optional_field(entry, "manifest-list", str) or None, manifests, total_files, is_older)
 
 
 def _total_files(summary: dict[str, Any]) -> int | None:

@@ -7,18 +7,18 @@ from functools import partial
 from typing import TypeVar
 
 from lifecycle.iceberg import json_file
-from lifecycle.iceberg.errors import Empty, Unreadable
+from lifecycle.iceberg.errors import EmptyFile, Unreadable
 from lifecycle.iceberg.manifests import MAX_MANIFEST_BYTES, Manifest, read_manifest, read_manifest_list
 from lifecycle.iceberg.metadata import MAX_METADATA_BYTES, TableFiles, read_metadata
 from lifecycle.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 
 T = TypeVar("T")
 
 UNKNOWN_SCHEME = "its storage scheme is unknown; Icebin handles local files and S3"
 
 
-class Harm(Enum):
+class ReadFailure(Enum):
     MISSING = auto()
     CORRUPT = auto()
     UNREACHABLE = auto()
@@ -26,44 +26,44 @@ class Harm(Enum):
     EMPTY = auto()
 
 
-class Damaged(Exception):
+class DamagedFile(Exception):
     def __init__(
-        self, path: str, harm: Harm, cause: str, *, in_roots: bool, historic: bool, older: bool = False
+        self, path: str, harm: ReadFailure, cause: str, *, in_roots: bool, historic: bool, older: bool = False
     ) -> None:
         super().__init__(f"{path} cannot be read: {cause}")
         self.harm, self.in_roots = harm, in_roots
         # Only an earlier version of the table names the file, so maintenance may well have removed it.
         self.historic = historic
         # The file is gone or empty, and only snapshots other than the current one name it.
-        self.is_lost_history = older and harm in (Harm.MISSING, Harm.EMPTY)
+        self.is_lost_history = older and harm in (ReadFailure.MISSING, ReadFailure.EMPTY)
 
 
-Forgive = Callable[[Damaged], bool]
+IgnoreError = Callable[[DamagedFile], bool]
 
 
-def in_own_table(damage: Damaged) -> bool:
-    return damage.is_lost_history or (damage.historic and damage.harm is not Harm.CORRUPT)
+def ignore_in_own_table(damage: DamagedFile) -> bool:
+    return damage.is_lost_history or (damage.historic and damage.harm is not ReadFailure.CORRUPT)
 
 
-def in_half_purged_table(damage: Damaged) -> bool:
-    return in_own_table(damage) or damage.harm is Harm.MISSING
+def ignore_in_half_purged_table(damage: DamagedFile) -> bool:
+    return ignore_in_own_table(damage) or damage.harm is ReadFailure.MISSING
 
 
-def in_other_table(damage: Damaged) -> bool:
+def ignore_in_other_table(damage: DamagedFile) -> bool:
     return damage.is_lost_history or damage.historic or not damage.in_roots
 
 
-def in_dropped_table(damage: Damaged) -> bool:
+def ignore_in_dropped_table(damage: DamagedFile) -> bool:
     """No commit can explain a missing file here, and an engine's own purge leaves many such tables."""
-    return in_other_table(damage) or damage.harm is Harm.MISSING
+    return ignore_in_other_table(damage) or damage.harm is ReadFailure.MISSING
 
 
-def anything(_: Damaged) -> bool:
+def ignore_all(_: DamagedFile) -> bool:
     return True
 
 
 def _view_uuid(content: bytes) -> str | None:
-    match json_file.parse(json_file.unpack(content, MAX_METADATA_BYTES)):
+    match json_file.parse_json(json_file.decompress_json(content, MAX_METADATA_BYTES)):
         case {"view-uuid": str(uuid)}:
             return uuid.lower()
     return None
@@ -77,11 +77,11 @@ class TableReader:
     """
 
     storage: Storage
-    forgive: Forgive
+    forgive: IgnoreError
     # Leaves out entries that record a file's removal. Such a file may rightly be gone.
     live_only: bool = False
     # The files of the table's present version whose damage was forgiven.
-    passed_over: dict[str, Harm] = field(default_factory=dict)
+    passed_over: dict[str, ReadFailure] = field(default_factory=dict)
     # Whether any damage was forgiven, in that version or an earlier one.
     has_gaps: bool = False
 
@@ -109,25 +109,33 @@ class TableReader:
         try:
             return parse(self.storage.read(path, limit))
         except MissingFile:
-            harm, cause = Harm.MISSING, "it is missing"
+            harm, cause = ReadFailure.MISSING, "it is missing"
         except TooLarge:
-            harm, cause = Harm.CORRUPT, f"it is larger than the limit of {limit:,} bytes"
+            harm, cause = ReadFailure.CORRUPT, f"it is larger than the limit of {limit:,} bytes"
         except Unreadable as error:
-            harm, cause = Harm.EMPTY if isinstance(error, Empty) else Harm.CORRUPT, str(error)
+            harm, cause = (
+                ReadFailure.EMPTY if isinstance(error, EmptyFile) else ReadFailure.CORRUPT,
+                str(error),
+            )
         except UnknownScheme:
             known = self.storage.knows_scheme(path)
-            harm, cause = Harm.UNREACHABLE, "it lies outside storage.roots" if known else UNKNOWN_SCHEME
+            harm, cause = (
+                ReadFailure.UNREACHABLE,
+                "it lies outside storage.roots" if known else UNKNOWN_SCHEME,
+            )
         except StorageError:
             if self.storage.in_roots(path):
                 raise  # It may be an outage, which says nothing about the file.
-            harm, cause = Harm.UNREACHABLE, "it lies outside storage.roots, and storage refused"
+            harm, cause = ReadFailure.UNREACHABLE, "it lies outside storage.roots, and storage refused"
         self.report(location, harm, cause, historic=historic, older=older)
         return None
 
-    def report(self, location: str, harm: Harm, cause: str, *, historic: bool, older: bool = False) -> None:
+    def report(
+        self, location: str, harm: ReadFailure, cause: str, *, historic: bool, older: bool = False
+    ) -> None:
         """Raises unless the damage is forgiven."""
         in_roots = self.storage.in_roots(self.storage.resolve([location])[0])
-        damage = Damaged(location, harm, cause, in_roots=in_roots, historic=historic, older=older)
+        damage = DamagedFile(location, harm, cause, in_roots=in_roots, historic=historic, older=older)
         if not self.forgive(damage):
             raise damage
         self.has_gaps = True

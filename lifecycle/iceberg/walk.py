@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from lifecycle.iceberg.manifests import Manifest
 from lifecycle.iceberg.metadata import TableFiles
 from lifecycle.iceberg.reader import TableReader
-from lifecycle.process.parallel import each
+from lifecycle.process.parallel import map_in_threads
 from lifecycle.text.locations import as_directory, write_directories
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ LEAF_RANK, MANIFEST_RANK, LIST_RANK = 0, 1, 2
 CURRENT_RANK = 1_000_000_000
 
 
-class Role(IntEnum):
+class FileRole(IntEnum):
     """What a file is to its table."""
 
     DATA = 0  # also delete files and deletion vectors
@@ -33,8 +33,8 @@ class Role(IntEnum):
         return self.name.lower().replace("_", "-")
 
 
-class Reached(NamedTuple):
-    role: Role
+class ReachedFiles(NamedTuple):
+    role: FileRole
     rank: int
     locations: list[str]
 
@@ -62,39 +62,41 @@ class Walk:
         self._manifests: dict[str, tuple[Manifest, _Age]] = {}
         self._statistics: set[str] = set()
 
-    def __iter__(self) -> Iterator[Reached]:
+    def __iter__(self) -> Iterator[ReachedFiles]:
         yield from self.versions()
         yield from self.contents()
 
-    def versions(self) -> Iterator[Reached]:
+    def versions(self) -> Iterator[ReachedFiles]:
         """The metadata files, following the log to its end. It may repeat a file, or loop."""
         self._note(self._current, historic=False)
         current = [self._location] if self._location else []
-        yield Reached(Role.METADATA, CURRENT_RANK, current)
+        yield ReachedFiles(FileRole.METADATA, CURRENT_RANK, current)
         if not self._history:
             return
         seen, named, rank = set(current), set(self._current.previous), CURRENT_RANK
         while unread := sorted(named - seen):
             seen.update(unread)
             named, ours, rank = set(), [], rank - 1
-            for location, version in each(lambda old: self._reader.metadata(old, historic=True), unread):
+            for location, version in map_in_threads(
+                lambda old: self._reader.metadata(old, historic=True), unread
+            ):
                 if version and not self._is_in_its_past(version):
                     continue
                 ours.append(location)
                 if version:
                     self._note(version, historic=True)
                     named.update(version.previous)
-            yield Reached(Role.METADATA, rank, ours)
+            yield ReachedFiles(FileRole.METADATA, rank, ours)
 
-    def contents(self) -> Iterator[Reached]:
+    def contents(self) -> Iterator[ReachedFiles]:
         """All that the versions name."""
-        yield Reached(Role.STATISTICS, LIST_RANK, list(self._statistics))
-        yield Reached(Role.MANIFEST_LIST, LIST_RANK, list(self._lists))
-        for (_, (_, age)), manifests in each(self._read_list, self._lists.items()):
+        yield ReachedFiles(FileRole.STATISTICS, LIST_RANK, list(self._statistics))
+        yield ReachedFiles(FileRole.MANIFEST_LIST, LIST_RANK, list(self._lists))
+        for (_, (_, age)), manifests in map_in_threads(self._read_list, self._lists.items()):
             self._note_manifests(manifests, age)
-        yield Reached(Role.MANIFEST, MANIFEST_RANK, list(self._manifests))
-        for _, paths in each(self._read_manifest, self._manifests.values()):
-            yield Reached(Role.DATA, LEAF_RANK, paths)
+        yield ReachedFiles(FileRole.MANIFEST, MANIFEST_RANK, list(self._manifests))
+        for _, paths in map_in_threads(self._read_manifest, self._manifests.values()):
+            yield ReachedFiles(FileRole.DATA, LEAF_RANK, paths)
 
     def _is_in_its_past(self, version: TableFiles) -> bool:
         """Turn down another table's file in the log, and a later commit, which is another catalog's."""

@@ -12,9 +12,9 @@ from sqlmodel import col, select
 
 from lifecycle.errors import BadInput, IcebinError, Unavailable
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, new_id, update
-from lifecycle.ledger.columns import document, key
-from lifecycle.ledger.reading import Reader, utc_now
+from lifecycle.ledger.columns import json_column, key_column
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Reader, utc_now
 
 # A key is kept this much longer than clients are told, for clocks that differ and requests under way.
 GRACE = timedelta(minutes=5)
@@ -29,7 +29,7 @@ class Key(Row, table=True):
     __tablename__ = "idempotency_key"
     __table_args__ = (Index("idempotency_key_by_expiry", "expires_at"),)
 
-    id: str = key()
+    id: str = key_column()
     # Keyed hashes: of the Authorization header, of a verified subject, and of method, target and body.
     credential: str
     subject: str | None = None
@@ -41,13 +41,13 @@ class Key(Row, table=True):
     busy_until: datetime | None = None
     status: int | None = None
     # What it takes to answer again. Never anything that could hold a credential.
-    facts: dict[str, Any] = document(default_factory=dict)
+    facts: dict[str, Any] = json_column(default_factory=dict)
 
     def is_busy(self, now: datetime) -> bool:
         return self.busy_until is not None and now < self.busy_until
 
 
-class Reused(IcebinError):
+class KeyReused(IcebinError):
     code = "key-reused"
 
     def __init__(self) -> None:
@@ -74,7 +74,7 @@ class InDoubt(IcebinError):
     unsettled = True
 
 
-class Replayed(IcebinError):
+class ReplayedRefusal(IcebinError):
     """The refusal that an earlier attempt got."""
 
     def __init__(self, first: Key) -> None:
@@ -142,7 +142,7 @@ class Attempt:
             return None
         same_caller = found.credential == self.credential or (self.subject and found.subject == self.subject)
         if not same_caller or found.request != self.request:
-            raise Reused
+            raise KeyReused
         return found
 
     def owns(self, found: Key | None) -> bool:
@@ -171,7 +171,7 @@ class Attempt:
         return create(Key(id=self.key, attempt=self.id, facts=self.given | facts, **values))
 
 
-def has_moved(found: Key | None, seen: Key | None) -> bool:
+def key_has_changed(found: Key | None, seen: Key | None) -> bool:
     """Whether another attempt has written the key since this one saw it."""
     return found is not None and (seen is None or found.version != seen.version)
 

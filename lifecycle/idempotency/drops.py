@@ -17,25 +17,25 @@ from lifecycle.idempotency.attempts import (
     InDoubt,
     InFlight,
     Key,
+    KeyReused,
     Refusal,
-    Replayed,
-    Reused,
-    has_moved,
+    ReplayedRefusal,
+    key_has_changed,
 )
-from lifecycle.idempotency.writes import Once, WithKey
+from lifecycle.idempotency.writes import Idempotency, IdempotencyWithKey
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.ledger.transaction import Transaction, utc_now
 from lifecycle.states import UNSETTLED, State
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.http import UpstreamDown
 
 # How long an attempt is left alone. Taking over too soon wastes a call and harms nothing.
-PATIENCE = timedelta(seconds=5)
+TAKEOVER_DELAY = timedelta(seconds=5)
 
 
 # Returns what else belongs in the change set of a drop's intent. It may raise, and then nothing is dropped.
-Rider = Callable[[Moment, Deletion], ChangeSet]
+IntentChanges = Callable[[Transaction, Deletion], ChangeSet]
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class DropKey:
     refusal_for: Callable[[Exception], Refusal]
 
     @classmethod
-    def of(cls, idempotency: Once) -> Self | None:
+    def of(cls, idempotency: Idempotency) -> Self | None:
         """Return the key of an operator's request, or None if it has none."""
-        if not isinstance(idempotency, WithKey):
+        if not isinstance(idempotency, IdempotencyWithKey):
             return None
         return cls(
             idempotency.attempt, lambda first, _: idempotency.authorize(first), idempotency.refusal_for
@@ -64,7 +64,7 @@ class DropSteps:
 
     catalog: Catalog
     # Carries out the whole drop, with the rider's changes in the transaction of its intent.
-    carry_out: Callable[[Rider], Deletion]
+    carry_out: Callable[[IntentChanges], Deletion]
     # Records an earlier attempt's drop if its rename has landed, and returns whether that drop took effect.
     record_if_parked: Callable[[Deletion], bool]
 
@@ -106,7 +106,7 @@ class IdempotentDrop:
         if deletion and deletion.state not in UNSETTLED:
             return deletion
         if first.status or not deletion:
-            raise Replayed(first)
+            raise ReplayedRefusal(first)
         if first.is_busy(now := utc_now()):
             raise InFlight(first, now, first.busy_until)
         return self._take_over(first, deletion)
@@ -120,7 +120,7 @@ class IdempotentDrop:
             return self._attempt(first, lambda: self._drop(steps, first, deletion))
         if steps.record_if_parked(deletion):
             return self.ledger.current(deletion)
-        overdue_at = deletion.state_since + catalog.upstream.settings.timeout + PATIENCE
+        overdue_at = deletion.state_since + catalog.upstream.settings.timeout + TAKEOVER_DELAY
         if deletion.state is State.DROPPING and (now := utc_now()) < overdue_at:
             raise InFlight(first, now, overdue_at)
         if not uuid or (there and not there.uuid):
@@ -134,12 +134,14 @@ class IdempotentDrop:
         raise gone
 
     def _drop(self, steps: DropSteps, seen: Key | None, earlier: Deletion | None) -> Deletion:
-        def with_key(moment: Moment, deletion: Deletion) -> ChangeSet:
+        def with_key(moment: Transaction, deletion: Deletion) -> ChangeSet:
             found = self._unmoved(moment, seen)
             settled = earlier and moment.current(earlier).state not in UNSETTLED
             if seen and (settled or deletion.uuid != seen.facts["uuid"]):
                 raise _Repeated(seen)
-            return self.attempt.begin(found, moment.now, PATIENCE, deletion=deletion.id, uuid=deletion.uuid)
+            return self.attempt.begin(
+                found, moment.now, TAKEOVER_DELAY, deletion=deletion.id, uuid=deletion.uuid
+            )
 
         return steps.carry_out(with_key)
 
@@ -147,7 +149,7 @@ class IdempotentDrop:
         """No final refusal is given unless it is stored: the repeat of one could find a new table."""
         try:
             return work()
-        except (Reused, LedgerDown):
+        except (KeyReused, LedgerDown):
             raise
         except IcebinError as error:
             if seen and isinstance(error, NotFound):
@@ -162,14 +164,14 @@ class IdempotentDrop:
         self.ledger.transact(lambda m: self.attempt.refuse(self._unmoved(m, seen), m.now, refusal))
 
     def _let_go(self, *, may_land: bool) -> None:
-        with suppress(LedgerDown, Reused):
+        with suppress(LedgerDown, KeyReused):
             if (found := self.attempt.find(self.ledger)) and self.attempt.owns(found):
                 # A UUID is worth keeping, since it ties the next attempt to the same table.
                 forget = not may_land and not found.facts["uuid"]
                 self.ledger.transact(lambda m: self.attempt.let_go(self.attempt.find(m), forget=forget))
 
-    def _unmoved(self, moment: Moment, seen: Key | None) -> Key | None:
+    def _unmoved(self, moment: Transaction, seen: Key | None) -> Key | None:
         found = self.attempt.find(moment)
-        if found and has_moved(found, seen) and not self.attempt.owns(found):
+        if found and key_has_changed(found, seen) and not self.attempt.owns(found):
             raise _Repeated(found)
         return found

@@ -7,7 +7,7 @@ from typing import Any
 
 from lifecycle.errors import IcebinError
 from lifecycle.names import TableName
-from lifecycle.upstream.commits import assigned_uuid, creates, snapshots_added
+from lifecycle.upstream.commits import assigned_uuid, creates_table, snapshots_added
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown
 
@@ -17,7 +17,7 @@ FindTable = Callable[[TableName, Sequence[dict[str, Any]]], Entry | None]
 _ABSENT = "absent"
 
 
-class Fate(Enum):
+class RequestOutcome(Enum):
     LANDED = auto()
     # It has not landed, and never can.
     LOST = auto()
@@ -58,14 +58,14 @@ class Evidence:
         # An overwrite may well keep the UUID.
         return table.metadata_location if self.registered_as else table.uuid
 
-    def fate(self, mark: str | None) -> Fate:
+    def fate(self, mark: str | None) -> RequestOutcome:
         """Ask the upstream what became of the request, given the `mark` from before it was sent."""
         try:
             return self._fate(mark)
         except IcebinError as error:
-            return Fate.HIDDEN if isinstance(error, UpstreamDown) else Fate.UNKNOWN
+            return RequestOutcome.HIDDEN if isinstance(error, UpstreamDown) else RequestOutcome.UNKNOWN
 
-    def _fate(self, mark: str | None) -> Fate:
+    def _fate(self, mark: str | None) -> RequestOutcome:
         landed = False
         if self.renamed_to is not None:
             table = self._find([self.renamed_to])
@@ -74,33 +74,33 @@ class Evidence:
             table = self._find(self.registered_as)
             landed = bool(table and table.metadata_location == self.metadata_location)
         # A transaction lands whole or not at all, so any one of its tables can tell.
-        undecided = Fate.UNKNOWN
+        undecided = RequestOutcome.UNKNOWN
         for names, commit in self.commits:
-            leaves_trace = snapshots_added(commit) or creates(commit)
+            leaves_trace = snapshots_added(commit) or creates_table(commit)
             table = self._find(names, snapshots_added(commit)) if leaves_trace else None
-            fate = fate_of_commit(commit, table) if table else Fate.UNKNOWN
-            if fate in (Fate.LANDED, Fate.LOST):
+            fate = outcome_of_commit(commit, table) if table else RequestOutcome.UNKNOWN
+            if fate in (RequestOutcome.LANDED, RequestOutcome.LOST):
                 return fate
-            if fate is Fate.HIDDEN:
+            if fate is RequestOutcome.HIDDEN:
                 undecided = fate
-        return Fate.LANDED if landed else undecided
+        return RequestOutcome.LANDED if landed else undecided
 
     def _find(self, names: list[TableName], snapshots: Sequence[dict[str, Any]] = ()) -> Entry | None:
         return next(filter(None, (self.find(name, snapshots) for name in names)), None)
 
 
-def fate_of_commit(commit: dict[str, Any], table: Entry) -> Fate:
+def outcome_of_commit(commit: dict[str, Any], table: Entry) -> RequestOutcome:
     """A snapshot's absence proves nothing, since it may have expired. Another in its place does."""
-    if creates(commit) and table.uuid and (uuid := assigned_uuid(commit)):
-        return Fate.LANDED if uuid == table.uuid else Fate.UNKNOWN
+    if creates_table(commit) and table.uuid and (uuid := assigned_uuid(commit)):
+        return RequestOutcome.LANDED if uuid == table.uuid else RequestOutcome.UNKNOWN
     added, present = snapshots_added(commit), _objects(table.metadata.get("snapshots"))
     if not added:
-        return Fate.UNKNOWN
+        return RequestOutcome.UNKNOWN
     if not set(map(_identity, added)).isdisjoint(map(_identity, present)):
-        return Fate.LANDED
+        return RequestOutcome.LANDED
     if any(_is_rival(added[0], other) for other in present) and _ref_has_moved(commit, table):
-        return Fate.LOST
-    return Fate.HIDDEN if _may_have_expired(added[0], table) else Fate.UNKNOWN
+        return RequestOutcome.LOST
+    return RequestOutcome.HIDDEN if _may_have_expired(added[0], table) else RequestOutcome.UNKNOWN
 
 
 def _identity(snapshot: dict[str, Any]) -> tuple[str, ...]:

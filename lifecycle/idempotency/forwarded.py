@@ -14,11 +14,11 @@ from sqlalchemy.exc import IntegrityError
 
 from lifecycle.errors import IcebinError
 from lifecycle.idempotency.attempts import Attempt, InDoubt, InFlight, Key, Refusal
-from lifecycle.idempotency.evidence import Evidence, Fate
+from lifecycle.idempotency.evidence import Evidence, RequestOutcome
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import utc_now
-from lifecycle.ledger.statements import Stale, write_rows
-from lifecycle.ledger.store import Ledger, LedgerDown, Written, reporting_outage
+from lifecycle.ledger.statements import StaleRow, write_rows
+from lifecycle.ledger.store import Ledger, LedgerDown, WriteResult, translate_outages
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.runtime import Runtime
 from lifecycle.upstream.http import UpstreamDown
 
@@ -122,7 +122,7 @@ class ForwardedRequest(Generic[R]):
             return await self._send(None, in_doubt=False)
         # A key that was there already, with no outcome, is that of an attempt that may have taken effect.
         if in_doubt := key.version > 0:
-            if await self._fate(key.facts["mark"]) is Fate.LANDED:
+            if await self._fate(key.facts["mark"]) is RequestOutcome.LANDED:
                 return await self._answer_as_landed()
             if displaces and (mark is None or mark != key.facts["mark"]):
                 await self._release_key(forget=False)
@@ -172,10 +172,10 @@ class ForwardedRequest(Generic[R]):
         """
         if in_doubt or await self._adapter.read_request(self._evidence.brings_files):
             fate = await self._fate(mark)
-            if fate is Fate.LANDED:
+            if fate is RequestOutcome.LANDED:
                 return await self._answer_as_landed()
             may_be_repeat = in_doubt or self._taken is None or self._breaker.is_wary
-            if fate is Fate.HIDDEN or (fate is Fate.UNKNOWN and may_be_repeat):
+            if fate is RequestOutcome.HIDDEN or (fate is RequestOutcome.UNKNOWN and may_be_repeat):
                 await self._release_key(forget=False)
                 raise _in_doubt(f"the upstream refuses it now ({answer.status}), perhaps for that reason")
         if (refusal := self._adapter.refusal_in(answer)).is_final:
@@ -186,7 +186,7 @@ class ForwardedRequest(Generic[R]):
             await self._release_key(forget=not in_doubt)
         return answer
 
-    async def _fate(self, mark: str | None) -> Fate:
+    async def _fate(self, mark: str | None) -> RequestOutcome:
         return await self._adapter.ask_upstream(self._evidence.fate, mark)
 
     async def _answer_as_landed(self) -> R:
@@ -214,7 +214,7 @@ class ForwardedRequest(Generic[R]):
 
 def write_key(
     ledger: Ledger, attempt: Attempt, expected: Key | None, decide: Callable[[Key | None], ChangeSet]
-) -> Written:
+) -> WriteResult:
     """Write a key on its own, without the ledger's lock.
 
     Every commit of a Java client has a key. Under the lock all of them would queue, and drops behind them. It
@@ -222,19 +222,19 @@ def write_key(
     """
     for _ in range(_WRITE_TRIES):
         try:
-            return _write(ledger, changes) if (changes := decide(expected)) else Written()
-        except (IntegrityError, Stale):
+            return _write(ledger, changes) if (changes := decide(expected)) else WriteResult()
+        except (IntegrityError, StaleRow):
             expected = attempt.find(ledger)
     raise LedgerDown("The ledger is not available: other requests keep changing this Idempotency-Key.")
 
 
-def _write(ledger: Ledger, changes: ChangeSet) -> Written:
-    with reporting_outage(), ledger.engine.connect() as connection:
+def _write(ledger: Ledger, changes: ChangeSet) -> WriteResult:
+    with translate_outages(), ledger.engine.connect() as connection:
         if connection.dialect.name == "postgresql":
             connection.execution_options(isolation_level="AUTOCOMMIT")  # It saves two round trips of three.
         rows = write_rows(connection, changes)
         connection.commit()
-    return Written(rows, anything=True)
+    return WriteResult(rows, anything=True)
 
 
 def _in_doubt(why: str) -> InDoubt:

@@ -10,9 +10,9 @@ from typing import Literal
 
 from lifecycle.deletion import Deletion
 from lifecycle.idempotency.attempts import InFlight, Key
-from lifecycle.idempotency.writes import Once
+from lifecycle.idempotency.writes import Idempotency
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import TableName
 from lifecycle.references.restore_checks import Inspection
 from lifecycle.runtime import Runtime
@@ -31,14 +31,14 @@ class EarlierRestore:
     warnings: list[str] = field(default_factory=list)
 
 
-def store_no_change(idempotency: Once, result: str, target: TableName) -> None:
+def store_no_change(idempotency: Idempotency, result: str, target: TableName) -> None:
     """Store the result of a restore that had nothing to do, so that a repeat does nothing either."""
     idempotency.finish(result=result, target=target.to_json())
 
 
 def store_intent(
-    idempotency: Once,
-    transaction: Moment,
+    idempotency: Idempotency,
+    transaction: Transaction,
     occupant_uuid: str | None,
     inspection: Inspection,
     warnings: list[str],
@@ -49,7 +49,7 @@ def store_intent(
     )
 
 
-def store_replacement(idempotency: Once, transaction: Moment, replaced: Deletion) -> ChangeSet:
+def store_replacement(idempotency: Idempotency, transaction: Transaction, replaced: Deletion) -> ChangeSet:
     """Return the changes that note under the key which drop makes room for the restore."""
     return idempotency.intend(transaction, replaced=replaced.id)
 

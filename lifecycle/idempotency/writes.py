@@ -7,25 +7,25 @@ from functools import cached_property
 from typing import Any
 
 from lifecycle.access.roles import Caller, Forbidden, Role
-from lifecycle.idempotency.attempts import Attempt, InFlight, Key, Refusal, Replayed, has_moved
+from lifecycle.idempotency.attempts import Attempt, InFlight, Key, Refusal, ReplayedRefusal, key_has_changed
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment, utc_now
-from lifecycle.ledger.store import Ledger, Written
+from lifecycle.ledger.store import Ledger, WriteResult
+from lifecycle.ledger.transaction import Transaction, utc_now
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 
-Decide = Callable[[Moment], ChangeSet]
+Decide = Callable[[Transaction], ChangeSet]
 # How long a request of several change sets is left alone, before a repeat takes it for dead.
 _PATIENCE = timedelta(seconds=30)
 
 
-class Once:
+class Idempotency:
     """How a route makes its change. This one is for a request without a key, and adds nothing."""
 
     # What an earlier attempt left.
     earlier: Key | None = None
 
-    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> Written:
+    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> WriteResult:
         """As the ledger's, with the key and its facts, of which any may be a function of the moment.
 
         A repeat writes nothing, and its result is true if the first changed anything.
@@ -38,15 +38,15 @@ class Once:
     def reserve(self) -> None:
         """Keeps duplicates away from work that takes several change sets. End it with `finish`."""
 
-    def intend(self, moment: Moment, **facts: Any) -> ChangeSet:
+    def intend(self, moment: Transaction, **facts: Any) -> ChangeSet:
         """For the change set of an intent, whose record then says how things stand."""
         return NOTHING
 
 
-NO_KEY = Once()
+NO_KEY = Idempotency()
 
 
-class WithKey(Once):
+class IdempotencyWithKey(Idempotency):
     def __init__(
         self,
         key: str,
@@ -72,7 +72,7 @@ class WithKey(Once):
         if earlier := self.attempt.find(self._runtime.ledger):
             self.authorize(earlier)
             if (earlier.status or 0) >= 400:
-                raise Replayed(earlier)
+                raise ReplayedRefusal(earlier)
         self.earlier, self._looked = earlier, True
 
     def authorize(self, earlier: Key) -> None:
@@ -85,12 +85,12 @@ class WithKey(Once):
                     "answer is not given again."
                 )
 
-    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> Written:
+    def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> WriteResult:
         if self.earlier and self.earlier.status:
-            return Written(anything=self.earlier.facts["changed"])
+            return WriteResult(anything=self.earlier.facts["changed"])
         attempt = self.attempt
 
-        def with_key(moment: Moment) -> ChangeSet:
+        def with_key(moment: Transaction) -> ChangeSet:
             found = self._unmoved(moment)
             changes = decide(moment)
             known = {name: fact(moment) if callable(fact) else fact for name, fact in facts.items()}
@@ -110,7 +110,7 @@ class WithKey(Once):
             lambda moment: attempt.begin(self._unmoved(moment), moment.now, _PATIENCE)
         )
 
-    def intend(self, moment: Moment, **facts: Any) -> ChangeSet:
+    def intend(self, moment: Transaction, **facts: Any) -> ChangeSet:
         if self.attempt.owns(found := self._unmoved(moment)) and found:
             return update(found, facts=found.facts | facts)
         return self.attempt.begin(found, moment.now, None, **facts)
@@ -119,15 +119,15 @@ class WithKey(Once):
         """Raises if it cannot be stored, since a repeat could then end otherwise."""
         refusal = self.refusal_for(error)
 
-        def decide(moment: Moment) -> ChangeSet:
+        def decide(moment: Transaction) -> ChangeSet:
             found = self._unmoved(moment)
             return NOTHING if found and found.status else self.attempt.refuse(found, moment.now, refusal)
 
         if self._looked and refusal.is_final:
             self._runtime.ledger.transact(decide)
 
-    def _unmoved(self, moment: Moment) -> Key | None:
+    def _unmoved(self, moment: Transaction) -> Key | None:
         found = self.attempt.find(moment)
-        if found and has_moved(found, self.earlier) and not self.attempt.owns(found):
+        if found and key_has_changed(found, self.earlier) and not self.attempt.owns(found):
             raise InFlight(found, moment.now, moment.now)
         return found

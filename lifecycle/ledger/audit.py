@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import BigInteger, Column, Index
 from sqlmodel import Field, SQLModel
 
-from lifecycle.ledger.changes import Note
-from lifecycle.ledger.columns import levels
-from lifecycle.ledger.hash_chain import FORMAT, canonical, hash_of
+from lifecycle.ledger.changes import AuditNote
+from lifecycle.ledger.columns import namespace_column
+from lifecycle.ledger.hash_chain import FORMAT, canonical_json, hash_of
 from lifecycle.names import Kind, Namespace, dotted
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class AuditEntry(SQLModel, table=True):
     actor: str | None
     warehouse: str | None
     # None if the entry names no scope.
-    namespace: Namespace | None = levels(nullable=True)
+    namespace: Namespace | None = namespace_column(nullable=True)
     text: str
     hash: str
 
@@ -62,7 +62,9 @@ class AuditEntry(SQLModel, table=True):
         return content
 
 
-def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) -> list[dict[str, Any]]:
+def chain_entries(
+    notes: Iterable[AuditNote], sequence: int, previous: str, now: datetime
+) -> list[dict[str, Any]]:
     """The rows of the entries that follow the one with this sequence number and hash."""
     entries = []
     for number, note in enumerate(notes, sequence + 1):
@@ -76,14 +78,14 @@ def chain(notes: Iterable[Note], sequence: int, previous: str, now: datetime) ->
             "deletion_id": note.deletion_id,
             "details": note.details,
         }
-        text = canonical(_as_read_back(content))
+        text = canonical_json(_as_read_back(content))
         previous = hash_of(text)
         found_by = {name: content[name] for name in ("sequence", "at", "action", "deletion_id")}
         entries.append(found_by | _who_and_where(note) | {"text": text, "hash": previous})
     return entries
 
 
-def log_note(note: Note) -> None:
+def log_note(note: AuditNote) -> None:
     name = note.details.get("name")
     levels = [] if note.action.startswith("policy.") else [*(note.details.get("namespace") or ())]
     subject = f" {dotted(named)}" if (named := levels + ([name] if name else [])) else ""
@@ -106,7 +108,7 @@ def _plain_number(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
-def _who_and_where(note: Note) -> dict[str, Any]:
+def _who_and_where(note: AuditNote) -> dict[str, Any]:
     warehouse, namespace = note.details.get("warehouse"), note.details.get("namespace")
     if note.details.get("kind") == Kind.NAMESPACE and (name := note.details.get("name")):
         namespace = (*(namespace or ()), name)

@@ -63,7 +63,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Note:
+class AuditNote:
     """An audit entry before it has a time and a place in the chain."""
 
     action: str
@@ -77,7 +77,7 @@ class ChangeSet:
     creates: tuple[Row, ...] = ()
     updates: tuple[Update, ...] = ()
     deletes: tuple[Row, ...] = ()
-    notes: tuple[Note, ...] = ()
+    notes: tuple[AuditNote, ...] = ()
     counts: tuple[tuple[str, int], ...] = ()
 
     def __add__(self, other: "ChangeSet") -> "ChangeSet":
@@ -102,7 +102,7 @@ class ChangeSet:
 NOTHING = ChangeSet()
 
 
-class Barred(Refused):
+class AuditedRefusal(Refused):
     """A refusal that belongs in the audit log. When a decision raises it, the ledger writes `record`."""
 
     def __init__(self, message: str, *, code: str, record: ChangeSet) -> None:
@@ -122,11 +122,11 @@ def delete(*rows: Row) -> ChangeSet:
     return ChangeSet(deletes=rows)
 
 
-def note(action: str, actor: str, deletion_id: str | None = None, /, **details: Any) -> ChangeSet:
-    return ChangeSet(notes=(Note(action, actor, deletion_id, details),))
+def audit_note(action: str, actor: str, deletion_id: str | None = None, /, **details: Any) -> ChangeSet:
+    return ChangeSet(notes=(AuditNote(action, actor, deletion_id, details),))
 
 
-def count(**amounts: int) -> ChangeSet:
+def increment_totals(**amounts: int) -> ChangeSet:
     return ChangeSet(counts=tuple(amounts.items()))
 
 

@@ -65,32 +65,32 @@ def at_or_below(column: Any, namespace: Namespace) -> ColumnElement[bool]:
     return starts_with(column, _joined(namespace))
 
 
-def key(**options: Any) -> Any:
+def key_column(**options: Any) -> Any:
     return Field(sa_column=Column(ORDERED_TEXT, primary_key=True), **options)
 
 
-def levels(*, nullable: bool = False, **options: Any) -> Any:
+def namespace_column(*, nullable: bool = False, **options: Any) -> Any:
     return Field(sa_column=Column(Levels(), nullable=nullable), **options)
 
 
-def document(**options: Any) -> Any:
+def json_column(**options: Any) -> Any:
     return Field(sa_column=Column(JSON, nullable=False), **options)
 
 
-def big_number(*, nullable: bool = False, **options: Any) -> Any:
+def bigint_column(*, nullable: bool = False, **options: Any) -> Any:
     return Field(sa_column=Column(BigInteger, nullable=nullable), **options)
 
 
-def added_flag() -> Any:
+def added_flag_column() -> Any:
     """Declare a boolean that a later migration added. Rows from before it are false."""
     return Field(sa_column=Column(Boolean, nullable=False, server_default=false()), default=False)
 
 
-def duration() -> Any:
+def duration_column() -> Any:
     return Field(sa_column=Column(Milliseconds(), nullable=True), default=None)
 
 
-def one_of(choices: type[StrEnum], *, nullable: bool = False, **options: Any) -> Any:
+def enum_column(choices: type[StrEnum], *, nullable: bool = False, **options: Any) -> Any:
     """Stored as plain text, so that a new choice needs no migration."""
     stored = Enum(choices, native_enum=False, length=32, values_callable=lambda e: [x.value for x in e])
     return Field(sa_column=Column(stored, nullable=nullable), **options)

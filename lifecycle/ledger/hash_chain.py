@@ -10,21 +10,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.errors import IcebinError
-from lifecycle.text.discretion import without_other_tables
+from lifecycle.text.scope_filter import without_other_tables
 
 FORMAT = 1
 FIRST_HASH = "0" * 64
 RECEIPT_ACTION = "purged"
 # What a receipt shows of its entry besides the details.
 _AROUND_RECEIPT = ("format", "sequence", "previous", "hash")
-canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def hash_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def exported(text: str, its_hash: str) -> str:
+def export_line(text: str, its_hash: str) -> str:
     """The entry as one line of an export. It is not parsed, so that even a damaged entry can be exported."""
     return f'{text.removesuffix("}")},"hash":"{its_hash}"}}'
 
@@ -35,11 +35,11 @@ def hash_as_exported(line: str) -> str | None:
     return hash_of(text + "}") if len(rest) == len(FIRST_HASH + '"}') and text.isascii() else None
 
 
-def receipt_in(entry: dict[str, Any]) -> dict[str, Any]:
+def receipt_from_entry(entry: dict[str, Any]) -> dict[str, Any]:
     return {**entry["details"], **{key: entry[key] for key in _AROUND_RECEIPT}}
 
 
-def entry_of(receipt: dict[str, Any]) -> dict[str, Any]:
+def entry_from_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
     """The inverse of `receipt_in`. Every field of the receipt ends up in the entry."""
     return {
         "action": RECEIPT_ACTION,
@@ -51,21 +51,21 @@ def entry_of(receipt: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def discreet_copy(receipt: dict[str, Any]) -> dict[str, Any] | None:
+def scoped_copy(receipt: dict[str, Any]) -> dict[str, Any] | None:
     """What a caller with a scope gets of a receipt that names other tables. It has a hash of its own."""
     if (copy := without_other_tables(receipt)) == receipt:
         return None
-    entry = entry_of(copy := copy | {"withheld": True})
+    entry = entry_from_receipt(copy := copy | {"withheld": True})
     del entry["hash"]
-    return dict(copy, hash=hash_of(canonical(entry)))
+    return dict(copy, hash=hash_of(canonical_json(entry)))
 
 
-class Broken(IcebinError):
+class VerificationFailed(IcebinError):
     code = "not-verified"
 
 
 @dataclass(frozen=True)
-class Place:
+class ChainPosition:
     """An entry's place in the chain."""
 
     sequence: int
@@ -73,13 +73,15 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Verified:
-    last: Place
+class VerifiedChain:
+    last: ChainPosition
     # The number of the entry whose hash was given as the head.
     head: int | None
 
 
-def verify_chain(lines: Iterable[str], head: str | None = None, receipt: Place | None = None) -> Verified:
+def verify_chain(
+    lines: Iterable[str], head: str | None = None, receipt: ChainPosition | None = None
+) -> VerifiedChain:
     """Raises at the first line that is not the next entry, or if the chain lacks the head or the receipt."""
     count, last, head_at, has_receipt = 0, FIRST_HASH, 0 if head == FIRST_HASH else None, False
     for number, line in enumerate(lines, 1):
@@ -89,24 +91,26 @@ def verify_chain(lines: Iterable[str], head: str | None = None, receipt: Place |
         try:
             last = _next_hash(line, count, last)
         except _Flaw as flaw:
-            raise Broken(f"Line {number} {flaw}.") from None
+            raise VerificationFailed(f"Line {number} {flaw}.") from None
         if last == head:
             head_at = count
         if receipt and count == receipt.sequence:
             has_receipt = receipt.hash in (last, _hash_of_copy(_object(line)))
     if head is not None and head_at is None:
-        raise Broken(
+        raise VerificationFailed(
             f"No entry up to the last, number {count}, has the hash {head}. "
             "The end was cut off, the log was rewritten, or that is another log's head."
         )
     if receipt and not has_receipt:
-        raise Broken(f"The receipt says that it is entry {receipt.sequence}, but this log does not hold it.")
+        raise VerificationFailed(
+            f"The receipt says that it is entry {receipt.sequence}, but this log does not hold it."
+        )
     if receipt and head_at is not None and receipt.sequence > head_at:
-        raise Broken(
+        raise VerificationFailed(
             f"The receipt is entry {receipt.sequence}, and that head vouches only for those up to {head_at}. "
             "Give a head that was noted after the purge."
         )
-    return Verified(Place(count, last), head_at)
+    return VerifiedChain(ChainPosition(count, last), head_at)
 
 
 def begins_receipt(line: str) -> bool:
@@ -117,17 +121,17 @@ def begins_receipt(line: str) -> bool:
         return False
 
 
-def verify_receipt(text: str) -> Place:
+def verify_receipt(text: str) -> ChainPosition:
     try:
         receipt = _object(text)
         if "purged_at" not in receipt:
             raise _Flaw("is not a receipt")
-        its_hash = _own_hash(entry_of(receipt))
+        its_hash = _own_hash(entry_from_receipt(receipt))
         if not isinstance(receipt.get("sequence"), int):
             raise _Flaw("has no place in a log")
     except _Flaw as flaw:
-        raise Broken(f"The receipt {flaw}.") from None
-    return Place(receipt["sequence"], its_hash)
+        raise VerificationFailed(f"The receipt {flaw}.") from None
+    return ChainPosition(receipt["sequence"], its_hash)
 
 
 class _Flaw(Exception):
@@ -153,7 +157,7 @@ def _own_hash(entry: dict[str, Any]) -> str:
     stated = entry.pop("hash", None)
     if not isinstance(stated, str):
         raise _Flaw("has no hash")
-    if hash_of(canonical(entry)) == stated:
+    if hash_of(canonical_json(entry)) == stated:
         return stated
     if entry.get("format") != FORMAT:
         raise _Flaw(f"was changed, or is not in format {FORMAT}, which is the one that this Icebin knows")
@@ -163,7 +167,7 @@ def _own_hash(entry: dict[str, Any]) -> str:
 def _hash_of_copy(entry: dict[str, Any]) -> str | None:
     match entry:
         case {"action": action, "details": dict(), "format": _} if action == RECEIPT_ACTION:
-            if copy := discreet_copy(receipt_in(entry)):
+            if copy := scoped_copy(receipt_from_entry(entry)):
                 return str(copy["hash"])
     return None
 

@@ -4,14 +4,14 @@ from sqlalchemy import Connection, inspect, text
 
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.revisions import MIGRATIONS, REVISIONS, require_known
-from lifecycle.ledger.store import Ledger, reporting_outage
+from lifecycle.ledger.store import Ledger, translate_outages
 
 _UPGRADE_LOCK = 0x1CEB1
 
 
 def upgrade(ledger: Ledger) -> str | None:
     """Bring the ledger to the newest revision in one transaction, and return the one it had."""
-    with reporting_outage(), ledger.engine.connect() as connection:
+    with translate_outages(), ledger.engine.connect() as connection:
         if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
@@ -25,7 +25,7 @@ def upgrade(ledger: Ledger) -> str | None:
 
 
 def revision_of(ledger: Ledger) -> str | None:
-    with reporting_outage(), ledger.engine.connect() as connection:
+    with translate_outages(), ledger.engine.connect() as connection:
         return _known_revision(connection)
 
 

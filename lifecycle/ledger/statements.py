@@ -10,10 +10,10 @@ from sqlmodel import SQLModel, col
 
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import ChangeSet, Row
-from lifecycle.ledger.columns import big_number, key
+from lifecycle.ledger.columns import bigint_column, key_column
 
 
-class Stale(Refused):
+class StaleRow(Refused):
     """A change set was built on a row that has since changed. None of it was written."""
 
     code = "stale"
@@ -66,14 +66,14 @@ def _with_derived(row: Row) -> Row:
 def _guarded(connection: Connection, row: Row, statement: Executable, values: dict[str, Any]) -> None:
     result = connection.execute(statement, {**values, "row_id": row.id, "row_version": row.version})
     if result.rowcount != 1:
-        raise Stale(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
+        raise StaleRow(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
 
 
 class Total(SQLModel, table=True):
     __tablename__ = "total"
 
-    id: str = key()
-    value: int = big_number()
+    id: str = key_column()
+    value: int = bigint_column()
 
 
 def add_to_totals(connection: Connection, counts: Iterable[tuple[str, int]]) -> None:

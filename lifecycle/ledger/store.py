@@ -12,13 +12,13 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError, TimeoutE
 from sqlmodel import Field, SQLModel, select
 
 from lifecycle.errors import Unavailable
-from lifecycle.ledger.audit import AuditEntry, chain, log_note
-from lifecycle.ledger.changes import NOTHING, Barred, ChangeSet, Row, new_id
-from lifecycle.ledger.columns import big_number
+from lifecycle.ledger.audit import AuditEntry, chain_entries, log_note
+from lifecycle.ledger.changes import NOTHING, AuditedRefusal, ChangeSet, Row, new_id
+from lifecycle.ledger.columns import bigint_column
 from lifecycle.ledger.database import await_write_lock, connect
-from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.revisions import require_known
 from lifecycle.ledger.statements import add_to_totals, table_of, write_rows
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Row)
@@ -29,9 +29,9 @@ class Head(SQLModel, table=True):
 
     id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
     # Counts change sets. It orders events across machines whose clocks differ.
-    revision: int = big_number()
+    revision: int = bigint_column()
     # Of the last audit entry.
-    sequence: int = big_number()
+    sequence: int = bigint_column()
     hash: str
     # Keys the fingerprints of callers' tokens, so that they cannot be compared with another ledger's.
     salt: str
@@ -39,7 +39,7 @@ class Head(SQLModel, table=True):
     edition: str
 
 
-class Turns(Generic[T]):
+class GroupCommit(Generic[T]):
     def __init__(self, serve: Callable[[list[T]], None]) -> None:
         self._serve = serve
         self._changed = threading.Condition()
@@ -71,7 +71,7 @@ class LedgerDown(Unavailable):
 
 
 @dataclass(frozen=True)
-class Written:
+class WriteResult:
     """The rows that a change set created or updated, as they now stand."""
 
     rows: tuple[Row, ...] = ()
@@ -102,19 +102,19 @@ _PATIENCE_SECONDS = 30
 
 @dataclass(eq=False)
 class _Turn:
-    decide: Callable[[Moment], ChangeSet]
+    decide: Callable[[Transaction], ChangeSet]
     changes: ChangeSet = NOTHING
-    written: Written = field(default_factory=Written)
+    written: WriteResult = field(default_factory=WriteResult)
     error: BaseException | None = None
 
-    def make_decision(self, moment: Moment) -> None:
-        self.changes, self.written, self.error = NOTHING, Written(), None
+    def make_decision(self, moment: Transaction) -> None:
+        self.changes, self.written, self.error = NOTHING, WriteResult(), None
         try:
             changes = self.decide(moment)
             if changes.needs_audit and not changes.notes:
                 raise ValueError("a lifecycle change needs an audit entry in its change set")
             self.changes = changes
-        except Barred as refusal:
+        except AuditedRefusal as refusal:
             self.changes, self.error = refusal.record, refusal
         except SQLAlchemyError:
             raise  # It may have spoilt the transaction for the others.
@@ -126,9 +126,9 @@ class Ledger(Reader):
     def __init__(self, url: str) -> None:
         self.engine = connect(url)
         self._cache = {}
-        self._turns = Turns(self._serve)
+        self._turns = GroupCommit(self._serve)
 
-    def transact(self, decide: Callable[[Moment], ChangeSet]) -> Written:
+    def transact(self, decide: Callable[[Transaction], ChangeSet]) -> WriteResult:
         """Write all of the change set that `decide` returns, or none of it.
 
         `decide` runs under the ledger-wide write lock, so it must do no network I/O of its own. It may run on
@@ -143,7 +143,7 @@ class Ledger(Reader):
             raise turn.error
         return turn.written
 
-    def write(self, changes: ChangeSet) -> Written:
+    def write(self, changes: ChangeSet) -> WriteResult:
         """For a change that depends on nothing but the rows it names."""
         return self.transact(lambda _: changes)
 
@@ -194,14 +194,14 @@ class Ledger(Reader):
         """Each decision sees what those before it wrote. Returns whether there is anything to commit."""
         locked, entries, count = (revision, sequence, edition), [], 0
         for turn in turns:
-            moment = Moment(utc_now(), revision + count, connection, edition, self._cache)
+            moment = Transaction(utc_now(), revision + count, connection, edition, self._cache)
             turn.make_decision(moment)
             if changes := turn.changes:
                 count += 1
-                turn.written = Written(write_rows(connection, changes), anything=True)
+                turn.written = WriteResult(write_rows(connection, changes), anything=True)
                 add_to_totals(connection, changes.counts)
                 edition = new_id() if changes.outdates_caches else edition
-                if chained := chain(changes.notes, sequence, last_hash, moment.now):
+                if chained := chain_entries(changes.notes, sequence, last_hash, moment.now):
                     entries += chained
                     sequence, last_hash = chained[-1]["sequence"], chained[-1]["hash"]
         revision += max(count - 1, 0)
@@ -217,12 +217,12 @@ class Ledger(Reader):
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        with reporting_outage(), self.engine.connect() as connection:
+        with translate_outages(), self.engine.connect() as connection:
             yield connection
 
 
 @contextmanager
-def reporting_outage() -> Iterator[None]:
+def translate_outages() -> Iterator[None]:
     try:
         yield
     except IntegrityError:

@@ -12,7 +12,7 @@ R = TypeVar("R")
 IN_FLIGHT = 4
 
 
-def each(work: Callable[[T], R], items: Collection[T]) -> Iterator[tuple[T, R]]:
+def map_in_threads(work: Callable[[T], R], items: Collection[T]) -> Iterator[tuple[T, R]]:
     """Each item with its result, in order."""
     if len(items) < 2:
         yield from ((item, work(item)) for item in items)

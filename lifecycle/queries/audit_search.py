@@ -8,19 +8,19 @@ from sqlalchemy import ColumnElement, exists
 from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import kept_files
+from lifecycle.eligibility import has_kept_files
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.hash_chain import RECEIPT_ACTION, exported
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.hash_chain import RECEIPT_ACTION, export_line
 from lifecycle.ledger.store import Head
-from lifecycle.scopes import EVERYWHERE, Scope, within
+from lifecycle.ledger.transaction import Reader
+from lifecycle.scopes import EVERYWHERE, Scope, row_in_scopes
 
 _PAGE_CHARACTERS = 8 << 20
 _SEQUENCE = col(AuditEntry.sequence)
 
 
 @dataclass(frozen=True)
-class Search:
+class AuditFilter:
     # Each is an action, or a family such as `policy` or `refused`.
     actions: tuple[str, ...] = ()
     actor: str | None = None
@@ -30,8 +30,8 @@ class Search:
     until: datetime | None = None
 
 
-def newest(
-    ledger: Reader, search: Search, visible: Iterable[Scope], limit: int, before: int | None
+def newest_entries(
+    ledger: Reader, search: AuditFilter, visible: Iterable[Scope], limit: int, before: int | None
 ) -> list[AuditEntry]:
     # The numbers first, since an index holds all that is needed to find them.
     numbers = select(AuditEntry.sequence).where(*_conditions(search), *_inside(tuple(visible)))
@@ -54,7 +54,7 @@ def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[l
     rows: list[tuple[int, str, str]] = ledger.all(query)  # type: ignore[arg-type]
     lines, size, last = [], 0, after
     for sequence, text, its_hash in rows:
-        lines.append(exported(text, its_hash))
+        lines.append(export_line(text, its_hash))
         size, last = size + len(text), sequence
         if size > _PAGE_CHARACTERS:
             break
@@ -66,7 +66,7 @@ def entries_of(ledger: Reader, deletion_id: str) -> list[AuditEntry]:
     return ledger.all(select(AuditEntry).where(AuditEntry.deletion_id == deletion_id).order_by(_SEQUENCE))
 
 
-def _conditions(search: Search) -> Iterator[ColumnElement[bool]]:
+def _conditions(search: AuditFilter) -> Iterator[ColumnElement[bool]]:
     if search.actions:
         action = col(AuditEntry.action)
         families = (
@@ -91,10 +91,11 @@ def _inside(scopes: tuple[Scope, ...]) -> Iterator[ColumnElement[bool]]:
     """An entry that names no scope has that of its deletion. With neither, it is inside no narrower scope."""
     if EVERYWHERE not in scopes:
         its_deletion = exists().where(
-            col(Deletion.id) == AuditEntry.deletion_id, within(scopes, Deletion.warehouse, Deletion.namespace)
+            col(Deletion.id) == AuditEntry.deletion_id,
+            row_in_scopes(scopes, Deletion.warehouse, Deletion.namespace),
         )
         yield or_(
-            within(scopes, AuditEntry.warehouse, AuditEntry.namespace),
+            row_in_scopes(scopes, AuditEntry.warehouse, AuditEntry.namespace),
             col(AuditEntry.namespace).is_(None) & its_deletion,
         )
 
@@ -105,7 +106,7 @@ def shown_minimums(ledger: Reader, deletions: Sequence[Deletion]) -> dict[str, d
     Kept files come under today's minimum, so for those the record has moved on, and the receipt knows.
     """
     ends = {deletion.id: deletion.keep_until for deletion in deletions}
-    if with_files := [deletion.id for deletion in deletions if kept_files(deletion)]:
+    if with_files := [deletion.id for deletion in deletions if has_kept_files(deletion)]:
         receipts = select(AuditEntry).where(
             col(AuditEntry.deletion_id).in_(with_files), AuditEntry.action == RECEIPT_ACTION
         )

@@ -28,12 +28,12 @@ from sqlmodel.sql.expression import SelectOfScalar
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput
 from lifecycle.ledger.columns import at_or_below, starts_with
-from lifecycle.ledger.reading import Reader, utc_now
 from lifecycle.ledger.statements import table_of
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Reader, utc_now
 from lifecycle.names import Kind, parse_dotted
 from lifecycle.queries.generations import namespace_spellings
-from lifecycle.queries.lookup import OPEN, lies_in
+from lifecycle.queries.lookup import IS_OPEN, deletion_in_scopes
 from lifecycle.scopes import Scope
 from lifecycle.states import State
 from lifecycle.upstream.client import Upstream
@@ -61,7 +61,9 @@ _DAYS = 14
 _LATER, _HELD, _NEVER = range(_DAYS, _DAYS + 3)
 
 
-Index("deletion_open_in_brief", *table_of(Deletion).c[_COVERED], sqlite_where=OPEN).ddl_if(dialect="sqlite")
+Index("deletion_open_in_brief", *table_of(Deletion).c[_COVERED], sqlite_where=IS_OPEN).ddl_if(
+    dialect="sqlite"
+)
 
 
 class Status(StrEnum):
@@ -108,9 +110,9 @@ class Search(BaseModel):
 
 
 _STATUSES: dict[Status, tuple[ColumnElement[bool], ...]] = {
-    Status.OPEN: (OPEN,),
-    Status.HELD: (OPEN, col(Deletion.held).is_(True)),
-    Status.NO_DEADLINE: (OPEN, col(Deletion.held).is_(False), col(Deletion.due_at).is_(None)),
+    Status.OPEN: (IS_OPEN,),
+    Status.HELD: (IS_OPEN, col(Deletion.held).is_(True)),
+    Status.NO_DEADLINE: (IS_OPEN, col(Deletion.held).is_(False), col(Deletion.due_at).is_(None)),
     Status.RESTORED: (col(Deletion.state) == State.RESTORED,),
     Status.PURGED: (col(Deletion.state) == State.PURGED,),
     Status.ALL: (),
@@ -154,7 +156,7 @@ def search_page(
     after: Deletion | None,
 ) -> list[Deletion]:
     """Return up to `size` deletions that meet the conditions, lie in `visible` and sort behind `after`."""
-    ids = select(Deletion.id).where(*conditions, lies_in(visible))
+    ids = select(Deletion.id).where(*conditions, deletion_in_scopes(visible))
     # Only ids are sorted, since whole rows are wide.
     chosen = col(Deletion.id).in_(_sorted(ids, sort, after and ledger.current(after)).limit(size))
     return ledger.all(_sorted(select(Deletion).where(chosen), sort, None))
@@ -174,7 +176,7 @@ def bin_totals(ledger: Reader, visible: Sequence[Scope]) -> Totals:
     size = func.sum(cast(Deletion.bytes, Float))
     query: Any = select(part.label("part"), func.count(), size).group_by(literal_column("part"))
     parts = [Total(0, 0)] * (_NEVER + 1)
-    rows: list[tuple[int, int, float | None]] = ledger.all(query.where(OPEN, lies_in(visible)))
+    rows: list[tuple[int, int, float | None]] = ledger.all(query.where(IS_OPEN, deletion_in_scopes(visible)))
     for number, count, total in rows:
         parts[number] = Total(count, min(int(total or 0), 2**59))
     return Totals(dict(zip(days[:_DAYS], parts, strict=False)), parts[_LATER], parts[_HELD], parts[_NEVER])
@@ -182,7 +184,9 @@ def bin_totals(ledger: Reader, visible: Sequence[Scope]) -> Totals:
 
 def _conditions(asked: Search) -> Iterator[ColumnElement[bool]]:
     yield from _STATUSES[asked.status]
-    yield lies_in([Scope(asked.warehouse, () if asked.namespace is None else parse_dotted(asked.namespace))])
+    yield deletion_in_scopes(
+        [Scope(asked.warehouse, () if asked.namespace is None else parse_dotted(asked.namespace))]
+    )
     if asked.table is not None:
         *namespace, name = parse_dotted(asked.table)
         yield col(Deletion.namespace) == tuple(namespace)

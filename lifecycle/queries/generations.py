@@ -9,8 +9,8 @@ from sqlmodel import col, func, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.reading import Reader
-from lifecycle.names import Kind, Namespace, TableName, fold
+from lifecycle.ledger.transaction import Reader
+from lifecycle.names import Kind, Namespace, TableName, fold_case
 from lifecycle.states import State
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog, Upstream
@@ -23,7 +23,7 @@ _LEVEL_END = "\x1f"
 _SAMPLES = 3
 
 
-def in_other_case(
+def deletions_in_other_case(
     ledger: Reader, upstream: Upstream, among: SelectOfScalar[Deletion], name: TableName
 ) -> list[Deletion]:
     """List the deletions whose name differs from this one only in case, unless that is known to matter."""
@@ -38,13 +38,17 @@ def in_other_case(
     )
     near = col(Deletion.namespace).in_(list(namespaces))
     found = ledger.all(among.where(near, alike, Deletion.state != State.ABORTED))
-    return [each for each in found if each.table != name and fold(each.table.levels) == fold(name.levels)]
+    return [
+        each
+        for each in found
+        if each.table != name and fold_case(each.table.levels) == fold_case(name.levels)
+    ]
 
 
 def other_spellings(ledger: Reader, catalog: Catalog, name: TableName) -> list[TableName]:
     """List the other spellings under which this name was dropped, if the catalog takes them all for one."""
     here = select(Deletion).where(Deletion.prefix == catalog.prefix)
-    names = sorted({each.table for each in in_other_case(ledger, catalog.upstream, here, name)})
+    names = sorted({each.table for each in deletions_in_other_case(ledger, catalog.upstream, here, name)})
     return names if names and warehouse_ignores_case(ledger, catalog) else []
 
 
@@ -79,7 +83,7 @@ def warehouse_ignores_case(ledger: Reader, catalog: Catalog) -> bool | None:
     return None
 
 
-def record_with_table(upstream: Upstream, chosen: Deletion, generations: Iterable[Deletion]) -> Deletion:
+def deletion_with_table(upstream: Upstream, chosen: Deletion, generations: Iterable[Deletion]) -> Deletion:
     """Return `chosen`, unless it has no entry because a simultaneous drop took the table: then that drop."""
     if chosen.state is not State.RETAINED or not chosen.uuid:
         return chosen

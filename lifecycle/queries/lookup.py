@@ -14,21 +14,21 @@ from sqlmodel import and_, col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle.deletion import STILL_TO_ERASE, Deletion, Outcome
-from lifecycle.eligibility import kept_files
+from lifecycle.eligibility import has_kept_files
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import Row
 from lifecycle.ledger.columns import Levels, at_or_below, starts_with
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Kind, Namespace, TableName, parse_dotted
 from lifecycle.queries import generations
-from lifecycle.scopes import EVERYWHERE, Scope, within
+from lifecycle.scopes import EVERYWHERE, Scope, row_in_scopes
 from lifecycle.states import State
 from lifecycle.upstream.client import Upstream
 
 R = TypeVar("R", bound=Row)
 
 # The condition that a deletion is still in the bin.
-OPEN = col(Deletion.closed_at).is_(None)
+IS_OPEN = col(Deletion.closed_at).is_(None)
 ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
 _NEWEST_FIRST = (col(Deletion.deleted_at).desc(), col(Deletion.id).desc())
 
@@ -51,7 +51,7 @@ _PREFERRED: dict[Verb, tuple[Callable[[Deletion], bool], ...]] = {
     Verb.SHOW: (),
     Verb.RESTORE: (_may_be_retained,),
     Verb.EXTEND: (_may_be_retained,),
-    Verb.PURGE: (lambda d: _may_be_retained(d) or d.state is State.PURGING, kept_files),
+    Verb.PURGE: (lambda d: _may_be_retained(d) or d.state is State.PURGING, has_kept_files),
     Verb.RECEIPT: (lambda d: d.outcome is not None,),
 }
 
@@ -68,8 +68,8 @@ def resolve(
 
     With `upstream`, a name means the same in any letter case wherever it does to the catalog.
     """
-    among = _in(select(Deletion), warehouse).where(lies_in(visible))
-    if deletion := by_id(ledger, among, ref):
+    among = _in(select(Deletion), warehouse).where(deletion_in_scopes(visible))
+    if deletion := find_by_id_prefix(ledger, among, ref):
         if ref != deletion.id and _generations(ledger, among, TableName((), ref)):
             raise BadInput(
                 f"{ref} is both a dropped namespace and the start of the id {deletion.id} ({deletion}). "
@@ -91,7 +91,7 @@ def resolve(
         if verb is Verb.PURGE:
             _require_one_kind(ref, [d for d in named if any(fits(d) for fits in _PREFERRED[verb])])
         elif upstream and verb is not Verb.RECEIPT:
-            deletion = generations.record_with_table(upstream, deletion, named)
+            deletion = generations.deletion_with_table(upstream, deletion, named)
     alike = [other for other in named if (other.kind is Kind.NAMESPACE) == (deletion.kind is Kind.NAMESPACE)]
     return deletion, [other for other in alike if other.id != deletion.id]
 
@@ -104,7 +104,7 @@ def _require_one_kind(ref: str, purgeable: list[Deletion]) -> None:
         raise BadInput(f"{ref} is the name of {both}. Give the id.", code="ambiguous")
 
 
-def one_by_id(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str, see: str) -> R:
+def get_by_id_prefix(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str, see: str) -> R:
     """The job or hold with that id, or with the only id that begins so."""
     found, noun = [], kind.__name__.lower()
     if ID_PREFIX.fullmatch(ref.lower()):
@@ -116,7 +116,7 @@ def one_by_id(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str,
     return found[0]
 
 
-def by_id(ledger: Reader, among: SelectOfScalar[Deletion], ref: str) -> Deletion | None:
+def find_by_id_prefix(ledger: Reader, among: SelectOfScalar[Deletion], ref: str) -> Deletion | None:
     if not ID_PREFIX.fullmatch(ref := ref.lower()):
         return None
     found = ledger.all(among.where(starts_with(Deletion.id, ref)).limit(6))
@@ -131,7 +131,9 @@ def _named(
 ) -> list[Deletion]:
     """List the generations of a name, newest first, with those in another case where that is ignored."""
     named = _generations(ledger, among, table)
-    if upstream is None or not (others := generations.in_other_case(ledger, upstream, among, table)):
+    if upstream is None or not (
+        others := generations.deletions_in_other_case(ledger, upstream, among, table)
+    ):
         return named
     ignoring = {
         prefix: generations.warehouse_ignores_case(ledger, upstream.catalog(prefix))
@@ -160,19 +162,19 @@ def _generations(ledger: Reader, among: SelectOfScalar[Deletion], table: TableNa
     return ledger.all(query.order_by(*_NEWEST_FIRST))
 
 
-def lies_in(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+def deletion_in_scopes(scopes: Sequence[Scope]) -> ColumnElement[bool]:
     """`Deletion.scope` in SQL. A dropped namespace lies in itself."""
     itself = (
         and_(
             col(Deletion.namespace) == scope.namespace[:-1],
             col(Deletion.name) == scope.namespace[-1],
-            within([Scope(scope.warehouse)], Deletion.warehouse, Deletion.namespace),
+            row_in_scopes([Scope(scope.warehouse)], Deletion.warehouse, Deletion.namespace),
         )
         for scope in scopes
         if scope.namespace
     )
     namespaces = and_(col(Deletion.kind) == Kind.NAMESPACE, or_(false(), *itself))
-    return or_(within(scopes, Deletion.warehouse, Deletion.namespace), namespaces)
+    return or_(row_in_scopes(scopes, Deletion.warehouse, Deletion.namespace), namespaces)
 
 
 def _lies_near(scopes: Sequence[Scope]) -> ColumnElement[bool]:
@@ -189,7 +191,7 @@ def _in(query: SelectOfScalar[Deletion], warehouse: str | None) -> SelectOfScala
 
 
 @dataclass(frozen=True)
-class Selection:
+class DeletionFilter:
     namespaces: tuple[Namespace, ...] = ()
     warehouse: str | None = None
     closed_too: bool = False
@@ -209,12 +211,16 @@ class Selection:
     spellings: tuple[tuple[str, Namespace], ...] = ()
 
 
-def page(ledger: Reader, selection: Selection, size: int, after: Deletion | None = None) -> list[Deletion]:
+def list_page(
+    ledger: Reader, selection: DeletionFilter, size: int, after: Deletion | None = None
+) -> list[Deletion]:
     """Up to `size` deletions, newest first."""
     return list(islice(_selected(ledger, selection, size, after), size))
 
 
-def _selected(ledger: Reader, selection: Selection, step: int, after: Deletion | None) -> Iterator[Deletion]:
+def _selected(
+    ledger: Reader, selection: DeletionFilter, step: int, after: Deletion | None
+) -> Iterator[Deletion]:
     query = _query(selection).order_by(*_NEWEST_FIRST).limit(step)
     position = tuple_(col(Deletion.deleted_at), col(Deletion.id))
     while found := ledger.all(query.where(position < (after.deleted_at, after.id)) if after else query):
@@ -224,9 +230,9 @@ def _selected(ledger: Reader, selection: Selection, step: int, after: Deletion |
         after = found[-1]
 
 
-def _query(selection: Selection) -> SelectOfScalar[Deletion]:
+def _query(selection: DeletionFilter) -> SelectOfScalar[Deletion]:
     query = _in(select(Deletion), selection.warehouse)
-    query = query.where(lies_in(selection.visible), _lies_near(selection.near))
+    query = query.where(deletion_in_scopes(selection.visible), _lies_near(selection.near))
     if selection.namespaces:
         as_given = (at_or_below(Deletion.namespace, each) for each in selection.namespaces)
         respelt = (

@@ -15,9 +15,9 @@ from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import new_id
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Namespace, TableName
-from lifecycle.references.claims import Claim
+from lifecycle.references.reservations import Reservation
 from lifecycle.text.locations import ancestors, as_directory, outermost, overlap, parent
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
@@ -43,7 +43,7 @@ def directories_of(deletion: Deletion) -> list[str]:
     return outermost([*deletion.directories, *map(as_directory, filter(None, [deletion.location]))])
 
 
-def with_leaf(ledger: Reader, leaves: Collection[str], *, kept: bool = True) -> list[Deletion]:
+def find_by_leaf(ledger: Reader, leaves: Collection[str], *, kept: bool = True) -> list[Deletion]:
     """Find, by index, the deletions whose location ends in one of these names.
 
     With `kept`, those that have left the bin without their files count too.
@@ -55,7 +55,7 @@ def with_leaf(ledger: Reader, leaves: Collection[str], *, kept: bool = True) -> 
     return found
 
 
-def overlapping(ledger: Reader, directories: Collection[str], *, kept: bool = True) -> list[Deletion]:
+def find_overlapping(ledger: Reader, directories: Collection[str], *, kept: bool = True) -> list[Deletion]:
     """Find the deletions that have a directory at, in or around one of these. No index serves this."""
     stored = cast(col(Deletion.directories), Text)
     lineages = [list(islice(ancestors(directory), _DEEPEST)) or [directory] for directory in directories]
@@ -84,7 +84,7 @@ def free_location(
     leaves = {leaf_of(requested)} if requested else {table.name, table.name.lower()}
     if requested and leaf_of(requested).lower() != table.name.lower():
         return None
-    taken = {(d.location, d.prefix) for d in with_leaf(ledger, leaves) if d.location}
+    taken = {(d.location, d.prefix) for d in find_by_leaf(ledger, leaves) if d.location}
     taken |= {(location, catalog.prefix) for location in _kept_through_rename(ledger, catalog, table, leaves)}
     if requested:
         is_taken = any(as_directory(location) == as_directory(requested) for location, _ in taken)
@@ -101,18 +101,18 @@ def free_location(
         above = as_directory(parent(location))
         looks_default = prefix == catalog.prefix and re.search(rf"/{levels}(\.db)?/$", above, re.IGNORECASE)
         if above == as_directory(own) if own else looks_default:
-            return sibling_of(location)
+            return unique_sibling(location)
     return None
 
 
 def _lies_around_a_dropped_table(ledger: Reader, location: str) -> bool:
     """Tell whether orphan removal there would reach one, as that of the table `a.b` would reach `a.b.t`."""
     directory = as_directory(location)
-    nearby = overlapping(ledger, [directory])
+    nearby = find_overlapping(ledger, [directory])
     return any(each.startswith(directory) for other in nearby for each in directories_of(other))
 
 
-def sibling_of(location: str) -> str:
+def unique_sibling(location: str) -> str:
     return f"{location.rstrip('/')}-{new_id()[:12]}"
 
 
@@ -130,7 +130,9 @@ def _kept_through_rename(ledger: Reader, catalog: Catalog, table: TableName, lea
 
     dbt builds `x__dbt_tmp` while the last one lives on as `x`, and drops that one moments later.
     """
-    renames = select(Claim).where(Claim.old_name == table.name, Claim.prefix == catalog.prefix)
+    renames = select(Reservation).where(
+        Reservation.old_name == table.name, Reservation.prefix == catalog.prefix
+    )
     locations = set()
     for owner in {claim.owner for claim in ledger.all(renames) if claim.tables[0] == table}:
         # It may be gone, or hidden from this caller.

@@ -10,7 +10,7 @@ from operator import attrgetter
 from lifecycle.iceberg.manifests import Manifest
 from lifecycle.iceberg.metadata import Snapshot, TableFiles
 from lifecycle.iceberg.reader import TableReader
-from lifecycle.process.parallel import each
+from lifecycle.process.parallel import map_in_threads
 from lifecycle.text.locations import ancestors, outermost, parent, write_directories
 
 Reach = tuple[str, ...]
@@ -26,7 +26,7 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-def coarse(directories: Iterable[str]) -> Reach:
+def coarsen(directories: Iterable[str]) -> Reach:
     """Few and short enough to store, by going up from the deepest."""
     reach = outermost(_shortened(directory) for directory in directories)
     while len(reach) > _MOST_DIRECTORIES:
@@ -68,7 +68,7 @@ class ReachFinder:
         # The current snapshot comes first, or a manifest of its could be forgiven as an older one's.
         for snapshot in sorted(table.snapshots, key=attrgetter("is_older")) if deep else ():
             reach.update(self._of_snapshot(snapshot))
-        return coarse(reach)
+        return coarsen(reach)
 
     def groups(self) -> list[tuple[list[str], list[str]]]:
         """What is worth remembering now."""
@@ -93,7 +93,7 @@ class ReachFinder:
 
     def _of_manifests(self, manifests: list[Manifest], older: bool) -> Reach:
         unread = [manifest for manifest in manifests if self._recall(digest(*manifest)) is None]
-        for manifest, paths in each(partial(self.reader.manifest, older=older), unread):
+        for manifest, paths in map_in_threads(partial(self.reader.manifest, older=older), unread):
             self.pulse()
             self._learn(digest(*manifest), self._around([manifest.path, *paths]), [manifest.path])
         return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})
@@ -104,7 +104,7 @@ class ReachFinder:
         foreign = {
             parent(path) for path in paths + storage.aliases(paths) if not path.startswith(self._writes)
         }
-        return coarse([*self._writes, *foreign])
+        return coarsen([*self._writes, *foreign])
 
     def _recall(self, key: str) -> Reach | None:
         if key not in self._used and key in self.remembered:
@@ -116,5 +116,5 @@ class ReachFinder:
             self._doubtful.add(key)
         else:
             self.learnt = True
-        self._used[key] = coarse(directories)
+        self._used[key] = coarsen(directories)
         return self._used[key]

@@ -7,7 +7,7 @@ from sqlalchemy import Column, Index
 from sqlmodel import Field
 
 from lifecycle.ledger.changes import Row
-from lifecycle.ledger.columns import ORDERED_TEXT, big_number, document, key
+from lifecycle.ledger.columns import ORDERED_TEXT, bigint_column, json_column, key_column
 
 
 class StoredSurvey(Row, table=True):
@@ -15,25 +15,25 @@ class StoredSurvey(Row, table=True):
 
     __tablename__ = "survey"
 
-    id: str = key()
+    id: str = key_column()
     # The ledger's revision and the time when it began.
-    revision: int = big_number()
+    revision: int = bigint_column()
     began_at: datetime
     ended_at: datetime
     # A digest of the settings that decide how deeply it read.
     scope: str
-    sightings: list[dict[str, Any]] = document()
+    sightings: list[dict[str, Any]] = json_column()
 
 
-class ManifestMemory(Row, table=True):
+class ManifestCache(Row, table=True):
     """For one table: which directories each manifest and manifest list that was read points into."""
 
     __tablename__ = "manifest_memory"
 
-    id: str = key()
-    revision: int = big_number()
+    id: str = key_column()
+    revision: int = bigint_column()
     # Pairs of some directories and the digests of the files that point into just those.
-    groups: list[tuple[list[str], list[str]]] = document()
+    groups: list[tuple[list[str], list[str]]] = json_column()
 
 
 class DroppedReach(Row, table=True):
@@ -45,7 +45,7 @@ class DroppedReach(Row, table=True):
         Index("dropped_reach_by_deletion", "deletion_id"),
     )
 
-    id: str = key()
+    id: str = key_column()
     deletion_id: str
     # Empty in one extra row if the table was not read in full under the settings that `scope` stands for.
     directory: str = Field(sa_column=Column(ORDERED_TEXT, nullable=False))

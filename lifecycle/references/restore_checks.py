@@ -12,16 +12,16 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.iceberg.errors import Unreadable
-from lifecycle.iceberg.reader import Damaged, Harm, TableReader, in_own_table
-from lifecycle.iceberg.walk import Role, Walk
-from lifecycle.ledger.reading import Reader
+from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, ignore_in_own_table
+from lifecycle.iceberg.walk import FileRole, Walk
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import TableName, parked_id
-from lifecycle.references.claims import Claim
-from lifecycle.references.live import Place
+from lifecycle.references.live_tables import TableAddress
 from lifecycle.references.records import StoredSurvey
-from lifecycle.references.sighting import files_of
-from lifecycle.storage.interface import Nature, StorageError
-from lifecycle.storage.router import Storage
+from lifecycle.references.reservations import Reservation
+from lifecycle.references.scanner import table_files_of
+from lifecycle.storage.interface import FileKind, StorageError
+from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import overlap
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.entries import Entry
@@ -42,11 +42,11 @@ class Inspection(BaseModel):
             self.examples.append(problem)
 
 
-def inspect(storage: Storage, entry: Entry) -> Inspection:
+def inspect_files(storage: Storage, entry: Entry) -> Inspection:
     found = Inspection()
 
-    def note(damage: Damaged) -> bool:
-        if damage.harm is Harm.UNREACHABLE:
+    def note(damage: DamagedFile) -> bool:
+        if damage.harm is ReadFailure.UNREACHABLE:
             found.unchecked = str(damage)
         else:
             found.add(str(damage))
@@ -59,9 +59,9 @@ def inspect(storage: Storage, entry: Entry) -> Inspection:
         reader = TableReader(storage, note, live_only=True)
         if entry.metadata_location:
             reader.metadata(entry.metadata_location)
-        walk = Walk(reader, files_of(entry), None, history=False)
+        walk = Walk(reader, table_files_of(entry), None, history=False)
         # The other kinds are checked by being read.
-        for paths in _in_steps(r.locations for r in walk if r.role in (Role.DATA, Role.STATISTICS)):
+        for paths in _in_steps(r.locations for r in walk if r.role in (FileRole.DATA, FileRole.STATISTICS)):
             _check(storage, storage.resolve(sorted(paths)), found)
     except (Unreadable, StorageError) as error:
         found.unchecked = str(error)
@@ -82,13 +82,13 @@ def _check(storage: Storage, paths: list[str], found: Inspection) -> None:
     readable = [path for path in paths if storage.can_read(path)]
     if len(readable) < len(paths):
         found.unchecked = "some of its files lie outside storage.roots"
-    there = {file.path for file in storage.find(readable) if file.nature is not Nature.VERSIONS_ONLY}
+    there = {file.path for file in storage.find(readable) if file.nature is not FileKind.VERSIONS_ONLY}
     for path in readable:
         if path not in there:
             found.add(f"{path} is missing")
 
 
-def live_twin(
+def find_live_twin(
     ledger: Reader,
     upstream: Upstream,
     deletion: Deletion,
@@ -103,16 +103,21 @@ def live_twin(
         return None
     survey = ledger.first(select(StoredSurvey))
     places = {
-        Place(sighting["prefix"], TableName.from_json(sighting["table"]))
+        TableAddress(sighting["prefix"], TableName.from_json(sighting["table"]))
         for sighting in (survey.sightings if survey else ())
         if sighting["uuid"] == deletion.uuid
     }
-    places |= {Place(c.prefix, c.owner) for c in ledger.all(select(Claim).where(Claim.uuid == deletion.uuid))}
+    places |= {
+        TableAddress(c.prefix, c.owner)
+        for c in ledger.all(select(Reservation).where(Reservation.uuid == deletion.uuid))
+    }
     places = {place for place in places if place.prefix == deletion.prefix}
     if places:
-        for claim in ledger.all(select(Claim).where(col(Claim.uuid).is_(None)).order_by(col(Claim.made_at))):
-            if Place(claim.prefix, claim.tables[0]) in places:
-                places.add(Place(claim.prefix, claim.owner))
+        for claim in ledger.all(
+            select(Reservation).where(col(Reservation.uuid).is_(None)).order_by(col(Reservation.made_at))
+        ):
+            if TableAddress(claim.prefix, claim.tables[0]) in places:
+                places.add(TableAddress(claim.prefix, claim.owner))
     for prefix, table in sorted(places):
         entry = None if table == but or parked_id(table.name) else upstream.catalog(prefix).find(table)
         if entry and entry.uuid == deletion.uuid and is_twin(entry):
@@ -132,7 +137,7 @@ class TwinCheck:
     def __call__(self, other: Entry) -> bool:
         try:
             return share_files(self.storage, self.table, other)
-        except (Damaged, Unreadable, StorageError) as error:
+        except (DamagedFile, Unreadable, StorageError) as error:
             self.unreadable = str(error)
             return True
 
@@ -154,7 +159,9 @@ def share_files(storage: Storage, one: Entry, other: Entry) -> bool:
 
 def _files_outside(storage: Storage, entry: Entry, directories: tuple[str, ...]) -> set[str]:
     outside: set[str] = set()
-    for reached in Walk(TableReader(storage, in_own_table), files_of(entry), entry.metadata_location):
+    for reached in Walk(
+        TableReader(storage, ignore_in_own_table), table_files_of(entry), entry.metadata_location
+    ):
         paths = storage.resolve(reached.locations)
         outside.update(path for path in paths + storage.aliases(paths) if not path.startswith(directories))
     return outside

@@ -9,20 +9,20 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
-from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.ledger.store import Ledger
-from lifecycle.references.claims import Claim
-from lifecycle.references.dropped import DroppedTables
-from lifecycle.references.live import LiveTables, Place
+from lifecycle.ledger.transaction import Transaction, utc_now
+from lifecycle.references.dropped_tables import DroppedTables
+from lifecycle.references.live_tables import LiveTables, TableAddress
 from lifecycle.references.moving_tables import catch_up
-from lifecycle.references.records import ManifestMemory, StoredSurvey
-from lifecycle.references.sighting import Looker, Sighting, memory_key, scope_of
+from lifecycle.references.records import ManifestCache, StoredSurvey
+from lifecycle.references.reservations import Reservation
+from lifecycle.references.scanner import ReferenceScanner, ScannedTable, manifest_cache_key, settings_digest
 from lifecycle.settings.model import StorageSettings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.upstream.client import Upstream
 
 # An ordinary commit leaves no claim, so what it points to is only learnt by a new survey.
-GOOD_FOR = timedelta(minutes=5)
+MAX_SURVEY_AGE = timedelta(minutes=5)
 _TIDY_AT_MOST = 2000
 
 
@@ -31,11 +31,11 @@ class Survey:
     revision: int
     began_at: datetime
     ended_at: datetime
-    sightings: dict[tuple[Place, str | None], Sighting]
+    sightings: dict[tuple[TableAddress, str | None], ScannedTable]
     # The revision up to which claims are accounted for.
     caught_up: int
     # Claims whose owner may not exist yet, though it may already write.
-    open_claims: tuple[Claim, ...] = ()
+    open_claims: tuple[Reservation, ...] = ()
     unreadable_deletions: tuple[tuple[Deletion, str], ...] = ()
 
 
@@ -44,14 +44,14 @@ class Surveyor:
         self, ledger: Ledger, upstream: Upstream, storage: Storage, settings: StorageSettings
     ) -> None:
         self._ledger, self._upstream, self._storage, self._settings = ledger, upstream, storage, settings
-        self._scope = scope_of(storage, settings)
+        self._scope = settings_digest(storage, settings)
         self._last: Survey | None = None
         self._turn = threading.Lock()
 
     def survey(self, since_revision: int | None, for_deletion: str, pulse: Callable[[], None]) -> Survey:
         """A survey begun at that revision or later, or with None a new one, caught up with the ledger."""
         with self._turn:
-            looker = Looker(self._ledger, self._storage, self._settings, pulse)
+            looker = ReferenceScanner(self._ledger, self._storage, self._settings, pulse)
             survey = self._last
             if since_revision is None:
                 survey = self._take(looker, for_deletion)
@@ -65,12 +65,12 @@ class Surveyor:
         stored = self._ledger.first(select(StoredSurvey).where(StoredSurvey.revision >= since_revision))
         if not stored or stored.scope != self._scope or not _serves(stored.revision, stored.ended_at, 0):
             return None
-        return _survey(stored, [Sighting.from_json(sighting) for sighting in stored.sightings])
+        return _survey(stored, [ScannedTable.from_json(sighting) for sighting in stored.sightings])
 
-    def _take(self, looker: Looker, for_deletion: str) -> Survey:
+    def _take(self, looker: ReferenceScanner, for_deletion: str) -> Survey:
         began_at, revision = utc_now(), self._ledger.revision()
         previous = self._ledger.first(select(StoredSurvey).where(StoredSurvey.scope == self._scope))
-        earlier = map(Sighting.from_json, previous.sightings if previous else ())
+        earlier = map(ScannedTable.from_json, previous.sightings if previous else ())
         sightings = LiveTables(self._upstream, looker, {_version(s): s for s in earlier}).sight_all()
         DroppedTables(self._upstream, looker).survey_damaged_again(but=for_deletion)
         stored = StoredSurvey(
@@ -85,7 +85,7 @@ class Surveyor:
         self._ledger.transact(lambda moment: _replace_stored(moment, stored, sightings))
         return _survey(stored, sightings)
 
-    def _catch_up(self, survey: Survey, looker: Looker, for_deletion: str) -> Survey:
+    def _catch_up(self, survey: Survey, looker: ReferenceScanner, for_deletion: str) -> Survey:
         live = LiveTables(self._upstream, looker, {_version(s): s for s in survey.sightings.values()})
         found = catch_up(live, survey.caught_up, survey.began_at, for_deletion)
         return replace(
@@ -98,29 +98,31 @@ class Surveyor:
 
 
 def _serves(revision: int, ended_at: datetime, since_revision: int) -> bool:
-    return revision >= since_revision and utc_now() - ended_at < GOOD_FOR
+    return revision >= since_revision and utc_now() - ended_at < MAX_SURVEY_AGE
 
 
-def _version(sighting: Sighting) -> tuple[str | None, str | None]:
+def _version(sighting: ScannedTable) -> tuple[str | None, str | None]:
     return sighting.metadata_location, sighting.uuid
 
 
-def _survey(stored: StoredSurvey, sightings: list[Sighting]) -> Survey:
+def _survey(stored: StoredSurvey, sightings: list[ScannedTable]) -> Survey:
     by_place = _by_place(sightings)
     return Survey(stored.revision, stored.began_at, stored.ended_at, by_place, caught_up=stored.revision)
 
 
-def _by_place(sightings: list[Sighting]) -> dict[tuple[Place, str | None], Sighting]:
-    return {(Place(s.prefix, s.table), s.uuid): s for s in sightings}
+def _by_place(sightings: list[ScannedTable]) -> dict[tuple[TableAddress, str | None], ScannedTable]:
+    return {(TableAddress(s.prefix, s.table), s.uuid): s for s in sightings}
 
 
-def _replace_stored(moment: Moment, survey: StoredSurvey, sightings: list[Sighting]) -> ChangeSet:
+def _replace_stored(moment: Transaction, survey: StoredSurvey, sightings: list[ScannedTable]) -> ChangeSet:
     older = moment.all(select(StoredSurvey))
     if any(other.revision > survey.revision for other in older):
         return NOTHING
     just_dropped = moment.all(select(Deletion).where(col(Deletion.unsurveyed_since).is_not(None)))
-    in_use = {memory_key(s.uuid) for s in sightings} | {memory_key(d.uuid) for d in just_dropped}
-    remembered = moment.all(select(ManifestMemory.id).where(ManifestMemory.revision <= survey.revision))
+    in_use = {manifest_cache_key(s.uuid) for s in sightings} | {
+        manifest_cache_key(d.uuid) for d in just_dropped
+    }
+    remembered = moment.all(select(ManifestCache.id).where(ManifestCache.revision <= survey.revision))
     unused = [key for key in remembered if key not in in_use][:_TIDY_AT_MOST]
-    forgotten = moment.all(select(ManifestMemory).where(col(ManifestMemory.id).in_(unused)))
+    forgotten = moment.all(select(ManifestCache).where(col(ManifestCache.id).in_(unused)))
     return delete(*older, *forgotten) + create(survey)

@@ -10,14 +10,14 @@ from typing import Any
 
 from sqlmodel import col, select
 
-from lifecycle.deletion import ASSESSED, SYSTEM, Deletion, note_on
-from lifecycle.eligibility import is_restrained, kept_files
+from lifecycle.deletion import ASSESSED_FIELDS, SYSTEM_ACTOR, Deletion, audit_note_for
+from lifecycle.eligibility import has_kept_files, is_purge_forbidden
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, update
-from lifecycle.ledger.columns import big_number, key
-from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.columns import bigint_column, key_column
 from lifecycle.ledger.store import Ledger
-from lifecycle.queries.lookup import Selection, page
-from lifecycle.references import claims
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
+from lifecycle.queries.lookup import DeletionFilter, list_page
+from lifecycle.references import reservations
 from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.states import State
@@ -33,14 +33,14 @@ def assess(ledger: Reader, deletion: Deletion, now: datetime) -> Deletion:
 
 def assess_all(ledger: Reader, deletions: Sequence[Deletion], now: datetime) -> list[Deletion]:
     rulings = rulebook(ledger).rulings(ledger, list(map(Subject.of, deletions)))
-    return [under(ruling, deletion, now) for ruling, deletion in zip(rulings, deletions, strict=True)]
+    return [apply_ruling(ruling, deletion, now) for ruling, deletion in zip(rulings, deletions, strict=True)]
 
 
-def under(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
+def apply_ruling(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
     """The deletion itself, if its assessment still stands."""
     values = _findings(ruling, deletion)
     assessed = _with(deletion, values)
-    restrained = is_restrained(assessed, now)
+    restrained = is_purge_forbidden(assessed, now)
     values["halted"] = restrained and deletion.state is State.PURGING
     if restrained and deletion.state is not State.PURGING:
         # Otherwise the order would be carried out the moment that the hold is released, perhaps years later.
@@ -58,7 +58,7 @@ def _with(deletion: Deletion, values: dict[str, Any]) -> Deletion:
 
 
 def _findings(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
-    if deletion.closed_at and not kept_files(deletion):
+    if deletion.closed_at and not has_kept_files(deletion):
         return {"held": False}
     terms, dropped_at = ruling.terms, deletion.deleted_at
     minimum, within, after = terms.minimum, terms.erase_within, terms.erase_after
@@ -72,32 +72,34 @@ def _findings(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
     }
 
 
-def store(moment: Moment, stored: Deletion, assessed: Deletion) -> ChangeSet:
+def store_assessment(moment: Transaction, stored: Deletion, assessed: Deletion) -> ChangeSet:
     if assessed is stored:
         return NOTHING
-    changes = update(stored, **{name: getattr(assessed, name) for name in ASSESSED})
+    changes = update(stored, **{name: getattr(assessed, name) for name in ASSESSED_FIELDS})
     if stored.ordered_by and not assessed.ordered_by:
-        changes += update(stored, ordered_by=None, erase_at_expiry=assessed.erase_at_expiry) + note_on(
-            stored, "purge.called-off", SYSTEM
+        changes += update(stored, ordered_by=None, erase_at_expiry=assessed.erase_at_expiry) + audit_note_for(
+            stored, "purge.called-off", SYSTEM_ACTOR
         )
     if assessed.halted and not stored.halted:
         why = "held" if assessed.held else "minimum"
-        changes += guard_again(moment, stored) + note_on(stored, "purge.halted", SYSTEM, why=why)
+        changes += protect_files_again(moment, stored) + audit_note_for(
+            stored, "purge.halted", SYSTEM_ACTOR, why=why
+        )
     return changes
 
 
-def refresh(moment: Moment, deletion: Deletion) -> tuple[Deletion, ChangeSet]:
+def refresh_assessment(moment: Transaction, deletion: Deletion) -> tuple[Deletion, ChangeSet]:
     """The deletion as it is now, and the change that stores its assessment."""
     stored = moment.current(deletion)
     assessed = assess(moment, stored, moment.now)
-    return assessed, store(moment, stored, assessed)
+    return assessed, store_assessment(moment, stored, assessed)
 
 
-def guard_again(moment: Moment, deletion: Deletion) -> ChangeSet:
+def protect_files_again(moment: Transaction, deletion: Deletion) -> ChangeSet:
     """For a purge that stops erasing. Others have planned on its files going, and must plan again."""
     if not deletion.erases_files or deletion.uuid is None:
         return NOTHING
-    return update(deletion, unsurveyed_since=moment.now) + claims.reclaim(moment, deletion)
+    return update(deletion, unsurveyed_since=moment.now) + reservations.reserve_again(moment, deletion)
 
 
 class Reassessment(Row, table=True):
@@ -105,13 +107,13 @@ class Reassessment(Row, table=True):
 
     __tablename__ = "reassessment"
 
-    id: str = key()
+    id: str = key_column()
     # The ledger's revision at that change.
-    revision: int = big_number()
+    revision: int = bigint_column()
     after: str | None = None
 
 
-def follow_change(moment: Moment, rules: Callable[[], Rulebook]) -> ChangeSet:
+def start_reassessment(moment: Transaction, rules: Callable[[], Rulebook]) -> ChangeSet:
     """Goes in the change set that leads to `rules`. Purges that are ordered or under way cannot wait."""
     urgent = {
         deletion.id: deletion
@@ -119,7 +121,10 @@ def follow_change(moment: Moment, rules: Callable[[], Rulebook]) -> ChangeSet:
         for deletion in moment.all(select(Deletion).where(condition))
     }.values()
     rulings = rules().rulings(moment, list(map(Subject.of, urgent))) if urgent else []
-    at_once = combine(store(moment, d, under(r, d, moment.now)) for r, d in zip(rulings, urgent, strict=True))
+    at_once = combine(
+        store_assessment(moment, d, apply_ruling(r, d, moment.now))
+        for r, d in zip(rulings, urgent, strict=True)
+    )
     under_way = moment.get(Reassessment, _BIN)
     return at_once + (
         update(under_way, after=None, revision=moment.revision)
@@ -129,25 +134,27 @@ def follow_change(moment: Moment, rules: Callable[[], Rulebook]) -> ChangeSet:
 
 
 def reassess(ledger: Ledger) -> None:
-    while reassess_a_step(ledger):
+    while reassess_batch(ledger):
         pass
 
 
-def reassess_a_step(ledger: Ledger) -> bool:
+def reassess_batch(ledger: Ledger) -> bool:
     """Returns whether there may be more to do."""
     if (cursor := ledger.get(Reassessment, _BIN)) is None:
         return False
-    step = page(ledger, Selection(), _STEP, ledger.get(Deletion, cursor.after) if cursor.after else None)
+    step = list_page(
+        ledger, DeletionFilter(), _STEP, ledger.get(Deletion, cursor.after) if cursor.after else None
+    )
     outdated = [
         d.id for d, now in zip(step, assess_all(ledger, step, utc_now()), strict=True) if now is not d
     ]
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         if (current := moment.get(Reassessment, _BIN)) is None or current.as_values() != cursor.as_values():
             return NOTHING
         stored = moment.all(select(Deletion).where(col(Deletion.id).in_(outdated)))
         assessed = assess_all(moment, stored, moment.now)
         moved = update(cursor, after=step[-1].id) if len(step) == _STEP else delete(cursor)
-        return combine(store(moment, *pair) for pair in zip(stored, assessed, strict=True)) + moved
+        return combine(store_assessment(moment, *pair) for pair in zip(stored, assessed, strict=True)) + moved
 
     return bool(ledger.transact(decide))

@@ -10,12 +10,12 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
-from lifecycle.ledger.reading import Reader
-from lifecycle.queries.lookup import Selection, page
-from lifecycle.rules.assessment import assess_all, under
+from lifecycle.ledger.transaction import Reader
+from lifecycle.queries.lookup import DeletionFilter, list_page
+from lifecycle.rules.assessment import apply_ruling, assess_all
 from lifecycle.rules.holds import Hold
-from lifecycle.rules.kept_files import is_protecting
-from lifecycle.rules.policy_changes import PolicyChange, with_changes
+from lifecycle.rules.kept_files import ruling_protects_files
+from lifecycle.rules.policy_changes import PolicyChange, with_policy_changes
 from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook, with_hold, without_hold
 from lifecycle.rules.subjects import Subject
 from lifecycle.scopes import EVERYWHERE, Scope
@@ -35,7 +35,7 @@ class Effect(StrEnum):
     CONFLICT = "conflict"
 
 
-class Affected(NamedTuple):
+class AffectedDeletion(NamedTuple):
     before: Deletion
     after: Deletion
     # Empty for one that is due anyway, and for a closed one whose kept files lose their protection.
@@ -48,10 +48,12 @@ class Affected(NamedTuple):
         return not self.held and needs_purge_work(self.after, now)
 
 
-def of_policies(ledger: Reader, changes: Sequence[PolicyChange], now: datetime) -> Iterator[Affected]:
+def affected_by_policies(
+    ledger: Reader, changes: Sequence[PolicyChange], now: datetime
+) -> Iterator[AffectedDeletion]:
     """Of all the changes together."""
     rules = rulebook(ledger)
-    changed = with_changes(rules, changes)
+    changed = with_policy_changes(rules, changes)
 
     def near(some: Iterable[PolicyChange]) -> list[Scope]:
         return [EVERYWHERE if change.policy.id in rules.tied else change.policy.scope for change in some]
@@ -69,28 +71,28 @@ def _may_free_kept_files(change: PolicyChange) -> bool:
     return bool(change) and (overrides or (before is not None and bool(before.minimum or before.files)))
 
 
-def of_placing(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affected]:
+def affected_by_hold(ledger: Reader, hold: Hold, now: datetime) -> Iterator[AffectedDeletion]:
     """The same just before the hold is placed and just after."""
     rules = rulebook(ledger)
     return _between(ledger, without_hold(rules, hold), with_hold(rules, hold), _near(rules, hold), now)
 
 
-def of_releasing(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affected]:
+def affected_by_release(ledger: Reader, hold: Hold, now: datetime) -> Iterator[AffectedDeletion]:
     rules = rulebook(ledger)
     released, near = without_hold(rules, hold), _near(rules, hold)
     yield from _between(ledger, rules, released, near, now)
     yield from _unprotected(ledger, rules, released, near, now)
 
 
-def of_purging(ledger: Reader, now: datetime) -> Iterator[Affected]:
+def due_for_purge(ledger: Reader, now: datetime) -> Iterator[AffectedDeletion]:
     """Find what is purged under today's rules, once purging is resumed or swept for."""
     ordered_again = select(Deletion).where(
         col(Deletion.ordered_by).is_not(None), Deletion.state == State.PURGED
     )
-    for step in chain(_in_steps(ledger, Selection()), [ledger.all(ordered_again)]):
+    for step in chain(_in_steps(ledger, DeletionFilter()), [ledger.all(ordered_again)]):
         for deletion in assess_all(ledger, step, now):
             if needs_purge_work(deletion, now):
-                yield Affected(deletion, deletion, [], held=False)
+                yield AffectedDeletion(deletion, deletion, [], held=False)
 
 
 def next_purge_at(deletion: Deletion, now: datetime) -> datetime | None:
@@ -106,35 +108,37 @@ def _near(rules: Rulebook, hold: Hold) -> list[Scope]:
 
 def _between(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
-) -> Iterator[Affected]:
+) -> Iterator[AffectedDeletion]:
     """Looks at the open deletions in those scopes, in any letter case."""
-    for before, later in _assess_both(ledger, old, new, Selection(near=tuple(near)), now):
+    for before, later in _assess_both(ledger, old, new, DeletionFilter(near=tuple(near)), now):
         if held := before.held and later.held:
             # What counts for a held one is what will happen once it is released.
             before, later = before.changed(held=False), later.changed(held=False, halted=False)
         if effects := list(_effects(before, later, now)):
-            yield Affected(before, later, effects, held)
+            yield AffectedDeletion(before, later, effects, held)
 
 
 def _unprotected(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
-) -> Iterator[Affected]:
+) -> Iterator[AffectedDeletion]:
     """Find the purged deletions whose kept files no rule protects any longer."""
-    selection = Selection(near=tuple(near), kept_files=True)
+    selection = DeletionFilter(near=tuple(near), kept_files=True)
     for closed, was, will_be in compare_rulings(ledger, old, new, selection):
-        if is_protecting(was, closed, now) and not is_protecting(will_be, closed, now):
-            yield Affected(under(was, closed, now), under(will_be, closed, now), [], held=False)
+        if ruling_protects_files(was, closed, now) and not ruling_protects_files(will_be, closed, now):
+            yield AffectedDeletion(
+                apply_ruling(was, closed, now), apply_ruling(will_be, closed, now), [], held=False
+            )
 
 
 def _assess_both(
-    ledger: Reader, old: Rulebook, new: Rulebook, selection: Selection, now: datetime
+    ledger: Reader, old: Rulebook, new: Rulebook, selection: DeletionFilter, now: datetime
 ) -> Iterator[tuple[Deletion, Deletion]]:
     for deletion, was, will_be in compare_rulings(ledger, old, new, selection):
-        yield under(was, deletion, now), under(will_be, deletion, now)
+        yield apply_ruling(was, deletion, now), apply_ruling(will_be, deletion, now)
 
 
 def compare_rulings(
-    ledger: Reader, old: Rulebook, new: Rulebook, selection: Selection
+    ledger: Reader, old: Rulebook, new: Rulebook, selection: DeletionFilter
 ) -> Iterator[tuple[Deletion, Ruling, Ruling]]:
     """Give each selected deletion with its ruling before a change of rules, and after."""
     for step in _in_steps(ledger, selection):
@@ -142,9 +146,9 @@ def compare_rulings(
         yield from zip(step, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
 
 
-def _in_steps(ledger: Reader, selection: Selection) -> Iterator[list[Deletion]]:
+def _in_steps(ledger: Reader, selection: DeletionFilter) -> Iterator[list[Deletion]]:
     after = None
-    while step := page(ledger, selection, _STEP, after):
+    while step := list_page(ledger, selection, _STEP, after):
         yield step
         after = step[-1]
 

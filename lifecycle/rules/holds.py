@@ -7,8 +7,8 @@ from sqlalchemy import Index
 from sqlmodel import col, select
 
 from lifecycle.ledger.changes import Row
-from lifecycle.ledger.columns import key, levels, one_of, partial_index
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.columns import enum_column, key_column, namespace_column, partial_index
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Namespace, dotted
 from lifecycle.rules.choices import Held
 from lifecycle.scopes import Scope
@@ -23,14 +23,14 @@ class Hold(Row, table=True):
     audited: ClassVar[bool] = True
     seldom_changes: ClassVar[bool] = True
 
-    id: str = key()
+    id: str = key_column()
     case: str
     reason: str
-    kind: Held = one_of(Held)
+    kind: Held = enum_column(Held)
     warehouse: str
     # Holds go by this, since the name of a warehouse depends on the settings.
     prefix: str
-    namespace: Namespace = levels()
+    namespace: Namespace = namespace_column()
     name: str | None = None
     deletion_id: str | None = None
     # Of the table that was live when it was placed.
@@ -50,6 +50,6 @@ class Hold(Row, table=True):
         return dotted(self.namespace if self.name is None else (*self.namespace, self.name))
 
 
-def in_force(ledger: Reader) -> list[Hold]:
+def holds_in_force(ledger: Reader) -> list[Hold]:
     query = select(Hold).where(col(Hold.released_at).is_(None))
     return ledger.all(query.order_by(col(Hold.placed_at), col(Hold.id)))

@@ -6,11 +6,11 @@ from datetime import datetime
 from sqlalchemy import bindparam, false, text
 from sqlmodel import col, func, select
 
-from lifecycle.deletion import STILL_TO_ERASE, SYSTEM, Deletion, note_on
-from lifecycle.eligibility import is_overdue, is_restrained
+from lifecycle.deletion import STILL_TO_ERASE, SYSTEM_ACTOR, Deletion, audit_note_for
+from lifecycle.eligibility import is_overdue, is_purge_forbidden
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.rules.assessment import refresh
+from lifecycle.ledger.transaction import Reader, Transaction
+from lifecycle.rules.assessment import refresh_assessment
 from lifecycle.rules.terms import Terms
 
 _OVERDUE = (text(STILL_TO_ERASE), col(Deletion.erase_by) <= bindparam("now"))
@@ -18,28 +18,30 @@ _UNNOTED = select(Deletion).where(col(Deletion.overdue_noted) == false(), *_OVER
 _UNNOTED = _UNNOTED.order_by(col(Deletion.erase_by)).limit(bindparam("limit"))
 
 
-def count(ledger: Reader, now: datetime) -> int:
+def count_overdue(ledger: Reader, now: datetime) -> int:
     return ledger.all(select(func.count()).where(*_OVERDUE), now=now)[0]
 
 
-def unnoted(ledger: Reader, now: datetime, limit: int) -> list[Deletion]:
+def find_unreported_overdue(ledger: Reader, now: datetime, limit: int) -> list[Deletion]:
     return ledger.all(_UNNOTED, now=now, limit=limit)
 
 
-def take_note(moment: Moment, stored: Deletion) -> ChangeSet:
+def report_overdue(moment: Transaction, stored: Deletion) -> ChangeSet:
     """Once, in the audit log."""
-    deletion, changes = refresh(moment, stored)
+    deletion, changes = refresh_assessment(moment, stored)
     if not is_overdue(deletion, moment.now):
         return changes
-    why = "held" if deletion.held else "minimum" if is_restrained(deletion, moment.now) else "not-purged"
+    why = "held" if deletion.held else "minimum" if is_purge_forbidden(deletion, moment.now) else "not-purged"
     why = "files-kept" if deletion.closed_at else why
     details = {"erase_by": deletion.erase_by, "policy": deletion.erase_policy, "why": why}
     return (
-        changes + update(deletion, overdue_noted=True) + note_on(deletion, "erase.overdue", SYSTEM, **details)
+        changes
+        + update(deletion, overdue_noted=True)
+        + audit_note_for(deletion, "erase.overdue", SYSTEM_ACTOR, **details)
     )
 
 
-def conflicts_of(deletion: Deletion, terms: Terms) -> list[str]:
+def erase_within_conflicts(deletion: Deletion, terms: Terms) -> list[str]:
     """Give the conflicts of the terms, as far as they hold for this assessed deletion.
 
     A locked `retain` or `files` that came after the drop overrules `erase-within`, but keeps nothing itself.

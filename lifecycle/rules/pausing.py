@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import ClassVar
 
-from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, note
-from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, audit_note, create, delete
+from lifecycle.ledger.columns import key_column
+from lifecycle.ledger.transaction import Reader, Transaction
 
 _PURGING = "purging"
 
@@ -15,7 +15,7 @@ class Pause(Row, table=True):
     audited: ClassVar[bool] = True
     seldom_changes: ClassVar[bool] = True
 
-    id: str = key()
+    id: str = key_column()
     since: datetime
     paused_by: str
     reason: str | None
@@ -29,13 +29,13 @@ def _read_pause(ledger: Reader) -> Pause | None:
     return ledger.get(Pause, _PURGING)
 
 
-def pause(moment: Moment, actor: str, reason: str | None) -> ChangeSet:
+def pause(moment: Transaction, actor: str, reason: str | None) -> ChangeSet:
     if current_pause(moment):
         return NOTHING
     paused = Pause(id=_PURGING, since=moment.now, paused_by=actor, reason=reason)
-    return create(paused) + note("paused", actor, reason=reason)
+    return create(paused) + audit_note("paused", actor, reason=reason)
 
 
-def resume(moment: Moment, actor: str) -> ChangeSet:
+def resume(moment: Transaction, actor: str) -> ChangeSet:
     paused = current_pause(moment)
-    return delete(paused) + note("resumed", actor) if paused else NOTHING
+    return delete(paused) + audit_note("resumed", actor) if paused else NOTHING

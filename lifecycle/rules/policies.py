@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from lifecycle.errors import BadInput
 from lifecycle.ledger.changes import Row, id_from
-from lifecycle.ledger.columns import duration, key, levels, one_of
+from lifecycle.ledger.columns import duration_column, enum_column, key_column, namespace_column
 from lifecycle.names import Namespace, check_storable, dotted
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.scopes import Scope
@@ -56,18 +56,18 @@ class Policy(Row, table=True):
     audited: ClassVar[bool] = True
     seldom_changes: ClassVar[bool] = True
 
-    id: str = key()
+    id: str = key_column()
     name: str
     warehouse: str | None = None
-    namespace: Namespace = levels(default=())
+    namespace: Namespace = namespace_column(default=())
 
     description: str | None = None
     match: str = "*"
-    retain: timedelta | None = duration()
-    minimum: timedelta | None = duration()
-    erase_within: timedelta | None = duration()
-    files: Files | None = one_of(Files, nullable=True, default=None)
-    dropped_name: DroppedName | None = one_of(DroppedName, nullable=True, default=None)
+    retain: timedelta | None = duration_column()
+    minimum: timedelta | None = duration_column()
+    erase_within: timedelta | None = duration_column()
+    files: Files | None = enum_column(Files, nullable=True, default=None)
+    dropped_name: DroppedName | None = enum_column(DroppedName, nullable=True, default=None)
     protected: bool = False
     locked: bool = False
 

@@ -8,17 +8,17 @@ from typing import Any
 from sqlmodel import func, select
 
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.ledger.changes import Barred, ChangeSet, combine, create, delete, note, update
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.changes import AuditedRefusal, ChangeSet, audit_note, combine, create, delete, update
+from lifecycle.ledger.statements import StaleRow
+from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.names import check_storable
 from lifecycle.rules import subjects
-from lifecycle.rules.assessment import follow_change
+from lifecycle.rules.assessment import start_reassessment
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import UNSET, Policy, PolicyName
 from lifecycle.rules.rulebook import Rulebook, rulebook
 
-MOST_POLICIES = 10_000
+MAX_POLICIES = 10_000
 _LONGEST_DESCRIPTION = 10_000
 
 
@@ -54,7 +54,7 @@ class PolicyChange:
         return self.after is not None and self.after.locked and any(_weakenings(self.after, self.before))
 
 
-def setting(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> PolicyChange:
+def plan_update(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> PolicyChange:
     """The given fields are set, or unset by None. The others stay as they are."""
     before = ledger.get(Policy, named.id)
     given = {name: UNSET[name] if value is None else value for name, value in values.items()}
@@ -76,50 +76,52 @@ def setting(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> Pol
     return PolicyChange(before, after)
 
 
-def removing(ledger: Reader, named: PolicyName) -> PolicyChange:
+def plan_removal(ledger: Reader, named: PolicyName) -> PolicyChange:
     if (policy := ledger.get(Policy, named.id)) is None:
         scope = "" if named.namespace else " without a namespace"
         raise NotFound(f"There is no policy {named}{scope}. See: icebin policy list")
     return PolicyChange(policy, None)
 
 
-def require_allowed(change: PolicyChange, actor: str) -> None:
+def require_lock_allows(change: PolicyChange, actor: str) -> None:
     if (before := change.before) is None or not before.locked:
         return
     if harms := list(_weakenings(before, change.after)):
         message = (
             f"The policy {before} is locked, so it can only be tightened. This would {', and '.join(harms)}."
         )
-        record = note("policy.refused", actor, why="locked", message=message, **vars(before.named))
-        raise Barred(message, code="locked", record=record)
+        record = audit_note("policy.refused", actor, why="locked", message=message, **vars(before.named))
+        raise AuditedRefusal(message, code="locked", record=record)
 
 
-def require_room(ledger: Reader, changes: Sequence[PolicyChange]) -> None:
+def require_within_limit(ledger: Reader, changes: Sequence[PolicyChange]) -> None:
     added = sum((change.after is not None) - (change.before is not None) for change in changes)
-    if added > 0 and ledger.all(select(func.count()).select_from(Policy))[0] + added > MOST_POLICIES:
-        raise BadInput(f"That would make more than {MOST_POLICIES:,} policies, which is the limit.")
+    if added > 0 and ledger.all(select(func.count()).select_from(Policy))[0] + added > MAX_POLICIES:
+        raise BadInput(f"That would make more than {MAX_POLICIES:,} policies, which is the limit.")
 
 
-def carry_out(moment: Moment, changes: Sequence[PolicyChange], actor: str) -> ChangeSet:
+def decide_policy_changes(moment: Transaction, changes: Sequence[PolicyChange], actor: str) -> ChangeSet:
     """In one change set, so that no drop or purge meets some of them without the others."""
     changes = list(filter(None, changes))
-    require_room(moment, changes)
+    require_within_limit(moment, changes)
     written = combine(_written(moment, change, actor) for change in changes)
     if removed := {change.policy.id for change in changes if change.after is None}:
-        written += combine(subjects.cut(moment, each) for each in removed & subjects.rules_with_ties(moment))
+        written += combine(
+            subjects.detach_rule(moment, each) for each in removed & subjects.rules_with_attachments(moment)
+        )
     if any(change.reaches_the_bin for change in changes):
-        written += follow_change(moment, lambda: with_changes(rulebook(moment), changes))
+        written += start_reassessment(moment, lambda: with_policy_changes(rulebook(moment), changes))
     return written
 
 
-def _written(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
+def _written(moment: Transaction, change: PolicyChange, actor: str) -> ChangeSet:
     """It is stale if the policy has changed since it was read."""
     before, after = change.before, change.after
     if (current := moment.get(Policy, change.policy.id)) and not before:
-        raise Stale(f"The policy {current} was set by someone else meanwhile. Try again.")
+        raise StaleRow(f"The policy {current} was set by someone else meanwhile. Try again.")
     if before and (current is None or current.as_values() != before.as_values()):
-        raise Stale(f"The policy {before} changed meanwhile. Try again.")
-    require_allowed(change, actor)
+        raise StaleRow(f"The policy {before} changed meanwhile. Try again.")
+    require_lock_allows(change, actor)
     if before and after:
         rows = update(before, **{name: getattr(after, name) for name in UNSET})
     elif before:
@@ -127,10 +129,12 @@ def _written(moment: Moment, change: PolicyChange, actor: str) -> ChangeSet:
     else:
         rows = create(change.policy)
     was = {"before": before.described()} if before and after else {}
-    return rows + note("policy.set" if after else "policy.removed", actor, **change.policy.described(), **was)
+    return rows + audit_note(
+        "policy.set" if after else "policy.removed", actor, **change.policy.described(), **was
+    )
 
 
-def with_changes(rules: Rulebook, changes: Sequence[PolicyChange]) -> Rulebook:
+def with_policy_changes(rules: Rulebook, changes: Sequence[PolicyChange]) -> Rulebook:
     policies = {policy.id: policy for policy in rules.policies} | {c.policy.id: c.after for c in changes}
     return replace(rules, policies=[policy for policy in policies.values() if policy])
 

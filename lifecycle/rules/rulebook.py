@@ -8,15 +8,15 @@ from functools import cached_property
 
 from sqlmodel import select
 
-from lifecycle.ledger.reading import Reader
-from lifecycle.names import Namespace, fold
+from lifecycle.ledger.transaction import Reader
+from lifecycle.names import Namespace, fold_case
 from lifecycle.rules import holds
 from lifecycle.rules import subjects as ties
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.subjects import Subject
-from lifecycle.rules.terms import Terms, most_cautious, resolve
+from lifecycle.rules.terms import Terms, most_cautious, resolve_terms
 from lifecycle.upstream.letter_case import Spelling, has_case
 
 
@@ -29,7 +29,7 @@ class Ruling:
 
     @cached_property
     def terms(self) -> Terms:
-        return resolve(self.covering, self.following)
+        return resolve_terms(self.covering, self.following)
 
     @property
     def guards(self) -> list[Hold | Policy]:
@@ -47,7 +47,7 @@ class Rulebook:
     def rulings(self, ledger: Reader, subjects: Sequence[Subject]) -> list[Ruling]:
         if not self.tied:
             return list(map(self.ruling, subjects))
-        return list(map(self.ruling, subjects, ties.rules_tied_to(ledger, subjects)))
+        return list(map(self.ruling, subjects, ties.rules_attached_to(ledger, subjects)))
 
     @property
     def versions(self) -> set[tuple[str, int]]:
@@ -98,7 +98,7 @@ class Rulebook:
     def _policies_at(self) -> dict[Namespace, list[tuple[str, Policy]]]:
         index = defaultdict(list)
         for policy in self.policies:
-            index[fold(policy.namespace)].append((policy.match.casefold(), policy))
+            index[fold_case(policy.namespace)].append((policy.match.casefold(), policy))
         return index
 
     @cached_property
@@ -109,7 +109,7 @@ class Rulebook:
                 index[hold.kind, hold.deletion_id].append(hold)
                 continue
             levels = hold.namespace if hold.name is None else (*hold.namespace, hold.name)
-            index[hold.kind, hold.prefix, fold(levels)].append(hold)
+            index[hold.kind, hold.prefix, fold_case(levels)].append(hold)
             if hold.uuid:
                 index[hold.uuid].append(hold)
         return index
@@ -145,7 +145,9 @@ def terms_for_drop(ledger: Reader, subject: Subject, ruling: Ruling, spelling: S
 
 
 def _read(ledger: Reader) -> Rulebook:
-    return Rulebook(ledger.all(select(Policy)), holds.in_force(ledger), ties.rules_with_ties(ledger))
+    return Rulebook(
+        ledger.all(select(Policy)), holds.holds_in_force(ledger), ties.rules_with_attachments(ledger)
+    )
 
 
 def with_hold(rules: Rulebook, hold: Hold) -> Rulebook:

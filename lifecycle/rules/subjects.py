@@ -10,9 +10,9 @@ from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import ChangeSet, Row, create, delete, id_from
-from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Reader
-from lifecycle.names import Kind, Namespace, TableName, fold
+from lifecycle.ledger.columns import key_column
+from lifecycle.ledger.transaction import Reader
+from lifecycle.names import Kind, Namespace, TableName, fold_case
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class Subject:
 
     @property
     def folded(self) -> Namespace:
-        return fold(self.table.levels)
+        return fold_case(self.table.levels)
 
 
-class Tie(Row, table=True):
+class RuleAttachment(Row, table=True):
     __tablename__ = "tie"
     __table_args__ = (
         Index("tie_by_rule", "rule_id"),
@@ -43,7 +43,7 @@ class Tie(Row, table=True):
     )
     seldom_changes: ClassVar[bool] = True
 
-    id: str = key()
+    id: str = key_column()
     # That of a hold or a policy.
     rule_id: str
     uuid: str | None
@@ -52,25 +52,27 @@ class Tie(Row, table=True):
 
 
 _BATCH_SIZE = 1000
-_OF_SUBJECTS = select(Tie).where(
-    or_(col(Tie.uuid).in_(bindparam("uuids")), col(Tie.place).in_(bindparam("places")))
+_OF_SUBJECTS = select(RuleAttachment).where(
+    or_(col(RuleAttachment.uuid).in_(bindparam("uuids")), col(RuleAttachment.place).in_(bindparam("places")))
 )
 
 
-def tie(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
+def attach_rules(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
     place = _place(subject)
     wanted = (
-        Tie(id=id_from(rule_id, subject.uuid, place), rule_id=rule_id, uuid=subject.uuid, place=place)
+        RuleAttachment(
+            id=id_from(rule_id, subject.uuid, place), rule_id=rule_id, uuid=subject.uuid, place=place
+        )
         for rule_id in rule_ids
     )
-    return create(*(each for each in wanted if ledger.get(Tie, each.id) is None))
+    return create(*(each for each in wanted if ledger.get(RuleAttachment, each.id) is None))
 
 
-def cut(ledger: Reader, rule_id: str) -> ChangeSet:
-    return delete(*ledger.all(select(Tie).where(Tie.rule_id == rule_id)))
+def detach_rule(ledger: Reader, rule_id: str) -> ChangeSet:
+    return delete(*ledger.all(select(RuleAttachment).where(RuleAttachment.rule_id == rule_id)))
 
 
-def move(
+def move_attachments(
     ledger: Reader, rule_ids: Mapping[str, str], prefixes: Mapping[str, str], tables: Iterable[TableName]
 ) -> ChangeSet:
     """Rewrite the ties of rules that get a new id, and of those tables whose prefix is spelt anew."""
@@ -79,16 +81,18 @@ def move(
         for table in tables
         for old, new in prefixes.items()
     }
-    stored, wanted = {each.id: each for each in ledger.all(select(Tie))}, {}
+    stored, wanted = {each.id: each for each in ledger.all(select(RuleAttachment))}, {}
     for each in stored.values():
         rule_id, place = rule_ids.get(each.rule_id, each.rule_id), places.get(each.place, each.place)
-        moved = Tie(id=id_from(rule_id, each.uuid, place), rule_id=rule_id, uuid=each.uuid, place=place)
+        moved = RuleAttachment(
+            id=id_from(rule_id, each.uuid, place), rule_id=rule_id, uuid=each.uuid, place=place
+        )
         wanted[moved.id] = moved
     gone, new = stored.keys() - wanted.keys(), wanted.keys() - stored.keys()
     return delete(*map(stored.__getitem__, gone)) + create(*map(wanted.__getitem__, new))
 
 
-def rules_tied_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:
+def rules_attached_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:
     """The ids, for each subject in turn."""
     for start in range(0, len(subjects), _BATCH_SIZE):
         step = [(subject.uuid, _place(subject)) for subject in subjects[start : start + _BATCH_SIZE]]
@@ -102,8 +106,8 @@ def rules_tied_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[
             yield [each.rule_id for each in binding]
 
 
-def rules_with_ties(ledger: Reader) -> frozenset[str]:
-    return frozenset(ledger.all(select(Tie.rule_id).distinct()))
+def rules_with_attachments(ledger: Reader) -> frozenset[str]:
+    return frozenset(ledger.all(select(RuleAttachment.rule_id).distinct()))
 
 
 def _place(subject: Subject) -> str:

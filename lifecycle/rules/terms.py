@@ -63,7 +63,7 @@ class Terms:
         return found
 
 
-def resolve(covering: Sequence[Policy], following: Sequence[Policy] = ()) -> Terms:
+def resolve_terms(covering: Sequence[Policy], following: Sequence[Policy] = ()) -> Terms:
     """`following` are those that came with the table from another name. They can only protect it."""
     every = [*covering, *following]
     locked = [policy for policy in every if policy.locked]
@@ -94,7 +94,7 @@ def most_cautious(
     """Give `terms` the longest `retain` and the safest `files` that any choice among `possible` leads to."""
     # One policy decides each field, so trying them one at a time covers every choice.
     choices = [certain, *([*certain, policy] for policy in possible)]
-    outcomes = [terms, *(resolve(covering, following) for covering in choices)]
+    outcomes = [terms, *(resolve_terms(covering, following) for covering in choices)]
     return replace(
         terms,
         retain=max((each.retain for each in outcomes), key=lambda term: term.value),
@@ -102,16 +102,18 @@ def most_cautious(
     )
 
 
-def disagreements(policy: Policy, others: Iterable[Policy]) -> list[str]:
+def policy_conflicts(policy: Policy, others: Iterable[Policy]) -> list[str]:
     """With itself, and with each policy that may cover some of the same tables."""
-    found = resolve([policy]).conflicts()
+    found = resolve_terms([policy]).conflicts()
     for other in others:
         patterns = (policy.match, other.match)
         may_meet = fnmatchcase(*patterns) or fnmatchcase(*reversed(patterns))
         if other.id == policy.id or not may_meet or not other.scope.overlaps(policy.scope):
             continue
         found += [
-            each for each in resolve([policy, other]).conflicts() if each not in resolve([other]).conflicts()
+            each
+            for each in resolve_terms([policy, other]).conflicts()
+            if each not in resolve_terms([other]).conflicts()
         ]
         if other.locked and policy.retain is not None and other.window and other.window > policy.retain:
             found.append(f"The locked policy {other} retains for {format_duration(other.window)}, and wins.")
@@ -119,7 +121,7 @@ def disagreements(policy: Policy, others: Iterable[Policy]) -> list[str]:
             other.locked
             and other.files
             and policy.files
-            and resolve([policy, other]).files.value is not policy.files
+            and resolve_terms([policy, other]).files.value is not policy.files
         ):
             found.append(f"The locked policy {other} says `files: {other.files}`, and wins.")
         for keeping, erasing in ((policy, other), (other, policy)):

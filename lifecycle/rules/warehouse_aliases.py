@@ -13,16 +13,16 @@ from typing import Any
 from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
-from lifecycle.deletion import SYSTEM, Deletion
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete, note, update
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, audit_note, combine, create, delete, update
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.names import TableName
-from lifecycle.references.claims import Claim
+from lifecycle.references.reservations import Reservation
 from lifecycle.rules import subjects
-from lifecycle.rules.assessment import follow_change, reassess
+from lifecycle.rules.assessment import reassess, start_reassessment
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import rulebook
@@ -115,7 +115,7 @@ class _Renames:
     prefixes: Mapping[str, str]
     names: Mapping[str, str]
 
-    def apply(self, moment: Moment) -> ChangeSet:
+    def apply(self, moment: Transaction) -> ChangeSet:
         """Rewrite everything in one change set, so that no rule is ever apart from what it covers."""
         policies = list(self._policies(moment))
         rule_ids = {old.id: new.id for old, new in policies}
@@ -123,14 +123,16 @@ class _Renames:
             combine(self._deletions_and_holds(moment))
             + combine(self._claims_and_used_prefixes(moment))
             + combine(delete(old) + create(new) for old, new in policies)
-            + subjects.move(moment, rule_ids, self.prefixes, _tied_names(moment))
+            + subjects.move_attachments(moment, rule_ids, self.prefixes, _tied_names(moment))
         )
         if not changes:
             return NOTHING
-        merged = note("warehouses.merged", SYSTEM, prefixes=dict(self.prefixes), names=dict(self.names))
-        return follow_change(moment, lambda: rulebook(moment)) + changes + merged
+        merged = audit_note(
+            "warehouses.merged", SYSTEM_ACTOR, prefixes=dict(self.prefixes), names=dict(self.names)
+        )
+        return start_reassessment(moment, lambda: rulebook(moment)) + changes + merged
 
-    def _deletions_and_holds(self, moment: Moment) -> Iterator[ChangeSet]:
+    def _deletions_and_holds(self, moment: Transaction) -> Iterator[ChangeSet]:
         def aliased(table: type[Deletion | Hold]) -> ColumnElement[bool]:
             return col(table.prefix).in_(self.prefixes) | col(table.warehouse).in_(self.names)
 
@@ -142,14 +144,17 @@ class _Renames:
             prefix = self.prefixes.get(row.prefix, row.prefix)
             yield update(row, prefix=prefix, warehouse=self.names.get(row.warehouse, row.warehouse))
 
-    def _claims_and_used_prefixes(self, moment: Moment) -> Iterator[ChangeSet]:
-        for claim in moment.all(select(Claim).where(col(Claim.prefix).in_(self.prefixes))):
+    def _claims_and_used_prefixes(self, moment: Transaction) -> Iterator[ChangeSet]:
+        for claim in moment.all(select(Reservation).where(col(Reservation.prefix).in_(self.prefixes))):
             yield update(claim, prefix=self.prefixes[claim.prefix])
         used = moment.all(select(UsedPrefix).where(col(UsedPrefix.id).in_(self.prefixes)))
         yield delete(*used)
-        yield from (warehouses.remember(moment, prefix) for prefix in {self.prefixes[row.id] for row in used})
+        yield from (
+            warehouses.record_used_prefix(moment, prefix)
+            for prefix in {self.prefixes[row.id] for row in used}
+        )
 
-    def _policies(self, moment: Moment) -> Iterator[tuple[Policy, Policy]]:
+    def _policies(self, moment: Transaction) -> Iterator[tuple[Policy, Policy]]:
         """Pair each policy under an alias with its successor. Two of one name both stay in force."""
         stored = sorted(rulebook(moment).policies, key=str)
         taken = {policy.id for policy in stored}

@@ -8,10 +8,10 @@ from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Caller, Forbidden, Right, Role
 from lifecycle.access.tokens import Token
 from lifecycle.errors import BadInput, NotFound, Refused
-from lifecycle.idempotency.writes import NO_KEY, Once
+from lifecycle.idempotency.writes import NO_KEY, Idempotency
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Reader, utc_now
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.ledger.transaction import Reader, utc_now
 from lifecycle.names import check_storable, parse_dotted
 from lifecycle.runtime import Runtime
 from lifecycle.service.targets import require_warehouse
@@ -28,7 +28,7 @@ def create_token(
     namespaces: Iterable[str] = (),
     expires: str | None = None,
     dry_run: bool = False,
-    idempotency: Once = NO_KEY,
+    idempotency: Idempotency = NO_KEY,
 ) -> tuple[Token, str | None]:
     """Create a token, and return it with its secret. A dry run stores nothing and has no secret.
 
@@ -64,7 +64,7 @@ def create_token(
 
 
 def revoke_token(
-    runtime: Runtime, caller: Caller, ref: str, *, dry_run: bool = False, idempotency: Once = NO_KEY
+    runtime: Runtime, caller: Caller, ref: str, *, dry_run: bool = False, idempotency: Idempotency = NO_KEY
 ) -> Token:
     """Revoke the token that has this name, or whose id starts so, and return it as revoked."""
     if idempotency.earlier:
@@ -85,7 +85,12 @@ def visible_bindings(ledger: Reader, caller: Caller) -> list[Binding]:
 
 
 def bind_role(
-    runtime: Runtime, caller: Caller, binding: Binding, *, dry_run: bool = False, idempotency: Once = NO_KEY
+    runtime: Runtime,
+    caller: Caller,
+    binding: Binding,
+    *,
+    dry_run: bool = False,
+    idempotency: Idempotency = NO_KEY,
 ) -> None:
     """Store the binding, unless it exists already."""
     caller.require(Right.ADMINISTER, binding.scope)
@@ -95,7 +100,12 @@ def bind_role(
 
 
 def unbind_role(
-    runtime: Runtime, caller: Caller, binding: Binding, *, dry_run: bool = False, idempotency: Once = NO_KEY
+    runtime: Runtime,
+    caller: Caller,
+    binding: Binding,
+    *,
+    dry_run: bool = False,
+    idempotency: Idempotency = NO_KEY,
 ) -> None:
     """Remove the binding, or raise if there is none.
 

@@ -12,11 +12,11 @@ from typing import TypeVar
 
 from sqlmodel import col, select
 
-from lifecycle.deletion import Deletion, move, note_on
+from lifecycle.deletion import Deletion, audit_note_for, transition
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import Moment, Reader, utc_now
-from lifecycle.ledger.store import Ledger, Written
-from lifecycle.names import Kind, fold
+from lifecycle.ledger.store import Ledger, WriteResult
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
+from lifecycle.names import Kind, fold_case
 from lifecycle.states import Event, State
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
@@ -25,10 +25,10 @@ from lifecycle.upstream.parking import find_parked, rename_parked
 
 T = TypeVar("T")
 # Looks at an intent under the ledger's lock, and may raise.
-IntentCheck = Callable[[Moment, Deletion], None]
+IntentCheck = Callable[[Transaction, Deletion], None]
 
 # How long a drop waits for another. A client that repeats a drop which got no answer may wait this long too.
-PATIENCE = timedelta(seconds=1)
+MAX_WAIT = timedelta(seconds=1)
 _POLLS = 40
 
 
@@ -39,16 +39,16 @@ class _Contested(Exception):
         self.other = other
 
 
-def begin_in_turn(ledger: Reader, begin: Callable[[IntentCheck], T]) -> T:
+def begin_after_other_drops(ledger: Reader, begin: Callable[[IntentCheck], T]) -> T:
     """Run `begin`, which looks at the object and records the intent with the check that it is given.
 
     If another drop of the object gets in between, wait for that one and run `begin` again.
     """
     started, seen = utc_now(), set[str]()
 
-    def check(moment: Moment, intent: Deletion) -> None:
+    def check(moment: Transaction, intent: Deletion) -> None:
         for other in _overlapping(moment, intent, started):
-            if other.id not in seen and other.state_since > started - PATIENCE:
+            if other.id not in seen and other.state_since > started - MAX_WAIT:
                 raise _Contested(other)
 
     while True:
@@ -59,15 +59,15 @@ def begin_in_turn(ledger: Reader, begin: Callable[[IntentCheck], T]) -> T:
             _wait_for(ledger, contest.other)
 
 
-def settle_unless_beaten(
+def settle_unless_duplicate(
     ledger: Ledger,
     service: Catalog,
     intent: Deletion,
     entry: Entry | None,
-    settle: Callable[[Moment], ChangeSet],
+    settle: Callable[[Transaction], ChangeSet],
     *,
     found: bool = True,
-) -> Written:
+) -> WriteResult:
     """Commit `settle`, which may record the drop as parked, or abort the drop if another has won the table.
 
     `entry` is what was parked. `found` says that it has just been seen under its parked name.
@@ -75,7 +75,7 @@ def settle_unless_beaten(
     intent = intent.changed(uuid=entry.uuid) if entry and entry.uuid else intent
     seen = set[tuple[str, State]]()
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         if (changes := settle(moment)) and intent.kind is not Kind.NAMESPACE:
             for other in _overlapping(moment, intent, intent.deleted_at):
                 # One that is still under way will check for itself, so it matters only if it has the table.
@@ -105,7 +105,7 @@ def _overlapping(ledger: Reader, deletion: Deletion, since: datetime) -> list[De
         for other in ledger.all(query)
         if other.id != deletion.id
         and (other.prefix, other.kind) == (deletion.prefix, deletion.kind)
-        and fold(other.table.levels) == fold(deletion.table.levels)
+        and fold_case(other.table.levels) == fold_case(deletion.table.levels)
         and (other.state is State.DROPPING or (other.state is State.RETAINED and other.deleted_at >= since))
     ]
 
@@ -114,7 +114,7 @@ def _wait_for(ledger: Reader, other: Deletion) -> None:
     for _ in range(_POLLS):
         if ledger.current(other).state is not State.DROPPING:
             return
-        time.sleep(PATIENCE.total_seconds() / _POLLS)
+        time.sleep(MAX_WAIT.total_seconds() / _POLLS)
 
 
 def _yield_to(ledger: Reader, service: Catalog, deletion: Deletion, other: Deletion) -> bool:
@@ -137,12 +137,14 @@ def _yield_to(ledger: Reader, service: Catalog, deletion: Deletion, other: Delet
     return True
 
 
-def _abort_duplicate(ledger: Ledger, deletion: Deletion, winner: Deletion) -> Written:
-    def decide(moment: Moment) -> ChangeSet:
+def _abort_duplicate(ledger: Ledger, deletion: Deletion, winner: Deletion) -> WriteResult:
+    def decide(moment: Transaction) -> ChangeSet:
         current = moment.current(deletion)
-        noted = note_on(current, "drop.aborted", current.deleted_by, why="duplicate", duplicate_of=winner.id)
+        noted = audit_note_for(
+            current, "drop.aborted", current.deleted_by, why="duplicate", duplicate_of=winner.id
+        )
         if current.state is State.DROPPING:
-            return move(current, Event.ABORT, moment.now) + noted
+            return transition(current, Event.ABORT, moment.now) + noted
         return noted if current.state is State.ABORTED else NOTHING
 
     return ledger.transact(decide)

@@ -18,9 +18,9 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.columns import Levels, at_or_below
-from lifecycle.ledger.reading import Reader
-from lifecycle.names import Kind, Namespace, fold
-from lifecycle.queries.lookup import lies_in
+from lifecycle.ledger.transaction import Reader
+from lifecycle.names import Kind, Namespace, fold_case
+from lifecycle.queries.lookup import deletion_in_scopes
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import Policy
@@ -32,7 +32,7 @@ from lifecycle.upstream import warehouses
 T = TypeVar("T")
 Rule = TypeVar("Rule", Hold, Policy)
 
-MOST_LOOKUPS = 200
+MAX_LOOKUPS = 200
 _PATIENCE_SECONDS = 2
 # A check that has been given up waits out the upstream's timeout in its thread, and so many may do that.
 _THREADS = BoundedSemaphore(8)
@@ -91,7 +91,7 @@ def _hold_covers_a_record(ledger: Reader, hold: Hold) -> bool:
     if hold.deletion_id or hold.uuid or hold.id in rulebook(ledger).tied:
         return True
     if hold.kind is Held.NAMESPACE:
-        named = lies_in([Scope(None, hold.namespace)])
+        named = deletion_in_scopes([Scope(None, hold.namespace)])
     else:
         named = and_(Deletion.namespace == hold.namespace, Deletion.name == hold.name)
     return _is_recorded(ledger, col(Deletion.prefix) == hold.prefix, named)
@@ -101,7 +101,7 @@ def _policy_covers_a_record(ledger: Reader, policy: Policy) -> bool:
     if policy.id in rulebook(ledger).tied:
         return True
     named = [col(Deletion.name) == name] if (name := _one_name(policy)) else []
-    return _is_recorded(ledger, lies_in([policy.scope]), *named)
+    return _is_recorded(ledger, deletion_in_scopes([policy.scope]), *named)
 
 
 def _is_recorded(ledger: Reader, *conditions: ColumnElement[bool]) -> bool:
@@ -120,7 +120,7 @@ class _Lookups:
     """The questions that one request puts to the upstream. They raise once its time or their number is up."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._left, self._deadline = runtime, MOST_LOOKUPS, monotonic() + _PATIENCE_SECONDS
+        self._runtime, self._left, self._deadline = runtime, MAX_LOOKUPS, monotonic() + _PATIENCE_SECONDS
         self._children_of: dict[tuple[str, Namespace], list[Namespace]] = {}
 
     @property
@@ -139,9 +139,9 @@ class _Lookups:
         # Last, since no index serves this query.
         levels, name = func.lower(Deletion.namespace, type_=Levels), func.lower(Deletion.name)
         if hold.name is None:
-            named = at_or_below(levels, fold(hold.namespace))
+            named = at_or_below(levels, fold_case(hold.namespace))
         else:
-            named = and_(levels == fold(hold.namespace), name == hold.name.casefold())
+            named = and_(levels == fold_case(hold.namespace), name == hold.name.casefold())
         return _is_recorded(self._runtime.ledger, col(Deletion.prefix) == hold.prefix, named)
 
     def policy_covers(self, policy: Policy) -> bool:
@@ -168,7 +168,7 @@ class _Lookups:
         alike: list[Namespace] = [()]
         for depth in range(1, len(namespace) + 1):
             children = (child for parent in alike for child in self._children(prefix, parent))
-            alike = [child for child in children if fold(child) == fold(namespace[:depth])]
+            alike = [child for child in children if fold_case(child) == fold_case(namespace[:depth])]
         yield from (other for other in alike if other != namespace)
 
     def _names_below(self, prefix: str, namespace: Namespace) -> Iterator[str]:

@@ -2,16 +2,16 @@
 
 from datetime import datetime, timedelta
 
-from lifecycle.deletion import Deletion, audited_refusal, note_on
+from lifecycle.deletion import Deletion, audit_note_for, audited_refusal
 from lifecycle.eligibility import require_retained
 from lifecycle.errors import BadInput, Refused
-from lifecycle.idempotency.writes import NO_KEY, Once
+from lifecycle.idempotency.writes import NO_KEY, Idempotency
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.reading import Moment, utc_now
 from lifecycle.ledger.store import Ledger
-from lifecycle.rules.assessment import refresh
+from lifecycle.ledger.transaction import Transaction, utc_now
+from lifecycle.rules.assessment import refresh_assessment
 from lifecycle.service.jobs import JobQueue
-from lifecycle.text.words import exactly
+from lifecycle.text.formatting import format_time
 
 _LAST_YEAR = 9000
 
@@ -23,7 +23,7 @@ def extend_deadline(
     by: timedelta,
     actor: str,
     *,
-    idempotency: Once = NO_KEY,
+    idempotency: Idempotency = NO_KEY,
     dry_run: bool = False,
 ) -> Deletion:
     """Move a deletion's deadline later, cancel any order and job to purge it, and return the new record.
@@ -31,19 +31,19 @@ def extend_deadline(
     A dry run goes by `deletion` as it is given, so that must have been assessed.
     """
     if dry_run:
-        [planned] = extend(deletion, by, actor, utc_now()).updates
+        [planned] = decide_extension(deletion, by, actor, utc_now()).updates
         return deletion.changed(**planned.values)
 
-    def decide(moment: Moment) -> ChangeSet:
-        current, assessed = refresh(moment, deletion)
-        return assessed + extend(current, by, actor, moment.now) + jobs.cancel(moment, deletion.id)
+    def decide(moment: Transaction) -> ChangeSet:
+        current, assessed = refresh_assessment(moment, deletion)
+        return assessed + decide_extension(current, by, actor, moment.now) + jobs.cancel(moment, deletion.id)
 
     # A repeated request writes nothing.
     [extended] = idempotency.transact(ledger, decide).every(Deletion) or [ledger.current(deletion)]
     return extended
 
 
-def extend(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> ChangeSet:
+def decide_extension(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> ChangeSet:
     """Counts from now or from the end of its minimum, if that is later, so that it always gains that long."""
     if by <= timedelta(0):
         raise BadInput("An extension must be longer than zero. For example: --by 7d")
@@ -55,10 +55,12 @@ def extend(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> Chan
         raise BadInput(f"That would keep {deletion} beyond the year {_LAST_YEAR}.")
     if deletion.erase_from and deadline > deletion.erase_from:
         message = (
-            f"{deletion} cannot be kept beyond {exactly(deletion.erase_from)}: the policy "
-            f"{deletion.erase_policy} has its files erased by {exactly(deletion.erase_by)}. "
+            f"{deletion} cannot be kept beyond {format_time(deletion.erase_from)}: the policy "
+            f"{deletion.erase_policy} has its files erased by {format_time(deletion.erase_by)}. "
             f"See: icebin policy explain {deletion.ref}"
         )
         raise audited_refusal(deletion, actor, "extend", "erase-within", message)
     extended = update(deletion, expires_at=deadline, ordered_by=None)
-    return extended + note_on(deletion, "extended", actor, expired_at=deletion.deadline, expires_at=deadline)
+    return extended + audit_note_for(
+        deletion, "extended", actor, expired_at=deletion.deadline, expires_at=deadline
+    )

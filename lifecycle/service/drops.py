@@ -11,20 +11,20 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from lifecycle.deletion import ASSESSED, Deletion, move, note_on
+from lifecycle.deletion import ASSESSED_FIELDS, Deletion, audit_note_for, transition
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
-from lifecycle.idempotency.drops import DropKey, DropSteps, IdempotentDrop, Rider
+from lifecycle.idempotency.drops import DropKey, DropSteps, IdempotentDrop, IntentChanges
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id
-from lifecycle.ledger.reading import Moment, Reader, utc_now
-from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.statements import StaleRow
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import Kind, TableName, parked_id
-from lifecycle.rules.assessment import under
-from lifecycle.rules.guarding import require_unprotected
+from lifecycle.rules.assessment import apply_ruling
+from lifecycle.rules.guards import require_unprotected
 from lifecycle.rules.rulebook import rulebook, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Terms
-from lifecycle.service.concurrent_drops import IntentCheck, begin_in_turn, settle_unless_beaten
+from lifecycle.service.concurrent_drops import IntentCheck, begin_after_other_drops, settle_unless_duplicate
 from lifecycle.service.namespace_drops import is_superseded, remove_namespace
 from lifecycle.states import UNSETTLED, Event, State
 from lifecycle.text.durations import format_duration
@@ -38,7 +38,7 @@ from lifecycle.upstream.parking import find_parked, park
 
 
 @dataclass(frozen=True)
-class Drop:
+class DropRequest:
     catalog: Catalog
     table: TableName
     actor: str
@@ -46,7 +46,7 @@ class Drop:
     actor_verified: bool = False
     kind: Kind = Kind.TABLE
     # What else belongs in the intent's change set. It may raise, and then nothing is dropped.
-    rider: Rider | None = None
+    rider: IntentChanges | None = None
     # An unsettled intent that this one takes over, and with it the parked name.
     earlier: Deletion | None = None
     # The shortest window that it may get, whatever the policies retain.
@@ -57,7 +57,7 @@ class Drop:
 
 # Gives the drop that a request means: anew, or in the place of an earlier attempt's deletion. It is a
 # function because finding the object may ask the upstream, whose refusal must be stored under the key.
-DropResolver = Callable[[Deletion | None], Drop]
+DropResolver = Callable[[Deletion | None], DropRequest]
 
 
 def drop_object(
@@ -68,7 +68,7 @@ def drop_object(
     A dry run of a table's or a view's drop returns the record that it would leave.
     """
     if dry_run:
-        return preview(ledger, resolve(None), utc_now())
+        return preview_drop(ledger, resolve(None), utc_now())
     if key is None:
         return _carry_out(ledger, resolve(None))
 
@@ -83,18 +83,22 @@ def drop_object(
     return IdempotentDrop(ledger, key, steps_for).run()
 
 
-def _carry_out(ledger: Ledger, request: Drop) -> Deletion:
-    return drop_namespace(ledger, request) if request.kind is Kind.NAMESPACE else drop(ledger, request)
+def _carry_out(ledger: Ledger, request: DropRequest) -> Deletion:
+    return (
+        drop_namespace(ledger, request)
+        if request.kind is Kind.NAMESPACE
+        else drop_table_or_view(ledger, request)
+    )
 
 
-def drop(ledger: Ledger, request: Drop) -> Deletion:
+def drop_table_or_view(ledger: Ledger, request: DropRequest) -> Deletion:
     """Drop a table or a view."""
 
     def begin(check: IntentCheck) -> tuple[Deletion, Entry | None]:
         entry = _look_at(request)
         return record_intent(ledger, with_spelling(ledger, request, entry), entry, check), entry
 
-    deletion, entry = begin_in_turn(ledger, begin)
+    deletion, entry = begin_after_other_drops(ledger, begin)
     _park(ledger, request.catalog, deletion, certain=request.earlier is None)
     # Loaded again, because a commit may have landed, or another table taken the name, since the first look.
     # The upstream has allowed the drop, so Icebin reads what the caller may not: it can lengthen the window.
@@ -103,7 +107,7 @@ def drop(ledger: Ledger, request: Drop) -> Deletion:
     with suppress(UpstreamRefused, UpstreamDown):
         entry, found = (request.catalog if entry else service).load(deletion.parked, deletion.kind), True
     try:
-        written = settle_unless_beaten(
+        written = settle_unless_duplicate(
             ledger,
             service,
             deletion,
@@ -119,26 +123,26 @@ def drop(ledger: Ledger, request: Drop) -> Deletion:
     return settled
 
 
-def drop_namespace(ledger: Ledger, request: Drop) -> Deletion:
+def drop_namespace(ledger: Ledger, request: DropRequest) -> Deletion:
     """Drop a namespace. It cannot be renamed, so it is removed, and its record keeps its properties."""
 
     def begin(check: IntentCheck) -> Deletion:
         properties = redacted(_namespace_properties(request))
         return record_intent(ledger, with_spelling(ledger, request, None), None, check, properties=properties)
 
-    deletion = begin_in_turn(ledger, begin)
+    deletion = begin_after_other_drops(ledger, begin)
     try:
         remove_namespace(ledger, request.catalog, deletion)
     except IcebinError as error:
         if isinstance(error, UpstreamDown) and error.sent:
             mark_unsettled(error, deletion)
         else:
-            abort(ledger, deletion, error)
+            abort_drop(ledger, deletion, error)
         raise
     return record_parked(ledger, deletion, None)
 
 
-def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
+def preview_drop(ledger: Reader, request: DropRequest, now: datetime) -> Deletion:
     """The record that `drop` would leave."""
     place = _place(request)
     entry = _look_at(request)
@@ -150,7 +154,7 @@ def preview(ledger: Reader, request: Drop, now: datetime) -> Deletion:
 # Step 1: find the object, and its name as the upstream spells it.
 
 
-def _look_at(request: Drop) -> Entry | None:
+def _look_at(request: DropRequest) -> Entry | None:
     """Spares the ledger a record for each DROP IF EXISTS and each caller with a bad token."""
     try:
         found = None if parked_id(request.table.name) else request.catalog.find(request.table, request.kind)
@@ -164,7 +168,7 @@ def _look_at(request: Drop) -> Entry | None:
     return found
 
 
-def _namespace_properties(request: Drop) -> dict[str, str]:
+def _namespace_properties(request: DropRequest) -> dict[str, str]:
     try:
         properties = request.catalog.namespace_properties(request.table.levels, defaults=False)
     except UpstreamRefused as refusal:
@@ -176,7 +180,7 @@ def _namespace_properties(request: Drop) -> dict[str, str]:
     return properties
 
 
-def with_spelling(ledger: Reader, request: Drop, entry: Entry | None) -> Drop:
+def with_spelling(ledger: Reader, request: DropRequest, entry: Entry | None) -> DropRequest:
     """Return the request under the name that the upstream has, as far as that can be learnt."""
     spelling = spelling_for_drop(ledger, request.catalog, request.table, request.kind, entry)
     return replace(request, table=spelling.name, spelling=spelling)
@@ -198,25 +202,29 @@ def spelling_for_drop(
 
 
 def record_intent(
-    ledger: Ledger, request: Drop, entry: Entry | None, check: IntentCheck = lambda *_: None, **more: object
+    ledger: Ledger,
+    request: DropRequest,
+    entry: Entry | None,
+    check: IntentCheck = lambda *_: None,
+    **more: object,
 ) -> Deletion:
     place = _place(request)
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         deletion = _proposed(request, place, entry, moment.now).changed(**more)
         changes = request.rider(moment, deletion) if request.rider else NOTHING
         earlier = request.earlier and moment.current(request.earlier)
         if earlier and earlier.state not in UNSETTLED:
-            raise Stale(f"The earlier drop of {earlier} has just taken effect. Try again.")
+            raise StaleRow(f"The earlier drop of {earlier} has just taken effect. Try again.")
         check(moment, deletion)
         deletion = _ruled(moment, request, deletion, entry, moment.now)
         changes += _retried(earlier, deletion) if earlier else create(deletion)
-        return changes + note_on(deletion, "drop.begun", request.actor)
+        return changes + audit_note_for(deletion, "drop.begun", request.actor)
 
     return ledger.transact(decide).one(Deletion)
 
 
-def _place(request: Drop) -> dict[str, Any]:
+def _place(request: DropRequest) -> dict[str, Any]:
     """Return what a deletion records of its catalog. It may ask the upstream, so not under the lock."""
     catalog, branched = request.catalog, False
     with suppress(IcebinError):  # The purge asks again.
@@ -225,7 +233,7 @@ def _place(request: Drop) -> dict[str, Any]:
     return {"warehouse": warehouse, "prefix": catalog.prefix, "branched": branched}
 
 
-def _proposed(request: Drop, place: dict[str, Any], entry: Entry | None, now: datetime) -> Deletion:
+def _proposed(request: DropRequest, place: dict[str, Any], entry: Entry | None, now: datetime) -> Deletion:
     return Deletion(
         id=request.earlier.id if request.earlier else new_id(),
         kind=request.kind,
@@ -243,12 +251,14 @@ def _proposed(request: Drop, place: dict[str, Any], entry: Entry | None, now: da
     )
 
 
-def _ruled(ledger: Reader, request: Drop, deletion: Deletion, entry: Entry | None, now: datetime) -> Deletion:
+def _ruled(
+    ledger: Reader, request: DropRequest, deletion: Deletion, entry: Entry | None, now: datetime
+) -> Deletion:
     subject, at_least = Subject.of(deletion), request.at_least
     ruling = ruling_on(ledger, subject)
     require_unprotected(ruling, deletion)
     terms = terms_for_drop(ledger, subject, ruling, request.spelling or Spelling(request.table))
-    ruled = under(ruling, deletion.changed(**_terms(terms, deletion, entry, now, at_least)), now)
+    ruled = apply_ruling(ruling, deletion.changed(**_terms(terms, deletion, entry, now, at_least)), now)
     if ruled.purge_at and ruled.purge_at < now + at_least:
         raise Refused(
             f"{deletion} was not dropped: it must stay restorable for {format_duration(at_least)}, and the "
@@ -279,7 +289,7 @@ def _terms(
 def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
     not_the_intents = ("id", "version", "state", "state_since", "closed_at")
     values = {name: value for name, value in intent.as_values().items() if name not in not_the_intents}
-    return move(earlier, Event.RETRY_DROP, intent.state_since, **values)
+    return transition(earlier, Event.RETRY_DROP, intent.state_since, **values)
 
 
 # Step 3: rename the object into the bin.
@@ -293,7 +303,7 @@ def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool
         # A proxy may have repeated the rename, and the refusal be of the repeat.
         if refusal.status in (404, 409) and _is_parked(catalog, deletion):
             return
-        abort(ledger, deletion, refusal, certain=certain)
+        abort_drop(ledger, deletion, refusal, certain=certain)
         if deletion.damage and is_missing_metadata(refusal):
             raise Refused(
                 f"{deletion} was not dropped: its metadata file is missing, so the upstream cannot rename it "
@@ -309,7 +319,7 @@ def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool
         raise
     except UpstreamDown as failure:
         if not failure.sent:
-            abort(ledger, deletion, failure, certain=certain)
+            abort_drop(ledger, deletion, failure, certain=certain)
         elif _is_parked(catalog, deletion):
             return
         else:
@@ -349,17 +359,17 @@ def _record_if_parked(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> b
     if parked is None:
         return False
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         if is_superseded(moment, deletion):
             return NOTHING
         return settle_parked(moment, deletion, parked.entry, late=True)
 
-    settle_unless_beaten(ledger, catalog.as_service(), deletion, parked.entry, decide)
+    settle_unless_duplicate(ledger, catalog.as_service(), deletion, parked.entry, decide)
     return ledger.current(deletion).state not in UNSETTLED
 
 
 def settle_parked(
-    moment: Moment, deletion: Deletion, entry: Entry | None, *, late: bool = False
+    moment: Transaction, deletion: Deletion, entry: Entry | None, *, late: bool = False
 ) -> ChangeSet:
     """The table is under its parked name. Its window starts now, however long that took to learn.
 
@@ -381,12 +391,12 @@ def settle_parked(
         # The rename caught a table that took the name afterwards, and that nobody asked to drop.
         values |= {"expires_at": None, "purge_requested": False, "erase_at_expiry": False}
     unsurveyed = moment.now if deletion.kind is Kind.TABLE else None
-    parked = under(ruling, deletion.changed(closed_at=None, **values), moment.now)
-    values |= {name: getattr(parked, name) for name in ASSESSED}
+    parked = apply_ruling(ruling, deletion.changed(closed_at=None, **values), moment.now)
+    values |= {name: getattr(parked, name) for name in ASSESSED_FIELDS}
     return (
-        move(deletion, Event.PARK, moment.now, doubted_at=None, unsurveyed_since=unsurveyed, **values)
-        + warehouses.remember(moment, deletion.prefix)
-        + note_on(
+        transition(deletion, Event.PARK, moment.now, doubted_at=None, unsurveyed_since=unsurveyed, **values)
+        + warehouses.record_used_prefix(moment, deletion.prefix)
+        + audit_note_for(
             parked,
             "dropped",
             deletion.deleted_by,
@@ -398,8 +408,8 @@ def settle_parked(
     )
 
 
-def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
-    def decide(moment: Moment) -> ChangeSet:
+def abort_drop(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
+    def decide(moment: Transaction) -> ChangeSet:
         if moment.current(deletion).deleted_at != deletion.deleted_at:
             return NOTHING  # A repeat has taken over, and its rename may land.
         return settle_aborted(moment, deletion, deletion.deleted_by, why.code, certain=certain)
@@ -407,9 +417,11 @@ def abort(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool
     ledger.transact(decide)
 
 
-def settle_aborted(moment: Moment, deletion: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
+def settle_aborted(
+    moment: Transaction, deletion: Deletion, actor: str, why: str, *, certain: bool
+) -> ChangeSet:
     deletion = moment.current(deletion)
     if deletion.state is not State.DROPPING:
         return NOTHING
-    aborted = move(deletion, Event.ABORT, moment.now, doubted_at=None if certain else moment.now)
-    return aborted + note_on(deletion, "drop.aborted", actor, why=why)
+    aborted = transition(deletion, Event.ABORT, moment.now, doubted_at=None if certain else moment.now)
+    return aborted + audit_note_for(deletion, "drop.aborted", actor, why=why)

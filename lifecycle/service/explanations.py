@@ -8,24 +8,24 @@ from sqlmodel import col, select
 
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import kept_files
-from lifecycle.ledger.reading import Reader, utc_now
+from lifecycle.eligibility import has_kept_files
+from lifecycle.ledger.transaction import Reader, utc_now
 from lifecycle.names import Kind, TableName
 from lifecycle.queries import lookup
 from lifecycle.queries.audit_search import shown_minimums
-from lifecycle.rules.assessment import under
+from lifecycle.rules.assessment import apply_ruling
 from lifecycle.rules.choices import Files, Held
 from lifecycle.rules.holds import Hold
-from lifecycle.rules.overdue import conflicts_of
+from lifecycle.rules.overdue import erase_within_conflicts
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import Ruling, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Term, Terms
 from lifecycle.runtime import Runtime
 from lifecycle.service.drops import spelling_for_drop
-from lifecycle.service.targets import Search
+from lifecycle.service.targets import TargetFinder
 from lifecycle.text.durations import format_duration
-from lifecycle.text.words import exactly
+from lifecycle.text.formatting import format_time
 from lifecycle.upstream.letter_case import Spelling
 
 _FIXED = "fixed at the drop"
@@ -70,7 +70,7 @@ class TableTerms:
 
 def explain_table(runtime: Runtime, caller: Caller, table: str, warehouse: str | None = None) -> TableTerms:
     """Explain the terms for a deletion's id, or for a NAMESPACE.TABLE, which need not exist."""
-    search, asked = Search(runtime, caller, Right.VIEW), None
+    search, asked = TargetFinder(runtime, caller, Right.VIEW), None
     target = search.find(
         table, Held.DELETION if lookup.ID_PREFIX.fullmatch(table.lower()) else Held.TABLE, warehouse
     )
@@ -87,7 +87,7 @@ def explain_table(runtime: Runtime, caller: Caller, table: str, warehouse: str |
         spelling = spelling_for_drop(runtime.ledger, catalog, subject.table, kind, target.live)
         subject = replace(subject, table=spelling.name)
     ruling = ruling_on(runtime.ledger, subject)
-    deletion = target.deletion and under(ruling, target.deletion, utc_now())
+    deletion = target.deletion and apply_ruling(ruling, target.deletion, utc_now())
     named: dict[str, Any] = {
         "warehouse": target.warehouse,
         "namespace": list(target.namespace),
@@ -104,7 +104,7 @@ def explain_table(runtime: Runtime, caller: Caller, table: str, warehouse: str |
         **named,
         **_terms(ruling, terms, asked, deletion),
         holds=list(ruling.holds),
-        conflicts=conflicts_of(deletion, ruling.terms) if deletion else ruling.terms.conflicts(),
+        conflicts=erase_within_conflicts(deletion, ruling.terms) if deletion else ruling.terms.conflicts(),
         policies=[policy for policy in reaching if any(map(policy.scope.overlaps, scopes))],
         notes=[] if deletion else _note_dropped(runtime.ledger, subject),
     )
@@ -117,8 +117,8 @@ def _explain_closed(ledger: Reader, deletion: Deletion, ruling: Ruling, named: d
         return format_duration(end - deletion.deleted_at) if end else None
 
     minimum, notes = shown_minimums(ledger, [deletion])[deletion.id], []
-    if kept_files(deletion) and (until := deletion.keep_until) and until > utc_now():
-        notes.append(f"A minimum that was set since then protects its kept files until {exactly(until)}.")
+    if has_kept_files(deletion) and (until := deletion.keep_until) and until > utc_now():
+        notes.append(f"A minimum that was set since then protects its kept files until {format_time(until)}.")
     retain, files = _fixed_retain(deletion), _fixed_files(deletion)
     if deletion.erase_from and not deletion.branched:
         files = ExplainedTerm(value=Files.ALWAYS, policy=deletion.erase_policy, note=_IMPLIED)
@@ -145,7 +145,7 @@ def _explain_closed(ledger: Reader, deletion: Deletion, ruling: Ruling, named: d
 def _note_dropped(ledger: Reader, subject: Subject) -> list[str]:
     """Say that the terms of a name are for its next drop, if a table of that name is in the bin."""
     named = select(Deletion).where(
-        lookup.OPEN,
+        lookup.IS_OPEN,
         Deletion.prefix == subject.prefix,
         Deletion.namespace == subject.table.namespace,
         Deletion.name == subject.table.name,

@@ -12,24 +12,24 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import kept_files, require_retained
+from lifecycle.eligibility import has_kept_files, require_retained
 from lifecycle.errors import BadInput
-from lifecycle.idempotency.writes import NO_KEY, Once
-from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, note, update
-from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.idempotency.writes import NO_KEY, Idempotency
+from lifecycle.ledger.changes import NOTHING, ChangeSet, audit_note, create, new_id, update
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import MAX_NAME_LENGTH, check_storable
-from lifecycle.queries.lookup import one_by_id
+from lifecycle.queries.lookup import get_by_id_prefix
 from lifecycle.rules import effects, subjects
-from lifecycle.rules.assessment import follow_change, reassess_a_step
+from lifecycle.rules.assessment import reassess_batch, start_reassessment
 from lifecycle.rules.choices import Held
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.rulebook import rulebook, with_hold, without_hold
 from lifecycle.runtime import Runtime
-from lifecycle.scopes import within
+from lifecycle.scopes import row_in_scopes
 from lifecycle.service.coverage import find_empty_holds
-from lifecycle.service.previews import Preview, summarize
-from lifecycle.service.targets import Search, Target
+from lifecycle.service.previews import Preview, summarize_effects
+from lifecycle.service.targets import Target, TargetFinder
 
 _SAME = ("case", "reason", "kind", "prefix", "namespace", "name", "deletion_id", "uuid", "released_at")
 _LIVE_TABLES = (
@@ -73,13 +73,13 @@ def place_hold(
     warehouse: str | None = None,
     dry_run: bool = False,
     show_all: bool = False,
-    idempotency: Once = NO_KEY,
+    idempotency: Idempotency = NO_KEY,
 ) -> HoldOutcome:
     """Place a hold on a deletion's id, a NAMESPACE.TABLE or a namespace.
 
     A purge that is under way stops before its next batch. If the same hold is in force, nothing changes.
     """
-    ledger, search = runtime.ledger, Search(runtime, caller, Right.COMPLY)
+    ledger, search = runtime.ledger, TargetFinder(runtime, caller, Right.COMPLY)
     caller.scopes(Right.COMPLY)
     if idempotency.earlier:
         return _replay_placement(ledger, caller, idempotency.earlier.facts, show_all)
@@ -87,40 +87,42 @@ def place_hold(
     hold = _new_hold(found, case, reason, caller)
     require_placeable(ledger, hold)
     remarks = _remarks(runtime, search, found, hold)
-    same = same_in_force(ledger, hold)
+    same = find_duplicate_hold(ledger, hold)
     if same:
         idempotency.finish(hold=same.id, **remarks)
     elif not dry_run:
         written = idempotency.transact(
             ledger,
-            lambda tx: place(tx, hold.changed(placed_at=tx.now)),
-            hold=lambda tx: (same_in_force(tx, hold) or hold).id,
+            lambda tx: decide_placement(tx, hold.changed(placed_at=tx.now)),
+            hold=lambda tx: (find_duplicate_hold(tx, hold) or hold).id,
             **remarks,
         )
-        same = None if written else same_in_force(ledger, hold)
-        reassess_a_step(ledger)
+        same = None if written else find_duplicate_hold(ledger, hold)
+        reassess_batch(ledger)
     # Afterwards, so that a large bin does not delay the hold, and no purge that it halts is missed.
-    preview = summarize(() if same else effects.of_placing(ledger, hold, utc_now()), caller, show_all)
+    preview = summarize_effects(
+        () if same else effects.affected_by_hold(ledger, hold, utc_now()), caller, show_all
+    )
     stored = ledger.get(Hold, hold.id)
     return HoldOutcome(same or stored or hold, not same, preview, **remarks)
 
 
-def place(moment: Moment, hold: Hold) -> ChangeSet:
+def decide_placement(moment: Transaction, hold: Hold) -> ChangeSet:
     require_placeable(moment, hold)
-    if same_in_force(moment, hold):
+    if find_duplicate_hold(moment, hold):
         return NOTHING
     placed = create(hold) + _note(hold, "hold.placed", hold.placed_by, hold.reason)
-    return placed + follow_change(moment, lambda: with_hold(rulebook(moment), hold))
+    return placed + start_reassessment(moment, lambda: with_hold(rulebook(moment), hold))
 
 
 def require_placeable(ledger: Reader, hold: Hold) -> None:
     require_text(case=hold.case, reason=hold.reason)
     deletion = ledger.get(Deletion, hold.deletion_id) if hold.deletion_id else None
-    if deletion and deletion.closed_at and not kept_files(deletion):
+    if deletion and deletion.closed_at and not has_kept_files(deletion):
         require_retained(deletion, "held")
 
 
-def same_in_force(ledger: Reader, hold: Hold) -> Hold | None:
+def find_duplicate_hold(ledger: Reader, hold: Hold) -> Hold | None:
     """Holds stack, but placing one again for the same case and reason is no news."""
     return ledger.first(select(Hold).where(*(getattr(Hold, name) == getattr(hold, name) for name in _SAME)))
 
@@ -142,7 +144,7 @@ def _new_hold(target: Target, case: str, reason: str, caller: Caller) -> Hold:
     )
 
 
-def _remarks(runtime: Runtime, search: Search, target: Target, hold: Hold) -> dict[str, Any]:
+def _remarks(runtime: Runtime, search: TargetFinder, target: Target, hold: Hold) -> dict[str, Any]:
     """Work out the fields of the answer that say what a new hold does not protect."""
     covers_nothing, warnings = None, []
     if search.outage:
@@ -168,9 +170,9 @@ def _replay_placement(ledger: Reader, caller: Caller, facts: dict[str, Any], sho
     """Answer a repeated request from the facts that its first attempt stored."""
     hold = _find_hold(ledger, caller, facts["hold"])
     in_force = facts["changed"] and hold.released_at is None
-    affected = effects.of_placing(ledger, hold, utc_now()) if in_force else ()
+    affected = effects.affected_by_hold(ledger, hold, utc_now()) if in_force else ()
     remarks = {name: facts[name] for name in ("notes", "warnings", "covers_nothing") if name in facts}
-    return HoldOutcome(hold, facts["changed"], summarize(affected, caller, show_all), **remarks)
+    return HoldOutcome(hold, facts["changed"], summarize_effects(affected, caller, show_all), **remarks)
 
 
 def release_hold(
@@ -181,30 +183,32 @@ def release_hold(
     reason: str,
     dry_run: bool = False,
     show_all: bool = False,
-    idempotency: Once = NO_KEY,
+    idempotency: Idempotency = NO_KEY,
 ) -> HoldOutcome:
     """Release the hold with this id, or unique prefix of one. What expired under it becomes due at once."""
     ledger = runtime.ledger
     hold = _find_hold(ledger, caller, ref)
     caller.require(Right.COMPLY, hold.scope)
     require_text(reason=reason)
-    affected, paused = effects.of_releasing(ledger, hold, utc_now()), bool(current_pause(ledger))
-    preview = summarize(affected, caller, show_all, paused=paused)
+    affected, paused = effects.affected_by_release(ledger, hold, utc_now()), bool(current_pause(ledger))
+    preview = summarize_effects(affected, caller, show_all, paused=paused)
     changed = hold.released_at is None
     if not dry_run:
-        written = idempotency.transact(ledger, lambda tx: release(tx, tx.current(hold), caller.name, reason))
+        written = idempotency.transact(
+            ledger, lambda tx: decide_release(tx, tx.current(hold), caller.name, reason)
+        )
         changed = bool(written)
-        reassess_a_step(ledger)
+        reassess_batch(ledger)
     return HoldOutcome(ledger.current(hold), changed, preview)
 
 
-def release(moment: Moment, hold: Hold, actor: str, reason: str) -> ChangeSet:
+def decide_release(moment: Transaction, hold: Hold, actor: str, reason: str) -> ChangeSet:
     require_text(reason=reason)
     if hold.released_at:
         return NOTHING
     released = update(hold, released_at=moment.now, released_by=actor, release_reason=reason)
-    released += subjects.cut(moment, hold.id) + _note(hold, "hold.released", actor, reason)
-    return released + follow_change(moment, lambda: without_hold(rulebook(moment), hold))
+    released += subjects.detach_rule(moment, hold.id) + _note(hold, "hold.released", actor, reason)
+    return released + start_reassessment(moment, lambda: without_hold(rulebook(moment), hold))
 
 
 def list_holds(
@@ -245,15 +249,15 @@ def _visible(caller: Caller) -> SelectOfScalar[Hold]:
         and_(
             Hold.kind == Held.NAMESPACE,
             col(Hold.namespace).in_([scope.namespace[:depth] for depth in range(len(scope.namespace))]),
-            within([replace(scope, namespace=())], Hold.warehouse, Hold.namespace),
+            row_in_scopes([replace(scope, namespace=())], Hold.warehouse, Hold.namespace),
         )
         for scope in scopes
     )
-    return select(Hold).where(or_(within(scopes, Hold.warehouse, Hold.namespace), *around))
+    return select(Hold).where(or_(row_in_scopes(scopes, Hold.warehouse, Hold.namespace), *around))
 
 
 def _find_hold(ledger: Reader, caller: Caller, ref: str) -> Hold:
-    return one_by_id(ledger, _visible(caller), Hold, ref, "icebin hold list")
+    return get_by_id_prefix(ledger, _visible(caller), Hold, ref, "icebin hold list")
 
 
 def require_text(**texts: str) -> None:
@@ -269,4 +273,4 @@ def _note(hold: Hold, action: str, actor: str, reason: str) -> ChangeSet:
     details = {
         name: getattr(hold, name) for name in ("case", "kind", "warehouse", "namespace", "name", "uuid")
     }
-    return note(action, actor, hold.deletion_id, hold=hold.id, reason=reason, **details)
+    return audit_note(action, actor, hold.deletion_id, hold=hold.id, reason=reason, **details)

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.transaction import Reader, Transaction
 
 
 class JobQueue(Protocol):
@@ -12,13 +12,13 @@ class JobQueue(Protocol):
     Changes come back as change sets, so that a job is written in the same transaction as its cause.
     """
 
-    def start_now(self, transaction: Moment, deletion_id: str, actor: str) -> ChangeSet:
+    def start_now(self, transaction: Transaction, deletion_id: str, actor: str) -> ChangeSet:
         """Return the changes that give the deletion a job which is due at once."""
 
-    def cancel(self, transaction: Moment, deletion_id: str) -> ChangeSet:
+    def cancel(self, transaction: Transaction, deletion_id: str) -> ChangeSet:
         """Return the changes that cancel the deletion's job. A running one is left to stop by itself."""
 
-    def resume(self, transaction: Moment) -> ChangeSet:
+    def resume(self, transaction: Transaction) -> ChangeSet:
         """Return the changes that make every waiting job plan afresh after a pause."""
 
     def is_stuck(self, ledger: Reader, deletion_id: str) -> bool:

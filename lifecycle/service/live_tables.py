@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from lifecycle.errors import BadInput, IcebinError, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import Kind, TableName
 from lifecycle.queries.generations import other_spellings
-from lifecycle.rules import guarding
+from lifecycle.rules import guards
 from lifecycle.rules.choices import DroppedName
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.rules.subjects import Subject
@@ -23,7 +23,7 @@ log = logging.getLogger("gateway.catalog.rules")
 
 
 @dataclass(frozen=True)
-class Stakes:
+class TableChange:
     """What a request does that a hold or a policy may have a say in."""
 
     verb: str
@@ -47,7 +47,7 @@ class RuleEnforcer:
     kind: Kind
     # Names the caller for the audit log. It may have to read the ledger, so it is called only at need.
     actor: Callable[[], str]
-    stakes: Stakes
+    stakes: TableChange
     # The rules that `apply` went by.
     applied: Rulebook | None = None
 
@@ -70,7 +70,7 @@ class RuleEnforcer:
         try:
             if source is None or rulebook(ledger) is self.applied:
                 return
-            if not guarding.left_behind(ledger, self._subject(source), destination):
+            if not guards.guards_left_behind(ledger, self._subject(source), destination):
                 return
             entry = self.catalog.find(source) or self.catalog.find(destination)
             if entry and entry.uuid:
@@ -84,12 +84,12 @@ class RuleEnforcer:
             return
         spellings = other_spellings(ledger, self.runtime.upstream.catalog(subject.prefix), name)
 
-        def decide(moment: Moment) -> ChangeSet:
-            if deletion := guarding.reserving(moment, subject, spellings):
-                raise guarding.name_reserved(deletion, actor, self.stakes.verb)
+        def decide(moment: Transaction) -> ChangeSet:
+            if deletion := guards.find_name_holder(moment, subject, spellings):
+                raise guards.name_reserved_error(deletion, actor, self.stakes.verb)
             return NOTHING
 
-        if guarding.reserving(ledger, subject, spellings):
+        if guards.find_name_holder(ledger, subject, spellings):
             self._look_at(name)
             actor = self.actor()
             ledger.transact(decide)
@@ -99,8 +99,8 @@ class RuleEnforcer:
             return
         subject, actor = self._subject(name, entry), self.actor()
 
-        def decide(moment: Moment) -> ChangeSet:
-            guarding.require_unguarded(moment, subject, actor, self.stakes.verb)
+        def decide(moment: Transaction) -> ChangeSet:
+            guards.require_unguarded(moment, subject, actor, self.stakes.verb)
             return NOTHING
 
         self.runtime.ledger.transact(decide)
@@ -108,7 +108,7 @@ class RuleEnforcer:
     def _carry_guards(self, source: TableName, destination: TableName) -> None:
         """What knows the table by its UUID needs no carrying, so only a guarded name costs a look."""
         ledger = self.runtime.ledger
-        if not guarding.left_behind(ledger, self._subject(source), destination):
+        if not guards.guards_left_behind(ledger, self._subject(source), destination):
             return
         if (entry := self.catalog.find(source, self.kind)) is None:
             return
@@ -122,9 +122,7 @@ class RuleEnforcer:
 
     def _tie(self, source: TableName, entry: Entry, destination: TableName) -> None:
         subject, actor = self._subject(source, entry), self.actor()
-        self.runtime.ledger.transact(
-            lambda moment: guarding.carry_guards(moment, subject, destination, actor)
-        )
+        self.runtime.ledger.transact(lambda moment: guards.carry_guards(moment, subject, destination, actor))
 
     def _look_at(self, name: TableName) -> Entry | None:
         try:

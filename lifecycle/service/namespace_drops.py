@@ -8,16 +8,16 @@ from contextlib import suppress
 
 from sqlmodel import col, select
 
-from lifecycle.deletion import ENTRY_REMOVED, Deletion, note_on
-from lifecycle.eligibility import is_restrained
+from lifecycle.deletion import ENTRY_REMOVED, Deletion, audit_note_for
+from lifecycle.eligibility import is_purge_forbidden
 from lifecycle.errors import Refused, Unavailable
-from lifecycle.ledger.changes import Barred, ChangeSet, update
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.changes import AuditedRefusal, ChangeSet, update
 from lifecycle.ledger.store import Ledger
-from lifecycle.names import VAULT, Kind, Namespace, TableName, fold, parked_id
+from lifecycle.ledger.transaction import Reader, Transaction
+from lifecycle.names import VAULT, Kind, Namespace, TableName, fold_case, parked_id
 from lifecycle.rules.assessment import assess
 from lifecycle.states import State
-from lifecycle.text.words import exactly, plural
+from lifecycle.text.formatting import format_time, plural
 from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
@@ -82,7 +82,9 @@ def _clear_out(ledger: Ledger, service: Catalog, drop: Deletion) -> int | None:
         if parked:
             ids = [parked_id(name.name) for _, name in parked]
             ledger.write(
-                note_on(drop, "drop.clearing", drop.deleted_by, count=len(ids), moves=ids[:_IDS_AUDITED])
+                audit_note_for(
+                    drop, "drop.clearing", drop.deleted_by, count=len(ids), moves=ids[:_IDS_AUDITED]
+                )
             )
         for kind, name in parked:
             _move(ledger, service, drop, name, kind)
@@ -122,14 +124,14 @@ def _remove_entry(
     """
 
     def noted(action: str) -> ChangeSet:
-        return note_on(deletion, action, drop.deleted_by, metadata_location=deletion.metadata_location)
+        return audit_note_for(deletion, action, drop.deleted_by, metadata_location=deletion.metadata_location)
 
-    def mark(moment: Moment) -> ChangeSet:
+    def mark(moment: Transaction) -> ChangeSet:
         current = moment.current(deletion)
         _require_removable(assess(moment, current, moment.now), drop, moment)
         return update(current, damage=ENTRY_REMOVED) + noted("entry.removing")
 
-    def unmark(moment: Moment) -> ChangeSet:
+    def unmark(moment: Transaction) -> ChangeSet:
         return update(moment.current(deletion), damage=deletion.damage) + noted("entry.kept")
 
     ledger.transact(mark)
@@ -146,25 +148,27 @@ def _remove_entry(
     ledger.write(noted("entry.removed"))
 
 
-def _require_removable(deletion: Deletion, drop: Deletion, moment: Moment) -> None:
+def _require_removable(deletion: Deletion, drop: Deletion, moment: Transaction) -> None:
     stuck = (
         f"The namespace {drop} was not dropped: it holds the dropped {deletion.kind} {deletion}, which the "
         "upstream cannot move aside because its metadata file is missing"
     )
     if deletion.state not in (State.RETAINED, State.PURGING):
         raise Unavailable(f"{stuck}, and which is {deletion.state}. Try again later.")
-    if is_restrained(deletion, moment.now):
+    if is_purge_forbidden(deletion, moment.now):
         # The client is any user of the catalog, so it is not told the case.
         code = "held" if deletion.held else "minimum"
         why = (
-            "is under a legal hold" if deletion.held else f"must be kept until {exactly(deletion.keep_until)}"
+            "is under a legal hold"
+            if deletion.held
+            else f"must be kept until {format_time(deletion.keep_until)}"
         )
         message = (
             f"{stuck}, and which {why}. Put {deletion.metadata_location} back from a backup, then drop "
             f"the namespace again. See: icebin show {deletion.ref}"
         )
-        record = note_on(deletion, "drop.refused", drop.deleted_by, why=code, message=message)
-        raise Barred(message, code=code, record=record)
+        record = audit_note_for(deletion, "drop.refused", drop.deleted_by, why=code, message=message)
+        raise AuditedRefusal(message, code=code, record=record)
 
 
 def _blame_views(ledger: Reader, service: Catalog, drop: Deletion, refusal: UpstreamRefused) -> None:
@@ -174,7 +178,7 @@ def _blame_views(ledger: Reader, service: Catalog, drop: Deletion, refusal: Upst
     """
     if refusal.type != _NOT_EMPTY:
         return
-    namespace = fold(drop.table.levels)
+    namespace = fold_case(drop.table.levels)
     dropped = select(Deletion).where(
         col(Deletion.closed_at).is_(None), Deletion.prefix == drop.prefix, Deletion.kind == Kind.VIEW
     )
@@ -185,7 +189,7 @@ def _blame_views(ledger: Reader, service: Catalog, drop: Deletion, refusal: Upst
     with suppress(UpstreamRefused, UpstreamDown):
         for view in ledger.all(own_first.limit(_VIEWS_LOADED)):
             parked = find_parked(service, view)
-            if parked and namespace in map(fold, _default_namespaces(parked.entry)):
+            if parked and namespace in map(fold_case, _default_namespaces(parked.entry)):
                 views.append(view)
     if not views:
         return

@@ -8,20 +8,20 @@ from pydantic import TypeAdapter
 
 from lifecycle.access.roles import Caller, Right
 from lifecycle.errors import Refused
-from lifecycle.idempotency.writes import NO_KEY, Once
-from lifecycle.ledger.changes import Barred, ChangeSet
-from lifecycle.ledger.reading import Moment, utc_now
-from lifecycle.ledger.statements import Stale
+from lifecycle.idempotency.writes import NO_KEY, Idempotency
+from lifecycle.ledger.changes import AuditedRefusal, ChangeSet
+from lifecycle.ledger.statements import StaleRow
+from lifecycle.ledger.transaction import Transaction, utc_now
 from lifecycle.rules import effects, policy_changes
-from lifecycle.rules.assessment import reassess_a_step
+from lifecycle.rules.assessment import reassess_batch
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.policies import UNSET, Policy, PolicyName
 from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.runtime import Runtime
 from lifecycle.service.coverage import find_empty_policies
-from lifecycle.service.policy_warnings import namesakes, warnings_about
-from lifecycle.service.previews import Preview, summarize
+from lifecycle.service.policy_warnings import find_policy_warnings, same_name_warnings
+from lifecycle.service.previews import Preview, summarize_effects
 from lifecycle.service.targets import require_warehouse
 
 _POLICY_FIELDS = ("name", "warehouse", "namespace", *UNSET)
@@ -55,12 +55,12 @@ def set_policy(
     dry_run: bool = False,
     confirmed: bool = False,
     show_all: bool = False,
-    idempotency: Once = NO_KEY,
+    idempotency: Idempotency = NO_KEY,
 ) -> PolicyOutcome:
     """Create a policy, or change the given fields of an existing one. A value of None unsets its field."""
     if idempotency.earlier:
         return _load_outcome(idempotency.earlier.facts["answer"])
-    change = propose(runtime, caller, named, values)
+    change = propose_change(runtime, caller, named, values)
     return _apply(
         runtime, caller, idempotency, change, dry_run=dry_run, confirmed=confirmed, show_all=show_all
     )
@@ -74,12 +74,12 @@ def remove_policy(
     dry_run: bool = False,
     confirmed: bool = False,
     show_all: bool = False,
-    idempotency: Once = NO_KEY,
+    idempotency: Idempotency = NO_KEY,
 ) -> PolicyOutcome:
     """Remove a policy, unless it is locked."""
     if idempotency.earlier:
         return _load_outcome(idempotency.earlier.facts["answer"])
-    change = propose(runtime, caller, named, None)
+    change = propose_change(runtime, caller, named, None)
     return _apply(
         runtime, caller, idempotency, change, dry_run=dry_run, confirmed=confirmed, show_all=show_all
     )
@@ -88,7 +88,7 @@ def remove_policy(
 def _apply(
     runtime: Runtime,
     caller: Caller,
-    idempotency: Once,
+    idempotency: Idempotency,
     change: PolicyChange,
     *,
     dry_run: bool,
@@ -97,14 +97,14 @@ def _apply(
 ) -> PolicyOutcome:
     """Check the change against a lock, preview it, require consent where it is needed, and commit it."""
     try:
-        policy_changes.require_allowed(change, caller.name)
-    except Barred as refusal:
+        policy_changes.require_lock_allows(change, caller.name)
+    except AuditedRefusal as refusal:
         if not dry_run:
             runtime.ledger.write(refusal.record)
         raise
     previewed = rulebook(runtime.ledger)
-    found = preview(runtime, caller, [change], show_all)
-    warnings = warnings_about(runtime, caller, [change]) + namesakes(runtime, caller, change)
+    found = preview_changes(runtime, caller, [change], show_all)
+    warnings = find_policy_warnings(runtime, caller, [change]) + same_name_warnings(runtime, caller, change)
     empty = find_empty_policies(runtime, caller, [change.after] if change.after else [])
     outcome = PolicyOutcome(
         change.policy.described(),
@@ -121,43 +121,45 @@ def _apply(
                 "erase files that would have been kept. See what with a dry run, and then confirm it.",
                 code="needs-consent",
             )
-        decide = decision(caller, [change], None if confirmed else previewed)
+        decide = build_decision(caller, [change], None if confirmed else previewed)
         idempotency.transact(runtime.ledger, decide, answer=_dump_outcome(outcome))
-        reassess_a_step(runtime.ledger)
+        reassess_batch(runtime.ledger)
     return outcome
 
 
-def propose(
+def propose_change(
     runtime: Runtime, caller: Caller, named: PolicyName, values: Mapping[str, Any] | None
 ) -> PolicyChange:
     """The change that sets those fields, or with None removes the policy. Locks are left to `decision`."""
     caller.require(Right.COMPLY, named.scope)
     if values is None:
-        return policy_changes.removing(runtime.ledger, named)
-    change = policy_changes.setting(runtime.ledger, named, values)
+        return policy_changes.plan_removal(runtime.ledger, named)
+    change = policy_changes.plan_update(runtime.ledger, named, values)
     if change.before is None:
         require_warehouse(runtime, caller, Right.COMPLY, named.scope)
     return change
 
 
-def preview(
+def preview_changes(
     runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange], show_all: bool = False
 ) -> Preview:
     """Work out the effects of all the changes together. Leave out those that a lock refuses."""
-    affected = effects.of_policies(runtime.ledger, changes, utc_now())
-    return summarize(affected, caller, show_all, paused=bool(current_pause(runtime.ledger)))
+    affected = effects.affected_by_policies(runtime.ledger, changes, utc_now())
+    return summarize_effects(affected, caller, show_all, paused=bool(current_pause(runtime.ledger)))
 
 
-def decision(
+def build_decision(
     caller: Caller, changes: Sequence[PolicyChange], previewed: Rulebook | None
-) -> Callable[[Moment], ChangeSet]:
+) -> Callable[[Transaction], ChangeSet]:
     """A lock refuses it, in the audit log too. So does any change since a preview that it relies on."""
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         loosens = any(change.loosens for change in changes)
         if previewed and loosens and rulebook(moment).versions != previewed.versions:
-            raise Stale("Another policy changed meanwhile, and the two together may purge sooner. Try again.")
-        return policy_changes.carry_out(moment, changes, caller.name)
+            raise StaleRow(
+                "Another policy changed meanwhile, and the two together may purge sooner. Try again."
+            )
+        return policy_changes.decide_policy_changes(moment, changes, caller.name)
 
     return decide
 

@@ -12,22 +12,22 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.names import Namespace, TableName, dotted
-from lifecycle.queries.lookup import OPEN, lies_in
+from lifecycle.queries.lookup import IS_OPEN, deletion_in_scopes
 from lifecycle.rules.policies import Policy
-from lifecycle.rules.policy_changes import PolicyChange, with_changes
+from lifecycle.rules.policy_changes import PolicyChange, with_policy_changes
 from lifecycle.rules.rulebook import Rulebook, rulebook
 from lifecycle.rules.subjects import Subject
-from lifecycle.rules.terms import disagreements
+from lifecycle.rules.terms import policy_conflicts
 from lifecycle.runtime import Runtime
 from lifecycle.service.coverage import find_empty_policies
-from lifecycle.service.targets import warehouses_for
+from lifecycle.service.targets import candidate_warehouses
 
 _MOST_WARNINGS = 20
 # Advice must not hold up a large setup, in which every policy may have to be compared with every other.
 _PATIENCE_SECONDS = 3
 
 
-def warnings_about(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> list[str]:
+def find_policy_warnings(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> list[str]:
     found: dict[str, None] = {}
     deadline = monotonic() + _PATIENCE_SECONDS
     for warnings in _checks(runtime, caller, changes):
@@ -37,7 +37,7 @@ def warnings_about(runtime: Runtime, caller: Caller, changes: Sequence[PolicyCha
     return list(found)
 
 
-def namesakes(runtime: Runtime, caller: Caller, change: PolicyChange) -> list[str]:
+def same_name_warnings(runtime: Runtime, caller: Caller, change: PolicyChange) -> list[str]:
     """Whoever leaves out the namespace of a policy that they mean to change makes a second one."""
     named = [p for p in rulebook(runtime.ledger).policies if p.name == change.policy.name]
     if change.before or not (others := [p for p in named if caller.may(Right.VIEW, p.scope)]):
@@ -52,7 +52,7 @@ def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
     scopes = caller.scopes(Right.VIEW)
     at, below = defaultdict[Namespace, list[Policy]](list), defaultdict[Namespace, list[Policy]](list)
     rules = rulebook(runtime.ledger)
-    changed = with_changes(rules, changes)
+    changed = with_policy_changes(rules, changes)
     for policy in changed.policies:
         if any(map(policy.scope.overlaps, scopes)):
             at[policy.namespace].append(policy)
@@ -61,7 +61,7 @@ def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
     for policy in filter(None, (change.after for change in changes)):
         levels = policy.namespace
         above = [other for depth in range(len(levels) + 1) for other in at[levels[:depth]]]
-        yield disagreements(policy, above + below[levels])
+        yield policy_conflicts(policy, above + below[levels])
     for change in changes:
         yield [*_dotted_match(change), *_bin_left_out(runtime, caller, change.policy, rules, changed)]
     new = (change.policy for change in changes if change.before is None and change.policy.namespace)
@@ -95,7 +95,9 @@ def _bin_left_out(
         safer.append("retain")
     if any(was.erases(requested) and not will_be.erases(requested) for requested in (True, False)):
         safer.append("files")
-    there = select(Deletion.id).where(OPEN, lies_in([policy.scope]), lies_in(caller.scopes(Right.VIEW)))
+    there = select(Deletion.id).where(
+        IS_OPEN, deletion_in_scopes([policy.scope]), deletion_in_scopes(caller.scopes(Right.VIEW))
+    )
     if safer and runtime.ledger.first(there) is not None:
         stays = any(each.id == policy.id for each in new.policies)
         what = f"The policy {policy} sets" if stays else f"Removing the policy {policy} changes"
@@ -127,6 +129,6 @@ def _missing_tables(runtime: Runtime, caller: Caller, changes: Sequence[PolicyCh
 def _misplacement(runtime: Runtime, caller: Caller, policy: Policy) -> Iterator[str]:
     """It is no error, since the namespace may be yet to come."""
     levels = policy.namespace
-    prefixes = warehouses_for(runtime, caller, Right.COMPLY, levels, policy.warehouse)
+    prefixes = candidate_warehouses(runtime, caller, Right.COMPLY, levels, policy.warehouse)
     if all(runtime.upstream.catalog(prefix).namespace_properties(levels) is None for prefix in prefixes):
         yield f"There is no namespace {dotted(levels)}, so the policy {policy.name} covers no live table yet."

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from lifecycle.access.roles import Caller, Right
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind
-from lifecycle.rules.effects import Affected, Effect, next_purge_at
+from lifecycle.rules.effects import AffectedDeletion, Effect, next_purge_at
 from lifecycle.states import State
 
 _EXAMPLES = 20
@@ -61,15 +61,15 @@ class Preview:
     paused: bool = False
 
 
-def summarize(
-    every: Iterable[Affected], caller: Caller, show_all: bool = False, *, paused: bool = False
+def summarize_effects(
+    every: Iterable[AffectedDeletion], caller: Caller, show_all: bool = False, *, paused: bool = False
 ) -> Preview:
     """Count the effects, and list the most urgent first.
 
     A table that was renamed out of the caller's scope is not shown, but still needs their consent.
     """
     preview = Preview(counts=dict.fromkeys(Effect, 0), examples=[], needs_consent=False, paused=paused)
-    shown, total, now = list[Affected](), 0, utc_now()
+    shown, total, now = list[AffectedDeletion](), 0, utc_now()
     for affected in every:
         preview.needs_consent |= not _DESTROYING.isdisjoint(affected.effects)
         if not caller.may(Right.VIEW, affected.after.scope):
@@ -87,7 +87,7 @@ def summarize(
     return preview
 
 
-def to_example(affected: Affected) -> Example:
+def to_example(affected: AffectedDeletion) -> Example:
     """Describe when an affected deletion is purged before and after the change, and what that purge does."""
     before, after, now = affected.before, affected.after, utc_now()
     at_once = affected.goes_at_once(now)
@@ -107,7 +107,7 @@ def to_example(affected: Affected) -> Example:
     )
 
 
-def _count(preview: Preview, affected: Affected, now: datetime) -> None:
+def _count(preview: Preview, affected: AffectedDeletion, now: datetime) -> None:
     for effect in affected.effects:
         preview.counts[effect] += 1
     preview.unprotected += _is_unprotected(affected, now)
@@ -117,18 +117,18 @@ def _count(preview: Preview, affected: Affected, now: datetime) -> None:
         preview.resumed += affected.after.state is State.PURGING
 
 
-def _erases_files(affected: Affected) -> bool:
+def _erases_files(affected: AffectedDeletion) -> bool:
     return affected.after.kind is Kind.TABLE and affected.after.erases_files
 
 
-def _is_unprotected(affected: Affected, now: datetime) -> bool:
+def _is_unprotected(affected: AffectedDeletion, now: datetime) -> bool:
     return affected.after.closed_at is not None and not affected.goes_at_once(now)
 
 
-def _most_urgent(every: list[Affected], now: datetime, limit: int) -> list[Affected]:
+def _most_urgent(every: list[AffectedDeletion], now: datetime, limit: int) -> list[AffectedDeletion]:
     """Sort by urgency, and keep the first `limit` that have each effect, or that have none."""
 
-    def urgency(affected: Affected) -> tuple[object, ...]:
+    def urgency(affected: AffectedDeletion) -> tuple[object, ...]:
         at_once, destroys = affected.goes_at_once(now), not _DESTROYING.isdisjoint(affected.effects)
         # What is saved is as urgent as its purge was near.
         at = next_purge_at(affected.after if at_once or destroys else affected.before, now)

@@ -4,23 +4,29 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from lifecycle.access.roles import Caller, Right
-from lifecycle.deletion import Deletion, audited_refusal, note_on
-from lifecycle.eligibility import is_expired, is_restorable, is_restrained, kept_files, require_retained
+from lifecycle.deletion import Deletion, audit_note_for, audited_refusal
+from lifecycle.eligibility import (
+    has_kept_files,
+    is_expired,
+    is_purge_forbidden,
+    is_restorable,
+    require_retained,
+)
 from lifecycle.errors import BadInput, Refused
-from lifecycle.idempotency.writes import NO_KEY, Once
+from lifecycle.idempotency.writes import NO_KEY, Idempotency
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment, Reader
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.names import Kind
 from lifecycle.rules import pausing
-from lifecycle.rules.assessment import guard_again, refresh
+from lifecycle.rules.assessment import protect_files_again, refresh_assessment
 from lifecycle.rules.choices import Files
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.rulebook import Ruling, ruling_on
 from lifecycle.rules.subjects import Subject
 from lifecycle.service.jobs import JobQueue
 from lifecycle.states import State
-from lifecycle.text.words import exactly
+from lifecycle.text.formatting import format_time
 
 
 @dataclass(frozen=True)
@@ -40,18 +46,18 @@ def order_purge(
     caller: Caller,
     deletion: Deletion,
     request: PurgeRequest,
-    idempotency: Once = NO_KEY,
+    idempotency: Idempotency = NO_KEY,
 ) -> None:
     """Record an order to purge the deletion, and start its job. Do nothing if nothing is left to purge."""
     caller.require(Right.OPERATE, deletion.scope)
 
-    def decide(transaction: Moment) -> ChangeSet:
-        current, changes = refresh(transaction, deletion)
+    def decide(transaction: Transaction) -> ChangeSet:
+        current, changes = refresh_assessment(transaction, deletion)
         if not (ordered := check_order(transaction, jobs, caller, current, request, transaction.now)):
             return NOTHING
         will_keep = request.keep_files or (current.branched and not request.override_gc)
         if current.state is State.PURGING and will_keep:
-            changes += guard_again(transaction, current)
+            changes += protect_files_again(transaction, current)
         return changes + ordered + jobs.start_now(transaction, deletion.id, caller.name)
 
     if idempotency.transact(ledger, decide):
@@ -93,14 +99,14 @@ def decide_order(
         raise BadInput("--override-gc erases files and --keep-files keeps them. Give only one.")
     if deletion.state is State.PURGED:
         # Keeping the files is news only as the way out of an order to erase them that cannot be met.
-        if (keep_files and not deletion.ordered_by) or not kept_files(deletion):
+        if (keep_files and not deletion.ordered_by) or not has_kept_files(deletion):
             return NOTHING
     elif deletion.state is not State.PURGING:
         require_retained(deletion, "purged")
     _require_unrestrained(deletion, ruling, actor, now)
     due = deletion.state is not State.RETAINED or deletion.ordered_by or is_expired(deletion, now)
     if not due and not early:
-        until = f"until {exactly(deletion.deadline)}" if deletion.deadline else "for ever"
+        until = f"until {format_time(deletion.deadline)}" if deletion.deadline else "for ever"
         raise Refused(
             f"{deletion} is not due: it can be restored {until}. "
             f"To purge it now: icebin purge {deletion.ref} --early",
@@ -126,14 +132,14 @@ def decide_order(
             code="purging",
         )
     options = {"early": early, "keep_files": keep_files, "override_gc": override_gc}
-    return update(deletion, **order) + note_on(deletion, "purge.ordered", actor, **options)
+    return update(deletion, **order) + audit_note_for(deletion, "purge.ordered", actor, **options)
 
 
 def require_files_may_stay(deletion: Deletion, actor: str) -> None:
     if deletion.erase_from and deletion.kind is Kind.TABLE and deletion.closed_at is None:
         message = (
             f"The policy {deletion.erase_policy} has the files of {deletion} erased by "
-            f"{exactly(deletion.erase_by)}, so they can be kept only if the purge is stuck."
+            f"{format_time(deletion.erase_by)}, so they can be kept only if the purge is stuck."
         )
         raise audited_refusal(deletion, actor, "purge", "erase-within", message)
 
@@ -143,9 +149,9 @@ def _require_unrestrained(deletion: Deletion, ruling: Ruling, actor: str, now: d
         cases = ", ".join(dict.fromkeys(hold.case for hold in ruling.holds))
         message = f"{deletion} is held (case {cases}), so it cannot be purged. See: icebin hold list"
         raise audited_refusal(deletion, actor, "purge", "held", message)
-    if (minimum := ruling.terms.minimum) and is_restrained(deletion, now):
+    if (minimum := ruling.terms.minimum) and is_purge_forbidden(deletion, now):
         message = (
-            f"{deletion} must be kept until {exactly(deletion.keep_until)}, the minimum of the policy "
+            f"{deletion} must be kept until {format_time(deletion.keep_until)}, the minimum of the policy "
             f"{minimum.policy}, so it cannot be purged. See: icebin policy explain {deletion.ref}"
         )
         raise audited_refusal(deletion, actor, "purge", "minimum", message)
@@ -162,20 +168,20 @@ def _describe_files_never(deletion: Deletion, policy: Policy | None) -> str:
     if deletion.erases_files and deletion.purge_at:
         return (
             f"{refusal}, but did not apply at the drop, so they are still erased when it expires, "
-            f"at {exactly(deletion.purge_at)}."
+            f"at {format_time(deletion.purge_at)}."
         )
     return f"The policy {policy} says that the files of {deletion} are never erased."
 
 
-def pause_purging(ledger: Ledger, actor: str, reason: str | None, idempotency: Once = NO_KEY) -> None:
+def pause_purging(ledger: Ledger, actor: str, reason: str | None, idempotency: Idempotency = NO_KEY) -> None:
     """Pause all purging: no purge begins, and a running one stops before its next batch."""
     idempotency.transact(ledger, lambda tx: pausing.pause(tx, actor, reason))
 
 
-def resume_purging(ledger: Ledger, jobs: JobQueue, actor: str, idempotency: Once = NO_KEY) -> None:
+def resume_purging(ledger: Ledger, jobs: JobQueue, actor: str, idempotency: Idempotency = NO_KEY) -> None:
     """End a pause and send the jobs that are due. Each plans afresh, since a pause can be long."""
 
-    def decide(transaction: Moment) -> ChangeSet:
+    def decide(transaction: Transaction) -> ChangeSet:
         resumed = pausing.resume(transaction, actor)
         return resumed + jobs.resume(transaction) if resumed else NOTHING
 

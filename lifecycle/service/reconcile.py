@@ -13,30 +13,30 @@ from typing import Any
 from sqlmodel import col, select
 
 from lifecycle import states
-from lifecycle.deletion import ENTRY_REMOVED, SYSTEM, Deletion, note_on
+from lifecycle.deletion import ENTRY_REMOVED, SYSTEM_ACTOR, Deletion, audit_note_for
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
-from lifecycle.ledger.reading import Moment, utc_now
+from lifecycle.ledger.transaction import Transaction, utc_now
 from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
 from lifecycle.runtime import Runtime
 from lifecycle.service import drops, namespace_drops, restore_outcomes
-from lifecycle.service.concurrent_drops import settle_unless_beaten
+from lifecycle.service.concurrent_drops import settle_unless_duplicate
 from lifecycle.states import State
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
-from lifecycle.upstream.parking import Parked, find_parked, rename_parked
+from lifecycle.upstream.parking import ParkedEntry, find_parked, rename_parked
 
 log = logging.getLogger("workers.reconciler")
 # An intent this young is left to the request that made it.
-GRACE = timedelta(seconds=2)
+INTENT_GRACE = timedelta(seconds=2)
 # How long a rename that was given up is still looked for.
-DOUBT = timedelta(minutes=15)
+LATE_RENAME_WINDOW = timedelta(minutes=15)
 _UNANSWERED = "the upstream never carried out the rename"
 inventory_log = logging.getLogger("workers.stocktaking")
-UNKNOWN = "unknown"
-LOST = "the upstream no longer has it"
+UNKNOWN_ACTOR = "unknown"
+ENTRY_LOST = "the upstream no longer has it"
 _STEP = 500
 
 
@@ -44,12 +44,13 @@ def reconcile(runtime: Runtime) -> int:
     """Returns how many deletions it changed."""
     ledger, changed = runtime.ledger, 0
     intents = select(Deletion).where(
-        col(Deletion.state).in_([State.DROPPING, State.RESTORING]), Deletion.state_since <= utc_now() - GRACE
+        col(Deletion.state).in_([State.DROPPING, State.RESTORING]),
+        Deletion.state_since <= utc_now() - INTENT_GRACE,
     )
     doubted = select(Deletion).where(col(Deletion.doubted_at).is_not(None))
     for deletion in ledger.all(intents) + ledger.all(doubted):
         try:
-            changed += settle(runtime, deletion)
+            changed += reconcile_deletion(runtime, deletion)
         except IcebinError as error:
             log.warning("Deletion %s is still unsettled. %s", deletion.id, error)
             if isinstance(error, UpstreamDown) and error.status is None:
@@ -57,13 +58,13 @@ def reconcile(runtime: Runtime) -> int:
     return changed
 
 
-def settle(runtime: Runtime, deletion: Deletion) -> bool:
+def reconcile_deletion(runtime: Runtime, deletion: Deletion) -> bool:
     catalog = runtime.upstream.catalog(deletion.prefix)
     parked = find_parked(catalog, deletion)
-    back_as = None if parked else restore_outcomes.name_restored_under(runtime.ledger, catalog, deletion)
-    patience = runtime.settings.upstream.timeout + GRACE
+    back_as = None if parked else restore_outcomes.find_restored_name(runtime.ledger, catalog, deletion)
+    patience = runtime.settings.upstream.timeout + INTENT_GRACE
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         # What the upstream said holds only for the record as it was before the question.
         current = moment.current(deletion)
         if (current.state, current.state_since) != (deletion.state, deletion.state_since):
@@ -73,28 +74,35 @@ def settle(runtime: Runtime, deletion: Deletion) -> bool:
         )
 
     if parked and deletion.state in states.UNSETTLED:
-        return bool(settle_unless_beaten(runtime.ledger, catalog, deletion, parked.entry, decide))
+        return bool(settle_unless_duplicate(runtime.ledger, catalog, deletion, parked.entry, decide))
     return bool(runtime.ledger.transact(decide))
 
 
 def _verdict(
-    moment: Moment, deletion: Deletion, parked: Parked | None, back_as: TableName | None, *, overdue: bool
+    moment: Transaction,
+    deletion: Deletion,
+    parked: ParkedEntry | None,
+    back_as: TableName | None,
+    *,
+    overdue: bool,
 ) -> ChangeSet:
     match deletion.state:
         case State.DROPPING | State.ABORTED if parked and not namespace_drops.is_superseded(moment, deletion):
             return drops.settle_parked(moment, deletion, parked.entry, late=True)
         case State.DROPPING if overdue:
-            return drops.settle_aborted(moment, deletion, SYSTEM, _UNANSWERED, certain=False)
+            return drops.settle_aborted(moment, deletion, SYSTEM_ACTOR, _UNANSWERED, certain=False)
         case State.RESTORING | State.RETAINED if back_as:
-            return restore_outcomes.settle_restored(moment, deletion, back_as, SYSTEM)
+            return restore_outcomes.settle_restored(moment, deletion, back_as, SYSTEM_ACTOR)
         case State.RESTORING if overdue:
-            return restore_outcomes.settle_given_up(moment, deletion, SYSTEM, _UNANSWERED, certain=False)
-    if deletion.doubted_at and moment.now >= deletion.doubted_at + DOUBT:
+            return restore_outcomes.settle_given_up(
+                moment, deletion, SYSTEM_ACTOR, _UNANSWERED, certain=False
+            )
+    if deletion.doubted_at and moment.now >= deletion.doubted_at + LATE_RENAME_WINDOW:
         return update(deletion, doubted_at=None)
     return NOTHING
 
 
-def take_stock(runtime: Runtime) -> int:
+def reconcile_inventory(runtime: Runtime) -> int:
     """Returns how many deletions it made or changed. It does all that it can before it reports a failure."""
     changed, failures = 0, []
     runtime.aliases.merge()
@@ -139,7 +147,7 @@ class _Stock:
                 select(Deletion).where(col(Deletion.id).in_(missing[start : start + _STEP]))
             ):
                 yield self._account_for(deletion)
-        lost = select(Deletion).where(*retained, Deletion.damage == LOST)
+        lost = select(Deletion).where(*retained, Deletion.damage == ENTRY_LOST)
         yield from (self._welcome_back(deletion) for deletion in ledger.all(lost) if deletion.id in parked)
         if refusal:
             raise refusal
@@ -190,7 +198,7 @@ class _Stock:
     def _account_for(self, deletion: Deletion) -> bool:
         if (
             deletion.state is not State.RETAINED
-            or deletion.damage in (LOST, ENTRY_REMOVED)
+            or deletion.damage in (ENTRY_LOST, ENTRY_REMOVED)
             or find_parked(self.catalog, deletion)
         ):
             return False
@@ -198,14 +206,14 @@ class _Stock:
         if now_called and parked_id(now_called.name):
             now_called = deletion.table  # It has been dropped again since, and that drop is adopted.
 
-        def decide(moment: Moment) -> ChangeSet:
+        def decide(moment: Transaction) -> ChangeSet:
             current = moment.current(deletion)
             if (current.state, current.state_since) != (deletion.state, deletion.state_since):
                 return NOTHING
             if now_called:
-                return restore_outcomes.record_restored(moment, current, now_called, SYSTEM)
+                return restore_outcomes.record_restored(moment, current, now_called, SYSTEM_ACTOR)
             # Whether its files went too is not known, so no receipt is made up for it.
-            return update(current, damage=LOST) + note_on(current, "lost", SYSTEM)
+            return update(current, damage=ENTRY_LOST) + audit_note_for(current, "lost", SYSTEM_ACTOR)
 
         return bool(self.runtime.ledger.transact(decide))
 
@@ -214,15 +222,17 @@ class _Stock:
         if parked is None or parked.entry.uuid not in (None, deletion.uuid):
             return False
 
-        def decide(moment: Moment) -> ChangeSet:
+        def decide(moment: Transaction) -> ChangeSet:
             if (current := moment.current(deletion)).version != deletion.version:
                 return NOTHING
-            return update(current, damage=parked.entry.damage) + note_on(current, "found", SYSTEM)
+            return update(current, damage=parked.entry.damage) + audit_note_for(
+                current, "found", SYSTEM_ACTOR
+            )
 
         return bool(self.runtime.ledger.transact(decide))
 
 
-def _adopted(moment: Moment, found: dict[str, Any], was: TableName, entry: Entry) -> ChangeSet:
+def _adopted(moment: Transaction, found: dict[str, Any], was: TableName, entry: Entry) -> ChangeSet:
     """It never expires: its policy, and whether anyone asked for a purge, are not known."""
     if moment.get(Deletion, found["id"]):
         return NOTHING
@@ -233,11 +243,15 @@ def _adopted(moment: Moment, found: dict[str, Any], was: TableName, entry: Entry
         state=State.RETAINED,
         state_since=moment.now,
         deleted_at=moment.now,
-        deleted_by=UNKNOWN,
+        deleted_by=UNKNOWN_ACTOR,
         purge_requested=False,
         expires_at=None,
         unsurveyed_since=moment.now if found["kind"] == Kind.TABLE else None,
         **entry.facts(),
     )
-    remembered = warehouses.remember(moment, deletion.prefix)
-    return create(deletion) + remembered + note_on(deletion, "adopted", SYSTEM, location=deletion.location)
+    remembered = warehouses.record_used_prefix(moment, deletion.prefix)
+    return (
+        create(deletion)
+        + remembered
+        + audit_note_for(deletion, "adopted", SYSTEM_ACTOR, location=deletion.location)
+    )

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from lifecycle.iceberg.reader import TableReader, anything
+from lifecycle.iceberg.reader import TableReader, ignore_all
 from lifecycle.ledger.changes import ChangeSet, combine, new_id
-from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import LedgerDown
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
-from lifecycle.references import claims
+from lifecycle.references import reservations
 from lifecycle.runtime import Runtime
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import write_directories
@@ -49,24 +49,28 @@ class OpenReservations:
         self._write(
             lambda moment: (
                 combine(self._confirmed(moment, key, entry, directories) for key in self.arrivals)
-                + warehouses.remember(moment, self.prefix)
+                + warehouses.record_used_prefix(moment, self.prefix)
             )
         )
 
     def withdraw(self) -> None:
         with suppress(LedgerDown):
-            self.runtime.ledger.transact(lambda moment: claims.withdraw(moment, *self.arrivals))
+            self.runtime.ledger.transact(lambda moment: reservations.withdraw(moment, *self.arrivals))
 
-    def _confirmed(self, moment: Moment, claim_id: str, entry: Entry, directories: list[str]) -> ChangeSet:
+    def _confirmed(
+        self, moment: Transaction, claim_id: str, entry: Entry, directories: list[str]
+    ) -> ChangeSet:
         arrival = self.arrivals[claim_id]
         uuid = entry.uuid or arrival.uuid
-        confirmed = claims.confirm(moment, claim_id, directories, uuid=uuid, landed=not arrival.staged)
+        confirmed = reservations.confirm(moment, claim_id, directories, uuid=uuid, landed=not arrival.staged)
         ends_staging = arrival.uuid and not arrival.metadata_location
         return (
-            confirmed + claims.end_staging(moment, self.prefix, uuid) if uuid and ends_staging else confirmed
+            confirmed + reservations.end_staging(moment, self.prefix, uuid)
+            if uuid and ends_staging
+            else confirmed
         )
 
-    def _write(self, decide: Callable[[Moment], ChangeSet]) -> None:
+    def _write(self, decide: Callable[[Transaction], ChangeSet]) -> None:
         try:
             self.runtime.ledger.transact(decide)
         except LedgerDown as outage:
@@ -79,9 +83,9 @@ class OpenReservations:
 def reserve(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> OpenReservations:
     staked = {new_id(): _looked_into(runtime, arrival) for arrival in arrivals}
 
-    def one(moment: Moment, claim_id: str, arrival: Arrival) -> ChangeSet:
+    def one(moment: Transaction, claim_id: str, arrival: Arrival) -> ChangeSet:
         place = {name: getattr(arrival, name) for name in ("directories", "metadata_location", "uuid")}
-        return claims.stake(moment, claim_id, prefix, arrival.names, **place)
+        return reservations.reserve(moment, claim_id, prefix, arrival.names, **place)
 
     runtime.ledger.transact(lambda moment: combine(one(moment, *item) for item in staked.items()))
     return OpenReservations(runtime, prefix, staked)
@@ -92,7 +96,7 @@ def _looked_into(runtime: Runtime, arrival: Arrival) -> Arrival:
     storage, location = runtime.storage, arrival.metadata_location
     if location and storage.in_roots(storage.resolve([location])[0]):
         with suppress(StorageError):
-            if table := TableReader(storage, anything).metadata(location):
+            if table := TableReader(storage, ignore_all).metadata(location):
                 directories = arrival.directories + write_directories(table.location, table.properties)
                 arrival = replace(arrival, directories=directories, uuid=table.uuid)
     return replace(arrival, directories=storage.resolve(arrival.directories))

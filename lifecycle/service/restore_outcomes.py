@@ -4,24 +4,24 @@ from datetime import timedelta
 
 from sqlmodel import col, select
 
-from lifecycle.deletion import Deletion, move, note_on
+from lifecycle.deletion import Deletion, audit_note_for, transition
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import NOTHING, ChangeSet, new_id
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.names import Kind, TableName
-from lifecycle.references import claims
-from lifecycle.rules.guarding import carry_guards
+from lifecycle.references import reservations
+from lifecycle.rules.guards import carry_guards
 from lifecycle.rules.subjects import Subject
 from lifecycle.states import Event, State
 from lifecycle.upstream.client import Catalog
 
 # The least time that is left to try again once an unanswered restore has been given up. Until then the
 # deletion can be neither restored nor extended, and its deadline may pass meanwhile.
-SECOND_CHANCE = timedelta(days=1)
+RETRY_WINDOW = timedelta(days=1)
 BEGUN_ACTION = "restore.begun"
 
 
-def name_restored_under(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
+def find_restored_name(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
     """For a deletion that is no longer parked. An earlier restore's rename may be the one that landed."""
     begun = select(AuditEntry).where(AuditEntry.deletion_id == deletion.id, AuditEntry.action == BEGUN_ACTION)
     entries = ledger.all(begun.order_by(col(AuditEntry.sequence).desc()))
@@ -29,50 +29,54 @@ def name_restored_under(ledger: Reader, catalog: Catalog, deletion: Deletion) ->
     if len(tried) < 2:
         return deletion.restore_target
     # It is under none of them if it has been renamed or dropped since.
-    return next((name for name in tried if is_under(catalog, deletion, name)), deletion.restore_target)
+    return next((name for name in tried if exists_as(catalog, deletion, name)), deletion.restore_target)
 
 
-def settle_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+def settle_restored(moment: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
     deletion = moment.current(deletion)
     if deletion.state not in (State.RESTORING, State.RETAINED):
         return NOTHING
     return record_restored(moment, deletion, name, actor)
 
 
-def record_restored(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+def record_restored(moment: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
     named = {"restore_namespace": name.namespace, "restore_name": name.name}
     cleared = dict.fromkeys(("ordered_by", "doubted_at", "unsurveyed_since"))
-    changes = move(deletion, Event.RESTORE, moment.now, **named, **cleared)
+    changes = transition(deletion, Event.RESTORE, moment.now, **named, **cleared)
     if deletion.kind is Kind.TABLE:
         # From here on this record no longer guards the table's files, so surveys must hear of the table.
-        changes += claims.stake(moment, new_id(), deletion.prefix, [name], uuid=deletion.uuid, landed=True)
+        changes += reservations.reserve(
+            moment, new_id(), deletion.prefix, [name], uuid=deletion.uuid, landed=True
+        )
     changes += carry_guards_to(moment, deletion, name, actor)
-    return changes + note_on(deletion, "restored", actor, to=name.to_json())
+    return changes + audit_note_for(deletion, "restored", actor, to=name.to_json())
 
 
-def settle_given_up(moment: Moment, intent: Deletion, actor: str, why: str, *, certain: bool) -> ChangeSet:
+def settle_given_up(
+    moment: Transaction, intent: Deletion, actor: str, why: str, *, certain: bool
+) -> ChangeSet:
     deletion, now = moment.current(intent), moment.now
     if (deletion.state, deletion.state_since) != (State.RESTORING, intent.state_since):
         return NOTHING
     if certain:
-        given_up = move(deletion, Event.GIVE_UP_RESTORE, now)
-        return given_up + note_on(deletion, "restore.given-up", actor, why=why)
+        given_up = transition(deletion, Event.GIVE_UP_RESTORE, now)
+        return given_up + audit_note_for(deletion, "restore.given-up", actor, why=why)
     # Someone asked for it in time and was never told no, so a purge must not win by this failure.
-    deadline = deletion.expires_at and max(deletion.expires_at, now + SECOND_CHANCE)
-    given_up = move(
+    deadline = deletion.expires_at and max(deletion.expires_at, now + RETRY_WINDOW)
+    given_up = transition(
         deletion, Event.GIVE_UP_RESTORE, now, doubted_at=now, expires_at=deadline, ordered_by=None
     )
-    return given_up + note_on(deletion, "restore.given-up", actor, why=why, expires_at=deadline)
+    return given_up + audit_note_for(deletion, "restore.given-up", actor, why=why, expires_at=deadline)
 
 
-def carry_guards_to(moment: Moment, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+def carry_guards_to(moment: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
     """Otherwise a restore and a second drop would shed a hold."""
     if deletion.kind is Kind.NAMESPACE:
         return NOTHING
     return carry_guards(moment, Subject.of(deletion), name, actor)
 
 
-def is_under(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
+def exists_as(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
     if deletion.kind is Kind.NAMESPACE:
         return catalog.namespace_properties(name.levels) is not None
     entry = catalog.find(name, deletion.kind)

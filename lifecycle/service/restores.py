@@ -10,38 +10,38 @@ from typing import Literal
 from sqlmodel import and_, col, or_, select
 
 from lifecycle.access.roles import Caller, Right
-from lifecycle.deletion import Deletion, move, note_on
+from lifecycle.deletion import Deletion, audit_note_for, transition
 from lifecycle.eligibility import is_restorable, require_restorable
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.idempotency import restores as restore_keys
 from lifecycle.idempotency.attempts import Key
-from lifecycle.idempotency.writes import NO_KEY, Once, WithKey
+from lifecycle.idempotency.writes import NO_KEY, Idempotency, IdempotencyWithKey
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import Kind, Namespace, TableName, dotted, parked_id, parse_dotted
 from lifecycle.queries.bin_search import count_retained
 from lifecycle.queries.generations import other_spellings
-from lifecycle.references.restore_checks import Inspection, TwinCheck, inspect, live_twin
-from lifecycle.rules.assessment import refresh
+from lifecycle.references.restore_checks import Inspection, TwinCheck, find_live_twin, inspect_files
+from lifecycle.rules.assessment import refresh_assessment
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 from lifecycle.service import drops, reconcile
-from lifecycle.service.drops import Drop
+from lifecycle.service.drops import DropRequest
 from lifecycle.service.restore_outcomes import (
     BEGUN_ACTION,
     carry_guards_to,
-    is_under,
+    exists_as,
     settle_given_up,
     settle_restored,
 )
 from lifecycle.states import UNSETTLED, Event, State
-from lifecycle.text.words import plural
+from lifecycle.text.formatting import plural
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog, Upstream, is_missing_metadata
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
-from lifecycle.upstream.parking import Parked, find_parked, rename_parked, require_same_table, unpark
+from lifecycle.upstream.parking import ParkedEntry, find_parked, rename_parked, require_same_table, unpark
 
 # The least time for which a table that a restore displaces stays restorable: nobody asked to be rid of it.
 DISPLACED_WINDOW = timedelta(days=1)
@@ -86,7 +86,11 @@ class RestoreResult:
 
 
 def restore(
-    runtime: Runtime, caller: Caller, deletion: Deletion, request: RestoreRequest, idempotency: Once = NO_KEY
+    runtime: Runtime,
+    caller: Caller,
+    deletion: Deletion,
+    request: RestoreRequest,
+    idempotency: Idempotency = NO_KEY,
 ) -> RestoreResult:
     """Restore a table or a view, or a namespace without its contents.
 
@@ -104,7 +108,7 @@ def restore(
 
 
 def _restore(
-    runtime: Runtime, caller: Caller, deletion: Deletion, request: RestoreRequest, idempotency: Once
+    runtime: Runtime, caller: Caller, deletion: Deletion, request: RestoreRequest, idempotency: Idempotency
 ) -> RestoreResult:
     ledger, catalog, actor = runtime.ledger, runtime.upstream.catalog(deletion.prefix), caller.name
     target = _target(deletion, request.new_name)
@@ -123,35 +127,39 @@ def _restore(
         return unchanged("already-restored", name)
 
     # 2. It must be restorable, and the name free or to be freed.
-    parked = check(catalog, deletion, target, utc_now())
+    parked = check_restorable(catalog, deletion, target, utc_now())
     in_the_way, occupant_uuid = None, None
-    if kind := occupant(catalog, target, deletion.kind):
+    if kind := find_occupant(catalog, target, deletion.kind):
         if request.on_conflict == "skip":
             return unchanged("skipped", target)
         if request.on_conflict == "fail" or kind is Kind.NAMESPACE:
-            raise name_taken(deletion, target)
-        in_the_way = Drop(catalog, target, actor, actor_verified=True, kind=kind, at_least=DISPLACED_WINDOW)
-        in_the_way, occupant_uuid = tied_to_key(ledger, idempotency, deletion, in_the_way)
+            raise name_taken_error(deletion, target)
+        in_the_way = DropRequest(
+            catalog, target, actor, actor_verified=True, kind=kind, at_least=DISPLACED_WINDOW
+        )
+        in_the_way, occupant_uuid = bind_drop_to_key(ledger, idempotency, deletion, in_the_way)
 
     # 3. A live twin refuses it. Missing files and namespaces are only reported.
     inspection = Inspection()
     if deletion.kind is Kind.TABLE:
         _refuse_beside_twin(runtime, caller, deletion, parked.entry, leaving=target if kind else None)
-        inspection = inspect(runtime.storage, parked.entry)
+        inspection = inspect_files(runtime.storage, parked.entry)
     missing = missing_namespaces(catalog, target.namespace)
     warnings = [
-        what_is_lost(namespace, last_drop(ledger, deletion.prefix, namespace, runtime.upstream))
+        recreation_warning(
+            namespace, last_namespace_drop(ledger, deletion.prefix, namespace, runtime.upstream)
+        )
         for namespace in missing
     ]
     if deletion.kind is Kind.NAMESPACE:
-        warnings.append(what_is_lost(target.levels, deletion))
+        warnings.append(recreation_warning(target.levels, deletion))
 
     replaced: Deletion | None = None
     displacing = f"dropping the {kind} that is now {target}"
     if request.dry_run:
         if in_the_way:
             with _as_first_step(deletion, displacing):
-                replaced = drops.preview(ledger, in_the_way, utc_now())
+                replaced = drops.preview_drop(ledger, in_the_way, utc_now())
         return RestoreResult(deletion, "would-restore", target, inspection, replaced, warnings)
 
     # 4. Record the intent, make room, rename, and record the outcome.
@@ -159,12 +167,12 @@ def _restore(
         nonlocal replaced
         for namespace in missing:
             with _as_first_step(deletion, f"creating the namespace {dotted(namespace)}"):
-                recreate(ledger, catalog, namespace, actor)
+                recreate_namespace(ledger, catalog, namespace, actor)
         if in_the_way:
             with _as_first_step(deletion, displacing):
-                replaced = drops.drop(ledger, in_the_way)
+                replaced = drops.drop_table_or_view(ledger, in_the_way)
 
-    def store_key(transaction: Moment) -> ChangeSet:
+    def store_key(transaction: Transaction) -> ChangeSet:
         return restore_keys.store_intent(idempotency, transaction, occupant_uuid, inspection, warnings)
 
     try:
@@ -211,7 +219,9 @@ def earlier_result(
     runtime: Runtime, first: Key, deletion: Deletion, target: TableName
 ) -> RestoreResult | None:
     """Return the result of the first request with this idempotency key, or None if that was given up."""
-    earlier = restore_keys.find_earlier(runtime, first, deletion, target, reconcile.settle, reconcile.GRACE)
+    earlier = restore_keys.find_earlier(
+        runtime, first, deletion, target, reconcile.reconcile_deletion, reconcile.INTENT_GRACE
+    )
     if earlier is None:
         return None
     replaced = earlier.replaced if earlier.replaced and earlier.replaced.state not in UNSETTLED else None
@@ -232,7 +242,7 @@ def _already_restored_as(
         return None
     if not caller.may(Right.VIEW, _scope_as(deletion, name)):
         return None
-    if not is_under(catalog, deletion, name):
+    if not exists_as(catalog, deletion, name):
         raise Refused(
             f"{deletion} was restored as {name}, but has been dropped or renamed since. "
             "See: icebin list --all",
@@ -244,13 +254,13 @@ def _already_restored_as(
 # 2. Whether it can come back under that name.
 
 
-def check(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> Parked:
+def check_restorable(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> ParkedEntry:
     """Raises if the deletion cannot come back as `target`, whatever may be under that name now."""
     _require_restorable(deletion, now)
     if any(map(parked_id, target.levels)):
         raise BadInput(f"The name {target} is reserved for the bin. Give another with --as NAMESPACE.NAME.")
     if deletion.kind is Kind.NAMESPACE:
-        return Parked(deletion.table, Entry())
+        return ParkedEntry(deletion.table, Entry())
     if (parked := find_parked(catalog, deletion, all_snapshots=True)) is None:
         raise Refused(
             f"{deletion} cannot be restored: the upstream no longer has it as {deletion.parked}. "
@@ -272,7 +282,7 @@ def _require_restorable(deletion: Deletion, now: datetime) -> None:
         raise
 
 
-def occupant(catalog: Catalog, name: TableName, kind: Kind) -> Kind | None:
+def find_occupant(catalog: Catalog, name: TableName, kind: Kind) -> Kind | None:
     """What has the name now. Tables and views compete for names."""
     if kind is Kind.NAMESPACE:
         return None if catalog.namespace_properties(name.levels) is None else kind
@@ -284,7 +294,7 @@ def occupant(catalog: Catalog, name: TableName, kind: Kind) -> Kind | None:
     return None
 
 
-def name_taken(deletion: Deletion, target: TableName) -> Refused:
+def name_taken_error(deletion: Deletion, target: TableName) -> Refused:
     return Refused(
         f"{target} exists again, so the dropped {deletion.kind} cannot have that name. "
         f"To restore it beside the new one: icebin restore {deletion.ref} --as NEW_NAME",
@@ -292,17 +302,19 @@ def name_taken(deletion: Deletion, target: TableName) -> Refused:
     )
 
 
-def tied_to_key(ledger: Reader, once: Once, deletion: Deletion, drop: Drop) -> tuple[Drop, str | None]:
+def bind_drop_to_key(
+    ledger: Reader, once: Idempotency, deletion: Deletion, drop: DropRequest
+) -> tuple[DropRequest, str | None]:
     """Bind the drop of what is in the way to the idempotency key, and return it with that table's UUID.
 
     A repeat replaces only what the first attempt found, and takes over that attempt's unsettled drop.
     """
-    if not isinstance(once, WithKey):
+    if not isinstance(once, IdempotencyWithKey):
         return drop, None
     found = drop.catalog.find(drop.table, drop.kind)
     uuid = found.uuid if found else None
     if once.earlier and not restore_keys.is_same_occupant(once.earlier, uuid):
-        raise name_taken(deletion, drop.table)
+        raise name_taken_error(deletion, drop.table)
     earlier = restore_keys.find_replaced(ledger, once.earlier) if once.earlier else None
     bound = replace(
         drop,
@@ -319,7 +331,7 @@ def _refuse_beside_twin(
     runtime: Runtime, caller: Caller, deletion: Deletion, entry: Entry, leaving: TableName | None
 ) -> None:
     check = TwinCheck(runtime.storage, entry)
-    if not (twin := live_twin(runtime.ledger, runtime.upstream, deletion, but=leaving, is_twin=check)):
+    if not (twin := find_live_twin(runtime.ledger, runtime.upstream, deletion, but=leaving, is_twin=check)):
         return
     if not caller.may(Right.VIEW, Scope(None, twin.namespace)):
         message = (
@@ -346,7 +358,7 @@ def missing_namespaces(catalog: Catalog, namespace: Namespace) -> list[Namespace
     return [*missing_namespaces(catalog, namespace[:-1]), namespace]
 
 
-def last_drop(
+def last_namespace_drop(
     ledger: Reader, prefix: str, namespace: Namespace, upstream: Upstream | None = None
 ) -> Deletion | None:
     """Find the namespace's newest deletion. With `upstream`, in any case if the catalog ignores case."""
@@ -361,7 +373,7 @@ def last_drop(
     return ledger.first(drops.order_by(col(Deletion.deleted_at).desc()))
 
 
-def what_is_lost(namespace: Namespace, deletion: Deletion | None) -> str:
+def recreation_warning(namespace: Namespace, deletion: Deletion | None) -> str:
     secrets = sorted(deletion.properties.keys() - deletion.kept_properties.keys()) if deletion else []
     warning = f"Namespace {dotted(namespace)} is created anew, so grants on it do not come back."
     if secrets:
@@ -380,23 +392,23 @@ def move_out_of_bin(
     target: TableName,
     actor: str,
     prepare: Callable[[], object] = lambda: None,
-    rider: Callable[[Moment], ChangeSet] = lambda _: NOTHING,
+    rider: Callable[[Transaction], ChangeSet] = lambda _: NOTHING,
 ) -> Deletion:
     """`prepare` makes room for it, and runs only once no purge can win any more.
 
     `rider` gives what else belongs in the intent's change set.
     """
 
-    def intend(moment: Moment) -> ChangeSet:
+    def intend(moment: Transaction) -> ChangeSet:
         riding = rider(moment)
-        current, changes = refresh(moment, deletion)
+        current, changes = refresh_assessment(moment, deletion)
         _require_restorable(current, moment.now)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
-        changes += move(current, Event.BEGIN_RESTORE, moment.now, **named)
+        changes += transition(current, Event.BEGIN_RESTORE, moment.now, **named)
         changes += carry_guards_to(moment, current, target, actor)
-        return changes + riding + note_on(current, BEGUN_ACTION, actor, to=target.to_json())
+        return changes + riding + audit_note_for(current, BEGUN_ACTION, actor, to=target.to_json())
 
-    def give_up(why: str) -> Callable[[Moment], ChangeSet]:
+    def give_up(why: str) -> Callable[[Transaction], ChangeSet]:
         return lambda moment: settle_given_up(moment, intent, actor, why, certain=True)
 
     intent = ledger.transact(intend).one(Deletion)
@@ -440,9 +452,9 @@ def _unsealed(catalog: Catalog, deletion: Deletion, source: TableName) -> TableN
     return rename_parked(catalog, source, deletion.parked.name, deletion.kind)
 
 
-def recreate(ledger: Ledger, catalog: Catalog, namespace: Namespace, actor: str) -> None:
+def recreate_namespace(ledger: Ledger, catalog: Catalog, namespace: Namespace, actor: str) -> None:
     """With the properties that it had at its last drop. Several restores may be doing the same at once."""
-    deletion = last_drop(ledger, catalog.prefix, namespace, catalog.upstream)
+    deletion = last_namespace_drop(ledger, catalog.prefix, namespace, catalog.upstream)
     if deletion and is_restorable(deletion, utc_now()):
         try:
             move_out_of_bin(ledger, catalog, deletion, deletion.table, deletion.table, actor)
@@ -471,7 +483,7 @@ def _as_first_step(deletion: Deletion, step: str) -> Iterator[None]:
 
 def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
     with suppress(UpstreamRefused, UpstreamDown):
-        arrived = is_under(catalog, deletion, target)
+        arrived = exists_as(catalog, deletion, target)
         return arrived and (deletion.kind is Kind.NAMESPACE or find_parked(catalog, deletion) is None)
     return False
 
@@ -488,7 +500,7 @@ def _explain_refusal(
             code="damaged",
         )
     if refusal.status == 409:
-        return name_taken(deletion, target)
+        return name_taken_error(deletion, target)
     if refusal.status == 404 and refusal.type.startswith("NoSuch") and deletion.kind is not Kind.NAMESPACE:
         # Lakekeeper answers 404 for a taken name. With both ends of the rename there, that is the cause.
         with suppress(UpstreamRefused, UpstreamDown):

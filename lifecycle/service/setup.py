@@ -13,20 +13,20 @@ from lifecycle.access import bindings
 from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Caller, Forbidden, Right, Role
 from lifecycle.errors import BadInput, IcebinError, Refused
-from lifecycle.idempotency.writes import NO_KEY, Once
-from lifecycle.ledger.changes import Barred, ChangeSet, combine
-from lifecycle.ledger.reading import Moment
+from lifecycle.idempotency.writes import NO_KEY, Idempotency
+from lifecycle.ledger.changes import AuditedRefusal, ChangeSet, combine
 from lifecycle.ledger.store import LedgerDown
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import Namespace
 from lifecycle.rules import policy_changes
-from lifecycle.rules.assessment import reassess_a_step
+from lifecycle.rules.assessment import reassess_batch
 from lifecycle.rules.policies import UNSET, Policy, PolicyName, parse_fields
 from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 from lifecycle.service import policies
-from lifecycle.service.policy_warnings import warnings_about
+from lifecycle.service.policy_warnings import find_policy_warnings
 from lifecycle.service.previews import Preview
 from lifecycle.service.targets import require_warehouse
 
@@ -163,7 +163,7 @@ def export_setup(runtime: Runtime, caller: Caller, only: Section | None = None) 
 
 
 def apply_setup(
-    runtime: Runtime, caller: Caller, request: SetupRequest, idempotency: Once = NO_KEY
+    runtime: Runtime, caller: Caller, request: SetupRequest, idempotency: Idempotency = NO_KEY
 ) -> SetupOutcome:
     """Make the policies and bindings match the request. Every item is tried, and has a result of its own."""
     caller.scopes(Right.COMPLY)
@@ -198,9 +198,11 @@ class SetupRun:
             self._plan_policies(request.policies)
         if request.bindings is not None:
             self._plan_bindings(request.bindings)
-        policy_changes.require_room(self._ledger, self._policies)
-        effects = policies.preview(self._runtime, self._caller, self._policies, show_all=request.show_all)
-        warnings = warnings_about(self._runtime, self._caller, self._policies)
+        policy_changes.require_within_limit(self._ledger, self._policies)
+        effects = policies.preview_changes(
+            self._runtime, self._caller, self._policies, show_all=request.show_all
+        )
+        warnings = find_policy_warnings(self._runtime, self._caller, self._policies)
         needs_consent = effects.needs_consent or bool(self._mostly_pruned)
         if not request.dry_run:
             if needs_consent and not request.confirmed:
@@ -236,8 +238,10 @@ class SetupRun:
                 only_sees = self._caller.may(Right.VIEW, named.scope) and not self._caller.may(
                     Right.COMPLY, named.scope
                 )
-                if not only_sees or policy_changes.setting(self._ledger, named, values):
-                    self._plan_change(item, policies.propose(self._runtime, self._caller, named, values))
+                if not only_sees or policy_changes.plan_update(self._ledger, named, values):
+                    self._plan_change(
+                        item, policies.propose_change(self._runtime, self._caller, named, values)
+                    )
         if self._request.prune:
             theirs = [p for p in self._ledger.all(select(Policy)) if self._caller.may(Right.COMPLY, p.scope)]
             for policy in sorted(theirs, key=_policy_order):
@@ -246,13 +250,13 @@ class SetupRun:
                     if "policies" not in self._incomplete:
                         with self._trying(item):
                             self._plan_change(
-                                item, policies.propose(self._runtime, self._caller, policy.named, None)
+                                item, policies.propose_change(self._runtime, self._caller, policy.named, None)
                             )
             self._weigh_pruning("policies", len(theirs))
 
     def _plan_change(self, item: ItemOutcome, change: PolicyChange) -> None:
         if change:
-            policy_changes.require_allowed(change, self._caller.name)
+            policy_changes.require_lock_allows(change, self._caller.name)
             item.result = (
                 (Result.UPDATED if change.before else Result.CREATED) if change.after else Result.REMOVED
             )
@@ -306,12 +310,12 @@ class SetupRun:
             self._ledger.write(combine(self._refusals))
         if self._to_bind or self._to_unbind:
             self._commit("bindings", self._change_bindings)
-        decide = policies.decision(self._caller, self._policies, self._planned_on)
+        decide = policies.build_decision(self._caller, self._policies, self._planned_on)
         if self._policies and self._commit("policies", decide):
             with suppress(LedgerDown):  # The sweep goes on with it, and the answer must not be lost.
-                reassess_a_step(self._ledger)
+                reassess_batch(self._ledger)
 
-    def _commit(self, section: str, decide: Callable[[Moment], ChangeSet]) -> bool:
+    def _commit(self, section: str, decide: Callable[[Transaction], ChangeSet]) -> bool:
         try:
             self._ledger.transact(decide)
         except IcebinError as error:
@@ -321,7 +325,7 @@ class SetupRun:
             return False
         return True
 
-    def _change_bindings(self, moment: Moment) -> ChangeSet:
+    def _change_bindings(self, moment: Transaction) -> ChangeSet:
         actor = self._caller.name
         bound = combine(bindings.bind(moment, each, actor) for each in self._to_bind.values())
         return bound + combine(bindings.unbind(moment, each, actor) for each in self._to_unbind)
@@ -338,7 +342,7 @@ class SetupRun:
             raise
         except IcebinError as error:
             self._fail(item, error)
-            if isinstance(error, Barred):
+            if isinstance(error, AuditedRefusal):
                 self._refusals.append(error.record)
             elif isinstance(error, Forbidden):
                 self._refusals.append(error.record(self._caller.name))

@@ -37,7 +37,7 @@ class Target:
 
 
 @dataclass
-class Search:
+class TargetFinder:
     runtime: Runtime
     caller: Caller
     right: Right
@@ -86,8 +86,8 @@ class Search:
 
     def _deletion(self, text: str, kind: Held | None, warehouse: str | None) -> Deletion | None:
         ledger, visible = self.runtime.ledger, self.caller.scopes(Right.VIEW)
-        among = select(Deletion).where(lookup.lies_in(visible))
-        found = lookup.by_id(ledger, among, text)
+        among = select(Deletion).where(lookup.deletion_in_scopes(visible))
+        found = lookup.find_by_id_prefix(ledger, among, text)
         if kind is Held.DELETION:
             upstream = self.runtime.upstream
             return found or lookup.resolve(ledger, text, lookup.Verb.PURGE, warehouse, visible, upstream)[0]
@@ -102,7 +102,9 @@ class Search:
     def _possible(self, levels: Namespace, kind: Held | None, warehouse: str | None) -> Iterator[Target]:
         # A right for the table's namespace is also one for a namespace of the table's name.
         scope = levels[:-1] if kind is Held.TABLE else levels
-        for prefix, name in warehouses_for(self.runtime, self.caller, self.right, scope, warehouse).items():
+        for prefix, name in candidate_warehouses(
+            self.runtime, self.caller, self.right, scope, warehouse
+        ).items():
             if kind is not Held.TABLE:
                 yield Target(Held.NAMESPACE, name, prefix, levels)
             if (
@@ -118,7 +120,7 @@ class Search:
     def _live(self, prefix: str, table: TableName) -> Entry | None:
         catalog = self.runtime.upstream.catalog(prefix)
         try:
-            kind = restores.occupant(catalog, table, Kind.TABLE)
+            kind = restores.find_occupant(catalog, table, Kind.TABLE)
             return catalog.find(table, kind) if kind else None
         except (UpstreamDown, UpstreamRefused) as error:
             self.outage = error
@@ -130,7 +132,9 @@ class Search:
             named = (Deletion.namespace == target.namespace, Deletion.name == target.name)
             dropped = dropped.where(*named, Deletion.kind != Kind.NAMESPACE)
             return bool(target.live or self.runtime.ledger.first(dropped))
-        if self.runtime.ledger.first(dropped.where(lookup.lies_in([Scope(None, target.namespace)]))):
+        if self.runtime.ledger.first(
+            dropped.where(lookup.deletion_in_scopes([Scope(None, target.namespace)]))
+        ):
             return True
         try:
             return (
@@ -142,7 +146,7 @@ class Search:
             return False
 
 
-def warehouses_for(
+def candidate_warehouses(
     runtime: Runtime, caller: Caller, right: Right, namespace: Namespace, warehouse: str | None
 ) -> dict[str, str]:
     """The names, by prefix, of those in which the caller has the right for that namespace."""
@@ -164,7 +168,7 @@ def catalog_to_drop_from(
     runtime: Runtime, caller: Caller, table: TableName, warehouse: str | None
 ) -> Catalog:
     """Return the catalog of the one warehouse in which this operator can mean to drop the table."""
-    names = warehouses_for(runtime, caller, Right.OPERATE, table.namespace, warehouse)
+    names = candidate_warehouses(runtime, caller, Right.OPERATE, table.namespace, warehouse)
     catalogs = [runtime.upstream.catalog(prefix) for prefix in names]
     if len(catalogs) > 1:
         catalogs = [catalog for catalog in catalogs if catalog.find(table)]
@@ -181,7 +185,7 @@ def catalog_to_drop_from(
 def require_warehouse(runtime: Runtime, caller: Caller, right: Right, scope: Scope) -> None:
     """Something that is scoped to a misspelt warehouse would apply to nothing."""
     if scope.warehouse is not None:
-        warehouses_for(runtime, caller, right, scope.namespace, scope.warehouse)
+        candidate_warehouses(runtime, caller, right, scope.namespace, scope.warehouse)
 
 
 def _known(runtime: Runtime) -> dict[str, str]:

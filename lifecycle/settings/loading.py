@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from lifecycle.errors import BadInput
-from lifecycle.settings.kinds import Section
+from lifecycle.settings.field_types import Section
 from lifecycle.settings.model import Settings
-from lifecycle.settings.sources import Given, Key, gather, home_of, variable_for
+from lifecycle.settings.sources import Key, RawSetting, gather_settings, home_of, variable_for
 
 
 def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
-    given = gather(flags)
+    given = gather_settings(flags)
     known = set(setting_keys())
     tree: dict[str, Any] = {}
     for key, setting in given.items():
@@ -42,7 +42,7 @@ def setting_keys(section: type[BaseModel] = Settings) -> Iterator[Key]:
             yield (name,)
 
 
-def _refuse_unknown(key: Key, setting: Given, known: set[Key]) -> None:
+def _refuse_unknown(key: Key, setting: RawSetting, known: set[Key]) -> None:
     name = ".".join(key)
     alike = difflib.get_close_matches(name, [".".join(key) for key in known], n=1, cutoff=0.75)
     # Other software sets ICEBIN_ variables too: Kubernetes does, for a service of that name.

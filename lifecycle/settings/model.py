@@ -17,22 +17,22 @@ from pydantic import (
 
 from lifecycle.names import Namespace, parse_dotted
 from lifecycle.settings.event_types import operation_type
-from lifecycle.settings.kinds import (
+from lifecycle.settings.field_types import (
     AnyCase,
     Directory,
     HttpUrl,
     Interval,
     Listed,
     Section,
-    http_parts,
-    plain_keys,
-    read_by,
+    normalize_keys,
+    parse_field,
+    split_http_url,
 )
 
 
 def _exact_url(url: str) -> str:
     """Kept as written: some issuers end in a slash, and some key sets have a query."""
-    if "@" in http_parts(url).netloc:
+    if "@" in split_http_url(url).netloc:
         raise ValueError("the URL must hold no credentials")
     return url
 
@@ -75,16 +75,16 @@ def _secret(secret: SecretStr) -> SecretStr:
 
 
 def _receiver(url: SecretStr) -> SecretStr:
-    http_parts(url.get_secret_value())
+    split_http_url(url.get_secret_value())
     return url
 
 
 def _namespace(value: Any) -> Any:
-    return read_by(parse_dotted, value) if isinstance(value, str) else value
+    return parse_field(parse_dotted, value) if isinstance(value, str) else value
 
 
 def _type(name: str) -> str:
-    return read_by(operation_type, name)
+    return parse_field(operation_type, name)
 
 
 class Webhook(Section):
@@ -101,7 +101,7 @@ class Webhook(Section):
     @model_validator(mode="before")
     @classmethod
     def _in_any_case(cls, value: Any) -> Any:
-        return plain_keys(value) if isinstance(value, dict) else value
+        return normalize_keys(value) if isinstance(value, dict) else value
 
 
 class EventSettings(Section):
@@ -140,7 +140,7 @@ class Root(S3Access):
     @model_validator(mode="before")
     @classmethod
     def _from_url_or_table(cls, value: Any) -> Any:
-        return plain_keys(value) if isinstance(value, dict) else {"url": value}
+        return normalize_keys(value) if isinstance(value, dict) else {"url": value}
 
 
 class StorageSettings(Section):

@@ -23,7 +23,7 @@ Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Given:
+class RawSetting:
     """One setting as someone gave it, and where, for error messages."""
 
     value: Any
@@ -31,10 +31,10 @@ class Given:
     from_environment: bool = False
 
 
-def gather(flags: Mapping[str, Any] | None = None) -> dict[Key, Given]:
+def gather_settings(flags: Mapping[str, Any] | None = None) -> dict[Key, RawSetting]:
     """Flags (keyed `a.b`, None when absent) beat variables, which beat the file."""
     from_flags = {
-        tuple(key.split(".")): Given(value, "the command line")
+        tuple(key.split(".")): RawSetting(value, "the command line")
         for key, value in (flags or {}).items()
         if value is not None
     }
@@ -42,14 +42,14 @@ def gather(flags: Mapping[str, Any] | None = None) -> dict[Key, Given]:
     return _from_file(_settings_file(home_of(outer))) | outer
 
 
-def home_of(given: Mapping[Key, Given]) -> Path:
+def home_of(given: Mapping[Key, RawSetting]) -> Path:
     home = given.get(("home",))
     return Path(os.path.expanduser(str(home.value) if home else "~/.icebin")).absolute()
 
 
-def _from_environment() -> dict[Key, Given]:
+def _from_environment() -> dict[Key, RawSetting]:
     return {
-        _key(*name.removeprefix(_PREFIX).split("__")): Given(value.strip(), name, from_environment=True)
+        _key(*name.removeprefix(_PREFIX).split("__")): RawSetting(value.strip(), name, from_environment=True)
         for name, value in os.environ.items()
         if name.startswith(_PREFIX) and _is_setting(name, value)
     }
@@ -72,7 +72,7 @@ def _settings_file(home: Path) -> Path | None:
     return next((path for path in (Path(FILE_NAME), home / FILE_NAME) if os.path.exists(path)), None)
 
 
-def _from_file(path: Path | None) -> dict[Key, Given]:
+def _from_file(path: Path | None) -> dict[Key, RawSetting]:
     if path is None:
         return {}
     text = _read(path)
@@ -92,13 +92,13 @@ def _from_file(path: Path | None) -> dict[Key, Given]:
         if repeated and "overwrite" in str(error):
             raise twice(repeated) from None
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
-    given: dict[Key, Given] = {}
+    given: dict[Key, RawSetting] = {}
     for key, value in _flatten(document):
         if key in given:
             raise twice(key)
         # Within an inline table, it is the line of that table.
         at = lines.get(key) or lines.get(key[:2]) or lines.get(_key(key[0]))
-        given[key] = Given(value, f"{path}, line {at[0]}" if at else str(path))
+        given[key] = RawSetting(value, f"{path}, line {at[0]}" if at else str(path))
     return given
 
 
@@ -124,9 +124,9 @@ def _flatten(table: Mapping[str, Any], *outer: str) -> Iterator[tuple[Key, Any]]
 
 
 def _key(*names: str) -> Key:
-    key = tuple(map(spelled_plainly, names))
+    key = tuple(map(normalize_name, names))
     return ("upstream", "url") if key == ("upstream",) else key
 
 
-def spelled_plainly(name: str) -> str:
+def normalize_name(name: str) -> str:
     return name.lower().replace("-", "_")

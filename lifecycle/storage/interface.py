@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 _NAMED = 3
 
 
-class Nature(IntEnum):
+class FileKind(IntEnum):
     FILE = 0
     # Deleted as far as readers can tell, but a versioned bucket still holds versions or delete markers of it.
     VERSIONS_ONLY = 1
@@ -25,7 +25,7 @@ class StoredFile(NamedTuple):
     path: str
     size: int
     modified: float
-    nature: Nature
+    nature: FileKind
 
 
 class Replication(NamedTuple):
@@ -66,7 +66,7 @@ class UnknownScheme(StorageError):
     """The path is on a kind of storage, or in a bucket, that no root gives access to."""
 
 
-def everywhere(_directory: str) -> bool:
+def any_directory(_directory: str) -> bool:
     return True
 
 
@@ -96,7 +96,7 @@ class Backend(Protocol):
         """Raise `Undeletable` if `delete` is known to be refused for one of the paths. Nothing is changed."""
 
     def prune(
-        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = any_directory
     ) -> None:
         """Remove the empty directories and marker keys at and below `directory`, but for those in `spare`.
 

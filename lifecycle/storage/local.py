@@ -11,17 +11,17 @@ from contextlib import contextmanager, suppress
 
 from lifecycle.storage import local_paths
 from lifecycle.storage.interface import (
+    FileKind,
     MissingFile,
-    Nature,
     Replication,
     StorageError,
     StoredFile,
     TooLarge,
     Undeletable,
-    everywhere,
+    any_directory,
     raise_if_any,
 )
-from lifecycle.storage.local_paths import DirectoryCursor, is_absent
+from lifecycle.storage.local_paths import DirectoryCursor, is_missing_error
 from lifecycle.text.locations import parent
 
 _PAGE = 4_000
@@ -59,7 +59,7 @@ class LocalBackend:
                 _check_readable(path, os.stat(name or ".", dir_fd=dir_fd), limit)
                 descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=dir_fd)
             except (OSError, ValueError) as error:
-                if is_absent(error):
+                if is_missing_error(error):
                     raise MissingFile(f"{_printable(path)} does not exist.") from None
                 raise
             try:
@@ -86,7 +86,7 @@ class LocalBackend:
 
     def scan(self, directory: str) -> Iterator[list[StoredFile]]:
         page: list[StoredFile] = []
-        pending, plain = [directory], Nature.FILE
+        pending, plain = [directory], FileKind.FILE
         with DirectoryCursor() as cursor:
             while pending:
                 current = pending.pop()
@@ -124,7 +124,7 @@ class LocalBackend:
                         try:
                             status = os.lstat(name, dir_fd=dir_fd)
                         except (OSError, ValueError) as error:
-                            if is_absent(error):
+                            if is_missing_error(error):
                                 continue
                             raise
                         if not stat.S_ISDIR(status.st_mode):
@@ -150,7 +150,7 @@ class LocalBackend:
                         _check_unlinkable(dir_fd, directory, names)
 
     def prune(
-        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = any_directory
     ) -> None:
         spared = tuple(spare)
         visited = []
@@ -172,7 +172,7 @@ class LocalBackend:
         return local_paths.resolve(locations)
 
     def aliases(self, paths: Sequence[str]) -> list[str]:
-        return local_paths.targets(paths)
+        return local_paths.link_targets(paths)
 
     def keeps_versions(self, directory: str) -> bool:
         return False
@@ -203,7 +203,7 @@ def _reporting(verb: str, path: str) -> Iterator[None]:
 
 def _describe(path: str, status: os.stat_result) -> StoredFile:
     shown = path if path.isascii() else _printable(path)
-    nature = Nature.FILE if stat.S_ISREG(status.st_mode) and shown == path else Nature.SPECIAL
+    nature = FileKind.FILE if stat.S_ISREG(status.st_mode) and shown == path else FileKind.SPECIAL
     return StoredFile(shown, status.st_size, status.st_mtime, nature)
 
 
@@ -261,7 +261,7 @@ def _unlink(paths: Sequence[str]) -> list[StorageError]:
                     else:
                         failures.append(_failure("delete", directory + name, "it is not a regular file"))
                 except (OSError, ValueError) as error:
-                    if not is_absent(error):
+                    if not is_missing_error(error):
                         failures.append(_failure("delete", directory + name, error))
     return failures
 
@@ -280,7 +280,7 @@ def _check_unlinkable(dir_fd: int, directory: str, names: list[str]) -> None:
         except OSError as error:
             if error.errno in _REMEDIES:
                 raise _undeletable(directory + name, error.errno) from None
-            if not is_absent(error):
+            if not is_missing_error(error):
                 raise
     # NFS leaves those checks to its server, which only this asks. Other kernels make them too late.
     if not os.access(".", os.W_OK, dir_fd=dir_fd, effective_ids=True):
@@ -297,7 +297,7 @@ def _remove_if_empty(cursor: DirectoryCursor, directory: str) -> None:
         if (dir_fd := cursor.enter(above)) is not None:
             os.rmdir(directory[len(above) : -1], dir_fd=dir_fd)
     except (OSError, ValueError) as error:
-        if not is_absent(error) and getattr(error, "errno", None) not in _STAYS:
+        if not is_missing_error(error) and getattr(error, "errno", None) not in _STAYS:
             raise _failure("remove", directory, error) from error
 
 

@@ -16,12 +16,12 @@ _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 _KEPT_OPEN = 16
 
 
-def is_absent(error: OSError | ValueError) -> bool:
+def is_missing_error(error: OSError | ValueError) -> bool:
     """Whether the error proves that nothing has the name. A ValueError means a NUL or a lone surrogate."""
     return isinstance(error, ValueError) or error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
-def is_plain(path: str) -> bool:
+def is_plain_path(path: str) -> bool:
     """Whether the path is absolute and has no `..`, `.` or empty segment."""
     if not path.startswith("/") or "//" in path:
         return False
@@ -61,7 +61,7 @@ class DirectoryCursor:
                     raise StorageError(
                         f"{reached}{name} is a symbolic link, which is not followed."
                     ) from None
-                if is_absent(error):
+                if is_missing_error(error):
                     return None
                 raise
             reached += name + "/"
@@ -95,7 +95,7 @@ def resolve(locations: Sequence[str]) -> list[str]:
     return resolved
 
 
-def targets(paths: Sequence[str]) -> list[str]:
+def link_targets(paths: Sequence[str]) -> list[str]:
     """Every step of the chain that begins at each of the paths that is a link."""
     found: dict[str, None] = {}
     for path in paths:
@@ -135,7 +135,11 @@ def _target(path: str) -> str | None:
     try:
         target = os.readlink(path)
     except (OSError, ValueError) as error:
-        if isinstance(error, ValueError) or error.errno in (errno.EINVAL, errno.ELOOP) or is_absent(error):
+        if (
+            isinstance(error, ValueError)
+            or error.errno in (errno.EINVAL, errno.ELOOP)
+            or is_missing_error(error)
+        ):
             return None
         raise StorageError(f"Cannot tell whether {path} is a link: {error.strerror}.") from error
     return resolve([os.path.join(os.path.dirname(path), target)])[0]

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lifecycle.text.words import exact, plural, relative
+from lifecycle.text.formatting import format_relative, format_timestamp, plural
 
 
-def at_once(effects: dict[str, Any]) -> str:
+def describe_purged_at_once(effects: dict[str, Any]) -> str:
     """Say how many deletions are purged at once, and whether their files go."""
     count, erasing, resumed = effects["at_once"], effects["at_once_erasing"], effects["resumed"]
     if erasing == count:
@@ -18,7 +18,7 @@ def at_once(effects: dict[str, Any]) -> str:
     return f"{said} Purging is paused, so all this waits until it resumes." if effects.get("paused") else said
 
 
-def unprotected(effects: dict[str, Any]) -> str:
+def describe_unprotected(effects: dict[str, Any]) -> str:
     """Say how many purged deletions lose the protection of their kept files."""
     return (
         f"The kept files of {plural(effects['unprotected'], 'purged deletion')} lose their protection, "
@@ -26,7 +26,7 @@ def unprotected(effects: dict[str, Any]) -> str:
     )
 
 
-def not_shown(effects: dict[str, Any]) -> str:
+def describe_not_shown(effects: dict[str, Any]) -> str:
     """Say how many deletions the lists leave out, and how many of those go at once."""
     count = effects["not_shown"]
     urgent = effects["at_once"] - sum(each["at_once"] for each in effects["examples"])
@@ -38,7 +38,7 @@ def describe_deadline(replaced: dict[str, Any]) -> str:
     """Say for how long a table that a restore displaces can be restored, and what happens then."""
     if (purge_at := replaced["purge_at"]) is None:
         return f"It can be restored {'for as long as it is held' if replaced['held'] else 'at any time'}."
-    until = f"It can be restored until {exact(purge_at)} ({relative(purge_at)})."
+    until = f"It can be restored until {format_timestamp(purge_at)} ({format_relative(purge_at)})."
     if replaced["kind"] != "table":
         return until
     return f"{until} Then its files {'are erased' if replaced['erases_files'] else 'stay in storage'}."

@@ -16,11 +16,11 @@ from lifecycle.upstream import vendors
 from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import (
     Credentials,
-    Http,
+    HttpClient,
     UpstreamDown,
     UpstreamRefused,
-    garbage,
     json_object,
+    malformed_answer,
     service_credentials,
 )
 from lifecycle.upstream.vendors import Vendor, config_value
@@ -31,7 +31,7 @@ _UNIT_SEPARATOR = "%1F"
 class Upstream:
     def __init__(self, settings: UpstreamSettings) -> None:
         self.settings = settings
-        self._http = Http(settings)
+        self._http = HttpClient(settings)
         self._service = service_credentials(self._http, settings)
         # What joins a namespace's levels in a URL, encoded. None until the upstream's config has been seen.
         self.separator: str | None = None
@@ -57,7 +57,7 @@ class Upstream:
                 if vendor := vendors.detect(self._config(caller or self._service, warehouse)):
                     self.some_warehouse = self.some_warehouse or warehouse or None
                     return vendor
-                raise garbage("a catalog's configuration")
+                raise malformed_answer("a catalog's configuration")
             except UpstreamRefused as refusal:
                 # A 404 without a type may come from a proxy.
                 if named or not (refusal.status == 400 or (refusal.status == 404 and refusal.type)):
@@ -170,7 +170,7 @@ class Catalog:
             try:
                 yield TableName.from_json(identifier)
             except BadInput as error:
-                raise garbage(f"a list of {kind}s ({error})") from None
+                raise malformed_answer(f"a list of {kind}s ({error})") from None
 
     def entries_if_any(self, namespace: Namespace, kind: Kind) -> list[TableName]:
         """Like `entries`, but a catalog that has no views need not have the route to list them."""
@@ -185,7 +185,7 @@ class Catalog:
         query = f"parent={self._encoded(parent)}&" if parent else ""
         for levels in self._pages(f"namespaces?{query}", "namespaces"):
             if not isinstance(levels, list) or not all(isinstance(level, str) for level in levels):
-                raise garbage("a list of namespaces")
+                raise malformed_answer("a list of namespaces")
             # A catalog without nesting ignores `parent` and answers with its top level again.
             if len(levels) > len(parent) and tuple(levels[: len(parent)]) == parent:
                 yield tuple(levels)
@@ -212,7 +212,7 @@ class Catalog:
             raise
         if "namespace" not in answer:
             # A proxy that decodes `%2F` can lead a namespace's path to a table, and a DELETE must not follow.
-            raise garbage("a namespace")
+            raise malformed_answer("a namespace")
         properties = found if isinstance(found := answer.get("properties"), dict) else {}
         if defaults or not properties:
             return properties
@@ -229,7 +229,7 @@ class Catalog:
         """Return the name that the upstream answers with when it is asked for this namespace."""
         levels = self.fetch(self._namespace_path(namespace)).get("namespace")
         if not isinstance(levels, list) or not all(isinstance(level, str) for level in levels):
-            raise garbage("a namespace")
+            raise malformed_answer("a namespace")
         return tuple(levels)
 
     def create_namespace(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
@@ -252,11 +252,11 @@ class Catalog:
                 raise
             items = page.get(field)
             if "error" in page or not isinstance(items, list | None):
-                raise garbage("a listing")
+                raise malformed_answer("a listing")
             yield from items or ()
             if not (token := str(page.get("next-page-token") or "")):
                 return
-        raise garbage("a listing that ends")
+        raise malformed_answer("a listing that ends")
 
     def _encoded(self, levels: Namespace) -> str:
         separator = self.upstream.find_separator(self.credentials) if len(levels) > 1 else ""

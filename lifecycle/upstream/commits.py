@@ -15,7 +15,7 @@ def snapshots_added(commit: dict[str, Any]) -> list[dict[str, Any]]:
     return [snapshot for snapshot in added if isinstance(snapshot, dict)]
 
 
-def creates(commit: dict[str, Any]) -> bool:
+def creates_table(commit: dict[str, Any]) -> bool:
     """Tell whether the commit creates its table, as the one that ends a staged create does."""
     return any(
         has_keyword(requirement, "type", "assert-create")

@@ -7,7 +7,7 @@ from typing import Any, Self
 from lifecycle.errors import BadInput
 from lifecycle.text.durations import parse_duration
 from lifecycle.text.locations import write_directories
-from lifecycle.upstream.http import garbage
+from lifecycle.upstream.http import malformed_answer
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Entry:
     @classmethod
     def from_answer(cls, answer: dict[str, Any]) -> Self:
         if not isinstance(metadata := answer.get("metadata"), dict):
-            raise garbage("a table or a view")
+            raise malformed_answer("a table or a view")
         return cls(_text(answer.get("metadata-location")), metadata)
 
     @property

@@ -39,7 +39,7 @@ class UpstreamDown(Unavailable):
         self.sent, self.status, self.timed_out = sent, status, timed_out
 
 
-class Http:
+class HttpClient:
     def __init__(self, settings: UpstreamSettings) -> None:
         seconds = settings.timeout.total_seconds()
         self._pool = urllib3.PoolManager(
@@ -79,11 +79,11 @@ def json_object(content: bytes) -> dict[str, Any]:
     except ValueError:
         document = None
     if not isinstance(document, dict):
-        raise garbage("a JSON object")
+        raise malformed_answer("a JSON object")
     return document
 
 
-def garbage(expected: str) -> UpstreamDown:
+def malformed_answer(expected: str) -> UpstreamDown:
     return UpstreamDown(f"The upstream's answer is not {expected}.", sent=True)
 
 
@@ -105,7 +105,7 @@ class Credentials(Protocol):
 
 
 @dataclass(frozen=True)
-class Fixed:
+class StaticCredentials:
     """A caller's own headers, or a static token."""
 
     given: Mapping[str, str] = field(repr=False)
@@ -120,7 +120,7 @@ class Fixed:
 class ClientCredentials:
     """OAuth's client credentials flow, with the token kept in memory and renewed before it runs out."""
 
-    def __init__(self, http: Http, url: str, credential: str, scope: str) -> None:
+    def __init__(self, http: HttpClient, url: str, credential: str, scope: str) -> None:
         client_id, _, secret = credential.partition(":") if ":" in credential else ("", "", credential)
         form = {"client_id": client_id, "client_secret": secret, "scope": scope}
         self._form = urlencode({"grant_type": "client_credentials"} | {k: v for k, v in form.items() if v})
@@ -143,13 +143,15 @@ class ClientCredentials:
         answer = json_object(self._http.request("POST", self._url, headers, self._form.encode()))
         token, lifetime = answer.get("access_token"), answer.get("expires_in")
         if not isinstance(token, str):
-            raise garbage("an OAuth token")
+            raise malformed_answer("an OAuth token")
         self._token = token
         self._good_until = time.monotonic() + 0.8 * (lifetime if isinstance(lifetime, int | float) else 3600)
 
 
-def service_credentials(http: Http, settings: UpstreamSettings) -> Credentials:
+def service_credentials(http: HttpClient, settings: UpstreamSettings) -> Credentials:
     if settings.credential:
         url = settings.oauth_url or f"{settings.url}/v1/oauth/tokens"
         return ClientCredentials(http, url, settings.credential.get_secret_value(), settings.oauth_scope)
-    return Fixed({"Authorization": f"Bearer {settings.token.get_secret_value()}"} if settings.token else {})
+    return StaticCredentials(
+        {"Authorization": f"Bearer {settings.token.get_secret_value()}"} if settings.token else {}
+    )

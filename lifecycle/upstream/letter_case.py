@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from lifecycle.names import Kind, Namespace, TableName, fold
+from lifecycle.names import Kind, Namespace, TableName, fold_case
 from lifecycle.upstream.client import Catalog, Upstream
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
@@ -120,14 +120,18 @@ def _namespace_spelling(catalog: Catalog, namespace: Namespace) -> Namespace | N
     # Some catalogs answer with the name that they have, and some repeat the one in the request.
     with suppress(UpstreamRefused):
         if (answer := catalog.namespace_name(other)) == catalog.namespace_name(namespace):
-            return answer if fold(answer) == fold(namespace) else None
+            return answer if fold_case(answer) == fold_case(namespace) else None
     # A listed name is another spelling of this one only if the upstream accepts this one.
     if catalog.namespace_properties(namespace) is None:
         return None
     spelled: Namespace = ()
     for level in namespace:
         wanted = (*spelled, level)
-        alike = [each for each in islice(catalog.children(spelled), MAX_LISTED) if fold(each) == fold(wanted)]
+        alike = [
+            each
+            for each in islice(catalog.children(spelled), MAX_LISTED)
+            if fold_case(each) == fold_case(wanted)
+        ]
         if wanted not in alike and len(alike) != 1:
             return None
         spelled = wanted if wanted in alike else alike[0]

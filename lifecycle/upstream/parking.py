@@ -11,27 +11,27 @@ from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamRefused
 
 
-class Parked(NamedTuple):
+class ParkedEntry(NamedTuple):
     name: TableName
     entry: Entry
 
 
-def find_parked(catalog: Catalog, deletion: Deletion, *, all_snapshots: bool = False) -> Parked | None:
+def find_parked(catalog: Catalog, deletion: Deletion, *, all_snapshots: bool = False) -> ParkedEntry | None:
     """Names are tried in the order that a table takes them, so one that moves meanwhile is still found.
 
     A namespace cannot be renamed. Its record holds all there is of it, so it counts as parked while absent.
     """
     if deletion.kind is Kind.NAMESPACE:
         absent = catalog.namespace_properties((deletion.restore_target or deletion.table).levels) is None
-        return Parked(deletion.table, Entry()) if absent else None
+        return ParkedEntry(deletion.table, Entry()) if absent else None
     for namespace in (deletion.namespace, VAULT):
         for name in (TableName(namespace, hidden.name) for hidden in (deletion.parked, deletion.sealed)):
             if entry := catalog.find(name, deletion.kind, all_snapshots=all_snapshots):
-                return Parked(name, entry)
+                return ParkedEntry(name, entry)
     return None
 
 
-def require_same_table(deletion: Deletion, parked: Parked) -> None:
+def require_same_table(deletion: Deletion, parked: ParkedEntry) -> None:
     if deletion.uuid and parked.entry.uuid and parked.entry.uuid != deletion.uuid:
         raise Refused(
             f"{parked.name} in the upstream has UUID {parked.entry.uuid}, but {deletion} had {deletion.uuid} "

@@ -10,7 +10,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
 from lifecycle.names import Kind, Namespace, TableName
 from lifecycle.text.locations import as_directory
-from lifecycle.upstream.http import UpstreamDown, UpstreamRefused, garbage, json_object
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused, json_object, malformed_answer
 
 if TYPE_CHECKING:
     from lifecycle.upstream.client import Catalog
@@ -148,7 +148,7 @@ class Nessie(Vendor):
                 case {"name": str(name), "hash": str(commit)}:
                     heads.append((name, f"{name}@{commit}"))
                 case _:
-                    raise garbage("a list of branches and tags")
+                    raise malformed_answer("a list of branches and tags")
         return heads
 
     def _contents(self, catalog: "Catalog", head: str) -> Iterator[_Content]:
@@ -164,7 +164,7 @@ class Nessie(Vendor):
                 }:
                     yield _Content(TableName(tuple(namespace), name), self._KINDS[kind], location)
                 case _:
-                    raise garbage(f"a list of the tables of {head}")
+                    raise malformed_answer(f"a list of the tables of {head}")
 
     def _is_same(self, catalog: "Catalog", head: str, content: _Content, deletion: Deletion) -> bool:
         """Compare by location and UUID. Nessie's content id would miss a table that was registered again."""
@@ -253,11 +253,11 @@ def _native_pages(catalog: "Catalog", path: str, field: str, **query: str) -> It
         url = f"{root}/api/v2/{path}?{urlencode(query)}"
         page = json_object(catalog.upstream.request(catalog.credentials, "GET", url))
         if not isinstance(items := page.get(field), list):
-            raise garbage("a listing")
+            raise malformed_answer("a listing")
         yield from items
         if not page.get("hasMore"):
             return
         if not isinstance(token := page.get("token"), str) or token in tokens:
-            raise garbage("a listing that ends")
+            raise malformed_answer("a listing that ends")
         tokens.add(token)
         query["page-token"] = token

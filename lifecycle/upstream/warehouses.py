@@ -7,8 +7,8 @@ from sqlmodel import select
 
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create
-from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.columns import key_column
+from lifecycle.ledger.transaction import Reader
 from lifecycle.upstream import vendors
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
@@ -22,17 +22,17 @@ class UsedPrefix(Row, table=True):
     __tablename__ = "used_prefix"
     seldom_changes: ClassVar[bool] = True
 
-    id: str = key()
+    id: str = key_column()
 
 
-def normal_prefix(prefix: str) -> str:
+def normalize_prefix(prefix: str) -> str:
     """One spelling for `main|wh`, `main%7cwh` and `main%7Cwh`."""
     return "/".join(quote(unquote(segment), safe="") for segment in prefix.split("/"))
 
 
 def canonical_prefix(upstream: Upstream, prefix: str) -> str:
     """Return the prefix that Icebin stores for this one, and for all others that mean the same tables."""
-    prefix = normal_prefix(prefix)
+    prefix = normalize_prefix(prefix)
     return upstream.vendor_for(prefix).canonical_prefix(prefix) if vendors.may_be_alias(prefix) else prefix
 
 
@@ -46,7 +46,7 @@ def canonical_name(upstream: Upstream, name: str) -> str:
     return name_of(upstream, upstream.configured.get(name, prefix))
 
 
-def remember(ledger: Reader, prefix: str) -> ChangeSet:
+def record_used_prefix(ledger: Reader, prefix: str) -> ChangeSet:
     return NOTHING if prefix in used_prefixes(ledger) else create(UsedPrefix(id=prefix))
 
 

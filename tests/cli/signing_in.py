@@ -4,7 +4,7 @@ import uuid
 
 from lifecycle.access import tokens
 from lifecycle.access.roles import ADMIN, Role
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import parse_dotted
 from tests.support.stack import TOKEN
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from cli.commands.audit import ACTIONS
-from lifecycle.ledger.changes import combine, create, note
-from lifecycle.ledger.hash_chain import canonical, entry_of, hash_of
+from lifecycle.ledger.changes import audit_note, combine, create
+from lifecycle.ledger.hash_chain import canonical_json, entry_from_receipt, hash_of
 from lifecycle.ledger.store import LedgerDown
 from lifecycle.queries import audit_search
 from tests.cli.signing_in import sign_in
@@ -30,7 +30,7 @@ def anywhere(stack_on_each_database, monkeypatch):
 
 
 def write(stack, count):
-    stack.ledger.write(combine(note("noted", "admin", number=n) for n in range(count)))
+    stack.ledger.write(combine(audit_note("noted", "admin", number=n) for n in range(count)))
 
 
 def sql(stack, statement):
@@ -39,9 +39,9 @@ def sql(stack, statement):
 
 
 def rehashed(receipt):
-    entry = entry_of(receipt)
+    entry = entry_from_receipt(receipt)
     del entry["hash"]
-    return receipt | {"hash": hash_of(canonical(entry))}
+    return receipt | {"hash": hash_of(canonical_json(entry))}
 
 
 def before_each_page(monkeypatch, act):
@@ -58,16 +58,18 @@ def before_each_page(monkeypatch, act):
 def write_scoped_entries(stack):
     mine, theirs = (a_deletion(warehouse="eu", namespace=(each,)) for each in ("sales", "hr"))
     entries = {
-        "table": note("dropped", "ann", mine.id, warehouse="eu", namespace=["sales"], name="t"),
-        "child": note("dropped", "bob", warehouse="eu", namespace=["sales", "x"], name="t"),
-        "lookalike": note("dropped", "ann", warehouse="eu", namespace=["sales2"], name="t"),
-        "other warehouse": note("dropped", "bob", warehouse="us", namespace=["sales"], name="t"),
-        "namespace": note("dropped", "bob", warehouse="eu", namespace=[], name="sales", kind="namespace"),
-        "job": note("job.retried", "bob", mine.id),
-        "other job": note("job.retried", "bob", theirs.id),
-        "policy": note("policy.set", "bob", warehouse=None, namespace=["sales"], name="p"),
-        "wide policy": note("policy.removed", "bob", warehouse="eu", namespace=[], name="sales"),
-        "pause": note("paused", "odd\x00\ud800"),
+        "table": audit_note("dropped", "ann", mine.id, warehouse="eu", namespace=["sales"], name="t"),
+        "child": audit_note("dropped", "bob", warehouse="eu", namespace=["sales", "x"], name="t"),
+        "lookalike": audit_note("dropped", "ann", warehouse="eu", namespace=["sales2"], name="t"),
+        "other warehouse": audit_note("dropped", "bob", warehouse="us", namespace=["sales"], name="t"),
+        "namespace": audit_note(
+            "dropped", "bob", warehouse="eu", namespace=[], name="sales", kind="namespace"
+        ),
+        "job": audit_note("job.retried", "bob", mine.id),
+        "other job": audit_note("job.retried", "bob", theirs.id),
+        "policy": audit_note("policy.set", "bob", warehouse=None, namespace=["sales"], name="p"),
+        "wide policy": audit_note("policy.removed", "bob", warehouse="eu", namespace=[], name="sales"),
+        "pause": audit_note("paused", "odd\x00\ud800"),
     }
     first = stack.api("GET", "/audit/head").ok()["sequence"] + 1
     stack.ledger.write(create(mine, theirs) + combine(entries.values()))
@@ -147,7 +149,9 @@ def test_a_scoped_auditors_receipt_verifies_by_itself_and_in_the_log(command, li
 
 
 def test_broken_unicode_in_an_entry_does_not_fail_a_scoped_auditors_list(command, live, monkeypatch):
-    live.ledger.write(note("job.failed", "icebin", warehouse="eu", namespace=["sales"], why="\udce9.avro"))
+    live.ledger.write(
+        audit_note("job.failed", "icebin", warehouse="eu", namespace=["sales"], why="\udce9.avro")
+    )
     sign_in(monkeypatch, live, "auditor", "sales")
     assert "job.failed" in command("audit", "list").out
 
@@ -172,7 +176,9 @@ def test_a_refusal_for_a_missing_role_is_shown_to_the_auditor_of_its_scope(comma
 
 
 def test_refusals_of_every_kind_are_one_family(command, live):
-    live.ledger.write(combine(note(action, "ann") for action in ("drop.refused", "dropped", "purge.refused")))
+    live.ledger.write(
+        combine(audit_note(action, "ann") for action in ("drop.refused", "dropped", "purge.refused"))
+    )
     found = command("audit", "list", "--action", "refused", "-o", "json").json
     assert [entry["action"] for entry in found] == ["purge.refused", "drop.refused"]
 

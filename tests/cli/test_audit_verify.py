@@ -14,26 +14,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cli import audit_log
-from lifecycle.ledger.audit import chain
-from lifecycle.ledger.changes import Note
-from lifecycle.ledger.hash_chain import FIRST_HASH, Broken, canonical, exported, hash_of, verify_chain
+from lifecycle.ledger.audit import chain_entries
+from lifecycle.ledger.changes import AuditNote
+from lifecycle.ledger.hash_chain import (
+    FIRST_HASH,
+    VerificationFailed,
+    canonical_json,
+    export_line,
+    hash_of,
+    verify_chain,
+)
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 AWKWARD = {"name": 'zoë 🧊 \u2028 \x7f "/\\', "seconds": 2.0, "share": 0.25, "by": {10: "a", 9: "b"}}
 
 
 def lines_of(notes):
-    return [exported(row["text"], row["hash"]) for row in chain(notes, 0, FIRST_HASH, NOW)]
+    return [export_line(row["text"], row["hash"]) for row in chain_entries(notes, 0, FIRST_HASH, NOW)]
 
 
-LINES = lines_of([Note("dropped", f"user{n}", None, AWKWARD) for n in range(1, 6)])
+LINES = lines_of([AuditNote("dropped", f"user{n}", None, AWKWARD) for n in range(1, 6)])
 HASHES = [json.loads(line)["hash"] for line in LINES]
 CLEAN = "".join(f"{line}\n" for line in LINES)
 
 
 def rehashed(line, **changes):
     entry = {key: value for key, value in json.loads(line).items() if key != "hash"} | changes
-    return exported(canonical(entry), hash_of(canonical(entry)))
+    return export_line(canonical_json(entry), hash_of(canonical_json(entry)))
 
 
 @pytest.fixture
@@ -88,7 +95,7 @@ def test_a_cut_tail_fails_with_a_head_and_is_owned_up_to_without_one(verify):
 
 
 def test_a_log_rewritten_with_new_hashes_fails_against_the_head(verify):
-    forged = lines_of([Note("dropped", "nobody", None, AWKWARD)] * 5)
+    forged = lines_of([AuditNote("dropped", "nobody", None, AWKWARD)] * 5)
     assert (verify(forged).status, verify(forged, "--head", HASHES[4]).status) == (0, 1)
 
 
@@ -155,10 +162,10 @@ def test_an_export_that_is_killed_between_pages_does_not_verify():
             yield page
             left.append(file.getvalue())
 
-    audit_log.write(pages(), file)
+    audit_log.write_export(pages(), file)
     assert (file.getvalue(), len(left)) == (CLEAN, 3)
     for text in left:
-        with pytest.raises(Broken):
+        with pytest.raises(VerificationFailed):
             verify_chain(text.splitlines())
 
 
@@ -171,7 +178,7 @@ VALUES = st.recursive(
 
 @given(st.dictionaries(st.text(), VALUES, max_size=3))
 def test_whatever_is_written_verifies(details):
-    assert verify_chain(lines_of([Note("noted", "admin", None, details)] * 2)).last.sequence == 2
+    assert verify_chain(lines_of([AuditNote("noted", "admin", None, details)] * 2)).last.sequence == 2
 
 
 def test_the_manuals_own_recipe_agrees():

@@ -51,7 +51,7 @@ def test_an_address_and_a_token_are_enough_and_the_clocks_are_compared(elsewhere
     class Fast(datetime):
         now = classmethod(lambda _, zone: datetime.now(UTC) + timedelta(hours=1))
 
-    monkeypatch.setattr("cli.examining.datetime", Fast)
+    monkeypatch.setattr("cli.doctor.datetime", Fast)
     ran = elsewhere("doctor", "--dry-run")
     assert (ran.status, "The clock of the server is 3,600 s behind" in ran.out) == (1, True)
 

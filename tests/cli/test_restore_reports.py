@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from cli import client
-from lifecycle.text.words import exact
+from lifecycle.text.formatting import format_timestamp
 from tests.production.holding import HoldingProxy
 from tests.support.stack import TOKEN, Stack
 
@@ -41,7 +41,7 @@ def test_a_replacement_shows_the_rows_and_the_deadline_of_what_it_displaces(iceb
         out = icebin("restore", deletion, "--on-conflict", "replace", *mode).out
         assert "that had the name (3 rows" in out and "(in 23 hours). Then its files are erased." in out
     [displaced] = icebin("list", ns, "-o", "json").json
-    assert f"until {exact(displaced['purge_at'])}" in out
+    assert f"until {format_timestamp(displaced['purge_at'])}" in out
 
 
 @pytest.mark.parametrize("first_run_fails", [False, True])

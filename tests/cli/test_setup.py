@@ -228,13 +228,15 @@ def test_a_policy_that_changes_after_the_preview_stops_all_the_policies(apply, e
     stack.create("sales.orders", rows=0)
     stack.drop("sales.orders")
 
-    def preview(runtime, caller, changes, real=policies.preview, **options):
+    def preview(runtime, caller, changes, real=policies.preview_changes, **options):
         effects = real(runtime, caller, changes, **options)
-        removal = policy_changes.removing(stack.ledger, PolicyName("b", None, ()))
-        stack.ledger.transact(lambda moment: policy_changes.carry_out(moment, [removal], "another"))
+        removal = policy_changes.plan_removal(stack.ledger, PolicyName("b", None, ()))
+        stack.ledger.transact(
+            lambda moment: policy_changes.decide_policy_changes(moment, [removal], "another")
+        )
         return effects
 
-    monkeypatch.setattr(policies, "preview", preview)
+    monkeypatch.setattr(policies, "preview_changes", preview)
     text = listing("name: a, retain: 1d", "name: c, retain: 1d") + "bindings: [{group: g, role: viewer}]"
     ran = apply(text, "-o", "json")
     assert (ran.status, results(ran)) == (3, {"a": "failed", "c": "failed", "g": "created"})
@@ -322,7 +324,7 @@ def test_compliance_gets_no_export_that_looks_whole_and_changes_no_binding(
 
 
 def test_a_setup_past_the_limit_of_policies_changes_nothing(apply, exported, monkeypatch):
-    monkeypatch.setattr(policy_changes, "MOST_POLICIES", 2)
+    monkeypatch.setattr(policy_changes, "MAX_POLICIES", 2)
     apply(listing("name: a, retain: 1d"))
     text = listing("name: b, retain: 1d", "name: c, retain: 1d")
     assert (apply(text, "--dry-run").status, apply(text).status, names(exported())) == (2, 2, ["a"])

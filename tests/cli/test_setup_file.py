@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from cli.setup_file import reading
+from cli.setup_file import reader
 from cli.setup_file.fields import SECTIONS
 from gateway.management.setup import StatedBinding, StatedPolicy
 from lifecycle.access.roles import Role
@@ -21,7 +21,7 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
 
 
 def read(text):
-    return reading.as_order(reading.read(text, "setup.yaml"))
+    return reader.to_request(reader.parse_setup(text, "setup.yaml"))
 
 
 def policy(*lines):
@@ -69,7 +69,7 @@ def test_the_keys_and_choices_are_the_servers():
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, saved):
     (tmp_path / "setup.yaml").write_bytes(saved)
-    assert read(reading.text_of(str(tmp_path / "setup.yaml"))) == read(SAMPLE)
+    assert read(reader.read_file(str(tmp_path / "setup.yaml"))) == read(SAMPLE)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ REFUSED = [
     (BOMB, "With its aliases written out"),
     ("[" * 100, "nested deeper than the limit"),
     ("[" * 500_000, "nest"),
-    ("#" * (reading.LARGEST_FILE + 1), "larger than the limit of 1 MiB"),
+    ("#" * (reader.MAX_FILE_SIZE + 1), "larger than the limit of 1 MiB"),
     (policy(f"description: {'é' * 200_000}"), "As JSON"),
     (policy("description: caf\udce9"), "not text in UTF-8 or UTF-16"),
 ]

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from freezegun import freeze_time
 
-from cli.options import moment
-from cli.output.words import size
+from cli.options import parse_time
+from cli.output.formatting import format_size
 from lifecycle.names import dotted
-from lifecycle.text.words import relative
+from lifecycle.text.formatting import format_relative
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -25,7 +25,7 @@ NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 )
 def test_times_are_in_words_and_rounded_down(seconds, words):
     with freeze_time(NOW):
-        assert relative((NOW + timedelta(seconds=seconds)).isoformat()) == words
+        assert format_relative((NOW + timedelta(seconds=seconds)).isoformat()) == words
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_times_are_in_words_and_rounded_down(seconds, words):
     ],
 )
 def test_sizes_are_in_decimal_units(count, words):
-    assert size(count) == words
+    assert format_size(count) == words
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_sizes_are_in_decimal_units(count, words):
 )
 def test_a_time_is_a_duration_ago_or_a_timestamp_that_defaults_to_utc(typed):
     with freeze_time(NOW):
-        assert moment(typed) == "2026-03-01T10:00:00+00:00"
+        assert parse_time(typed) == "2026-03-01T10:00:00+00:00"
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_failed_job_fails_the_command(command, impostor):
 
 
 def test_it_says_when_no_worker_comes_and_outlasts_a_lost_job(command, impostor, monkeypatch):
-    monkeypatch.setattr("cli.commands.purge.UNCLAIMED_SECONDS", 0)
+    monkeypatch.setattr("cli.commands.purge.NO_WORKER_SECONDS", 0)
     script(impostor, deletion(), deletion(job=None), PURGED, RECEIPT)
     ran = command(*PURGE)
     assert (ran.status, ran.err.count("No worker")) == (0, 1)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlmodel import select
 
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from tests.support.records import clock_at
 from tests.workers.purge.lake import Lake
 

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from lifecycle.ledger.changes import create, new_id, note
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.changes import audit_note, create, new_id
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.rules.holds import Hold
 from tests.gateway.access.callers import holding
 from tests.gateway.console.visitor import Visitor
@@ -94,12 +94,12 @@ def test_the_list_neither_fails_nor_waits_with_the_upstream(lake, icebin, monkey
 
 
 def test_a_long_list_asks_the_upstream_only_so_often(lake, monkeypatch):
-    monkeypatch.setattr("lifecycle.service.coverage.MOST_LOOKUPS", 10)
+    monkeypatch.setattr("lifecycle.service.coverage.MAX_LOOKUPS", 10)
     same = {"reason": "why", "kind": "namespace", "warehouse": "default", "prefix": "", "placed_by": "admin"}
     holds = [
         Hold(id=new_id(), case=f"c{n}", namespace=(f"n{n}",), placed_at=utc_now(), **same) for n in range(50)
     ]
-    lake.ledger.write(create(*holds) + note("test", "tester"))
+    lake.ledger.write(create(*holds) + audit_note("test", "tester"))
     lake.wire.requests.clear()
     assert list(marks(lake).values())[-1] is None and len(lake.wire.requests) <= 10
 

@@ -129,7 +129,7 @@ def test_a_guard_that_comes_after_the_order_calls_it_off_for_good(lake):
 
 
 def test_the_worker_does_not_trust_what_the_record_says_of_holds(lake, monkeypatch):
-    monkeypatch.setattr("lifecycle.service.holds.follow_change", lambda *_: NOTHING)
+    monkeypatch.setattr("lifecycle.service.holds.start_reassessment", lambda *_: NOTHING)
     table = lake.build("t")
     deletion = lake.dropped(table)
     lake.order_purge(deletion).ok()

@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle.references import claims
+from lifecycle.references import reservations
 from tests.compliance.office import Office
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept
@@ -120,7 +120,7 @@ def test_a_running_purge_stops_before_its_next_batch_and_goes_on_afterwards(lake
 @pytest.mark.parametrize("shares", ["as a twin", "by import"])
 def test_a_purge_that_is_stopped_halfway_stops_another_from_erasing_its_files(lake, monkeypatch, how, shares):
     """Both are `purging`, so the second has planned on the shared files going."""
-    monkeypatch.setattr("workers.purge.control.Control.slice_is_over", lambda *_: True)
+    monkeypatch.setattr("workers.purge.stop_checks.PurgeControl.slice_is_over", lambda *_: True)
     lake.tap.batch_size = 2
     owner = lake.build("t", 12)
     other, shared = lake.dropped(owner), set(owner.data_files)
@@ -221,7 +221,7 @@ def test_placing_a_hold_passes_over_the_kept_files_that_no_purge_is_near(lake):
     def hold():
         revision = lake.ledger.revision()
         lake.hold("case").ok()
-        staked.append(claims.since(lake.ledger, revision))
+        staked.append(reservations.changed_since(lake.ledger, revision))
 
     lake.tap.before("delete", hold)
     assert (lake.purge(deletion)["outcome"], staked) == ("erased", [[]])

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from lifecycle.ledger.changes import create, note
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.changes import audit_note, create
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.service import policies
 from tests.support.records import INSTANT, a_deletion, clock_at
 from tests.support.stack import table_path
@@ -55,7 +55,7 @@ def test_an_erase_within_that_is_taken_back_erases_nothing_even_if_the_record_la
     deletion = lake.dropped(table)
     with lake.later(days=8):
         lake.sweep()
-        monkeypatch.setattr("lifecycle.service.policies.reassess_a_step", lambda _: None)
+        monkeypatch.setattr("lifecycle.service.policies.reassess_batch", lambda _: None)
         lake.api("DELETE", "/policies?name=p").ok()
         assert lake.deletion(deletion).erases_files
         lake.work()
@@ -92,7 +92,7 @@ def test_an_overdue_erasure_shows_in_the_list_the_metrics_and_once_in_the_audit_
 def test_a_change_reaches_every_page_of_a_large_bin(lake):
     now = utc_now()
     rows = [a_deletion(deleted_at=now, expires_at=now + 7 * DAY, name=f"t{n}") for n in range(450)]
-    lake.ledger.write(create(*rows) + note("test", "tester"))
+    lake.ledger.write(create(*rows) + audit_note("test", "tester"))
     assert lake.policy(erase_within="1d", confirmed=True).ok()["effects"]["counts"]["sooner"] == 450
     with lake.later(days=1):
         lake.sweep()
@@ -176,7 +176,7 @@ def test_explain_names_the_source_of_each_value(lake):
 
 def test_two_removals_at_once_cannot_each_rely_on_the_other_policy(lake, monkeypatch):
     lake.policy("a", minimum="7y").ok(), lake.policy("b", minimum="7y").ok()
-    deletion, real = lake.dropped(lake.build("t")), policies.preview
+    deletion, real = lake.dropped(lake.build("t")), policies.preview_changes
 
     def overtaken(*arguments):
         monkeypatch.undo()
@@ -184,7 +184,7 @@ def test_two_removals_at_once_cannot_each_rely_on_the_other_policy(lake, monkeyp
         lake.api("DELETE", "/policies?name=b").ok()
         return previewed
 
-    monkeypatch.setattr(policies, "preview", overtaken)
+    monkeypatch.setattr(policies, "preview_changes", overtaken)
     assert lake.api("DELETE", "/policies?name=a").error["type"] == "stale"
     assert lake.show(deletion)["keep_until"]
 

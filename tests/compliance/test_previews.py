@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from lifecycle.ledger.changes import create, note
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.changes import audit_note, create
+from lifecycle.ledger.transaction import utc_now
 from tests.gateway.console.visitor import Visitor
 from tests.support.records import a_deletion
 
@@ -21,7 +21,7 @@ def fill_bin(lake, expired=2, waiting=23):
         a_deletion(name=f"t{n}", deleted_at=at, expires_at=at + 7 * DAY, erase_at_expiry=n % 2 == 1)
         for n, at in enumerate(dropped_at)
     ]
-    lake.ledger.write(create(*rows) + note("test", "tester"))
+    lake.ledger.write(create(*rows) + audit_note("test", "tester"))
     return [row.id for row in rows]
 
 

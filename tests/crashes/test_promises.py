@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 )
 from sqlalchemy import text
 
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from tests.crashes.books import audited, receipts
 from tests.crashes.mishaps import POSSIBLE, Effect, Life
 from tests.crashes.model import NEVER, SECOND_CHANCE, Model, Table

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
 from tests.crashes.mishaps import Effect, Life, Mishap

@@ -11,18 +11,18 @@ from sqlmodel import SQLModel, select
 
 from gateway.asgi import Answer
 from gateway.catalog.answers import settle_reservations
-from gateway.management import deletions, holds, purges, restores, service
+from gateway.management import deletions, holds, purges, restores, scheduler
 from lifecycle.access.roles import ADMIN
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.ledger import schema
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind, TableName
 from lifecycle.runtime import Runtime
 from lifecycle.service import drops
 from lifecycle.service.reservations import Arrival, reserve
 from lifecycle.settings.model import Settings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import as_directory, parent
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
@@ -33,7 +33,7 @@ from tests.support.synthetic import SyntheticTable, put_local
 from workers.jobs.job import Job
 from workers.jobs.sweep import send_due
 from workers.purge.attempt import run_job
-from workers.tasks import upkeep
+from workers.tasks import run_periodic_tasks
 
 SECRET = "hunter2-hunter2"
 # So long that the thread which renews it never wakes, however slow the machine.
@@ -202,12 +202,14 @@ class Process:
         self._forward(Arrival(names), "tables/rename", body)
 
     def drop(self, name, *, purge=False):
-        request = drops.Drop(self.catalog, TableName.parse(name), "client", purge)
-        return drops.drop(self.runtime.ledger, request).id
+        request = drops.DropRequest(self.catalog, TableName.parse(name), "client", purge)
+        return drops.drop_table_or_view(self.runtime.ledger, request).id
 
     def drop_namespace(self, name):
         *above, last = name.split(".")
-        request = drops.Drop(self.catalog, TableName(tuple(above), last), "client", kind=Kind.NAMESPACE)
+        request = drops.DropRequest(
+            self.catalog, TableName(tuple(above), last), "client", kind=Kind.NAMESPACE
+        )
         return drops.drop_namespace(self.runtime.ledger, request).id
 
     def _forward(self, arrival, path, body):
@@ -242,10 +244,10 @@ class Process:
         return holds.release_hold(self.runtime, ADMIN, hold_id, holds.ReleaseOrder(reason="r"))
 
     def pause(self):
-        return service.pause(self.runtime, ADMIN)
+        return scheduler.pause(self.runtime, ADMIN)
 
     def resume(self):
-        return service.resume(self.runtime, ADMIN)
+        return scheduler.resume(self.runtime, ADMIN)
 
     # As a worker.
 
@@ -256,5 +258,5 @@ class Process:
                 send_due(self.runtime)
 
     def beat(self):
-        upkeep(self.runtime)
+        run_periodic_tasks(self.runtime)
         self.work()

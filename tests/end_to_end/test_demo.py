@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from cli.demo.stage import Stage
+from cli.demo.sandbox import Sandbox
 from cli.main import run
 from tests.end_to_end.demos import Demo
 from tests.support.services import wait_for
@@ -34,12 +34,12 @@ def test_its_server_does_not_outlive_even_a_killed_demo(tmp_path):
 
 
 def test_a_false_claim_fails_the_demo_with_no_document(tmp_path, monkeypatch, capsys):
-    really = Stage.python
+    really = Sandbox.python
 
     def without_the_drop(stage, statement):
         return really(stage, "pass" if "purge_table" in statement else statement)
 
-    monkeypatch.setattr(Stage, "python", without_the_drop)
+    monkeypatch.setattr(Sandbox, "python", without_the_drop)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert run(["demo", "--output", "json"]) == 1
     assert capsys.readouterr() == ("", "Error: The demo failed: it is not true that the table is gone.\n")

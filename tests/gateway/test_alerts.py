@@ -9,7 +9,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from tests.support.records import clock_at
 from tests.support.services import missing
 

@@ -13,14 +13,14 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import event
 
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.process.logs import set_up_logging
 from lifecycle.settings.model import LogSettings
 from tests.support.records import clock_at
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, table_path
-from workers.starting import prepare_ledger
-from workers.tasks import upkeep
+from workers.startup import prepare_ledger
+from workers.tasks import run_periodic_tasks
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -86,7 +86,7 @@ def test_a_running_process_stops_writing_once_a_newer_one_has_upgraded_the_ledge
 def test_metrics_follow_the_bin_and_the_workers(stack_on_each_database):
     stack = stack_on_each_database
     receipt, waiting = stack.purge(dropped(stack)), dropped(stack, "sales.waiting")
-    upkeep(stack.runtime)
+    run_periodic_tasks(stack.runtime)
     with clock_at(stack.deletion(waiting).expires_at + timedelta(hours=1)):
         seen = metrics(stack)
     assert (seen["icebin_deletions", "retained"], seen["icebin_deletions", "purged"]) == (1, 1)
@@ -129,7 +129,7 @@ def test_readiness_tells_of_silent_workers_without_turning_engines_away(stack):
         return [stack.request("GET", f"/readyz{query}").status for query in ("", "?strict")]
 
     assert readiness() == [200, 503]
-    upkeep(stack.runtime)
+    run_periodic_tasks(stack.runtime)
     assert readiness() == [200, 200]
     with clock_at(utc_now() + timedelta(minutes=5)):
         assert readiness() == [200, 503]

@@ -43,10 +43,10 @@ def test_the_product_uses_no_old_path():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_an_old_name_is_the_same_object_and_patching_it_reaches_the_product():
     assert importlib.import_module("workers.runtime").Runtime is Runtime
-    before = reconcile.GRACE
+    before = reconcile.INTENT_GRACE
     with mock.patch("workers.reconciler.GRACE", "patched"):
-        assert reconcile.GRACE == "patched"
-    assert before == reconcile.GRACE
+        assert reconcile.INTENT_GRACE == "patched"
+    assert before == reconcile.INTENT_GRACE
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.deletion import Outcome, Phase
-from lifecycle.eligibility import guards_its_files, is_purge_eligible, is_restorable
+from lifecycle.eligibility import is_purge_eligible, is_restorable, protects_its_files
 from lifecycle.errors import Refused
 from lifecycle.rules.choices import Files
 from lifecycle.rules.policies import Policy
@@ -64,7 +64,7 @@ def test_an_order_needs_early_until_the_deadline():
 
 def test_an_extension_cancels_an_order_and_what_it_said_about_files():
     ordered = a_deletion(ordered_by="admin", ordered_erase=True)
-    extended = after(ordered, deadlines.extend(ordered, timedelta(days=1), "admin", NOON))
+    extended = after(ordered, deadlines.decide_extension(ordered, timedelta(days=1), "admin", NOON))
     assert not is_purge_eligible(extended, DEADLINE)
     assert not extended.erases_files
 
@@ -72,7 +72,10 @@ def test_an_extension_cancels_an_order_and_what_it_said_about_files():
 def test_an_extension_counts_from_the_later_of_the_deadline_and_now():
     day = timedelta(days=1)
     for now, expected in [(NOON, DEADLINE + day), (DEADLINE + 5 * day, DEADLINE + 6 * day)]:
-        assert after(a_deletion(), deadlines.extend(a_deletion(), day, "admin", now)).expires_at == expected
+        assert (
+            after(a_deletion(), deadlines.decide_extension(a_deletion(), day, "admin", now)).expires_at
+            == expected
+        )
 
 
 def test_a_policy_of_never_beats_an_order_to_erase():
@@ -101,4 +104,4 @@ def test_a_purge_that_began_without_a_plan_cannot_be_told_to_erase():
     ],
 )
 def test_a_deletion_guards_its_files_unless_it_is_erasing_them(deletion, guards):
-    assert guards_its_files(deletion) is guards
+    assert protects_its_files(deletion) is guards

@@ -5,7 +5,7 @@ from sqlmodel import select
 
 from lifecycle.idempotency.attempts import GRACE, Attempt, InFlight, Key, expire_keys
 from lifecycle.ledger.changes import combine
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 
 LIFETIME = timedelta(minutes=30)
 

@@ -5,20 +5,20 @@ import pytest
 from sqlalchemy.exc import IntegrityError
 from sqlmodel import select
 
-from lifecycle.deletion import Deletion, note_on
+from lifecycle.deletion import Deletion, audit_note_for
 from lifecycle.errors import BadInput
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.changes import NOTHING, Barred, create, delete, note, update
+from lifecycle.ledger.changes import NOTHING, AuditedRefusal, audit_note, create, delete, update
 from lifecycle.ledger.columns import at_or_below
 from lifecycle.ledger.hash_chain import FIRST_HASH, hash_of
-from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.statements import StaleRow
 from lifecycle.ledger.store import Head, Ledger, LedgerDown
 from lifecycle.rules.pausing import current_pause, pause, resume
 from lifecycle.states import State
 from tests.support.records import NOON, a_deletion, clock_at
 from tests.support.services import free_port, wait_for
 
-NOTE = note("test", "tester")
+NOTE = audit_note("test", "tester")
 
 
 def stored(ledger, **values):
@@ -40,7 +40,7 @@ def test_a_change_set_with_one_stale_guard_writes_nothing(ledger, stale_change):
     fresh, doomed, stale = stored(ledger), stored(ledger), stored(ledger)
     ledger.write(update(stale, name="moved") + NOTE)
     before = everything(ledger)
-    with pytest.raises(Stale):
+    with pytest.raises(StaleRow):
         ledger.write(
             create(a_deletion()) + delete(doomed) + update(fresh, name="x") + stale_change(stale) + NOTE
         )
@@ -90,7 +90,7 @@ def test_two_updates_of_one_row_merge(ledger):
 
 def test_a_decision_and_its_audit_entry_share_one_time(ledger):
     with clock_at(NOON):
-        ledger.transact(lambda moment: note_on(a_deletion(), "looked", "tester", when=moment.now))
+        ledger.transact(lambda moment: audit_note_for(a_deletion(), "looked", "tester", when=moment.now))
     [entry] = ledger.all(select(AuditEntry))
     assert entry.at == NOON
     assert entry.content["at"] == entry.content["details"]["when"] == "2030-01-01T12:00:00.000000Z"
@@ -160,7 +160,7 @@ def test_writers_that_share_a_commit_each_succeed_or_fail_alone(ledger, spoils_t
 
     def count_up(moment):
         current = moment.current(row)
-        return update(current, rows=current.rows + 1) + note("counted", str(moment.revision))
+        return update(current, rows=current.rows + 1) + audit_note("counted", str(moment.revision))
 
     def fail(_):
         if spoils_the_transaction:
@@ -168,11 +168,17 @@ def test_writers_that_share_a_commit_each_succeed_or_fail_alone(ledger, spoils_t
         raise BadInput("No.")
 
     def refuse(_):
-        raise Barred("No.", code="held", record=note("refused", "tester"))
+        raise AuditedRefusal("No.", code="held", record=audit_note("refused", "tester"))
 
     ended = together(ledger, count_up, fail, count_up, refuse, count_up)
     failed = IntegrityError if spoils_the_transaction else BadInput
-    assert [type(each.exception()) for each in ended] == [type(None), failed, type(None), Barred, type(None)]
+    assert [type(each.exception()) for each in ended] == [
+        type(None),
+        failed,
+        type(None),
+        AuditedRefusal,
+        type(None),
+    ]
     assert [deletion.rows for deletion in ledger.all(select(Deletion))] == [3]
     entries = ledger.all(select(AuditEntry).order_by(AuditEntry.sequence))
     assert sorted(entry.action for entry in entries[1:]) == ["counted"] * 3 + ["refused"]

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lifecycle.ledger.changes import Barred
+from lifecycle.ledger.changes import AuditedRefusal
 from lifecycle.names import TableName
-from lifecycle.rules.assessment import under
+from lifecycle.rules.assessment import apply_ruling
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import Policy
-from lifecycle.rules.policy_changes import PolicyChange, require_allowed
+from lifecycle.rules.policy_changes import PolicyChange, require_lock_allows
 from lifecycle.rules.rulebook import Rulebook
 from lifecycle.rules.subjects import Subject
 from tests.support.records import NOON, a_deletion
@@ -93,20 +93,20 @@ def test_the_longest_minimum_and_the_shortest_erase_within_count_however_broad()
 
 def test_a_minimum_beats_erase_within_and_the_conflict_is_told():
     found = ruling(policy(name="books", minimum=9 * DAY), policy(name="privacy", erase_within=DAY))
-    assert under(found, a_deletion(), NOON).purge_at == NOON + 9 * DAY
+    assert apply_ruling(found, a_deletion(), NOON).purge_at == NOON + 9 * DAY
     [conflict] = found.terms.conflicts()
     assert "books" in conflict and "privacy" in conflict
 
 
 def test_erase_within_starts_the_purge_early_enough_and_erases_unasked():
-    deletion = under(ruling(policy(erase_within=2 * DAY, files=Files.NEVER)), a_deletion(), NOON)
+    deletion = apply_ruling(ruling(policy(erase_within=2 * DAY, files=Files.NEVER)), a_deletion(), NOON)
     assert deletion.erase_by == NOON + 2 * DAY
     assert deletion.erase_by - timedelta(hours=1) <= deletion.purge_at < deletion.erase_by
     assert deletion.erases_files
 
 
 def test_erase_within_does_not_make_a_table_of_unknown_origin_expire():
-    assert under(ruling(policy(erase_within=DAY)), a_deletion(expires_at=None), NOON).purge_at is None
+    assert apply_ruling(ruling(policy(erase_within=DAY)), a_deletion(expires_at=None), NOON).purge_at is None
 
 
 durations = st.none() | st.integers(0, 4).map(DAY.__mul__)
@@ -127,7 +127,7 @@ def fate(*policies):
     found = ruling(*policies)
     said = found.terms
     dropped = a_deletion(expires_at=NOON + said.retain.value, erase_at_expiry=said.erases(False))
-    return under(found, dropped, NOON), said
+    return apply_ruling(found, dropped, NOON), said
 
 
 @settings(max_examples=400)
@@ -138,8 +138,8 @@ def test_no_allowed_change_and_no_other_policy_weakens_a_locked_one(said, edits,
     before = Policy(id="a", name="a", **(said | {"locked": True, "match": "ord*"}))
     after = before.changed(**edits)
     try:
-        require_allowed(PolicyChange(before, after), "someone")
-    except Barred:
+        require_lock_allows(PolicyChange(before, after), "someone")
+    except AuditedRefusal:
         after = before
     deletion, found = fate(after, Policy(id="b", name="b", namespace=("sales", "eu"), **narrower))
     assert deletion.purge_at >= NOON + max(before.window or 0 * DAY, before.minimum or 0 * DAY)
@@ -160,6 +160,6 @@ def test_a_locked_policy_can_be_tightened_and_described():
         "match": "*",
         "protected": True,
     }
-    require_allowed(PolicyChange(before, before.changed(description="Books", **tighter)), "someone")
-    with pytest.raises(Barred, match="remove it"):
-        require_allowed(PolicyChange(before, None), "someone")
+    require_lock_allows(PolicyChange(before, before.changed(description="Books", **tighter)), "someone")
+    with pytest.raises(AuditedRefusal, match="remove it"):
+        require_lock_allows(PolicyChange(before, None), "someone")

@@ -2,8 +2,8 @@ from itertools import product
 
 import pytest
 
-from lifecycle.deletion import Deletion, Outcome, move
-from lifecycle.ledger.changes import create, note
+from lifecycle.deletion import Deletion, Outcome, transition
+from lifecycle.ledger.changes import audit_note, create
 from lifecycle.states import Event, IllegalTransition, State
 from tests.support.records import DEADLINE, a_deletion
 
@@ -28,13 +28,15 @@ LEGAL = {
 @pytest.mark.parametrize(("state", "event"), [pair for pair in product(State, Event) if pair not in LEGAL])
 def test_an_illegal_transition_is_refused(state, event):
     with pytest.raises(IllegalTransition, match=f"sales.orders is {state}"):
-        move(a_deletion(state), event, DEADLINE)
+        transition(a_deletion(state), event, DEADLINE)
 
 
 def test_each_legal_transition_is_stored(ledger):
     for (state, event), expected in LEGAL.items():
-        before = ledger.write(create(a_deletion(State(state))) + note("made", "test")).one(Deletion)
-        ledger.write(move(before, Event(event), DEADLINE, outcome=Outcome.ERASED) + note("moved", "test"))
+        before = ledger.write(create(a_deletion(State(state))) + audit_note("made", "test")).one(Deletion)
+        ledger.write(
+            transition(before, Event(event), DEADLINE, outcome=Outcome.ERASED) + audit_note("moved", "test")
+        )
         after = ledger.current(before)
         assert (after.state, after.state_since) == (expected, DEADLINE)
         assert (after.closed_at is not None) == (expected in ("aborted", "restored", "purged"))

@@ -10,7 +10,7 @@ from workers import broker
 def earlier_worker_died_with_a_message(running_cluster, tmp_path_factory):
     settings = Settings(home=tmp_path_factory.mktemp("home"), broker_url=running_cluster.redis.url)
     with broker.create_app(settings) as app, app.connection_for_read() as connection:
-        broker.call_for_webhooks(app)
+        broker.send_webhooks_task(app)
         connection.default_channel.qos.restore_at_shutdown = False
         assert connection.default_channel.basic_get("icebin-sweep")
     assert running_cluster.redis.client.hlen("unacked")

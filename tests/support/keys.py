@@ -9,8 +9,8 @@ from sqlmodel import select
 from lifecycle.deletion import Deletion
 from lifecycle.idempotency.attempts import Key
 from lifecycle.ledger.changes import combine, update
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.store import LedgerDown
+from lifecycle.ledger.transaction import utc_now
 from tests.support.stack import TOKEN
 
 

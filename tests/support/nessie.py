@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, quote, unquote
 from gateway.app import Gateway
 from gateway.asgi import json_answer, read_body
 from gateway.embedded.app import create_catalog_app
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from tests.support.stack import TOKEN, Stack, serving
 from tests.support.vendors import Call, ask, error
 

@@ -28,7 +28,7 @@ from lifecycle.names import TableName
 from lifecycle.runtime import Runtime
 from lifecycle.service.reconcile import reconcile
 from lifecycle.settings.model import Settings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.upstream.client import Upstream
 from workers.jobs.job import latest_job
 from workers.jobs.sweep import send_due, sweep

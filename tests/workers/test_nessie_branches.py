@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.service import reconcile
-from lifecycle.service.reconcile import take_stock
+from lifecycle.service.reconcile import reconcile_inventory
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.nessie import NessieStack
 from tests.support.stack import table_path
@@ -57,9 +57,9 @@ def test_a_branch_s_copy_of_a_parked_table_is_left_alone(lake):
     lake.prefix = "dev"
     lake.create("db.other", rows=0)
 
-    assert take_stock(lake.runtime) == 0
+    assert reconcile_inventory(lake.runtime) == 0
     lake.restore(deletion).ok()
-    assert take_stock(lake.runtime) == 0
+    assert reconcile_inventory(lake.runtime) == 0
     assert in_the_bin(lake) == []
 
 
@@ -68,12 +68,12 @@ def test_a_merged_drop_is_adopted_only_once_its_branch_is_deleted(lake):
     lake.prefix = "dev"
     lake.drop("db.t")
     lake.nessie.merge("dev")
-    assert take_stock(lake.runtime) == 0
+    assert reconcile_inventory(lake.runtime) == 0
 
     lake.nessie.delete("dev")
-    take_stock(lake.runtime)
+    reconcile_inventory(lake.runtime)
 
-    assert take_stock(lake.runtime) == 0
+    assert reconcile_inventory(lake.runtime) == 0
     assert in_the_bin(lake) == [("main", "t"), ("dev", "t")]
     lake.prefix = "main"
     lake.restore(lake.api("GET", "/deletions?warehouse=main").ok()["deletions"][0]["id"]).ok()

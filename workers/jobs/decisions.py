@@ -5,9 +5,18 @@ from datetime import timedelta
 
 from sqlmodel import select
 
-from lifecycle.deletion import SYSTEM, Deletion, note_on
-from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, create, new_id, note, update
-from lifecycle.ledger.reading import Moment
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion, audit_note_for
+from lifecycle.ledger.changes import (
+    NOTHING,
+    ChangeSet,
+    audit_note,
+    combine,
+    create,
+    increment_totals,
+    new_id,
+    update,
+)
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.settings.model import JobSettings
 from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
 
@@ -15,20 +24,20 @@ _LONGEST_BACKOFF = timedelta(minutes=15)
 _LONGEST_ERROR = 3000
 
 
-def new_job(moment: Moment, deletion_id: str) -> ChangeSet:
+def new_job(moment: Transaction, deletion_id: str) -> ChangeSet:
     now = moment.now
     return create(
         Job(id=new_id(), deletion_id=deletion_id, created_at=now, due_at=now, armed_revision=moment.revision)
     )
 
 
-def start_now(moment: Moment, deletion_id: str, actor: str) -> ChangeSet:
+def start_now(moment: Transaction, deletion_id: str, actor: str) -> ChangeSet:
     """Make sure that the deletion has a job which runs at once."""
     job = open_job(moment, deletion_id)
     return retry(moment, job, actor) if job else new_job(moment, deletion_id)
 
 
-def retry(moment: Moment, job: Job, actor: str) -> ChangeSet:
+def retry(moment: Transaction, job: Job, actor: str) -> ChangeSet:
     if job.state is JobState.RUNNING:
         return NOTHING
     at_once = {"due_at": moment.now, "sent_at": None}
@@ -40,19 +49,19 @@ def retry(moment: Moment, job: Job, actor: str) -> ChangeSet:
     return rearmed + _note_on(moment, job, "job.retried", actor)
 
 
-def call_off(moment: Moment, deletion_id: str) -> ChangeSet:
+def cancel_open_job(moment: Transaction, deletion_id: str) -> ChangeSet:
     """A job that is running finds out by itself, before it does anything that cannot be undone."""
     job = open_job(moment, deletion_id)
     return cancel(moment, job) if job and job.state is not JobState.RUNNING else NOTHING
 
 
-def rearm_waiting(transaction: Moment) -> ChangeSet:
+def rearm_waiting(transaction: Transaction) -> ChangeSet:
     """Return the changes that make every waiting job survey and plan afresh, since a pause can be long."""
     waiting = transaction.all(select(Job).where(Job.state == JobState.PENDING))
     return combine(update(job, armed_revision=transaction.revision, sent_at=None) for job in waiting)
 
 
-def hand_back(moment: Moment, job: Job) -> ChangeSet:
+def hand_back(moment: Transaction, job: Job) -> ChangeSet:
     """The attempt ended in good order with work left, so it does not count as a try."""
     tries = max(job.tries - 1, 0)
     return move_job(
@@ -60,14 +69,14 @@ def hand_back(moment: Moment, job: Job) -> ChangeSet:
     )
 
 
-def back_off(moment: Moment, job: Job, error: str, settings: JobSettings) -> ChangeSet:
+def back_off(moment: Transaction, job: Job, error: str, settings: JobSettings) -> ChangeSet:
     if job.tries >= settings.max_attempts:
         return _stuck(moment, job, JobEvent.FAIL, "job.failed", error)
     due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
     # Time passes before the next attempt, so that one surveys and plans afresh.
     fresh = {"armed_revision": moment.revision, "sent_at": None}
     waiting = move_job(job, JobEvent.HAND_BACK, moment.now, due_at=due_at, error=_storable(error), **fresh)
-    return waiting + count(job_retried=1)
+    return waiting + increment_totals(job_retried=1)
 
 
 def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
@@ -76,23 +85,23 @@ def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
     return ceiling * (1 + chance) / 2
 
 
-def block(moment: Moment, job: Job, reason: str) -> ChangeSet:
+def block(moment: Transaction, job: Job, reason: str) -> ChangeSet:
     return _stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason)
 
 
-def cancel(moment: Moment, job: Job) -> ChangeSet:
+def cancel(moment: Transaction, job: Job) -> ChangeSet:
     return move_job(job, JobEvent.CANCEL, moment.now, error=job.error if job.state in STUCK else None)
 
 
-def _stuck(moment: Moment, job: Job, event: JobEvent, action: str, why: str) -> ChangeSet:
+def _stuck(moment: Transaction, job: Job, event: JobEvent, action: str, why: str) -> ChangeSet:
     why = _storable(why)
-    return move_job(job, event, moment.now, error=why) + _note_on(moment, job, action, SYSTEM, why=why)
+    return move_job(job, event, moment.now, error=why) + _note_on(moment, job, action, SYSTEM_ACTOR, why=why)
 
 
-def _note_on(moment: Moment, job: Job, action: str, actor: str, **details: str) -> ChangeSet:
+def _note_on(moment: Transaction, job: Job, action: str, actor: str, **details: str) -> ChangeSet:
     if deletion := moment.get(Deletion, job.deletion_id):
-        return note_on(deletion, action, actor, job=job.id, **details)
-    return note(action, actor, job.deletion_id, job=job.id, **details)
+        return audit_note_for(deletion, action, actor, job=job.id, **details)
+    return audit_note(action, actor, job.deletion_id, job=job.id, **details)
 
 
 def _storable(message: str) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import CheckConstraint, Index
 from sqlmodel import col, select
 
-from lifecycle.ledger.changes import ChangeSet, Row, count, update
-from lifecycle.ledger.columns import big_number, key, one_of, partial_index
-from lifecycle.ledger.reading import Reader
-from lifecycle.states import follow
+from lifecycle.ledger.changes import ChangeSet, Row, increment_totals, update
+from lifecycle.ledger.columns import bigint_column, enum_column, key_column, partial_index
+from lifecycle.ledger.transaction import Reader
+from lifecycle.states import next_state
 
 
 class JobState(StrEnum):
@@ -63,9 +63,9 @@ class Job(Row, table=True):
         partial_index("purge_job_one_open", "deletion_id", where="finished_at IS NULL", unique=True),
     )
 
-    id: str = key()
+    id: str = key_column()
     deletion_id: str
-    state: JobState = one_of(JobState, default=JobState.PENDING)
+    state: JobState = enum_column(JobState, default=JobState.PENDING)
     created_at: datetime
     finished_at: datetime | None = None
     due_at: datetime
@@ -77,16 +77,16 @@ class Job(Row, table=True):
     # Claims since it last got anywhere. Counted at the claim, so a job that kills its worker cannot loop.
     tries: int = 0
     # Only a survey begun at or after this revision of the ledger is fresh enough for it.
-    armed_revision: int = big_number()
+    armed_revision: int = bigint_column()
     error: str | None = None
 
 
 def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeSet:
     """The only way that a job's state changes."""
-    state = follow(JOB_TRANSITIONS, job.state, event, f"Job {job.id}")
+    state = next_state(JOB_TRANSITIONS, job.state, event, f"Job {job.id}")
     finished_at = now if state in FINISHED else None
     moved = update(job, **({"state": state, "finished_at": finished_at, "lease_until": None} | values))
-    return moved + count(**{f"job_{state}": 1}) if state in FINISHED | STUCK else moved
+    return moved + increment_totals(**{f"job_{state}": 1}) if state in FINISHED | STUCK else moved
 
 
 def open_job(ledger: Reader, deletion_id: str) -> Job | None:

@@ -3,19 +3,19 @@
 from datetime import datetime, timedelta
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, update
-from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.columns import key_column
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 
-SWEEP, STOCKTAKING = "sweep", "stocktaking"
+SWEEP, BIN_CHECK = "sweep", "stocktaking"
 # Sweeps wait their turn behind slices of purges, so a few can be missed in good health.
-LONGEST_SILENCE = timedelta(seconds=90)
+MAX_SWEEP_GAP = timedelta(seconds=90)
 
 
 class LastRun(Row, table=True):
     __tablename__ = "last_run"
 
-    id: str = key()
+    id: str = key_column()
     at: datetime
 
 
@@ -24,7 +24,7 @@ def last_run(ledger: Reader, task: str) -> datetime | None:
     return run.at if run else None
 
 
-def take_turn(ledger: Ledger, task: str, every: timedelta) -> bool:
+def record_run_if_due(ledger: Ledger, task: str, every: timedelta) -> bool:
     """Notes a run unless one was noted within that time. Of several callers, one gets True."""
 
     def is_due(reader: Reader, now: datetime) -> bool:
@@ -32,7 +32,7 @@ def take_turn(ledger: Ledger, task: str, every: timedelta) -> bool:
         # A time in the future comes from a clock that was wrong.
         return at is None or abs(now - at) >= every
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         if not is_due(moment, moment.now):
             return NOTHING
         run = moment.get(LastRun, task)

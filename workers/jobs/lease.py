@@ -7,8 +7,8 @@ from datetime import timedelta
 from typing import Self
 
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment, utc_now
-from lifecycle.ledger.store import Ledger, LedgerDown, Written
+from lifecycle.ledger.store import Ledger, LedgerDown, WriteResult
+from lifecycle.ledger.transaction import Transaction, utc_now
 from lifecycle.rules.pausing import current_pause
 from workers.jobs.job import Job, JobEvent, JobState, move_job
 
@@ -33,7 +33,7 @@ class Lease:
     def claim(cls, ledger: Ledger, job_id: str, length: timedelta) -> Self | None:
         """None if the job is gone, taken, not due or paused: a message is only a hint."""
 
-        def decide(moment: Moment) -> ChangeSet:
+        def decide(moment: Transaction) -> ChangeSet:
             job = moment.get(Job, job_id)
             if (
                 not job
@@ -48,10 +48,10 @@ class Lease:
         written = ledger.transact(decide)
         return cls(ledger, written.one(Job), length) if written else None
 
-    def transact(self, decide: Callable[[Moment, Job], ChangeSet]) -> Written:
+    def transact(self, decide: Callable[[Transaction, Job], ChangeSet]) -> WriteResult:
         """Write only if the job is still this attempt's, and renew the lease in passing."""
 
-        def fenced(moment: Moment) -> ChangeSet:
+        def fenced(moment: Transaction) -> ChangeSet:
             job = moment.get(Job, self.job.id)
             if (
                 not job

@@ -10,19 +10,19 @@ from sqlmodel.sql.expression import SelectOfScalar
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
-from lifecycle.idempotency.writes import NO_KEY, Once
+from lifecycle.idempotency.writes import NO_KEY, Idempotency
 from lifecycle.ledger.changes import ChangeSet
-from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.store import Ledger
-from lifecycle.queries.lookup import lies_in, one_by_id
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
+from lifecycle.queries.lookup import deletion_in_scopes, get_by_id_prefix
 from lifecycle.rules import effects
-from lifecycle.rules.effects import Affected
+from lifecycle.rules.effects import AffectedDeletion
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
-from lifecycle.service.reconcile import reconcile, take_stock
+from lifecycle.service.reconcile import reconcile, reconcile_inventory
 from workers.jobs import decisions
 from workers.jobs.job import FINISHED, STUCK, Job, JobState, open_job
-from workers.jobs.sweep import Swept, preview, send_due, sweep
+from workers.jobs.sweep import SweepCounts, preview, send_due, sweep
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class LedgerJobQueue:
 
     runtime: Runtime
 
-    def start_now(self, transaction: Moment, deletion_id: str, actor: str) -> ChangeSet:
+    def start_now(self, transaction: Transaction, deletion_id: str, actor: str) -> ChangeSet:
         return decisions.start_now(transaction, deletion_id, actor)
 
-    def cancel(self, transaction: Moment, deletion_id: str) -> ChangeSet:
-        return decisions.call_off(transaction, deletion_id)
+    def cancel(self, transaction: Transaction, deletion_id: str) -> ChangeSet:
+        return decisions.cancel_open_job(transaction, deletion_id)
 
-    def resume(self, transaction: Moment) -> ChangeSet:
+    def resume(self, transaction: Transaction) -> ChangeSet:
         return decisions.rearm_waiting(transaction)
 
     def is_stuck(self, ledger: Reader, deletion_id: str) -> bool:
@@ -52,16 +52,16 @@ class LedgerJobQueue:
 class SweepReport:
     """What a sweep on request did, or would do."""
 
-    jobs: Swept
+    jobs: SweepCounts
     # How many deletions were brought into line with the upstream.
     reconciled: int = 0
     # In a preview, what would be purged. None while purging is paused.
-    due: Iterator[Affected] | None = None
+    due: Iterator[AffectedDeletion] | None = None
 
 
 def find_job(ledger: Reader, caller: Caller, ref: str) -> Job:
     """Return the job with this id, or unique prefix of one, among those that the caller may see."""
-    return one_by_id(ledger, _visible(caller), Job, ref, "icebin jobs list")
+    return get_by_id_prefix(ledger, _visible(caller), Job, ref, "icebin jobs list")
 
 
 def list_jobs(
@@ -88,7 +88,7 @@ def list_jobs(
 
 
 def retry_job(
-    runtime: Runtime, job: Job, actor: str, idempotency: Once = NO_KEY, *, dry_run: bool = False
+    runtime: Runtime, job: Job, actor: str, idempotency: Idempotency = NO_KEY, *, dry_run: bool = False
 ) -> None:
     """Run a blocked, failed or waiting job now. Raises if it has finished."""
     if job.state in FINISHED and not idempotency.earlier:
@@ -98,10 +98,10 @@ def retry_job(
         send_due(runtime)
 
 
-def sweep_now(runtime: Runtime, idempotency: Once = NO_KEY) -> SweepReport:
+def sweep_now(runtime: Runtime, idempotency: Idempotency = NO_KEY) -> SweepReport:
     """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
     idempotency.finish()  # A repeat sweeps again, which the schedule would do anyway.
-    reconciled = reconcile(runtime) + take_stock(runtime)
+    reconciled = reconcile(runtime) + reconcile_inventory(runtime)
     return SweepReport(sweep(runtime), reconciled)
 
 
@@ -111,17 +111,17 @@ def preview_sweep(runtime: Runtime) -> SweepReport:
     return SweepReport(preview(runtime), due=due)
 
 
-def preview_resume(ledger: Ledger) -> Iterator[Affected]:
+def preview_resume(ledger: Ledger) -> Iterator[AffectedDeletion]:
     """Return what would be purged if a pause ended now."""
     return _due(ledger, STUCK)
 
 
-def _due(ledger: Ledger, unaffected: Collection[JobState]) -> Iterator[Affected]:
+def _due(ledger: Ledger, unaffected: Collection[JobState]) -> Iterator[AffectedDeletion]:
     """Return what is due to be purged, but for deletions whose job is in one of those states."""
     left_out = set(ledger.all(select(Job.deletion_id).where(col(Job.state).in_(unaffected))))
-    return (each for each in effects.of_purging(ledger, utc_now()) if each.after.id not in left_out)
+    return (each for each in effects.due_for_purge(ledger, utc_now()) if each.after.id not in left_out)
 
 
 def _visible(caller: Caller) -> SelectOfScalar[Job]:
     jobs = select(Job).join(Deletion, col(Deletion.id) == Job.deletion_id)
-    return jobs.where(lies_in(caller.scopes(Right.VIEW)))
+    return jobs.where(deletion_in_scopes(caller.scopes(Right.VIEW)))

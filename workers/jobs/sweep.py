@@ -12,9 +12,9 @@ from sqlmodel import and_, col, func, or_, select
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
-from lifecycle.ledger.reading import Moment, Reader, utc_now
 from lifecycle.ledger.store import Ledger
-from lifecycle.references import claims
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
+from lifecycle.references import reservations
 from lifecycle.rules import assessment, overdue
 from lifecycle.rules.assessment import reassess
 from lifecycle.rules.pausing import current_pause
@@ -22,7 +22,7 @@ from lifecycle.runtime import Runtime
 from lifecycle.states import State
 from workers.jobs import decisions
 from workers.jobs.job import STUCK, Job, JobState
-from workers.purge.progress import account_for_stopped_purges
+from workers.purge.progress import record_missed_stops
 
 R = TypeVar("R", bound=Row)
 
@@ -31,34 +31,42 @@ _STEP = 100
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweepCounts:
     leases_expired: int
     cancelled: int
     created: int
     sent: int
 
 
-def sweep(runtime: Runtime) -> Swept:
+def sweep(runtime: Runtime) -> SweepCounts:
     ledger, jobs = runtime.ledger, runtime.settings.jobs
     lost = "Its worker stopped without a word: it crashed, was killed, or lost the ledger."
     runtime.aliases.try_merge()
     reassess(ledger)
-    _settle(ledger, lambda reader, now: overdue.unnoted(reader, now, _STEP), overdue.take_note)
+    _settle(
+        ledger,
+        lambda reader, now: overdue.find_unreported_overdue(reader, now, _STEP),
+        overdue.report_overdue,
+    )
     expired = _settle(ledger, _with_expired_lease, lambda m, job: decisions.back_off(m, job, lost, jobs))
     cancelled = _settle(ledger, _no_longer_needed, decisions.cancel)
     created = [row for row in _settle(ledger, _lacking_a_job, _job_if_needed) if isinstance(row, Job)]
-    _settle(ledger, lambda reader, now: claims.outlived(reader, now, _STEP), lambda _, claim: delete(claim))
+    _settle(
+        ledger,
+        lambda reader, now: reservations.find_outdated(reader, now, _STEP),
+        lambda _, claim: delete(claim),
+    )
     sent = send_due(runtime)
-    account_for_stopped_purges(runtime)  # Last, since it may have to wait for storage.
-    return Swept(len(expired), len(cancelled), len(created), sent)
+    record_missed_stops(runtime)  # Last, since it may have to wait for storage.
+    return SweepCounts(len(expired), len(cancelled), len(created), sent)
 
 
-def preview(runtime: Runtime) -> Swept:
+def preview(runtime: Runtime) -> SweepCounts:
     """Count what a sweep would find now."""
     unsent = partial(_due, resend_after=runtime.settings.jobs.lease)
     finders = (_with_expired_lease, _no_longer_needed, _lacking_a_job, unsent)
     expired, cancelled, created, due = (len(find(runtime.ledger, utc_now(), limit=None)) for find in finders)
-    return Swept(expired, cancelled, created, created + due)
+    return SweepCounts(expired, cancelled, created, created + due)
 
 
 def send_due(runtime: Runtime) -> int:
@@ -71,7 +79,9 @@ def send_due(runtime: Runtime) -> int:
 
 
 def _settle(
-    ledger: Ledger, find: Callable[[Reader, datetime], Sequence[R]], decide: Callable[[Moment, R], ChangeSet]
+    ledger: Ledger,
+    find: Callable[[Reader, datetime], Sequence[R]],
+    decide: Callable[[Transaction, R], ChangeSet],
 ) -> list[Row]:
     """Looks without the lock first, so that an idle sweep writes nothing."""
     written: list[Row] = []
@@ -83,10 +93,10 @@ def _settle(
     return written
 
 
-def _job_if_needed(moment: Moment, stored: Deletion) -> ChangeSet:
+def _job_if_needed(moment: Transaction, stored: Deletion) -> ChangeSet:
     deletion = assessment.assess(moment, stored, moment.now)
     needed = decisions.new_job(moment, deletion.id) if needs_purge_work(deletion, moment.now) else NOTHING
-    return assessment.store(moment, stored, deletion) + needed
+    return assessment.store_assessment(moment, stored, deletion) + needed
 
 
 class _Need(NamedTuple):

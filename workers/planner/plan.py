@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from lifecycle.errors import Refused
 
-EXAMPLES = 5
+MAX_EXAMPLES = 5
 
 
 class Blocked(Refused):
@@ -78,7 +78,7 @@ class Kept(BaseModel):
     tables: list[str] = []
 
 
-def kept(reason: Reason, files: int, examples: list[str], tables: list[str] | None = None) -> Kept:
+def kept_group(reason: Reason, files: int, examples: list[str], tables: list[str] | None = None) -> Kept:
     return Kept(
         reason=reason, detail=EXPLANATIONS[reason], files=files, examples=examples, tables=tables or []
     )

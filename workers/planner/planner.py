@@ -8,19 +8,25 @@ from itertools import chain
 
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.iceberg.metadata import TableFiles
-from lifecycle.iceberg.reader import UNKNOWN_SCHEME, Damaged, TableReader, in_half_purged_table, in_own_table
-from lifecycle.iceberg.walk import Reached, Role, Walk
+from lifecycle.iceberg.reader import (
+    UNKNOWN_SCHEME,
+    DamagedFile,
+    TableReader,
+    ignore_in_half_purged_table,
+    ignore_in_own_table,
+)
+from lifecycle.iceberg.walk import FileRole, ReachedFiles, Walk
 from lifecycle.ledger.changes import new_id
-from lifecycle.references.live import MOST_ROUNDS, Restless
-from lifecycle.references.reach import coarse
+from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError
+from lifecycle.references.reach import coarsen
 from lifecycle.references.surveyor import Survey
 from lifecycle.runtime import Runtime
 from lifecycle.storage.interface import StorageError, Undeletable
-from lifecycle.text.discretion import ABOUT_OTHERS, about_other_tables
 from lifecycle.text.locations import as_directory, outermost, overlap, parent, write_directories
-from workers.planner import preflight, unreferenced_files, verdicts
-from workers.planner.neighbours import Moved, Neighbours
-from workers.planner.plan import EXAMPLES, Blocked, Kept, Plan, Reason, kept
+from lifecycle.text.scope_filter import ABOUT_OTHERS, about_other_tables
+from workers.planner import keep_or_delete, preflight, unreferenced_files
+from workers.planner.plan import MAX_EXAMPLES, Blocked, Kept, Plan, Reason, kept_group
+from workers.planner.shared_files import OtherTables, TableMoved
 from workers.planner.spool import Spool
 
 # Files kept for these reasons are only found by way of manifests, which an earlier pass may have deleted.
@@ -38,7 +44,7 @@ _LOST_HISTORY = (
     "directories could be swept, and were not looked for outside those directories."
 )
 # Whether these can be reached has been judged by reading them.
-_READ_BY_THE_WALK = (Role.METADATA, Role.MANIFEST_LIST, Role.MANIFEST)
+_READ_BY_THE_WALK = (FileRole.METADATA, FileRole.MANIFEST_LIST, FileRole.MANIFEST)
 
 
 @dataclass
@@ -61,13 +67,13 @@ class Planner:
 
     def _plan(self, since_revision: int | None) -> Plan:
         began, storage = time.monotonic(), self.runtime.storage
-        reader = TableReader(storage, in_half_purged_table if self.earlier else in_own_table)
+        reader = TableReader(storage, ignore_in_half_purged_table if self.earlier else ignore_in_own_table)
         try:
             table = self._current_version(reader)
             directories = self._walk(reader, table)
-        except Damaged as damage:
+        except DamagedFile as damage:
             raise Blocked(f"{damage}.") from None
-        listed_after = unreferenced_files.last_entry(self.runtime.ledger)
+        listed_after = unreferenced_files.last_audit_sequence(self.runtime.ledger)
         # Listed before the neighbours are read, so whatever they had committed by then is known as theirs.
         for directory in directories:
             for files in storage.scan(directory):
@@ -75,10 +81,10 @@ class Planner:
                 self.spool.add_found(files)
         with about_other_tables():
             survey, neighbours = self._guard_neighbours(directories, since_revision)
-        if neighbours.beside_a_purge or unreferenced_files.a_purge_has_ended(
+        if neighbours.beside_a_purge or unreferenced_files.purge_ended_since(
             self.runtime.ledger, listed_after
         ):
-            unreferenced_files.forget_vanished(storage, self.spool, self.pulse)
+            unreferenced_files.forget_deleted_files(storage, self.spool, self.pulse)
         # What an earlier pass kept, if it has also deleted some of the files that named those.
         kept_before = self.earlier.kept if self.earlier and reader.has_gaps else []
         if not reader.passed_over:  # Only older files are gone, which expiring snapshots also explains.
@@ -138,7 +144,7 @@ class Planner:
         named = write_directories(location, {})
         return [d for d, real in zip(named, self.runtime.storage.resolve(named), strict=True) if d == real]
 
-    def _spool(self, reached: Reached, directories: tuple[str, ...]) -> None:
+    def _spool(self, reached: ReachedFiles, directories: tuple[str, ...]) -> None:
         storage = self.runtime.storage
         paths = storage.resolve(reached.locations)
         inside = [path for path in paths if path.startswith(directories)]
@@ -150,7 +156,7 @@ class Planner:
         if elsewhere := [alias for alias in aliases if not alias.startswith(directories)]:
             self._spool_outside(elsewhere, reached.role)
 
-    def _spool_outside(self, paths: list[str], role: Role) -> None:
+    def _spool_outside(self, paths: list[str], role: FileRole) -> None:
         storage = self.runtime.storage
         for path in paths:
             if not storage.knows_scheme(path) and role not in _READ_BY_THE_WALK:
@@ -165,25 +171,25 @@ class Planner:
 
     def _guard_neighbours(
         self, directories: tuple[str, ...], since_revision: int | None
-    ) -> tuple[Survey, Neighbours]:
-        for _ in range(MOST_ROUNDS):
+    ) -> tuple[Survey, OtherTables]:
+        for _ in range(MAX_ROUNDS):
             survey = self.runtime.surveyor.survey(since_revision, self.deletion.id, self.pulse)
-            neighbours = Neighbours(self.runtime, self.deletion, directories, self.spool, self.pulse)
+            neighbours = OtherTables(self.runtime, self.deletion, directories, self.spool, self.pulse)
             try:
                 neighbours.guard(survey)
                 return survey, neighbours
-            except Moved:
+            except TableMoved:
                 self.spool.query("DELETE FROM guarded")
                 self.spool.query("DELETE FROM apart")
                 since_revision = None
-        raise Restless
+        raise CatalogUnstableError
 
     def _judge(
         self,
         table: TableFiles | None,
         own: tuple[str, ...],
         survey: Survey,
-        others: Neighbours,
+        others: OtherTables,
         kept_before: list[Kept],
         *,
         lost_history: bool,
@@ -195,7 +201,7 @@ class Planner:
         in_the_way = self._in_the_way(location, standard, others)
         # Some catalogs set the property only in their answers, to say that they look after the files.
         gc_enabled = self.override_gc or (self.deletion.gc_enabled and (table is None or table.gc_enabled))
-        grounds = verdicts.Grounds(
+        grounds = keep_or_delete.KeepCriteria(
             gc_enabled=gc_enabled,
             standard=standard,
             sweep=gc_enabled and not in_the_way,
@@ -206,14 +212,14 @@ class Planner:
         unreferenced_files.attach_checksums(
             self.spool, standard if grounds.sweep else [], gc_enabled=gc_enabled
         )
-        verdicts.judge(self.spool, grounds)
-        if locked := verdicts.first_locked(self.spool):
+        keep_or_delete.classify_files(self.spool, grounds)
+        if locked := keep_or_delete.first_locked(self.spool):
             raise Blocked(f"{locked} has a version that object lock protects.")
         plan = Plan(
             id=new_id(),
             metadata_location=self.deletion.metadata_location,
-            going=verdicts.going(self.spool),
-            kept=verdicts.staying(self.spool),
+            going=keep_or_delete.summarize_going(self.spool),
+            kept=keep_or_delete.summarize_kept(self.spool),
             directories=list(own),
             swept=standard if grounds.sweep else [],
             cutoff=grounds.cutoff,
@@ -233,25 +239,25 @@ class Planner:
         """Sum up where its outside files lie. Once its manifests are gone, only this can protect them."""
         outside = self.spool.query("SELECT path FROM outside WHERE reason = ?", [Reason.OUTSIDE_TABLE])
         earlier = self.earlier.imported_from if self.earlier else []
-        return list(coarse({*earlier, *(parent(path) for (path,) in outside)}))
+        return list(coarsen({*earlier, *(parent(path) for (path,) in outside)}))
 
-    def _in_the_way(self, location: str | None, standard: list[str], others: Neighbours) -> list[str]:
+    def _in_the_way(self, location: str | None, standard: list[str], others: OtherTables) -> list[str]:
         """The tables, known or not, whose files may be among the orphans."""
         runtime, uuid = self.runtime, self.deletion.uuid
-        strays = unreferenced_files.find_strays(runtime.storage, self.spool, self.pulse)
+        strays = unreferenced_files.find_unknown_metadata(runtime.storage, self.spool, self.pulse)
         self.spool.set_apart(stray.path for stray in strays if stray.is_view)
         strays = [stray for stray in strays if not stray.is_view]
         # A live twin's own failed commits look just like commits in another catalog.
         if not others.has_live_twin:
-            unreferenced_files.block_if_it_lives_on(
+            unreferenced_files.block_if_in_another_catalog(
                 runtime.ledger, runtime.storage, self.deletion, strays, others.taken_over
             )
         strays = [s for s in strays if not s.is_from_a_failed_create(location, self.deletion.deleted_at)]
         foreign = [
             s.path for s in strays if (not uuid or s.uuid != uuid) and s.path.startswith(tuple(standard))
         ]
-        unknown = [f"a table unknown to the catalog ({path})" for path in sorted(foreign)[:EXAMPLES]]
-        return unreferenced_files.tables_in_the_way(self.spool, standard, others.writes) + unknown
+        unknown = [f"a table unknown to the catalog ({path})" for path in sorted(foreign)[:MAX_EXAMPLES]]
+        return unreferenced_files.tables_sharing_directories(self.spool, standard, others.writes) + unknown
 
     def _cutoff(self, survey: Survey) -> float:
         """What was written after the survey began may belong to a table that it missed."""
@@ -263,8 +269,8 @@ class Planner:
 
     def _explain(self, plan: Plan, in_the_way: list[str]) -> None:
         if in_the_way:
-            more = f" and {len(in_the_way) - EXAMPLES:,} more" if len(in_the_way) > EXAMPLES else ""
-            named = ", ".join(in_the_way[:EXAMPLES]) + more
+            more = f" and {len(in_the_way) - MAX_EXAMPLES:,} more" if len(in_the_way) > MAX_EXAMPLES else ""
+            named = ", ".join(in_the_way[:MAX_EXAMPLES]) + more
             plan.notes.append(f"{ABOUT_OTHERS} Orphans were not swept: the directories also hold {named}.")
         for group in plan.kept:
             if group.reason is Reason.ORPHANS_NOT_SWEPT:
@@ -272,7 +278,7 @@ class Planner:
         if plan.echoed and self.deletion.phase is None:
             plan.notes.append(_ECHOED)
         if versioned := [d for d in plan.directories if self.runtime.storage.keeps_versions(d)]:
-            plan.kept.append(kept(Reason.VERSIONS, plan.files, versioned))
+            plan.kept.append(kept_group(Reason.VERSIONS, plan.files, versioned))
 
     def _with_earlier(self, plan: Plan, earlier: list[Kept]) -> list[Kept]:
         """Add to what the plan keeps those files of an earlier pass that it can no longer recognise."""
@@ -296,10 +302,10 @@ def _now_shared(group: Kept, plan: Plan, earlier: list[Kept]) -> Kept:
     """
     if group.reason is not Reason.GC_DISABLED:
         return group
-    going = sum(g.files for g in plan.going if g.role in (Role.DATA.label, Role.ORPHAN.label))
+    going = sum(g.files for g in plan.going if g.role in (FileRole.DATA.label, FileRole.ORPHAN.label))
     recounted = sum(_increase(plan.kept, earlier, r) for r in (Reason.UNREFERENCED, Reason.ORPHANS_NOT_SWEPT))
     unaccounted = max(group.files - going - recounted, 0)
-    return kept(Reason.SHARED, unaccounted + _files(earlier, Reason.SHARED), [])
+    return kept_group(Reason.SHARED, unaccounted + _files(earlier, Reason.SHARED), [])
 
 
 def _increase(now: list[Kept], earlier: list[Kept], reason: Reason) -> int:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import outermost
-from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
-from workers.planner.spool import Spool, below
+from workers.planner.plan import MAX_EXAMPLES, Kept, Plan, Reason, kept_group
+from workers.planner.spool import Spool, sql_path_below
 
 _UNCHECKED = "Replication could not be checked, so replicas may remain."
 
@@ -37,7 +37,7 @@ def report_replicas(storage: Storage, spool: Spool, plan: Plan, earlier: Plan | 
 
 def _samples(spool: Spool, directory: str) -> list[str]:
     """Pick the first and the last file to go, which are as a rule a data file and the newest metadata."""
-    inside = f"SELECT path FROM going WHERE {below([directory])} ORDER BY rowid"
+    inside = f"SELECT path FROM going WHERE {sql_path_below([directory])} ORDER BY rowid"
     ends = spool.query(f"SELECT * FROM ({inside} LIMIT 1) UNION SELECT * FROM ({inside} DESC LIMIT 1)")
     return [path for (path,) in ends]
 
@@ -47,7 +47,7 @@ def _replicas(spool: Spool, prefixes: list[str], destinations: list[str]) -> Kep
     own = "(SELECT path FROM going UNION ALL SELECT path FROM staying WHERE rank IS NOT NULL)"
     count = f"SELECT count(*) FROM {own} WHERE instr(path, ?) = 1"
     files = sum(spool.query(count, [prefix]).fetchone()[0] for prefix in prefixes)
-    group = kept(Reason.REPLICAS, files, prefixes[:EXAMPLES])
+    group = kept_group(Reason.REPLICAS, files, prefixes[:MAX_EXAMPLES])
     if destinations:
         group.detail += f" Erase them in: {', '.join(destinations)}."
     return group

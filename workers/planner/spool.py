@@ -10,8 +10,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lifecycle.iceberg.walk import Role
-from lifecycle.storage.interface import Nature, StoredFile
+from lifecycle.iceberg.walk import FileRole
+from lifecycle.storage.interface import FileKind, StoredFile
 from lifecycle.text.locations import outermost
 from workers.planner.plan import Reason
 
@@ -42,7 +42,7 @@ _WORTH_A_THREAD = 500
 _BACKLOG = 4
 
 # Without this, sqlite3 searches for a way to store it at every row.
-sqlite3.register_adapter(Nature, int)
+sqlite3.register_adapter(FileKind, int)
 
 
 class Spool:
@@ -71,7 +71,7 @@ class Spool:
         self._catch_up()
         return self._db.execute(sql, parameters)
 
-    def add_reached(self, paths: Sequence[str], role: Role, rank: int) -> None:
+    def add_reached(self, paths: Sequence[str], role: FileRole, rank: int) -> None:
         """Parents are added first, so a file that is named in two roles keeps the one deleted later."""
         self._insert(f"reached SELECT column1, {role:d}, {rank:d} FROM ({{}})", zip(sorted(paths)))
 
@@ -112,7 +112,7 @@ class Spool:
 
     def guard_all_below(self, directory: str, owner: str, written_by: datetime | None) -> None:
         self.query(
-            f"INSERT OR IGNORE INTO guarded SELECT path, ?1 FROM found WHERE {below([directory])}"
+            f"INSERT OR IGNORE INTO guarded SELECT path, ?1 FROM found WHERE {sql_path_below([directory])}"
             " AND (?2 IS NULL OR modified <= ?2)",
             [owner, written_by and written_by.timestamp()],
         )
@@ -150,7 +150,7 @@ class Spool:
         if with_orphans:
             staying = f"staying WHERE (rank = ?1 OR reason = '{Reason.ORPHANS_NOT_SWEPT}')"
         else:
-            going += f" AND (role != {Role.ORPHAN:d} OR {IS_CHECKSUM})"
+            going += f" AND (role != {FileRole.ORPHAN:d} OR {IS_CHECKSUM})"
         goes, stays = (self._totals(rows, rank, first, last) for rows in (going, staying))
         return goes[0] + stays[0], goes[1] + stays[1]
 
@@ -169,7 +169,7 @@ def is_spool_of(file: Path, plan_id: str) -> bool:
         return False
 
 
-def below(directories: Iterable[str]) -> str:
+def sql_path_below(directories: Iterable[str]) -> str:
     """SQL for "`path` lies below one of these few". They are written in hex, so no name can break out."""
 
     def literal(text: str) -> str:

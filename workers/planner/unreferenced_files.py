@@ -7,19 +7,19 @@ from datetime import datetime, timedelta
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
-from lifecycle.iceberg.reader import Harm, TableReader, anything
-from lifecycle.iceberg.walk import LEAF_RANK, Role
+from lifecycle.iceberg.reader import ReadFailure, TableReader, ignore_all
+from lifecycle.iceberg.walk import LEAF_RANK, FileRole
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.hash_chain import RECEIPT_ACTION
-from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import Head
-from lifecycle.process.parallel import each
+from lifecycle.ledger.transaction import Reader
+from lifecycle.process.parallel import map_in_threads
 from lifecycle.states import State
-from lifecycle.storage.interface import Nature
-from lifecycle.storage.router import Storage
+from lifecycle.storage.interface import FileKind
+from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import as_directory, overlap
 from workers.planner.plan import Blocked
-from workers.planner.spool import IS_CHECKSUM, Spool, below
+from workers.planner.spool import IS_CHECKSUM, Spool, sql_path_below
 
 # A commit that raced with the drop and lost leaves a metadata file about this close to it.
 _RACE = timedelta(seconds=10).total_seconds()
@@ -28,7 +28,7 @@ _UNEXPLAINED = "role IS NULL AND path NOT IN (SELECT path FROM guarded)"
 
 
 @dataclass(frozen=True)
-class Stray:
+class UnknownMetadata:
     """A metadata file in the table's directories that neither it nor a neighbour names."""
 
     path: str
@@ -49,46 +49,50 @@ class Stray:
         return bool(location) and self.unused_at == location and self.written_at < dropped_at.timestamp()
 
 
-def tables_in_the_way(spool: Spool, standard: Sequence[str], writes: Sequence[tuple[str, str]]) -> list[str]:
+def tables_sharing_directories(
+    spool: Spool, standard: Sequence[str], writes: Sequence[tuple[str, str]]
+) -> list[str]:
     """The other tables that write in these directories or have files there."""
     writing = {owner for directory, owner in writes if overlap([directory], standard)}
-    pointing = spool.query(f"SELECT DISTINCT owner FROM guarded WHERE {below(standard)}")
+    pointing = spool.query(f"SELECT DISTINCT owner FROM guarded WHERE {sql_path_below(standard)}")
     return sorted(writing | {owner for (owner,) in pointing})
 
 
-def find_strays(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> list[Stray]:
+def find_unknown_metadata(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> list[UnknownMetadata]:
     """Read the metadata files that no table names. Stubs and empty ones are left out, as ordinary orphans."""
     unknown = spool.query(
         "SELECT path, nature FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
-        f" AND nature != {Nature.VERSIONS_ONLY:d}"
+        f" AND nature != {FileKind.VERSIONS_ONLY:d}"
         " AND path NOT IN (SELECT path FROM reached) AND path NOT IN (SELECT path FROM guarded)"
         " AND path NOT IN (SELECT path FROM apart)"
     ).fetchall()
-    reader = TableReader(storage, anything)
+    reader = TableReader(storage, ignore_all)
 
-    def describe(file: tuple[str, int]) -> Stray | None:
+    def describe(file: tuple[str, int]) -> UnknownMetadata | None:
         pulse()
         path, nature = file
-        if nature == Nature.SPECIAL:
-            return Stray(path)
+        if nature == FileKind.SPECIAL:
+            return UnknownMetadata(path)
         if (version := reader.metadata(path)) is None:
-            if reader.passed_over[path] is Harm.EMPTY:
+            if reader.passed_over[path] is ReadFailure.EMPTY:
                 return None
-            return Stray(path, is_view=reader.view_uuid(path) is not None)
+            return UnknownMetadata(path, is_view=reader.view_uuid(path) is not None)
         # ClickHouse ends a file's log with that file itself.
         parent = next((old for old in storage.resolve(version.previous[:-3:-1]) if old != path), None)
         is_used = version.snapshots or version.statistics or parent
         unused_at = None if is_used else storage.resolve([as_directory(version.location)])[0]
-        return Stray(path, version.uuid, version.last_updated_ms / 1000, parent, unused_at=unused_at)
+        return UnknownMetadata(
+            path, version.uuid, version.last_updated_ms / 1000, parent, unused_at=unused_at
+        )
 
-    return [stray for _, stray in each(describe, unknown) if stray]
+    return [stray for _, stray in map_in_threads(describe, unknown) if stray]
 
 
-def block_if_it_lives_on(
+def block_if_in_another_catalog(
     ledger: Reader,
     storage: Storage,
     deletion: Deletion,
-    strays: list[Stray],
+    strays: list[UnknownMetadata],
     taken_over: Collection[str] = (),
 ) -> None:
     """Block if a stray shows that the table was registered in another catalog, and written to there."""
@@ -123,20 +127,20 @@ def block_if_it_lives_on(
         )
 
 
-def last_entry(ledger: Reader) -> int:
+def last_audit_sequence(ledger: Reader) -> int:
     return ledger.all(select(Head.sequence))[0]
 
 
-def a_purge_has_ended(ledger: Reader, since_entry: int) -> bool:
+def purge_ended_since(ledger: Reader, since_entry: int) -> bool:
     newer = select(AuditEntry.sequence).where(AuditEntry.sequence > since_entry)
     return ledger.first(newer.where(AuditEntry.action == RECEIPT_ACTION)) is not None
 
 
-def forget_vanished(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> None:
+def forget_deleted_files(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> None:
     """Since the listing, another purge may have deleted files, and then the manifests that named them."""
     after = 0
     while page := spool.query(
-        f"SELECT rowid, path FROM found WHERE rowid > ? AND {_UNEXPLAINED} AND nature != {Nature.SPECIAL:d}"
+        f"SELECT rowid, path FROM found WHERE rowid > ? AND {_UNEXPLAINED} AND nature != {FileKind.SPECIAL:d}"
         f" AND path NOT IN (SELECT path FROM apart) ORDER BY rowid LIMIT {_PAGE}",
         [after],
     ).fetchall():
@@ -152,8 +156,8 @@ def attach_checksums(spool: Spool, swept: Sequence[str], *, gc_enabled: bool) ->
     checksums = f"{_UNEXPLAINED} AND {IS_CHECKSUM}"
     if gc_enabled:
         spool.query(
-            f"UPDATE found SET role = {Role.ORPHAN:d}, rank = {LEAF_RANK} WHERE {checksums}"
-            f" AND NOT {below(swept)} AND checked_by(path) IN (SELECT path FROM reached)"
+            f"UPDATE found SET role = {FileRole.ORPHAN:d}, rank = {LEAF_RANK} WHERE {checksums}"
+            f" AND NOT {sql_path_below(swept)} AND checked_by(path) IN (SELECT path FROM reached)"
             " AND checked_by(path) NOT IN (SELECT path FROM guarded)"
         )
     if not spool.query("SELECT 1 FROM guarded UNION ALL SELECT 1 FROM apart LIMIT 1").fetchone():

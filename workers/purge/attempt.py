@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion, Phase, audit_note_for, transition
 from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
-from lifecycle.ledger.reading import Moment
-from lifecycle.ledger.statements import Stale
+from lifecycle.ledger.statements import StaleRow
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.rules import assessment
 from lifecycle.runtime import Runtime
 from lifecycle.states import Event, State
@@ -22,14 +22,14 @@ from workers.jobs import decisions
 from workers.jobs.job import Job, JobState
 from workers.jobs.lease import Lease, LeaseLost
 from workers.purge import progress
-from workers.purge.control import Control, NoLongerDue, OutOfTime
 from workers.purge.planning import remove_spools
 from workers.purge.progress import Progress, Stop
 from workers.purge.steps import purge
-from workers.purge.upstream_steps import restored_meanwhile
+from workers.purge.stop_checks import NoLongerDue, PurgeControl, SliceEnded
+from workers.purge.upstream_steps import find_late_restore
 
 log = logging.getLogger(__name__)
-Ending = Callable[[Moment, Job], ChangeSet]
+JobEnding = Callable[[Transaction, Job], ChangeSet]
 
 
 def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lambda: False) -> bool:
@@ -48,15 +48,15 @@ def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lam
     return ending is decisions.hand_back
 
 
-def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> Ending | None:
+def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> JobEnding | None:
     """None if the purge is complete, which has also ended the job."""
     try:
         runtime.aliases.merge()
-        purge(Control(runtime, lease, should_stop))
+        purge(PurgeControl(runtime, lease, should_stop))
         return None
     except LeaseLost:
         raise
-    except OutOfTime:
+    except SliceEnded:
         return decisions.hand_back
     except NoLongerDue:
         return decisions.cancel
@@ -69,7 +69,7 @@ def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> En
             message = f"{type(error).__name__}: {error}"
         settings = runtime.settings.jobs
 
-        def back_off(moment: Moment, job: Job) -> ChangeSet:
+        def back_off(moment: Transaction, job: Job) -> ChangeSet:
             return decisions.back_off(moment, job, message, settings)
 
         # After any other failure a request may still be on its way, so the purge cannot be given up.
@@ -77,15 +77,15 @@ def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> En
         return _stuck(runtime, lease, back_off) if is_refused_for_good else back_off
 
 
-def _stuck(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
+def _stuck(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
     """Have the ending also make the table restorable again, if the purge has cost it nothing yet."""
     deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
-    if deletion is None or not is_still_whole(runtime, deletion):
+    if deletion is None or not can_return_to_bin(runtime, deletion):
         return ending
-    return lambda moment, job: ending(moment, job) + give_up(moment, deletion)
+    return lambda moment, job: ending(moment, job) + return_to_bin(moment, deletion)
 
 
-def _with_its_stop(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
+def _with_its_stop(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
     """Have the ending also record how far the erasing has got, so that no one sees the job end without it."""
     deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
     if deletion is None or (deletion.state, deletion.phase) != (State.PURGING, Phase.DROPPED):
@@ -101,25 +101,25 @@ def _with_its_stop(runtime: Runtime, lease: Lease, ending: Ending) -> Ending:
 def _needs_a_person(error: Exception) -> bool:
     if isinstance(error, UpstreamRefused):
         return error.status in (400, 403, 405, 406, 501)
-    return isinstance(error, Refused | Locked) and not isinstance(error, Stale)
+    return isinstance(error, Refused | Locked) and not isinstance(error, StaleRow)
 
 
 def _ids(job: Job) -> dict[str, str]:
     return {"job_id": job.id, "deletion_id": job.deletion_id}
 
 
-def is_still_whole(runtime: Runtime, deletion: Deletion) -> bool:
+def can_return_to_bin(runtime: Runtime, deletion: Deletion) -> bool:
     """Tell whether its purge has begun, yet the upstream has its entry and other purges spare its files."""
     if not _is_reversible(deletion):
         return False
     catalog = runtime.upstream.catalog(deletion.prefix)
     try:
-        return bool(find_parked(catalog, deletion) or restored_meanwhile(runtime.ledger, catalog, deletion))
+        return bool(find_parked(catalog, deletion) or find_late_restore(runtime.ledger, catalog, deletion))
     except IcebinError:
         return False
 
 
-def give_up(moment: Moment, seen: Deletion) -> ChangeSet:
+def return_to_bin(moment: Transaction, seen: Deletion) -> ChangeSet:
     """Make the deletion `retained` again. The entry stays sealed until a restore takes it."""
     deletion = moment.current(seen)
     if not _is_reversible(deletion):
@@ -129,9 +129,9 @@ def give_up(moment: Moment, seen: Deletion) -> ChangeSet:
     values["doubted_at"] = moment.now if deletion.restore_target else None
     back = deletion.changed(state=State.RETAINED, **values)
     return (
-        move(deletion, Event.GIVE_UP_PURGE, moment.now, **values)
-        + note_on(deletion, "purge.given-up", SYSTEM)
-        + assessment.store(moment, back, assessment.assess(moment, back, moment.now))
+        transition(deletion, Event.GIVE_UP_PURGE, moment.now, **values)
+        + audit_note_for(deletion, "purge.given-up", SYSTEM_ACTOR)
+        + assessment.store_assessment(moment, back, assessment.assess(moment, back, moment.now))
     )
 
 

@@ -4,20 +4,20 @@ from functools import partial
 
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.reading import Moment
-from lifecycle.storage.interface import Nature, StorageError
-from lifecycle.storage.router import Storage
+from lifecycle.ledger.transaction import Transaction
+from lifecycle.storage.interface import FileKind, StorageError
+from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import overlap
 from workers.jobs.job import Job
-from workers.planner.plan import EXAMPLES, Kept, Plan, Reason, kept
+from workers.planner.plan import MAX_EXAMPLES, Kept, Plan, Reason, kept_group
 from workers.planner.spool import Spool
 from workers.purge import progress as batches
-from workers.purge.control import Control, OutOfTime
-from workers.purge.planning import Planned
+from workers.purge.planning import ActivePlan
 from workers.purge.progress import Batch, Progress
+from workers.purge.stop_checks import PurgeControl, SliceEnded
 
 
-def delete_files(control: Control, plan: Planned) -> Progress:
+def delete_files(control: PurgeControl, plan: ActivePlan) -> Progress:
     """No file goes before all that it names is verified gone, so what is left can always be found again."""
     storage, progress = control.runtime.storage, control.progress.but(stopped_by=None)
     progress = progress.but(taken_over=sorted({*progress.taken_over, *plan.summary.taken_over}))
@@ -27,7 +27,7 @@ def delete_files(control: Control, plan: Planned) -> Progress:
         advanced = progress.position > started_at
         if advanced and control.slice_is_over(plan.summary.seconds):
             _checkpoint(control, plan, progress, advanced)
-            raise OutOfTime
+            raise SliceEnded
         progress = plan.require_no_newcomer(control, progress)
         rank, paths, size = files
         first, last = paths[0], paths[-1]
@@ -48,7 +48,7 @@ def delete_files(control: Control, plan: Planned) -> Progress:
     return progress
 
 
-def verify_and_tidy(control: Control, plan: Planned, progress: Progress) -> list[Kept]:
+def verify_and_prune(control: PurgeControl, plan: ActivePlan, progress: Progress) -> list[Kept]:
     """Remove the empty directories, and return all that was kept, with whatever has turned up meanwhile."""
     storage, summary = control.runtime.storage, plan.summary
     groups = {group.reason: group for group in summary.kept}
@@ -68,14 +68,14 @@ def _only_newer_files(storage: Storage, plan: Plan, spool: Spool) -> Kept:
     count, examples = 0, list[str]()
     for directory in plan.swept:
         for page in storage.scan(directory):
-            files = [f for f in page if f.nature is not Nature.SPECIAL and not spool.is_apart(f.path)]
+            files = [f for f in page if f.nature is not FileKind.SPECIAL and not spool.is_apart(f.path)]
             if old := next((file for file in files if file.modified < plan.cutoff), None):
                 raise StorageError(f"{old.path} should be gone, and is still there.")
-            count, examples = count + len(files), (examples + [file.path for file in files])[:EXAMPLES]
-    return kept(Reason.NEWER, count, examples)
+            count, examples = count + len(files), (examples + [file.path for file in files])[:MAX_EXAMPLES]
+    return kept_group(Reason.NEWER, count, examples)
 
 
-def _was_its_own(plan: Planned, directory: str) -> bool:
+def _was_its_own(plan: ActivePlan, directory: str) -> bool:
     """In a shared write path, or a location that is a whole warehouse, an empty directory may be anyone's."""
     summary = plan.summary
     return (
@@ -86,12 +86,16 @@ def _was_its_own(plan: Planned, directory: str) -> bool:
 
 
 def _checkpoint(
-    control: Control, plan: Planned, progress: Progress, advanced: bool, batch: list[str] | None = None
+    control: PurgeControl,
+    plan: ActivePlan,
+    progress: Progress,
+    advanced: bool,
+    batch: list[str] | None = None,
 ) -> None:
     """Save the progress, and the files of the batch that is about to be deleted."""
     packed = batches.pack_batch(batch) if batch else None
 
-    def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
+    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
         plan.require_current(moment, deletion)
         saved = update(deletion, progress=progress.stored()) + batches.store_batch(moment, deletion, packed)
         return saved + update(job, tries=1) if advanced else saved

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import NoReturn
 
 from lifecycle.access.roles import Caller, Forbidden, Right
-from lifecycle.deletion import SYSTEM, Deletion, Outcome, Phase, note_on
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion, Outcome, Phase, audit_note_for
 from lifecycle.errors import Refused
 from lifecycle.iceberg.walk import LEAF_RANK
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, update
-from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import Kind
-from lifecycle.references import claims, moving_tables
-from lifecycle.references.dropped import pointing_into, reach_rows
-from lifecycle.references.sighting import Looker
-from lifecycle.references.surveyor import GOOD_FOR
+from lifecycle.references import moving_tables, reservations
+from lifecycle.references.dropped_tables import deletions_pointing_into, reach_rows
+from lifecycle.references.scanner import ReferenceScanner
+from lifecycle.references.surveyor import MAX_SURVEY_AGE
 from lifecycle.rules import kept_files
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
@@ -27,17 +27,17 @@ from lifecycle.service.jobs import JobQueue
 from lifecycle.service.purges import PurgeRequest, check_order
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
-from lifecycle.text.discretion import about_other_tables
 from lifecycle.text.locations import overlap
+from lifecycle.text.scope_filter import about_other_tables
 from workers.jobs.job import Job, JobState
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of
 from workers.purge import progress as batches
 from workers.purge import receipt
-from workers.purge.control import Control, Outdated, outdate_plan
 from workers.purge.progress import Batch, Progress
-from workers.purge.upstream_steps import as_it_stands, is_newly_branched, require_on_no_branch
+from workers.purge.stop_checks import PlanOutdated, PurgeControl, outdate_plan
+from workers.purge.upstream_steps import is_newly_branched, refreshed_from_upstream, require_on_no_branch
 
 _OVERRIDDEN = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
 
@@ -72,20 +72,20 @@ def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool, overrid
     """Make the plan that a purge ordered now would follow. Raises what would block it."""
     catalog = runtime.upstream.catalog(deletion.prefix)
     deletion = deletion.changed(
-        ordered_by=SYSTEM, ordered_erase=erases_files, ordered_override_gc=override_gc
+        ordered_by=SYSTEM_ACTOR, ordered_erase=erases_files, ordered_override_gc=override_gc
     )
     if is_newly_branched(catalog, deletion):
         deletion = deletion.changed(branched=True)
-    deletion = as_it_stands(catalog, deletion)
+    deletion = refreshed_from_upstream(catalog, deletion)
     if not deletion.erases_files or deletion.kind is not Kind.TABLE:
-        kept, notes = receipt.account_for_files(runtime.storage, deletion, lambda: None)
+        kept, notes = receipt.count_kept_files(runtime.storage, deletion, lambda: None)
         return Plan(id="", metadata_location=deletion.metadata_location, kept=kept, notes=notes)
     with scratch_spool() as spool:
         return _make_plan(runtime, deletion, spool, lambda: None, None)
 
 
 @dataclass
-class Planned:
+class ActivePlan:
     summary: Plan
     spool: Spool
     # For a plan that this attempt has just made: what it belongs to, and what it learnt of the table.
@@ -96,35 +96,39 @@ class Planned:
 
     def require_current(self, ledger: Reader, deletion: Deletion) -> None:
         if _overtaken(ledger, self.summary, deletion):
-            raise Outdated
+            raise PlanOutdated
 
-    def require_no_newcomer(self, control: Control, progress: Progress) -> Progress:
+    def require_no_newcomer(self, control: PurgeControl, progress: Progress) -> Progress:
         """This reads tables, so unlike `require_current` it cannot be part of the write that it guards."""
         runtime, directories = control.runtime, self.summary.directories
-        looker = Looker(runtime.ledger, runtime.storage, runtime.settings.storage, control.lease.check)
+        looker = ReferenceScanner(
+            runtime.ledger, runtime.storage, runtime.settings.storage, control.lease.check
+        )
         with about_other_tables():
-            revision = moving_tables.clear_up_to(
+            revision = moving_tables.last_safe_revision(
                 runtime.upstream, looker, progress.clear_up_to, directories, control.deletion.id
             )
         if revision is None:
             self.discard(control)
         return progress.but(clear_up_to=revision)
 
-    def is_too_cautious(self, moment: Moment) -> bool:
+    def is_too_cautious(self, moment: Transaction) -> bool:
         """Tell whether it keeps files for a deletion that has given them up since.
 
         Two twins that are purged together must not each leave the shared files to the other.
         """
         others = (moment.get(Deletion, other_id) for other_id in self.summary.guarding_deletions)
-        return not all(other and kept_files.are_protected(moment, other, moment.now) for other in others)
+        return not all(
+            other and kept_files.files_are_protected(moment, other, moment.now) for other in others
+        )
 
-    def take_up(self, moment: Moment, deletion: Deletion, job: Job, progress: Progress) -> ChangeSet:
+    def take_up(self, moment: Transaction, deletion: Deletion, job: Job, progress: Progress) -> ChangeSet:
         plan = self.summary
         self.require_current(moment, deletion)
         if self.made_for is None or self.table is None:
             return NOTHING
         if self.is_too_cautious(moment):
-            raise Outdated
+            raise PlanOutdated
         counted = progress.files_deleted
         progress = self._after_interruption(progress)
         progress = progress.but(
@@ -150,12 +154,14 @@ class Planned:
             changes += update(job, tries=1)  # The attempt that was cut short got somewhere.
         if not plan.gc_enabled:
             changes += create(*reach_rows(deletion, plan.directories))
-        return changes + note_on(deletion, "purge.planned", SYSTEM, files=plan.files, bytes=plan.bytes)
+        return changes + audit_note_for(
+            deletion, "purge.planned", SYSTEM_ACTOR, files=plan.files, bytes=plan.bytes
+        )
 
-    def discard(self, control: Control) -> NoReturn:
+    def discard(self, control: PurgeControl) -> NoReturn:
         """Plan again, from a new survey."""
         control.write(outdate_plan)
-        raise Outdated
+        raise PlanOutdated
 
     def _after_interruption(self, progress: Progress) -> Progress:
         """Count what is gone of the batch that was under way."""
@@ -180,7 +186,7 @@ class Planned:
 
 
 @contextmanager
-def planned(control: Control) -> Iterator[Planned]:
+def open_plan(control: PurgeControl) -> Iterator[ActivePlan]:
     """The plan of the slice before, if it still holds and its spool is on this machine, or else a new one."""
     runtime, progress = control.runtime, control.progress
     job = runtime.ledger.current(control.lease.job)
@@ -196,15 +202,15 @@ def planned(control: Control) -> Iterator[Planned]:
         and plan.metadata_location == control.deletion.metadata_location
     ):
         with open_spool(file, new=False) as spool:
-            yield Planned(plan, spool)
+            yield ActivePlan(plan, spool)
         return
     remove_spools(runtime, control.lease.job)
     attempt = control.lease.job.attempt
     gone = batches.count_gone(runtime.ledger, runtime.storage, control.deletion)
-    deletion = as_it_stands(control.catalog, control.deletion)
+    deletion = refreshed_from_upstream(control.catalog, control.deletion)
     with open_spool(spool_file(runtime, job, attempt), new=True) as spool:
         plan = _make_plan(runtime, deletion, spool, control.pulse, job.armed_revision)
-        yield Planned(plan, spool, (arming, attempt), deletion, gone)
+        yield ActivePlan(plan, spool, (arming, attempt), deletion, gone)
 
 
 def _make_plan(
@@ -220,7 +226,7 @@ def _make_plan(
 
 def _is_recent(plan: Plan, made_at: datetime | None) -> bool:
     """Only a new survey learns of ordinary commits. A plan that was slow to make lasts longer."""
-    good_for = max(GOOD_FOR, timedelta(seconds=10 * plan.seconds))
+    good_for = max(MAX_SURVEY_AGE, timedelta(seconds=10 * plan.seconds))
     return made_at is not None and utc_now() - made_at < good_for
 
 
@@ -236,7 +242,7 @@ def _overtaken(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
     """Tell whether a table has come that may use the plan's files, or a rule that keeps some of them."""
     return any(
         overlap(claim.directories, plan.directories) or (claim.uuid and claim.uuid == deletion.uuid)
-        for claim in claims.since(ledger, plan.revision)
+        for claim in reservations.changed_since(ledger, plan.revision)
     ) or _meets_a_new_rule(ledger, plan, deletion)
 
 
@@ -246,8 +252,10 @@ def _meets_a_new_rule(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
     if not rules.holds and not rules.policies:
         return False
     allowed_for = {deletion.id, *plan.guarding_deletions}
-    others = (other for other in pointing_into(ledger, plan.directories) if other.id not in allowed_for)
-    return any(kept_files.are_kept_by_rule(ledger, other, now) for other in others)
+    others = (
+        other for other in deletions_pointing_into(ledger, plan.directories) if other.id not in allowed_for
+    )
+    return any(kept_files.files_are_kept_by_rule(ledger, other, now) for other in others)
 
 
 def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:

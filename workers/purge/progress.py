@@ -11,18 +11,18 @@ from pydantic import BaseModel
 from sqlalchemy import exists
 from sqlmodel import col, select
 
-from lifecycle.deletion import SYSTEM, Deletion, note_on
-from lifecycle.eligibility import is_restrained
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion, audit_note_for
+from lifecycle.eligibility import is_purge_forbidden
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, create, delete, update
-from lifecycle.ledger.columns import key
-from lifecycle.ledger.reading import Moment, Reader, utc_now
+from lifecycle.ledger.columns import key_column
+from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.rules.assessment import assess
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
-from lifecycle.storage.router import Storage
-from lifecycle.text.words import plural
+from lifecycle.storage.registry import Storage
+from lifecycle.text.formatting import plural
 from workers.jobs.job import Job, JobState, latest_job
 from workers.planner.plan import Plan
 
@@ -111,7 +111,7 @@ class BatchFiles(Row, table=True):
     __tablename__ = "purge_batch"
 
     # That of the deletion.
-    id: str = key()
+    id: str = key_column()
     paths: bytes
 
 
@@ -158,7 +158,7 @@ _CAUSES = {
 _LIFTED_UNSEEN = (Stop.HOLD, Stop.MINIMUM, Stop.PAUSE)
 
 
-def record_stop(moment: Moment, seen: Deletion, counted: Progress, otherwise: Stop | None) -> ChangeSet:
+def record_stop(moment: Transaction, seen: Deletion, counted: Progress, otherwise: Stop | None) -> ChangeSet:
     """Store and audit the counts of a stopped purge, unless they are no news.
 
     `counted` is what `batches.counted` made of `seen`. `otherwise` is the cause if no rule or pause is.
@@ -173,7 +173,7 @@ def record_stop(moment: Moment, seen: Deletion, counted: Progress, otherwise: St
     changes = update(deletion, progress=progress.stored())
     if progress.stopped_by is None:
         return changes
-    changes += note_on(deletion, "purge.stopped", SYSTEM, why=progress.stopped_by, **counts)
+    changes += audit_note_for(deletion, "purge.stopped", SYSTEM_ACTOR, why=progress.stopped_by, **counts)
     if progress.stopped_by in (Stop.HOLD, Stop.MINIMUM) and (job := latest_job(moment, deletion.id)):
         unsure = f", and up to {progress.files_in_flight:,} more" if progress.files_in_flight else ""
         how_far = f"{plural(files, 'file')} of {progress.files_total:,}{unsure}"
@@ -181,7 +181,7 @@ def record_stop(moment: Moment, seen: Deletion, counted: Progress, otherwise: St
     return changes
 
 
-def account_for_stopped_purges(runtime: Runtime) -> None:
+def record_missed_stops(runtime: Runtime) -> None:
     """Record the stops that no worker saw: those between two slices, and those of a worker that died."""
     is_running = exists().where(col(Job.deletion_id) == Deletion.id, col(Job.state) == JobState.RUNNING)
     for deletion in runtime.ledger.all(select(Deletion).where(Deletion.state == State.PURGING, ~is_running)):
@@ -206,7 +206,7 @@ def _account_for(runtime: Runtime, deletion: Deletion) -> None:
     if progress.stopped_by:
         cause = None if progress.stopped_by in _LIFTED_UNSEEN else progress.stopped_by
 
-    def decide(moment: Moment) -> ChangeSet:
+    def decide(moment: Transaction) -> ChangeSet:
         job = latest_job(moment, deletion.id)
         taken_up = job and job.state is JobState.RUNNING
         return NOTHING if taken_up else record_stop(moment, deletion, progress, cause)
@@ -222,7 +222,7 @@ def _with_stop(
     if deletion.state is not State.PURGING or counted.planned_at is None:
         return None
     assessed = assess(ledger, deletion, now)
-    if is_restrained(assessed, now):
+    if is_purge_forbidden(assessed, now):
         cause: Stop | None = Stop.HOLD if assessed.held else Stop.MINIMUM
     else:
         cause = Stop.PAUSE if current_pause(ledger) else otherwise

@@ -8,23 +8,23 @@ from typing import Any
 from pydantic import BaseModel, SerializerFunctionWrapHandler, field_serializer
 from sqlmodel import col, select
 
-from lifecycle.deletion import ENTRY_REMOVED, SYSTEM, Deletion, Outcome, move
-from lifecycle.eligibility import kept_files
-from lifecycle.iceberg.reader import TableReader, anything
+from lifecycle.deletion import ENTRY_REMOVED, SYSTEM_ACTOR, Deletion, Outcome, transition
+from lifecycle.eligibility import has_kept_files
+from lifecycle.iceberg.reader import TableReader, ignore_all
 from lifecycle.ledger.audit import AuditEntry, timestamp
-from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, count, note
-from lifecycle.ledger.hash_chain import RECEIPT_ACTION, receipt_in
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.changes import NOTHING, ChangeSet, audit_note, combine, increment_totals
+from lifecycle.ledger.hash_chain import RECEIPT_ACTION, receipt_from_entry
+from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.names import Kind
-from lifecycle.references.dropped import label_of, note_reach
+from lifecycle.references.dropped_tables import deletion_label, record_reach
 from lifecycle.states import Event, State
-from lifecycle.storage.interface import Nature, StorageError, StoredFile
-from lifecycle.storage.router import Storage
-from lifecycle.text.discretion import ABOUT_OTHERS
+from lifecycle.storage.interface import FileKind, StorageError, StoredFile
+from lifecycle.storage.registry import Storage
+from lifecycle.text.formatting import format_size, plural
 from lifecycle.text.locations import outermost, parent
-from lifecycle.text.words import plural, size
-from workers.planner.plan import EXAMPLES, Kept, Reason, kept
-from workers.planner.plan import kept as kept_group
+from lifecycle.text.scope_filter import ABOUT_OTHERS
+from workers.planner.plan import MAX_EXAMPLES, Kept, Reason, kept_group
+from workers.planner.plan import kept_group as kept
 from workers.purge.progress import Progress
 
 
@@ -73,40 +73,40 @@ class ChainedReceipt(Receipt):
         return timestamp(value) if isinstance(value, datetime) else plainly(value)
 
 
-def close(
-    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Moment
+def close_with_receipt(
+    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Transaction
 ) -> ChangeSet:
     """Write the receipt and close the record as one change, and likewise each whose files it took over."""
     taken_over = _taken_over(moment, progress)
     if taken_over:
-        names = ", ".join(map(label_of, taken_over))
+        names = ", ".join(map(deletion_label, taken_over))
         notes = [*notes, f"{ABOUT_OTHERS} It had taken over the files kept of {names}."]
     return _close_one(deletion, progress, kept, notes, moment) + combine(
         _close_taken_over(earlier, deletion, progress, kept, moment) for earlier in taken_over
     )
 
 
-def _taken_over(moment: Moment, progress: Progress) -> list[Deletion]:
+def _taken_over(moment: Transaction, progress: Progress) -> list[Deletion]:
     """Find the closed deletions of the same table whose kept files this purge has been erasing."""
     earlier = (moment.get(Deletion, each) for each in progress.taken_over if progress.files_deleted)
-    return [each for each in earlier if each and kept_files(each)]
+    return [each for each in earlier if each and has_kept_files(each)]
 
 
 def _close_taken_over(
-    earlier: Deletion, by: Deletion, progress: Progress, kept: list[Kept], moment: Moment
+    earlier: Deletion, by: Deletion, progress: Progress, kept: list[Kept], moment: Transaction
 ) -> ChangeSet:
     """Give it a further receipt, since its last one says that files are kept which are now gone."""
     assert progress.plan
     if elsewhere := progress.plan.taken_over.get(earlier.id):
         kept = [*kept, kept_group(Reason.OUTSIDE_TABLE, 0, elsewhere)]
-    notes = [f"{ABOUT_OTHERS} Its files were taken over by {label_of(by)}, whose receipt counts them."]
-    begun = move(earlier, Event.BEGIN_PURGE, moment.now)
+    notes = [f"{ABOUT_OTHERS} Its files were taken over by {deletion_label(by)}, whose receipt counts them."]
+    begun = transition(earlier, Event.BEGIN_PURGE, moment.now)
     erased = Progress(started_at=progress.started_at, plan=progress.plan, has_deleted=True)
     return begun + _close_one(earlier.changed(state=State.PURGING), erased, kept, notes, moment)
 
 
 def _close_one(
-    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Moment
+    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Transaction
 ) -> ChangeSet:
     if deletion.outcome:
         notes = [*notes, _total_so_far(receipts_of(moment, deletion), progress)]
@@ -118,7 +118,7 @@ def _close_one(
         outcome = Outcome.PARTIAL if kept else Outcome.ERASED
         # Other purges need to know of it from now on only if it has left files, which a hold may yet cover.
         left_in = [*deletion.directories, *(progress.plan.imported_from if progress.plan else ())]
-        forgotten = note_reach(moment, deletion, left_in if kept or not gc_enabled else [])
+        forgotten = record_reach(moment, deletion, left_in if kept or not gc_enabled else [])
     receipt = Receipt.model_validate(
         deletion.as_values()
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})
@@ -127,16 +127,20 @@ def _close_one(
             "expires_at": deletion.deadline,
             "purge_started_at": progress.started_at,
             "purged_at": now,
-            "purged_by": deletion.ordered_by or SYSTEM,
+            "purged_by": deletion.ordered_by or SYSTEM_ACTOR,
         }
     )
-    closed = move(deletion, Event.PURGE, now, outcome=outcome, ordered_by=None, progress=progress.stored())
-    counted = count(files=receipt.files_deleted, bytes=receipt.bytes_deleted, **{f"purge_{outcome}": 1})
+    closed = transition(
+        deletion, Event.PURGE, now, outcome=outcome, ordered_by=None, progress=progress.stored()
+    )
+    counted = increment_totals(
+        files=receipt.files_deleted, bytes=receipt.bytes_deleted, **{f"purge_{outcome}": 1}
+    )
     return (
         closed
         + forgotten
         + counted
-        + note(RECEIPT_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
+        + audit_note(RECEIPT_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
     )
 
 
@@ -145,7 +149,7 @@ def _total_so_far(earlier: list[ChainedReceipt], progress: Progress) -> str:
     amount = progress.bytes_deleted + sum(receipt.bytes_deleted for receipt in earlier)
     return (
         f"This deletion has {plural(len(earlier), 'earlier receipt')}. "
-        f"All its purges together have erased {plural(files, 'file')}, {size(amount)}."
+        f"All its purges together have erased {plural(files, 'file')}, {format_size(amount)}."
     )
 
 
@@ -155,14 +159,14 @@ def receipts_of(ledger: Reader, deletion: Deletion) -> list[ChainedReceipt]:
         AuditEntry.deletion_id == deletion.id, AuditEntry.action == RECEIPT_ACTION
     )
     entries = ledger.all(receipts.order_by(col(AuditEntry.sequence)))
-    return [ChainedReceipt(**receipt_in(entry.content | {"hash": entry.hash})) for entry in entries]
+    return [ChainedReceipt(**receipt_from_entry(entry.content | {"hash": entry.hash})) for entry in entries]
 
 
 def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:
     return next(reversed(receipts_of(ledger, deletion)), None)
 
 
-def account_for_files(
+def count_kept_files(
     storage: Storage, deletion: Deletion, pulse: Callable[[], None]
 ) -> tuple[list[Kept], list[str]]:
     """Reads no table's metadata, because this is also how one that cannot be planned leaves the bin."""
@@ -176,7 +180,7 @@ def account_for_files(
     try:
         files, examples = _count(storage, outermost(storage.resolve(deletion.directories)), pulse)
     except StorageError:
-        files, examples = deletion.files or 0, deletion.directories[:EXAMPLES]
+        files, examples = deletion.files or 0, deletion.directories[:MAX_EXAMPLES]
         notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
     copies, notes_of_plan = _copies_of_erased_files(Progress.of(deletion))
     return [kept(_reason(deletion), files, examples), *copies], notes + notes_of_plan
@@ -196,15 +200,15 @@ def _reason(deletion: Deletion) -> Reason:
     return Reason.DAMAGED if deletion.damage == ENTRY_REMOVED else Reason.BRANCHES
 
 
-def view_files(storage: Storage, view: Deletion, pulse: Callable[[], None]) -> list[StoredFile] | None:
+def list_view_files(storage: Storage, view: Deletion, pulse: Callable[[], None]) -> list[StoredFile] | None:
     """List the view's metadata files that are in storage. None if its directory cannot be listed."""
     if view.metadata_location is None:
         return []
-    reader, found = TableReader(storage, anything), []
+    reader, found = TableReader(storage, ignore_all), []
     try:
         for file in chain.from_iterable(storage.scan(_directory_of(storage, view.metadata_location))):
             pulse()
-            is_metadata = ".metadata.json" in file.path and file.nature is not Nature.SPECIAL
+            is_metadata = ".metadata.json" in file.path and file.nature is not FileKind.SPECIAL
             if is_metadata and view.uuid and reader.view_uuid(file.path) == view.uuid:
                 found.append(file)
     except StorageError:
@@ -216,12 +220,14 @@ def _left_of_view(
     storage: Storage, deletion: Deletion, pulse: Callable[[], None]
 ) -> tuple[list[Kept], list[str]]:
     """Account for what the upstream has left: all of the metadata files, all but the newest, or none."""
-    if (left := view_files(storage, deletion, pulse)) is None:
+    if (left := list_view_files(storage, deletion, pulse)) is None:
         directory = _directory_of(storage, deletion.metadata_location or "")
         return [kept(Reason.VIEW, 0, [directory])], [
             "Its directory could not be listed, so files may remain."
         ]
-    return [kept(Reason.VIEW, len(left), sorted(file.path for file in left)[:EXAMPLES])] if left else [], []
+    return [
+        kept(Reason.VIEW, len(left), sorted(file.path for file in left)[:MAX_EXAMPLES])
+    ] if left else [], []
 
 
 def _directory_of(storage: Storage, location: str) -> str:
@@ -235,6 +241,6 @@ def _count(storage: Storage, directories: list[str], pulse: Callable[[], None]) 
             pulse()
             count, examples = (
                 count + len(files),
-                (examples + [file.path for file in files[:EXAMPLES]])[:EXAMPLES],
+                (examples + [file.path for file in files[:MAX_EXAMPLES]])[:MAX_EXAMPLES],
             )
     return count, examples

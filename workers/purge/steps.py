@@ -1,60 +1,60 @@
 """A purge from start to end. Each step is recorded, so any attempt goes on where the last stopped."""
 
-from lifecycle.deletion import SYSTEM, Deletion, Phase, move, note_on
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion, Phase, audit_note_for, transition
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.reading import Moment
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import Kind
-from lifecycle.references.live import MOST_ROUNDS, Restless
+from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError
 from lifecycle.states import Event, State
-from lifecycle.text.words import plural
+from lifecycle.text.formatting import plural
 from workers.jobs.job import Job, JobEvent, move_job
 from workers.planner.plan import Kept
 from workers.purge import erasing, receipt
 from workers.purge import progress as batches
 from workers.purge import progress as stops
-from workers.purge.control import Control, Outdated
-from workers.purge.planning import Planned, planned
+from workers.purge.planning import ActivePlan, open_plan
 from workers.purge.progress import Progress, Stop
-from workers.purge.upstream_steps import as_it_stands, drop_entry, is_newly_branched, seal
+from workers.purge.stop_checks import PlanOutdated, PurgeControl
+from workers.purge.upstream_steps import drop_entry, is_newly_branched, refreshed_from_upstream, seal
 
 # What beginning a purge may change of the record, and giving it up puts back.
 _CHANGED_BY_BEGINNING = ("erase_at_expiry", "directories", "gc_enabled")
 
 
-def purge(control: Control) -> None:
-    for _ in range(MOST_ROUNDS):
+def purge(control: PurgeControl) -> None:
+    for _ in range(MAX_ROUNDS):
         try:
             if is_newly_branched(control.catalog, control.deletion):
                 control.write(lambda _moment, deletion, _job: update(deletion, branched=True))
             erases = control.deletion.erases_files and control.deletion.kind is Kind.TABLE
             return _erase_files(control) if erases else _keep_files(control)
-        except Outdated:
+        except PlanOutdated:
             control.reload()
-    raise Restless
+    raise CatalogUnstableError
 
 
-def _erase_files(control: Control) -> None:
+def _erase_files(control: PurgeControl) -> None:
     # Planned first, so that a purge which has to block leaves the table restorable.
-    with planned(control) as plan:
+    with open_plan(control) as plan:
         _begin(control, plan)
         if control.deletion.phase is None:
             seal(control)
             if control.deletion.metadata_location != plan.summary.metadata_location:
-                raise Outdated
+                raise PlanOutdated
         if control.deletion.phase is Phase.SEALED:
             # Until now a branch could copy the entry, and a twin could leave shared files to this purge.
             may_be_copied = plan.summary.echoed or control.deletion.branched
             drop_entry(control, lambda moment: may_be_copied or plan.is_too_cautious(moment))
         if control.progress.planned_for is None:
-            raise Outdated
+            raise PlanOutdated
         progress = erasing.delete_files(control, plan)
-        kept = erasing.verify_and_tidy(control, plan, progress)
+        kept = erasing.verify_and_prune(control, plan, progress)
         _close(control, progress, kept, plan.summary.notes)
 
 
-def _keep_files(control: Control) -> None:
+def _keep_files(control: PurgeControl) -> None:
     if control.deletion.state is not State.PURGING:
-        as_it_stands(control.catalog, control.deletion)
+        refreshed_from_upstream(control.catalog, control.deletion)
         _begin(control, None)
     if control.deletion.phase is None:
         seal(control)
@@ -65,7 +65,7 @@ def _keep_files(control: Control) -> None:
     if control.progress.planned_at:  # It had set out to erase.
         counted = batches.counted_progress(runtime.ledger, runtime.storage, deletion)
         control.write(lambda moment, *_: stops.record_stop(moment, deletion, counted, Stop.KEEP_FILES))
-    kept, notes = receipt.account_for_files(runtime.storage, control.deletion, control.pulse)
+    kept, notes = receipt.count_kept_files(runtime.storage, control.deletion, control.pulse)
     files, size = control.progress.erased
     if gone := _view_files_gone(control):
         files, size = len(gone), sum(gone)
@@ -77,15 +77,15 @@ def _keep_files(control: Control) -> None:
     )
 
 
-def _note_view_files(control: Control) -> None:
+def _note_view_files(control: PurgeControl) -> None:
     """Record a view's files before its entry is dropped, since some upstreams then delete them unasked."""
     if control.deletion.kind is Kind.VIEW and control.progress.view_files is None:
-        found = receipt.view_files(control.runtime.storage, control.deletion, control.pulse)
+        found = receipt.list_view_files(control.runtime.storage, control.deletion, control.pulse)
         progress = control.progress.but(view_files={file.path: file.size for file in found or ()})
         control.write(lambda _moment, deletion, _job: update(deletion, progress=progress.stored()))
 
 
-def _view_files_gone(control: Control) -> list[int]:
+def _view_files_gone(control: PurgeControl) -> list[int]:
     """Return the size of each file that `_note_view_files` recorded, and that is no longer there."""
     if not (before := control.progress.view_files):
         return []
@@ -93,10 +93,10 @@ def _view_files_gone(control: Control) -> list[int]:
     return [size for path, size in before.items() if path not in left]
 
 
-def _begin(control: Control, plan: Planned | None) -> None:
+def _begin(control: PurgeControl, plan: ActivePlan | None) -> None:
     """Step into `purging`, in which there is no restore, and take up the plan in the same change."""
 
-    def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
+    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
         progress, changes = Progress.of(deletion), ChangeSet()
         if deletion.state is not State.PURGING:
             # Once the metadata is deleted, only the plan that did it knows the table's directories.
@@ -104,22 +104,22 @@ def _begin(control: Control, plan: Planned | None) -> None:
             if deletion.state is State.RETAINED:
                 progress.before = {name: getattr(deletion, name) for name in _CHANGED_BY_BEGINNING}
             course = {} if deletion.ordered_by else {"erase_at_expiry": deletion.erasure_is_asked_for}
-            changes = move(
+            changes = transition(
                 deletion, Event.BEGIN_PURGE, moment.now, progress=progress.stored(), doubted_at=None, **course
             )
-            changes += note_on(
-                deletion, "purge.begun", deletion.ordered_by or SYSTEM, erases_files=bool(plan)
+            changes += audit_note_for(
+                deletion, "purge.begun", deletion.ordered_by or SYSTEM_ACTOR, erases_files=bool(plan)
             )
         return changes + plan.take_up(moment, deletion, job, progress) if plan else changes
 
     control.write(decide)
 
 
-def _close(control: Control, progress: Progress, kept: list[Kept], notes: list[str]) -> None:
-    def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
+def _close(control: PurgeControl, progress: Progress, kept: list[Kept], notes: list[str]) -> None:
+    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
         succeeded = move_job(job, JobEvent.SUCCEED, moment.now, error=None)
         all_notes = notes + stops.notes_on_stops(progress)
-        closed = receipt.close(deletion, progress.but(stopped_by=None), kept, all_notes, moment)
+        closed = receipt.close_with_receipt(deletion, progress.but(stopped_by=None), kept, all_notes, moment)
         return closed + batches.store_batch(moment, deletion, None) + succeeded
 
     control.write(decide)

@@ -2,24 +2,24 @@
 
 from collections.abc import Callable
 
-from lifecycle.deletion import ENTRY_REMOVED, SYSTEM, Deletion, Phase, note_on
+from lifecycle.deletion import ENTRY_REMOVED, SYSTEM_ACTOR, Deletion, Phase, audit_note_for
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, update
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.names import Kind, TableName
 from lifecycle.service import restore_outcomes
 from lifecycle.upstream.client import Catalog, is_absence, is_missing_metadata
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
-from lifecycle.upstream.parking import Parked, find_parked, rename_parked, require_same_table
+from lifecycle.upstream.parking import ParkedEntry, find_parked, rename_parked, require_same_table
 from workers.jobs.job import Job
-from workers.planner.plan import EXAMPLES, Blocked
-from workers.purge.control import Control, outdate_plan
+from workers.planner.plan import MAX_EXAMPLES, Blocked
+from workers.purge.stop_checks import PurgeControl, outdate_plan
 
 # The statuses of a refusal that says nothing about the request: an expired token, or too many requests.
 _PASSING = (401, 419, 429)
 
 
-def locate(catalog: Catalog, deletion: Deletion) -> Parked | None:
+def find_parked_entry(catalog: Catalog, deletion: Deletion) -> ParkedEntry | None:
     """Find the parked entry. None for a namespace, and for a lost entry whose record may close without it."""
     if deletion.kind is Kind.NAMESPACE:
         return None
@@ -56,29 +56,29 @@ def is_newly_branched(catalog: Catalog, deletion: Deletion) -> bool:
 def require_on_no_branch(catalog: Catalog, deletion: Deletion) -> None:
     """Block the erasing of a table that some branch or tag of the catalog still has."""
     if deletion.branched and (names := catalog.vendor.references_with(catalog, deletion)):
-        more = f" and {len(names) - EXAMPLES:,} more" if len(names) > EXAMPLES else ""
+        more = f" and {len(names) - MAX_EXAMPLES:,} more" if len(names) > MAX_EXAMPLES else ""
         raise Blocked(
-            f"These branches or tags still have {deletion}: {', '.join(names[:EXAMPLES])}{more}. "
+            f"These branches or tags still have {deletion}: {', '.join(names[:MAX_EXAMPLES])}{more}. "
             "Its files can be erased only once none has it."
         )
 
 
-def restored_meanwhile(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
+def find_late_restore(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
     """Return the live name of a table whose restore was given up, if that rename has landed after all."""
-    name = restore_outcomes.name_restored_under(ledger, catalog, deletion)
-    return name if name and restore_outcomes.is_under(catalog, deletion, name) else None
+    name = restore_outcomes.find_restored_name(ledger, catalog, deletion)
+    return name if name and restore_outcomes.exists_as(catalog, deletion, name) else None
 
 
-def as_it_stands(catalog: Catalog, deletion: Deletion) -> Deletion:
+def refreshed_from_upstream(catalog: Catalog, deletion: Deletion) -> Deletion:
     """The record with what the upstream says now: a commit may have landed after the drop."""
-    parked = locate(catalog, deletion) if deletion.phase is None else None
+    parked = find_parked_entry(catalog, deletion) if deletion.phase is None else None
     return deletion.changed(**parked.entry.facts()) if parked else deletion
 
 
-def seal(control: Control) -> None:
+def seal(control: PurgeControl) -> None:
     """A second rename, so that the rename of a restore which was given up can no longer land."""
     deletion, catalog = control.deletion, control.catalog
-    parked = locate(catalog, deletion)
+    parked = find_parked_entry(catalog, deletion)
     if parked and parked.name.name != deletion.sealed.name:
         control.lease.check()
         try:
@@ -87,7 +87,7 @@ def seal(control: Control) -> None:
             # As after Spark's own purge. No restore can rename it either, and no file is at stake.
             if deletion.erases_files or not is_missing_metadata(refusal):
                 raise
-        parked = locate(catalog, deletion)
+        parked = find_parked_entry(catalog, deletion)
     if parked is None:
         _record(control, Phase.DROPPED, "purge.no-entry", {}, outdate_plan)
         return
@@ -98,7 +98,9 @@ def seal(control: Control) -> None:
     _record(control, Phase.SEALED, "purge.sealed", facts)
 
 
-def drop_entry(control: Control, needs_new_plan: Callable[[Moment], bool] = lambda _: False) -> None:
+def drop_entry(
+    control: PurgeControl, needs_new_plan: Callable[[Transaction], bool] = lambda _: False
+) -> None:
     """Remove the upstream's entry, and discard the plan unless it is certain that the table went with it.
 
     Some catalogs look a table up and then rename it by its id, so a rename in flight outlives the seal.
@@ -111,20 +113,20 @@ def drop_entry(control: Control, needs_new_plan: Callable[[Moment], bool] = lamb
         has_dropped = _drop(catalog, deletion, parked)
     in_doubt = False
     if deletion.kind is Kind.TABLE and deletion.erases_files:
-        restored = restored_meanwhile(control.runtime.ledger, catalog, deletion)
+        restored = find_late_restore(control.runtime.ledger, catalog, deletion)
         if restored and not has_dropped:
             raise Blocked(f"{deletion} is live as {restored}: a restore that was given up has taken effect.")
         in_doubt = (
-            not has_dropped or bool(restored) or restore_outcomes.is_under(catalog, deletion, deletion.table)
+            not has_dropped or bool(restored) or restore_outcomes.exists_as(catalog, deletion, deletion.table)
         )
 
-    def outdate_if_needed(moment: Moment, current: Deletion, job: Job) -> ChangeSet:
+    def outdate_if_needed(moment: Transaction, current: Deletion, job: Job) -> ChangeSet:
         return outdate_plan(moment, current, job) if in_doubt or needs_new_plan(moment) else NOTHING
 
     _record(control, Phase.DROPPED, "purge.entry-dropped", {}, outdate_if_needed)
 
 
-def _drop(catalog: Catalog, deletion: Deletion, parked: Parked) -> bool:
+def _drop(catalog: Catalog, deletion: Deletion, parked: ParkedEntry) -> bool:
     """Drop the entry and see that it is gone. False if something else had taken it away first."""
     try:
         catalog.drop_entry(parked.name, deletion.kind)
@@ -143,14 +145,14 @@ def _drop(catalog: Catalog, deletion: Deletion, parked: Parked) -> bool:
 
 
 def _record(
-    control: Control,
+    control: PurgeControl,
     phase: Phase,
     action: str,
     facts: dict[str, object],
-    more: Callable[[Moment, Deletion, Job], ChangeSet] = lambda *_: NOTHING,
+    more: Callable[[Transaction, Deletion, Job], ChangeSet] = lambda *_: NOTHING,
 ) -> None:
-    def decide(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
-        recorded = update(deletion, phase=phase, **facts) + note_on(deletion, action, SYSTEM)
+    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
+        recorded = update(deletion, phase=phase, **facts) + audit_note_for(deletion, action, SYSTEM_ACTOR)
         return recorded + more(moment, deletion, job)
 
     control.write(decide)

@@ -23,7 +23,7 @@ from sqlalchemy import Row
 
 from lifecycle.events.event import Json, now_us
 from lifecycle.events.feed import Feed
-from lifecycle.events.pages import Filters, Gone, Page, Selection
+from lifecycle.events.pages import EventsGone, Filters, Page, Selection
 from lifecycle.events.store import WEBHOOKS
 from lifecycle.ledger.audit import timestamp
 from lifecycle.ledger.changes import new_id
@@ -180,7 +180,7 @@ class _Turn:
     def _page(self, selection: Selection, after: int | None) -> Page:
         try:
             return self.feed.read(selection, after, _PAGE)
-        except Gone:
+        except EventsGone:
             log.error("Webhook %s has missed events that are past their retention.", self.webhook.name)
             oldest = self.feed.store.head().trimmed_position
             self._advance(oldest, gaps=WEBHOOKS.c.gaps + 1)

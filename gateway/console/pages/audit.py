@@ -2,18 +2,18 @@
 
 from starlette.responses import Response
 
-from gateway.console.client import Problem
-from gateway.console.context import Routes, Visit
+from gateway.console.client import PageError
+from gateway.console.context import PageContext, Routes
 
 _PAGE = 50
 _FILTERS = ("action", "actor", "namespace", "deletion_id")
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageContext) -> Response:
     filters, problem = {name: visit.query.get(name, "").strip() for name in _FILTERS}, None
     try:
         found = await visit.api.get("audit", limit=_PAGE, after=visit.query.get("after"), **filters)
-    except Problem as mistake:
+    except PageError as mistake:
         if mistake.status != 400:
             raise
         found, problem = {"audit": [], "next": None}, mistake

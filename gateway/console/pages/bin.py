@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from gateway.console.client import Problem
-from gateway.console.context import Routes, Visit
+from gateway.console.client import PageError
+from gateway.console.context import PageContext, Routes
 from gateway.console.rendering import Json
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 
 _PAGE = 50
 # Those that the API takes as they are.
@@ -32,11 +32,11 @@ class Bar(NamedTuple):
     tone: str = ""
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageContext) -> Response:
     overview, pause, found = await asyncio.gather(
         visit.api.get("bin"), visit.api.get("pause"), _search(visit)
     )
-    problem = found if isinstance(found, Problem) else None
+    problem = found if isinstance(found, PageError) else None
     return await visit.page(
         "bin",
         problem,
@@ -48,14 +48,14 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def _search(visit: Visit) -> Any:
+async def _search(visit: PageContext) -> Any:
     """A mistake in the filters is returned, so that the page still has the form to mend it in."""
     filters = {name: visit.query.get(name) for name in (*_FILTERS, "sort", "after")}
     if within := _WITHIN.get(visit.query.get("within", "")):
         filters["since"] = (utc_now() - within).isoformat()
     try:
         return await visit.api.get("bin/search", limit=_PAGE, **filters, **_due(visit.query.get("due", "")))
-    except Problem as problem:
+    except PageError as problem:
         if problem.status != 400:
             raise
         return problem
@@ -70,7 +70,7 @@ def _due(text: str) -> dict[str, str]:
             "due_before": (last := last if dots else first) and date.fromisoformat(last) + timedelta(days=1),
         }
     except (ValueError, OverflowError):
-        raise Problem(400, "The filter due is a day, such as 2030-01-31, or two with .. between.") from None
+        raise PageError(400, "The filter due is a day, such as 2030-01-31, or two with .. between.") from None
     return {name: f"{day}T00:00:00Z" for name, day in bounds.items() if day}
 
 

@@ -5,18 +5,18 @@ from typing import Any
 
 from starlette.responses import Response
 
-from gateway.console.client import Problem
-from gateway.console.context import Routes, Visit
+from gateway.console.client import PageError
+from gateway.console.context import PageContext, Routes
 from gateway.console.pages.holds import report_placed
 from gateway.console.rendering import name_of
-from lifecycle.text.words import exact
+from lifecycle.text.formatting import format_timestamp
 
 # The schema is the one part of the page that comes from the upstream, which may be slow.
 _SCHEMA_SECONDS = 1.0
 _GENERATIONS = 10
 
 
-async def show(visit: Visit, problem: Problem | None = None) -> Response:
+async def show(visit: PageContext, problem: PageError | None = None) -> Response:
     api, path = visit.api, f"deletions/{visit.id}"
     deletion = await api.get(path)
     its_name = {"table": name_of(deletion), "warehouse": deletion["warehouse"]}
@@ -42,39 +42,41 @@ async def show(visit: Visit, problem: Problem | None = None) -> Response:
     )
 
 
-async def show_schema(visit: Visit) -> Response:
+async def show_schema(visit: PageContext) -> Response:
     deletion = await visit.api.get(f"deletions/{visit.id}")
     return await visit.page("schema", deletion=deletion, schema=await _schema(visit))
 
 
-async def extend(visit: Visit) -> Response:
+async def extend(visit: PageContext) -> Response:
     try:
         deletion = await visit.api.post(f"deletions/{visit.id}/extend", by=visit.form.get("by", ""))
-    except Problem as problem:
+    except PageError as problem:
         return await show(visit, problem)
-    return visit.redirect(f"deletions/{visit.id}", f"The deadline is now {exact(deletion['expires_at'])}.")
+    return visit.redirect(
+        f"deletions/{visit.id}", f"The deadline is now {format_timestamp(deletion['expires_at'])}."
+    )
 
 
-async def hold(visit: Visit) -> Response:
+async def hold(visit: PageContext) -> Response:
     order = {name: visit.form.get(name, "") for name in ("case", "reason")}
     try:
         made = await visit.api.post("holds", target=visit.id, kind="deletion", **order)
-    except Problem as problem:
+    except PageError as problem:
         return await show(visit, problem)
     return report_placed(visit, f"deletions/{visit.id}", made)
 
 
-async def _schema_if_quick(visit: Visit) -> Any:
+async def _schema_if_quick(visit: PageContext) -> Any:
     try:
         return await asyncio.wait_for(_schema(visit), _SCHEMA_SECONDS)
     except TimeoutError:
         return None
 
 
-async def _schema(visit: Visit) -> Any:
+async def _schema(visit: PageContext) -> Any:
     try:
         return await visit.api.get(f"deletions/{visit.id}/schema")
-    except Problem as problem:
+    except PageError as problem:
         return {"columns": [], "unavailable": problem.message}
 
 

@@ -2,34 +2,34 @@
 
 from starlette.responses import Response
 
-from gateway.console.client import Problem
-from gateway.console.context import Routes, Visit
+from gateway.console.client import PageError
+from gateway.console.context import PageContext, Routes
 from gateway.console.rendering import Json
-from lifecycle.text.summaries import at_once
+from lifecycle.text.summaries import describe_purged_at_once
 
 _PAGE = 50
 
 
-async def show(visit: Visit, problem: Problem | None = None) -> Response:
+async def show(visit: PageContext, problem: PageError | None = None) -> Response:
     asked = {"all": visit.query.get("show") == "all", "after": visit.query.get("after")}
     return await visit.page("holds", problem, found=await visit.api.get("holds", limit=_PAGE, **asked))
 
 
-async def place(visit: Visit) -> Response:
+async def place(visit: PageContext) -> Response:
     order = {name: visit.form.get(name, "").strip() for name in ("target", "case", "reason")}
     order |= {name: value for name in ("kind", "warehouse") if (value := visit.form.get(name, "").strip())}
     try:
         return report_placed(visit, "holds", await visit.api.post("holds", **order))
-    except Problem as problem:
+    except PageError as problem:
         return await show(visit, problem)
 
 
-def report_placed(visit: Visit, path: str, hold: Json) -> Response:
+def report_placed(visit: PageContext, path: str, hold: Json) -> Response:
     """Go to a page that says how placing the hold went: as a warning, if it may protect nothing."""
-    return visit.redirect(path, placed(hold), warning=bool(hold["warnings"]))
+    return visit.redirect(path, placed_message(hold), warning=bool(hold["warnings"]))
 
 
-def placed(hold: Json) -> str:
+def placed_message(hold: Json) -> str:
     halted = hold["effects"]["counts"]["halted"]
     stopped = ["A running purge stops before its next batch; what it has erased is gone."] if halted else []
     if warnings := hold.get("warnings"):
@@ -40,22 +40,22 @@ def placed(hold: Json) -> str:
     return " ".join(["The hold is in force.", *stopped, *hold["notes"]])
 
 
-async def show_release(visit: Visit, problem: Problem | None = None) -> Response:
+async def show_release(visit: PageContext, problem: PageError | None = None) -> Response:
     preview = {"reason": "a preview", "dry_run": True, "show_all": visit.query.get("show") == "all"}
     hold = await visit.api.post(f"holds/{visit.id}/release", **preview)
     return await visit.page("release", problem, hold=hold)
 
 
-async def release(visit: Visit) -> Response:
+async def release(visit: PageContext) -> Response:
     try:
         hold = await visit.api.post(f"holds/{visit.id}/release", reason=visit.form.get("reason", ""))
-    except Problem as problem:
+    except PageError as problem:
         if problem.status != 400:
             raise
         return await show_release(visit, problem)
     if not hold["changed"]:
         return visit.redirect("holds", "That hold was already released.")
-    purged = f" {at_once(hold['effects'])}" if hold["effects"]["at_once"] else ""
+    purged = f" {describe_purged_at_once(hold['effects'])}" if hold["effects"]["at_once"] else ""
     return visit.redirect("holds", f"The hold is released.{purged}")
 
 

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from gateway.console.context import Routes, Visit
+from gateway.console.context import PageContext, Routes
 
 _PAGE = 50
 _GROUPS = {
@@ -12,13 +12,13 @@ _GROUPS = {
 }
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageContext) -> Response:
     api, states = visit.api, _GROUPS.get(visit.query.get("show", ""))
     found = await api.get("jobs", state=states, limit=_PAGE, after=visit.query.get("after"))
     return await visit.page("jobs", found=found, pause=await api.get("pause"))
 
 
-async def retry(visit: Visit) -> Response:
+async def retry(visit: PageContext) -> Response:
     job = await visit.api.post(f"jobs/{visit.id}/retry")
     return visit.redirect(f"deletions/{job['deletion_id']}/progress")
 

@@ -2,10 +2,10 @@
 
 from starlette.responses import Response
 
-from gateway.console.context import Routes, Visit
+from gateway.console.context import PageContext, Routes
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageContext) -> Response:
     return await visit.page("policies", policies=await visit.api.get("policies"))
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 from starlette.responses import Response
 
-from gateway.console.client import Problem
-from gateway.console.context import Routes, Visit
+from gateway.console.client import PageError
+from gateway.console.context import PageContext, Routes
 from gateway.console.rendering import name_of
-from lifecycle.text.words import inert
+from lifecycle.text.formatting import escape_unprintable
 
 _CHOICES = ("keep_files", "override_gc")
 
 
-async def show_plan(visit: Visit) -> Response:
+async def show_plan(visit: PageContext) -> Response:
     path = f"deletions/{visit.id}"
     deletion = await visit.api.get(path)
     # It goes into the form, so that a table whose deadline is extended meanwhile is not purged early.
@@ -21,50 +21,50 @@ async def show_plan(visit: Visit) -> Response:
     order = {"early": early, **{name: name in visit.query for name in _CHOICES}}
     try:
         plan, problem = await visit.api.post(f"{path}/purge", dry_run=True, **order), None
-    except Problem as refusal:
+    except PageError as refusal:
         plan, problem = None, refusal
     allowed = plan is not None and plan["refusal"] is None and deletion["outcome"] != "erased"
     return await visit.page("purge", problem, deletion=deletion, plan=plan, allowed=allowed, **order)
 
 
-async def purge(visit: Visit) -> Response:
+async def purge(visit: PageContext) -> Response:
     path = f"deletions/{visit.id}"
     deletion = await visit.api.get(path)
     order = {name: name in visit.form for name in ("early", *_CHOICES)}
     try:
         # As the page shows it: a line break in a name cannot be typed.
-        if visit.form.get("name", "").strip() != inert(name_of(deletion)).strip():
-            raise Problem(
+        if visit.form.get("name", "").strip() != escape_unprintable(name_of(deletion)).strip():
+            raise PageError(
                 400, f"That is not the name of this {deletion['kind']}, so nothing was purged.", "name"
             )
         await visit.api.post(f"{path}/purge", **order)
-    except Problem as problem:
+    except PageError as problem:
         return await visit.page(
             "purge", problem, deletion=deletion, plan=None, allowed=problem.code == "name", **order
         )
     return visit.redirect(f"{path}/progress")
 
 
-async def show_progress(visit: Visit) -> Response:
+async def show_progress(visit: PageContext) -> Response:
     deletion = await visit.api.get(f"deletions/{visit.id}")
     return await visit.page("progress", deletion=deletion, pause=await visit.api.get("pause"))
 
 
-async def show_receipt(visit: Visit) -> Response:
+async def show_receipt(visit: PageContext) -> Response:
     receipt = await _receipt(visit)
     return await visit.page(
         "receipt", receipt=receipt, every=await visit.api.get(f"deletions/{visit.id}/receipts")
     )
 
 
-async def download_receipt(visit: Visit) -> Response:
+async def download_receipt(visit: PageContext) -> Response:
     receipt = await _receipt(visit)
     number = f"-{receipt['sequence']}" if "sequence" in visit.query else ""
     saved = {"content-disposition": f'attachment; filename="receipt-{visit.id[:12]}{number}.json"'}
     return Response(json.dumps(receipt, indent=2) + "\n", media_type="application/json", headers=saved)
 
 
-async def _receipt(visit: Visit) -> Any:
+async def _receipt(visit: PageContext) -> Any:
     return await visit.api.get(f"deletions/{visit.id}/receipt", sequence=visit.query.get("sequence"))
 
 

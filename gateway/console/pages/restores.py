@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from gateway.console.client import Problem
-from gateway.console.context import Routes, Visit, checked_id
+from gateway.console.client import PageError
+from gateway.console.context import PageContext, Routes, checked_id
 from gateway.console.rendering import HOME, Json, name_of
 from lifecycle.text.summaries import describe_deadline, describe_left_in_bin
 
@@ -16,7 +16,7 @@ _MOST_AT_ONCE = 100
 _BACK = ("restored", "already-restored")
 
 
-async def show(visit: Visit, problem: Problem | None = None) -> Response:
+async def show(visit: PageContext, problem: PageError | None = None) -> Response:
     """Show the ways to restore a deletion: first the one that was chosen before, if it may work next time."""
     deletion = await visit.api.get(f"deletions/{visit.id}")
     chosen = _choices(visit.form if problem else visit.query)
@@ -39,17 +39,17 @@ async def show(visit: Visit, problem: Problem | None = None) -> Response:
     )
 
 
-async def restore(visit: Visit) -> Response:
+async def restore(visit: PageContext) -> Response:
     deletion, order = await visit.api.get(f"deletions/{visit.id}"), _choices(visit.form)
     if "as" in visit.form and "as" not in order:
-        return await show(visit, Problem(400, "Give the name that it should have."))
+        return await show(visit, PageError(400, "Give the name that it should have."))
     result = await _attempt(visit, deletion, order)
     if result["result"] == "failed":
         return await show(visit, result["problem"])
     return await _report(visit, [result], order)
 
 
-async def restore_many(visit: Visit) -> Response:
+async def restore_many(visit: PageContext) -> Response:
     deletions, results = await _fetch(visit, visit.form.getlist("id"))
     awaited = set()
     # Newest first: of two generations the later gets the name, and a namespace comes before its tables.
@@ -57,7 +57,7 @@ async def restore_many(visit: Visit) -> Response:
         name = (deletion["warehouse"], name_of(deletion), deletion["kind"] == "namespace")
         if name in awaited:
             message = "It was not tried, so as to leave the name to the newer one that you chose."
-            results.append(_failed(deletion, Problem(409, message, "name-taken")))
+            results.append(_failed(deletion, PageError(409, message, "name-taken")))
             continue
         results.append(result := await _attempt(visit, deletion, {}))
         if "problem" in result and (result["problem"].unsettled or result["problem"].status >= 500):
@@ -65,13 +65,13 @@ async def restore_many(visit: Visit) -> Response:
     # A namespace was counted before the tables that were chosen with it came back.
     for result in results[:-1]:
         if result.get("left_in_bin"):
-            with suppress(Problem):
+            with suppress(PageError):
                 again = await visit.api.post(f"deletions/{result['id']}/restore", dry_run=True)
                 result["left_in_bin"] = again["left_in_bin"]
     return await _report(visit, results, {})
 
 
-async def show_outcome(visit: Visit) -> Response:
+async def show_outcome(visit: PageContext) -> Response:
     """Show how restores stand now, for those whose answer came too late."""
     deletions, results = await _fetch(visit, visit.query.getlist("id"))
     return await _report(visit, results + [_standing(each) for each in deletions], _choices(visit.query))
@@ -81,42 +81,42 @@ def _choices(given: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name in ("as", "on_conflict") if (value := given.get(name, "").strip())}
 
 
-async def _preview_replacement(visit: Visit) -> Json | None:
+async def _preview_replacement(visit: PageContext) -> Json | None:
     """Return what a replacement would drop, or why it cannot be made. None if no table is in the way."""
     try:
         planned = await visit.api.post(f"deletions/{visit.id}/restore", on_conflict="replace", dry_run=True)
-    except Problem as problem:
+    except PageError as problem:
         return {"problem": problem}
     return _described(planned) if planned["replaced"] else None
 
 
-async def _fetch(visit: Visit, given: list[str]) -> tuple[list[Json], list[Json]]:
+async def _fetch(visit: PageContext, given: list[str]) -> tuple[list[Json], list[Json]]:
     """Return the deletions with these ids, and a failed result for each id that has none."""
     ids = list(dict.fromkeys(map(checked_id, given)))
     if not 0 < len(ids) <= _MOST_AT_ONCE:
-        raise Problem(
+        raise PageError(
             400, f"Tick from 1 to {_MOST_AT_ONCE} deletions in the bin, then choose Restore selected."
         )
     deletions, failures = [], []
     for deletion_id in ids:
         try:
             deletions.append(await visit.api.get(f"deletions/{deletion_id}"))
-        except Problem as problem:
+        except PageError as problem:
             if problem.status >= 500:
                 raise  # It says nothing about this deletion, which may well be back.
             failures.append(_failed({"id": deletion_id, "namespace": [], "name": deletion_id[:12]}, problem))
     return deletions, failures
 
 
-async def _attempt(visit: Visit, deletion: Json, order: dict[str, str]) -> Json:
+async def _attempt(visit: PageContext, deletion: Json, order: dict[str, str]) -> Json:
     try:
         result: Json = await visit.api.post(f"deletions/{deletion['id']}/restore", **order)
-    except Problem as problem:
+    except PageError as problem:
         return _failed(deletion, problem)
     return result
 
 
-def _failed(deletion: Json, problem: Problem) -> Json:
+def _failed(deletion: Json, problem: PageError) -> Json:
     return deletion | {"result": "unsettled" if problem.unsettled else "failed", "problem": problem}
 
 
@@ -126,13 +126,13 @@ def _standing(deletion: Json) -> Json:
         case "restored":
             return deletion | {"result": "restored", "target": deletion["restored_as"]}
         case "restoring":
-            problem = Problem(
+            problem = PageError(
                 503, "The upstream has not said yet whether it has restored it.", unsettled=True
             )
         case "retained" if deletion["restorable"]:
-            problem = Problem(503, "The upstream has not restored it, so it is still in the bin.")
+            problem = PageError(503, "The upstream has not restored it, so it is still in the bin.")
         case state:
-            problem = Problem(409, f"It is {'expired' if deletion['expired'] else state}.")
+            problem = PageError(409, f"It is {'expired' if deletion['expired'] else state}.")
     return _failed(deletion, problem)
 
 
@@ -144,7 +144,7 @@ def _described(result: Json) -> Json:
     }
 
 
-async def _report(visit: Visit, results: list[Json], order: dict[str, str]) -> Response:
+async def _report(visit: PageContext, results: list[Json], order: dict[str, str]) -> Response:
     results = [_described(each) for each in results]
     back = [each for each in results if each["result"] in _BACK]
     damaged = [each for each in back if "inspection" in each and each["inspection"]["damaged_files"]]

@@ -5,21 +5,21 @@ from contextlib import closing
 
 from lifecycle.settings.model import S3Access
 from lifecycle.storage.interface import (
+    FileKind,
     MissingFile,
-    Nature,
     Replication,
     StorageError,
     StoredFile,
     TooLarge,
     Undeletable,
-    everywhere,
+    any_directory,
     raise_if_any,
 )
 from lifecycle.storage.s3 import keys
-from lifecycle.storage.s3.connection import IN_FLIGHT, Connection, Refused, content_md5
-from lifecycle.storage.s3.deletes import KEYS_PER_REQUEST, DeleteProbe, Deleter, Target
-from lifecycle.storage.s3.listing import Listed, Listing
-from lifecycle.storage.s3.protection import Protection, VersioningUnknown, replication_of
+from lifecycle.storage.s3.connection import IN_FLIGHT, Connection, S3ClientError, content_md5
+from lifecycle.storage.s3.deletes import KEYS_PER_REQUEST, DeleteProbe, Deleter, DeleteTarget
+from lifecycle.storage.s3.listing import ListedKey, Listing
+from lifecycle.storage.s3.protection import BucketProtection, VersioningUnknown, find_replication
 from lifecycle.text.locations import ancestors, canonical
 
 
@@ -30,7 +30,7 @@ class S3Backend:
     def __init__(self, access: S3Access, *, delete_versions: bool, roots: Sequence[str] = ()) -> None:
         """`prune` leaves the markers of the `roots` themselves."""
         self.connection = Connection(access)
-        self._protection = Protection(self.connection)
+        self._protection = BucketProtection(self.connection)
         self._delete_versions = delete_versions
         self._roots = tuple(roots)
 
@@ -46,7 +46,7 @@ class S3Backend:
                         content: bytes = body.read(limit + 1 if size is None else None)
                         if len(content) <= limit:
                             return content
-        except Refused as refusal:
+        except S3ClientError as refusal:
             if refusal.code == "NoSuchKey":
                 raise MissingFile(f"{path} does not exist.") from None
             raise
@@ -67,13 +67,13 @@ class S3Backend:
     def find(self, paths: Sequence[str]) -> list[StoredFile]:
         return [
             file
-            for bucket, wanted in keys.by_bucket(paths).items()
+            for bucket, wanted in keys.group_by_bucket(paths).items()
             for file in self._describe(bucket, self._listing(bucket).among(wanted))
         ]
 
     def delete(self, paths: Sequence[str]) -> None:
         failures = []
-        for bucket, wanted in keys.by_bucket(paths).items():
+        for bucket, wanted in keys.group_by_bucket(paths).items():
             allowed = []
             for key in wanted:
                 if _is_special(key):
@@ -88,7 +88,7 @@ class S3Backend:
         raise_if_any(failures)
 
     def check_deletable(self, paths: Sequence[str]) -> None:
-        for bucket, wanted in keys.by_bucket(paths).items():
+        for bucket, wanted in keys.group_by_bucket(paths).items():
             probe = DeleteProbe(Deleter(self.connection, self._protection, bucket), wanted)
             # If versioning was just turned on, the wrong probe would leave delete markers.
             self._protection.forget_versioning(bucket)
@@ -105,7 +105,7 @@ class S3Backend:
                 probe.check_versions()
 
     def prune(
-        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = any_directory
     ) -> None:
         bucket, prefix = keys.split(directory)
         spared = tuple(spare)
@@ -137,7 +137,7 @@ class S3Backend:
         # S3 replicates only from and to versioned buckets.
         if not self._may_be_versioned(keys.split(directory)[0]):
             return Replication()
-        return replication_of(self.connection, directory, samples)
+        return find_replication(self.connection, directory, samples)
 
     def _may_be_versioned(self, bucket: str) -> bool:
         try:
@@ -149,23 +149,23 @@ class S3Backend:
         with_versions = self._delete_versions and self._protection.is_versioned(bucket)
         return Listing(self.connection, bucket, with_versions)
 
-    def _targets(self, bucket: str, wanted: list[str]) -> list[Target]:
+    def _targets(self, bucket: str, wanted: list[str]) -> list[DeleteTarget]:
         listing = self._listing(bucket)
         if listing.with_versions:
             return _targets_of(listing.among(wanted))
         # Asked to delete `a//b`, MinIO deletes `a/b`. Such a key is sent only if the server lists it.
         doubtful = [key for key in wanted if keys.may_be_mistaken(key)]
         unlisted = set(doubtful) - {entry.key for entry in listing.among(doubtful)}
-        return [Target(key) for key in wanted if key not in unlisted]
+        return [DeleteTarget(key) for key in wanted if key not in unlisted]
 
-    def _send_deletes(self, bucket: str, targets: list[Target]) -> list[StorageError]:
+    def _send_deletes(self, bucket: str, targets: list[DeleteTarget]) -> list[StorageError]:
         try:
             return Deleter(self.connection, self._protection, bucket).delete(targets)
         finally:
             # If versioning was just turned on, these deletes erased nothing. The next listing must see that.
             self._protection.forget_versioning(bucket)
 
-    def _describe(self, bucket: str, entries: list[Listed]) -> list[StoredFile]:
+    def _describe(self, bucket: str, entries: list[ListedKey]) -> list[StoredFile]:
         files = [entry for entry in entries if not entry.is_directory_marker]
         lockable = [
             (entry.key, version.id)
@@ -185,16 +185,18 @@ def _is_special(key: str) -> bool:
     return key.endswith("/") or keys.has_dot_segment(key)
 
 
-def _nature(entry: Listed, locked: set[str]) -> Nature:
+def _nature(entry: ListedKey, locked: set[str]) -> FileKind:
     if _is_special(entry.key):
-        return Nature.SPECIAL
+        return FileKind.SPECIAL
     if entry.key in locked:
-        return Nature.LOCKED
-    return Nature.FILE if entry.is_visible else Nature.VERSIONS_ONLY
+        return FileKind.LOCKED
+    return FileKind.FILE if entry.is_visible else FileKind.VERSIONS_ONLY
 
 
-def _targets_of(entries: Iterable[Listed]) -> list[Target]:
+def _targets_of(entries: Iterable[ListedKey]) -> list[DeleteTarget]:
     targets = []
     for entry in entries:
-        targets += [Target(entry.key, version.id) for version in entry.versions] or [Target(entry.key)]
+        targets += [DeleteTarget(entry.key, version.id) for version in entry.versions] or [
+            DeleteTarget(entry.key)
+        ]
     return targets

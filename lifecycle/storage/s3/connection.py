@@ -28,7 +28,7 @@ _PASSING = re.compile(
 )
 
 
-class Refused(StorageError):
+class S3ClientError(StorageError):
     """The server answered with an error."""
 
     def __init__(self, message: str, code: str = "", status: int = 0, reason: str = "") -> None:
@@ -75,10 +75,10 @@ class Connection:
             cause = type(error).__name__ if quotes else self._redacted(str(error))
             raise StorageError(f"Cannot {what}: {cause.rstrip('.')}.") from None
 
-    def refusal(self, what: str, error: dict[str, str], status: int = 0) -> Refused:
+    def refusal(self, what: str, error: dict[str, str], status: int = 0) -> S3ClientError:
         code = self._redacted(error.get("Code") or str(status))
         reason = self._redacted(error.get("Message") or "no reason given").rstrip(".")
-        return Refused(f"Cannot {what}: {code} ({reason}).", code, status, reason)
+        return S3ClientError(f"Cannot {what}: {code} ({reason}).", code, status, reason)
 
     def _redacted(self, text: str) -> str:
         access = self._access

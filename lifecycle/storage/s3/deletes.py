@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from lifecycle.storage.interface import Locked, StorageError, Undeletable
 from lifecycle.storage.s3 import keys
-from lifecycle.storage.s3.connection import Connection, Refused, in_parallel
-from lifecycle.storage.s3.protection import Protection
+from lifecycle.storage.s3.connection import Connection, S3ClientError, in_parallel
+from lifecycle.storage.s3.protection import BucketProtection
 
 # The protocol's limit.
 KEYS_PER_REQUEST = 1_000
@@ -30,7 +30,7 @@ _INCONCLUSIVE = ("InvalidArgument", "InvalidVersionId", "KeyTooLongError", "XMin
 _NULL_VERSION = "null"
 
 
-class Target(NamedTuple):
+class DeleteTarget(NamedTuple):
     key: str
     version_id: str | None = None
 
@@ -42,44 +42,44 @@ class Target(NamedTuple):
 @dataclass(frozen=True)
 class Deleter:
     connection: Connection
-    protection: Protection
+    protection: BucketProtection
     bucket: str
 
-    def delete(self, targets: Sequence[Target]) -> list[StorageError]:
+    def delete(self, targets: Sequence[DeleteTarget]) -> list[StorageError]:
         """Try every target, and return the failures."""
-        together: list[Target] = []
-        alone: list[Target] = []
+        together: list[DeleteTarget] = []
+        alone: list[DeleteTarget] = []
         for target in targets:
             (together if keys.fits_xml(target.key) else alone).append(target)
         batches = [together[i : i + KEYS_PER_REQUEST] for i in range(0, len(together), KEYS_PER_REQUEST)]
         results = in_parallel(self._delete_batch, batches) + in_parallel(self._delete_one, alone)
         return [failure for failures in results for failure in failures]
 
-    def refusals(self, batch: list[Target]) -> list[tuple[str, Refused]]:
+    def refusals(self, batch: list[DeleteTarget]) -> list[tuple[str, S3ClientError]]:
         """Send one request, once, and return each key that the server refused, with its answer."""
         try:
             return self._send(batch) if batch else []
-        except Refused as refusal:
+        except S3ClientError as refusal:
             return [(batch[0].key, refusal)]
 
-    def _delete_one(self, target: Target) -> list[StorageError]:
+    def _delete_one(self, target: DeleteTarget) -> list[StorageError]:
         """The key travels percent-encoded in the URL, which can carry any character."""
         try:
             with self.connection.attempting(self._deleting(target.key)) as client:
                 client.delete_object(Bucket=self.bucket, **target.fields)
-        except Refused as refusal:
+        except S3ClientError as refusal:
             return [] if refusal.code in _GONE else self._explained([(target.key, refusal)], [target])
         except StorageError as failure:
             return [failure]
         return []
 
-    def _delete_batch(self, batch: list[Target]) -> list[StorageError]:
-        refusals: list[tuple[str, Refused]] = []
+    def _delete_batch(self, batch: list[DeleteTarget]) -> list[StorageError]:
+        refusals: list[tuple[str, S3ClientError]] = []
         pending = batch
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 refused = self._send(pending)
-            except Refused as refusal:
+            except S3ClientError as refusal:
                 # Some servers refuse the whole request for one locked key.
                 refusals.append((pending[0].key, refusal))
                 break
@@ -95,7 +95,7 @@ class Deleter:
             time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
         return self._explained(refusals, batch)
 
-    def _send(self, batch: list[Target]) -> list[tuple[str, Refused]]:
+    def _send(self, batch: list[DeleteTarget]) -> list[tuple[str, S3ClientError]]:
         """The keys that were refused inside a successful answer."""
         what = self._deleting(batch[0].key) + (f" and {len(batch) - 1:,} more" if len(batch) > 1 else "")
         with self.connection.attempting(what) as client:
@@ -107,7 +107,9 @@ class Deleter:
             if error.get("Code") not in _GONE
         ]
 
-    def _explained(self, refusals: list[tuple[str, Refused]], batch: list[Target]) -> list[StorageError]:
+    def _explained(
+        self, refusals: list[tuple[str, S3ClientError]], batch: list[DeleteTarget]
+    ) -> list[StorageError]:
         """Some servers name object lock as their reason. Others just deny access, so they are asked."""
         denied = {key for key, r in refusals if r.code == "AccessDenied" and not _LOCK.search(r.reason)}
         versions = [(key, version_id) for key, version_id in batch if version_id and key in denied]
@@ -136,11 +138,11 @@ class DeleteProbe:
 
     def check_objects(self) -> None:
         """Check the right to delete from a bucket without versioning."""
-        self._require("s3:DeleteObject", [Target(key) for key in self._made_up_keys()])
+        self._require("s3:DeleteObject", [DeleteTarget(key) for key in self._made_up_keys()])
 
     def check_versions(self) -> None:
         """Check the right to delete versions."""
-        targets = [Target(key, _NULL_VERSION) for key in self._made_up_keys()]
+        targets = [DeleteTarget(key, _NULL_VERSION) for key in self._made_up_keys()]
         self._require("s3:DeleteObject and s3:DeleteObjectVersion", targets)
 
     def check_delete_markers(self) -> None:
@@ -152,7 +154,9 @@ class DeleteProbe:
         try:
             self.check_versions()
         except Undeletable:
-            self._require("s3:DeleteObject", [Target(keys.too_long(key)) for key in self._made_up_keys()])
+            self._require(
+                "s3:DeleteObject", [DeleteTarget(keys.make_too_long(key)) for key in self._made_up_keys()]
+            )
 
     def _made_up_keys(self) -> list[str]:
         """Make a key for each directory and file extension, by which policies tell objects apart."""
@@ -160,7 +164,7 @@ class DeleteProbe:
         step, name = len(kinds) // KEYS_PER_REQUEST + 1, f"icebin-probe-{uuid.uuid4().hex}"
         return [f"{directory}{name}{extension}" for directory, extension in kinds[::step]]
 
-    def _require(self, rights: str, targets: list[Target]) -> None:
+    def _require(self, rights: str, targets: list[DeleteTarget]) -> None:
         """Raise `Undeletable` for a denial, and any other failure as it came, since it may pass."""
         refused = self.deleter.refusals([target for target in targets if keys.fits_xml(target.key)])
         for key, refusal in refused:

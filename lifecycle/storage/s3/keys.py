@@ -29,12 +29,12 @@ def is_directory_bucket(bucket: str) -> bool:
     return bucket.endswith(("--x-s3", "--xa-s3"))
 
 
-def too_long(key: str) -> str:
+def make_too_long(key: str) -> str:
     """Pad the key until no object can have it."""
     return key.ljust(_MAX_KEY_BYTES + 1, "x")
 
 
-def by_bucket(paths: Iterable[str]) -> dict[str, list[str]]:
+def group_by_bucket(paths: Iterable[str]) -> dict[str, list[str]]:
     """The distinct keys in listing order, without those that no object can have."""
     buckets = defaultdict(set)
     for path in paths:
@@ -85,7 +85,7 @@ def subdirectory(prefix: str, key: str) -> str:
     return key[: plain_part(key).find("/", len(prefix)) + 1]
 
 
-def just_before(key: str) -> str:
+def listing_start(key: str) -> str:
     """Where to start a listing, which excludes its start, so that it opens at or shortly before this key."""
     if not key or key[-1] <= "\x01":
         return plain_part(key[:-1])

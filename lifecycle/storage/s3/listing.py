@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.s3 import keys
-from lifecycle.storage.s3.connection import Connection, Refused
+from lifecycle.storage.s3.connection import Connection, S3ClientError
 
 
 class Version(NamedTuple):
@@ -18,7 +18,7 @@ class Version(NamedTuple):
 
 
 @dataclass(slots=True)
-class Listed:
+class ListedKey:
     """All that lies under one key. A plain listing gives no `versions`."""
 
     key: str
@@ -31,7 +31,7 @@ class Listed:
     def is_directory_marker(self) -> bool:
         return self.key.endswith("/") and self.size == 0
 
-    def absorb(self, other: "Listed") -> None:
+    def absorb(self, other: "ListedKey") -> None:
         self.size += other.size
         self.modified = max(self.modified, other.modified)
         self.is_visible |= other.is_visible
@@ -39,7 +39,7 @@ class Listed:
 
 
 class _Page(NamedTuple):
-    entries: dict[str, Listed]
+    entries: dict[str, ListedKey]
     # The parameters that ask for the next page, if there is one.
     onward: dict[str, str] | None
 
@@ -50,13 +50,13 @@ class Listing:
     bucket: str
     with_versions: bool
 
-    def below(self, prefix: str) -> Iterator[list[Listed]]:
+    def below(self, prefix: str) -> Iterator[list[ListedKey]]:
         position: dict[str, str] | None = {}
-        entries: dict[str, Listed] = {}
+        entries: dict[str, ListedKey] = {}
         while position is not None:
             try:
                 page, position = self._page(prefix, position)
-            except Refused as refusal:
+            except S3ClientError as refusal:
                 if refusal.code == "XMinioInvalidObjectName" and keys.may_be_mistaken(prefix):
                     return  # MinIO stores no key below a prefix such as `a//b/`, and refuses to list one.
                 raise
@@ -68,14 +68,14 @@ class Listing:
                 yield list(entries.values())
             entries = {unfinished.key: unfinished} if unfinished else {}
 
-    def among(self, wanted: Sequence[str], reached: str = "") -> list[Listed]:
+    def among(self, wanted: Sequence[str], reached: str = "") -> list[ListedKey]:
         """Those of the keys, which must be sorted and distinct, that are listed.
 
         A listing never starts inside a subdirectory of its prefix: told to start in `a/`, MinIO counts the
         keys of `a-b/` against the page and then silently skips as many. So it starts at the subdirectory,
         and if a page has already ended in there (at the key `reached`), the prefix is narrowed instead.
         """
-        found: dict[str, Listed] = {}
+        found: dict[str, ListedKey] = {}
         settled = 0
         while settled < len(wanted):
             prefix = keys.listing_prefix(wanted[settled], wanted[-1])
@@ -90,10 +90,10 @@ class Listing:
         return list(found.values())
 
     def _read(
-        self, prefix: str, begin: str, wanted: Sequence[str], first: int, found: dict[str, Listed]
+        self, prefix: str, begin: str, wanted: Sequence[str], first: int, found: dict[str, ListedKey]
     ) -> tuple[int, str]:
         """Read from `begin` while that beats seeking. Returns the count settled and the last key read."""
-        after = keys.just_before(begin)
+        after = keys.listing_start(begin)
         name = "KeyMarker" if self.with_versions else "StartAfter"
         # MinIO refuses a start outside the prefix, where it would skip nothing anyway.
         position = {name: after} if after and after.startswith(prefix) else {}
@@ -135,7 +135,7 @@ class Listing:
         return page
 
 
-def _merge(entries: dict[str, Listed], entry: Listed) -> None:
+def _merge(entries: dict[str, ListedKey], entry: ListedKey) -> None:
     if entry.key in entries:
         entries[entry.key].absorb(entry)
     else:
@@ -144,7 +144,7 @@ def _merge(entries: dict[str, Listed], entry: Listed) -> None:
 
 def _objects_page(answer: dict[str, Any]) -> _Page:
     entries = {
-        item["Key"]: Listed(item["Key"], item["Size"], item["LastModified"].timestamp(), True, [])
+        item["Key"]: ListedKey(item["Key"], item["Size"], item["LastModified"].timestamp(), True, [])
         for item in answer.get("Contents", ())
     }
     token = answer.get("NextContinuationToken")
@@ -152,14 +152,14 @@ def _objects_page(answer: dict[str, Any]) -> _Page:
 
 
 def _versions_page(answer: dict[str, Any]) -> _Page:
-    entries: dict[str, Listed] = {}
+    entries: dict[str, ListedKey] = {}
     for field, is_marker in (("Versions", False), ("DeleteMarkers", True)):
         for item in answer.get(field, ()):
             version = Version(item.get("VersionId") or "null", is_marker)
             is_visible = item["IsLatest"] and not is_marker
             # Deleting a file does not make it new, or a second purge would keep all that the first hid.
             modified = 0 if is_marker else item["LastModified"].timestamp()
-            _merge(entries, Listed(item["Key"], item.get("Size", 0), modified, is_visible, [version]))
+            _merge(entries, ListedKey(item["Key"], item.get("Size", 0), modified, is_visible, [version]))
     onward = {
         name: answer["Next" + name] for name in ("KeyMarker", "VersionIdMarker") if answer.get("Next" + name)
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 from lifecycle.storage.interface import Replication, StorageError
 from lifecycle.storage.s3 import keys
-from lifecycle.storage.s3.connection import Connection, Refused, in_parallel
+from lifecycle.storage.s3.connection import Connection, S3ClientError, in_parallel
 from lifecycle.text.locations import overlap
 
 # Longer saves a request now and then, and notices later that a bucket has changed.
@@ -22,7 +22,7 @@ class VersioningUnknown(StorageError):
     """The credentials may not read the bucket's versioning state."""
 
 
-class Protection:
+class BucketProtection:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._answers: dict[tuple[str, str], tuple[float, bool]] = {}
@@ -70,7 +70,7 @@ class Protection:
         try:
             with self._connection.attempting(f"tell whether s3://{bucket} keeps versions") as client:
                 return dict(client.get_bucket_versioning(Bucket=bucket))
-        except Refused as refusal:
+        except S3ClientError as refusal:
             if refusal.status == 501:
                 return {}
             if refusal.code == "AccessDenied":
@@ -82,7 +82,7 @@ class Protection:
         try:
             with self._connection.attempting(f"tell whether s3://{bucket} has object lock") as client:
                 answer = client.get_object_lock_configuration(Bucket=bucket)
-        except Refused as refusal:
+        except S3ClientError as refusal:
             if refusal.code in _NO_LOCK or refusal.status in _UNSUPPORTED:
                 return False
             if refusal.code == "AccessDenied":
@@ -94,7 +94,7 @@ class Protection:
         try:
             with self._connection.attempting(f"tell whether {keys.join(bucket, key)} is locked") as client:
                 return dict(getattr(client, operation)(Bucket=bucket, Key=key, VersionId=version_id))
-        except Refused as refusal:
+        except S3ClientError as refusal:
             if refusal.code in _NO_LOCK + _GONE:
                 return {}
             if refusal.status == 403:
@@ -103,7 +103,7 @@ class Protection:
             raise
 
 
-def replication_of(connection: Connection, directory: str, samples: Sequence[str]) -> Replication:
+def find_replication(connection: Connection, directory: str, samples: Sequence[str]) -> Replication:
     """Read a versioned bucket's rules for the directory, and ask the sample files if they were replicated.
 
     The files also tell of a rule that is gone or may not be read, and of being replicas themselves.
@@ -111,7 +111,7 @@ def replication_of(connection: Connection, directory: str, samples: Sequence[str
     bucket, unchecked = keys.split(directory)[0], None
     try:
         rules = _rules(connection, bucket)
-    except Refused as refusal:
+    except S3ClientError as refusal:
         if refusal.may_pass:
             raise
         advice = " Allow s3:GetReplicationConfiguration." if refusal.status == 403 else ""
@@ -131,7 +131,7 @@ def _rules(connection: Connection, bucket: str) -> list[dict[str, Any]]:
     try:
         with connection.attempting(f"read the replication rules of s3://{bucket}") as client:
             answer = client.get_bucket_replication(Bucket=bucket)
-    except Refused as refusal:
+    except S3ClientError as refusal:
         if refusal.code == _NO_RULES:
             return []
         raise
@@ -150,7 +150,7 @@ def _was_replicated(connection: Connection, path: str) -> bool:
         with connection.attempting(f"tell whether {path} was replicated") as client:
             # Even FAILED may mean that only one of several destinations lacks it.
             return "ReplicationStatus" in client.head_object(Bucket=bucket, Key=key)
-    except Refused as refusal:
+    except S3ClientError as refusal:
         if refusal.may_pass:
             raise
         return False

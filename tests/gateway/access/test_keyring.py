@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.access.jwks import IssuerDown, Key
+from gateway.access.jwks import IssuerDown, SigningKey
 from gateway.access.oidc import PAUSE_SECONDS, Keyring
 
 KEEP = 600
@@ -29,7 +29,7 @@ class Source:
         assert self.answering.wait(10)
         if self.ids is None:
             raise IssuerDown("down")
-        return [Key(key_id, (), None) for key_id in self.ids]
+        return [SigningKey(key_id, (), None) for key_id in self.ids]
 
 
 @pytest.fixture

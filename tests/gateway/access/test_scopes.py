@@ -10,7 +10,7 @@ import pytest
 from gateway.embedded.app import create_catalog_app
 from lifecycle.access.roles import Role
 from lifecycle.settings.model import StorageSettings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from tests.gateway.access.callers import holding, new_token
 from tests.support.stack import Stack
 from tests.support.vendors import Warehouses

@@ -42,9 +42,9 @@ def test_a_token_works_up_to_its_expiry_and_not_from_then_on(stack):
     made = new_token(stack, "viewer", expires="90d")
     expiry = datetime.fromisoformat(made["expires_at"])
     assert expiry - datetime.fromisoformat(made["created_at"]) == timedelta(90)
-    assert tokens.holder_of(stack.ledger, made["token"], expiry - timedelta(microseconds=1)).grants
+    assert tokens.caller_for_secret(stack.ledger, made["token"], expiry - timedelta(microseconds=1)).grants
     with pytest.raises(Unauthorized, match="expired"):
-        tokens.holder_of(stack.ledger, made["token"], expiry)
+        tokens.caller_for_secret(stack.ledger, made["token"], expiry)
     assert holding(stack, "viewer", expires="0.001ms")("GET", "/whoami").status == 401
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from cli.main import run
 from gateway.app import Gateway
-from lifecycle.ledger.changes import create, new_id, note
+from lifecycle.ledger.changes import audit_note, create, new_id
 from lifecycle.ledger.store import Ledger
 from lifecycle.service.reconcile import reconcile
 from tests.support.records import clock_at
@@ -155,7 +155,7 @@ def test_a_stored_ghost_does_not_get_in_the_way_of_a_restore_by_name(lakekeeper,
     monkeypatch.setenv("ICEBIN_URL", lakekeeper.url), monkeypatch.setenv("ICEBIN_TOKEN", TOKEN)
     real = lakekeeper.deletion(lakekeeper.drop("sales.orders"))
     ghost = real.changed(id=new_id(), deleted_at=real.deleted_at + timedelta(milliseconds=1))
-    lakekeeper.ledger.write(create(ghost) + note("dropped", "test", ghost.id))
+    lakekeeper.ledger.write(create(ghost) + audit_note("dropped", "test", ghost.id))
     assert [run(["restore", what]), run(["restore", what])] == [0, 0]
     assert lakekeeper.rows("sales.orders") == [0, 1, 2]
     assert (

@@ -8,7 +8,7 @@ import jwt
 import pytest
 from sqlmodel import select
 
-from gateway.catalog.request import caller_of
+from gateway.catalog.request import caller_name
 from lifecycle.deletion import Deletion
 from lifecycle.names import dotted
 from tests.support.records import clock_at
@@ -197,7 +197,7 @@ def test_a_view_is_parked_restored_and_purged(tmp_path):
 @pytest.mark.parametrize("claimed", ["admin", "icebin", "oidc:etl", "token:ops:0123456789ab"])
 def test_an_unverified_token_cannot_pass_for_one_of_icebins_own_callers(claimed):
     token = jwt.encode({"sub": claimed}, None, "none")
-    assert caller_of(f"Bearer {token}", "salt") == f"unverified:{claimed}"
+    assert caller_name(f"Bearer {token}", "salt") == f"unverified:{claimed}"
 
 
 def test_a_drop_by_pyiceberg_without_a_token_is_anonymous(stack):

@@ -8,7 +8,7 @@ import pytest
 
 from cli.main import run
 from gateway.asgi import json_answer
-from lifecycle.ledger.changes import create, note, update
+from lifecycle.ledger.changes import audit_note, create, update
 from tests.support.records import a_deletion, clock_at
 from tests.support.stack import TOKEN, Stack, table_path
 from tests.support.vendors import Lakekeeper, Vendor, error
@@ -71,7 +71,7 @@ def listings(stack):
 
 def rewrite(stack, deletion, **values):
     """Store the deletion under the caller's spelling, as Icebin once did."""
-    stack.ledger.write(update(deletion, **values) + note("rewritten", "test"))
+    stack.ledger.write(update(deletion, **values) + audit_note("rewritten", "test"))
 
 
 def restart(stack):
@@ -238,7 +238,7 @@ def test_a_namespace_is_found_in_each_spelling_that_was_stored(tmp_path, databas
     with Stack(tmp_path, wrap_upstream=Lakekeeper, database_url=database_url) as stack:
         stack.create("ns.t", rows=0), drop(stack, "ns.t")
         stored = (a_deletion(namespace=namespace, name="Über") for namespace in alike + others)
-        stack.ledger.write(create(*stored) + note("stored", "test"))
+        stack.ledger.write(create(*stored) + audit_note("stored", "test"))
         listed = stack.api("GET", "/deletions?namespace=äb.C").ok()["deletions"]
         assert sorted(tuple(each["namespace"]) for each in listed) == sorted(alike)
         assert len(stack.api("GET", "/deletions/resolve?ref=äb.C.über").ok()["generations"]) == 2

@@ -35,8 +35,8 @@ def test_values_are_counted_exactly_wherever_a_chunk_ends(value, chunk_bytes):
 def test_an_edit_leaves_all_else_as_it_was_spelt():
     text = b'{"n":123456789012345678901234567890,"f":1.50,"p":{"a":1},"q":null}'
 
-    edited = raw_json.merged(text, {"p": {"b": "2"}, "q": {"c": "3"}})
+    edited = raw_json.merge_patch(text, {"p": {"b": "2"}, "q": {"c": "3"}})
 
     assert edited == b'{"n":123456789012345678901234567890,"f":1.50,"p":{"a":1,"b":"2"},"q":{"c":"3"}}'
     with pytest.raises(BadInput, match="limit of 3 keys"):
-        raw_json.merged(text, {}, 3)
+        raw_json.merge_patch(text, {}, 3)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gateway.asgi import json_answer
-from lifecycle.service.reconcile import take_stock
+from lifecycle.service.reconcile import reconcile_inventory
 from tests.support.records import clock_at
 from tests.support.stack import Stack
 from tests.support.vendors import Lakekeeper, Vendor
@@ -73,7 +73,7 @@ def test_a_removed_entry_is_audited_marked_as_damaged_and_closed_at_expiry(damag
     files = sorted(Path(damaged.root).rglob("*.parquet"))
     damaged.request("DELETE", SALES).ok()
     assert history(damaged, deletion.id)[-2:] == ["entry.removing", "entry.removed"]
-    take_stock(damaged.runtime)
+    reconcile_inventory(damaged.runtime)
     assert "entry was removed" in damaged.deletion(deletion.id).damage
     with clock_at(deletion.expires_at + timedelta(seconds=1)):
         damaged.tick()

@@ -9,10 +9,10 @@ import pytest
 from pyiceberg.exceptions import ForbiddenError, UnauthorizedError
 
 from gateway.asgi import json_answer
-from gateway.catalog.config import Readdresser
+from gateway.catalog.config import AddressRewriter
 from gateway.embedded.app import create_catalog_app
 from lifecycle.settings.model import StorageSettings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from tests.support.stack import Stack, table_path
 from tests.support.vendors import Lakekeeper, Polaris, Vendor, Warehouses
 
@@ -146,7 +146,7 @@ def test_addresses_are_rewritten_wherever_a_stream_is_cut():
     document = {"pad": "x" * 5000, "signer.uri": "http://up/c/v1", "s3.signer.uri": "http://up/cousin"}
     text, expected = (json.dumps(d).encode() for d in (document, document | {"signer.uri": "http://bin/v1"}))
     for cut in range(4990, len(text)):
-        stream = Readdresser(None, "http://bin", ["http://up/c"])
+        stream = AddressRewriter(None, "http://bin", ["http://up/c"])
         assert stream.feed(text[:cut], last=False) + stream.feed(text[cut:], last=True) == expected
 
 

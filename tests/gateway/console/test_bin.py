@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 import pyarrow as pa
 import pytest
 
-from lifecycle.ledger.changes import create, note
+from lifecycle.ledger.changes import audit_note, create
 from lifecycle.names import Kind
 from lifecycle.states import State
 from tests.gateway.access.callers import holding
@@ -23,7 +23,7 @@ def stack(stack_on_each_database):
 
 
 def fill(stack, *deletions):
-    stack.ledger.write(create(*deletions) + note("filled", "test"))
+    stack.ledger.write(create(*deletions) + audit_note("filled", "test"))
 
 
 def test_the_overview_puts_each_open_deletion_in_one_part_and_each_bar_lists_its_own(stack):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.text.words import exact
+from lifecycle.text.formatting import format_timestamp
 from tests.gateway.console.late_answers import leave_renames_unanswered, settle
 
 
@@ -22,7 +22,7 @@ def test_a_replacement_shows_the_rows_and_the_deadline_of_the_live_table(shared,
     done = admin.submit(offer, "/restore", "on_conflict")
     shared.tick()
     [displaced] = shared.api("GET", f"/deletions?namespace={ns}").ok()["deletions"]
-    assert displaced["restorable"] and f"until {exact(displaced['purge_at'])}" in done.text
+    assert displaced["restorable"] and f"until {format_timestamp(displaced['purge_at'])}" in done.text
     for page in (offer, done):
         assert "3 rows" in page.text and "(in 23 hours). Then its files are erased." in page.text
 

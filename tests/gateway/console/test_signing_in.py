@@ -11,8 +11,8 @@ from gateway.app import Gateway
 from gateway.console.app import ROUTES
 from lifecycle.access import tickets
 from lifecycle.access.tickets import Purpose, TicketKey
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.runtime import Runtime
 from tests.gateway.access.callers import audit_entries, calling, new_token
 from tests.gateway.console.visitor import Visitor

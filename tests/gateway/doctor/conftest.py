@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.doctor import work
+from gateway.doctor import background
 from lifecycle.settings.model import Settings
 
 pytest.register_assert_rewrite("tests.gateway.doctor.visits")
@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("tests.gateway.doctor.visits")
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(work, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(background, "WAIT_SECONDS", 0.2)
 
 
 @pytest.fixture

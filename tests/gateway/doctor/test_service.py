@@ -11,8 +11,8 @@ from sqlalchemy import inspect
 from lifecycle.events import store as tables
 from lifecycle.events.store import EventStore, store_url
 from lifecycle.ledger import database, schema
-from lifecycle.ledger.reading import utc_now
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import utc_now
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port
 from workers.jobs import last_runs
@@ -110,9 +110,9 @@ def test_a_beat_that_never_ran_or_has_stopped_fails(stack):
     settings = changed(stack.settings, jobs={"sweep_every": "100ms"})
     assert_found(visit(settings, "beat", serving=True), "failed: No sweep has run yet")
     with freeze_time(utc_now() - timedelta(minutes=2)):
-        last_runs.take_turn(stack.ledger, last_runs.SWEEP, timedelta(0))
+        last_runs.record_run_if_due(stack.ledger, last_runs.SWEEP, timedelta(0))
     assert_found(visit(settings, "beat", serving=True), "failed: No sweep has run since")
-    last_runs.take_turn(stack.ledger, last_runs.SWEEP, timedelta(0))
+    last_runs.record_run_if_due(stack.ledger, last_runs.SWEEP, timedelta(0))
     assert_found(visit(settings, "beat", serving=True), "ok: A sweep ran")
 
 
@@ -124,7 +124,7 @@ def test_a_pause_a_stuck_job_and_an_overdue_erasure_are_each_reported(stack, tmp
     stack.order_purge(stack.drop("sales.orders")).ok()
     stack.work()
     stack.api("POST", "/pause", {}).ok()
-    monkeypatch.setattr("gateway.doctor.work.utc_now", lambda: utc_now() + timedelta(days=2))
+    monkeypatch.setattr("gateway.doctor.background.utc_now", lambda: utc_now() + timedelta(days=2))
     found = visit(stack.settings, "purging")
     assert_found(found, "warning: paused", "warning: blocked or have failed: 1", "failed: erase-within")
 

@@ -5,10 +5,10 @@ from email.utils import format_datetime
 import pytest
 
 from gateway.asgi import Answer
-from gateway.doctor import examination
+from gateway.doctor import runner
 from gateway.doctor.probe_table import own_directory
-from lifecycle.ledger.reading import utc_now
-from lifecycle.service.reconcile import take_stock
+from lifecycle.ledger.transaction import utc_now
+from lifecycle.service.reconcile import reconcile_inventory
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from tests.support.services import free_port, wait_for
 from tests.support.stack import Stack, serving
@@ -40,7 +40,7 @@ def contents(stack):
 def test_the_probe_table_is_never_taken_for_a_dropped_one_and_no_purge_is_asked_for(lake):
     stock = []
     for method, path in (("POST", "/rename"), ("POST", "/rename"), ("DELETE", "/tables/")):
-        lake.wire.fail(method, path, before=lambda: stock.append(take_stock(lake.runtime)))
+        lake.wire.fail(method, path, before=lambda: stock.append(reconcile_inventory(lake.runtime)))
     lake.wire.requests.clear()
     found = visit(lake.settings, "upstream", "drops", "tables")
     assert_found(found, "ok: gives its config", "ok: renamed and dropped", "ok: sample of 1")
@@ -151,7 +151,7 @@ def test_a_dry_run_sends_nothing_that_changes(lake):
 
 
 def test_a_check_that_hangs_is_given_up_and_names_its_probe(lake, monkeypatch):
-    monkeypatch.setattr(examination, "LIMIT_SECONDS", 1)
+    monkeypatch.setattr(runner, "LIMIT_SECONDS", 1)
     before, released = contents(lake), threading.Event()
     lake.wire.fail("POST", "/rename", before=released.wait)
     found = visit(lake.settings, "drops", "spark")

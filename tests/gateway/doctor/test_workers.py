@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.doctor import work
+from gateway.doctor import background
 from tests.gateway.doctor.visits import assert_found, changed, visit
 from workers import broker
 
@@ -15,7 +15,7 @@ def backlog(request, settings):
         settings = changed(settings, broker_url=request.getfixturevalue("redis_server").url)
     with broker.create_app(settings) as app, app.connection_for_read() as connection:
         for _ in range(3):
-            broker.call_for_webhooks(app)
+            broker.send_webhooks_task(app)
         yield settings, app, lambda: connection.default_channel.basic_get("icebin-sweep", no_ack=True)
 
 
@@ -26,9 +26,9 @@ def test_a_queue_that_never_empties_is_well_only_if_messages_leave_it(backlog, m
     settings, app, take = backlog
 
     def after_one_beat(condition):
-        broker.call_for_webhooks(app)
+        broker.send_webhooks_task(app)
         assert not taking or take()
         return condition()
 
-    monkeypatch.setattr(work, "_comes_true", after_one_beat)
+    monkeypatch.setattr(background, "_comes_true", after_one_beat)
     assert_found(visit(settings, "workers", serving=True), expected)

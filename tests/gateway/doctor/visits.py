@@ -1,7 +1,7 @@
 import pytest
 
-from gateway.doctor import examination
-from gateway.doctor.checks import Patient
+from gateway.doctor import runner
+from gateway.doctor.checks import CheckContext
 from lifecycle.settings.model import Settings
 
 
@@ -9,9 +9,9 @@ def visit(settings, *checks, serving=False, dry_run=False):
     """The findings of the checks with these names, or of all."""
     with pytest.MonkeyPatch.context() as patch:
         if checks:
-            every = examination._checks
-            patch.setattr(examination, "_checks", lambda p: [c for c in every(p) if c.name in checks])
-        found = examination.examine(Patient(settings, serving, dry_run)).findings
+            every = runner._checks
+            patch.setattr(runner, "_checks", lambda p: [c for c in every(p) if c.name in checks])
+        found = runner.run_checks(CheckContext(settings, serving, dry_run)).findings
     for finding in found:
         assert "Unexpected" not in finding.message
         assert bool(finding.fix) == (finding.status in ("warning", "failed")), finding

@@ -13,9 +13,9 @@ from pyiceberg.table.update import TableUpdate
 
 from gateway.asgi import Answer, json_answer
 from lifecycle.events.event import UNKNOWN_UUID
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import VAULT, TableName, parked_name
-from lifecycle.service.reconcile import take_stock
+from lifecycle.service.reconcile import reconcile_inventory
 from tests.support.events import SCHEMA, ask, create_table, feed_of, metric, told
 from tests.support.records import clock_at
 from tests.support.services import free_port, wait_for
@@ -123,7 +123,7 @@ def test_what_is_adopted_from_the_vault_does_not_name_it(stack):
     upstream = stack.runtime.upstream.catalog("")
     upstream.create_namespace(VAULT, {})
     upstream.rename(TableName(("n",), "t"), TableName(VAULT, parked_name("a" * 32)))
-    take_stock(stack.runtime)
+    reconcile_inventory(stack.runtime)
     assert told(feed_of(stack))[-1] == "x-icebin.adopted recovered_aaaaaaaaaaaa"
 
 

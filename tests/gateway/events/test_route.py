@@ -10,9 +10,9 @@ from gateway.asgi import Answer, json_answer
 from gateway.embedded.app import create_catalog_app
 from lifecycle.access.roles import ADMIN, Role
 from lifecycle.access.tokens import issue, new_token
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.settings.model import StorageSettings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from tests.support.events import ask, create_table, feed_of, metric, told
 from tests.support.services import wait_for
 from tests.support.stack import Stack, table_path

@@ -8,7 +8,7 @@ from sqlalchemy import event
 from lifecycle.errors import Unavailable
 from lifecycle.idempotency.attempts import expire_keys
 from lifecycle.ledger.changes import update
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.service import drops
 from lifecycle.service.reconcile import reconcile
 from tests.gateway.access.callers import audit_entries
@@ -118,7 +118,7 @@ def test_a_slow_attempts_failure_does_not_close_the_drop_that_took_over(stack):
     )
     assert drop().status == 502
     stack.wire.faults.clear()
-    drops.abort(stack.ledger, first, Unavailable("It was told to slow down."))
+    drops.abort_drop(stack.ledger, first, Unavailable("It was told to slow down."))
     let_time_pass(stack), reconcile(stack.runtime)
     assert states(stack) == ["retained"]
 

@@ -2,14 +2,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.management import api, keyed
+from gateway.management import api, idempotency
 from lifecycle.ledger.changes import update
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from tests.gateway.access.callers import audit_entries, new_token
 from tests.support.issuer import Issuer
 from tests.support.keys import Outage, deletions, let_time_pass, order, stored_keys
 from tests.support.stack import Stack
-from workers.tasks import upkeep
+from workers.tasks import run_periodic_tasks
 
 
 @pytest.fixture
@@ -210,7 +210,7 @@ def test_a_setup_that_was_cut_short_is_finished(stack):
 def test_the_schedule_deletes_expired_keys(stack):
     order(stack, *PAUSE)().ok()
     stack.ledger.write(update(*stored_keys(stack), expires_at=utc_now()))
-    upkeep(stack.runtime)
+    run_periodic_tasks(stack.runtime)
     assert stored_keys(stack) == []
 
 
@@ -223,7 +223,8 @@ def test_a_dry_run_uses_no_key(stack):
 def test_every_route_that_changes_something_takes_a_key():
     routes = [route for module in api._ROUTES for route in module.router.routes if route.methods != {"GET"}]
     takes = {
-        route.path: {keyed.Keyed, keyed.KeyedUnread} & set(route.endpoint.__annotations__.values())
+        route.path: {idempotency.IdempotencyDep, idempotency.UnreadIdempotencyDep}
+        & set(route.endpoint.__annotations__.values())
         for route in routes
     }
     harmless_to_repeat = ["/sign-in-links", "/doctor"]

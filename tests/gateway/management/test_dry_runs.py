@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import pytest
 from sqlalchemy import MetaData, select
 
-from gateway.doctor import work
+from gateway.doctor import background
 from gateway.management.api import ROOT
 from tests.compliance.office import Office
 from tests.gateway.console.visitor import Visitor
@@ -131,7 +131,7 @@ def test_every_route_that_changes_something_is_walked(routes):
 def test_a_route_changes_nothing_in_a_dry_run_or_with_an_unknown_parameter(
     lake, state, ns, route, monkeypatch
 ):
-    monkeypatch.setattr(work, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(background, "WAIT_SECONDS", 0)
     method, (path, given), key = route.split()[0], CHANGES[route](lake, ns), str(uuid.uuid4())
 
     def send(query=None, body=None):

@@ -7,11 +7,11 @@ import pytest
 from sqlalchemy import event as sqlalchemy_event
 
 from lifecycle.errors import Unavailable
-from lifecycle.events import audited, pages
+from lifecycle.events import audit_events, pages
 from lifecycle.events.event import now_us
-from lifecycle.events.pages import Filters, Gone, Selection, read_page
+from lifecycle.events.pages import EventsGone, Filters, Selection, read_page
 from lifecycle.events.store import HEAD, EventStore
-from lifecycle.ledger.changes import NOTHING, note
+from lifecycle.ledger.changes import NOTHING, audit_note
 from tests.support.events import made_up, told
 
 ALL = Selection()
@@ -28,7 +28,9 @@ def names(page):
 
 def hold(name, **details):
     subject = {"kind": "table", "warehouse": "default", "namespace": ["n"], "name": name, "uuid": None}
-    return note("hold.placed", "lawyer", hold="h1", case="C-1", reason="privileged", **subject | details)
+    return audit_note(
+        "hold.placed", "lawyer", hold="h1", case="C-1", reason="privileged", **subject | details
+    )
 
 
 def test_a_reader_does_not_pass_an_event_whose_commit_is_slow(postgres):
@@ -84,7 +86,7 @@ def test_retention_ends_exactly_the_positions_and_times_that_would_miss_somethin
         assert names(read_page(store, ALL, kept, 10)) == ["n.new"]
     assert names(read_page(store, Selection(Filters(old.at_us // 1000 + 1)), None, 10)) == ["n.new"]
     for selection, position in ((ALL, before), (Selection(Filters(old.at_us // 1000)), None)):
-        with pytest.raises(Gone):
+        with pytest.raises(EventsGone):
             read_page(store, selection, position, 10)
 
 
@@ -134,10 +136,10 @@ def test_events_are_written_while_the_ledgers_lock_is_held(open_runtime, databas
 
 
 def test_a_long_audit_log_is_read_in_stretches_and_in_order(open_runtime, monkeypatch):
-    monkeypatch.setattr(audited, "BATCH", 2)
+    monkeypatch.setattr(audit_events, "BATCH", 2)
     runtime = open_runtime()
     for number in range(5):
-        runtime.ledger.write(hold(f"t{number}") + note("paused", "admin"))
+        runtime.ledger.write(hold(f"t{number}") + audit_note("paused", "admin"))
     assert names(runtime.feed.read(ALL, None, 10)) == [f"n.t{number}" for number in range(5)]
 
 

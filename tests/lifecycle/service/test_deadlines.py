@@ -6,13 +6,13 @@ import pytest
 
 from lifecycle.access.roles import Caller, Grant, Role
 from lifecycle.errors import BadInput, Refused
-from lifecycle.idempotency.writes import WithKey
+from lifecycle.idempotency.writes import IdempotencyWithKey
 from lifecycle.ledger.changes import new_id
 from lifecycle.names import TableName
 from lifecycle.queries.audit_search import entries_of
 from lifecycle.scopes import EVERYWHERE
 from lifecycle.service.deadlines import extend_deadline
-from lifecycle.service.drops import Drop, drop_object
+from lifecycle.service.drops import DropRequest, drop_object
 from lifecycle.upstream.parking import find_parked
 from tests.support.records import clock_at
 from workers.jobs.queue import LedgerJobQueue
@@ -32,7 +32,7 @@ def catalog(stack):
 def deletion(stack, catalog):
     catalog.create_namespace(ORDERS.namespace, {})
     catalog.create_table(ORDERS, SCHEMA)
-    return drop_object(stack.ledger, lambda _: Drop(catalog, ORDERS, "ana", purge_requested=True))
+    return drop_object(stack.ledger, lambda _: DropRequest(catalog, ORDERS, "ana", purge_requested=True))
 
 
 def extend(stack, deletion, by=DAY, **options):
@@ -72,7 +72,7 @@ def test_a_repeat_with_the_same_key_extends_once(stack, deletion):
     key, caller = new_id(), Caller("bo", (Grant(Role.OPERATOR, EVERYWHERE),))
 
     for _ in range(2):
-        idempotency = WithKey(key, stack.runtime, caller, (b"extend",), refusal_for=None)
+        idempotency = IdempotencyWithKey(key, stack.runtime, caller, (b"extend",), refusal_for=None)
         idempotency.look()
         assert extend(stack, deletion, idempotency=idempotency).expires_at == deletion.expires_at + DAY
 

@@ -8,12 +8,12 @@ from sqlmodel import select
 from lifecycle.compat.retired import KeyedDrop
 from lifecycle.deletion import Deletion
 from lifecycle.errors import NotFound
-from lifecycle.idempotency.attempts import Attempt, Refusal, Replayed
+from lifecycle.idempotency.attempts import Attempt, Refusal, ReplayedRefusal
 from lifecycle.idempotency.drops import DropKey
 from lifecycle.ledger.changes import new_id
 from lifecycle.names import VAULT, Kind, TableName
 from lifecycle.queries.audit_search import entries_of
-from lifecycle.service.drops import Drop, drop_object
+from lifecycle.service.drops import DropRequest, drop_object
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import find_parked
 
@@ -30,7 +30,7 @@ def catalog(stack):
 
 
 def request_for(catalog, name=ORDERS, **options):
-    return lambda earlier: Drop(catalog, name, "ana", **options)
+    return lambda earlier: DropRequest(catalog, name, "ana", **options)
 
 
 def attempt_with(key):
@@ -106,7 +106,7 @@ def test_a_refusal_stands_for_a_repeat_that_would_find_a_table(stack, catalog):
         drop_object(stack.ledger, request_for(catalog, returns), attempt_with(key))
     catalog.create_table(returns, SCHEMA)
 
-    with pytest.raises(Replayed):
+    with pytest.raises(ReplayedRefusal):
         drop_object(stack.ledger, request_for(catalog, returns), attempt_with(key))
 
     assert catalog.find(returns)

@@ -6,8 +6,8 @@ import pytest
 
 from lifecycle.access.roles import ADMIN, Caller, Forbidden, Grant, Role
 from lifecycle.errors import BadInput, NotFound
-from lifecycle.idempotency.writes import WithKey
-from lifecycle.ledger.reading import utc_now
+from lifecycle.idempotency.writes import IdempotencyWithKey
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.rules.effects import Effect
 from lifecycle.scopes import Scope
 from lifecycle.service import holds
@@ -87,7 +87,7 @@ def test_a_misspelt_target_or_a_blank_reason_places_nothing(stack, dropped):
 
 def test_a_repeated_request_does_not_bring_back_a_released_hold(stack, dropped):
     def attempt():
-        idempotency = WithKey("key", stack.runtime, ADMIN, (b"hold",), refusal_for=None)
+        idempotency = IdempotencyWithKey("key", stack.runtime, ADMIN, (b"hold",), refusal_for=None)
         idempotency.look()
         return place(stack, dropped, idempotency=idempotency)
 

@@ -6,9 +6,9 @@ import pytest
 
 from lifecycle.access.roles import ADMIN, Caller, Forbidden, Grant, Role
 from lifecycle.errors import Refused
-from lifecycle.idempotency.writes import WithKey
-from lifecycle.ledger.changes import Barred
-from lifecycle.ledger.reading import utc_now
+from lifecycle.idempotency.writes import IdempotencyWithKey
+from lifecycle.ledger.changes import AuditedRefusal
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.rules.effects import Effect
 from lifecycle.rules.policies import PolicyName
 from lifecycle.service.policies import list_policies, remove_policy, set_policy
@@ -52,14 +52,14 @@ def test_neither_a_dry_run_nor_a_caller_without_the_right_sets_one(stack):
 
 def test_a_lock_refuses_a_removal_and_the_refusal_is_audited(stack):
     assert set_policy(stack.runtime, ADMIN, BOOKS, A_YEAR | {"locked": True}).irreversible
-    with pytest.raises(Barred):
+    with pytest.raises(AuditedRefusal):
         remove_policy(stack.runtime, ADMIN, BOOKS, confirmed=True)
     assert (stored(stack), audit_entries(stack)[-1]["action"]) == ([BOOKS], "policy.refused")
 
 
 def test_a_repeated_request_gets_the_first_answer_and_changes_nothing(stack, dropped):
     def attempt():
-        idempotency = WithKey("key", stack.runtime, ADMIN, (b"policy",), refusal_for=None)
+        idempotency = IdempotencyWithKey("key", stack.runtime, ADMIN, (b"policy",), refusal_for=None)
         idempotency.look()
         return set_policy(stack.runtime, ADMIN, BOOKS, A_YEAR, idempotency=idempotency)
 

@@ -6,11 +6,11 @@ import pytest
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
-from lifecycle.service.reconcile import GRACE, reconcile
+from lifecycle.service.reconcile import INTENT_GRACE, reconcile
 from tests.support.records import INSTANT, clock_at
 from tests.support.stack import table_path
 
-PATIENCE = timedelta(seconds=30) + GRACE
+PATIENCE = timedelta(seconds=30) + INTENT_GRACE
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_an_unclear_answer_settles_nothing(stack, status, error_type):
 
 def test_a_restore_that_landed_is_recorded(stack):
     deletion = unanswered_restore(stack, lands=True)
-    assert state_after_reconciling(stack, deletion, GRACE) == "restored"
+    assert state_after_reconciling(stack, deletion, INTENT_GRACE) == "restored"
     assert stack.rows("sales.orders") == [0, 1, 2]
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.ledger.reading import utc_now
-from lifecycle.service.reconcile import LOST, take_stock
+from lifecycle.ledger.transaction import utc_now
+from lifecycle.service.reconcile import ENTRY_LOST, reconcile_inventory
 from lifecycle.upstream import warehouses
 from tests.support.records import clock_at
 from tests.support.stack import table_path
@@ -41,14 +41,14 @@ def test_a_ledger_that_agrees_with_the_upstream_is_left_alone(stack, ledger_file
     stack.drop("sales.orders")
     stack.catalog().drop_namespace("sales")
     before = stack.ledger.revision()
-    assert (take_stock(stack.runtime), stack.ledger.revision()) == (0, before)
+    assert (reconcile_inventory(stack.runtime), stack.ledger.revision()) == (0, before)
 
 
 def test_a_drop_that_the_ledger_forgot_is_adopted_and_never_expires(stack, ledger_file):
     roll_back = back_up(ledger_file)
     deletion_id = stack.drop("sales.orders", purge=True)
     roll_back()
-    assert [take_stock(stack.runtime) for _ in range(2)] == [1, 0]
+    assert [reconcile_inventory(stack.runtime) for _ in range(2)] == [1, 0]
     [adopted] = in_the_bin(stack)
     assert (adopted["id"], adopted["expires_at"], adopted["rows"]) == (deletion_id, None, 3)
     with clock_at(utc_now() + timedelta(days=9999)):
@@ -77,7 +77,7 @@ def test_a_restore_that_the_ledger_forgot_is_never_purged_and_is_recorded_again(
     with clock_at(stack.deletion(deletion_id).expires_at):
         stack.tick()
         assert stack.job(deletion_id).state == "blocked"
-        take_stock(stack.runtime)
+        reconcile_inventory(stack.runtime)
         stack.tick()
     assert (str(stack.deletion(deletion_id).restore_target), stack.job(deletion_id).state) == (
         "sales.back",
@@ -92,7 +92,7 @@ def test_a_table_restored_and_dropped_again_since_the_backup_is_in_the_bin_once(
     stack.restore(first).ok()
     second = stack.drop("sales.orders")
     roll_back()
-    take_stock(stack.runtime)
+    reconcile_inventory(stack.runtime)
     assert [deletion["id"] for deletion in in_the_bin(stack)] == [second]
 
 
@@ -101,8 +101,8 @@ def test_a_purge_that_the_ledger_forgot_gets_no_made_up_receipt(stack, ledger_fi
     roll_back = back_up(ledger_file)
     stack.purge(deletion_id)
     roll_back()
-    assert [take_stock(stack.runtime) for _ in range(2)] == [1, 0]
-    assert (stack.deletion(deletion_id).state, stack.deletion(deletion_id).damage) == ("retained", LOST)
+    assert [reconcile_inventory(stack.runtime) for _ in range(2)] == [1, 0]
+    assert (stack.deletion(deletion_id).state, stack.deletion(deletion_id).damage) == ("retained", ENTRY_LOST)
     assert stack.restore(deletion_id).error["type"] == "missing-upstream"
     assert stack.purge(deletion_id, keep_files=True)["kept"][0]["files"] == 0
 
@@ -112,9 +112,9 @@ def test_a_lost_table_that_a_catalog_backup_brings_back_is_whole_again(stack, le
     roll_back = back_up(stack.folder / "catalog.db")
     parked = table_path(str(stack.deletion(deletion_id).parked))
     stack.request("DELETE", f"{parked}?purgeRequested=false", base=stack.upstream_url).ok()
-    assert (take_stock(stack.runtime), stack.deletion(deletion_id).damage) == (1, LOST)
+    assert (reconcile_inventory(stack.runtime), stack.deletion(deletion_id).damage) == (1, ENTRY_LOST)
     roll_back()
-    assert [take_stock(stack.runtime) for _ in range(2)] == [1, 0]
+    assert [reconcile_inventory(stack.runtime) for _ in range(2)] == [1, 0]
     assert stack.deletion(deletion_id).damage is None
     stack.restore(deletion_id).ok()
     assert stack.rows("sales.orders") == [0, 1, 2]
@@ -125,7 +125,7 @@ def test_a_table_that_is_parked_again_by_a_catalog_backup_gets_a_new_record(stac
     roll_back = back_up(stack.folder / "catalog.db")
     stack.restore(first).ok()
     roll_back()
-    take_stock(stack.runtime)
+    reconcile_inventory(stack.runtime)
     [adopted] = in_the_bin(stack)
     assert (adopted["name"], adopted["expires_at"], stack.deletion(first).state) == (
         "orders",
@@ -140,7 +140,7 @@ def test_a_rename_that_lands_long_after_it_was_refused_is_adopted(stack, ledger_
     stack.wire.fail("POST", "/rename", status=429, lands=True)
     assert stack.request("DELETE", table_path("sales.orders")).status == 429
     assert in_the_bin(stack) == []
-    take_stock(stack.runtime)
+    reconcile_inventory(stack.runtime)
     assert [(deletion["name"], deletion["restorable"]) for deletion in in_the_bin(stack)] == [
         ("orders", True)
     ]
@@ -170,5 +170,5 @@ def test_a_sweep_that_could_not_check_everything_fails_and_adopts_the_rest(stack
 
 
 def test_a_warehouse_that_was_used_once_and_is_gone_fails_no_sweep(stack, ledger_file):
-    stack.ledger.transact(lambda moment: warehouses.remember(moment, "gone"))
-    assert take_stock(stack.runtime) == 0
+    stack.ledger.transact(lambda moment: warehouses.record_used_prefix(moment, "gone"))
+    assert reconcile_inventory(stack.runtime) == 0

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from lifecycle.settings.model import StorageSettings
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.storage.s3.backend import S3Backend
 
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from lifecycle.storage.interface import MissingFile, Nature, StorageError, TooLarge
+from lifecycle.storage.interface import FileKind, MissingFile, StorageError, TooLarge
 from tests.lifecycle.storage.places import scanned
 
 LOOK_ALIKES = {
@@ -56,7 +56,7 @@ def test_scan_reports_the_files_below_and_no_directory_or_sibling(place):
     paths = place.put("t/a", "t/deep/er/b", content=b"123")
     place.put("t/empty/", "t2/c", "t.txt")
     files = scanned(place.storage, place.root + "t/")
-    assert [(f.path, f.size, f.nature) for f in files] == [(path, 3, Nature.FILE) for path in paths]
+    assert [(f.path, f.size, f.nature) for f in files] == [(path, 3, FileKind.FILE) for path in paths]
     assert all(abs(file.modified - time.time()) < 600 for file in files)
     assert scanned(place.storage, place.root + "none/") == []
 

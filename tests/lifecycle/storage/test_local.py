@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from lifecycle.storage.interface import MissingFile, Nature, StorageError
+from lifecycle.storage.interface import FileKind, MissingFile, StorageError
 from tests.lifecycle.storage.places import natures, scanned
 
 
@@ -56,9 +56,9 @@ def test_links_and_pipes_are_special_and_outlive_delete_and_prune(folder, outsid
     table = folder.root + "t/"
 
     files = scanned(folder.storage, table)
-    assert natures(files, table) == dict.fromkeys(special, Nature.SPECIAL) | {
-        "file": Nature.FILE,
-        "directory/kept": Nature.FILE,
+    assert natures(files, table) == dict.fromkeys(special, FileKind.SPECIAL) | {
+        "file": FileKind.FILE,
+        "directory/kept": FileKind.FILE,
     }
     assert sorted(folder.storage.find([file.path for file in files])) == files
     with pytest.raises(StorageError, match=r"not a regular file.*2 more"):
@@ -71,9 +71,9 @@ def test_links_and_pipes_are_special_and_outlive_delete_and_prune(folder, outsid
 def test_names_that_are_not_utf8_are_special_and_escaped(folder):
     folder.put(os.fsdecode(b"bad\xff"), os.fsdecode(b"dir\xfe/file"), "caf\u00e9")
     assert natures(scanned(folder.storage, folder.root), folder.root) == {
-        "bad\\xff": Nature.SPECIAL,
-        "dir\\xfe/file": Nature.SPECIAL,
-        "caf\u00e9": Nature.FILE,
+        "bad\\xff": FileKind.SPECIAL,
+        "dir\\xfe/file": FileKind.SPECIAL,
+        "caf\u00e9": FileKind.FILE,
     }
 
 

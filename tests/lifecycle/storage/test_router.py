@@ -6,7 +6,7 @@ import pytest
 
 from lifecycle.settings.model import Root, S3Access, StorageSettings
 from lifecycle.storage.interface import StorageError, UnknownScheme
-from lifecycle.storage.router import Storage, access_for
+from lifecycle.storage.registry import Storage, access_for
 from tests.lifecycle.storage.places import Bucket
 
 
@@ -167,7 +167,7 @@ def test_a_root_with_its_own_identity_inherits_no_part_of_the_shared_one():
 def test_boto3_is_not_imported_until_s3_is_used():
     program = (
         "import sys; from lifecycle.settings.model import StorageSettings;"
-        "from lifecycle.storage.router import Storage;"
+        "from lifecycle.storage.registry import Storage;"
         "Storage(StorageSettings(roots=['s3://b/lake'])).resolve(['s3://b/lake/a']);"
         "print('botocore' in sys.modules)"
     )

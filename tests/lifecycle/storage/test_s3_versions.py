@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lifecycle.storage.interface import Locked, Nature, StorageError
+from lifecycle.storage.interface import FileKind, Locked, StorageError
 from lifecycle.storage.s3 import protection
 from tests.lifecycle.storage.places import natures, scanned
 
@@ -25,10 +25,10 @@ def test_versions_are_merged_by_key_across_pages_and_all_deleted(versioned, page
 
     files = scanned(versioned.storage, versioned.root)
     assert [(file.size, file.nature) for file in files] == [
-        (6, Nature.FILE),
-        (6, Nature.VERSIONS_ONLY),
-        (6, Nature.FILE),
-        (7, Nature.FILE),
+        (6, FileKind.FILE),
+        (6, FileKind.VERSIONS_ONLY),
+        (6, FileKind.FILE),
+        (7, FileKind.FILE),
     ]
     assert sorted(versioned.storage.find([a, b, c])) == [file for file in files if file.path in (a, b, c)]
     versioned.storage.delete([a, b, c])
@@ -62,7 +62,7 @@ def test_versioning_turned_on_during_a_purge_shows_when_it_is_verified(bucket, m
     bucket.storage.find(paths)
     bucket.set_versioning("Enabled")
     bucket.storage.delete(paths)
-    assert natures(bucket.storage.find(paths), bucket.root) == {"a": Nature.VERSIONS_ONLY}
+    assert natures(bucket.storage.find(paths), bucket.root) == {"a": FileKind.VERSIONS_ONLY}
     bucket.storage.delete(paths)
     assert bucket.versions() == []
 
@@ -95,7 +95,7 @@ def test_a_locked_version_is_reported_and_survives_while_the_rest_go(lockable, l
     lockable.put("locked", "locked\r", **lock)
     free, locked, odd = paths = lockable.put("free", "locked", "locked\r")
     files = scanned(lockable.storage, lockable.root)
-    assert [file.nature for file in files] == [Nature.FILE, Nature.LOCKED, Nature.LOCKED]
+    assert [file.nature for file in files] == [FileKind.FILE, FileKind.LOCKED, FileKind.LOCKED]
     assert sorted(lockable.storage.find(paths)) == files
     for batch in ([free, locked], [odd]):
         with pytest.raises(Locked, match="lake/locked"):
@@ -107,7 +107,7 @@ def test_a_retention_that_has_run_out_or_a_lifted_hold_is_no_lock(lockable):
     lockable.put("a", ObjectLockLegalHoldStatus="OFF")
     past = datetime.now(UTC) - timedelta(seconds=1)
     lockable.after("HeadObject", lambda answer: answer.update(ObjectLockRetainUntilDate=past))
-    assert natures(scanned(lockable.storage, lockable.root), lockable.root) == {"a": Nature.FILE}
+    assert natures(scanned(lockable.storage, lockable.root), lockable.root) == {"a": FileKind.FILE}
 
 
 def test_a_bare_denial_is_recognised_as_a_lock(lockable):

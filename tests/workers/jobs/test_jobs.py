@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 from sqlmodel import select
 
-from lifecycle.ledger.changes import delete, note
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.changes import audit_note, delete
+from lifecycle.ledger.transaction import utc_now
 from tests.support.records import INSTANT, clock_at
 from workers.jobs.job import Job
 from workers.jobs.lease import Lease, LeaseLost
@@ -107,7 +107,7 @@ def test_a_lease_holds_until_its_end_and_no_longer(stack, job):
         with pytest.raises(LeaseLost):
             lease.check()
         with pytest.raises(LeaseLost):
-            lease.transact(lambda *_: note("late", "worker"))
+            lease.transact(lambda *_: audit_note("late", "worker"))
         assert stack.ledger.revision() == before
         assert sweep(stack.runtime).leases_expired == 1
 

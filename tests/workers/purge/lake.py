@@ -10,7 +10,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from lifecycle.ledger.changes import update
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from tests.support.stack import Stack, identifier, table_path
 from tests.support.synthetic import SyntheticTable, put_local, remove_local
 from workers.jobs.sweep import send_due, sweep

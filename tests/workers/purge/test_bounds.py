@@ -48,7 +48,7 @@ def test_small_tables_do_not_wait_for_a_huge_one_and_one_survey_serves_them_all(
     # Fewer on MinIO, where each object takes milliseconds to make.
     batch, tables = (20, 10) if lake.minio else (500, 200)
     monkeypatch.setattr(
-        "workers.purge.control.Control.slice_is_over", lambda self, _: self.deletion.files > 1
+        "workers.purge.stop_checks.PurgeControl.slice_is_over", lambda self, _: self.deletion.files > 1
     )
     lake.api("POST", "/policies", {"name": "at-once", "retain": "0s"}).ok()
     huge = lake.dropped(lake.build("huge", 6 * batch), purge=True)

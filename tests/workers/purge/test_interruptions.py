@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from lifecycle.ledger.changes import delete
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.storage.interface import StorageError
 from tests.support.records import clock_at
 from tests.workers.purge.lake import Crash, crash, kept
@@ -17,7 +17,7 @@ from workers.planner.spool import _SCHEMA
 
 @pytest.fixture
 def sliced(open_lake, monkeypatch):
-    monkeypatch.setattr("workers.purge.control.Control.slice_is_over", lambda *_: True)
+    monkeypatch.setattr("workers.purge.stop_checks.PurgeControl.slice_is_over", lambda *_: True)
     lake = open_lake()
     lake.tap.batch_size = 4
     return lake

@@ -9,10 +9,10 @@ from sqlmodel import select
 from gateway.embedded.app import create_catalog_app
 from lifecycle.deletion import Deletion
 from lifecycle.ledger.statements import table_of
-from lifecycle.references import claims
-from lifecycle.references.claims import Claim
-from lifecycle.service.reconcile import settle
-from lifecycle.storage.router import Storage
+from lifecycle.references import reservations
+from lifecycle.references.reservations import Reservation
+from lifecycle.service.reconcile import reconcile_deletion
+from lifecycle.storage.registry import Storage
 from lifecycle.upstream import warehouses
 from tests.support.stack import table_path
 from tests.workers.purge.lake import kept, kept_for
@@ -29,8 +29,8 @@ def create(lake, name, path=None, **more):
 
 def age_claims(lake, by):
     """Not by a change set, which would count as an answer from the upstream."""
-    rows = table_of(Claim)
-    for claim in lake.ledger.all(select(Claim)):
+    rows = table_of(Reservation)
+    for claim in lake.ledger.all(select(Reservation)):
         with lake.ledger.engine.begin() as connection:
             connection.execute(rows.update().where(rows.c.id == claim.id).values(made_at=claim.made_at - by))
 
@@ -148,7 +148,7 @@ def test_a_damaged_table_seen_in_mid_drop_stops_blocking_once_it_is_in_the_bin(l
         local.order_purge(waiting).ok()
     local.run_slice()
     assert local.job(deletion).state == "blocked"
-    settle(local.runtime, local.ledger.first(select(Deletion).where(Deletion.name == "broken")))
+    reconcile_deletion(local.runtime, local.ledger.first(select(Deletion).where(Deletion.name == "broken")))
     local.work()
     assert local.receipt(second)["outcome"] == "erased"
 
@@ -219,9 +219,9 @@ def test_a_tables_own_staged_create_does_not_stand_in_its_way(lake):
 def test_an_unanswered_register_guards_its_files_only_while_it_may_yet_land(local, table, deletion):
     local.wire.fail("POST", "/register", status=503)
     assert local.register("db.twin", table.metadata_location).status == 503
-    age_claims(local, claims.PATIENCE * 0.9)
+    age_claims(local, reservations.UNANSWERED_TIMEOUT * 0.9)
     assert kept(local.purge(deletion)) == {"shared": len(table.files)}
-    age_claims(local, claims.PATIENCE * 0.2)
+    age_claims(local, reservations.UNANSWERED_TIMEOUT * 0.2)
     assert (local.purge(deletion)["outcome"], local.files()) == ("erased", set())
 
 
@@ -330,7 +330,7 @@ def with_second_prefix(open_lake, tmp_path, *, own_tables):
 
     lake = open_lake(wrap_upstream=wrap)
     branch.append(create_catalog_app(tmp_path / "branch.db", lake.at("b/"), Storage(lake.settings.storage)))
-    lake.ledger.transact(lambda moment: warehouses.remember(moment, "second"))
+    lake.ledger.transact(lambda moment: warehouses.record_used_prefix(moment, "second"))
     return lake
 
 

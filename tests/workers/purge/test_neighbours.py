@@ -10,11 +10,11 @@ from datetime import timedelta
 import pyarrow as pa
 import pytest
 
-from lifecycle.ledger.reading import utc_now
-from lifecycle.storage.interface import Nature, StoredFile
+from lifecycle.ledger.transaction import utc_now
+from lifecycle.storage.interface import FileKind, StoredFile
 from tests.support.records import clock_at
 from tests.workers.purge.lake import kept, kept_for
-from workers.planner import verdicts
+from workers.planner import keep_or_delete
 from workers.purge.planning import scratch_spool
 
 
@@ -144,9 +144,13 @@ def test_thousands_of_other_tables_directories_are_told_apart():
     theirs = [f"/wh/t{number}/data/" for number in range(5_000)] + ["/wh/t1/data/nested/"]
     paths = [f"{directory}x" for directory in theirs] + ["/wh/a", "/wh/t1/data0", "/wh/t1/data/z"]
     with scratch_spool() as spool:
-        spool.add_found(StoredFile(path, 1, 0, Nature.FILE) for path in paths)
-        verdicts.judge(spool, verdicts.Grounds(True, [], sweep=True, cutoff=1, theirs=theirs))
-        assert [group.examples for group in verdicts.staying(spool)] == [["/wh/a", "/wh/t1/data0"]]
+        spool.add_found(StoredFile(path, 1, 0, FileKind.FILE) for path in paths)
+        keep_or_delete.classify_files(
+            spool, keep_or_delete.KeepCriteria(True, [], sweep=True, cutoff=1, theirs=theirs)
+        )
+        assert [group.examples for group in keep_or_delete.summarize_kept(spool)] == [
+            ["/wh/a", "/wh/t1/data0"]
+        ]
 
 
 def test_a_table_unknown_to_the_catalog_stops_the_sweep(lake):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.ledger.changes import note, update
+from lifecycle.ledger.changes import audit_note, update
 from tests.support.stack import table_path
 from tests.workers.purge.lake import Crash, crash, kept
 
@@ -116,7 +116,7 @@ def test_a_restore_that_was_given_up_and_lands_after_the_seal_wins(local):
     table = local.build("t")
     deletion = local.dropped(table, "db.t")
     tried = update(local.deletion(deletion), restore_namespace=("db",), restore_name="back")
-    local.ledger.write(tried + note("restore.given-up", "test"))
+    local.ledger.write(tried + audit_note("restore.given-up", "test"))
     sealed = f"icebin_{deletion}_sealed"
     local.wire.fail("DELETE", sealed, before=lambda: rename_behind_the_gateway(local, sealed, "back"))
     local.attempt(deletion)

@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lifecycle.ledger.changes import update
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.storage.interface import StorageError
 from tests.compliance.office import Office
 from tests.gateway.console.visitor import Visitor
@@ -141,7 +141,7 @@ def test_job_console_and_receipt_say_what_stopped_it(run):
 
 
 def test_a_hold_between_two_slices_is_accounted_for_by_the_sweep(run, monkeypatch):
-    monkeypatch.setattr("workers.purge.control.Control.slice_is_over", lambda *_: True)
+    monkeypatch.setattr("workers.purge.stop_checks.PurgeControl.slice_is_over", lambda *_: True)
     run.lake.order_purge(run.deletion).ok()
     run.lake.run_slice()
     run.by_held()

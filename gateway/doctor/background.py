@@ -7,12 +7,12 @@ from functools import partial
 
 from sqlmodel import col, func, select
 
-from gateway.doctor.checks import CannotCheck, Findings, Patient, failed, ok, warning
+from gateway.doctor.checks import CannotCheck, CheckContext, Findings, failed, ok, warning
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.rules import overdue
 from lifecycle.rules.pausing import current_pause
-from lifecycle.text.words import exactly
+from lifecycle.text.formatting import format_time
 from workers import broker as brokers
 from workers.jobs import last_runs
 from workers.jobs.job import STUCK, Job, JobState
@@ -21,7 +21,7 @@ from workers.jobs.job import STUCK, Job, JobState
 WAIT_SECONDS = 8.0
 
 
-def broker(patient: Patient) -> Findings:
+def broker(patient: CheckContext) -> Findings:
     _require_broker(patient)
     brokers.require_reachable(patient.settings)
     yield ok(
@@ -29,7 +29,7 @@ def broker(patient: Patient) -> Findings:
     )
 
 
-def workers(patient: Patient) -> Findings:
+def workers(patient: CheckContext) -> Findings:
     _require_broker(patient)
     patient.require_probes()
     try:
@@ -50,7 +50,7 @@ def workers(patient: Patient) -> Findings:
         )
 
 
-def beat(patient: Patient) -> Findings:
+def beat(patient: CheckContext) -> Findings:
     _require_broker(patient)
     every = patient.settings.jobs.sweep_every
     fix = "A sweep needs the beat, the broker and a worker. If the other two are well, run: icebin beat"
@@ -61,20 +61,20 @@ def beat(patient: Patient) -> Findings:
         swept = last_runs.last_run(ledger, last_runs.SWEEP)
     if swept is None:
         yield (failed if expected else warning)("No sweep has run yet.", fix)
-    elif (age := utc_now() - swept) > last_runs.LONGEST_SILENCE + 2 * every:
-        yield failed(f"No sweep has run since {exactly(swept)}, so nothing expires.", fix)
+    elif (age := utc_now() - swept) > last_runs.MAX_SWEEP_GAP + 2 * every:
+        yield failed(f"No sweep has run since {format_time(swept)}, so nothing expires.", fix)
     else:
         yield ok(f"A sweep ran {max(age.total_seconds(), 0):,.0f} s ago.")
 
 
-def purging(patient: Patient) -> Findings:
+def purging(patient: CheckContext) -> Findings:
     with patient.ledger() as ledger:
         paused = current_pause(ledger)
         [stuck] = ledger.all(select(func.count()).where(col(Job.state).in_(STUCK)))
-        late = overdue.count(ledger, utc_now())
+        late = overdue.count_overdue(ledger, utc_now())
     if paused:
         yield warning(
-            f"Purging has been paused since {exactly(paused.since)}, by {paused.paused_by}.",
+            f"Purging has been paused since {format_time(paused.since)}, by {paused.paused_by}.",
             "When it may go on: icebin resume",
         )
     if stuck:
@@ -91,12 +91,12 @@ def purging(patient: Patient) -> Findings:
         yield ok("It is on. No job is stuck, and no erasure is overdue.")
 
 
-def _require_broker(patient: Patient) -> None:
+def _require_broker(patient: CheckContext) -> None:
     if not (patient.serving or patient.settings.broker_url):
         raise CannotCheck("It runs inside icebin serve, which is not running.")
 
 
-def _is_consumed(patient: Patient) -> bool:
+def _is_consumed(patient: CheckContext) -> bool:
     """Sends a message for a job that does not exist, and tells whether a worker takes that or an older one.
 
     The queue need never be empty: the beat keeps adding to it, and sweeps pile up while no worker runs.
@@ -110,14 +110,14 @@ def _is_consumed(patient: Patient) -> bool:
         return first is None or _comes_true(lambda: oldest() != first)
 
 
-def _purges_under_way(patient: Patient) -> bool:
+def _purges_under_way(patient: CheckContext) -> bool:
     with suppress(CannotCheck), patient.ledger() as ledger:
         leased = select(Job.id).where(Job.state == JobState.RUNNING, col(Job.lease_until) > utc_now())
         return ledger.first(leased) is not None
     return False
 
 
-def _has_started(patient: Patient) -> bool:
+def _has_started(patient: CheckContext) -> bool:
     """Before anything has ever run, a missing worker is only the next step."""
     if not patient.serving:
         with suppress(CannotCheck), patient.ledger() as ledger:

@@ -7,23 +7,29 @@ from typing import Any, Self
 from lifecycle.deletion import Deletion, Phase
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles, table_files
-from lifecycle.iceberg.reader import Forgive, TableReader, anything, in_dropped_table, in_other_table
+from lifecycle.iceberg.reader import (
+    IgnoreError,
+    TableReader,
+    ignore_all,
+    ignore_in_dropped_table,
+    ignore_in_other_table,
+)
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, update
-from lifecycle.ledger.reading import Moment
 from lifecycle.ledger.store import Ledger
+from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
 from lifecycle.references.reach import Reach, ReachFinder, digest
-from lifecycle.references.records import ManifestMemory
+from lifecycle.references.records import ManifestCache
 from lifecycle.settings.model import StorageSettings
 from lifecycle.states import State
-from lifecycle.storage.router import Storage
+from lifecycle.storage.registry import Storage
 from lifecycle.upstream.entries import Entry
 
 _REMEMBER_EVERY = 200
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ScannedTable:
     """A live table as a survey saw it."""
 
     prefix: str
@@ -47,18 +53,18 @@ class Sighting:
         return cls(**(stored | typed))
 
 
-def files_of(entry: Entry) -> TableFiles:
+def table_files_of(entry: Entry) -> TableFiles:
     if entry.damage:
         raise Unreadable(entry.damage)
     return table_files(entry.metadata)
 
 
-def scope_of(storage: Storage, settings: StorageSettings) -> str:
+def settings_digest(storage: Storage, settings: StorageSettings) -> str:
     return digest(settings.protect, sorted(storage.roots), sorted(settings.excused))
 
 
 @dataclass
-class Looker:
+class ReferenceScanner:
     """Finds reaches with the help of what earlier surveys remembered."""
 
     ledger: Ledger
@@ -67,10 +73,12 @@ class Looker:
     pulse: Callable[[], None]
     _to_remember: dict[str, list[tuple[list[str], list[str]]]] = field(default_factory=dict)
 
-    def reach(self, table: TableFiles, metadata_location: str | None, forgive: Forgive) -> tuple[Reach, bool]:
+    def reach(
+        self, table: TableFiles, metadata_location: str | None, forgive: IgnoreError
+    ) -> tuple[Reach, bool]:
         """Also whether every manifest was read."""
         deep = self.settings.protect == "all"
-        key = memory_key(table.uuid)
+        key = manifest_cache_key(table.uuid)
         reader = TableReader(self.storage, forgive)
         finder = ReachFinder(reader, self._remembered(key) if deep and table.snapshots else {}, self.pulse)
         try:
@@ -89,19 +97,19 @@ class Looker:
     def _remembered(self, key: str) -> dict[str, Reach]:
         """Twins share a key. That is safe, since a reach holds all of a file's paths whoever found it."""
         if (groups := self._to_remember.get(key)) is None:
-            memory = self.ledger.get(ManifestMemory, key)
+            memory = self.ledger.get(ManifestCache, key)
             groups = memory.groups if memory else []
         return {file: tuple(reach) for reach, files in groups for file in files}
 
-    def _stored(self, moment: Moment, key: str) -> ChangeSet:
+    def _stored(self, moment: Transaction, key: str) -> ChangeSet:
         if (groups := self._to_remember.pop(key, None)) is None:
             return NOTHING
-        if memory := moment.get(ManifestMemory, key):
+        if memory := moment.get(ManifestCache, key):
             return update(memory, groups=groups, revision=moment.revision)
-        return create(ManifestMemory(id=key, groups=groups, revision=moment.revision))
+        return create(ManifestCache(id=key, groups=groups, revision=moment.revision))
 
 
-def memory_key(uuid: str | None) -> str:
+def manifest_cache_key(uuid: str | None) -> str:
     return digest(uuid)
 
 
@@ -116,12 +124,12 @@ def has_left_the_catalog(deletion: Deletion) -> bool:
     return deletion.state is State.PURGED or deletion.phase is Phase.DROPPED
 
 
-def forgiveness_for(settings: StorageSettings, other: TableName | Deletion) -> Forgive:
+def errors_to_ignore(settings: StorageSettings, other: TableName | Deletion) -> IgnoreError:
     if is_excused(settings, other):
-        return anything
+        return ignore_all
     if isinstance(other, Deletion):
-        return anything if has_left_the_catalog(other) else in_dropped_table
-    return in_other_table
+        return ignore_all if has_left_the_catalog(other) else ignore_in_dropped_table
+    return ignore_in_other_table
 
 
 def may_write_in_roots(storage: Storage, writes: Sequence[str]) -> bool:

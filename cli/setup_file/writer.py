@@ -7,7 +7,7 @@ from typing import Any
 from cli.client import Json
 from cli.setup_file.fields import FORMAT, SECTIONS
 from lifecycle.names import dotted
-from lifecycle.text.words import inert
+from lifecycle.text.formatting import escape_unprintable
 
 FIRST_LINE = "# An export of Icebin's setup, for: icebin setup apply"
 LAST_LINE = "# End of the export. Without this line it counts as cut off."
@@ -17,7 +17,7 @@ _PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z][-\w.@/]*(?
 _DURATION = re.compile(r"[0-9]+(?:d|h|min|s)")
 
 
-def document_of(export: Json) -> Json:
+def to_document(export: Json) -> Json:
     """The server's answer with the file's keys, and without what is unset."""
     sections = {name: export[name] for name in SECTIONS if export[name] is not None}
     return {"format": FORMAT} | {
@@ -34,8 +34,8 @@ def caveats(export: Json) -> Iterator[str]:
 
 
 def as_yaml(export: Json) -> str:
-    comments = [FIRST_LINE, *(f"# {inert(text)}" for text in (NO_BACKUP, *caveats(export)))]
-    return "".join(f"{line}\n" for line in (*comments, *_lines(document_of(export)), LAST_LINE))
+    comments = [FIRST_LINE, *(f"# {escape_unprintable(text)}" for text in (NO_BACKUP, *caveats(export)))]
+    return "".join(f"{line}\n" for line in (*comments, *_lines(to_document(export)), LAST_LINE))
 
 
 def scope_line(text: str, section: str) -> str | None:
@@ -75,4 +75,4 @@ def _spelled(value: Any) -> str:
     if _PLAIN.fullmatch(value) or _DURATION.fullmatch(value):
         return str(value)
     # Python's escapes are also YAML's, and they keep a direction override visible in a review.
-    return '"{}"'.format(inert(value.replace("\\", "\\\\").replace('"', '\\"')))
+    return '"{}"'.format(escape_unprintable(value.replace("\\", "\\\\").replace('"', '\\"')))

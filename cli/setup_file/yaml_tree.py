@@ -21,33 +21,33 @@ _CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|m
 _JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
-class Mistake(BadInput):
+class LineError(BadInput):
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
 
 
 @dataclass(frozen=True)
-class Text:
+class ScalarNode:
     line: int
     text: str
     quoted: bool
 
 
 @dataclass(frozen=True)
-class Items:
+class SequenceNode:
     line: int
     items: list["Node"]
 
 
 @dataclass(frozen=True)
-class Fields:
+class MappingNode:
     line: int
     # By the key's plain spelling: the key as written, and its value.
-    fields: dict[str, tuple[Text, "Node"]]
+    fields: dict[str, tuple[ScalarNode, "Node"]]
 
 
-Node = Text | Items | Fields
+Node = ScalarNode | SequenceNode | MappingNode
 
 
 def parse(text: str) -> Node | None:
@@ -62,13 +62,13 @@ def parse(text: str) -> Node | None:
         hint = "Indent with spaces, and put quotes round a value that has *, : or # in it."
         if "\xa0" in text:
             hint += " The file has a no-break space, which YAML does not take for a space."
-        raise Mistake(
+        raise LineError(
             mark.line + 1 if mark else 1, f"This is not YAML: {error.problem}{where}. {hint}"
         ) from None
     except yaml.YAMLError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
-        raise Mistake(
+        raise LineError(
             line, "YAML allows no control character. Remove it, and save the file as UTF-8."
         ) from None
 
@@ -83,10 +83,10 @@ class _Builder:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 node = self._node(event, 1)
-                if isinstance(node, Text) and not node.text:
+                if isinstance(node, ScalarNode) and not node.text:
                     continue
                 if found:
-                    raise Mistake(
+                    raise LineError(
                         node.line, "A second document begins here. Join them into one, without ---."
                     )
                 found = node
@@ -97,24 +97,24 @@ class _Builder:
         line, size_before = event.start_mark.line + 1, self._size
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise Mistake(
+                raise LineError(
                     line, f"*{event.anchor} is an alias of no anchor above. If it is text, quote it."
                 )
             node, size = self._anchors[event.anchor]
             self._grow(size, line)
             return node
         if depth > _DEEPEST:
-            raise Mistake(line, f"This is nested deeper than the limit of {_DEEPEST} levels.")
+            raise LineError(line, f"This is nested deeper than the limit of {_DEEPEST} levels.")
         if (tag := getattr(event, "tag", None)) and not _CORE_TAG.fullmatch(tag):
-            raise Mistake(line, f"The tag {tag} means nothing here. If it is text, quote it.")
+            raise LineError(line, f"The tag {tag} means nothing here. If it is text, quote it.")
         self._grow(_NODE_SIZE + len(getattr(event, "value", "")), line)
         if isinstance(event, yaml.ScalarEvent):
-            node = Text(line, event.value, quoted=bool(event.style))
+            node = ScalarNode(line, event.value, quoted=bool(event.style))
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = Items(line, list(self._children(depth)))
+            node = SequenceNode(line, list(self._children(depth)))
         else:
             children = self._children(depth)
-            node = Fields(line, _fields(zip(children, children, strict=True)))
+            node = MappingNode(line, _fields(zip(children, children, strict=True)))
         if event.anchor:
             self._anchors[event.anchor] = node, self._size - size_before
         return node
@@ -126,26 +126,26 @@ class _Builder:
     def _grow(self, size: int, line: int) -> None:
         self._size += size
         if self._size > _LARGEST:
-            raise Mistake(
+            raise LineError(
                 line, f"With its aliases written out, the file passes the limit of {_LARGEST >> 20} MiB."
             )
 
 
-def _fields(pairs: Iterator[tuple[Node, Node]]) -> dict[str, tuple[Text, Node]]:
-    own: dict[str, tuple[Text, Node]] = {}
+def _fields(pairs: Iterator[tuple[Node, Node]]) -> dict[str, tuple[ScalarNode, Node]]:
+    own: dict[str, tuple[ScalarNode, Node]] = {}
     for key, value in pairs:
-        if not isinstance(key, Text):
-            raise Mistake(key.line, "A key must be a word. If this is text, quote it.")
+        if not isinstance(key, ScalarNode):
+            raise LineError(key.line, "A key must be a word. If this is text, quote it.")
         if (name := key.text.lower().replace("_", "-")) in own:
             first = own[name][0].line
             # `policy set` spells it --name, but in a file that key is the policy's own name.
             way = "For reserved names, write dropped-name." if name == "name" else "Remove one of them."
-            raise Mistake(key.line, f"The key {name!r:.60} is repeated from line {first}. {way}")
+            raise LineError(key.line, f"The key {name!r:.60} is repeated from line {first}. {way}")
         own[name] = key, value
     if merge := own.pop("<<", None):
         key, value = merge
-        for source in value.items if isinstance(value, Items) else [value]:
-            if not isinstance(source, Fields):
-                raise Mistake(key.line, "<< takes a mapping or a list of them, such as <<: *defaults")
+        for source in value.items if isinstance(value, SequenceNode) else [value]:
+            if not isinstance(source, MappingNode):
+                raise LineError(key.line, "<< takes a mapping or a list of them, such as <<: *defaults")
             own = source.fields | own
     return own

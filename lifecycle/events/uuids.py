@@ -11,9 +11,9 @@ import orjson
 from sqlalchemy import ColumnElement, and_, select
 
 from lifecycle.errors import IcebinError, Unavailable
-from lifecycle.events.event import OWN, Event, Json, levels_of
-from lifecycle.events.store import EVENTS, EventStore, indexed, stored_name
-from lifecycle.ledger.reading import Reader
+from lifecycle.events.event import ICEBIN_FIELD, Event, Json, levels_of
+from lifecycle.events.store import EVENTS, EventStore, indexable, stored_name
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import TableName
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Upstream
@@ -24,11 +24,15 @@ _MOST_STEPS = 20
 
 
 def lacks_uuid(event: Event) -> bool:
-    return event.identifier is not None and event.uuid is None and "deletion-id" not in event.document[OWN]
+    return (
+        event.identifier is not None
+        and event.uuid is None
+        and "deletion-id" not in event.document[ICEBIN_FIELD]
+    )
 
 
 @dataclass
-class Identifier:
+class UuidResolver:
     store: EventStore
     ledger: Reader
     upstream: Upstream
@@ -62,7 +66,7 @@ class Identifier:
         """The next or the previous change to what has that name."""
         name, at_us = stored_name(levels_of(identifier)), EVENTS.c.at_us
         changes = and_(
-            EVENTS.c.warehouse == indexed(event.document[OWN]["warehouse"]),
+            EVENTS.c.warehouse == indexable(event.document[ICEBIN_FIELD]["warehouse"]),
             EVENTS.c.kind == event.kind.value,
             ~EVENTS.c.type.startswith("x-"),
             at_us > event.at_us if later else at_us < event.at_us,
@@ -81,7 +85,9 @@ class Identifier:
         if self._given_up:
             return None
         try:
-            prefix, *_ = warehouses.prefixes(self.ledger, self.upstream, event.document[OWN]["warehouse"])
+            prefix, *_ = warehouses.prefixes(
+                self.ledger, self.upstream, event.document[ICEBIN_FIELD]["warehouse"]
+            )
             return self.upstream.catalog(prefix).load(TableName.from_json(event.identifier), event.kind).uuid
         except IcebinError as error:
             self._given_up = isinstance(error, Unavailable)

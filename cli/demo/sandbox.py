@@ -25,14 +25,14 @@ _SERVE = "icebin serve --port 0"
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     language: Literal["shell", "python"]
     command: str
     output: str
     status: int = 0
 
 
-class Stage:
+class Sandbox:
     def __init__(self, folder: Path, exits: ExitStack) -> None:
         self.home, self._folder, self._exits = folder / "home", folder, exits
         self._log = folder / "log"
@@ -49,10 +49,10 @@ class Stage:
         self._server = self._start(_arguments(_SERVE), group=self._engine.pid, stdin=subprocess.DEVNULL)
         exits.callback(self._stop_server)
 
-    def await_server(self) -> Ran:
-        return Ran("shell", _SERVE, self._next_line(self._server, "server"))
+    def await_server(self) -> CommandResult:
+        return CommandResult("shell", _SERVE, self._next_line(self._server, "server"))
 
-    def shell(self, command: str) -> Ran:
+    def shell(self, command: str) -> CommandResult:
         """Runs a line that starts with `icebin`."""
         done = subprocess.run(
             [sys.executable, "-m", *_arguments(command)],
@@ -61,12 +61,14 @@ class Stage:
             timeout=_PATIENCE_SECONDS,
             **self._options(self._engine.pid),
         )
-        return Ran("shell", command, done.stdout, done.returncode)
+        return CommandResult("shell", command, done.stdout, done.returncode)
 
-    def python(self, statement: str) -> Ran:
+    def python(self, statement: str) -> CommandResult:
         with suppress(BrokenPipeError):  # Then no answer comes, and the log says why.
             os.write(self._engine.stdin.fileno(), f"{statement}\n".encode())  # type: ignore[union-attr]
-        return Ran("python", statement, **json.loads(self._next_line(self._engine, "Python prompt")))
+        return CommandResult(
+            "python", statement, **json.loads(self._next_line(self._engine, "Python prompt"))
+        )
 
     def go_on_serving(self) -> NoReturn:
         self._server.wait()
@@ -110,7 +112,7 @@ class Stage:
 
 
 @contextmanager
-def staged() -> Iterator[Stage]:
+def open_sandbox() -> Iterator[Sandbox]:
     handlers = {number: signal.getsignal(number) for number in _ENDING_SIGNALS}
     with ExitStack() as exits:
         for number, handler in handlers.items():
@@ -119,7 +121,7 @@ def staged() -> Iterator[Stage]:
                 signal.signal(number, _leave)
         try:
             folder = exits.enter_context(tempfile.TemporaryDirectory(prefix="icebin-demo-"))
-            yield Stage(Path(folder).resolve(), exits)
+            yield Sandbox(Path(folder).resolve(), exits)
         finally:
             _ignore_signals()
 

@@ -12,7 +12,7 @@ from sqlmodel import Session
 from sqlmodel.sql.expression import SelectOfScalar
 
 from lifecycle.ledger.changes import Row
-from lifecycle.ledger.statements import Stale, statements_for
+from lifecycle.ledger.statements import StaleRow, statements_for
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Row)
@@ -53,12 +53,12 @@ class Reader(ABC):
     def current(self, row: R) -> R:
         """The row as it is now."""
         if (found := self.get(type(row), row.id)) is None:
-            raise Stale(f"The {type(row).__name__.lower()} {row.id} is no longer in the ledger.")
+            raise StaleRow(f"The {type(row).__name__.lower()} {row.id} is no longer in the ledger.")
         return found
 
 
 @dataclass(frozen=True)
-class Moment(Reader):
+class Transaction(Reader):
     """What a decision sees: the ledger with no other writer, one time, and its change set's revision."""
 
     now: datetime

@@ -12,20 +12,20 @@ from cli.address import find_server
 from cli.client import Client, Json
 from gateway.doctor.checks import Finding, clock_finding, failed, ok, warning
 from lifecycle.errors import IcebinError, Unavailable
-from lifecycle.settings.home import ADDRESS, read_note
-from lifecycle.settings.sources import gather, home_of
+from lifecycle.settings.home import ADDRESS, read_home_file
+from lifecycle.settings.sources import gather_settings, home_of
 
 # With any of these, this machine is set up to run a part of Icebin, and not only to talk to it.
 _SERVICE_SETTINGS = {("upstream", "url"), ("database_url",), ("broker_url",)}
 _READINESS_SECONDS = 15
 
 
-def examine(*, local: bool, dry_run: bool) -> Json:
+def run_doctor(*, local: bool, dry_run: bool) -> Json:
     try:
-        given = gather()
+        given = gather_settings()
     except IcebinError as error:
         return _report([_bad_settings(error)])
-    noted = read_note(home_of(given), ADDRESS)
+    noted = read_home_file(home_of(given), ADDRESS)
     if local:
         return _here([], serving=noted is not None, dry_run=dry_run)
     if not noted and ("url",) not in given:
@@ -83,13 +83,13 @@ def _here(rows: list[Json], *, serving: bool, dry_run: bool) -> Json:
     except IcebinError as error:
         return _report([*rows, _bad_settings(error)])
 
-    from gateway.doctor import examination
-    from gateway.doctor.checks import Patient
+    from gateway.doctor import runner
+    from gateway.doctor.checks import CheckContext
 
     # As on Ctrl-C, the probes are removed first.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        report = examination.examine(Patient(settings, serving, dry_run))
+        report = runner.run_checks(CheckContext(settings, serving, dry_run))
     finally:
         signal.signal(signal.SIGTERM, earlier)
     return _report(rows + report.model_dump(mode="json")["findings"])

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lifecycle.iceberg.walk import LEAF_RANK, Role
-from lifecycle.storage.interface import Nature
-from workers.planner.plan import EXAMPLES, Going, Kept, Reason, kept
-from workers.planner.spool import Spool, below
+from lifecycle.iceberg.walk import LEAF_RANK, FileRole
+from lifecycle.storage.interface import FileKind
+from workers.planner.plan import MAX_EXAMPLES, Going, Kept, Reason, kept_group
+from workers.planner.spool import Spool, sql_path_below
 
 _GOES, _THEIRS = "goes", "theirs"
 _FILES = "found LEFT JOIN guarded USING (path)"
-_NAMING_ROLES = f"{Role.MANIFEST:d}, {Role.MANIFEST_LIST:d}, {Role.METADATA:d}"
+_NAMING_ROLES = f"{FileRole.MANIFEST:d}, {FileRole.MANIFEST_LIST:d}, {FileRole.METADATA:d}"
 # There may be thousands, and only the nearest before a path can contain it.
 _IN_THEIRS = (
     "(SELECT instr(path, directory) = 1 FROM theirs WHERE directory <= path ORDER BY directory DESC LIMIT 1)"
@@ -18,7 +18,7 @@ _IN_THEIRS = (
 
 
 @dataclass(frozen=True)
-class Grounds:
+class KeepCriteria:
     gc_enabled: bool
     # The table's data/ and metadata/, and whether orphans there may go if last modified before the cutoff.
     standard: Sequence[str]
@@ -30,7 +30,7 @@ class Grounds:
     crowded: bool = False
 
 
-def judge(spool: Spool, grounds: Grounds) -> None:
+def classify_files(spool: Spool, grounds: KeepCriteria) -> None:
     spool.add_theirs(grounds.theirs)
     if spool.query("SELECT 1 FROM apart LIMIT 1").fetchone():
         spool.query("DELETE FROM found WHERE role IS NULL AND path IN (SELECT path FROM apart)")
@@ -39,11 +39,11 @@ def judge(spool: Spool, grounds: Grounds) -> None:
     verdict = f"""CASE
         WHEN owner IS NOT NULL THEN iif(role IS NULL, '{_THEIRS}', '{Reason.SHARED}')
         WHEN role IS NULL AND {_IN_THEIRS} THEN '{_THEIRS}'
-        WHEN nature = {Nature.SPECIAL:d} THEN '{Reason.SPECIAL}'
-        WHEN role = {Role.DATA:d} AND NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
+        WHEN nature = {FileKind.SPECIAL:d} THEN '{Reason.SPECIAL}'
+        WHEN role = {FileRole.DATA:d} AND NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
         WHEN :keep_metadata AND role IN ({_NAMING_ROLES}) THEN '{Reason.NAMES_KEPT_DATA}'
         WHEN role IS NOT NULL THEN '{_GOES}'
-        WHEN NOT {below(grounds.standard)} THEN '{Reason.UNREFERENCED}'
+        WHEN NOT {sql_path_below(grounds.standard)} THEN '{Reason.UNREFERENCED}'
         WHEN NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
         WHEN NOT :sweep THEN '{Reason.ORPHANS_NOT_SWEPT}'
         WHEN modified >= :cutoff THEN '{Reason.NEWER}'
@@ -56,9 +56,8 @@ def judge(spool: Spool, grounds: Grounds) -> None:
         "cutoff": grounds.cutoff,
     }
     rank = f"coalesce(rank, {LEAF_RANK})"
-    insert = (
-        f"INSERT INTO going SELECT {rank}, path, size, coalesce(role, {Role.ORPHAN:d}), nature FROM {_FILES}"
-    )
+    role = f"coalesce(role, {FileRole.ORPHAN:d})"
+    insert = f"INSERT INTO going SELECT {rank}, path, size, {role}, nature FROM {_FILES}"
     # Nearly all are leaves, and SQLite sorts by text alone much faster than by a number and text.
     going = sum(
         spool.query(f"{insert} WHERE {ranks} AND {verdict} = '{_GOES}' ORDER BY {order}", given).rowcount
@@ -75,24 +74,24 @@ def judge(spool: Spool, grounds: Grounds) -> None:
     spool.query("CREATE INDEX staying_in_order ON staying (rank, path) WHERE rank IS NOT NULL")
 
 
-def _keeps_data_beyond_a_sweep(spool: Spool, grounds: Grounds) -> bool:
+def _keeps_data_beyond_a_sweep(spool: Spool, grounds: KeepCriteria) -> bool:
     """Tell whether gc.enabled=false keeps a data file that only its manifest can identify later."""
     if grounds.gc_enabled:
         return False
-    sweepable = below([] if grounds.crowded else grounds.standard)
-    data = f"role = {Role.DATA:d} AND owner IS NULL AND nature != {Nature.SPECIAL:d}"
+    sweepable = sql_path_below([] if grounds.crowded else grounds.standard)
+    data = f"role = {FileRole.DATA:d} AND owner IS NULL AND nature != {FileKind.SPECIAL:d}"
     rows = spool.query(f"SELECT 1 FROM {_FILES} WHERE {data} AND NOT {sweepable} LIMIT 1")
     return rows.fetchone() is not None
 
 
-def going(spool: Spool) -> list[Going]:
+def summarize_going(spool: Spool) -> list[Going]:
     # Nearly all are data files, and totals without groups need no sorting.
-    of_data = f"SELECT role, count(*), sum(size) FROM going WHERE role = {Role.DATA:d}"
-    of_others = f"SELECT role, count(*), sum(size) FROM going WHERE role != {Role.DATA:d} GROUP BY role"
+    of_data = f"SELECT role, count(*), sum(size) FROM going WHERE role = {FileRole.DATA:d}"
+    of_others = f"SELECT role, count(*), sum(size) FROM going WHERE role != {FileRole.DATA:d} GROUP BY role"
     totals = spool.query(f"{of_data} UNION ALL {of_others}").fetchall()
     return [
         Going(
-            role=Role(role).label,
+            role=FileRole(role).label,
             files=files,
             bytes=size,
             examples=_examples(spool, "going", "role", role, files),
@@ -102,19 +101,19 @@ def going(spool: Spool) -> list[Going]:
     ]
 
 
-def staying(spool: Spool) -> list[Kept]:
+def summarize_kept(spool: Spool) -> list[Kept]:
     groups = []
     for reason, files in spool.query("SELECT reason, count(*) FROM staying GROUP BY reason").fetchall():
         owners = spool.query(
             "SELECT DISTINCT owner FROM staying WHERE reason = ? AND owner NOT NULL", [reason]
         )
         examples = _examples(spool, "staying", "reason", reason, files)
-        groups.append(kept(Reason(reason), files, examples, sorted(owner for (owner,) in owners)))
+        groups.append(kept_group(Reason(reason), files, examples, sorted(owner for (owner,) in owners)))
     return groups
 
 
 def first_locked(spool: Spool) -> str | None:
-    row = spool.query(f"SELECT path FROM going WHERE nature = {Nature.LOCKED:d} LIMIT 1").fetchone()
+    row = spool.query(f"SELECT path FROM going WHERE nature = {FileKind.LOCKED:d} LIMIT 1").fetchone()
     return row[0] if row else None
 
 
@@ -122,6 +121,6 @@ def _examples(spool: Spool, table: str, column: str, value: object, files: int) 
     # The last ones, because the few files of higher rank lie behind all the data files.
     rows = spool.query(
         f"SELECT path FROM {table} WHERE {column} = ? ORDER BY rowid DESC LIMIT ?",
-        [value, min(files, EXAMPLES)],
+        [value, min(files, MAX_EXAMPLES)],
     )
     return sorted(path for (path,) in rows)

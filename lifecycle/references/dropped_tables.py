@@ -6,47 +6,47 @@ from dataclasses import dataclass
 from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import guards_its_files
+from lifecycle.eligibility import protects_its_files
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles
-from lifecycle.iceberg.reader import Damaged, TableReader
+from lifecycle.iceberg.reader import DamagedFile, TableReader
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete, new_id, update
 from lifecycle.ledger.columns import starts_with
-from lifecycle.ledger.reading import Moment, Reader
-from lifecycle.process.parallel import each
-from lifecycle.references.reach import Reach, coarse
+from lifecycle.ledger.transaction import Reader, Transaction
+from lifecycle.process.parallel import map_in_threads
+from lifecycle.references.reach import Reach, coarsen
 from lifecycle.references.records import DroppedReach
-from lifecycle.references.sighting import (
-    Looker,
-    files_of,
-    forgiveness_for,
+from lifecycle.references.scanner import (
+    ReferenceScanner,
+    errors_to_ignore,
     is_excused,
     may_write_in_roots,
-    scope_of,
+    settings_digest,
+    table_files_of,
 )
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import ancestors
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
-from lifecycle.upstream.parking import Parked, find_parked
+from lifecycle.upstream.parking import ParkedEntry, find_parked
 
 _STEP = 200
 _NOT_READ_IN_FULL = ""
 
 
-def last_version(
+def load_last_version(
     upstream: Upstream, reader: TableReader, deletion: Deletion
 ) -> tuple[TableFiles | None, str | None]:
     """Its metadata, or None if that is unknown or its damage is forgiven, and the file's location."""
     parked = _still_parked(upstream, deletion)
     if parked and not parked.entry.damage:
-        return files_of(parked.entry), parked.entry.metadata_location
+        return table_files_of(parked.entry), parked.entry.metadata_location
     location = deletion.metadata_location
     return reader.metadata(location) if location else None, location
 
 
-def _still_parked(upstream: Upstream, deletion: Deletion) -> Parked | None:
+def _still_parked(upstream: Upstream, deletion: Deletion) -> ParkedEntry | None:
     if deletion.state is State.PURGED:
         return None
     try:
@@ -62,7 +62,7 @@ def _still_parked(upstream: Upstream, deletion: Deletion) -> Parked | None:
 @dataclass
 class DroppedTables:
     upstream: Upstream
-    looker: Looker
+    looker: ReferenceScanner
 
     def survey(self, *, but: str) -> list[tuple[Deletion, str]]:
         """Note the reach of each that lacks one. Returns those that cannot be read, with the cause."""
@@ -94,35 +94,35 @@ class DroppedTables:
     def _look_at(self, ids: list[str], but: str) -> Iterator[list[tuple[Deletion, Reach | str]]]:
         for start in range(0, len(ids), _STEP):
             step = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _STEP]))
-            guarding = [d for d in self.looker.ledger.all(step) if d.id != but and guards_its_files(d)]
-            yield list(each(self._reach, guarding))
+            guarding = [d for d in self.looker.ledger.all(step) if d.id != but and protects_its_files(d)]
+            yield list(map_in_threads(self._reach, guarding))
 
     def _reach(self, deletion: Deletion) -> Reach | str:
         """Or why it cannot be read."""
         looker, storage = self.looker, self.looker.storage
         looker.pulse()
-        writes, forgive = storage.resolve(deletion.directories), forgiveness_for(looker.settings, deletion)
+        writes, forgive = storage.resolve(deletion.directories), errors_to_ignore(looker.settings, deletion)
         excused = is_excused(looker.settings, deletion)
         try:
-            table, location = last_version(self.upstream, TableReader(storage, forgive), deletion)
+            table, location = load_last_version(self.upstream, TableReader(storage, forgive), deletion)
             if table:
                 reach, in_full = looker.reach(table, location, forgive)
-                return reach if in_full else (*reach, *imported_from(deletion), _NOT_READ_IN_FULL)
-        except (Unreadable, Damaged) as error:
+                return reach if in_full else (*reach, *imported_directories(deletion), _NOT_READ_IN_FULL)
+        except (Unreadable, DamagedFile) as error:
             if not excused and may_write_in_roots(storage, writes):
                 return str(error)
         except StorageError as error:
             if not excused:
-                raise StorageError(f"{label_of(deletion)} could not be surveyed. {error}") from error
-        return (*writes, *imported_from(deletion), _NOT_READ_IN_FULL)
+                raise StorageError(f"{deletion_label(deletion)} could not be surveyed. {error}") from error
+        return (*writes, *imported_directories(deletion), _NOT_READ_IN_FULL)
 
     def _store(self, reaches: dict[str, Reach]) -> None:
-        def stored(moment: Moment, deletion_id: str) -> ChangeSet:
+        def stored(moment: Transaction, deletion_id: str) -> ChangeSet:
             deletion = moment.get(Deletion, deletion_id)
             # Its own purge may have ended meanwhile, and noted what is left of it.
-            if deletion is None or not guards_its_files(deletion):
+            if deletion is None or not protects_its_files(deletion):
                 return NOTHING
-            return note_reach(moment, deletion, reaches[deletion_id], self._scope)
+            return record_reach(moment, deletion, reaches[deletion_id], self._scope)
 
         if reaches:
             self.looker.pulse()
@@ -130,25 +130,25 @@ class DroppedTables:
 
     @property
     def _scope(self) -> str:
-        return scope_of(self.looker.storage, self.looker.settings)
+        return settings_digest(self.looker.storage, self.looker.settings)
 
 
-def imported_from(deletion: Deletion) -> list[str]:
+def imported_directories(deletion: Deletion) -> list[str]:
     """List the directories besides its own in which a purge of it has left files that it had imported."""
     return list((deletion.progress.get("plan") or {}).get("imported_from", ()))
 
 
-def label_of(deletion: Deletion) -> str:
+def deletion_label(deletion: Deletion) -> str:
     return f"{deletion} (deletion {deletion.ref})"
 
 
 def reach_rows(deletion: Deletion, reach: Iterable[str], scope: str = "") -> list[DroppedReach]:
     directories = set(reach)
-    stored = [*coarse(directories - {_NOT_READ_IN_FULL}), *(directories & {_NOT_READ_IN_FULL})]
+    stored = [*coarsen(directories - {_NOT_READ_IN_FULL}), *(directories & {_NOT_READ_IN_FULL})]
     return [DroppedReach(id=new_id(), deletion_id=deletion.id, directory=d, scope=scope) for d in stored]
 
 
-def note_reach(ledger: Reader, deletion: Deletion, reach: Iterable[str], scope: str = "") -> ChangeSet:
+def record_reach(ledger: Reader, deletion: Deletion, reach: Iterable[str], scope: str = "") -> ChangeSet:
     earlier = ledger.all(select(DroppedReach).where(DroppedReach.deletion_id == deletion.id))
     return (
         delete(*earlier)
@@ -157,11 +157,11 @@ def note_reach(ledger: Reader, deletion: Deletion, reach: Iterable[str], scope: 
     )
 
 
-def pointing_into(ledger: Reader, directories: Iterable[str]) -> list[Deletion]:
+def deletions_pointing_into(ledger: Reader, directories: Iterable[str]) -> list[Deletion]:
     """The surveyed deletions whose reach overlaps the directories, whatever their state is now."""
     overlapping = [
         or_(col(DroppedReach.directory).in_(list(ancestors(d))), starts_with(DroppedReach.directory, d))
-        for d in coarse(directories)
+        for d in coarsen(directories)
     ]
     if not overlapping:
         return []

@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import closing
 
-from lifecycle.deletion import SYSTEM
+from lifecycle.deletion import SYSTEM_ACTOR
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.events.store import EventStore, StoreDown, store_url
 from lifecycle.ledger import schema
@@ -13,7 +13,7 @@ from lifecycle.process.logs import set_up_logging
 from lifecycle.rules import pausing
 from lifecycle.settings.model import Settings
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("workers.starting")
 
 _LONGEST_WAIT_SECONDS = 10
 
@@ -33,7 +33,7 @@ def prepare_ledger(settings: Settings, *, upgrade: bool) -> None:
             schema.upgrade(ledger)
         schema.require_current(ledger)
         if settings.start_paused:
-            ledger.transact(lambda moment: pausing.pause(moment, SYSTEM, "the setting start_paused"))
+            ledger.transact(lambda moment: pausing.pause(moment, SYSTEM_ACTOR, "the setting start_paused"))
 
 
 def prepare_event_store(settings: Settings) -> None:
@@ -51,7 +51,7 @@ def check_event_store(settings: Settings) -> None:
             log.warning("%s Icebin starts all the same, and buffers events.", outage)
 
 
-def await_ledger(settings: Settings) -> None:
+def wait_for_ledger(settings: Settings) -> None:
     """As `prepare_ledger`, for a part that may well be started before its database."""
     seconds = 1
     while True:
@@ -63,7 +63,7 @@ def await_ledger(settings: Settings) -> None:
         seconds = min(2 * seconds, _LONGEST_WAIT_SECONDS)
 
 
-def warn_if_cut_off(settings: Settings) -> None:
+def warn_if_isolated(settings: Settings) -> None:
     """For a part that runs by itself. With a setting forgotten, it would start well and get no work."""
     for name, value in (("database_url", settings.database_url), ("broker_url", settings.broker_url)):
         if not value:

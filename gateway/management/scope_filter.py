@@ -7,13 +7,13 @@ from typing import Any
 from gateway.asgi import Answer, Send
 from lifecycle.access.roles import Caller, Right
 from lifecycle.scopes import Scope
-from lifecycle.text.discretion import without_other_tables
+from lifecycle.text.scope_filter import without_other_tables
 
 # Where a table went, which may be anywhere.
 _DESTINATIONS = ("restored_as", "to")
 
 
-def discreetly(send: Send, caller: Caller) -> Send:
+def filter_by_scope(send: Send, caller: Caller) -> Send:
     """The answers that a caller with a scope can get are all small JSON documents."""
     if caller.may(Right.VIEW):
         return send

@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from gateway.console.client import Client, Problem
-from gateway.console.context import Routes, Visit
+from gateway.console.client import Client, PageError
+from gateway.console.context import PageContext, Routes
 from gateway.console.rendering import HOME
 from lifecycle.access import tickets
 from lifecycle.access.tickets import Purpose
@@ -17,27 +17,27 @@ _OWN_PAGE = re.compile(r"([a-z][a-z0-9/]*)?(\?[\w%=&+.~*-]*)?", re.ASCII)
 _SPENT = "That link has been used, or has expired. For a new one: icebin console"
 
 
-async def require_session(visit: Visit) -> None:
+async def require_session(visit: PageContext) -> None:
     session = await asyncio.to_thread(
         tickets.read, visit.ledger, visit.cookies.get("session"), Purpose.SESSION
     )
     if session is None:
-        raise Problem(401, "Nobody is signed in.")
+        raise PageError(401, "Nobody is signed in.")
     await visit.admit(session)
 
 
-async def turn_away(visit: Visit) -> Response:
+async def ask_to_sign_in(visit: PageContext) -> Response:
     """The answer for someone who is not signed in, or no longer."""
     ended = bool(visit.cookies.get("session"))
     visit.session = visit.caller = None
     visit.cookies.set("session", "")
     if visit.request.method == "POST":
-        return await _form(visit, Problem(401, "You are no longer signed in, so nothing was changed."))
+        return await _form(visit, PageError(401, "You are no longer signed in, so nothing was changed."))
     asked = {"next": visit.here().removeprefix(HOME), "ended": "yes" if ended else ""}
     return visit.redirect(f"sign-in?{urlencode({k: v for k, v in asked.items() if v})}".removesuffix("?"))
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageContext) -> Response:
     if not (link := visit.query.get("link")):
         return await _form(visit)
     headers = visit.request.headers
@@ -51,37 +51,37 @@ async def show(visit: Visit) -> Response:
     return await visit.page("sign_in", link=link, next="")
 
 
-async def sign_in(visit: Visit) -> Response:
+async def sign_in(visit: PageContext) -> Response:
     if link := visit.form.get("link"):
         return await _by_link(visit, link)
     return await _by_token(visit, visit.form.get("token", "").strip().removeprefix("Bearer "))
 
 
-async def sign_out(visit: Visit) -> Response:
+async def sign_out(visit: PageContext) -> Response:
     await _end_session(visit)
     return visit.redirect("sign-in")
 
 
-async def _by_link(visit: Visit, link: str) -> Response:
+async def _by_link(visit: PageContext, link: str) -> Response:
     ticket = await asyncio.to_thread(tickets.read, visit.ledger, link, Purpose.LINK)
     if ticket is None or not await asyncio.to_thread(tickets.end, visit.ledger, ticket):
         return await _spent(visit)
     return await _by_token(visit, ticket.token)
 
 
-async def _spent(visit: Visit) -> Response:
+async def _spent(visit: PageContext) -> Response:
     """People go back to the terminal and open the same link again."""
     try:
         await require_session(visit)
-    except Problem:
-        return await _form(visit, Problem(401, _SPENT))
+    except PageError:
+        return await _form(visit, PageError(401, _SPENT))
     return visit.redirect("", "That link no longer works, but you are still signed in from before.")
 
 
-async def _by_token(visit: Visit, token: str) -> Response:
+async def _by_token(visit: PageContext, token: str) -> Response:
     try:
         await Client(visit.management, token).get("whoami")
-    except Problem as problem:
+    except PageError as problem:
         if "ICEBIN_TOKEN" in problem.message:
             problem.message = "That is not a token of this Icebin. Check that all of it was copied."
         return await _form(visit, problem)
@@ -91,21 +91,21 @@ async def _by_token(visit: Visit, token: str) -> Response:
     return visit.redirect(_destination(visit))
 
 
-async def _end_session(visit: Visit) -> None:
+async def _end_session(visit: PageContext) -> None:
     text = visit.cookies.get("session")
     if session := await asyncio.to_thread(tickets.read, visit.ledger, text, Purpose.SESSION):
         await asyncio.to_thread(tickets.end, visit.ledger, session)
     visit.cookies.set("session", "")
 
 
-async def _form(visit: Visit, problem: Problem | None = None) -> Response:
+async def _form(visit: PageContext, problem: PageError | None = None) -> Response:
     return await visit.page("sign_in", problem, link=None, next=_destination(visit))
 
 
-def _destination(visit: Visit) -> str:
+def _destination(visit: PageContext) -> str:
     asked = visit.form.get("next") or visit.query.get("next", "")
     return asked if _OWN_PAGE.fullmatch(asked) else ""
 
 
 ROUTES: Routes = {"GET /sign-in": show, "POST /sign-in": sign_in, "POST /sign-out": sign_out}
-OPEN_TO_ALL = (show, sign_in)
+PUBLIC_PAGES = (show, sign_in)

@@ -10,7 +10,7 @@ _DAY = 86_400
 _UNITS = (("year", 365 * _DAY), ("day", _DAY), ("hour", 3600), ("minute", 60))
 
 
-def inert(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """Spells out escapes, line breaks, direction overrides and all else that acts instead of showing."""
     if text.isprintable():
         return text
@@ -21,28 +21,28 @@ def seconds_until(timestamp: str) -> float:
     return (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
 
 
-def span(seconds: float) -> str:
+def format_span(seconds: float) -> str:
     """Rounded down, so that a deadline is never nearer than it reads."""
     unit, length = next((each for each in _UNITS if seconds >= 2 * each[1]), ("second", 1))
     return plural(int(seconds // length), unit)
 
 
-def relative(timestamp: str) -> str:
+def format_relative(timestamp: str) -> str:
     if abs(ahead := seconds_until(timestamp)) < 1:
         return "just now" if ahead <= 0 else "now"
-    return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+    return f"in {format_span(ahead)}" if ahead > 0 else f"{format_span(-ahead)} ago"
 
 
-def exact(timestamp: str) -> str:
-    return exactly(datetime.fromisoformat(timestamp).astimezone(UTC))
+def format_timestamp(timestamp: str) -> str:
+    return format_time(datetime.fromisoformat(timestamp).astimezone(UTC))
 
 
-def exactly(moment: datetime | None) -> str:
+def format_time(moment: datetime | None) -> str:
     """For a time in UTC, as the ledger's are."""
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def size(count: int) -> str:
+def format_size(count: int) -> str:
     amount, units = float(count), ["kB", "MB", "GB", "TB", "PB", "EB"]
     if amount < 1000:
         return f"{count} B"
@@ -55,7 +55,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def subject(entry: dict[str, Any]) -> str:
+def audit_subject(entry: dict[str, Any]) -> str:
     """What an audit entry is about."""
     details = entry["details"]
     levels, name = details.get("namespace") or [], details.get("name")

@@ -12,14 +12,14 @@ from urllib.parse import quote
 
 from gateway.asgi import Answer, json_answer
 from gateway.catalog import bodies, drops, large_json, routes
-from gateway.catalog.answers import OutliningCatalog, entry_in
+from gateway.catalog.answers import OutliningCatalog, parse_entry
 from gateway.catalog.errors import answer_for, error_answer, refusal_in
-from gateway.catalog.proxy import Witness
+from gateway.catalog.proxy import AnswerObserver
 from gateway.catalog.request import Request, attempt_of
 from gateway.catalog.routes import ARRIVING, COMMITS, Action
-from gateway.catalog.threads import KeyKeeper, Threads
+from gateway.catalog.threads import LedgerBreaker, ThreadPool
 from lifecycle.errors import IcebinError
-from lifecycle.idempotency.attempts import Attempt, InDoubt, Key, Refusal, Replayed
+from lifecycle.idempotency.attempts import Attempt, InDoubt, Key, Refusal, ReplayedRefusal
 from lifecycle.idempotency.evidence import Evidence
 from lifecycle.idempotency.forwarded import ForwardedRequest
 from lifecycle.names import TableName
@@ -36,25 +36,25 @@ _PROPERTY_LISTS = ("updated", "removed", "missing")
 
 def needs_key(request: Request) -> bool:
     """A staged create changes nothing, and simply runs again."""
-    return not (request.route.action is Action.CREATE and bodies.stages(request.document()))
+    return not (request.route.action is Action.CREATE and bodies.is_staged_create(request.document()))
 
 
 @dataclass
-class KeyedMutation:
+class IdempotencyAdapter:
     runtime: Runtime
     request: Request
     key: str
     # Does with a request what the filter would do without a key.
     forward: Callable[[Request], Awaitable[Answer]]
-    keeper: KeyKeeper
+    keeper: LedgerBreaker
     # A hanging ledger cannot use these up.
-    aside: Threads
-    witness: Witness
+    aside: ThreadPool
+    witness: AnswerObserver
     # For going through a bulky request.
-    bulk: Threads | None = None
+    bulk: ThreadPool | None = None
 
     def __post_init__(self) -> None:
-        self._catalog = drops.as_caller(self.runtime, self.request)
+        self._catalog = drops.catalog_as_caller(self.runtime, self.request)
 
     async def answer(self) -> Answer:
         """Carry the request out, or answer it as its first attempt was answered."""
@@ -70,14 +70,18 @@ class KeyedMutation:
     async def replay(self, first: Key) -> Answer:
         upstream, caller = self.runtime.upstream, self._catalog.credentials
         separator = upstream.separator or await self.aside.run(upstream.find_separator, caller)
-        loaded = await self.forward(await self.read_request(partial(load_for, self.request, separator)))
-        return await self.aside.run(replay, self.request, first, loaded)
+        loaded = await self.forward(
+            await self.read_request(partial(load_request_for, self.request, separator))
+        )
+        return await self.aside.run(replayed_answer, self.request, first, loaded)
 
     async def report(self, answer: Answer) -> None:
         await self.aside.run(self.witness, self.request, answer.status, [answer.body])
 
     async def facts_in(self, answer: Answer) -> dict[str, Any]:
-        return await self.aside.run_if(not large_json.is_small(answer.body), facts_in, self.request, answer)
+        return await self.aside.run_if(
+            not large_json.is_small(answer.body), replay_facts, self.request, answer
+        )
 
     def refusal_in(self, answer: Answer) -> Refusal:
         return refusal_in(answer)
@@ -129,12 +133,12 @@ def evidence_of(catalog: Catalog, request: Request) -> Evidence:
     return Evidence(find)
 
 
-def facts_in(request: Request, answer: Answer) -> dict[str, Any]:
+def replay_facts(request: Request, answer: Answer) -> dict[str, Any]:
     """What a replay will need of a success."""
     try:
         match request.route.action:
             case Action.CREATE | Action.REGISTER:
-                return {"uuid": entry_in(answer.body).uuid}
+                return {"uuid": parse_entry(answer.body).uuid}
             case Action.SET_PROPERTIES if large_json.is_small(answer.body):
                 document = json_object(answer.body)
                 return {"names": {part: document[part] for part in _PROPERTY_LISTS if part in document}}
@@ -143,7 +147,7 @@ def facts_in(request: Request, answer: Answer) -> dict[str, Any]:
     return {}
 
 
-def load_for(request: Request, separator: str) -> Request:
+def load_request_for(request: Request, separator: str) -> Request:
     """The GET of what the request made or changed."""
 
     def joined(levels: Any) -> str:
@@ -172,7 +176,7 @@ def load_for(request: Request, separator: str) -> Request:
     return request.load_of(path, routes.match("GET", path))
 
 
-def replay(request: Request, first: Key, loaded: Answer) -> Answer:
+def replayed_answer(request: Request, first: Key, loaded: Answer) -> Answer:
     action = request.route.action
     if not loaded.ok and loaded.status not in (400, 404):
         if action in COMMITS:
@@ -183,7 +187,7 @@ def replay(request: Request, first: Key, loaded: Answer) -> Answer:
             )
         return loaded
     if (first.status or 0) >= 400:
-        raise Replayed(first)
+        raise ReplayedRefusal(first)
     if action in (Action.RENAME, Action.TRANSACTION):
         return Answer(204, [])
     if action is Action.SET_PROPERTIES:
@@ -205,4 +209,4 @@ def _is_the_same(request: Request, first: Key, loaded: Answer) -> bool:
         commit = request.document()
         asserted = (needed.get("uuid") for needed in commit.get("requirements") or ())
         uuid = assigned_uuid(commit) or next(filter(None, asserted), None)
-    return not uuid or entry_in(loaded.body).uuid == str(uuid).lower()
+    return not uuid or parse_entry(loaded.body).uuid == str(uuid).lower()

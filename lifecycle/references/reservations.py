@@ -14,8 +14,8 @@ from sqlmodel import and_, col, or_, select
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, new_id, update
-from lifecycle.ledger.columns import big_number, document, key
-from lifecycle.ledger.reading import Moment, Reader
+from lifecycle.ledger.columns import bigint_column, json_column, key_column
+from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.names import TableName
 from lifecycle.states import State
 from lifecycle.text.locations import overlap
@@ -24,10 +24,10 @@ from lifecycle.text.locations import overlap
 # survey in use has seen its owner, but only time makes that certain on all workers.
 LIFETIME = timedelta(days=7)
 # How long a request that the upstream never answered may yet take effect. Meanwhile purges keep its files.
-PATIENCE = timedelta(hours=1)
+UNANSWERED_TIMEOUT = timedelta(hours=1)
 
 
-class Claim(Row, table=True):
+class Reservation(Row, table=True):
     __tablename__ = "claim"
     __table_args__ = (
         Index("claim_by_revision", "revision"),
@@ -37,16 +37,16 @@ class Claim(Row, table=True):
         Index("claim_by_old_name", "old_name"),
     )
 
-    id: str = key()
+    id: str = key_column()
     prefix: str
     # The names under which the owner may be found, in the order in which it takes them.
-    names: list[dict[str, Any]] = document()
-    directories: list[str] = document(default_factory=list)
+    names: list[dict[str, Any]] = json_column()
+    directories: list[str] = json_column(default_factory=list)
     metadata_location: str | None = None
     uuid: str | None = None
     made_at: datetime
     # The ledger's revision when this was made or last changed.
-    revision: int = big_number()
+    revision: int = bigint_column()
     # The upstream has confirmed the change, so any listing begun later shows the owner.
     landed: bool = False
     # The name that the owner gives up in a rename, and after which its directory may be named.
@@ -66,8 +66,10 @@ class Claim(Row, table=True):
         return self.landed and self.uuid is not None and not self.directories
 
 
-def stake(moment: Moment, claim_id: str, prefix: str, names: Sequence[TableName], **place: Any) -> ChangeSet:
-    claim = Claim(
+def reserve(
+    moment: Transaction, claim_id: str, prefix: str, names: Sequence[TableName], **place: Any
+) -> ChangeSet:
+    claim = Reservation(
         id=claim_id,
         prefix=prefix,
         names=[name.to_json() for name in names],
@@ -80,9 +82,9 @@ def stake(moment: Moment, claim_id: str, prefix: str, names: Sequence[TableName]
     return create(claim)
 
 
-def reclaim(moment: Moment, deletion: Deletion) -> ChangeSet:
+def reserve_again(moment: Transaction, deletion: Deletion) -> ChangeSet:
     """To other purges, a dropped table that guards its files again is one that has just arrived."""
-    claim = Claim(
+    claim = Reservation(
         id=new_id(),
         prefix=deletion.prefix,
         names=[deletion.sealed.to_json()],
@@ -95,7 +97,7 @@ def reclaim(moment: Moment, deletion: Deletion) -> ChangeSet:
     return create(claim)
 
 
-def refuse_if_being_erased(ledger: Reader, claim: Claim) -> None:
+def refuse_if_being_erased(ledger: Reader, claim: Reservation) -> None:
     if not claim.directories and not claim.uuid:
         return
     for deletion in ledger.all(select(Deletion).where(Deletion.state == State.PURGING)):
@@ -108,39 +110,41 @@ def refuse_if_being_erased(ledger: Reader, claim: Claim) -> None:
             )
 
 
-def confirm(moment: Moment, claim_id: str, directories: Iterable[str], **facts: Any) -> ChangeSet:
+def confirm(moment: Transaction, claim_id: str, directories: Iterable[str], **facts: Any) -> ChangeSet:
     """Add what the upstream's answer revealed."""
-    if (claim := moment.get(Claim, claim_id)) is None:
+    if (claim := moment.get(Reservation, claim_id)) is None:
         return NOTHING
     everywhere = sorted({*claim.directories, *directories})
     return update(claim, revision=moment.revision, directories=everywhere, **facts)
 
 
-def end_staging(moment: Moment, prefix: str, uuid: str) -> ChangeSet:
+def end_staging(moment: Transaction, prefix: str, uuid: str) -> ChangeSet:
     """The table of a staged create has been committed."""
-    staged = select(Claim).where(
-        Claim.uuid == uuid, Claim.prefix == prefix, col(Claim.metadata_location).is_(None)
+    staged = select(Reservation).where(
+        Reservation.uuid == uuid, Reservation.prefix == prefix, col(Reservation.metadata_location).is_(None)
     )
     return combine(update(claim, landed=True, revision=moment.revision) for claim in moment.all(staged))
 
 
 def withdraw(ledger: Reader, *claim_ids: str) -> ChangeSet:
-    return delete(*ledger.all(select(Claim).where(col(Claim.id).in_(claim_ids))))
+    return delete(*ledger.all(select(Reservation).where(col(Reservation.id).in_(claim_ids))))
 
 
-def since(ledger: Reader, revision: int) -> list[Claim]:
-    return ledger.all(select(Claim).where(Claim.revision > revision).order_by(col(Claim.revision)))
+def changed_since(ledger: Reader, revision: int) -> list[Reservation]:
+    return ledger.all(
+        select(Reservation).where(Reservation.revision > revision).order_by(col(Reservation.revision))
+    )
 
 
-def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list[Claim]:
+def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list[Reservation]:
     """The claims whose owners may be missing from a listing begun at that revision and time."""
     # Only the upstream's answer changes a claim, so one that is still in its first version has had none.
-    may_yet_land = or_(col(Claim.version) > 0, col(Claim.made_at) > begun_at - PATIENCE)
-    unseen = or_(col(Claim.revision) > revision, and_(col(Claim.landed) == false(), may_yet_land))
-    return sorted(ledger.all(select(Claim).where(unseen)), key=lambda claim: claim.revision)
+    may_yet_land = or_(col(Reservation.version) > 0, col(Reservation.made_at) > begun_at - UNANSWERED_TIMEOUT)
+    unseen = or_(col(Reservation.revision) > revision, and_(col(Reservation.landed) == false(), may_yet_land))
+    return sorted(ledger.all(select(Reservation).where(unseen)), key=lambda claim: claim.revision)
 
 
-def is_answered_by_drop(claim: Claim, deletion: Deletion) -> bool:
+def is_answered_by_drop(claim: Reservation, deletion: Deletion) -> bool:
     """Whether an unanswered create asked for this dropped table. Landing late, it would bring no old file.
 
     A register would, so no drop answers for one.
@@ -150,5 +154,5 @@ def is_answered_by_drop(claim: Claim, deletion: Deletion) -> bool:
     return is_open_create and asked_for and claim.made_at < deletion.deleted_at
 
 
-def outlived(ledger: Reader, now: datetime, limit: int) -> list[Claim]:
-    return ledger.all(select(Claim).where(Claim.made_at < now - LIFETIME).limit(limit))
+def find_outdated(ledger: Reader, now: datetime, limit: int) -> list[Reservation]:
+    return ledger.all(select(Reservation).where(Reservation.made_at < now - LIFETIME).limit(limit))

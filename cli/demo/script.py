@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from cli.client import Json
-from cli.demo.stage import Ran, Stage
+from cli.demo.sandbox import CommandResult, Sandbox
 from cli.output.terminal import Line, Styled
 from cli.status import Status
 from lifecycle.errors import IcebinError
@@ -18,8 +18,8 @@ _ORDERS_ARE_WHOLE = 'catalog.load_table("sales.orders").scan().to_arrow().equals
 _PURGE = "icebin purge sales.customers --early --yes"
 
 
-class Story:
-    def __init__(self, stage: Stage, show: Callable[[list[Line]], None]) -> None:
+class DemoScript:
+    def __init__(self, stage: Sandbox, show: Callable[[list[Line]], None]) -> None:
         self._stage, self._show = stage, show
         self.steps: list[Json] = []
         self.url = ""
@@ -100,14 +100,14 @@ class Story:
         """For a check, and not shown."""
         return json.loads(_output_of(self._stage.shell(f"{command} --output json"), Status.DONE))
 
-    def _note(self, ran: Ran, expected: Status = Status.DONE) -> str:
+    def _note(self, ran: CommandResult, expected: Status = Status.DONE) -> str:
         self.steps[-1]["commands"].append(asdict(ran))
         typed: Line = [Styled(_PROMPTS[ran.language], "dim"), Styled(ran.command, "bold")]
         self._show([typed, *ran.output.splitlines()])
         return _output_of(ran, expected)
 
 
-def _output_of(ran: Ran, expected: Status) -> str:
+def _output_of(ran: CommandResult, expected: Status) -> str:
     if ran.status != expected:
         error = IcebinError(
             f"The demo failed: {ran.command} ended with status {ran.status}, not {expected:d}."

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import ChangeSet, update
-from lifecycle.ledger.reading import Moment, utc_now
-from lifecycle.rules.assessment import assess, refresh
+from lifecycle.ledger.transaction import Transaction, utc_now
+from lifecycle.rules.assessment import assess, refresh_assessment
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
 from workers.jobs.job import Job
@@ -15,7 +15,7 @@ from workers.jobs.lease import Lease
 from workers.purge.progress import Progress
 
 
-class OutOfTime(Exception):
+class SliceEnded(Exception):
     """The slice is used up, purging is paused, or the worker is shutting down. The job goes on later."""
 
 
@@ -23,11 +23,11 @@ class NoLongerDue(Exception):
     """A restore, an extension, a hold or a minimum won."""
 
 
-class Outdated(Exception):
+class PlanOutdated(Exception):
     """What the plan rested on has changed, so the purge starts again from the record."""
 
 
-class Control:
+class PurgeControl:
     def __init__(self, runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> None:
         self.runtime, self.lease = runtime, lease
         self._should_stop = should_stop
@@ -42,17 +42,17 @@ class Control:
     def reload(self) -> None:
         self.deletion = self._if_due(self.deletion.id)
 
-    def write(self, decide: Callable[[Moment, Deletion, Job], ChangeSet]) -> None:
+    def write(self, decide: Callable[[Transaction, Deletion, Job], ChangeSet]) -> None:
         """Only while the lease holds, the purge is still wanted, and its orders are those it was begun on."""
 
-        def checked(moment: Moment, job: Job) -> ChangeSet:
-            deletion, assessed = refresh(moment, self.deletion)
+        def checked(moment: Transaction, job: Job) -> ChangeSet:
+            deletion, assessed = refresh_assessment(moment, self.deletion)
             if not needs_purge_work(deletion, moment.now):
                 raise NoLongerDue
             if current_pause(moment):
-                raise OutOfTime
+                raise SliceEnded
             if _orders(deletion) != _orders(self.deletion):
-                raise Outdated
+                raise PlanOutdated
             return assessed + decide(moment, deletion, job)
 
         self.deletion = next(iter(self.lease.transact(checked).every(Deletion)), self.deletion)
@@ -61,7 +61,7 @@ class Control:
         """Called often during long reading."""
         self.lease.check()
         if self._should_stop():
-            raise OutOfTime
+            raise SliceEnded
 
     def slice_is_over(self, planning_seconds: float) -> bool:
         """The next slice may run where the spool is not, so each does far more deleting than planning."""
@@ -76,7 +76,7 @@ class Control:
         return deletion
 
 
-def outdate_plan(moment: Moment, deletion: Deletion, job: Job) -> ChangeSet:
+def outdate_plan(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
     """Make the purge plan again, from a survey that begins after this change."""
     progress = Progress.of(deletion).but(planned_for=None)
     return update(deletion, progress=progress.stored()) + update(job, armed_revision=moment.revision)

@@ -5,7 +5,7 @@ from datetime import datetime
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from gateway.management.context import Calling, Running
+from gateway.management.context import CallerDep, RuntimeDep
 from gateway.management.policies import PolicyView
 from gateway.management.views import HoldMention
 from lifecycle.service.explanations import explain_table
@@ -43,7 +43,7 @@ class Explanation(BaseModel):
 
 
 @router.get("/explain")
-def explain(runtime: Running, caller: Calling, table: str, warehouse: str | None = None) -> Explanation:
+def explain(runtime: RuntimeDep, caller: CallerDep, table: str, warehouse: str | None = None) -> Explanation:
     """For a deletion's id, or for NAMESPACE.TABLE, which need not exist."""
     terms = explain_table(runtime, caller, table, warehouse)
     policies = [PolicyView.of(policy) for policy in terms.policies]

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from cli import files
 from cli.client import Json
 from cli.setup_file.fields import FORMAT, SECTIONS, Section
-from cli.setup_file.tree import Fields, Items, Mistake, Node, Text, parse
-from cli.setup_file.writing import FIRST_LINE, LAST_LINE
+from cli.setup_file.writer import FIRST_LINE, LAST_LINE
+from cli.setup_file.yaml_tree import LineError, MappingNode, Node, ScalarNode, SequenceNode, parse
 from lifecycle.errors import BadInput
 
-LARGEST_FILE = 1 << 20
+MAX_FILE_SIZE = 1 << 20
 # The management API takes a body of 1 MiB.
 _LARGEST_ORDER = (1 << 20) - 1000
 _MOST_MISTAKES = 20
@@ -20,24 +20,24 @@ _MOST_MISTAKES = 20
 _MEANT = {"retention": "retain", "table": "match", "tables": "match", "user": "subject"}
 
 
-class Stated(NamedTuple):
+class SetupItem(NamedTuple):
     line: int
     # As the management API takes it.
     values: Json
 
 
-Setup = dict[str, list[Stated]]
+Setup = dict[str, list[SetupItem]]
 
 
-def text_of(path: str) -> str:
+def read_file(path: str) -> str:
     """Enough of it to tell whether it is too large."""
-    with files.reading(path) as file:
-        return file.read(LARGEST_FILE + 1)
+    with files.open_text(path) as file:
+        return file.read(MAX_FILE_SIZE + 1)
 
 
-def read(text: str, origin: str) -> Setup:
+def parse_setup(text: str, origin: str) -> Setup:
     """It has only the sections that the file has."""
-    if len(text) > LARGEST_FILE:
+    if len(text) > MAX_FILE_SIZE:
         raise BadInput(f"{origin} is larger than the limit of 1 MiB. Split it into several files.")
     if FIRST_LINE in (lines := text.split("\n")) and LAST_LINE not in map(str.strip, lines):
         raise BadInput(
@@ -45,11 +45,11 @@ def read(text: str, origin: str) -> Setup:
             f"If it is whole, remove the line: {FIRST_LINE}"
         )
     setup: Setup = {}
-    mistakes: list[Mistake] = []
+    mistakes: list[LineError] = []
     try:
         for name, items in _sections(parse(text)):
             setup[name] = list(_items(SECTIONS[name], items, mistakes))
-    except Mistake as mistake:
+    except LineError as mistake:
         mistakes.append(mistake)
     if mistakes:
         first, *others = (f"{origin}, line {mistake.line}: {mistake}" for mistake in mistakes)
@@ -57,37 +57,39 @@ def read(text: str, origin: str) -> Setup:
         for note in (*others, "Nothing was changed."):
             error.add_note(note)
         raise error
-    if len(json.dumps(as_order(setup))) > _LARGEST_ORDER:
+    if len(json.dumps(to_request(setup))) > _LARGEST_ORDER:
         raise BadInput(f"As JSON, {origin} is larger than the limit of 1 MiB. Split it into several files.")
     return setup
 
 
-def as_order(setup: Setup) -> Json:
+def to_request(setup: Setup) -> Json:
     return {name: [stated.values for stated in items] for name, items in setup.items()}
 
 
-def _sections(top: Node | None) -> Iterator[tuple[str, Items]]:
+def _sections(top: Node | None) -> Iterator[tuple[str, SequenceNode]]:
     expected = "A setup file has a list of policies, of bindings, or both. See: icebin setup export"
-    if not isinstance(top, Fields):
-        raise Mistake(top.line, expected) if top else Mistake(1, f"The file is empty. {expected}")
+    if not isinstance(top, MappingNode):
+        raise LineError(top.line, expected) if top else LineError(1, f"The file is empty. {expected}")
     if "format" in top.fields:
         key, value = top.fields["format"]
-        if not isinstance(value, Text) or value.text != str(FORMAT):
-            raise Mistake(
+        if not isinstance(value, ScalarNode) or value.text != str(FORMAT):
+            raise LineError(
                 key.line, f"This Icebin reads format {FORMAT} only. A later one needs a newer Icebin."
             )
     for name, (key, value) in top.fields.items():
         if name in SECTIONS:
-            if not isinstance(value, Items):
-                raise Mistake(key.line, f"{name} must be a list, each item after a dash. For none, write [].")
+            if not isinstance(value, SequenceNode):
+                raise LineError(
+                    key.line, f"{name} must be a list, each item after a dash. For none, write []."
+                )
             yield name, value
         elif name != "format" and not name.startswith("x-"):
             raise _unknown(key, ["format", *SECTIONS])
     if top.fields.keys().isdisjoint(SECTIONS):
-        raise Mistake(top.line, expected)
+        raise LineError(top.line, expected)
 
 
-def _items(section: Section, items: Items, mistakes: list[Mistake]) -> Iterator[Stated]:
+def _items(section: Section, items: SequenceNode, mistakes: list[LineError]) -> Iterator[SetupItem]:
     seen: dict[str, int] = {}
     for node in items.items:
         try:
@@ -99,18 +101,20 @@ def _items(section: Section, items: Items, mistakes: list[Mistake]) -> Iterator[
                 ]
             )
             if identity in seen:
-                raise Mistake(node.line, f"This {section.noun} is also on line {seen[identity]}. Keep one.")
+                raise LineError(node.line, f"This {section.noun} is also on line {seen[identity]}. Keep one.")
             seen[identity] = node.line
-            yield Stated(node.line, values)
-        except Mistake as mistake:
+            yield SetupItem(node.line, values)
+        except LineError as mistake:
             if len(mistakes) + 1 >= _MOST_MISTAKES:
                 raise
             mistakes.append(mistake)
 
 
 def _item(section: Section, node: Node) -> Json:
-    if not isinstance(node, Fields):
-        raise Mistake(node.line, f"A {section.noun} is a mapping with the keys {', '.join(section.fields)}.")
+    if not isinstance(node, MappingNode):
+        raise LineError(
+            node.line, f"A {section.noun} is a mapping with the keys {', '.join(section.fields)}."
+        )
     values = {}
     for name, (key, value) in node.fields.items():
         if name not in section.fields:
@@ -118,16 +122,16 @@ def _item(section: Section, node: Node) -> Json:
         try:
             values[name.replace("-", "_")] = section.fields[name].read(value)
         except BadInput as error:
-            raise Mistake(key.line, f"{name}: {error}") from None
+            raise LineError(key.line, f"{name}: {error}") from None
     if section.required not in values:
-        raise Mistake(node.line, f"This {section.noun} needs a {section.required}.")
+        raise LineError(node.line, f"This {section.noun} needs a {section.required}.")
     if section.either and len(values.keys() & section.either) != 1:
-        raise Mistake(node.line, f"A {section.noun} needs exactly one of {' and '.join(section.either)}.")
+        raise LineError(node.line, f"A {section.noun} needs exactly one of {' and '.join(section.either)}.")
     return values
 
 
-def _unknown(key: Text, known: Collection[str]) -> Mistake:
+def _unknown(key: ScalarNode, known: Collection[str]) -> LineError:
     typed = key.text[:100].lower()
     close = get_close_matches(_MEANT.get(typed, typed), known, 1, cutoff=0.55)
     advice = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}."
-    return Mistake(key.line, f"There is no key {key.text!r:.60}. {advice}")
+    return LineError(key.line, f"There is no key {key.text!r:.60}. {advice}")

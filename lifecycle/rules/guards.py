@@ -6,8 +6,8 @@ from dataclasses import replace
 from sqlmodel import and_, col, or_, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.changes import Barred, ChangeSet, note
-from lifecycle.ledger.reading import Reader
+from lifecycle.ledger.changes import AuditedRefusal, ChangeSet, audit_note
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Kind, TableName
 from lifecycle.rules import subjects
 from lifecycle.rules.choices import DroppedName
@@ -39,7 +39,9 @@ def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -
     raise _barred(subject, actor, verb, code, message)
 
 
-def reserving(ledger: Reader, subject: Subject, spellings: Sequence[TableName] = ()) -> Deletion | None:
+def find_name_holder(
+    ledger: Reader, subject: Subject, spellings: Sequence[TableName] = ()
+) -> Deletion | None:
     """Find the open deletion for which the name is kept. `spellings` are the same name to the upstream."""
     names = [subject.table, *spellings]
     rulings = (ruling_on(ledger, replace(subject, table=name)) for name in names)
@@ -56,7 +58,7 @@ def reserving(ledger: Reader, subject: Subject, spellings: Sequence[TableName] =
     )
 
 
-def name_reserved(deletion: Deletion, actor: str, verb: str) -> Barred:
+def name_reserved_error(deletion: Deletion, actor: str, verb: str) -> AuditedRefusal:
     message = (
         f"The name {deletion} is reserved for a dropped {deletion.kind} until that is restored or purged. "
         f"See: icebin show {deletion.ref}"
@@ -64,7 +66,7 @@ def name_reserved(deletion: Deletion, actor: str, verb: str) -> Barred:
     return _barred(Subject.of(deletion), actor, verb, "name-reserved", message, deletion.id)
 
 
-def left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[str]:
+def guards_left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[str]:
     """The ids of what guards the table now, and does not cover the new name."""
     # No tie counts for the new name: one that has it may be another table's.
     there = rulebook(ledger).ruling(Subject(subject.warehouse, subject.prefix, to))
@@ -73,18 +75,18 @@ def left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[str]:
 
 
 def carry_guards(ledger: Reader, subject: Subject, to: TableName, actor: str) -> ChangeSet:
-    leaving, moved = left_behind(ledger, subject, to), replace(subject, table=to)
-    if not (tied := subjects.tie(ledger, leaving, moved)):
+    leaving, moved = guards_left_behind(ledger, subject, to), replace(subject, table=to)
+    if not (tied := subjects.attach_rules(ledger, leaving, moved)):
         return tied
     details = _named(subject) | {"to": to.to_json(), "rules": leaving}
-    return tied + note("rules.carried", actor, subject.deletion_id, **details)
+    return tied + audit_note("rules.carried", actor, subject.deletion_id, **details)
 
 
 def _barred(
     subject: Subject, actor: str, verb: str, code: str, message: str, deletion_id: str | None = None
-) -> Barred:
-    record = note(f"{verb}.refused", actor, deletion_id, why=code, message=message, **_named(subject))
-    return Barred(message, code=code, record=record)
+) -> AuditedRefusal:
+    record = audit_note(f"{verb}.refused", actor, deletion_id, why=code, message=message, **_named(subject))
+    return AuditedRefusal(message, code=code, record=record)
 
 
 def _named(subject: Subject) -> dict[str, object]:

@@ -11,37 +11,37 @@ from gateway.asgi import header
 from gateway.management.parameters import Parameters
 from lifecycle.access.roles import Caller
 from lifecycle.idempotency.attempts import Refusal, parse_key
-from lifecycle.idempotency.writes import NO_KEY, Once, WithKey
+from lifecycle.idempotency.writes import NO_KEY, Idempotency, IdempotencyWithKey
 from lifecycle.runtime import Runtime
 
 
-def once_for(
+def idempotency_for(
     runtime: Runtime,
     caller: Caller,
     connection: Connection,
     body: bytes,
     refusal_for: Callable[[Exception], Refusal],
-) -> Once:
+) -> Idempotency:
     method, query = connection["method"], connection["query_string"]
     if method == "GET" or (given := header(connection, b"idempotency-key")) is None:
         return NO_KEY
     key, request = parse_key(given), (method.encode(), connection["raw_path"], query, body)
     if Parameters.parse(query, body).dry_run:
         return NO_KEY
-    return WithKey(key, runtime, caller, request, refusal_for)
+    return IdempotencyWithKey(key, runtime, caller, request, refusal_for)
 
 
-async def _unread(request: Request) -> Once:
-    once: Once = request.scope["icebin.once"]
+async def _unread(request: Request) -> Idempotency:
+    once: Idempotency = request.scope["icebin.once"]
     return once
 
 
-async def _read(request: Request) -> Once:
-    if isinstance(once := await _unread(request), WithKey):
+async def _read(request: Request) -> Idempotency:
+    if isinstance(once := await _unread(request), IdempotencyWithKey):
         await asyncio.to_thread(once.look)
     return once
 
 
 # Every route that changes something takes one of these. The second is for one that reads the key itself.
-Keyed = Annotated[Once, Depends(_read)]
-KeyedUnread = Annotated[Once, Depends(_unread)]
+IdempotencyDep = Annotated[Idempotency, Depends(_read)]
+UnreadIdempotencyDep = Annotated[Idempotency, Depends(_unread)]

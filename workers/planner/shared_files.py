@@ -7,22 +7,22 @@ from datetime import datetime
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import guards_its_files, is_restrained
+from lifecycle.eligibility import is_purge_forbidden, protects_its_files
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles
-from lifecycle.iceberg.reader import Damaged, Harm, TableReader, anything
+from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, ignore_all
 from lifecycle.iceberg.walk import Walk
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName, parked_id
-from lifecycle.references import claims, dropped
-from lifecycle.references.claims import Claim
-from lifecycle.references.live import Place, load
-from lifecycle.references.sighting import (
-    Sighting,
-    files_of,
-    forgiveness_for,
+from lifecycle.references import dropped_tables, reservations
+from lifecycle.references.live_tables import TableAddress, load_entry
+from lifecycle.references.reservations import Reservation
+from lifecycle.references.scanner import (
+    ScannedTable,
+    errors_to_ignore,
     has_left_the_catalog,
     is_excused,
+    table_files_of,
 )
 from lifecycle.references.surveyor import Survey
 from lifecycle.rules import kept_files
@@ -35,15 +35,15 @@ from lifecycle.upstream import warehouses
 from workers.planner.plan import Blocked
 from workers.planner.spool import Spool
 
-_FAILURES = (Unreadable, Damaged, StorageError)
+_FAILURES = (Unreadable, DamagedFile, StorageError)
 
 
-class Moved(Exception):
+class TableMoved(Exception):
     """A neighbour is no longer what and where the survey saw."""
 
 
 @dataclass
-class Neighbours:
+class OtherTables:
     """Marks in the spool every file that is another table's."""
 
     runtime: Runtime
@@ -69,16 +69,19 @@ class Neighbours:
             self._guard_claimed(claim)
         for other, cause in survey.unreadable_deletions:
             self._require_excuse(other, cause)
-        others = dropped.pointing_into(self.runtime.ledger, self.directories)
+        others = dropped_tables.deletions_pointing_into(self.runtime.ledger, self.directories)
         # One that was restored since the survey caught up is neither among its sightings nor guarded here.
         restored = {other.uuid for other in others if other.state is State.RESTORED}
-        if any(claim.uuid in restored for claim in claims.since(self.runtime.ledger, survey.caught_up)):
-            raise Moved
+        if any(
+            claim.uuid in restored
+            for claim in reservations.changed_since(self.runtime.ledger, survey.caught_up)
+        ):
+            raise TableMoved
         for other in others:
             if other.id != self.deletion.id:
                 self._guard_dropped(other)
         for other in self.runtime.ledger.all(select(Deletion).where(Deletion.state == State.PURGING)):
-            if other.id != self.deletion.id and not guards_its_files(other):
+            if other.id != self.deletion.id and not protects_its_files(other):
                 self._leave_to_its_purge(other)
 
     def _leave_to_its_purge(self, other: Deletion) -> None:
@@ -87,7 +90,7 @@ class Neighbours:
         if not overlap(its_own, self.directories):
             return
         self.beside_a_purge = True
-        reader = TableReader(storage, anything)
+        reader = TableReader(storage, ignore_all)
         if not (location and (table := reader.metadata(location))):
             return
         self.vacated += storage.resolve(write_directories(table.location, table.properties))
@@ -96,17 +99,17 @@ class Neighbours:
             paths = storage.resolve(reached.locations)
             self.spool.set_apart(p for p in paths if p.startswith(its_own) and p.startswith(self.directories))
 
-    def _guard_sighted(self, sighting: Sighting) -> None:
+    def _guard_sighted(self, sighting: ScannedTable) -> None:
         label = str(sighting.table)
         if self._has_reached_the_bin(sighting):
-            raise Moved
+            raise TableMoved
         if parked_id(sighting.table.name) == self.deletion.id:
             self.echoed, label = True, f"{self.deletion} under the prefix {sighting.prefix!r}"
             self._require_unrestrained_under(sighting.prefix, label)
         elif sighting.uuid and sighting.uuid == self.deletion.uuid:
             self.has_live_twin = True
         if sighting.unreadable and not self._is_listed(sighting):
-            raise Moved
+            raise TableMoved
         if sighting.unreadable:
             self._require_excuse(sighting.table, sighting.unreadable)
         if sighting.unreadable or not self._guard_live(label, sighting):
@@ -116,28 +119,30 @@ class Neighbours:
         """It may have been dropped through another name of the warehouse that a hold or a policy is on."""
         warehouse, now = warehouses.name_of(self.runtime.upstream, prefix), utc_now()
         there = assess(self.runtime.ledger, self.deletion.changed(prefix=prefix, warehouse=warehouse), now)
-        if is_restrained(there, now):
+        if is_purge_forbidden(there, now):
             raise Blocked(f"The upstream also shows {label}, where a hold or a minimum covers it.")
 
-    def _has_reached_the_bin(self, sighting: Sighting) -> bool:
+    def _has_reached_the_bin(self, sighting: ScannedTable) -> bool:
         """Whether it was seen while being dropped. Its record speaks for it now."""
         deletion_id = parked_id(sighting.table.name)
         other = self.runtime.ledger.get(Deletion, deletion_id) if deletion_id else None
         unsettled = (State.DROPPING, State.ABORTED, State.RESTORED)
         return other is not None and other.prefix == sighting.prefix and other.state not in unsettled
 
-    def _is_listed(self, sighting: Sighting) -> bool:
+    def _is_listed(self, sighting: ScannedTable) -> bool:
         return sighting.table in self.runtime.upstream.catalog(sighting.prefix).entries(
             sighting.table.namespace
         )
 
-    def _guard_live(self, label: str, sighting: Sighting) -> bool:
+    def _guard_live(self, label: str, sighting: ScannedTable) -> bool:
         """Returns whether all of the table could be read."""
-        place, tried = Place(sighting.prefix, sighting.table), list[str | None]()
-        while (entry := load(self.runtime.upstream, place)) and (entry.damage or entry.uuid == sighting.uuid):
+        place, tried = TableAddress(sighting.prefix, sighting.table), list[str | None]()
+        while (entry := load_entry(self.runtime.upstream, place)) and (
+            entry.damage or entry.uuid == sighting.uuid
+        ):
             reader = self._reader_for(sighting.table)
             try:
-                self._guard_files(label, reader, files_of(entry), entry.metadata_location)
+                self._guard_files(label, reader, table_files_of(entry), entry.metadata_location)
                 # A second look is enough here: a busy table would have moved on before each further one.
                 if not reader.passed_over or tried:
                     return not reader.passed_over
@@ -147,28 +152,33 @@ class Neighbours:
                     return False
             # After a commit, the missing file may only be that of a snapshot which has just expired.
             tried.append(entry.metadata_location)
-        raise Moved
+        raise TableMoved
 
-    def _guard_claimed(self, claim: Claim) -> None:
+    def _guard_claimed(self, claim: Reservation) -> None:
         if claim.uuid and claim.uuid == self.deletion.uuid and not claim.metadata_location:
             return  # This very table's, from when it was created.
-        if claims.is_answered_by_drop(claim, self.deletion):
+        if reservations.is_answered_by_drop(claim, self.deletion):
             return
         label, storage = f"{claim.owner} (being created)", self.runtime.storage
         directories = storage.resolve(claim.directories)
         self.writes += [(directory, label) for directory in directories]
         if claim.metadata_location:
-            reader = TableReader(storage, anything)
+            reader = TableReader(storage, ignore_all)
             if table := reader.metadata(claim.metadata_location):
                 self._guard_files(label, reader, table, claim.metadata_location)
 
     def _guard_dropped(self, other: Deletion) -> None:
-        label, writes = dropped.label_of(other), self.runtime.storage.resolve(other.directories)
+        label, writes = dropped_tables.deletion_label(other), self.runtime.storage.resolve(other.directories)
         ledger, now = self.runtime.ledger, utc_now()
-        if overlap(writes, self.directories) and kept_files.are_taken_over(ledger, other, self.deletion, now):
+        if overlap(writes, self.directories) and kept_files.files_are_taken_over(
+            ledger, other, self.deletion, now
+        ):
             self.taken_over[other.id] = [each for each in writes if not each.startswith(self.directories)]
             return
-        is_guarding, by_rule = guards_its_files(other), kept_files.are_kept_by_rule(ledger, other, now)
+        is_guarding, by_rule = (
+            protects_its_files(other),
+            kept_files.files_are_kept_by_rule(ledger, other, now),
+        )
         if not is_guarding and not by_rule:
             if has_left_the_catalog(other) and not other.gc_enabled:
                 # Its data files were kept without their metadata, so here they look like orphans.
@@ -183,13 +193,13 @@ class Neighbours:
         # purge has deleted may have had any of these files, and a copy or a backup changes their dates.
         is_lost_twin = not is_guarding and not is_known and other.uuid == self.deletion.uuid
         written_by = None if is_lost_twin else other.deleted_at
-        self._guard_directories(label, [*writes, *dropped.imported_from(other)], written_by)
+        self._guard_directories(label, [*writes, *dropped_tables.imported_directories(other)], written_by)
 
     def _guard_last_version(self, label: str, other: Deletion, *, by_rule: bool) -> bool:
         """Guard what it reaches, and return whether it can use no file but those that could be read."""
         reader = self._reader_for(other)
         try:
-            table, location = dropped.last_version(self.runtime.upstream, reader, other)
+            table, location = dropped_tables.load_last_version(self.runtime.upstream, reader, other)
             if table:
                 self._guard_files(label, reader, table, location)
         except _FAILURES as error:
@@ -198,11 +208,11 @@ class Neighbours:
         harms = set(reader.passed_over.values())
         if other.state is State.PURGED and not by_rule and other.uuid != self.deletion.uuid:
             # Someone has cleaned up after it. Only a twin goes on to use the same files in a later version.
-            return harms <= {Harm.MISSING}
+            return harms <= {ReadFailure.MISSING}
         return table is not None and not harms
 
     def _reader_for(self, other: TableName | Deletion) -> TableReader:
-        return TableReader(self.runtime.storage, forgiveness_for(self.runtime.settings.storage, other))
+        return TableReader(self.runtime.storage, errors_to_ignore(self.runtime.settings.storage, other))
 
     def _guard_files(self, label: str, reader: TableReader, table: TableFiles, location: str | None) -> None:
         storage = self.runtime.storage
@@ -227,7 +237,7 @@ class Neighbours:
         if is_excused(self.runtime.settings.storage, other):
             return
         if isinstance(other, Deletion):
-            label, name, remedy = dropped.label_of(other), other.ref, "purge"
+            label, name, remedy = dropped_tables.deletion_label(other), other.ref, "purge"
         else:
             label, name, remedy = str(other), str(other), "drop and purge"
         if isinstance(cause, StorageError):

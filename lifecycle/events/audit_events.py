@@ -9,8 +9,8 @@ from lifecycle.deletion import Deletion
 from lifecycle.events.event import UNKNOWN_UUID, Event, Json, derived_id
 from lifecycle.events.store import BATCH
 from lifecycle.ledger.audit import AuditEntry
-from lifecycle.ledger.reading import Reader
 from lifecycle.ledger.store import Head
+from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Kind, parked_id
 from lifecycle.settings.event_types import OWN_ACTIONS
 
@@ -22,7 +22,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
-class Stretch:
+class AuditBatch:
     """A part of the audit log: its events, and the entry at which it ends."""
 
     events: list[Event]
@@ -31,10 +31,10 @@ class Stretch:
     more: bool = False
 
 
-def read_after(ledger: Reader, sequence: int, its_hash: str, since: datetime) -> Stretch:
+def read_after(ledger: Reader, sequence: int, its_hash: str, since: datetime) -> AuditBatch:
     [head] = ledger.all(select(Head))
     if head.hash == its_hash:
-        return Stretch([], sequence, its_hash)
+        return AuditBatch([], sequence, its_hash)
     if ledger.first(select(AuditEntry.hash).where(AuditEntry.sequence == sequence)) != its_hash:
         # The ledger has come back from a backup. What is read again is known by its id.
         sequence = 0
@@ -48,8 +48,8 @@ def read_after(ledger: Reader, sequence: int, its_hash: str, since: datetime) ->
     deletions = {deletion.id: deletion for deletion in ledger.all(theirs)} if entries else {}
     events = [event_of(entry, deletions.get(entry.deletion_id or "")) for entry in entries]
     if len(entries) == BATCH:
-        return Stretch(events, entries[-1].sequence, entries[-1].hash, more=True)
-    return Stretch(events, head.sequence, head.hash)
+        return AuditBatch(events, entries[-1].sequence, entries[-1].hash, more=True)
+    return AuditBatch(events, head.sequence, head.hash)
 
 
 def event_of(entry: AuditEntry, deletion: Deletion | None) -> Event:

@@ -6,13 +6,13 @@ from datetime import datetime
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from gateway.management.context import Calling, Order, Running
+from gateway.management.context import CallerDep, Order, RuntimeDep
 from gateway.management.effects import EffectsView, PreviewedOrder
-from gateway.management.keyed import Keyed
+from gateway.management.idempotency import IdempotencyDep
 from lifecycle.access.roles import Caller, Right
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.rules import pausing
-from lifecycle.rules.effects import Affected
+from lifecycle.rules.effects import AffectedDeletion
 from lifecycle.service import purges
 from workers.jobs import queue
 from workers.jobs.queue import LedgerJobQueue
@@ -46,7 +46,7 @@ class ResumeView(PauseView):
 
 @router.post("/sweep")
 def sweep_now(
-    runtime: Running, caller: Calling, order: PreviewedOrder | None = None, once: Keyed = NO_KEY
+    runtime: RuntimeDep, caller: CallerDep, order: PreviewedOrder | None = None, once: IdempotencyDep = NO_KEY
 ) -> SweepView:
     """Do now what the schedule does anyway: reconcile, make jobs for what is due, and send them."""
     caller.require(Right.OPERATE)
@@ -59,7 +59,7 @@ def sweep_now(
 
 
 @router.get("/pause")
-def show_pause(runtime: Running, caller: Calling) -> PauseView:
+def show_pause(runtime: RuntimeDep, caller: CallerDep) -> PauseView:
     caller.scopes(Right.VIEW)
     paused = pausing.current_pause(runtime.ledger)
     # The reason may well name what lies outside a caller's scope.
@@ -70,7 +70,7 @@ def show_pause(runtime: Running, caller: Calling) -> PauseView:
 
 @router.post("/pause")
 def pause(
-    runtime: Running, caller: Calling, order: PauseOrder | None = None, once: Keyed = NO_KEY
+    runtime: RuntimeDep, caller: CallerDep, order: PauseOrder | None = None, once: IdempotencyDep = NO_KEY
 ) -> PauseView:
     """No purge begins, and a running one stops before its next batch."""
     caller.require(Right.PAUSE)
@@ -82,7 +82,7 @@ def pause(
 
 @router.post("/resume")
 def resume(
-    runtime: Running, caller: Calling, order: PreviewedOrder | None = None, once: Keyed = NO_KEY
+    runtime: RuntimeDep, caller: CallerDep, order: PreviewedOrder | None = None, once: IdempotencyDep = NO_KEY
 ) -> ResumeView:
     caller.require(Right.ADMINISTER)
     if order and order.dry_run:
@@ -95,5 +95,5 @@ def resume(
     return ResumeView(**dict(show_pause(runtime, caller)))
 
 
-def _effects(due: Iterable[Affected], caller: Caller, order: Order) -> EffectsView:
+def _effects(due: Iterable[AffectedDeletion], caller: Caller, order: Order) -> EffectsView:
     return EffectsView.of(due, caller, isinstance(order, PreviewedOrder) and order.show_all)

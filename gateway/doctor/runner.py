@@ -8,12 +8,21 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from gateway.doctor import configuration, databases, probe_table, roots, upstream, work
-from gateway.doctor.checks import CannotCheck, Check, Finding, Patient, Verdict, failed, sentence, skipped
+from gateway.doctor import background, configuration, databases, probe_table, roots, upstream
+from gateway.doctor.checks import (
+    CannotCheck,
+    Check,
+    CheckContext,
+    Finding,
+    Verdict,
+    as_sentence,
+    failed,
+    skipped,
+)
 from gateway.doctor.secrecy import without_secrets
 from gateway.health import Probe
 from lifecycle.errors import IcebinError
-from lifecycle.ledger.reading import utc_now
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.s3 import keys
 
@@ -43,7 +52,7 @@ class Report(BaseModel):
     findings: list[FindingView]
 
 
-def examine(patient: Patient) -> Report:
+def run_checks(patient: CheckContext) -> Report:
     started_at, give_up_at = utc_now(), time.monotonic() + LIMIT_SECONDS
     checks = _checks(patient)
     found: list[list[Finding]] = [[] for _ in checks]
@@ -67,17 +76,17 @@ def examine(patient: Patient) -> Report:
     return Report(host=socket.gethostname(), started_at=started_at, finished_at=utc_now(), findings=views)
 
 
-def _checks(patient: Patient) -> list[Check]:
+def _checks(patient: CheckContext) -> list[Check]:
     each_root = patient.storage_settings.roots
     buckets = {keys.split(root.url)[0]: root for root in each_root if root.url.startswith("s3://")}
     return [
         Check("start", partial(configuration.start, patient), _SETTINGS),
         Check("ledger", partial(databases.ledger, patient), _DATABASE),
         Check("events", partial(databases.event_store, patient), _EVENTS),
-        Check("broker", partial(work.broker, patient), _BROKER),
-        Check("workers", partial(work.workers, patient), _BROKER),
-        Check("beat", partial(work.beat, patient), _DATABASE),
-        Check("purging", partial(work.purging, patient), _DATABASE),
+        Check("broker", partial(background.broker, patient), _BROKER),
+        Check("workers", partial(background.workers, patient), _BROKER),
+        Check("beat", partial(background.beat, patient), _DATABASE),
+        Check("purging", partial(background.purging, patient), _DATABASE),
         Check("clock", partial(databases.ledger_clock, patient), _DATABASE),
         Check("clock", partial(upstream.clock, patient), _UPSTREAM),
         *(Check("clock", partial(roots.clock, patient, root), _STORAGE) for root in buckets.values()),
@@ -106,9 +115,9 @@ def _run(check: Check, findings: list[Finding]) -> None:
     except CannotCheck as reason:
         findings.append(skipped(str(reason)))
     except (IcebinError, StorageError) as error:
-        findings.append(failed(sentence(error), check.fix))
+        findings.append(failed(as_sentence(error), check.fix))
     except Exception as error:
-        findings.append(failed(sentence(f"Unexpected {type(error).__name__}: {error}"), check.fix))
+        findings.append(failed(as_sentence(f"Unexpected {type(error).__name__}: {error}"), check.fix))
 
 
 def _out_of_time(check: Check) -> Finding:

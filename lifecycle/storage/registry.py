@@ -12,11 +12,11 @@ from lifecycle.storage.interface import (
     StoredFile,
     Undeletable,
     UnknownScheme,
-    everywhere,
+    any_directory,
     raise_if_any,
 )
 from lifecycle.storage.local import LocalBackend
-from lifecycle.storage.local_paths import is_plain
+from lifecycle.storage.local_paths import is_plain_path
 from lifecycle.storage.s3 import keys
 from lifecycle.storage.s3.backend import S3Backend
 
@@ -41,7 +41,7 @@ class Storage:
 
     def in_roots(self, path: str) -> bool:
         """For a resolved path or directory. A root lies in itself."""
-        return path.startswith(self._prefixes) and (path[0] != "/" or is_plain(path))
+        return path.startswith(self._prefixes) and (path[0] != "/" or is_plain_path(path))
 
     def batch_size_for(self, path: str) -> int:
         return self._backend(path).batch_size
@@ -91,7 +91,7 @@ class Storage:
             backend.check_deletable(share)
 
     def prune(
-        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = everywhere
+        self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = any_directory
     ) -> None:
         self._check_directory("prune", directory)
         self._backend(directory).prune(directory, spare, only)

@@ -10,14 +10,14 @@ from urllib.parse import SplitResult, urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from lifecycle.errors import BadInput
-from lifecycle.settings.sources import spelled_plainly
+from lifecycle.settings.sources import normalize_name
 from lifecycle.text.durations import parse_duration
 from lifecycle.text.locations import as_directory
 
 T = TypeVar("T")
 
 
-def read_by(parse: Callable[[str], T], text: str) -> T:
+def parse_field(parse: Callable[[str], T], text: str) -> T:
     """Pydantic names the setting only for a ValueError."""
     try:
         return parse(text)
@@ -25,7 +25,7 @@ def read_by(parse: Callable[[str], T], text: str) -> T:
         raise ValueError(str(error)) from None
 
 
-def http_parts(url: str) -> SplitResult:
+def split_http_url(url: str) -> SplitResult:
     """No error quotes any of the URL, which may hold a credential."""
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -34,13 +34,13 @@ def http_parts(url: str) -> SplitResult:
     raise ValueError("it must be a URL that starts with http:// or https://")
 
 
-def plain_keys(table: dict[str, Any]) -> dict[str, Any]:
+def normalize_keys(table: dict[str, Any]) -> dict[str, Any]:
     """For a table inside a list, whose keys `sources` has not seen."""
-    return {spelled_plainly(name): item for name, item in table.items()}
+    return {normalize_name(name): item for name, item in table.items()}
 
 
 def _interval(value: Any) -> timedelta:
-    duration = value if isinstance(value, timedelta) else read_by(parse_duration, str(value))
+    duration = value if isinstance(value, timedelta) else parse_field(parse_duration, str(value))
     if duration <= timedelta(0):
         raise ValueError("it must be longer than zero")
     return duration
@@ -59,7 +59,7 @@ def _list(value: Any) -> Any:
 
 
 def _http_url(url: str) -> str:
-    parts = http_parts(url)
+    parts = split_http_url(url)
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("the URL must hold no credentials, query or fragment")
     return url.rstrip("/")

@@ -19,7 +19,7 @@ log = logging.getLogger("workers.events.chores")
 _TIDY_SECONDS = 60
 
 
-class Chores:
+class FeedThreads:
     def __init__(self, runtime: Runtime, should_stop: Callable[[], bool]) -> None:
         self._feed, self._settings, self._should_stop = runtime.feed, runtime.settings.events, should_stop
         self._threads: dict[str, threading.Thread] = {}
