@@ -22,11 +22,11 @@ def find_server() -> Server:
     """By the settings `url` and `token`, or else by what `icebin serve` has noted in its home."""
     settings = gather_settings()
     home = home_of(settings)
-    noted = read_home_file(home, ADDRESS)
+    local_url = read_home_file(home, ADDRESS)
     if given := settings.get(("url",)):
-        url = _checked(str(given.value), given.origin)
-    elif noted:
-        url = _checked(noted, str(home / ADDRESS))
+        url = _validate_url(str(given.value), given.origin)
+    elif local_url:
+        url = _validate_url(local_url, str(home / ADDRESS))
     else:
         error = Unavailable(f"No server is running in {home}.")
         error.add_note("To start one: icebin serve")
@@ -36,7 +36,7 @@ def find_server() -> Server:
     token = None
     if given := settings.get(("token",)):
         token = str(given.value)
-    elif url == noted or _is_loopback(url):
+    elif url == local_url or _is_loopback(url):
         # This token rules the local server, so it must not travel to any other host.
         token = read_home_file(home, ADMIN_TOKEN)
     if not token:
@@ -46,7 +46,7 @@ def find_server() -> Server:
     return Server(url, token)
 
 
-def _checked(url: str, origin: str) -> str:
+def _validate_url(url: str, origin: str) -> str:
     try:
         parts = urlsplit(url)
         whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

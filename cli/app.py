@@ -30,7 +30,7 @@ HELP_OPTIONS = ["--help", "-h"]
 # In fewer columns, Rich's panels cut the names of options short.
 _NARROWEST_PANEL = 72
 # Other programs' words. Going by spelling alone would answer `undrop` with `drop`.
-_ALSO_CALLED = {
+_SYNONYMS = {
     "restore": ("undrop", "undelete", "undo", "recover", "revert"),
     "drop": ("rm", "delete", "remove"),
     "doctor": ("status", "check", "health"),
@@ -43,7 +43,7 @@ _BIN, _COMPLIANCE, _SERVICE, _PROCESSES = "The bin", "Compliance", "The service"
 
 class RootGroup(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        for command, words in _ALSO_CALLED.items():
+        for command, words in _SYNONYMS.items():
             if args[0].lower() in words and not ctx.resilient_parsing:
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {command!r}?")
         return super().resolve_command(ctx, args)

@@ -65,9 +65,9 @@ def verify(session: Session, file: str | None, head: str | None, receipt_file: s
     receipt = None
     if receipt_file is not None:
         with files.open_text(receipt_file, errors="replace") as text:
-            receipt = _receipt(read_lines(text))
+            receipt = _parse_receipt(read_lines(text))
     if file is None:
-        return _described(_verify_live(session, head, receipt), receipt)
+        return _log_result(_verify_live(session, head, receipt), receipt)
     return _verify_file(file, head, receipt)
 
 
@@ -95,8 +95,8 @@ def _verify_file(path: str, head: str | None, receipt: ChainPosition | None) -> 
                 "`icebin audit export` and `icebin receipt REF --output json`."
             )
         if not begins_receipt(first):
-            return _described(verify_chain(chain("\n" * blanks, [first], lines), head, receipt), receipt)
-        place = _receipt(chain([first], lines))
+            return _log_result(verify_chain(chain("\n" * blanks, [first], lines), head, receipt), receipt)
+        place = _parse_receipt(chain([first], lines))
     if receipt:
         raise BadInput(f"{files.display_name(path)} is a receipt, and --receipt needs an export to look in.")
     if head not in (None, place.hash):
@@ -107,7 +107,7 @@ def _verify_file(path: str, head: str | None, receipt: ChainPosition | None) -> 
     return {"kind": "receipt", "sequence": place.sequence, "hash": place.hash, "is_head": head is not None}
 
 
-def _receipt(lines: Iterable[str]) -> ChainPosition:
+def _parse_receipt(lines: Iterable[str]) -> ChainPosition:
     parts, size = [], 0
     for line in lines:
         parts.append(line)
@@ -118,7 +118,7 @@ def _receipt(lines: Iterable[str]) -> ChainPosition:
     return verify_receipt("".join(parts))
 
 
-def _described(verified: VerifiedChain, receipt: ChainPosition | None) -> Json:
+def _log_result(verified: VerifiedChain, receipt: ChainPosition | None) -> Json:
     count = verified.last.sequence
     return {
         "kind": "log",

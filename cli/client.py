@@ -22,8 +22,8 @@ _MAX_ANSWER_BYTES = 64 << 20
 _CONNECT_SECONDS = 10
 _READ_SECONDS = 60
 # A restore or a dry run answers only once it has looked at every file of the table.
-_ORDER_SECONDS = 3600
-# Before each repeat of an order whose answer was lost.
+_WRITE_SECONDS = 3600
+# Before each repeat of a write whose answer was lost.
 RETRY_PAUSES = (0.1, 0.5, 1.0, 2.0)
 # A server keeps a key for at least this long, whatever its settings.
 _RETRY_SECONDS = 300
@@ -48,16 +48,16 @@ class _Reply(NamedTuple):
     retry_after: int | None
 
     @property
-    def is_icebins_error(self) -> bool:
+    def is_icebin_error(self) -> bool:
         return self.content.startswith(b'{"error"')
 
     @property
-    def is_a_proxys_failure(self) -> bool:
-        return self.status in (502, 503, 504) and not self.is_icebins_error
+    def is_proxy_failure(self) -> bool:
+        return self.status in (502, 503, 504) and not self.is_icebin_error
 
     def pause(self, pauses: Iterator[float]) -> float | None:
         """None to give up. Only Icebin, whose first attempt is still at work, may ask again and again."""
-        if self.retry_after and self.is_icebins_error:
+        if self.retry_after and self.is_icebin_error:
             return self.retry_after
         pause, asked = next(pauses, None), self.retry_after or 0
         return max(pause, asked) if pause and asked <= _PROXY_PAUSE_SECONDS else None
@@ -91,7 +91,7 @@ class Client:
             if page["next"] is None:
                 return
             if page["next"] == after:
-                raise self._strange("the same page twice")
+                raise self._unexpected_reply("the same page twice")
             after = page["next"]
 
     def _request(self, method: str, path: str, query: Mapping[str, Any], body: bytes | None = None) -> Any:
@@ -101,10 +101,12 @@ class Client:
         if method == "GET":
             reply = self._exchange(self._connect(), method, target, body, headers)
         else:
-            reply = self._order(method, target, body, headers | {"Idempotency-Key": _new_key()})
-        return self._understand(reply.status, reply.content)
+            reply = self._send_idempotently(method, target, body, headers | {"Idempotency-Key": _new_key()})
+        return self._parse_reply(reply.status, reply.content)
 
-    def _order(self, method: str, target: str, body: bytes | None, headers: dict[str, str]) -> _Reply:
+    def _send_idempotently(
+        self, method: str, target: str, body: bytes | None, headers: dict[str, str]
+    ) -> _Reply:
         """Sent again while its answer is lost. The key sees to it that it takes effect once."""
         connection: http.client.HTTPConnection | None = self._connect()
         # By the wall clock, since the monotonic one stops while a laptop sleeps.
@@ -112,7 +114,7 @@ class Client:
         while True:
             try:
                 reply = self._exchange(connection or self._connect(), method, target, body, headers)
-                if reply.retry_after is None and not reply.is_a_proxys_failure:
+                if reply.retry_after is None and not reply.is_proxy_failure:
                     return reply
                 failure = Unavailable(f"{self._server.url} has not said how it went (status {reply.status}).")
                 pause = reply.pause(pauses)
@@ -134,7 +136,7 @@ class Client:
     ) -> _Reply:
         with closing(connection):
             try:
-                connection.sock.settimeout(_READ_SECONDS if method == "GET" else _ORDER_SECONDS)
+                connection.sock.settimeout(_READ_SECONDS if method == "GET" else _WRITE_SECONDS)
                 connection.request(method, target, body, headers)
                 answer = connection.getresponse()
                 content = answer.read(_MAX_ANSWER_BYTES)
@@ -169,13 +171,13 @@ class Client:
     def _tls(self) -> ssl.SSLContext:
         return ssl.create_default_context()
 
-    def _understand(self, status: int, content: bytes) -> Any:
+    def _parse_reply(self, status: int, content: bytes) -> Any:
         if 300 <= status < 400:
-            raise self._strange("a redirect, which is never followed")
+            raise self._unexpected_reply("a redirect, which is never followed")
         try:
             document = json.loads(content)
         except (ValueError, RecursionError):
-            raise self._strange(f"status {status} and no JSON") from None
+            raise self._unexpected_reply(f"status {status} and no JSON") from None
         if status < 300:
             return document
         match document:
@@ -184,33 +186,33 @@ class Client:
                 error = kind(message, code=code)
                 error.unsettled = document["error"].get("unsettled") is True
                 raise error
-        raise self._strange(f"status {status}")
+        raise self._unexpected_reply(f"status {status}")
 
     def _object(self, document: Any) -> Json:
         if not isinstance(document, dict):
-            raise self._strange("JSON of another shape")
-        return _Answer(document, self._strange("JSON of another shape"))
+            raise self._unexpected_reply("JSON of another shape")
+        return _ResponseObject(document, self._unexpected_reply("JSON of another shape"))
 
     def _array(self, document: Any) -> list[Json]:
         if not isinstance(document, list):
-            raise self._strange("JSON of another shape")
+            raise self._unexpected_reply("JSON of another shape")
         return [self._object(item) for item in document]
 
-    def _strange(self, what: str) -> IcebinError:
+    def _unexpected_reply(self, what: str) -> IcebinError:
         error = IcebinError(f"{self._server.url} answered with {what}.", code="strange-answer")
         error.add_note("Check that ICEBIN_URL names an Icebin server of this version.")
         return error
 
 
-class _Answer(Json):
+class _ResponseObject(Json):
     """An object from the server. A field that it lacks is the server's fault, and is reported as that."""
 
-    def __init__(self, fields: Json, complaint: IcebinError) -> None:
+    def __init__(self, fields: Json, error: IcebinError) -> None:
         super().__init__(fields)
-        self._complaint = complaint
+        self._error = error
 
     def __missing__(self, _: str) -> Any:
-        raise self._complaint
+        raise self._error
 
 
 def _sleep_within(seconds: float, deadline: float) -> bool:

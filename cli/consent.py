@@ -24,7 +24,7 @@ def send_with_consent(
     """
     if yes or dry_run:
         return send(dry_run=dry_run, confirmed=yes)
-    plan = _plan(send) if notices.can_ask() else None
+    plan = _preview(send) if notices.can_ask() else None
     if not (plan and is_irreversible(plan)):
         try:
             return send(dry_run=False, confirmed=False)
@@ -37,7 +37,7 @@ def send_with_consent(
     return send(confirmed=plan.get("needs_consent", plan["effects"]["needs_consent"]))
 
 
-def _plan(send: Callable[..., Json]) -> Json | None:
+def _preview(send: Callable[..., Json]) -> Json | None:
     try:
         return send(dry_run=True)
     except Refused as refusal:
@@ -48,8 +48,8 @@ def _plan(send: Callable[..., Json]) -> Json | None:
 
 def require_consent(effects: Json) -> None:
     """Show what a change does to the bin, and ask whether to go ahead."""
-    harm = ["This would destroy data sooner than it would go now."] if effects["needs_consent"] else []
-    notices.tell(*harm, *effect_lines(effects), "")
+    warning = ["This would destroy data sooner than it would go now."] if effects["needs_consent"] else []
+    notices.tell(*warning, *effect_lines(effects), "")
     require_confirmation()
 
 

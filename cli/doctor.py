@@ -25,32 +25,32 @@ def run_doctor(*, local: bool, dry_run: bool) -> Json:
         given = gather_settings()
     except IcebinError as error:
         return _report([_bad_settings(error)])
-    noted = read_home_file(home_of(given), ADDRESS)
+    local_url = read_home_file(home_of(given), ADDRESS)
     if local:
-        return _here([], serving=noted is not None, dry_run=dry_run)
-    if not noted and ("url",) not in given:
+        return _check_locally([], serving=local_url is not None, dry_run=dry_run)
+    if not local_url and ("url",) not in given:
         absent = warning(
             f"No server is running in {home_of(given)}.",
             "Start one with icebin serve. To check one elsewhere, set ICEBIN_URL and ICEBIN_TOKEN.",
         )
-        return _here([_row("server", absent)], serving=False, dry_run=dry_run)
+        return _check_locally([_row("server", absent)], serving=False, dry_run=dry_run)
     try:
         server = find_server()
     except IcebinError as error:
         return _report([_bad_settings(error)])
-    client = _Asker(server)
+    client = _DoctorClient(server)
     try:
-        return client.examine(dry_run)
+        return client.run_checks(dry_run)
     except IcebinError as error:
-        rows, readiness = [_row("server", _not_examined(error))], client.readiness()
+        rows, readiness = [_row("server", _server_failure(error))], client.readiness()
     if ("url",) not in given or given.keys() & _SERVICE_SETTINGS:
-        return _here(rows, serving=bool(readiness), dry_run=dry_run)
+        return _check_locally(rows, serving=bool(readiness), dry_run=dry_run)
     return _report(rows + readiness, url=server.url, view="readiness")
 
 
-class _Asker(Client):
-    def examine(self, dry_run: bool) -> Json:
-        # A server that hangs is found out here. The answer to an order is waited for much longer.
+class _DoctorClient(Client):
+    def run_checks(self, dry_run: bool) -> Json:
+        # A server that hangs is found out here. The answer to a POST is waited for much longer.
         self.get("whoami")
         asked = datetime.now(UTC)
         report = self.post("doctor", {"dry_run": dry_run})
@@ -62,11 +62,14 @@ class _Asker(Client):
 
     def readiness(self) -> list[Json]:
         """What a server tells anyone. Nothing, if it does not answer."""
-        with suppress(Unavailable, OSError, http.client.HTTPException), closing(self._connect()) as link:
-            link.sock.settimeout(_READINESS_SECONDS)
-            link.request("GET", f"{self._address.path}/readyz")
+        with (
+            suppress(Unavailable, OSError, http.client.HTTPException),
+            closing(self._connect()) as connection,
+        ):
+            connection.sock.settimeout(_READINESS_SECONDS)
+            connection.request("GET", f"{self._address.path}/readyz")
             with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
-                checks = json.loads(link.getresponse().read(1 << 20))["checks"]
+                checks = json.loads(connection.getresponse().read(1 << 20))["checks"]
                 fix = "For the cause and its fix, run this with an admin's token, or on the server."
                 return [
                     _row(name, ok("Ready.") if said == "ok" else failed(str(said), fix))
@@ -75,7 +78,7 @@ class _Asker(Client):
         return []
 
 
-def _here(rows: list[Json], *, serving: bool, dry_run: bool) -> Json:
+def _check_locally(rows: list[Json], *, serving: bool, dry_run: bool) -> Json:
     from lifecycle.settings.loading import load_settings
 
     try:
@@ -95,7 +98,7 @@ def _here(rows: list[Json], *, serving: bool, dry_run: bool) -> Json:
     return _report(rows + report.model_dump(mode="json")["findings"])
 
 
-def _not_examined(error: IcebinError) -> Finding:
+def _server_failure(error: IcebinError) -> Finding:
     if error.code in ("unauthorized", "forbidden"):
         return failed(str(error), "Set ICEBIN_TOKEN to the token of an admin whose role applies everywhere.")
     return failed(str(error), " ".join(getattr(error, "__notes__", ["See the server's log."])))

@@ -34,13 +34,13 @@ def main() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     try:
-        words = [_readable(argument) for argument in arguments]
+        words = [_decode_argument(argument) for argument in arguments]
         return int(build_command().main(words, prog_name="icebin", standalone_mode=False) or Status.DONE)
     except IcebinError as error:
         notices.error(error)
         return status_of(error)
     except typer.TyperException as error:
-        notices.error(_with_way_to_help(error))
+        notices.error(_usage_error(error))
         return Status.USAGE
     except (KeyboardInterrupt, typer.Abort):
         return Status.INTERRUPTED
@@ -51,7 +51,7 @@ def run(arguments: Sequence[str]) -> int:
         return Status.FAILED
 
 
-def _readable(argument: str) -> str:
+def _decode_argument(argument: str) -> str:
     """Under an ASCII locale, Python leaves the bytes of any other text undecoded."""
     try:
         return argument.encode(errors="surrogateescape").decode()
@@ -59,7 +59,7 @@ def _readable(argument: str) -> str:
         raise BadInput(f"The argument {argument!a} is not valid UTF-8.") from None
 
 
-def _with_way_to_help(error: typer.TyperException) -> BadInput:
+def _usage_error(error: typer.TyperException) -> BadInput:
     context = getattr(error, "ctx", None)
     usage = BadInput(error.format_message())
     usage.add_note(f"See: {context.command_path if context else 'icebin'} --help")

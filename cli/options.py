@@ -17,31 +17,33 @@ from lifecycle.errors import BadInput, IcebinError
 from lifecycle.names import dotted
 from lifecycle.text.durations import parse_duration
 
-_MOST = 1000
+_MAX_COMPLETIONS = 1000
 # Rows that a table shows unless asked for more. JSON has them all.
 DEFAULT_TEXT_LIMIT = 100
 
 
 def complete_ref(context: typer.Context, incomplete: str) -> list[str]:
     """By name, or by id where the name will not do or an id has been begun."""
-    deletions = _newest("purged" if context.info_name == "receipt" else "open")
-    names = _offered(map(name_of, deletions), incomplete)
+    deletions = _newest_deletions("purged" if context.info_name == "receipt" else "open")
+    names = _completions(map(name_of, deletions), incomplete)
     by_id = [each for each in deletions if (incomplete and not names) or _needs_quotes(name_of(each))]
-    return names + _offered(map(short_id, by_id), incomplete)
+    return names + _completions(map(short_id, by_id), incomplete)
 
 
 def complete_namespace(incomplete: str) -> list[str]:
-    return _offered((dotted(each["namespace"]) for each in _newest("open")), incomplete)
+    return _completions((dotted(each["namespace"]) for each in _newest_deletions("open")), incomplete)
 
 
-def _newest(status: str) -> list[Json]:
+def _newest_deletions(status: str) -> list[Json]:
     try:
-        return list(Client(find_server()).get("bin/search", status=status, limit=_MOST)["deletions"])
+        return list(
+            Client(find_server()).get("bin/search", status=status, limit=_MAX_COMPLETIONS)["deletions"]
+        )
     except IcebinError:
         return []
 
 
-def _offered(words: Iterable[str], incomplete: str) -> list[str]:
+def _completions(words: Iterable[str], incomplete: str) -> list[str]:
     return sorted({word for word in words if word.startswith(incomplete) and not _needs_quotes(word)})
 
 

@@ -17,8 +17,8 @@ from lifecycle.errors import IcebinError, NotFound
 from lifecycle.names import dotted, parse_dotted
 
 # A misspelt name is compared with this many of the newest. A mistaken drop is rarely older.
-_COMPARED = 200
-_MENTIONED = 3
+_MAX_COMPARED = 200
+_MAX_SUGGESTIONS = 3
 
 
 class Session:
@@ -53,18 +53,18 @@ class Session:
 
 def with_suggestion(error: NotFound, api: Client, ref: str, verb: str, warehouse: str | None) -> NotFound:
     try:
-        guess = _guess(api, ref, verb, warehouse)
+        suggestion = _suggest(api, ref, verb, warehouse)
     except IcebinError:
         return error
-    return NotFound(f"There is no deletion {ref}. {guess}", code=error.code) if guess else error
+    return NotFound(f"There is no deletion {ref}. {suggestion}", code=error.code) if suggestion else error
 
 
-def _guess(api: Client, ref: str, verb: str, warehouse: str | None) -> str | None:
+def _suggest(api: Client, ref: str, verb: str, warehouse: str | None) -> str | None:
     *namespace, name = parse_dotted(ref)
     status = "purged" if verb == "receipt" else "open"
 
     def find(**query: str) -> list[str]:
-        found = api.get("bin/search", status=status, warehouse=warehouse, limit=_COMPARED, **query)
+        found = api.get("bin/search", status=status, warehouse=warehouse, limit=_MAX_COMPARED, **query)
         return list(dict.fromkeys(map(name_of, found["deletions"])))
 
     if verb == "restore" and find(namespace=ref):
@@ -74,5 +74,5 @@ def _guess(api: Client, ref: str, verb: str, warehouse: str | None) -> str | Non
         return f"For the names that fit a pattern: icebin restore {options}"
     # First the same name in another case or namespace, as when an engine's catalog is put before it.
     alike = [each for each in find(q=name) if parse_dotted(each)[-1].casefold() == name.casefold()]
-    alike = alike[:_MENTIONED] or get_close_matches(ref, find(), _MENTIONED, cutoff=0.8)
+    alike = alike[:_MAX_SUGGESTIONS] or get_close_matches(ref, find(), _MAX_SUGGESTIONS, cutoff=0.8)
     return f"Did you mean {' or '.join(alike)}? See: icebin list --all" if alike else None

@@ -51,9 +51,9 @@ def bind(
       icebin role bind compliance --group legal --warehouse prod --namespace finance
     """
     session = Session.of(context)
-    order = {"role": role, "warehouse": warehouse, "namespace": namespace, "dry_run": dry_run}
+    body = {"role": role, "warehouse": warehouse, "namespace": namespace, "dry_run": dry_run}
     holder = _holder(subject, group)
-    binding = session.api.post("bindings", order | holder)
+    binding = session.api.post("bindings", body | holder)
     session.renderer.one(binding, partial(access.changed_binding, verb="Would bind" if dry_run else "Bound"))
 
 
@@ -148,8 +148,8 @@ def create(
       icebin token create finance --role compliance --role auditor --namespace finance > finance.token
     """
     session = Session.of(context)
-    order = {"name": name, "roles": roles, "warehouse": warehouse, "namespaces": namespaces or []}
-    token = session.api.post("tokens", order | {"expires": expires, "dry_run": dry_run})
+    body = {"name": name, "roles": roles, "warehouse": warehouse, "namespaces": namespaces or []}
+    token = session.api.post("tokens", body | {"expires": expires, "dry_run": dry_run})
     if dry_run:
         session.renderer.one(token, partial(access.changed_token, verb="Would create"))
     else:

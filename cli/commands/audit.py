@@ -27,7 +27,7 @@ ACTIONS = (
     *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),
     *("token.created", "token.revoked", "role.bound", "role.unbound", "warehouses.merged"),
 )
-_KNOWN = sorted({*ACTIONS, *(action.partition(".")[0] for action in ACTIONS), "refused", "request"})
+_KNOWN_ACTIONS = sorted({*ACTIONS, *(action.partition(".")[0] for action in ACTIONS), "refused", "request"})
 
 
 @app.callback(invoke_without_command=True)
@@ -83,8 +83,8 @@ def list_entries(
     }
     empty = "No entry matches." if any(filters.values()) else "There are no entries yet."
     show_listing(session, "audit", filters, audit.listing, limit, empty)
-    for doubt in unknown_action_warnings(action or ()):
-        notices.warn(doubt)
+    for warning in unknown_action_warnings(action or ()):
+        notices.warn(warning)
 
 
 @app.command()
@@ -152,11 +152,11 @@ def verify(
     from cli import audit_log
 
     session = Session.of(context)
-    result = audit_log.verify(session, file, _hash(head), receipt)
+    result = audit_log.verify(session, file, _parse_hash(head), receipt)
     session.renderer.one(result, audit.verified_log if result["kind"] == "log" else audit.verified_receipt)
 
 
-def _hash(typed: str | None) -> str | None:
+def _parse_hash(typed: str | None) -> str | None:
     if typed is None:
         return None
     if not re.fullmatch("[0-9a-f]{64}", plain := typed.strip().lstrip("\ufeff").lower()):
@@ -167,7 +167,7 @@ def _hash(typed: str | None) -> str | None:
 def unknown_action_warnings(names: Iterable[str]) -> Iterator[str]:
     """They are no errors, since a newer server may know more."""
     for name in names:
-        if name not in _KNOWN and not name.endswith(".refused"):
-            alike = get_close_matches(name.lower(), _KNOWN)
+        if name not in _KNOWN_ACTIONS and not name.endswith(".refused"):
+            alike = get_close_matches(name.lower(), _KNOWN_ACTIONS)
             hint = f"Did you mean {' or '.join(alike)}?" if alike else f"There are: {', '.join(ACTIONS)}."
             yield f"There is no action {name!r}. {hint}"

@@ -137,8 +137,8 @@ def drop(
       icebin drop sales.scratch --purge
     """
     session = Session.of(context)
-    order = {"table": table, "warehouse": warehouse, "purge": purge, "dry_run": dry_run}
-    deletion = session.api.post("deletions", order)
+    body = {"table": table, "warehouse": warehouse, "purge": purge, "dry_run": dry_run}
+    deletion = session.api.post("deletions", body)
     session.renderer.one(deletion, partial(deletions.dropped, dry_run=dry_run))
     if deletion["restorable"] and not dry_run:
         notices.tell(f"To undo: icebin restore {short_id(deletion)}")

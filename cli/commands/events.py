@@ -17,7 +17,7 @@ from lifecycle.errors import BadInput, Unavailable
 
 app = typer.Typer(subcommand_metavar="")
 
-_PAGE = 1000
+_PAGE_SIZE = 1000
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 2
 
@@ -82,23 +82,25 @@ def events(
 
 
 def _pages(api: Client, query: dict[str, Any], follow: bool) -> Iterator[list[Json]]:
-    page = api.get("events", limit=_PAGE, **query)
+    page = api.get("events", limit=_PAGE_SIZE, **query)
     yield page["events"]
     while page["more"] or follow:
         if not page["more"]:
             time.sleep(_POLL_SECONDS)
         page = (
-            _outlasting(api, page["next"]) if follow else api.get("events", limit=_PAGE, after=page["next"])
+            _fetch_with_retries(api, page["next"])
+            if follow
+            else api.get("events", limit=_PAGE_SIZE, after=page["next"])
         )
         yield page["events"]
 
 
-def _outlasting(api: Client, after: str) -> Json:
+def _fetch_with_retries(api: Client, after: str) -> Json:
     """Waits out a restart. The token holds the place, so nothing is missed."""
     warned = False
     while True:
         try:
-            return api.get("events", limit=_PAGE, after=after)
+            return api.get("events", limit=_PAGE_SIZE, after=after)
         except Unavailable as outage:
             if not warned:
                 notices.warn(f"{outage} Trying again until it answers.")

@@ -64,8 +64,8 @@ def add(
       icebin hold add 3f9c2a1b --case ACME-17 --reason "This generation only"
     """
     session = Session.of(context)
-    order = {"target": target, "kind": kind, "warehouse": warehouse, "case": case, "reason": reason}
-    hold = session.api.post("holds", order | {"dry_run": dry_run, "show_all": show_all})
+    body = {"target": target, "kind": kind, "warehouse": warehouse, "case": case, "reason": reason}
+    hold = session.api.post("holds", body | {"dry_run": dry_run, "show_all": show_all})
     notices.warn_all(hold["warnings"])
     session.renderer.one(hold, partial(holds.placed, dry_run=dry_run))
 

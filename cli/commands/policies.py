@@ -119,8 +119,8 @@ def set_policy(
         if values.setdefault(field, None) is not None:
             raise BadInput(f"--{each} and --unset {each} contradict each other.")
     session = Session.of(context)
-    order = {"name": name, "namespace": namespace, "warehouse": warehouse, "show_all": show_all} | values
-    policy = _changed(lambda **how: session.api.post("policies", order | how), "Would set", yes, dry_run)
+    body = {"name": name, "namespace": namespace, "warehouse": warehouse, "show_all": show_all} | values
+    policy = _send_change(lambda **how: session.api.post("policies", body | how), "Would set", yes, dry_run)
     session.renderer.one(policy, partial(policies.changed, verb="Would set" if dry_run else "Set"))
 
 
@@ -178,11 +178,11 @@ def remove(
     removal = partial(
         session.api.delete, "policies", name=name, namespace=namespace, warehouse=warehouse, show_all=show_all
     )
-    policy = _changed(removal, "Would remove", yes, dry_run)
+    policy = _send_change(removal, "Would remove", yes, dry_run)
     session.renderer.one(policy, partial(policies.changed, verb="Would remove" if dry_run else "Removed"))
 
 
-def _changed(send: Callable[..., Json], would: str, yes: bool, dry_run: bool) -> Json:
+def _send_change(send: Callable[..., Json], would: str, yes: bool, dry_run: bool) -> Json:
     """Send the change, with a question if it needs one, and give its warnings ahead of its result."""
 
     def ask(plan: Json) -> None:

@@ -59,7 +59,7 @@ def serve(
         watched = sys.stderr.isatty() and settings.log.format == "text" and not gateway_only
         lines: list[Line] = [advice] if watched else [advice, _CONSOLE]
         announce = partial(_announce, context, settings.log.format, "Icebin", lines)
-        run(settings, announce, gateway_only=gateway_only, invite=_invite if watched else None)
+        run(settings, announce, gateway_only=gateway_only, invite=_show_sign_in_link if watched else None)
 
 
 def catalog(context: typer.Context, port: Port = None, host: Host = None) -> None:
@@ -74,7 +74,7 @@ def catalog(context: typer.Context, port: Port = None, host: Host = None) -> Non
         serve_catalog(settings, partial(_announce, context, settings.log.format, "A plain catalog", []))
 
 
-def _invite(link: str) -> None:
+def _show_sign_in_link(link: str) -> None:
     notices.tell(
         "To open the console, use this link, which works once. For another: icebin console", f"  {link}"
     )
@@ -171,23 +171,23 @@ def demo(
     from cli.demo.script import DemoScript
 
     renderer = Session.of(context).renderer
-    as_it_happens = terminal.write if isinstance(renderer, TextRenderer) else lambda _: None
-    with open_sandbox() as stage:
-        story = DemoScript(stage, as_it_happens)
-        story.tell()
+    show_lines = terminal.write if isinstance(renderer, TextRenderer) else lambda _: None
+    with open_sandbox() as sandbox:
+        script = DemoScript(sandbox, show_lines)
+        script.run()
         if keep:
-            story.fill_the_bin()
-        kept = {"url": story.url, "home": str(stage.home)} if keep else None
+            script.fill_the_bin()
+        kept = {"url": script.url, "home": str(sandbox.home)} if keep else None
         # When it is kept, a signal is the ordinary way to end it.
         with suppress(SystemExit) if keep else nullcontext():
-            renderer.one({"steps": story.steps, "kept": kept}, lambda _: ())
+            renderer.one({"steps": script.steps, "kept": kept}, lambda _: ())
             if keep:
                 notices.tell(
                     "",
-                    f"Icebin goes on serving at {story.url}. Ctrl-C ends it, and removes all of this.",
-                    f"In another terminal: export ICEBIN_HOME={shlex.quote(str(stage.home))}",
+                    f"Icebin goes on serving at {script.url}. Ctrl-C ends it, and removes all of this.",
+                    f"In another terminal: export ICEBIN_HOME={shlex.quote(str(sandbox.home))}",
                 )
-                stage.go_on_serving()
+                sandbox.serve_forever()
     if not keep:
         notices.tell("", "The demo has removed all that it made. To run Icebin for yourself: icebin serve")
 

@@ -23,9 +23,9 @@ from cli.views.purges import recovery_hints
 from lifecycle.errors import BadInput, IcebinError, Refused, Unavailable
 from lifecycle.text.formatting import format_relative, format_timestamp, plural
 
-_FOR_OTHERS = ("shared", "orphans-not-swept")
-_FOR_GC = ("gc-disabled", "branches")
-_IN_TURN = (
+_KEPT_FOR_OTHERS = ("shared", "orphans-not-swept")
+_KEPT_FOR_GC = ("gc-disabled", "branches")
+_GENERATIONS_NOTE = (
     "Each generation is planned as if the others stayed. Files that it keeps only on their account can go "
     "when the last of them is purged."
 )
@@ -104,13 +104,17 @@ def _plan(api: Client, order: Json, deletion: Json, among: Sequence[Json] = ()) 
         plan = api.post(f"deletions/{deletion['id']}/purge", order | {"dry_run": True})
     except IcebinError as error:
         if error.code == "blocked":
-            for way in purges.recovery_hints(deletion, None):
-                error.add_note(way)
+            for hint in purges.recovery_hints(deletion, None):
+                error.add_note(hint)
         raise
     if plan["refusal"]:
         notices.warn(plan["refusal"])
-    if len(among) > 1 and not order["keep_files"] and any(g["reason"] in _FOR_OTHERS for g in plan["kept"]):
-        plan["notes"].append(_IN_TURN)
+    if (
+        len(among) > 1
+        and not order["keep_files"]
+        and any(g["reason"] in _KEPT_FOR_OTHERS for g in plan["kept"])
+    ):
+        plan["notes"].append(_GENERATIONS_NOTE)
     _offer_override(order, plan)
     return Result(plan)
 
@@ -127,8 +131,8 @@ def _purge(api: Client, order: Json, deletion: Json) -> Result:
     return Result(receipt, Status.PARTLY_DONE if had_to_keep else Status.DONE)
 
 
-def _offer_override(order: Json, account: Json) -> None:
-    if "override_gc" not in order and any(group["reason"] in _FOR_GC for group in account["kept"]):
+def _offer_override(order: Json, result: Json) -> None:
+    if "override_gc" not in order and any(group["reason"] in _KEPT_FOR_GC for group in result["kept"]):
         notices.tell(
             "An admin can have what is kept as gc-disabled or for branches erased, with --override-gc."
         )
@@ -184,18 +188,18 @@ def _not_due(deletions: list[Json]) -> Refused:
 
 def wait_for_purge(api: Client, deletion: Json) -> None:
     """`deletion` is the answer to the order. Returns once there is a receipt for that order."""
-    goes_on = f"The order to purge {name_of(deletion)} stands. See: icebin show {short_id(deletion)}"
+    still_ordered = f"The order to purge {name_of(deletion)} stands. See: icebin show {short_id(deletion)}"
     try:
-        _follow(api, deletion)
+        _poll_purge(api, deletion)
     except KeyboardInterrupt:
-        notices.tell("", goes_on)
+        notices.tell("", still_ordered)
         raise
     except Unavailable as error:
-        error.add_note(goes_on)
+        error.add_note(still_ordered)
         raise
 
 
-def _follow(api: Client, ordered: Json) -> None:
+def _poll_purge(api: Client, ordered: Json) -> None:
     deletion = ordered
     asked_at, last_worked_on = 0.0, time.monotonic()
     told: set[str] = set()
@@ -203,12 +207,12 @@ def _follow(api: Client, ordered: Json) -> None:
         # One that had kept its files is `purged` from the start. Only the receipt clears the order.
         while deletion["state"] != "purged" or deletion["ordered_by"]:
             now, job = time.monotonic(), deletion["job"]
-            _require_hope(deletion, job)
+            _raise_if_stopped(deletion, job)
             if job and (job["state"] == "running" or _is_backing_off(job)):
                 last_worked_on = now
-            if (news := _news(job, now - last_worked_on)) and news not in told:
-                told.add(news)
-                notices.warn(news)
+            if (warning := _waiting_warning(job, now - last_worked_on)) and warning not in told:
+                told.add(warning)
+                notices.warn(warning)
             show_progress(deletion)
             time.sleep(max(asked_at + _SHORTEST_ROUND_SECONDS - now, 0))
             asked_at = time.monotonic()
@@ -220,7 +224,7 @@ def _follow(api: Client, ordered: Json) -> None:
         )
 
 
-def _require_hope(deletion: Json, job: Json | None) -> None:
+def _raise_if_stopped(deletion: Json, job: Json | None) -> None:
     name, state, job_state = name_of(deletion), deletion["state"], job and job["state"]
     see = f"See: icebin show {short_id(deletion)}"
     if state == "restored" or (state == "restoring" and job_state == "cancelled"):
@@ -245,8 +249,8 @@ def _require_hope(deletion: Json, job: Json | None) -> None:
         error.add_note(f"It goes on in the background, next {format_relative(job['due_at'])}.")
     else:
         return
-    for way in recovery_hints(deletion, job):
-        error.add_note(way)
+    for hint in recovery_hints(deletion, job):
+        error.add_note(hint)
     raise error
 
 
@@ -255,8 +259,8 @@ def _is_backing_off(job: Json) -> bool:
     return job["state"] == "pending" and pause > _PAUSE_WORTH_WAITING
 
 
-def _news(job: Json | None, unclaimed_seconds: float) -> str | None:
-    if unclaimed_seconds >= NO_WORKER_SECONDS:
+def _waiting_warning(job: Json | None, idle_seconds: float) -> str | None:
+    if idle_seconds >= NO_WORKER_SECONDS:
         return "No worker has taken up the purge: all are busy, none runs, or purging is paused."
     if job and job["error"]:
         return f"An attempt failed, and will be repeated. {job['error']}"

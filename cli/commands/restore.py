@@ -33,9 +33,9 @@ from lifecycle.errors import BadInput, IcebinError, NotFound
 from lifecycle.text.formatting import plural
 
 # More would crowd out the catalog's own clients: each restore checks every file of its table.
-_AT_ONCE = 4
+_CONCURRENCY = 4
 _MAY_BE_RETAINED = ("dropping", "retained", "restoring")
-_BACK = ("restored", "already-restored")
+_RESTORED_RESULTS = ("restored", "already-restored")
 
 Work = Callable[[Json], Result]
 
@@ -104,9 +104,11 @@ def restore(
         _require_namespaces(session.api, refs)
         chosen = _select(session.api, filters | {"namespace": namespaces + refs, "warehouse": warehouse})
         # What was in each namespace follows it, or was left out by a filter.
-        results = (_with_left_in_bin(each, None) for each in _in_waves(work, chosen, _AT_ONCE))
+        results = (
+            _with_left_in_bin(each, None) for each in _restore_parents_first(work, chosen, _CONCURRENCY)
+        )
     elif len(refs) > 1:
-        results = _by_refs(session, work, refs, warehouse)
+        results = _restore_refs(session, work, refs, warehouse)
     else:
         result = work(session.resolve(refs[0], "restore", warehouse))
         session.renderer.one(result.value, deletions.restored)
@@ -115,15 +117,15 @@ def restore(
     return Status.DONE if dry_run else status
 
 
-def _restore(api: Client, order: Json, deletion: Json) -> Result:
-    restored = api.post(f"deletions/{deletion['id']}/restore", order)
+def _restore(api: Client, body: Json, deletion: Json) -> Result:
+    restored = api.post(f"deletions/{deletion['id']}/restore", body)
     for warning in deletions.restore_warnings(restored):
         notices.warn(warning)
     whole = restored["result"] != "skipped" and not restored["inspection"]["damaged_files"]
     return Result(restored, Status.DONE if whole else Status.PARTLY_DONE)
 
 
-def _by_refs(session: Session, work: Work, refs: list[str], warehouse: str | None) -> Iterator[Result]:
+def _restore_refs(session: Session, work: Work, refs: list[str], warehouse: str | None) -> Iterator[Result]:
     found = {}
     for ref in refs:
         try:
@@ -133,8 +135,8 @@ def _by_refs(session: Session, work: Work, refs: list[str], warehouse: str | Non
             yield failed_result({"ref": ref}, error)
     # One at a time, since two of them may want the same name.
     to_count_again = []
-    for result in _in_waves(work, list(found.values()), at_once=1):
-        if result.value["result"] in _BACK and result.value.get("left_in_bin"):
+    for result in _restore_parents_first(work, list(found.values()), concurrency=1):
+        if result.value["result"] in _RESTORED_RESULTS and result.value.get("left_in_bin"):
             to_count_again.append(result)
         else:
             yield result
@@ -187,8 +189,8 @@ def _select(api: Client, query: Json) -> list[Json]:
         raise NotFound("Nothing in the bin matches. See: icebin list --all")
     names = list(_one_for_each_name(api, newest.values(), alike))
     chosen = [deletion for deletion in names if deletion["state"] != "restored"]
-    if back := len(names) - len(chosen):
-        notices.tell(f"{back:,} of {plural(len(names), 'name')} had been restored before.")
+    if restored := len(names) - len(chosen):
+        notices.tell(f"{restored:,} of {plural(len(names), 'name')} had been restored before.")
     return sorted(chosen, key=name_of)
 
 
@@ -212,12 +214,12 @@ def _one_for_each_name(api: Client, newest: Collection[Json], alike: dict[str, s
             )
             meant = next(duplicate_of, deletion)
             for other in found["generations"]:
-                if other["id"] in candidates and _displaced(api, other, meant):
+                if other["id"] in candidates and _was_displaced(api, other, meant):
                     meant = other
             yield meant
 
 
-def _displaced(api: Client, older: Json, newer: Json) -> bool:
+def _was_displaced(api: Client, older: Json, newer: Json) -> bool:
     """Return whether `newer` was dropped to make room for a restore of `older`."""
     # A restore drops in an operator's name and asks for no purge, so most drops need no look at the history.
     if newer["state"] == "restored" or not newer["deleted_by_verified"] or newer["purge_requested"]:
@@ -231,32 +233,32 @@ def _displaced(api: Client, older: Json, newer: Json) -> bool:
     return bool(steps) and (steps[-1]["action"], steps[-1]["actor"]) == ("restore.begun", newer["deleted_by"])
 
 
-def _in_waves(work: Work, deletions: list[Json], at_once: int) -> Iterator[Result]:
+def _restore_parents_first(work: Work, deletions: list[Json], concurrency: int) -> Iterator[Result]:
     """Namespaces first, from the outermost in, so that everything finds its parent there."""
     from concurrent.futures import ThreadPoolExecutor
 
-    def wave(deletion: Json) -> float:
+    def depth(deletion: Json) -> float:
         return len(deletion["namespace"]) if deletion["kind"] == "namespace" else float("inf")
 
-    pool = ThreadPoolExecutor(at_once)
+    pool = ThreadPoolExecutor(concurrency)
     try:
-        for _, members in groupby(sorted(deletions, key=wave), key=wave):
+        for _, members in groupby(sorted(deletions, key=depth), key=depth):
             yield from pool.map(partial(run_item, work), members)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _with_summary(results: Iterator[Result], dry_run: bool) -> Iterator[Result]:
-    total = back = unsettled = 0
+    total = restored = unsettled = 0
     for result in results:
         total += 1
-        back += result.value["result"] not in ("failed", "skipped")
+        restored += result.value["result"] not in ("failed", "skipped")
         unsettled += deletions.is_unsettled(result.value)
         yield result
     if unsettled and not dry_run:
         notices.tell(
-            f"{back:,} of {total:,} came back so far, and for {unsettled:,} it is not known yet.",
+            f"{restored:,} of {total:,} came back so far, and for {unsettled:,} it is not known yet.",
             "To see how it ends: icebin list --all",
         )
     elif total:
-        notices.tell(f"{back:,} of {total:,} {'would come' if dry_run else 'came'} back.")
+        notices.tell(f"{restored:,} of {total:,} {'would come' if dry_run else 'came'} back.")

@@ -103,25 +103,25 @@ def apply(
     from cli.setup_file import reader
 
     text = reader.read_file(file)
-    stated = reader.parse_setup(text, files.display_name(file))
+    sections = reader.parse_setup(text, files.display_name(file))
     if only:
-        if only not in stated:
+        if only not in sections:
             raise BadInput(f"There is no list of {only} in {files.display_name(file)}.")
-        stated = {only.value: stated[only]}
+        sections = {only.value: sections[only]}
     session = Session.of(context)
     if prune:
-        for section in stated:
+        for section in sections:
             _require_same_scope(session.api, section, text, files.display_name(file))
-    order = reader.to_request(stated) | {"prune": prune, "show_all": show_all}
+    body = reader.to_request(sections) | {"prune": prune, "show_all": show_all}
     answer = send_with_consent(
-        lambda **how: session.api.post("setup", order | how),
+        lambda **how: session.api.post("setup", body | how),
         lambda plan: bool(_irreversible(plan)),
         _ask,
         yes=yes,
         dry_run=dry_run,
     )
     for item in answer["items"]:
-        item["line"] = None if item["index"] is None else stated[item["section"]][item["index"]].line
+        item["line"] = None if item["index"] is None else sections[item["section"]][item["index"]].line
     notices.warn_all(answer["warnings"])
     session.renderer.one(answer, setup.applied)
     for item in answer["items"]:

@@ -18,8 +18,8 @@ from lifecycle.errors import IcebinError
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # All else stays out: ICEBIN_*, PYICEBERG_*, AWS_*, proxies, and whatever a library may learn to read.
-_NEEDED_TO_RUN = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX")
-_PATIENCE_SECONDS = 90
+_INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX")
+_TIMEOUT_SECONDS = 90
 _GRACE_SECONDS = 3
 _SERVE = "icebin serve --port 0"
 
@@ -36,7 +36,9 @@ class Sandbox:
     def __init__(self, folder: Path, exits: ExitStack) -> None:
         self.home, self._folder, self._exits = folder / "home", folder, exits
         self._log = folder / "log"
-        self._environment = {name: os.environ[name] for name in _NEEDED_TO_RUN if name in os.environ} | {
+        self._environment = {
+            name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ
+        } | {
             "HOME": str(folder),
             "TMPDIR": str(folder),
             "ICEBIN_HOME": str(self.home),
@@ -58,7 +60,7 @@ class Sandbox:
             [sys.executable, "-m", *_arguments(command)],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             **self._options(self._engine.pid),
         )
         return CommandResult("shell", command, done.stdout, done.returncode)
@@ -70,7 +72,7 @@ class Sandbox:
             "python", statement, **json.loads(self._next_line(self._engine, "Python prompt"))
         )
 
-    def go_on_serving(self) -> NoReturn:
+    def serve_forever(self) -> NoReturn:
         self._server.wait()
         raise self._failure("The demo's server stopped.")
 
@@ -87,7 +89,7 @@ class Sandbox:
 
     def _next_line(self, process: "subprocess.Popen[str]", name: str) -> str:
         assert process.stdout
-        if select.select([process.stdout], [], [], _PATIENCE_SECONDS)[0] and (
+        if select.select([process.stdout], [], [], _TIMEOUT_SECONDS)[0] and (
             line := process.stdout.readline()
         ):
             return str(line)
@@ -118,7 +120,7 @@ def open_sandbox() -> Iterator[Sandbox]:
         for number, handler in handlers.items():
             exits.callback(signal.signal, number, handler)
             if handler is not signal.SIG_IGN:
-                signal.signal(number, _leave)
+                signal.signal(number, _exit_on_signal)
         try:
             folder = exits.enter_context(tempfile.TemporaryDirectory(prefix="icebin-demo-"))
             yield Sandbox(Path(folder).resolve(), exits)
@@ -126,7 +128,7 @@ def open_sandbox() -> Iterator[Sandbox]:
             _ignore_signals()
 
 
-def _leave(number: int, _frame: object) -> None:
+def _exit_on_signal(number: int, _frame: object) -> None:
     _ignore_signals()
     raise SystemExit(128 + number)
 

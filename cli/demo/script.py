@@ -20,12 +20,12 @@ _PURGE = "icebin purge sales.customers --early --yes"
 
 class DemoScript:
     def __init__(self, stage: Sandbox, show: Callable[[list[Line]], None]) -> None:
-        self._stage, self._show = stage, show
+        self._sandbox, self._show = stage, show
         self.steps: list[Json] = []
         self.url = ""
 
-    def tell(self) -> None:
-        self._set_the_scene()
+    def run(self) -> None:
+        self._create_tables()
         self._drop_and_restore()
         self._hold_and_purge()
 
@@ -38,9 +38,9 @@ class DemoScript:
         self._say("The web console shows the same. This link signs you in.")
         self._shell("icebin console")
 
-    def _set_the_scene(self) -> None:
+    def _create_tables(self) -> None:
         self._say("Icebin starts in a temporary folder, in front of a small catalog of its own.")
-        self.url = _found(r"http://\S+", self._note(self._stage.await_server()))
+        self.url = _extract(r"http://\S+", self._record(self._sandbox.await_server()))
         self._say("To an engine it is an Iceberg REST catalog. PyIceberg writes two Parquet tables.")
         self._python("import pathlib, pyarrow, pyiceberg.catalog")
         self._python(f'catalog = pyiceberg.catalog.load_catalog("demo", uri="{self.url}")')
@@ -73,11 +73,11 @@ class DemoScript:
         _require(int(self._python(_COUNT_FILES)) == files, "a held table keeps its files")
 
         self._say("The case closes. The purge deletes the files, checks, and leaves a receipt.")
-        hold = _found("(?<=hold )[0-9a-f]{12}", placed)
+        hold = _extract("(?<=hold )[0-9a-f]{12}", placed)
         self._shell(f'icebin hold release {hold} --reason "Case closed"')
         self._shell(_PURGE)
         self._shell("icebin receipt sales.customers")
-        receipt = self._ask("icebin receipt sales.customers")
+        receipt = self._query("icebin receipt sales.customers")
         _require((receipt["outcome"], receipt["files_deleted"]) == ("erased", files), "the receipt is right")
 
         self._say(f"All {files} files are gone from the disk, and the table next door is whole.")
@@ -91,39 +91,39 @@ class DemoScript:
         self.steps.append({"narration": narration, "commands": []})
 
     def _shell(self, command: str, expected: Status = Status.DONE) -> str:
-        return self._note(self._stage.shell(command), expected)
+        return self._record(self._sandbox.shell(command), expected)
 
     def _python(self, statement: str) -> str:
-        return self._note(self._stage.python(statement))
+        return self._record(self._sandbox.python(statement))
 
-    def _ask(self, command: str) -> Any:
+    def _query(self, command: str) -> Any:
         """For a check, and not shown."""
-        return json.loads(_output_of(self._stage.shell(f"{command} --output json"), Status.DONE))
+        return json.loads(_output_of(self._sandbox.shell(f"{command} --output json"), Status.DONE))
 
-    def _note(self, ran: CommandResult, expected: Status = Status.DONE) -> str:
-        self.steps[-1]["commands"].append(asdict(ran))
-        typed: Line = [Styled(_PROMPTS[ran.language], "dim"), Styled(ran.command, "bold")]
-        self._show([typed, *ran.output.splitlines()])
-        return _output_of(ran, expected)
+    def _record(self, result: CommandResult, expected: Status = Status.DONE) -> str:
+        self.steps[-1]["commands"].append(asdict(result))
+        typed: Line = [Styled(_PROMPTS[result.language], "dim"), Styled(result.command, "bold")]
+        self._show([typed, *result.output.splitlines()])
+        return _output_of(result, expected)
 
 
-def _output_of(ran: CommandResult, expected: Status) -> str:
-    if ran.status != expected:
+def _output_of(result: CommandResult, expected: Status) -> str:
+    if result.status != expected:
         error = IcebinError(
-            f"The demo failed: {ran.command} ended with status {ran.status}, not {expected:d}."
+            f"The demo failed: {result.command} ended with status {result.status}, not {expected:d}."
         )
-        for line in ran.output.splitlines():
+        for line in result.output.splitlines():
             error.add_note(line)
         raise error
-    return ran.output.strip()
+    return result.output.strip()
 
 
-def _found(pattern: str, text: str) -> str:
+def _extract(pattern: str, text: str) -> str:
     if match := re.search(pattern, text):
         return match[0]
     raise IcebinError(f"The demo failed: it did not expect {text!r}.")
 
 
-def _require(holds: bool, claim: str) -> None:
-    if not holds:
-        raise IcebinError(f"The demo failed: it is not true that {claim}.")
+def _require(condition: bool, expectation: str) -> None:
+    if not condition:
+        raise IcebinError(f"The demo failed: it is not true that {expectation}.")

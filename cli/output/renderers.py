@@ -24,7 +24,7 @@ class Renderer(Protocol):
 
 class TextRenderer:
     def one(self, value: T, view: View[T]) -> None:
-        with _delivering():
+        with _reporting_write_errors():
             terminal.write(view(value))
 
     def each(self, values: Iterable[T], view: View[T]) -> None:
@@ -36,7 +36,7 @@ class JsonRenderer:
     """Prints one whole document or nothing. It is pure ASCII, and so as inert as the text."""
 
     def one(self, value: T, view: View[T]) -> None:
-        with _delivering():
+        with _reporting_write_errors():
             print(json.dumps(value, indent=2 if sys.stdout.isatty() else None), flush=True)
 
     def each(self, values: Iterable[T], view: View[T]) -> None:
@@ -44,7 +44,7 @@ class JsonRenderer:
 
 
 @contextmanager
-def _delivering() -> Iterator[None]:
+def _reporting_write_errors() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

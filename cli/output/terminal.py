@@ -48,13 +48,13 @@ def terminal_width() -> int | None:
 def write(lines: Iterable[Line], stream: TextIO | None = None) -> None:
     """All of the lines or, if making one fails, none. Wrapping is left to the terminal, so copying works."""
     stream = stream or sys.stdout
-    paint = _paint if _takes_colour(stream) else lambda span: span.text
+    paint = _paint if _supports_colour(stream) else lambda span: span.text
     spans = (map(styled, line if isinstance(line, list) else [line]) for line in lines)
     stream.write("".join("".join(map(paint, line)).rstrip(" ") + "\n" for line in spans))
     stream.flush()
 
 
-def _takes_colour(stream: TextIO) -> bool:
+def _supports_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 

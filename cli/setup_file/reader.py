@@ -14,10 +14,10 @@ from lifecycle.errors import BadInput
 
 MAX_FILE_SIZE = 1 << 20
 # The management API takes a body of 1 MiB.
-_LARGEST_ORDER = (1 << 20) - 1000
-_MOST_MISTAKES = 20
+_MAX_REQUEST_BYTES = (1 << 20) - 1000
+_MAX_ERRORS = 20
 # Words that people use, and that look more like another key than the one they mean.
-_MEANT = {"retention": "retain", "table": "match", "tables": "match", "user": "subject"}
+_SYNONYMS = {"retention": "retain", "table": "match", "tables": "match", "user": "subject"}
 
 
 class SetupItem(NamedTuple):
@@ -57,7 +57,7 @@ def parse_setup(text: str, origin: str) -> Setup:
         for note in (*others, "Nothing was changed."):
             error.add_note(note)
         raise error
-    if len(json.dumps(to_request(setup))) > _LARGEST_ORDER:
+    if len(json.dumps(to_request(setup))) > _MAX_REQUEST_BYTES:
         raise BadInput(f"As JSON, {origin} is larger than the limit of 1 MiB. Split it into several files.")
     return setup
 
@@ -84,7 +84,7 @@ def _sections(top: Node | None) -> Iterator[tuple[str, SequenceNode]]:
                 )
             yield name, value
         elif name != "format" and not name.startswith("x-"):
-            raise _unknown(key, ["format", *SECTIONS])
+            raise _unknown_key(key, ["format", *SECTIONS])
     if top.fields.keys().isdisjoint(SECTIONS):
         raise LineError(top.line, expected)
 
@@ -105,7 +105,7 @@ def _items(section: Section, items: SequenceNode, mistakes: list[LineError]) -> 
             seen[identity] = node.line
             yield SetupItem(node.line, values)
         except LineError as mistake:
-            if len(mistakes) + 1 >= _MOST_MISTAKES:
+            if len(mistakes) + 1 >= _MAX_ERRORS:
                 raise
             mistakes.append(mistake)
 
@@ -118,7 +118,7 @@ def _item(section: Section, node: Node) -> Json:
     values = {}
     for name, (key, value) in node.fields.items():
         if name not in section.fields:
-            raise _unknown(key, section.fields)
+            raise _unknown_key(key, section.fields)
         try:
             values[name.replace("-", "_")] = section.fields[name].read(value)
         except BadInput as error:
@@ -130,8 +130,8 @@ def _item(section: Section, node: Node) -> Json:
     return values
 
 
-def _unknown(key: ScalarNode, known: Collection[str]) -> LineError:
+def _unknown_key(key: ScalarNode, known: Collection[str]) -> LineError:
     typed = key.text[:100].lower()
-    close = get_close_matches(_MEANT.get(typed, typed), known, 1, cutoff=0.55)
+    close = get_close_matches(_SYNONYMS.get(typed, typed), known, 1, cutoff=0.55)
     advice = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}."
     return LineError(key.line, f"There is no key {key.text!r:.60}. {advice}")

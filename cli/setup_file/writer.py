@@ -64,14 +64,14 @@ def _lines(document: Json) -> Iterator[str]:
         yield f"{name}:" if document[name] else f"{name}: []"
         for item in document[name]:
             for index, (key, value) in enumerate(item.items()):
-                yield f"  {' ' if index else '-'} {key}: {_spelled(value)}"
+                yield f"  {' ' if index else '-'} {key}: {_yaml_value(value)}"
 
 
-def _spelled(value: Any) -> str:
+def _yaml_value(value: Any) -> str:
     if value is True:
         return "true"
     if isinstance(value, list):
-        return f"[{', '.join(map(_spelled, value))}]"
+        return f"[{', '.join(map(_yaml_value, value))}]"
     if _PLAIN.fullmatch(value) or _DURATION.fullmatch(value):
         return str(value)
     # Python's escapes are also YAML's, and they keep a direction override visible in a review.

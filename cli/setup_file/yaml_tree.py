@@ -12,9 +12,9 @@ import yaml
 
 from lifecycle.errors import BadInput
 
-_DEEPEST = 16
+_MAX_DEPTH = 16
 # In characters, as if each alias were written out.
-_LARGEST = 2 << 20
+_MAX_EXPANDED_SIZE = 2 << 20
 _NODE_SIZE = 8
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
@@ -103,8 +103,8 @@ class _Builder:
             node, size = self._anchors[event.anchor]
             self._grow(size, line)
             return node
-        if depth > _DEEPEST:
-            raise LineError(line, f"This is nested deeper than the limit of {_DEEPEST} levels.")
+        if depth > _MAX_DEPTH:
+            raise LineError(line, f"This is nested deeper than the limit of {_MAX_DEPTH} levels.")
         if (tag := getattr(event, "tag", None)) and not _CORE_TAG.fullmatch(tag):
             raise LineError(line, f"The tag {tag} means nothing here. If it is text, quote it.")
         self._grow(_NODE_SIZE + len(getattr(event, "value", "")), line)
@@ -125,9 +125,10 @@ class _Builder:
 
     def _grow(self, size: int, line: int) -> None:
         self._size += size
-        if self._size > _LARGEST:
+        if self._size > _MAX_EXPANDED_SIZE:
             raise LineError(
-                line, f"With its aliases written out, the file passes the limit of {_LARGEST >> 20} MiB."
+                line,
+                f"With its aliases written out, the file passes the limit of {_MAX_EXPANDED_SIZE >> 20} MiB.",
             )
 
 

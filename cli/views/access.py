@@ -20,7 +20,7 @@ _BINDING = (
     Column("WHO", lambda binding: binding["group"] or binding["subject"]),
     *_GRANT,
 )
-_REACH = (
+_TOKEN_TERMS = (
     Column("ROLES", lambda token: ", ".join(token["roles"])),
     _WAREHOUSE,
     Column("NAMESPACES", lambda token: ", ".join(map(dotted, token["namespaces"])) or _ANY),
@@ -30,7 +30,7 @@ _TOKEN = (
     Column("ID", short_id),
     Column("NAME", lambda token: token["name"]),
     Column("STATE", lambda token: token["state"]),
-    *_REACH,
+    *_TOKEN_TERMS,
     Column("CREATED BY", lambda token: token["created_by"], expendable=1),
 )
 
@@ -41,7 +41,7 @@ def tokens(listed: list[Json]) -> Iterator[Line]:
 
 def changed_token(token: Json, verb: str) -> Iterator[Line]:
     yield [f"{verb} the token ", Styled(token["name"], "bold"), "."]
-    yield from table(_REACH, [token], indent="  ")
+    yield from table(_TOKEN_TERMS, [token], indent="  ")
 
 
 def bindings(listed: list[Json]) -> Iterator[Line]:

@@ -8,7 +8,7 @@ from cli.output.terminal import Line, Styled, hanging_indent
 from lifecycle.text.formatting import plural
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "bold yellow", "failed": "bold red"}
-_WHOSE = {
+_HEADLINES = {
     "server": "As seen by the server at {url}, on {host}, with its own settings.",
     "local": "As seen from this machine, {host}, with the settings here.",
     "readiness": "The server at {url} ran no checks. This is what can be seen of it from here.",
@@ -16,7 +16,7 @@ _WHOSE = {
 
 
 def report(found: Json) -> Iterator[Line]:
-    yield from (_WHOSE[found["view"]].format(**found), "")
+    yield from (_HEADLINES[found["view"]].format(**found), "")
     width = max(len(finding["check"]) for finding in found["findings"])
     for finding in found["findings"]:
         status = Styled(finding["status"].ljust(7), _STYLES.get(finding["status"], ""))

@@ -21,12 +21,12 @@ _TERMS = {
 }
 
 
-def _shown(value: str | bool | None) -> str:
+def _format_value(value: str | bool | None) -> str:
     return EMPTY_CELL if value is None else "yes" if value is True else value or "no"
 
 
 def _term_column(field: str) -> Column:
-    return Column(_TERMS[field].upper(), lambda policy: _shown(policy[field] or None))
+    return Column(_TERMS[field].upper(), lambda policy: _format_value(policy[field] or None))
 
 
 def _columns(policies: list[Json]) -> list[Column]:
@@ -48,7 +48,7 @@ def coverage_warnings(policies: list[Json]) -> Iterator[str]:
     """Name each listed policy that covers nothing."""
     for policy in policies:
         if policy["covers_nothing"]:
-            yield f"The policy {_placed(policy['name'], policy)} covers nothing."
+            yield f"The policy {_name_with_scope(policy['name'], policy)} covers nothing."
 
 
 def changed(policy: Json, verb: str) -> Iterator[Line]:
@@ -70,7 +70,7 @@ def explanation(explained: Json) -> Iterator[Line]:
         yield f"These are the terms under which it closed, at {format_timestamp(explained['closed_at'])}."
     columns = (
         Column("TERM", lambda term: term["label"]),
-        Column("VALUE", lambda term: _shown(term["value"])),
+        Column("VALUE", lambda term: _format_value(term["value"])),
         Column("SET BY", _source),
     )
     yield from table(
@@ -88,9 +88,9 @@ def explanation(explained: Json) -> Iterator[Line]:
 def _source(term: Json) -> str | Styled:
     if term["policy"] is None:
         return term["note"] or Styled("(default)", "dim")
-    return _placed(term["policy"], term) + (f": {term['note']}" if term["note"] else "")
+    return _name_with_scope(term["policy"], term) + (f": {term['note']}" if term["note"] else "")
 
 
-def _placed(name: str, scope: Json) -> str:
+def _name_with_scope(name: str, scope: Json) -> str:
     place = ", ".join(filter(None, (scope["warehouse"], dotted(scope["namespace"] or ()))))
     return f"{name} (in {place})" if place else name

@@ -20,7 +20,7 @@ _OUTCOMES = {
     "partial": Styled("partial: some files had to be kept", "yellow"),
     "files-kept": Styled("files kept"),
 }
-_GOING = (
+_PLAN_COLUMNS = (
     Column("KIND", lambda group: group["role"]),
     Column("FILES", lambda group: format_count(group["files"]), right=True),
     Column("SIZE", lambda group: format_size(group["bytes"]), right=True),
@@ -31,7 +31,7 @@ def plan(plan: Json) -> Iterator[Line]:
     deletion = plan["deletion"]
     erased = f"{plural(plan['files'], 'file')}, {format_size(plan['bytes'])}" if plan["files"] else "no files"
     yield ["Purging ", Styled(name_of(deletion), "bold"), f" ({short_id(deletion)}) would erase {erased}."]
-    yield from table(_GOING, plan["going"], indent="  ")
+    yield from table(_PLAN_COLUMNS, plan["going"], indent="  ")
     if plan["files"]:
         yield from (f"  In {directory}" for directory in plan["directories"])
     yield from _kept("Would keep", plan)
@@ -93,22 +93,22 @@ def failed(deletion: Json) -> Iterator[Line]:
 def recovery_hints(deletion: Json, job: Json | None) -> list[str]:
     """What an operator can do about a purge that cannot go on."""
     ref = short_id(deletion)
-    ways = [f"Once that is put right: icebin jobs retry {short_id(job)}"] if job else []
+    hints = [f"Once that is put right: icebin jobs retry {short_id(job)}"] if job else []
     early = " --early" if deletion["restorable"] and not deletion["ordered_by"] else ""
-    ways.append(f"To close it and keep its files: icebin purge {ref}{early} --keep-files")
+    hints.append(f"To close it and keep its files: icebin purge {ref}{early} --keep-files")
     if deletion["restorable"]:
-        ways.append(f"To have it back instead: icebin restore {ref}")
+        hints.append(f"To have it back instead: icebin restore {ref}")
     elif deletion["expired"]:
-        ways.append(f"To have it back instead: icebin extend {ref} --by 1d && icebin restore {ref}")
-    return ways
+        hints.append(f"To have it back instead: icebin extend {ref} --by 1d && icebin restore {ref}")
+    return hints
 
 
 def _erased(receipt: Json) -> str:
     return f"{plural(receipt['files_deleted'], 'file')}, {format_size(receipt['bytes_deleted'])}"
 
 
-def _kept(verb: str, account: Json) -> Iterator[Line]:
-    for group in account["kept"]:
+def _kept(verb: str, result: Json) -> Iterator[Line]:
+    for group in result["kept"]:
         count = plural(group["files"], "file") if group["files"] else "files"
         yield from heading(f"{verb} {count} ({group['reason']})")
         yield f"  {group['detail']}"
@@ -117,4 +117,4 @@ def _kept(verb: str, account: Json) -> Iterator[Line]:
         yield from (Styled(f"    {example}", "dim") for example in group["examples"])
         if group["examples"] and (more := group["files"] - len(group["examples"])) > 0:
             yield Styled(f"    and {more:,} more", "dim")
-    yield from (f"Note: {note}" for note in account["notes"])
+    yield from (f"Note: {note}" for note in result["notes"])

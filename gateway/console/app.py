@@ -22,16 +22,16 @@ from lifecycle.runtime import Runtime
 log = logging.getLogger(__name__)
 
 ROUTES = {
-    route: page
+    route: handler
     for pages in (sessions, bin, deletions, restores, purges, jobs, holds, policies, audit)
-    for route, page in pages.ROUTES.items()
+    for route, handler in pages.ROUTES.items()
 }
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {
-    b"content-security-policy": _POLICY.encode(),
+    b"content-security-policy": _CONTENT_SECURITY_POLICY.encode(),
     b"cache-control": b"no-store",
     b"referrer-policy": b"no-referrer",
     b"x-content-type-options": b"nosniff",
@@ -57,40 +57,40 @@ class Console:
         self._runtime, self._management = runtime, management
         routes = [Route(path, _to_the_bin) for path in ("/", HOME.rstrip("/"))]
         routes.append(Route(HOME + "static/{name}", serve_asset))
-        for route, page in ROUTES.items():
+        for route, handler in ROUTES.items():
             method, path = route.split()
-            routes.append(Route(HOME + path[1:], partial(self._answer, page), methods=[method]))
+            routes.append(Route(HOME + path[1:], partial(self._answer, handler), methods=[method]))
         self._app = Starlette(routes=routes, exception_handlers={HTTPException: self._no_such_page})
         # Such a redirect would be made from the Host header.
         self._app.router.redirect_slashes = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def locked_down(message: MutableMapping[str, Any]) -> None:
+        async def send_with_headers(message: MutableMapping[str, Any]) -> None:
             if message["type"] == "http.response.start":
                 own = dict(message["headers"])
                 message["headers"] = [*message["headers"], *(h for h in _HEADERS.items() if h[0] not in own)]
             await send(message)
 
         scope["icebin.route"] = "console"
-        await self._app(scope, receive, locked_down)
+        await self._app(scope, receive, send_with_headers)
 
-    async def _answer(self, page: PageHandler, request: Request) -> Response:
-        visit = PageContext(request, self._runtime, self._management)
+    async def _answer(self, handler: PageHandler, request: Request) -> Response:
+        page = PageContext(request, self._runtime, self._management)
         try:
-            if page not in sessions.PUBLIC_PAGES:
-                await sessions.require_session(visit)
+            if handler not in sessions.PUBLIC_PAGES:
+                await sessions.require_session(page)
             if request.method == "POST":
-                await visit.read_form()
-            response = await page(visit)
+                await page.read_form()
+            response = await handler(page)
         except Disconnected:
             response = Response(status_code=400)
         except Exception as error:
-            response = await _explain(visit, error)
-        visit.cookies.send_with(response)
+            response = await _error_page(page, error)
+        page.cookies.send_with(response)
         return response
 
     async def _no_such_page(self, request: Request, _error: Exception) -> Response:
-        async def missing(_visit: PageContext) -> Response:
+        async def missing(_page: PageContext) -> Response:
             raise PageError(404, "The console has no such page.", "not-found")
 
         return await self._answer(missing, request)
@@ -100,10 +100,10 @@ async def _to_the_bin(_request: Request) -> Response:
     return RedirectResponse(HOME, 303)
 
 
-async def _explain(visit: PageContext, error: Exception) -> Response:
+async def _error_page(page: PageContext, error: Exception) -> Response:
     match error:
         case PageError(status=401):
-            return await sessions.ask_to_sign_in(visit)
+            return await sessions.ask_to_sign_in(page)
         case PageError():
             problem = error
         case Unavailable():
@@ -113,4 +113,4 @@ async def _explain(visit: PageContext, error: Exception) -> Response:
         case _:
             log.error("A page of the console failed.", exc_info=error)
             problem = PageError(500, _UNEXPECTED, "failed")
-    return await visit.page("problem", problem)
+    return await page.render("problem", problem)

@@ -86,7 +86,7 @@ def _part(name: str, number: int) -> str:
 
 
 class PageContext:
-    # These three are set by `admit`.
+    # These three are set by `authenticate`.
     api: Client
     session: Ticket | None = None
     caller: Caller | None = None
@@ -96,7 +96,7 @@ class PageContext:
         self.cookies = Cookies(request, runtime.settings.gateway.public_url)
         self.query, self.form = request.query_params, QueryParams()
 
-    async def admit(self, session: Ticket) -> None:
+    async def authenticate(self, session: Ticket) -> None:
         """The API is asked every time, so that a session ends with its token."""
         self.api = Client(self.management, session.token)
         known = await self.api.get("whoami")
@@ -128,10 +128,10 @@ class PageContext:
     @property
     def csrf(self) -> str:
         """Bound to the session or, before there is one, to a cookie of its own."""
-        return self._signature("form") if self.session else self._strangers_secret
+        return self._signature("form") if self.session else self._anonymous_secret
 
     @cached_property
-    def _strangers_secret(self) -> str:
+    def _anonymous_secret(self) -> str:
         if not _FORM_SECRET.fullmatch(secret := self.cookies.get("form")):
             self.cookies.set("form", secret := secrets.token_hex(32))
         return secret
@@ -154,8 +154,8 @@ class PageContext:
         query = {name: value for name, value in ({**self.query, "after": None} | changes).items() if value}
         return f"{self.request.scope['path']}?{urlencode(query)}".removesuffix("?")
 
-    async def page(self, template: str, /, problem: PageError | None = None, **values: Any) -> Response:
-        values |= {"visit": self, "problem": problem, "notice": self._take_notice()}
+    async def render(self, template: str, /, problem: PageError | None = None, **values: Any) -> Response:
+        values |= {"page": self, "problem": problem, "notice": self._take_notice()}
         # In a thread, so that a long page does not hold up the catalog's requests.
         return HTMLResponse(
             await asyncio.to_thread(render, template, values), problem.status if problem else 200

@@ -115,7 +115,7 @@ def split_command(message: str) -> tuple[str, ...]:
     return parts.groups() if (parts := _COMMAND.fullmatch(message)) else (message, "", "")
 
 
-def _shown(value: Any) -> Any:
+def _escape_controls(value: Any) -> Any:
     if isinstance(value, Markup):
         return value
     return "" if value is None else formatting.escape_unprintable(str(value))
@@ -124,13 +124,13 @@ def _shown(value: Any) -> Any:
 _TEMPLATES = Environment(
     loader=PackageLoader("gateway.console"),
     autoescape=True,
-    finalize=_shown,
+    finalize=_escape_controls,
     undefined=StrictUndefined,
     auto_reload=False,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["edition"] = ASSETS_VERSION
+_TEMPLATES.globals["assets_version"] = ASSETS_VERSION
 _TEMPLATES.filters |= {
     "dotted": dotted,
     "exact": formatting.format_timestamp,
@@ -139,13 +139,13 @@ _TEMPLATES.filters |= {
     "size": formatting.format_size,
     "number": "{:,}".format,
     "name": name_of,
-    "standing": state_label,
+    "state_label": state_label,
     "time_left": time_left,
     "action": action_label,
     "term": term_label,
     "subject": formatting.audit_subject,
-    "particulars": entry_details,
-    "advice": split_command,
+    "entry_details": entry_details,
+    "split_command": split_command,
     "at_once": summaries.describe_purged_at_once,
     "unprotected": summaries.describe_unprotected,
     "not_shown": summaries.describe_not_shown,

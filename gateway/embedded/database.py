@@ -187,20 +187,20 @@ class Namespaces:
         self, namespace: Namespace, updates: Mapping[str, str], removals: Sequence[str]
     ) -> dict[str, list[str]]:
         """Which keys were `updated`, `removed`, or `missing` and so could not be removed."""
-        doomed = set(removals)
-        if both := doomed.intersection(updates):
+        to_remove = set(removals)
+        if both := to_remove.intersection(updates):
             raise UnprocessableEntity(f"Cannot both set and remove: {', '.join(sorted(both))}")
         with self._database.writing() as connection:
             before = self.properties(namespace)
-            after = {key: value for key, value in before.items() if key not in doomed} | dict(updates)
+            after = {key: value for key, value in before.items() if key not in to_remove} | dict(updates)
             connection.execute(
                 "UPDATE namespaces SET properties = ? WHERE levels = ?",
                 [orjson.dumps(after).decode(), namespace_key(namespace)],
             )
         return {
             "updated": sorted(updates),
-            "removed": sorted(doomed.intersection(before)),
-            "missing": sorted(doomed.difference(before)),
+            "removed": sorted(to_remove.intersection(before)),
+            "missing": sorted(to_remove.difference(before)),
         }
 
     def drop(self, namespace: Namespace) -> None:

@@ -55,7 +55,7 @@ def metadata_for_create(request: CreateTable, location: str) -> Document:
         renumbered = model.schema().model_dump(mode="json")
         _copy_defaults(schema.model_dump(mode="json"), renumbered)
         model = model.model_copy(update={"schemas": [Schema.model_validate(renumbered)]})
-        return _storable(to_document(model, {}, []))
+        return _check_storable(to_document(model, {}, []))
 
 
 def metadata_for_staged_create(commit: Commit, default_location: str) -> Document:
@@ -67,7 +67,7 @@ def metadata_for_staged_create(commit: Commit, default_location: str) -> Documen
             raise BadRequest(f"A commit that creates a table needs these updates: {', '.join(lacking)}.")
         upgrades = _updates(commit, "upgrade-format-version")
         version = upgrades[0]["format-version"] if upgrades else _DEFAULT_FORMAT_VERSION
-        return _storable(_updated(empty_model(version, default_location), {}, commit))
+        return _check_storable(_apply_commit(empty_model(version, default_location), {}, commit))
 
 
 def metadata_after_commit(base: Metadata, commit: Commit) -> Document | None:
@@ -78,7 +78,7 @@ def metadata_after_commit(base: Metadata, commit: Commit) -> Document | None:
     with as_bad_request("Cannot apply the commit"):
         for requirement in commit.requirements:
             check_requirement(requirement, model)
-        after = _updated(model, base.document, commit)
+        after = _apply_commit(model, base.document, commit)
         if base.document.get("table-uuid") and after["table-uuid"] != before["table-uuid"]:
             raise BadRequest("A table's UUID cannot be changed.")
         if after | {"last-updated-ms": model.last_updated_ms} == before:
@@ -88,7 +88,7 @@ def metadata_after_commit(base: Metadata, commit: Commit) -> Document | None:
         after["last-updated-ms"] = max(now, after["last-updated-ms"], model.last_updated_ms)
         entry = {"metadata-file": base.location, "timestamp-ms": model.last_updated_ms}
         after["metadata-log"] = [*after["metadata-log"], entry][-_log_length(after) :]
-        return _storable(after)
+        return _check_storable(after)
 
 
 def _copy_defaults(requested: Any, renumbered: Any) -> None:
@@ -108,7 +108,7 @@ def _updates(commit: Commit, action: str) -> list[Document]:
     return [update for update in commit.updates if update["action"] == action]
 
 
-def _updated(model: TableMetadata, base: Document, commit: Commit) -> Document:
+def _apply_commit(model: TableMetadata, base: Document, commit: Commit) -> Document:
     model = apply_updates(model, commit.updates)
     added = [update["snapshot"] for update in _updates(commit, "add-snapshot")]
     document = with_attachments(to_document(model, base, added), commit.updates)
@@ -123,7 +123,7 @@ def _log_length(document: Document) -> int:
         raise BadRequest(f"{_LOG_LENGTH} must be a whole number.") from None
 
 
-def _storable(document: Document) -> Document:
+def _check_storable(document: Document) -> Document:
     """Refuse now what would otherwise fail the write, or every later commit."""
     _log_length(document)
     to_model(orjson.loads(orjson.dumps(document)))

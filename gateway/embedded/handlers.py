@@ -172,7 +172,7 @@ class Handlers:
         return _NO_CONTENT
 
     def _unregister_table(self, request: Request) -> Answer:
-        return json_answer(200, _spliced(self._tables.unregister(request.table)))
+        return json_answer(200, _metadata_fields(self._tables.unregister(request.table)))
 
     def _report_metrics(self, request: Request) -> Answer:
         bodies.Body.read(request.body)
@@ -192,13 +192,13 @@ class Handlers:
         return _NO_CONTENT
 
     def _table_answer(self, metadata: Metadata) -> Answer:
-        body = orjson.dumps({**_spliced(metadata), "config": self._client_config})
+        body = orjson.dumps({**_metadata_fields(metadata), "config": self._client_config})
         return Answer(
             200, [*JSON_HEADERS, (b"etag", f'"{hashlib.sha256(body).hexdigest()[:32]}"'.encode())], body
         )
 
 
-def _spliced(metadata: Metadata) -> dict[str, object]:
+def _metadata_fields(metadata: Metadata) -> dict[str, object]:
     """The stored bytes go into the answer as they are."""
     location = {"metadata-location": metadata.location} if metadata.location else {}
     return {**location, "metadata": orjson.Fragment(metadata.text)}

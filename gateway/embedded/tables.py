@@ -42,7 +42,7 @@ class Tables:
         document = evolution.metadata_for_create(request, location)
         if request.stage_create:
             return Metadata(None, orjson.dumps(document), document)
-        with self._discarding_if_refused() as written:
+        with self._deleting_on_failure() as written:
             written.append(metadata := write_metadata(self._files, document, None))
             if not self._pointers.swap([Swap(table, None, metadata.location)]):
                 raise AlreadyExists(f"Table already exists: {table}")
@@ -83,7 +83,7 @@ class Tables:
     def _try_commit(self, commits: Mapping[TableName, Commit]) -> dict[TableName, Metadata] | None:
         plans = {table: self._plan(table, commit) for table, commit in commits.items()}
         results, swaps = {}, []
-        with self._discarding_if_refused() as written:
+        with self._deleting_on_failure() as written:
             for table, (expected, outcome) in plans.items():
                 if not isinstance(outcome, Metadata):
                     written.append(outcome := write_metadata(self._files, outcome, expected))
@@ -109,7 +109,7 @@ class Tables:
         return default_location(self._warehouse, table, parent)
 
     @contextmanager
-    def _discarding_if_refused(self) -> Iterator[list[Metadata]]:
+    def _deleting_on_failure(self) -> Iterator[list[Metadata]]:
         written: list[Metadata] = []
         try:
             yield written

@@ -41,7 +41,7 @@ def apply_updates(model: TableMetadata, updates: list[Document]) -> TableMetadat
     return batch.apply()
 
 
-class _Numbered:
+class _IdRegistry:
     """The schemas, the partition specs or the sort orders of a table: what each id stands for."""
 
     def __init__(self, what: str, contents: Mapping[int, object]) -> None:
@@ -76,9 +76,9 @@ class _Batch:
     def __init__(self, base: TableMetadata) -> None:
         self.base = base
         self._updates: list[py.TableUpdate] = []
-        self._schemas = _Numbered("schema", {each.schema_id: each for each in base.schemas})
-        self._specs = _Numbered("spec", {each.spec_id: _layout(each) for each in base.partition_specs})
-        self._orders = _Numbered("sort order", {each.order_id: each.fields for each in base.sort_orders})
+        self._schemas = _IdRegistry("schema", {each.schema_id: each for each in base.schemas})
+        self._specs = _IdRegistry("spec", {each.spec_id: _layout(each) for each in base.partition_specs})
+        self._orders = _IdRegistry("sort order", {each.order_id: each.fields for each in base.sort_orders})
         self._properties = set(base.properties)
         self._snapshots = {snapshot.snapshot_id for snapshot in base.snapshots}
         self._sequence_number: int = getattr(base, "last_sequence_number", None) or 0
@@ -128,12 +128,12 @@ class _Batch:
             case py.SetPropertiesUpdate():
                 self._properties.update(update.updates)
             case py.AddSnapshotUpdate():
-                self._admit(update.snapshot)
+                self._check_snapshot(update.snapshot)
             case py.SetSnapshotRefUpdate(type=SnapshotRefType.TAG) if update.ref_name == MAIN_BRANCH:
                 raise BadRequest(f"{MAIN_BRANCH} must be a branch, not a tag.")
         return update
 
-    def _admit(self, snapshot: Snapshot) -> None:
+    def _check_snapshot(self, snapshot: Snapshot) -> None:
         """A number that another commit has used is a conflict, which clients retry, and not a bad request."""
         if snapshot.snapshot_id in self._snapshots:
             raise BadRequest(f"Snapshot already exists for id: {snapshot.snapshot_id}")

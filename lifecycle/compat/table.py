@@ -1,7 +1,11 @@
 """Where each released name is now. Add a line whenever a released module or name moves or is renamed."""
 
 # For each of today's modules: a class in it, a method's released name, and its name now.
-RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {}
+RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {
+    "cli.demo.sandbox": [("Sandbox", "go_on_serving", "serve_forever")],
+    "cli.demo.script": [("DemoScript", "tell", "run")],
+    "gateway.console.context": [("PageContext", "admit", "authenticate"), ("PageContext", "page", "render")],
+}
 
 # A key is `module` or `module:name`, as released. A line for a name wins over the line for its module.
 MOVED = {

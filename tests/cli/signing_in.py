@@ -22,7 +22,7 @@ def sign_in(monkeypatch, stack, role=None, *namespaces, warehouse=None):
             now=utc_now(),
             expires_at=None,
         )
-        stack.ledger.transact(lambda moment: tokens.issue(moment, token, ADMIN))
+        stack.ledger.transact(lambda tx: tokens.issue(tx, token, ADMIN))
     monkeypatch.setenv("ICEBIN_URL", stack.url)
     monkeypatch.setenv("ICEBIN_TOKEN", secret)
     return secret

@@ -231,9 +231,7 @@ def test_a_policy_that_changes_after_the_preview_stops_all_the_policies(apply, e
     def preview(runtime, caller, changes, real=policies.preview_changes, **options):
         effects = real(runtime, caller, changes, **options)
         removal = policy_changes.plan_removal(stack.ledger, PolicyName("b", None, ()))
-        stack.ledger.transact(
-            lambda moment: policy_changes.decide_policy_changes(moment, [removal], "another")
-        )
+        stack.ledger.transact(lambda tx: policy_changes.decide_policy_changes(tx, [removal], "another"))
         return effects
 
     monkeypatch.setattr(policies, "preview_changes", preview)

@@ -11,7 +11,7 @@ from gateway.console.context import PageContext, Routes
 from gateway.console.rendering import Json
 from lifecycle.ledger.transaction import utc_now
 
-_PAGE = 50
+_PAGE_SIZE = 50
 # Those that the API takes as they are.
 _FILTERS = ("q", "status", "warehouse", "namespace", "table", "deleted_by")
 _WITHIN = {
@@ -37,7 +37,7 @@ async def show(visit: PageContext) -> Response:
         visit.api.get("bin"), visit.api.get("pause"), _search(visit)
     )
     problem = found if isinstance(found, PageError) else None
-    return await visit.page(
+    return await visit.render(
         "bin",
         problem,
         overview=overview,
@@ -48,13 +48,15 @@ async def show(visit: PageContext) -> Response:
     )
 
 
-async def _search(visit: PageContext) -> Any:
+async def _search(page: PageContext) -> Any:
     """A mistake in the filters is returned, so that the page still has the form to mend it in."""
-    filters = {name: visit.query.get(name) for name in (*_FILTERS, "sort", "after")}
-    if within := _WITHIN.get(visit.query.get("within", "")):
+    filters = {name: page.query.get(name) for name in (*_FILTERS, "sort", "after")}
+    if within := _WITHIN.get(page.query.get("within", "")):
         filters["since"] = (utc_now() - within).isoformat()
     try:
-        return await visit.api.get("bin/search", limit=_PAGE, **filters, **_due(visit.query.get("due", "")))
+        return await page.api.get(
+            "bin/search", limit=_PAGE_SIZE, **filters, **_due(page.query.get("due", ""))
+        )
     except PageError as problem:
         if problem.status != 400:
             raise

@@ -28,8 +28,8 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
     )
     # One request for each case, since there may be many holds on other things.
     cases = {hold["case"] for hold in deletion["holds"]}
-    pages = [await api.get("holds", case=case, limit=1000, coverage=False) for case in cases]
-    return await visit.page(
+    listings = [await api.get("holds", case=case, limit=1000, coverage=False) for case in cases]
+    return await visit.render(
         "deletion",
         problem,
         deletion=deletion,
@@ -38,13 +38,13 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
         history=history,
         terms=terms,
         schema=schema,
-        holds={hold["id"]: hold for page in pages for hold in page["holds"]},
+        holds={hold["id"]: hold for listing in listings for hold in listing["holds"]},
     )
 
 
 async def show_schema(visit: PageContext) -> Response:
     deletion = await visit.api.get(f"deletions/{visit.id}")
-    return await visit.page("schema", deletion=deletion, schema=await _schema(visit))
+    return await visit.render("schema", deletion=deletion, schema=await _schema(visit))
 
 
 async def extend(visit: PageContext) -> Response:
@@ -58,24 +58,24 @@ async def extend(visit: PageContext) -> Response:
 
 
 async def hold(visit: PageContext) -> Response:
-    order = {name: visit.form.get(name, "") for name in ("case", "reason")}
+    body = {name: visit.form.get(name, "") for name in ("case", "reason")}
     try:
-        made = await visit.api.post("holds", target=visit.id, kind="deletion", **order)
+        made = await visit.api.post("holds", target=visit.id, kind="deletion", **body)
     except PageError as problem:
         return await show(visit, problem)
     return report_placed(visit, f"deletions/{visit.id}", made)
 
 
-async def _schema_if_quick(visit: PageContext) -> Any:
+async def _schema_if_quick(page: PageContext) -> Any:
     try:
-        return await asyncio.wait_for(_schema(visit), _SCHEMA_SECONDS)
+        return await asyncio.wait_for(_schema(page), _SCHEMA_SECONDS)
     except TimeoutError:
         return None
 
 
-async def _schema(visit: PageContext) -> Any:
+async def _schema(page: PageContext) -> Any:
     try:
-        return await visit.api.get(f"deletions/{visit.id}/schema")
+        return await page.api.get(f"deletions/{page.id}/schema")
     except PageError as problem:
         return {"columns": [], "unavailable": problem.message}
 

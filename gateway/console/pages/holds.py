@@ -7,26 +7,26 @@ from gateway.console.context import PageContext, Routes
 from gateway.console.rendering import Json
 from lifecycle.text.summaries import describe_purged_at_once
 
-_PAGE = 50
+_PAGE_SIZE = 50
 
 
 async def show(visit: PageContext, problem: PageError | None = None) -> Response:
     asked = {"all": visit.query.get("show") == "all", "after": visit.query.get("after")}
-    return await visit.page("holds", problem, found=await visit.api.get("holds", limit=_PAGE, **asked))
+    return await visit.render("holds", problem, found=await visit.api.get("holds", limit=_PAGE_SIZE, **asked))
 
 
 async def place(visit: PageContext) -> Response:
-    order = {name: visit.form.get(name, "").strip() for name in ("target", "case", "reason")}
-    order |= {name: value for name in ("kind", "warehouse") if (value := visit.form.get(name, "").strip())}
+    body = {name: visit.form.get(name, "").strip() for name in ("target", "case", "reason")}
+    body |= {name: value for name in ("kind", "warehouse") if (value := visit.form.get(name, "").strip())}
     try:
-        return report_placed(visit, "holds", await visit.api.post("holds", **order))
+        return report_placed(visit, "holds", await visit.api.post("holds", **body))
     except PageError as problem:
         return await show(visit, problem)
 
 
-def report_placed(visit: PageContext, path: str, hold: Json) -> Response:
+def report_placed(page: PageContext, path: str, hold: Json) -> Response:
     """Go to a page that says how placing the hold went: as a warning, if it may protect nothing."""
-    return visit.redirect(path, placed_message(hold), warning=bool(hold["warnings"]))
+    return page.redirect(path, placed_message(hold), warning=bool(hold["warnings"]))
 
 
 def placed_message(hold: Json) -> str:
@@ -43,7 +43,7 @@ def placed_message(hold: Json) -> str:
 async def show_release(visit: PageContext, problem: PageError | None = None) -> Response:
     preview = {"reason": "a preview", "dry_run": True, "show_all": visit.query.get("show") == "all"}
     hold = await visit.api.post(f"holds/{visit.id}/release", **preview)
-    return await visit.page("release", problem, hold=hold)
+    return await visit.render("release", problem, hold=hold)
 
 
 async def release(visit: PageContext) -> Response:

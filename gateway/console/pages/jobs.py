@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from gateway.console.context import PageContext, Routes
 
-_PAGE = 50
+_PAGE_SIZE = 50
 _GROUPS = {
     "active": ["pending", "running"],
     "stuck": ["blocked", "failed"],
@@ -14,8 +14,8 @@ _GROUPS = {
 
 async def show(visit: PageContext) -> Response:
     api, states = visit.api, _GROUPS.get(visit.query.get("show", ""))
-    found = await api.get("jobs", state=states, limit=_PAGE, after=visit.query.get("after"))
-    return await visit.page("jobs", found=found, pause=await api.get("pause"))
+    found = await api.get("jobs", state=states, limit=_PAGE_SIZE, after=visit.query.get("after"))
+    return await visit.render("jobs", found=found, pause=await api.get("pause"))
 
 
 async def retry(visit: PageContext) -> Response:

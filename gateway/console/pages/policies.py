@@ -6,7 +6,7 @@ from gateway.console.context import PageContext, Routes
 
 
 async def show(visit: PageContext) -> Response:
-    return await visit.page("policies", policies=await visit.api.get("policies"))
+    return await visit.render("policies", policies=await visit.api.get("policies"))
 
 
 ROUTES: Routes = {"GET /policies": show}

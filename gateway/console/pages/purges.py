@@ -18,41 +18,41 @@ async def show_plan(visit: PageContext) -> Response:
     deletion = await visit.api.get(path)
     # It goes into the form, so that a table whose deadline is extended meanwhile is not purged early.
     early = deletion["state"] == "retained" and not deletion["expired"]
-    order = {"early": early, **{name: name in visit.query for name in _CHOICES}}
+    body = {"early": early, **{name: name in visit.query for name in _CHOICES}}
     try:
-        plan, problem = await visit.api.post(f"{path}/purge", dry_run=True, **order), None
+        plan, problem = await visit.api.post(f"{path}/purge", dry_run=True, **body), None
     except PageError as refusal:
         plan, problem = None, refusal
     allowed = plan is not None and plan["refusal"] is None and deletion["outcome"] != "erased"
-    return await visit.page("purge", problem, deletion=deletion, plan=plan, allowed=allowed, **order)
+    return await visit.render("purge", problem, deletion=deletion, plan=plan, allowed=allowed, **body)
 
 
 async def purge(visit: PageContext) -> Response:
     path = f"deletions/{visit.id}"
     deletion = await visit.api.get(path)
-    order = {name: name in visit.form for name in ("early", *_CHOICES)}
+    body = {name: name in visit.form for name in ("early", *_CHOICES)}
     try:
         # As the page shows it: a line break in a name cannot be typed.
         if visit.form.get("name", "").strip() != escape_unprintable(name_of(deletion)).strip():
             raise PageError(
                 400, f"That is not the name of this {deletion['kind']}, so nothing was purged.", "name"
             )
-        await visit.api.post(f"{path}/purge", **order)
+        await visit.api.post(f"{path}/purge", **body)
     except PageError as problem:
-        return await visit.page(
-            "purge", problem, deletion=deletion, plan=None, allowed=problem.code == "name", **order
+        return await visit.render(
+            "purge", problem, deletion=deletion, plan=None, allowed=problem.code == "name", **body
         )
     return visit.redirect(f"{path}/progress")
 
 
 async def show_progress(visit: PageContext) -> Response:
     deletion = await visit.api.get(f"deletions/{visit.id}")
-    return await visit.page("progress", deletion=deletion, pause=await visit.api.get("pause"))
+    return await visit.render("progress", deletion=deletion, pause=await visit.api.get("pause"))
 
 
 async def show_receipt(visit: PageContext) -> Response:
     receipt = await _receipt(visit)
-    return await visit.page(
+    return await visit.render(
         "receipt", receipt=receipt, every=await visit.api.get(f"deletions/{visit.id}/receipts")
     )
 
@@ -64,8 +64,8 @@ async def download_receipt(visit: PageContext) -> Response:
     return Response(json.dumps(receipt, indent=2) + "\n", media_type="application/json", headers=saved)
 
 
-async def _receipt(visit: PageContext) -> Any:
-    return await visit.api.get(f"deletions/{visit.id}/receipt", sequence=visit.query.get("sequence"))
+async def _receipt(page: PageContext) -> Any:
+    return await page.api.get(f"deletions/{page.id}/receipt", sequence=page.query.get("sequence"))
 
 
 ROUTES: Routes = {

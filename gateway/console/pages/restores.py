@@ -12,8 +12,8 @@ from gateway.console.context import PageContext, Routes, checked_id
 from gateway.console.rendering import HOME, Json, name_of
 from lifecycle.text.summaries import describe_deadline, describe_left_in_bin
 
-_MOST_AT_ONCE = 100
-_BACK = ("restored", "already-restored")
+_MAX_SELECTED = 100
+_RESTORED_RESULTS = ("restored", "already-restored")
 
 
 async def show(visit: PageContext, problem: PageError | None = None) -> Response:
@@ -28,7 +28,7 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
     )
     if may_replace and not renames and (taken or chosen.get("on_conflict") == "replace"):
         replacement = await _preview_replacement(visit)
-    return await visit.page(
+    return await visit.render(
         "restore",
         problem,
         deletion=deletion,
@@ -40,13 +40,13 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
 
 
 async def restore(visit: PageContext) -> Response:
-    deletion, order = await visit.api.get(f"deletions/{visit.id}"), _choices(visit.form)
-    if "as" in visit.form and "as" not in order:
+    deletion, body = await visit.api.get(f"deletions/{visit.id}"), _choices(visit.form)
+    if "as" in visit.form and "as" not in body:
         return await show(visit, PageError(400, "Give the name that it should have."))
-    result = await _attempt(visit, deletion, order)
+    result = await _attempt(visit, deletion, body)
     if result["result"] == "failed":
         return await show(visit, result["problem"])
-    return await _report(visit, [result], order)
+    return await _report(visit, [result], body)
 
 
 async def restore_many(visit: PageContext) -> Response:
@@ -71,36 +71,38 @@ async def restore_many(visit: PageContext) -> Response:
     return await _report(visit, results, {})
 
 
-async def show_outcome(visit: PageContext) -> Response:
+async def show_outcome(page: PageContext) -> Response:
     """Show how restores stand now, for those whose answer came too late."""
-    deletions, results = await _fetch(visit, visit.query.getlist("id"))
-    return await _report(visit, results + [_standing(each) for each in deletions], _choices(visit.query))
+    deletions, results = await _fetch(page, page.query.getlist("id"))
+    return await _report(
+        page, results + [_result_from_state(each) for each in deletions], _choices(page.query)
+    )
 
 
 def _choices(given: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name in ("as", "on_conflict") if (value := given.get(name, "").strip())}
 
 
-async def _preview_replacement(visit: PageContext) -> Json | None:
+async def _preview_replacement(page: PageContext) -> Json | None:
     """Return what a replacement would drop, or why it cannot be made. None if no table is in the way."""
     try:
-        planned = await visit.api.post(f"deletions/{visit.id}/restore", on_conflict="replace", dry_run=True)
+        planned = await page.api.post(f"deletions/{page.id}/restore", on_conflict="replace", dry_run=True)
     except PageError as problem:
         return {"problem": problem}
-    return _described(planned) if planned["replaced"] else None
+    return _with_descriptions(planned) if planned["replaced"] else None
 
 
-async def _fetch(visit: PageContext, given: list[str]) -> tuple[list[Json], list[Json]]:
+async def _fetch(page: PageContext, given: list[str]) -> tuple[list[Json], list[Json]]:
     """Return the deletions with these ids, and a failed result for each id that has none."""
     ids = list(dict.fromkeys(map(checked_id, given)))
-    if not 0 < len(ids) <= _MOST_AT_ONCE:
+    if not 0 < len(ids) <= _MAX_SELECTED:
         raise PageError(
-            400, f"Tick from 1 to {_MOST_AT_ONCE} deletions in the bin, then choose Restore selected."
+            400, f"Tick from 1 to {_MAX_SELECTED} deletions in the bin, then choose Restore selected."
         )
     deletions, failures = [], []
     for deletion_id in ids:
         try:
-            deletions.append(await visit.api.get(f"deletions/{deletion_id}"))
+            deletions.append(await page.api.get(f"deletions/{deletion_id}"))
         except PageError as problem:
             if problem.status >= 500:
                 raise  # It says nothing about this deletion, which may well be back.
@@ -108,9 +110,9 @@ async def _fetch(visit: PageContext, given: list[str]) -> tuple[list[Json], list
     return deletions, failures
 
 
-async def _attempt(visit: PageContext, deletion: Json, order: dict[str, str]) -> Json:
+async def _attempt(page: PageContext, deletion: Json, body: dict[str, str]) -> Json:
     try:
-        result: Json = await visit.api.post(f"deletions/{deletion['id']}/restore", **order)
+        result: Json = await page.api.post(f"deletions/{deletion['id']}/restore", **body)
     except PageError as problem:
         return _failed(deletion, problem)
     return result
@@ -120,7 +122,7 @@ def _failed(deletion: Json, problem: PageError) -> Json:
     return deletion | {"result": "unsettled" if problem.unsettled else "failed", "problem": problem}
 
 
-def _standing(deletion: Json) -> Json:
+def _result_from_state(deletion: Json) -> Json:
     """Return the result that the deletion's state amounts to. Its files are not inspected for that."""
     match deletion["state"]:
         case "restored":
@@ -136,7 +138,7 @@ def _standing(deletion: Json) -> Json:
     return _failed(deletion, problem)
 
 
-def _described(result: Json) -> Json:
+def _with_descriptions(result: Json) -> Json:
     replaced, left = result.get("replaced"), result.get("left_in_bin")
     return result | {
         "deadline": replaced and describe_deadline(replaced),
@@ -144,19 +146,19 @@ def _described(result: Json) -> Json:
     }
 
 
-async def _report(visit: PageContext, results: list[Json], order: dict[str, str]) -> Response:
-    results = [_described(each) for each in results]
-    back = [each for each in results if each["result"] in _BACK]
+async def _report(page: PageContext, results: list[Json], body: dict[str, str]) -> Response:
+    results = [_with_descriptions(each) for each in results]
+    back = [each for each in results if each["result"] in _RESTORED_RESULTS]
     damaged = [each for each in back if "inspection" in each and each["inspection"]["damaged_files"]]
-    return await visit.page(
+    return await page.render(
         "restored",
         # What needs attention comes first.
         results=sorted(results, key=lambda each: (each in back, each not in damaged)),
         back=len(back),
         damaged=len(damaged),
         unsettled=sum(each["result"] == "unsettled" for each in results),
-        order=order,
-        outcome=f"{HOME}restore?" + urlencode({"id": [each["id"] for each in results]} | order, doseq=True),
+        order=body,
+        outcome=f"{HOME}restore?" + urlencode({"id": [each["id"] for each in results]} | body, doseq=True),
     )
 
 

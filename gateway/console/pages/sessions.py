@@ -14,7 +14,7 @@ from lifecycle.access.tickets import Purpose
 
 # Where sign-in may lead, below the console's root.
 _OWN_PAGE = re.compile(r"([a-z][a-z0-9/]*)?(\?[\w%=&+.~*-]*)?", re.ASCII)
-_SPENT = "That link has been used, or has expired. For a new one: icebin console"
+_LINK_USED = "That link has been used, or has expired. For a new one: icebin console"
 
 
 async def require_session(visit: PageContext) -> None:
@@ -23,7 +23,7 @@ async def require_session(visit: PageContext) -> None:
     )
     if session is None:
         raise PageError(401, "Nobody is signed in.")
-    await visit.admit(session)
+    await visit.authenticate(session)
 
 
 async def ask_to_sign_in(visit: PageContext) -> Response:
@@ -48,7 +48,7 @@ async def show(visit: PageContext) -> Response:
         and "sec-purpose" not in headers
     ):
         return await _by_link(visit, link)
-    return await visit.page("sign_in", link=link, next="")
+    return await visit.render("sign_in", link=link, next="")
 
 
 async def sign_in(visit: PageContext) -> Response:
@@ -62,48 +62,48 @@ async def sign_out(visit: PageContext) -> Response:
     return visit.redirect("sign-in")
 
 
-async def _by_link(visit: PageContext, link: str) -> Response:
-    ticket = await asyncio.to_thread(tickets.read, visit.ledger, link, Purpose.LINK)
-    if ticket is None or not await asyncio.to_thread(tickets.end, visit.ledger, ticket):
-        return await _spent(visit)
-    return await _by_token(visit, ticket.token)
+async def _by_link(page: PageContext, link: str) -> Response:
+    ticket = await asyncio.to_thread(tickets.read, page.ledger, link, Purpose.LINK)
+    if ticket is None or not await asyncio.to_thread(tickets.end, page.ledger, ticket):
+        return await _answer_used_link(page)
+    return await _by_token(page, ticket.token)
 
 
-async def _spent(visit: PageContext) -> Response:
+async def _answer_used_link(page: PageContext) -> Response:
     """People go back to the terminal and open the same link again."""
     try:
-        await require_session(visit)
+        await require_session(page)
     except PageError:
-        return await _form(visit, PageError(401, _SPENT))
-    return visit.redirect("", "That link no longer works, but you are still signed in from before.")
+        return await _form(page, PageError(401, _LINK_USED))
+    return page.redirect("", "That link no longer works, but you are still signed in from before.")
 
 
-async def _by_token(visit: PageContext, token: str) -> Response:
+async def _by_token(page: PageContext, token: str) -> Response:
     try:
-        await Client(visit.management, token).get("whoami")
+        await Client(page.management, token).get("whoami")
     except PageError as problem:
         if "ICEBIN_TOKEN" in problem.message:
             problem.message = "That is not a token of this Icebin. Check that all of it was copied."
-        return await _form(visit, problem)
-    await _end_session(visit)
-    session = await asyncio.to_thread(tickets.issue, visit.ledger, token, Purpose.SESSION)
-    visit.cookies.set("session", session.text)
-    return visit.redirect(_destination(visit))
+        return await _form(page, problem)
+    await _end_session(page)
+    session = await asyncio.to_thread(tickets.issue, page.ledger, token, Purpose.SESSION)
+    page.cookies.set("session", session.text)
+    return page.redirect(_destination(page))
 
 
-async def _end_session(visit: PageContext) -> None:
-    text = visit.cookies.get("session")
-    if session := await asyncio.to_thread(tickets.read, visit.ledger, text, Purpose.SESSION):
-        await asyncio.to_thread(tickets.end, visit.ledger, session)
-    visit.cookies.set("session", "")
+async def _end_session(page: PageContext) -> None:
+    text = page.cookies.get("session")
+    if session := await asyncio.to_thread(tickets.read, page.ledger, text, Purpose.SESSION):
+        await asyncio.to_thread(tickets.end, page.ledger, session)
+    page.cookies.set("session", "")
 
 
-async def _form(visit: PageContext, problem: PageError | None = None) -> Response:
-    return await visit.page("sign_in", problem, link=None, next=_destination(visit))
+async def _form(page: PageContext, problem: PageError | None = None) -> Response:
+    return await page.render("sign_in", problem, link=None, next=_destination(page))
 
 
-def _destination(visit: PageContext) -> str:
-    asked = visit.form.get("next") or visit.query.get("next", "")
+def _destination(page: PageContext) -> str:
+    asked = page.form.get("next") or page.query.get("next", "")
     return asked if _OWN_PAGE.fullmatch(asked) else ""
 
 
