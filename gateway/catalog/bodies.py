@@ -33,11 +33,15 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
             if not (location := text_field(document, "metadata-location")):
                 raise BadInput('The request\'s body needs a "metadata-location".')
             found = [
-                Arrival(new_names(request, document), [as_directory(parent(_short(location)))], location)
+                Arrival(
+                    new_names(request, document),
+                    [as_directory(parent(_checked_location(location)))],
+                    location,
+                )
             ]
         case Action.RENAME:
-            source = _existing(TableName.from_json(document.get("source")), kind)
-            found = [Arrival([source, _allowed(TableName.from_json(document.get("destination")))])]
+            source = _require_not_parked(TableName.from_json(document.get("source")), kind)
+            found = [Arrival([source, _require_unreserved(TableName.from_json(document.get("destination")))])]
         case _:
             each = list(commits(request, document))
             if (
@@ -45,7 +49,7 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
                 > limits.MAX_LOCATIONS
             ):
                 raise limits.too_many_locations()
-            found = [arrival for commit in each for arrival in _of_commit(*commit)]
+            found = [arrival for commit in each for arrival in _arrivals_of_commit(*commit)]
     # A view has no files that a purge could take.
     return found if kind is Kind.TABLE else []
 
@@ -55,24 +59,24 @@ def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[T
     kind = request.route.kind
     if request.route.action is Action.COMMIT:
         if document.get("identifier") is not None:
-            _existing(TableName.from_json(document["identifier"]), kind)
+            _require_not_parked(TableName.from_json(document["identifier"]), kind)
         yield request.readings(), document
     else:
         if len(changes := objects_field(document, "table-changes")) > limits.MAX_TABLES:
             raise limits.too_many('items in "table-changes"', limits.MAX_TABLES)
         for change in changes:
-            yield [_existing(TableName.from_json(change.get("identifier")), kind)], change
+            yield [_require_not_parked(TableName.from_json(change.get("identifier")), kind)], change
 
 
 def write_paths(properties: dict[str, Any]) -> dict[str, str]:
     paths = {name: properties.get(name) for name in WRITE_PATH_PROPERTIES}
-    return {name: _short(path) for name, path in paths.items() if isinstance(path, str) and path}
+    return {name: _checked_location(path) for name, path in paths.items() if isinstance(path, str) and path}
 
 
 def locations_created(create: dict[str, Any]) -> dict[str, str]:
     """Return the location and the write paths that a create names, each under its key."""
     location = text_field(create, "location")
-    return ({"location": _short(location)} if location else {}) | write_paths(
+    return ({"location": _checked_location(location)} if location else {}) | write_paths(
         object_field(create, "properties")
     )
 
@@ -81,7 +85,9 @@ def locations_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
     """Find each location and write path that a commit sets, as the object that holds it and its key."""
     found = []
     for change in objects_field(commit, "updates"):
-        if has_keyword(change, "action", "set-location") and _short(text_field(change, "location") or ""):
+        if has_keyword(change, "action", "set-location") and _checked_location(
+            text_field(change, "location") or ""
+        ):
             found.append((change, "location"))
         elif has_keyword(change, "action", "set-properties"):
             # Older Java clients spell the field "updated".
@@ -99,7 +105,7 @@ def overwrites(register: dict[str, Any]) -> bool:
     return str(register.get("overwrite")).lower() not in ("none", "false")
 
 
-def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
+def _arrivals_of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
     directories = []
     for holder, key in locations_set(commit):
         place = holder[key]
@@ -113,24 +119,24 @@ def _of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arriv
 def new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
     if not (name := text_field(document, "name")):
         raise BadInput('The request\'s body needs a "name".')
-    return [_allowed(table) for table in request.readings(name)]
+    return [_require_unreserved(table) for table in request.readings(name)]
 
 
 def new_namespace(document: dict[str, Any]) -> list[Any]:
     """Its levels. The upstream judges them, unless one is a parked name."""
     levels = given if isinstance(given := document.get("namespace"), list) else []
-    _refuse_reserved(*_shallow(levels))
+    _refuse_reserved(*_checked_levels(levels))
     return levels
 
 
-def _existing(table: TableName, kind: Kind) -> TableName:
-    if any(map(parked_id, (*_shallow(table.namespace), table.name))):
+def _require_not_parked(table: TableName, kind: Kind) -> TableName:
+    if any(map(parked_id, (*_checked_levels(table.namespace), table.name))):
         raise no_such(kind, table)
     return table
 
 
-def _allowed(table: TableName) -> TableName:
-    _refuse_reserved(*_shallow(table.namespace), table.name)
+def _require_unreserved(table: TableName) -> TableName:
+    _refuse_reserved(*_checked_levels(table.namespace), table.name)
     return table
 
 
@@ -140,13 +146,13 @@ def _refuse_reserved(*names: object) -> None:
             raise BadInput(f"Names like {name} are reserved for what Icebin keeps in its bin.")
 
 
-def _shallow(levels: Sequence[Any]) -> Sequence[Any]:
+def _checked_levels(levels: Sequence[Any]) -> Sequence[Any]:
     if len(levels) > limits.MAX_LEVELS:
         raise BadInput(f"A namespace has more than the limit of {limits.MAX_LEVELS} levels.")
     return levels
 
 
-def _short(location: str) -> str:
+def _checked_location(location: str) -> str:
     if len(location) > limits.MAX_LOCATION_LENGTH:
         raise BadInput(f"A location is longer than the limit of {limits.MAX_LOCATION_LENGTH:,} characters.")
     return location

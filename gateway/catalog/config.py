@@ -110,7 +110,7 @@ class Config:
         self._upstream.learn_separator(config)
         self._advertise_keys(config, next((str(part["prefix"]) for part in parts if "prefix" in part), ""))
         for part in parts:
-            part.update(self.readdresser(request).settings(part))
+            part.update(self.address_rewriter(request).settings(part))
         # Without a list, clients assume the usual routes; with this alone in it, they would assume none.
         if isinstance(listed := config.get("endpoints"), list) and listed and routes.EVENTS not in listed:
             listed.append(routes.EVENTS)
@@ -118,7 +118,7 @@ class Config:
             config["defaults"] = (config.get("defaults") or {}) | defaults
         return replace(answer, body=orjson.dumps(config))
 
-    def readdresser(self, request: Request) -> AddressRewriter:
+    def address_rewriter(self, request: Request) -> AddressRewriter:
         return AddressRewriter(request, self._settings.public_url, self._upstream_urls)
 
     def upstream_honours_keys(self, prefix: str) -> bool:

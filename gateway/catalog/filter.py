@@ -49,11 +49,11 @@ class CatalogFilter:
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator, witness: AnswerObserver) -> None:
         self._runtime, self._settings = runtime, runtime.settings.gateway
-        self._proxy, self._witness = Proxy(runtime.settings.upstream, witness), witness
+        self._proxy, self._observer = Proxy(runtime.settings.upstream, witness), witness
         self._authenticator, self._config = authenticator, Config(runtime)
         # What needs no ledger goes aside, so as not to queue behind what does.
         self._threads, self._aside = ThreadPool("ledger", 32), ThreadPool("aside", 32)
-        self._keeper, self._signing = LedgerBreaker(self._threads), SigningGuard(runtime)
+        self._breaker, self._signing = LedgerBreaker(self._threads), SigningGuard(runtime)
         # Each of the first waits for a child process. The second is single, since more would share the GIL.
         self._outlining, self._bulk = ThreadPool("outlining", 32), ThreadPool("bulk", 1)
         self._budget = BodyBudget(max(self._settings.max_buffered_bytes, self._settings.max_body_bytes))
@@ -114,14 +114,14 @@ class CatalogFilter:
             and idempotency.needs_key(request)
         ):
             request = await self._with_subject(request)
-            means = (self._whole, self._keeper, self._aside, self._witness, self._bulk)
-            return await idempotency.IdempotencyAdapter(self._runtime, request, key, *means).answer()
+            collaborators = (self._whole_answer, self._breaker, self._aside, self._observer, self._bulk)
+            return await idempotency.IdempotencyAdapter(self._runtime, request, key, *collaborators).answer()
         if answer := await self._handle(request):
             return answer
-        await self._proxy.relay(request, send, self._config.readdresser(request))
+        await self._proxy.relay(request, send, self._config.address_rewriter(request))
         return None
 
-    async def _whole(self, request: Request) -> Answer:
+    async def _whole_answer(self, request: Request) -> Answer:
         return await self._handle(request) or await self._rewritten(request, await self._proxy.fetch(request))
 
     async def _with_subject(self, request: Request) -> Request:
@@ -171,9 +171,9 @@ class CatalogFilter:
 
     async def _arrive(self, request: Request) -> Answer | None:
         """Handle what may bring a table to a name or a place. None for an ordinary commit."""
-        arrivals, stakes, needs_placing = await self._bulk.run_if(request.is_bulky, self._inspect, request)
-        enforcer = await self._enforce_rules(request, stakes)
-        if needs_placing:
+        arrivals, change, needs_placement = await self._bulk.run_if(request.is_bulky, self._inspect, request)
+        enforcer = await self._enforce_rules(request, change)
+        if needs_placement:
             placed = await self._threads.run(placement.Placement(self._runtime, request).placed)
             if placed is not request:
                 arrivals, *_ = await self._bulk.run_if(placed.is_bulky, self._inspect, placed)
@@ -183,7 +183,7 @@ class CatalogFilter:
         try:
             return await self._with_reservations(request, arrivals)
         finally:
-            if enforcer and enforcer.stakes.renamed:
+            if enforcer and enforcer.change.renamed:
                 await self._threads.run(enforcer.follow_up)
 
     def _inspect(self, request: Request) -> tuple[list[Arrival], TableChange | None, bool]:
@@ -195,10 +195,10 @@ class CatalogFilter:
             placement.needs_placement(self._settings, request),
         )
 
-    async def _enforce_rules(self, request: Request, stakes: TableChange | None) -> RuleEnforcer | None:
-        if stakes is None:
+    async def _enforce_rules(self, request: Request, change: TableChange | None) -> RuleEnforcer | None:
+        if change is None:
             return None
-        return await self._threads.run(rules.enforce, self._runtime, request, stakes)
+        return await self._threads.run(rules.enforce, self._runtime, request, change)
 
     async def _with_reservations(self, request: Request, arrivals: list[Arrival]) -> Answer:
         reserved = await self._threads.run(reserve, self._runtime, request.route.prefix, arrivals)
@@ -217,4 +217,4 @@ class CatalogFilter:
     def _rewrite(self, request: Request, answer: Answer) -> Answer:
         if client_deletes.disables_gc(self._settings, request):
             answer = client_deletes.with_gc_disabled(answer)
-        return replace(answer, body=self._config.readdresser(request).whole(answer.body))
+        return replace(answer, body=self._config.address_rewriter(request).whole(answer.body))

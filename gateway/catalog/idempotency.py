@@ -192,7 +192,7 @@ def replayed_answer(request: Request, first: Key, loaded: Answer) -> Answer:
         return Answer(204, [])
     if action is Action.SET_PROPERTIES:
         return json_answer(200, first.facts.get("names") or {"updated": [], "removed": []})
-    if action is not Action.UNREGISTER and loaded.ok and _is_the_same(request, first, loaded):
+    if action is not Action.UNREGISTER and loaded.ok and _is_same_table(request, first, loaded):
         return loaded
     said = (
         f"The first request with this Idempotency-Key was carried out, but its {request.route.kind} is no "
@@ -203,7 +203,7 @@ def replayed_answer(request: Request, first: Key, loaded: Answer) -> Answer:
     return error_answer(422, "IdempotentResultGoneException", said)
 
 
-def _is_the_same(request: Request, first: Key, loaded: Answer) -> bool:
+def _is_same_table(request: Request, first: Key, loaded: Answer) -> bool:
     uuid = first.facts.get("uuid")
     if request.route.action is Action.COMMIT:
         commit = request.document()

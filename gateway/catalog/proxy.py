@@ -45,7 +45,7 @@ class AnswerTruncated(Exception):
 
 class Proxy:
     def __init__(self, settings: UpstreamSettings, witness: AnswerObserver) -> None:
-        self._base, self._witness = f"{settings.url}/v1/", witness
+        self._base, self._observer = f"{settings.url}/v1/", witness
         self._recording = ThreadPool("recording", 1)
         seconds = settings.timeout.total_seconds()
         self._timeout = aiohttp.ClientTimeout(sock_connect=min(seconds, 10), sock_read=seconds)
@@ -77,7 +77,7 @@ class Proxy:
                     body.write(chunk)
                     if body.tell() > MAX_ANSWER_BYTES:
                         raise malformed_answer("within the limit of 512 MiB")
-                return Answer(response.status, _relayed(response), body.getvalue())
+                return Answer(response.status, _relayed_headers(response), body.getvalue())
 
     async def relay(self, request: Request, send: Send, rewriter: Rewriter) -> None:
         """Holds no more than a chunk of a large answer at a time."""
@@ -86,9 +86,13 @@ class Proxy:
                 start, size = await self._start(request, response)
                 body = rewriter.feed(b"".join(start), last=size <= _SMALL)
                 if size <= _SMALL:
-                    return await Answer(response.status, _relayed(response), body).send_to(send)
+                    return await Answer(response.status, _relayed_headers(response), body).send_to(send)
                 await send(
-                    {"type": "http.response.start", "status": response.status, "headers": _relayed(response)}
+                    {
+                        "type": "http.response.start",
+                        "status": response.status,
+                        "headers": _relayed_headers(response),
+                    }
                 )
                 try:
                     while True:
@@ -108,7 +112,7 @@ class Proxy:
                 start.append(chunk)
                 size += len(chunk)
         finally:
-            await self._recording.run_if(request.is_bulky, self._witness, request, response.status, start)
+            await self._recording.run_if(request.is_bulky, self._observer, request, response.status, start)
         return start, size
 
     def _open(self, request: Request) -> "aiohttp.client._RequestContextManager":
@@ -144,7 +148,7 @@ async def _in_chunks(body: bytes) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
 
 
-def _relayed(response: aiohttp.ClientResponse) -> Headers:
+def _relayed_headers(response: aiohttp.ClientResponse) -> Headers:
     if 300 <= response.status < 400 and response.status != 304:
         # A client that followed it would go on without Icebin.
         raise malformed_answer(f"a catalog's: it redirects with {response.status}. Is upstream.url right?")

@@ -40,14 +40,14 @@ def table_change_of(request: Request, document: dict[str, Any]) -> TableChange |
     return TableChange("commit", created, replaced=reidentified) if created or reidentified else None
 
 
-def enforce(runtime: Runtime, request: Request, stakes: TableChange) -> RuleEnforcer:
+def enforce(runtime: Runtime, request: Request, change: TableChange) -> RuleEnforcer:
     """Apply holds and policies to the request, and return the enforcer, which a rename needs again."""
-    enforcer = enforcer_for(runtime, aliases.resolve_for_rules(runtime, request), stakes)
+    enforcer = enforcer_for(runtime, aliases.resolve_for_rules(runtime, request), change)
     enforcer.apply()
     return enforcer
 
 
-def enforcer_for(runtime: Runtime, request: Request, stakes: TableChange) -> RuleEnforcer:
+def enforcer_for(runtime: Runtime, request: Request, change: TableChange) -> RuleEnforcer:
     """Build the enforcer for a request whose prefix is canonical."""
     actor = partial(drops.actor_of, runtime, request)
-    return RuleEnforcer(runtime, drops.catalog_as_caller(runtime, request), request.route.kind, actor, stakes)
+    return RuleEnforcer(runtime, drops.catalog_as_caller(runtime, request), request.route.kind, actor, change)

@@ -46,7 +46,7 @@ from lifecycle.upstream.http import UpstreamRefused
 _MAX_KEYS, _LONGEST_PATH = 1000, 1100
 _BUCKET_IN_HOST = re.compile(r"(.+)\.s3[.-]|([^.]+)\.")
 _OBJECT = re.compile(r"s3://[^/\0]+/[^\0]+")
-# How long what was found is relied on. A table that arrives meanwhile is found by its claim.
+# How long what was found is relied on. A table that arrives meanwhile is found by its reservation.
 _MEMORY_SECONDS = 60
 
 
@@ -138,7 +138,7 @@ class LiveLocations:
 
         names = [*(request.readings() if request.route.raw_namespace else ()), *(d.table for d in parked)]
         likely = (self._directories(each, name, taken) for each in prefixes for name in names)
-        if findings.cover(paths) or found_in(likely) or found_in(self._claimed(parked, taken)):
+        if findings.cover(paths) or found_in(likely) or found_in(self._reserved(parked, taken)):
             return True
         with findings.searching:
             if not (findings.complete or findings.cover(paths)):
@@ -146,16 +146,16 @@ class LiveLocations:
                 findings.complete = not found_in(self._directories(*table, taken) for table in tables)
         return findings.cover(paths)
 
-    def _claimed(self, parked: list[Deletion], taken: list[str]) -> Iterator[list[str]]:
+    def _reserved(self, parked: list[Deletion], taken: list[str]) -> Iterator[list[str]]:
         """Give the directories of the tables that have claimed a place in these, or are staged there."""
         stored = cast(col(Reservation.directories), Text)
         inside = or_(*(stored.contains(json.dumps(each)[:-1], autoescape=True) for each in taken))
         with suppress(LedgerDown):
-            for claim in self._runtime.ledger.all(select(Reservation).where(inside)):
-                if claim.landed:
-                    yield self._directories(claim.prefix, claim.owner, taken)
-                elif claim.uuid and all(claim.uuid != deletion.uuid for deletion in parked):
-                    yield claim.directories
+            for reservation in self._runtime.ledger.all(select(Reservation).where(inside)):
+                if reservation.landed:
+                    yield self._directories(reservation.prefix, reservation.owner, taken)
+                elif reservation.uuid and all(reservation.uuid != deletion.uuid for deletion in parked):
+                    yield reservation.directories
 
     def _tables(self, prefix: str) -> Iterator[TableName]:
         catalog = self._runtime.upstream.catalog(prefix)
@@ -265,10 +265,10 @@ def _paths_in(deletion: Deletion, asked: S3Request) -> list[str]:
     return [path for path in asked.paths if path.startswith(directories)]
 
 
-async def _unless_down(keeper: LedgerBreaker, lookup: Callable[..., Any], *arguments: Any) -> Any:
+async def _unless_down(breaker: LedgerBreaker, lookup: Callable[..., Any], *arguments: Any) -> Any:
     with suppress(LedgerDown):
-        keeper.require_prompt()
-        return await keeper.briefly(lookup, *arguments)
+        breaker.fail_if_tripped()
+        return await breaker.run_with_timeout(lookup, *arguments)
 
 
 def _table_id(request: Request) -> str:

@@ -45,7 +45,7 @@ class LedgerBreaker:
         self._hung_at: float | None = None
         self._missed_at = -math.inf
 
-    async def briefly(self, blocking: Callable[..., T], *arguments: Any) -> T:
+    async def run_with_timeout(self, blocking: Callable[..., T], *arguments: Any) -> T:
         try:
             async with asyncio.timeout(LEDGER_SECONDS):
                 result = await self._on_ledger.run(blocking, *arguments)
@@ -55,7 +55,7 @@ class LedgerBreaker:
         self._hung_at = None
         return result
 
-    def require_prompt(self) -> None:
+    def fail_if_tripped(self) -> None:
         """After each rest, one request is let through to try the ledger."""
         if self._hung_at is not None:
             if monotonic() < self._hung_at + REST_SECONDS:

@@ -77,7 +77,7 @@ def _routes() -> FastAPI:
     for routes in _ROUTES:
         app.include_router(routes.router, prefix=ROOT)
     for expected in (IcebinError, StorageError, RequestValidationError, HTTPException):
-        app.add_exception_handler(expected, _handled)
+        app.add_exception_handler(expected, _handle_error)
     return app
 
 
@@ -91,7 +91,7 @@ class ManagementApi:
             caller = await asyncio.to_thread(self._authenticator.identify, header(scope, b"authorization"))
             body = await read_body(scope, receive, MAX_BODY_BYTES)
             given = Parameters.parse(scope["query_string"], body)
-            once = idempotency_for(self._runtime, caller, scope, body, refusal_for)
+            idempotency = idempotency_for(self._runtime, caller, scope, body, refusal_for)
             if given.dry_run:
                 scope, body = given.as_dry_run(scope)
         except IcebinError as error:
@@ -112,7 +112,7 @@ class ManagementApi:
                 **scope,
                 "icebin.runtime": self._runtime,
                 "icebin.caller": caller,
-                "icebin.once": once,
+                "icebin.idempotency": idempotency,
                 "icebin.parameters": given,
             },
             replay,
@@ -120,17 +120,16 @@ class ManagementApi:
         )
 
 
-async def _handled(request: Request, error: Exception) -> Any:
+async def _handle_error(request: Request, error: Exception) -> Any:
     if isinstance(error, Forbidden) and request.method != "GET":
         actor, path = request.scope["icebin.caller"].name, request.scope["path"][:500]
         await asyncio.to_thread(
             record_forbidden, request.scope["icebin.runtime"], error, actor, method=request.method, path=path
         )
-    if isinstance(once := request.scope["icebin.once"], IdempotencyWithKey) and isinstance(
-        error, IcebinError
-    ):
+    idempotency = request.scope["icebin.idempotency"]
+    if isinstance(idempotency, IdempotencyWithKey) and isinstance(error, IcebinError):
         try:
-            await asyncio.to_thread(once.note_refusal, error)
+            await asyncio.to_thread(idempotency.note_refusal, error)
         except IcebinError as instead:
             error = instead
     answer = answer_for(error)

@@ -32,14 +32,14 @@ def idempotency_for(
 
 
 async def _unread(request: Request) -> Idempotency:
-    once: Idempotency = request.scope["icebin.once"]
-    return once
+    idempotency: Idempotency = request.scope["icebin.idempotency"]
+    return idempotency
 
 
 async def _read(request: Request) -> Idempotency:
-    if isinstance(once := await _unread(request), IdempotencyWithKey):
-        await asyncio.to_thread(once.look)
-    return once
+    if isinstance(idempotency := await _unread(request), IdempotencyWithKey):
+        await asyncio.to_thread(idempotency.load_key)
+    return idempotency
 
 
 # Every route that changes something takes one of these. The second is for one that reads the key itself.

@@ -24,13 +24,13 @@ def filter_by_scope(send: Send, caller: Caller) -> Send:
             start.update(message)
             return
         headers = [(name, value) for name, value in start["headers"] if name != b"content-length"]
-        body = message["body"] and _discreet(message["body"], caller)
+        body = message["body"] and _filtered_body(message["body"], caller)
         await Answer(start["status"], headers, body).send_to(send)
 
     return filtered
 
 
-def _discreet(body: bytes, caller: Caller) -> bytes:
+def _filtered_body(body: bytes, caller: Caller) -> bytes:
     # Not orjson, which refuses the broken Unicode that an audit entry may hold.
     document = without_other_tables(json.loads(body))
     return json.dumps(_without_destinations(document, caller), separators=(",", ":")).encode()

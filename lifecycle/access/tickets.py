@@ -52,9 +52,9 @@ def issue(ledger: Ledger, token: str, purpose: Purpose) -> Ticket:
     ticket_id, cipher_key = secrets.token_bytes(_ID_BYTES), secrets.token_bytes(32)
     stored = TicketKey(id=ticket_id.hex(), cipher_key=cipher_key.hex(), expires_at=utc_now() + purpose.value)
 
-    def decide(moment: Transaction) -> ChangeSet:
-        expired = select(TicketKey).where(TicketKey.expires_at <= moment.now).limit(_MOST_CLEARED)
-        return create(stored) + delete(*moment.all(expired))
+    def decide(transaction: Transaction) -> ChangeSet:
+        expired = select(TicketKey).where(TicketKey.expires_at <= transaction.now).limit(_MOST_CLEARED)
+        return create(stored) + delete(*transaction.all(expired))
 
     ledger.transact(decide)
     encrypted = AESGCM(cipher_key).encrypt(_NONCE, token.encode(), purpose.name.encode())
@@ -81,7 +81,7 @@ def read(ledger: Reader, text: str, purpose: Purpose) -> Ticket | None:
 def end(ledger: Ledger, ticket: Ticket) -> bool:
     """True for exactly one of those who try, on whichever gateways."""
 
-    def decide(moment: Transaction) -> ChangeSet:
-        return delete(stored) if (stored := moment.get(TicketKey, ticket.key.id)) else NOTHING
+    def decide(transaction: Transaction) -> ChangeSet:
+        return delete(stored) if (stored := transaction.get(TicketKey, ticket.key.id)) else NOTHING
 
     return bool(ledger.transact(decide))

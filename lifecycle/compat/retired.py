@@ -93,7 +93,7 @@ class Inquiry:
         return evidence_of(self.catalog, self.request).mark()
 
     def fate(self, mark: str | None) -> RequestOutcome:
-        return evidence_of(self.catalog, self.request).fate(mark)
+        return evidence_of(self.catalog, self.request).outcome(mark)
 
 
 class Staked(OpenReservations):

@@ -4,7 +4,13 @@
 RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {
     "cli.demo.sandbox": [("Sandbox", "go_on_serving", "serve_forever")],
     "cli.demo.script": [("DemoScript", "tell", "run")],
+    "gateway.catalog.config": [("Config", "readdresser", "address_rewriter")],
+    "gateway.catalog.threads": [
+        ("LedgerBreaker", "briefly", "run_with_timeout"),
+        ("LedgerBreaker", "require_prompt", "fail_if_tripped"),
+    ],
     "gateway.console.context": [("PageContext", "admit", "authenticate"), ("PageContext", "page", "render")],
+    "lifecycle.idempotency.writes": [("IdempotencyWithKey", "look", "load_key")],
 }
 
 # A key is `module` or `module:name`, as released. A line for a name wins over the line for its module.

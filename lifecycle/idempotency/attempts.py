@@ -186,7 +186,7 @@ def expire_keys(ledger: Ledger) -> int:
     for _ in range(_BATCHES_A_PASS):
         batch = expired(ledger, utc_now(), _BATCH)
         if batch:
-            ledger.transact(lambda moment: delete(*expired(moment, moment.now, _BATCH)))
+            ledger.transact(lambda tx: delete(*expired(tx, tx.now, _BATCH)))
         count += len(batch)
         if len(batch) < _BATCH:
             break

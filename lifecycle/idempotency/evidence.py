@@ -58,14 +58,14 @@ class Evidence:
         # An overwrite may well keep the UUID.
         return table.metadata_location if self.registered_as else table.uuid
 
-    def fate(self, mark: str | None) -> RequestOutcome:
+    def outcome(self, mark: str | None) -> RequestOutcome:
         """Ask the upstream what became of the request, given the `mark` from before it was sent."""
         try:
-            return self._fate(mark)
+            return self._outcome(mark)
         except IcebinError as error:
             return RequestOutcome.HIDDEN if isinstance(error, UpstreamDown) else RequestOutcome.UNKNOWN
 
-    def _fate(self, mark: str | None) -> RequestOutcome:
+    def _outcome(self, mark: str | None) -> RequestOutcome:
         landed = False
         if self.renamed_to is not None:
             table = self._find([self.renamed_to])
@@ -78,11 +78,11 @@ class Evidence:
         for names, commit in self.commits:
             leaves_trace = snapshots_added(commit) or creates_table(commit)
             table = self._find(names, snapshots_added(commit)) if leaves_trace else None
-            fate = outcome_of_commit(commit, table) if table else RequestOutcome.UNKNOWN
-            if fate in (RequestOutcome.LANDED, RequestOutcome.LOST):
-                return fate
-            if fate is RequestOutcome.HIDDEN:
-                undecided = fate
+            outcome = outcome_of_commit(commit, table) if table else RequestOutcome.UNKNOWN
+            if outcome in (RequestOutcome.LANDED, RequestOutcome.LOST):
+                return outcome
+            if outcome is RequestOutcome.HIDDEN:
+                undecided = outcome
         return RequestOutcome.LANDED if landed else undecided
 
     def _find(self, names: list[TableName], snapshots: Sequence[dict[str, Any]] = ()) -> Entry | None:

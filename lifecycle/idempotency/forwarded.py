@@ -77,9 +77,9 @@ class Adapter(Protocol[R]):
 class Breaker(Protocol):
     """Reaches a ledger that may be slow or down, and remembers whether it lately missed a key."""
 
-    async def briefly(self, blocking: Callable[..., T], *arguments: Any) -> T: ...
+    async def run_with_timeout(self, blocking: Callable[..., T], *arguments: Any) -> T: ...
 
-    def require_prompt(self) -> None: ...
+    def fail_if_tripped(self) -> None: ...
 
     def note_missed(self) -> None: ...
 
@@ -110,8 +110,8 @@ class ForwardedRequest(Generic[R]):
         mark = await self._adapter.ask_upstream(self._evidence.mark) if displaces else None
         try:
             if self._is_commit:
-                self._breaker.require_prompt()
-            _, key = self._taken = await self._breaker.briefly(self._take_key, mark)
+                self._breaker.fail_if_tripped()
+            _, key = self._taken = await self._breaker.run_with_timeout(self._take_key, mark)
         except _AlreadyAnswered as answered:
             return await self._adapter.replay(answered.first)
         except LedgerDown as outage:
@@ -122,7 +122,7 @@ class ForwardedRequest(Generic[R]):
             return await self._send(None, in_doubt=False)
         # A key that was there already, with no outcome, is that of an attempt that may have taken effect.
         if in_doubt := key.version > 0:
-            if await self._fate(key.facts["mark"]) is RequestOutcome.LANDED:
+            if await self._find_outcome(key.facts["mark"]) is RequestOutcome.LANDED:
                 return await self._answer_as_landed()
             if displaces and (mark is None or mark != key.facts["mark"]):
                 await self._release_key(forget=False)
@@ -171,11 +171,11 @@ class ForwardedRequest(Generic[R]):
         That can be so even if the key is new, since the ledger may have missed the first attempt.
         """
         if in_doubt or await self._adapter.read_request(self._evidence.brings_files):
-            fate = await self._fate(mark)
-            if fate is RequestOutcome.LANDED:
+            outcome = await self._find_outcome(mark)
+            if outcome is RequestOutcome.LANDED:
                 return await self._answer_as_landed()
             may_be_repeat = in_doubt or self._taken is None or self._breaker.is_wary
-            if fate is RequestOutcome.HIDDEN or (fate is RequestOutcome.UNKNOWN and may_be_repeat):
+            if outcome is RequestOutcome.HIDDEN or (outcome is RequestOutcome.UNKNOWN and may_be_repeat):
                 await self._release_key(forget=False)
                 raise _in_doubt(f"the upstream refuses it now ({answer.status}), perhaps for that reason")
         if (refusal := self._adapter.refusal_in(answer)).is_final:
@@ -186,8 +186,8 @@ class ForwardedRequest(Generic[R]):
             await self._release_key(forget=not in_doubt)
         return answer
 
-    async def _fate(self, mark: str | None) -> RequestOutcome:
-        return await self._adapter.ask_upstream(self._evidence.fate, mark)
+    async def _find_outcome(self, mark: str | None) -> RequestOutcome:
+        return await self._adapter.ask_upstream(self._evidence.outcome, mark)
 
     async def _answer_as_landed(self) -> R:
         await self._record_success(200, {})
@@ -207,7 +207,9 @@ class ForwardedRequest(Generic[R]):
         if self._taken:
             attempt, key = self._taken
             try:
-                await self._breaker.briefly(write_key, self._ledger, attempt, key, partial(decide, attempt))
+                await self._breaker.run_with_timeout(
+                    write_key, self._ledger, attempt, key, partial(decide, attempt)
+                )
             except IcebinError as error:
                 log.warning("What came of an Idempotency-Key was not recorded. %s", error)
 

@@ -16,7 +16,7 @@ from lifecycle.scopes import Scope
 
 Decide = Callable[[Transaction], ChangeSet]
 # How long a request of several change sets is left alone, before a repeat takes it for dead.
-_PATIENCE = timedelta(seconds=30)
+_RESERVED_FOR = timedelta(seconds=30)
 
 
 class Idempotency:
@@ -57,7 +57,7 @@ class IdempotencyWithKey(Idempotency):
     ) -> None:
         self._key, self._runtime, self._caller, self._request = key, runtime, caller, request
         self.refusal_for = refusal_for
-        self._looked = False
+        self._loaded = False
 
     @cached_property
     def attempt(self) -> Attempt:
@@ -68,12 +68,12 @@ class IdempotencyWithKey(Idempotency):
         grants = [[each.role, each.scope.warehouse, each.scope.namespace] for each in self._caller.grants]
         return replace(attempt, given={"grants": grants})
 
-    def look(self) -> None:
+    def load_key(self) -> None:
         if earlier := self.attempt.find(self._runtime.ledger):
             self.authorize(earlier)
             if (earlier.status or 0) >= 400:
                 raise ReplayedRefusal(earlier)
-        self.earlier, self._looked = earlier, True
+        self.earlier, self._loaded = earlier, True
 
     def authorize(self, earlier: Key) -> None:
         """Whichever of their roles the first answer rested on, the caller must have it still."""
@@ -90,11 +90,11 @@ class IdempotencyWithKey(Idempotency):
             return WriteResult(anything=self.earlier.facts["changed"])
         attempt = self.attempt
 
-        def with_key(moment: Transaction) -> ChangeSet:
-            found = self._unmoved(moment)
-            changes = decide(moment)
-            known = {name: fact(moment) if callable(fact) else fact for name, fact in facts.items()}
-            return changes + attempt.finish(found, moment.now, 200, changed=bool(changes), **known)
+        def with_key(transaction: Transaction) -> ChangeSet:
+            found = self._find_unchanged(transaction)
+            changes = decide(transaction)
+            known = {name: fact(transaction) if callable(fact) else fact for name, fact in facts.items()}
+            return changes + attempt.finish(found, transaction.now, 200, changed=bool(changes), **known)
 
         written = ledger.transact(with_key)
         return replace(written, anything=written.one(Key).facts["changed"])
@@ -107,11 +107,11 @@ class IdempotencyWithKey(Idempotency):
             raise InFlight(self.earlier, now, self.earlier.busy_until)
         attempt = self.attempt
         self._runtime.ledger.transact(
-            lambda moment: attempt.begin(self._unmoved(moment), moment.now, _PATIENCE)
+            lambda tx: attempt.begin(self._find_unchanged(tx), tx.now, _RESERVED_FOR)
         )
 
     def intend(self, moment: Transaction, **facts: Any) -> ChangeSet:
-        if self.attempt.owns(found := self._unmoved(moment)) and found:
+        if self.attempt.owns(found := self._find_unchanged(moment)) and found:
             return update(found, facts=found.facts | facts)
         return self.attempt.begin(found, moment.now, None, **facts)
 
@@ -119,15 +119,15 @@ class IdempotencyWithKey(Idempotency):
         """Raises if it cannot be stored, since a repeat could then end otherwise."""
         refusal = self.refusal_for(error)
 
-        def decide(moment: Transaction) -> ChangeSet:
-            found = self._unmoved(moment)
-            return NOTHING if found and found.status else self.attempt.refuse(found, moment.now, refusal)
+        def decide(transaction: Transaction) -> ChangeSet:
+            found = self._find_unchanged(transaction)
+            return NOTHING if found and found.status else self.attempt.refuse(found, transaction.now, refusal)
 
-        if self._looked and refusal.is_final:
+        if self._loaded and refusal.is_final:
             self._runtime.ledger.transact(decide)
 
-    def _unmoved(self, moment: Transaction) -> Key | None:
-        found = self.attempt.find(moment)
+    def _find_unchanged(self, transaction: Transaction) -> Key | None:
+        found = self.attempt.find(transaction)
         if found and key_has_changed(found, self.earlier) and not self.attempt.owns(found):
-            raise InFlight(found, moment.now, moment.now)
+            raise InFlight(found, transaction.now, transaction.now)
         return found

@@ -47,7 +47,7 @@ class RuleEnforcer:
     kind: Kind
     # Names the caller for the audit log. It may have to read the ledger, so it is called only at need.
     actor: Callable[[], str]
-    stakes: TableChange
+    change: TableChange
     # The rules that `apply` went by.
     applied: Rulebook | None = None
 
@@ -56,17 +56,17 @@ class RuleEnforcer:
         rules = self.applied = rulebook(self.runtime.ledger)
         if not rules.policies and not rules.holds:
             return
-        for name in self.stakes.taken:
+        for name in self.change.taken:
             self._require_free(name)
-        for name, new_uuid in self.stakes.replaced or ():
+        for name, new_uuid in self.change.replaced or ():
             self._require_unguarded(name, new_uuid)
-        if self.stakes.renamed:
-            self._require_plain_names(self.stakes.renamed, *self.stakes.taken)
-            self._carry_guards(self.stakes.renamed, self.stakes.taken[0])
+        if self.change.renamed:
+            self._require_plain_names(self.change.renamed, *self.change.taken)
+            self._carry_guards(self.change.renamed, self.change.taken[0])
 
     def follow_up(self) -> None:
         """After a rename, for a hold or a policy that came while it was in flight."""
-        ledger, source, destination = self.runtime.ledger, self.stakes.renamed, self.stakes.taken[0]
+        ledger, source, destination = self.runtime.ledger, self.change.renamed, self.change.taken[0]
         try:
             if source is None or rulebook(ledger) is self.applied:
                 return
@@ -74,7 +74,7 @@ class RuleEnforcer:
                 return
             entry = self.catalog.find(source) or self.catalog.find(destination)
             if entry and entry.uuid:
-                self._tie(source, entry, destination)
+                self._attach_rules(source, entry, destination)
         except IcebinError as error:
             log.warning("Rules made during the rename of %s may not have followed it. %s", source, error)
 
@@ -84,23 +84,23 @@ class RuleEnforcer:
             return
         spellings = other_spellings(ledger, self.runtime.upstream.catalog(subject.prefix), name)
 
-        def decide(moment: Transaction) -> ChangeSet:
-            if deletion := guards.find_name_holder(moment, subject, spellings):
-                raise guards.name_reserved_error(deletion, actor, self.stakes.verb)
+        def decide(transaction: Transaction) -> ChangeSet:
+            if deletion := guards.find_name_holder(transaction, subject, spellings):
+                raise guards.name_reserved_error(deletion, actor, self.change.verb)
             return NOTHING
 
         if guards.find_name_holder(ledger, subject, spellings):
-            self._look_at(name)
+            self._load(name)
             actor = self.actor()
             ledger.transact(decide)
 
     def _require_unguarded(self, name: TableName, new_uuid: str | None) -> None:
-        if (entry := self._look_at(name)) is None or (new_uuid and new_uuid == entry.uuid):
+        if (entry := self._load(name)) is None or (new_uuid and new_uuid == entry.uuid):
             return
         subject, actor = self._subject(name, entry), self.actor()
 
-        def decide(moment: Transaction) -> ChangeSet:
-            guards.require_unguarded(moment, subject, actor, self.stakes.verb)
+        def decide(transaction: Transaction) -> ChangeSet:
+            guards.require_unguarded(transaction, subject, actor, self.change.verb)
             return NOTHING
 
         self.runtime.ledger.transact(decide)
@@ -118,13 +118,13 @@ class RuleEnforcer:
                 f"{f': {entry.damage}' if entry.damage else ''}. So it cannot be renamed.",
                 code="cannot-rename",
             )
-        self._tie(source, entry, destination)
+        self._attach_rules(source, entry, destination)
 
-    def _tie(self, source: TableName, entry: Entry, destination: TableName) -> None:
+    def _attach_rules(self, source: TableName, entry: Entry, destination: TableName) -> None:
         subject, actor = self._subject(source, entry), self.actor()
-        self.runtime.ledger.transact(lambda moment: guards.carry_guards(moment, subject, destination, actor))
+        self.runtime.ledger.transact(lambda tx: guards.carry_guards(tx, subject, destination, actor))
 
-    def _look_at(self, name: TableName) -> Entry | None:
+    def _load(self, name: TableName) -> Entry | None:
         try:
             return self.catalog.find(name, self.kind)
         except UpstreamRefused as refusal:

@@ -40,35 +40,33 @@ class OpenReservations:
 
     runtime: Runtime
     prefix: str
-    # By the id of each one's reservation.
+    # By the id of each reserve_one's reservation.
     arrivals: dict[str, Arrival]
 
     def confirm(self, entry: Entry) -> None:
         """Record that the upstream accepted the request, with what its answer says of the table."""
         directories = self.runtime.storage.resolve(entry.directories)
         self._write(
-            lambda moment: (
-                combine(self._confirmed(moment, key, entry, directories) for key in self.arrivals)
-                + warehouses.record_used_prefix(moment, self.prefix)
+            lambda tx: (
+                combine(self._confirmed(tx, key, entry, directories) for key in self.arrivals)
+                + warehouses.record_used_prefix(tx, self.prefix)
             )
         )
 
     def withdraw(self) -> None:
         with suppress(LedgerDown):
-            self.runtime.ledger.transact(lambda moment: reservations.withdraw(moment, *self.arrivals))
+            self.runtime.ledger.transact(lambda tx: reservations.withdraw(tx, *self.arrivals))
 
     def _confirmed(
-        self, moment: Transaction, claim_id: str, entry: Entry, directories: list[str]
+        self, transaction: Transaction, reservation_id: str, entry: Entry, directories: list[str]
     ) -> ChangeSet:
-        arrival = self.arrivals[claim_id]
+        arrival = self.arrivals[reservation_id]
         uuid = entry.uuid or arrival.uuid
-        confirmed = reservations.confirm(moment, claim_id, directories, uuid=uuid, landed=not arrival.staged)
-        ends_staging = arrival.uuid and not arrival.metadata_location
-        return (
-            confirmed + reservations.end_staging(moment, self.prefix, uuid)
-            if uuid and ends_staging
-            else confirmed
-        )
+        landed = not arrival.staged
+        changes = reservations.confirm(transaction, reservation_id, directories, uuid=uuid, landed=landed)
+        if uuid and arrival.uuid and not arrival.metadata_location:
+            return changes + reservations.end_staging(transaction, self.prefix, uuid)
+        return changes
 
     def _write(self, decide: Callable[[Transaction], ChangeSet]) -> None:
         try:
@@ -81,17 +79,17 @@ class OpenReservations:
 
 
 def reserve(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> OpenReservations:
-    staked = {new_id(): _looked_into(runtime, arrival) for arrival in arrivals}
+    by_id = {new_id(): _with_resolved_directories(runtime, arrival) for arrival in arrivals}
 
-    def one(moment: Transaction, claim_id: str, arrival: Arrival) -> ChangeSet:
+    def reserve_one(transaction: Transaction, reservation_id: str, arrival: Arrival) -> ChangeSet:
         place = {name: getattr(arrival, name) for name in ("directories", "metadata_location", "uuid")}
-        return reservations.reserve(moment, claim_id, prefix, arrival.names, **place)
+        return reservations.reserve(transaction, reservation_id, prefix, arrival.names, **place)
 
-    runtime.ledger.transact(lambda moment: combine(one(moment, *item) for item in staked.items()))
-    return OpenReservations(runtime, prefix, staked)
+    runtime.ledger.transact(lambda tx: combine(reserve_one(tx, *item) for item in by_id.items()))
+    return OpenReservations(runtime, prefix, by_id)
 
 
-def _looked_into(runtime: Runtime, arrival: Arrival) -> Arrival:
+def _with_resolved_directories(runtime: Runtime, arrival: Arrival) -> Arrival:
     """With its directories resolved, and with what its metadata file says if it is being registered."""
     storage, location = runtime.storage, arrival.metadata_location
     if location and storage.in_roots(storage.resolve([location])[0]):

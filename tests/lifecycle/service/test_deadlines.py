@@ -73,7 +73,7 @@ def test_a_repeat_with_the_same_key_extends_once(stack, deletion):
 
     for _ in range(2):
         idempotency = IdempotencyWithKey(key, stack.runtime, caller, (b"extend",), refusal_for=None)
-        idempotency.look()
+        idempotency.load_key()
         assert extend(stack, deletion, idempotency=idempotency).expires_at == deletion.expires_at + DAY
 
     assert extensions(stack, deletion) == ["bo"]

@@ -88,7 +88,7 @@ def test_a_misspelt_target_or_a_blank_reason_places_nothing(stack, dropped):
 def test_a_repeated_request_does_not_bring_back_a_released_hold(stack, dropped):
     def attempt():
         idempotency = IdempotencyWithKey("key", stack.runtime, ADMIN, (b"hold",), refusal_for=None)
-        idempotency.look()
+        idempotency.load_key()
         return place(stack, dropped, idempotency=idempotency)
 
     first = attempt()

@@ -60,7 +60,7 @@ def test_a_lock_refuses_a_removal_and_the_refusal_is_audited(stack):
 def test_a_repeated_request_gets_the_first_answer_and_changes_nothing(stack, dropped):
     def attempt():
         idempotency = IdempotencyWithKey("key", stack.runtime, ADMIN, (b"policy",), refusal_for=None)
-        idempotency.look()
+        idempotency.load_key()
         return set_policy(stack.runtime, ADMIN, BOOKS, A_YEAR, idempotency=idempotency)
 
     first = attempt()
