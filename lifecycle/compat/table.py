@@ -11,6 +11,20 @@ RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "gateway.console.context": [("PageContext", "admit", "authenticate"), ("PageContext", "page", "render")],
     "lifecycle.idempotency.writes": [("IdempotencyWithKey", "look", "load_key")],
+    "lifecycle.references.dropped_tables": [
+        ("DroppedTables", "survey", "scan_pending"),
+        ("DroppedTables", "survey_damaged_again", "rescan_damaged"),
+    ],
+    "lifecycle.references.live_tables": [
+        ("LiveTables", "sight", "scan"),
+        ("LiveTables", "sight_all", "scan_all"),
+        ("LiveTables", "sight_one", "scan_one"),
+    ],
+    "lifecycle.references.scanner": [
+        ("ReferenceScanner", "reach", "find_reach"),
+        ("ReferenceScanner", "remember", "save_cache"),
+    ],
+    "lifecycle.storage.s3.listing": [("Listing", "among", "list_keys"), ("Listing", "below", "list_prefix")],
 }
 
 # A key is `module` or `module:name`, as released. A line for a name wins over the line for its module.

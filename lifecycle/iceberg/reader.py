@@ -80,9 +80,9 @@ class TableReader:
     forgive: IgnoreError
     # Leaves out entries that record a file's removal. Such a file may rightly be gone.
     live_only: bool = False
-    # The files of the table's present version whose damage was forgiven.
+    # The files of the table's present version whose read errors were ignored.
     passed_over: dict[str, ReadFailure] = field(default_factory=dict)
-    # Whether any damage was forgiven, in that version or an earlier one.
+    # Whether any read error was ignored, in that version or an earlier one.
     has_gaps: bool = False
 
     def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
@@ -109,25 +109,25 @@ class TableReader:
         try:
             return parse(self.storage.read(path, limit))
         except MissingFile:
-            harm, cause = ReadFailure.MISSING, "it is missing"
+            failure, cause = ReadFailure.MISSING, "it is missing"
         except TooLarge:
-            harm, cause = ReadFailure.CORRUPT, f"it is larger than the limit of {limit:,} bytes"
+            failure, cause = ReadFailure.CORRUPT, f"it is larger than the limit of {limit:,} bytes"
         except Unreadable as error:
-            harm, cause = (
+            failure, cause = (
                 ReadFailure.EMPTY if isinstance(error, EmptyFile) else ReadFailure.CORRUPT,
                 str(error),
             )
         except UnknownScheme:
             known = self.storage.knows_scheme(path)
-            harm, cause = (
+            failure, cause = (
                 ReadFailure.UNREACHABLE,
                 "it lies outside storage.roots" if known else UNKNOWN_SCHEME,
             )
         except StorageError:
             if self.storage.in_roots(path):
                 raise  # It may be an outage, which says nothing about the file.
-            harm, cause = ReadFailure.UNREACHABLE, "it lies outside storage.roots, and storage refused"
-        self.report(location, harm, cause, historic=historic, older=older)
+            failure, cause = ReadFailure.UNREACHABLE, "it lies outside storage.roots, and storage refused"
+        self.report(location, failure, cause, historic=historic, older=older)
         return None
 
     def report(

@@ -31,7 +31,7 @@ from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
 from lifecycle.upstream.parking import ParkedEntry, find_parked
 
-_STEP = 200
+_BATCH_SIZE = 200
 _NOT_READ_IN_FULL = ""
 
 
@@ -39,14 +39,14 @@ def load_last_version(
     upstream: Upstream, reader: TableReader, deletion: Deletion
 ) -> tuple[TableFiles | None, str | None]:
     """Its metadata, or None if that is unknown or its damage is forgiven, and the file's location."""
-    parked = _still_parked(upstream, deletion)
+    parked = _find_if_still_parked(upstream, deletion)
     if parked and not parked.entry.damage:
         return table_files_of(parked.entry), parked.entry.metadata_location
     location = deletion.metadata_location
     return reader.metadata(location) if location else None, location
 
 
-def _still_parked(upstream: Upstream, deletion: Deletion) -> ParkedEntry | None:
+def _find_if_still_parked(upstream: Upstream, deletion: Deletion) -> ParkedEntry | None:
     if deletion.state is State.PURGED:
         return None
     try:
@@ -64,7 +64,7 @@ class DroppedTables:
     upstream: Upstream
     looker: ReferenceScanner
 
-    def survey(self, *, but: str) -> list[tuple[Deletion, str]]:
+    def scan_pending(self, *, but: str) -> list[tuple[Deletion, str]]:
         """Note the reach of each that lacks one. Returns those that cannot be read, with the cause."""
         ledger, unreadable = self.looker.ledger, []
         ids = ledger.all(select(Deletion.id).where(col(Deletion.unsurveyed_since).is_not(None)))
@@ -73,12 +73,12 @@ class DroppedTables:
                 DroppedReach.directory == _NOT_READ_IN_FULL, DroppedReach.scope != self._scope
             )
         )
-        for outcomes in self._look_at(ids, but):
+        for outcomes in self._scan_in_batches(ids, but):
             unreadable += [(deletion, cause) for deletion, cause in outcomes if isinstance(cause, str)]
             self._store({d.id: reach for d, reach in outcomes if not isinstance(reach, str)})
         return unreadable
 
-    def survey_damaged_again(self, *, but: str) -> None:
+    def rescan_damaged(self, *, but: str) -> None:
         """One that is still in the bin may have been repaired, or only have been out of reach for a while."""
         if self.looker.settings.protect != "all":
             return
@@ -86,27 +86,27 @@ class DroppedTables:
         still_open = select(Deletion.id).where(
             col(Deletion.id).in_(in_part), col(Deletion.closed_at).is_(None)
         )
-        for outcomes in self._look_at(self.looker.ledger.all(still_open), but):
+        for outcomes in self._scan_in_batches(self.looker.ledger.all(still_open), but):
             self._store(
                 {d.id: r for d, r in outcomes if not isinstance(r, str) and _NOT_READ_IN_FULL not in r}
             )
 
-    def _look_at(self, ids: list[str], but: str) -> Iterator[list[tuple[Deletion, Reach | str]]]:
-        for start in range(0, len(ids), _STEP):
-            step = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _STEP]))
-            guarding = [d for d in self.looker.ledger.all(step) if d.id != but and protects_its_files(d)]
-            yield list(map_in_threads(self._reach, guarding))
+    def _scan_in_batches(self, ids: list[str], but: str) -> Iterator[list[tuple[Deletion, Reach | str]]]:
+        for start in range(0, len(ids), _BATCH_SIZE):
+            batch = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _BATCH_SIZE]))
+            guarding = [d for d in self.looker.ledger.all(batch) if d.id != but and protects_its_files(d)]
+            yield list(map_in_threads(self._find_reach, guarding))
 
-    def _reach(self, deletion: Deletion) -> Reach | str:
+    def _find_reach(self, deletion: Deletion) -> Reach | str:
         """Or why it cannot be read."""
-        looker, storage = self.looker, self.looker.storage
-        looker.pulse()
-        writes, forgive = storage.resolve(deletion.directories), errors_to_ignore(looker.settings, deletion)
-        excused = is_excused(looker.settings, deletion)
+        scanner, storage = self.looker, self.looker.storage
+        scanner.pulse()
+        writes, ignore = storage.resolve(deletion.directories), errors_to_ignore(scanner.settings, deletion)
+        excused = is_excused(scanner.settings, deletion)
         try:
-            table, location = load_last_version(self.upstream, TableReader(storage, forgive), deletion)
+            table, location = load_last_version(self.upstream, TableReader(storage, ignore), deletion)
             if table:
-                reach, in_full = looker.reach(table, location, forgive)
+                reach, in_full = scanner.find_reach(table, location, ignore)
                 return reach if in_full else (*reach, *imported_directories(deletion), _NOT_READ_IN_FULL)
         except (Unreadable, DamagedFile) as error:
             if not excused and may_write_in_roots(storage, writes):
@@ -117,16 +117,16 @@ class DroppedTables:
         return (*writes, *imported_directories(deletion), _NOT_READ_IN_FULL)
 
     def _store(self, reaches: dict[str, Reach]) -> None:
-        def stored(moment: Transaction, deletion_id: str) -> ChangeSet:
-            deletion = moment.get(Deletion, deletion_id)
-            # Its own purge may have ended meanwhile, and noted what is left of it.
+        def stored(transaction: Transaction, deletion_id: str) -> ChangeSet:
+            deletion = transaction.get(Deletion, deletion_id)
+            # Its own purge may have ended meanwhile, and recorded what is left of it.
             if deletion is None or not protects_its_files(deletion):
                 return NOTHING
-            return record_reach(moment, deletion, reaches[deletion_id], self._scope)
+            return record_reach(transaction, deletion, reaches[deletion_id], self._scope)
 
         if reaches:
             self.looker.pulse()
-            self.looker.ledger.transact(lambda moment: combine(stored(moment, key) for key in reaches))
+            self.looker.ledger.transact(lambda tx: combine(stored(tx, key) for key in reaches))
 
     @property
     def _scope(self) -> str:

@@ -29,8 +29,8 @@ from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamRefused
 
 MAX_ROUNDS = 25
-_LOADS = 3
-_PHANTOM = "the upstream lists it, yet says that there is no such table"
+_MAX_LOADS = 3
+_LISTED_BUT_MISSING = "the upstream lists it, yet says that there is no such table"
 
 
 class TableAddress(NamedTuple):
@@ -56,72 +56,74 @@ def load_entry(upstream: Upstream, place: TableAddress) -> Entry | None:
 class LiveTables:
     upstream: Upstream
     looker: ReferenceScanner
-    # Earlier sightings by metadata location and UUID. A table that has not changed is not read again.
+    # Earlier scans, by metadata location and UUID. A table that has not changed is not read again.
     earlier: Mapping[tuple[str | None, str | None], ScannedTable]
 
-    def sight_all(self) -> list[ScannedTable]:
-        sighted: dict[TableAddress, ScannedTable] = {}
+    def scan_all(self) -> list[ScannedTable]:
+        scanned_tables: dict[TableAddress, ScannedTable] = {}
         misses = Counter[TableAddress]()
         for _ in range(MAX_ROUNDS):
-            unseen = [place for place in self._listed() if place not in sighted]
-            sighted |= self.sight(unseen)
-            gone = [place for place in unseen if place not in sighted]
+            unseen = [address for address in self._list_tables() if address not in scanned_tables]
+            scanned_tables |= self.scan(unseen)
+            gone = [address for address in unseen if address not in scanned_tables]
             # One that was listed and is gone may have been renamed to where the listing had already passed.
             if not gone:
-                return list(sighted.values())
+                return list(scanned_tables.values())
             misses.update(gone)
-            sighted |= {p: ScannedTable(*p, unreadable=_PHANTOM) for p in gone if misses[p] >= _LOADS}
+            scanned_tables |= {
+                p: ScannedTable(*p, unreadable=_LISTED_BUT_MISSING) for p in gone if misses[p] >= _MAX_LOADS
+            }
         raise CatalogUnstableError
 
-    def sight(self, places: Iterable[TableAddress]) -> dict[TableAddress, ScannedTable]:
+    def scan(self, places: Iterable[TableAddress]) -> dict[TableAddress, ScannedTable]:
         """Those of the tables that exist."""
         found = {}
-        for place, sighting in map_in_threads(self.sight_one, list(places)):
-            if sighting:
-                found[place] = sighting
-            self.looker.remember(now=False)
+        for address, scanned in map_in_threads(self.scan_one, list(places)):
+            if scanned:
+                found[address] = scanned
+            self.looker.save_cache(now=False)
         return found
 
-    def sight_one(self, place: TableAddress) -> ScannedTable | None:
-        sighting = None
-        for _ in range(_LOADS):
+    def scan_one(self, place: TableAddress) -> ScannedTable | None:
+        scanned = None
+        for _ in range(_MAX_LOADS):
             self.looker.pulse()
             if (entry := load_entry(self.upstream, place)) is None:
                 return None
             # A missing manifest may only mean that its snapshot has just expired, so it is loaded again.
-            if not (sighting := self._look_at(place, entry)).unreadable:
+            if not (scanned := self._scan_entry(place, entry)).unreadable:
                 break
-        return sighting
+        return scanned
 
-    def _look_at(self, place: TableAddress, entry: Entry) -> ScannedTable:
+    def _scan_entry(self, address: TableAddress, entry: Entry) -> ScannedTable:
         known = self.earlier.get((entry.metadata_location, entry.uuid))
         if known and known.metadata_location and known.read_in_full:
-            return replace(known, prefix=place.prefix, table=place.table)
+            return replace(known, prefix=address.prefix, table=address.table)
         writes = tuple(self.looker.storage.resolve(entry.directories))
-        sighting = ScannedTable(*place, entry.uuid, entry.metadata_location, writes, reach=writes)
-        forgive = errors_to_ignore(self.looker.settings, place.table)
+        scanned = ScannedTable(*address, entry.uuid, entry.metadata_location, writes, reach=writes)
+        ignore = errors_to_ignore(self.looker.settings, address.table)
         try:
-            reach, in_full = self.looker.reach(table_files_of(entry), entry.metadata_location, forgive)
+            reach, in_full = self.looker.find_reach(table_files_of(entry), entry.metadata_location, ignore)
         except Unreadable as error:
             matters = may_write_in_roots(self.looker.storage, writes)
-            return replace(sighting, unreadable=str(error)) if matters else sighting
+            return replace(scanned, unreadable=str(error)) if matters else scanned
         except DamagedFile as damage:
-            return replace(sighting, unreadable=str(damage))
+            return replace(scanned, unreadable=str(damage))
         except StorageError as error:
-            if not is_excused(self.looker.settings, place.table):
-                raise StorageError(f"{place.table} could not be surveyed. {error}") from error
-            return replace(sighting, unreadable=str(error))
-        return replace(sighting, reach=reach, read_in_full=in_full)
+            if not is_excused(self.looker.settings, address.table):
+                raise StorageError(f"{address.table} could not be surveyed. {error}") from error
+            return replace(scanned, unreadable=str(error))
+        return replace(scanned, reach=reach, read_in_full=in_full)
 
-    def _listed(self) -> list[TableAddress]:
-        places = []
+    def _list_tables(self) -> list[TableAddress]:
+        addresses = []
         for prefix, is_configured in self._prefixes().items():
             try:
-                places += self._listed_under(prefix)
+                addresses += self._list_tables_under(prefix)
             except UpstreamRefused as refusal:
                 if is_configured or refusal.type != "NoSuchWarehouseException":
                     raise
-        return places
+        return addresses
 
     def _prefixes(self) -> dict[str, bool]:
         """Add all branches and tags to the known prefixes, since a table on any may use a purge's files."""
@@ -131,19 +133,21 @@ class LiveTables:
         catalog = self.upstream.catalog(next(iter(known)))
         return dict.fromkeys(catalog.vendor.reference_prefixes(catalog), False) | known
 
-    def _listed_under(self, prefix: str) -> list[TableAddress]:
-        catalog, places = self.upstream.catalog(prefix), []
+    def _list_tables_under(self, prefix: str) -> list[TableAddress]:
+        catalog, addresses = self.upstream.catalog(prefix), []
         for _, tables in map_in_threads(
             lambda namespace: list(catalog.entries(namespace)), list(catalog.namespaces())
         ):
             self.looker.pulse()
-            recorded = self._recorded(prefix, [found for t in tables if (found := parked_id(t.name))])
-            places += [
+            recorded = self._recorded_deletions(
+                prefix, [found for t in tables if (found := parked_id(t.name))]
+            )
+            addresses += [
                 TableAddress(prefix, table) for table in tables if parked_id(table.name) not in recorded
             ]
-        return places
+        return addresses
 
-    def _recorded(self, prefix: str, deletion_ids: list[str]) -> set[str]:
+    def _recorded_deletions(self, prefix: str, deletion_ids: list[str]) -> set[str]:
         """Those that the ledger accounts for. Any other parked table counts as a live one."""
         accounted = select(Deletion.id).where(
             Deletion.prefix == prefix, col(Deletion.state).not_in([State.ABORTED, State.RESTORED])

@@ -24,7 +24,7 @@ from lifecycle.upstream.http import UpstreamRefused
 
 @dataclass(frozen=True)
 class CatchUpResult:
-    # The revision up to which claims are accounted for.
+    # The revision up to which reservations are accounted for.
     revision: int
     sightings: list[ScannedTable]
     open_claims: tuple[Reservation, ...]
@@ -32,10 +32,10 @@ class CatchUpResult:
 
 
 class _Move(NamedTuple):
-    # The id and version of the claim or the drop.
+    # The id and version of the reservation or the drop.
     source: tuple[str, int]
     # In the order that the table takes them.
-    places: list[TableAddress]
+    addresses: list[TableAddress]
     is_a_restore: bool = False
 
 
@@ -47,47 +47,47 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
     """
     ledger = live.looker.ledger
     caught_up = ledger.revision()
-    sightings, followed = list[ScannedTable](), set[tuple[str, int]]()
-    just_looked_at: set[TableAddress] | None = None
+    scanned_tables, followed = list[ScannedTable](), set[tuple[str, int]]()
+    just_scanned: set[TableAddress] | None = None
     for _ in range(MAX_ROUNDS):
         # In the order that a table goes from one to the next.
         dropping = ledger.all(
             select(Deletion).where(Deletion.state == State.DROPPING, Deletion.kind == Kind.TABLE)
         )
-        unreadable = DroppedTables(live.upstream, live.looker).survey(but=for_deletion)
+        unreadable = DroppedTables(live.upstream, live.looker).scan_pending(but=for_deletion)
         unseen = reservations.unseen_by_listing(ledger, revision, listed_at)
-        moves = [*map(_of_drop, dropping), *map(_of_claim, unseen)]
-        moves = [m for m in moves if m.source not in followed and _may_hide(m, just_looked_at)]
+        moves = [*map(_move_of_drop, dropping), *map(_move_of_reservation, unseen)]
+        moves = [m for m in moves if m.source not in followed and _may_hide_a_table(m, just_scanned)]
         if not moves:
-            still_open = tuple(claim for claim in unseen if not claim.landed)
-            return CatchUpResult(caught_up, sightings, still_open, tuple(unreadable))
+            still_open = tuple(reservation for reservation in unseen if not reservation.landed)
+            return CatchUpResult(caught_up, scanned_tables, still_open, tuple(unreadable))
         followed.update(move.source for move in moves)
-        places = [place for move in moves for place in move.places]
-        sightings += filter(None, (_sight(live, place) for place in places))
-        just_looked_at = set(places)
+        addresses = [address for move in moves for address in move.addresses]
+        scanned_tables += filter(None, (_scan_if_exists(live, address) for address in addresses))
+        just_scanned = set(addresses)
     raise CatalogUnstableError
 
 
-def _of_drop(deletion: Deletion) -> _Move:
-    places = [TableAddress(deletion.prefix, name) for name in (deletion.table, deletion.parked)]
-    return _Move((deletion.id, deletion.version), places)
+def _move_of_drop(deletion: Deletion) -> _Move:
+    addresses = [TableAddress(deletion.prefix, name) for name in (deletion.table, deletion.parked)]
+    return _Move((deletion.id, deletion.version), addresses)
 
 
-def _of_claim(claim: Reservation) -> _Move:
-    places = [TableAddress(claim.prefix, name) for name in claim.tables]
-    return _Move((claim.id, claim.version), places, claim.is_of_a_restore)
+def _move_of_reservation(reservation: Reservation) -> _Move:
+    addresses = [TableAddress(reservation.prefix, name) for name in reservation.tables]
+    return _Move((reservation.id, reservation.version), addresses, reservation.is_of_a_restore)
 
 
-def _may_hide(move: _Move, just_looked_at: set[TableAddress] | None) -> bool:
-    return just_looked_at is None or move.is_a_restore or not just_looked_at.isdisjoint(move.places)
+def _may_hide_a_table(move: _Move, just_scanned: set[TableAddress] | None) -> bool:
+    return just_scanned is None or move.is_a_restore or not just_scanned.isdisjoint(move.addresses)
 
 
-def _sight(live: LiveTables, place: TableAddress) -> ScannedTable | None:
+def _scan_if_exists(live: LiveTables, address: TableAddress) -> ScannedTable | None:
     try:
-        return live.sight_one(place)
+        return live.scan_one(address)
     except UpstreamRefused as refusal:
         if refusal.type == "NoSuchWarehouseException":
-            return None  # A claim is made before the upstream has checked anything.
+            return None  # A reservation is made before the upstream has checked anything.
         raise
 
 
@@ -97,25 +97,29 @@ def last_safe_revision(
     """A revision up to which no table that came after `revision` points there, or None if one may."""
     ledger = looker.ledger
     newest = reservations.changed_since(ledger, revision)
-    arrivals = [claim for claim in newest if claim.metadata_location or (claim.landed and claim.uuid)]
+    arrivals = [
+        reservation
+        for reservation in newest
+        if reservation.metadata_location or (reservation.landed and reservation.uuid)
+    ]
     if arrivals:
         found = catch_up(LiveTables(upstream, looker, {}), revision, utc_now(), for_deletion)
-        uuids = {claim.uuid for claim in arrivals}
-        sightings = [sighting for sighting in found.sightings if sighting.uuid in uuids]
+        uuids = {reservation.uuid for reservation in arrivals}
+        scanned_tables = [scanned for scanned in found.sightings if scanned.uuid in uuids]
         if (
-            any(overlap(sighting.reach, directories) or sighting.unreadable for sighting in sightings)
-            or any(_will_point_into(looker, claim, directories) for claim in arrivals)
+            any(overlap(scanned.reach, directories) or scanned.unreadable for scanned in scanned_tables)
+            or any(_will_point_into(looker, reservation, directories) for reservation in arrivals)
             or any(
                 d.uuid in uuids and d.id != for_deletion for d in deletions_pointing_into(ledger, directories)
             )
         ):
             return None
-    return max((claim.revision for claim in newest), default=revision)
+    return max((reservation.revision for reservation in newest), default=revision)
 
 
-def _will_point_into(looker: ReferenceScanner, claim: Reservation, directories: Sequence[str]) -> bool:
+def _will_point_into(scanner: ReferenceScanner, reservation: Reservation, directories: Sequence[str]) -> bool:
     """For a register that the upstream has yet to answer."""
-    if claim.landed or not (location := claim.metadata_location):
+    if reservation.landed or not (location := reservation.metadata_location):
         return False
-    table = TableReader(looker.storage, ignore_all).metadata(location)
-    return table is not None and overlap(looker.reach(table, location, ignore_all)[0], directories)
+    table = TableReader(scanner.storage, ignore_all).metadata(location)
+    return table is not None and overlap(scanner.find_reach(table, location, ignore_all)[0], directories)

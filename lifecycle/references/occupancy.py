@@ -134,7 +134,7 @@ def _kept_through_rename(ledger: Reader, catalog: Catalog, table: TableName, lea
         Reservation.old_name == table.name, Reservation.prefix == catalog.prefix
     )
     locations = set()
-    for owner in {claim.owner for claim in ledger.all(renames) if claim.tables[0] == table}:
+    for owner in {reservation.owner for reservation in ledger.all(renames) if reservation.tables[0] == table}:
         # It may be gone, or hidden from this caller.
         with suppress(UpstreamRefused, UpstreamDown):
             locations.add(catalog.load(owner).location or "")

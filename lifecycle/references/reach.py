@@ -16,10 +16,10 @@ from lifecycle.text.locations import ancestors, outermost, parent, write_directo
 Reach = tuple[str, ...]
 
 # A wider reach is never unsafe. It only makes more purges read this table in full.
-_MOST_DIRECTORIES = 64
-_LONGEST_DIRECTORY = 500
-# What is remembered of files that the table no longer names, before it is all forgotten.
-_SLACK = 10_000
+_MAX_DIRECTORIES = 64
+_MAX_DIRECTORY_LENGTH = 500
+# How many cached files that the table has stopped naming are tolerated, before they are all evicted.
+_MAX_STALE_ENTRIES = 10_000
 
 
 def digest(*parts: object) -> str:
@@ -29,7 +29,7 @@ def digest(*parts: object) -> str:
 def coarsen(directories: Iterable[str]) -> Reach:
     """Few and short enough to store, by going up from the deepest."""
     reach = outermost(_shortened(directory) for directory in directories)
-    while len(reach) > _MOST_DIRECTORIES:
+    while len(reach) > _MAX_DIRECTORIES:
         deepest = max(len(list(ancestors(directory))) for directory in reach)
         if deepest <= 1:
             break
@@ -43,7 +43,7 @@ def _at_most_deep(directory: str, depth: int) -> str:
 
 
 def _shortened(directory: str) -> str:
-    fitting = directory.partition("\0")[0][:_LONGEST_DIRECTORY]
+    fitting = directory.partition("\0")[0][:_MAX_DIRECTORY_LENGTH]
     return directory if fitting == directory else fitting.rpartition("/")[0] + "/"
 
 
@@ -55,7 +55,7 @@ class ReachFinder:
     remembered: dict[str, Reach]
     pulse: Callable[[], None]
     _used: dict[str, Reach] = field(default_factory=dict)
-    # Files that were passed over, or name one that was. They must be read again next time.
+    # Files that could not be read, or name one that could not. They must be read again next time.
     _doubtful: set[str] = field(default_factory=set)
     _writes: Reach = ()
     learnt: bool = False
@@ -64,41 +64,41 @@ class ReachFinder:
         storage = self.reader.storage
         self._writes = tuple(storage.resolve(write_directories(table.location, table.properties)))
         named = [*filter(None, [metadata_location]), *table.previous, *table.statistics]
-        reach = set(self._around(named))
-        # The current snapshot comes first, or a manifest of its could be forgiven as an older one's.
+        reach = set(self._directories_of(named))
+        # The current snapshot comes first, or an error in its manifests could be ignored as an older one's.
         for snapshot in sorted(table.snapshots, key=attrgetter("is_older")) if deep else ():
-            reach.update(self._of_snapshot(snapshot))
+            reach.update(self._reach_of_snapshot(snapshot))
         return coarsen(reach)
 
     def groups(self) -> list[tuple[list[str], list[str]]]:
         """What is worth remembering now."""
-        keep = self.remembered if len(self.remembered) <= 2 * len(self._used) + _SLACK else {}
+        keep = self.remembered if len(self.remembered) <= 2 * len(self._used) + _MAX_STALE_ENTRIES else {}
         groups = defaultdict(list)
         for key, reach in (keep | self._used).items():
             if key not in self._doubtful:
                 groups[reach].append(key)
         return [(list(reach), keys) for reach, keys in groups.items()]
 
-    def _of_snapshot(self, snapshot: Snapshot) -> Reach:
+    def _reach_of_snapshot(self, snapshot: Snapshot) -> Reach:
         older = snapshot.is_older
-        inline = self._of_manifests([Manifest(path, None, None) for path in snapshot.manifests], older)
+        inline = self._reach_of_manifests([Manifest(path, None, None) for path in snapshot.manifests], older)
         if not (location := snapshot.manifest_list):
             return inline
-        if (reach := self._recall(digest(location))) is None:
+        if (reach := self._cached(digest(location))) is None:
             self.pulse()
             manifests = self.reader.manifest_list(location, snapshot.total_files, older=older)
-            directories = [*self._around([location]), *self._of_manifests(manifests, older)]
-            reach = self._learn(digest(location), directories, [location, *(m.path for m in manifests)])
+            directories = [*self._directories_of([location]), *self._reach_of_manifests(manifests, older)]
+            reach = self._cache(digest(location), directories, [location, *(m.path for m in manifests)])
         return reach + inline
 
-    def _of_manifests(self, manifests: list[Manifest], older: bool) -> Reach:
-        unread = [manifest for manifest in manifests if self._recall(digest(*manifest)) is None]
+    def _reach_of_manifests(self, manifests: list[Manifest], older: bool) -> Reach:
+        unread = [manifest for manifest in manifests if self._cached(digest(*manifest)) is None]
         for manifest, paths in map_in_threads(partial(self.reader.manifest, older=older), unread):
             self.pulse()
-            self._learn(digest(*manifest), self._around([manifest.path, *paths]), [manifest.path])
+            self._cache(digest(*manifest), self._directories_of([manifest.path, *paths]), [manifest.path])
         return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})
 
-    def _around(self, locations: list[str]) -> Reach:
+    def _directories_of(self, locations: list[str]) -> Reach:
         storage = self.reader.storage
         paths = storage.resolve(locations)
         foreign = {
@@ -106,12 +106,12 @@ class ReachFinder:
         }
         return coarsen([*self._writes, *foreign])
 
-    def _recall(self, key: str) -> Reach | None:
+    def _cached(self, key: str) -> Reach | None:
         if key not in self._used and key in self.remembered:
             self._used[key] = self.remembered[key]
         return self._used.get(key)
 
-    def _learn(self, key: str, directories: Iterable[str], sources: list[str]) -> Reach:
+    def _cache(self, key: str, directories: Iterable[str], sources: list[str]) -> Reach:
         if any(source in self.reader.passed_over for source in sources):
             self._doubtful.add(key)
         else:

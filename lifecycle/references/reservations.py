@@ -20,7 +20,7 @@ from lifecycle.names import TableName
 from lifecycle.states import State
 from lifecycle.text.locations import overlap
 
-# How long a staged create may write before it commits. A claim that has landed could go sooner, once every
+# How long a staged create may write before it commits. A confirmed reservation could go sooner, once every
 # survey in use has seen its owner, but only time makes that certain on all workers.
 LIFETIME = timedelta(days=7)
 # How long a request that the upstream never answered may yet take effect. Meanwhile purges keep its files.
@@ -28,6 +28,7 @@ UNANSWERED_TIMEOUT = timedelta(hours=1)
 
 
 class Reservation(Row, table=True):
+    # The stored names are those of the first release.
     __tablename__ = "claim"
     __table_args__ = (
         Index("claim_by_revision", "revision"),
@@ -69,7 +70,7 @@ class Reservation(Row, table=True):
 def reserve(
     moment: Transaction, claim_id: str, prefix: str, names: Sequence[TableName], **place: Any
 ) -> ChangeSet:
-    claim = Reservation(
+    reservation = Reservation(
         id=claim_id,
         prefix=prefix,
         names=[name.to_json() for name in names],
@@ -78,13 +79,13 @@ def reserve(
         revision=moment.revision,
         **place,
     )
-    refuse_if_being_erased(moment, claim)
-    return create(claim)
+    refuse_if_being_erased(moment, reservation)
+    return create(reservation)
 
 
 def reserve_again(moment: Transaction, deletion: Deletion) -> ChangeSet:
     """To other purges, a dropped table that guards its files again is one that has just arrived."""
-    claim = Reservation(
+    reservation = Reservation(
         id=new_id(),
         prefix=deletion.prefix,
         names=[deletion.sealed.to_json()],
@@ -94,7 +95,7 @@ def reserve_again(moment: Transaction, deletion: Deletion) -> ChangeSet:
         revision=moment.revision,
         landed=True,
     )
-    return create(claim)
+    return create(reservation)
 
 
 def refuse_if_being_erased(ledger: Reader, claim: Reservation) -> None:
@@ -112,10 +113,10 @@ def refuse_if_being_erased(ledger: Reader, claim: Reservation) -> None:
 
 def confirm(moment: Transaction, claim_id: str, directories: Iterable[str], **facts: Any) -> ChangeSet:
     """Add what the upstream's answer revealed."""
-    if (claim := moment.get(Reservation, claim_id)) is None:
+    if (reservation := moment.get(Reservation, claim_id)) is None:
         return NOTHING
-    everywhere = sorted({*claim.directories, *directories})
-    return update(claim, revision=moment.revision, directories=everywhere, **facts)
+    everywhere = sorted({*reservation.directories, *directories})
+    return update(reservation, revision=moment.revision, directories=everywhere, **facts)
 
 
 def end_staging(moment: Transaction, prefix: str, uuid: str) -> ChangeSet:
@@ -123,7 +124,9 @@ def end_staging(moment: Transaction, prefix: str, uuid: str) -> ChangeSet:
     staged = select(Reservation).where(
         Reservation.uuid == uuid, Reservation.prefix == prefix, col(Reservation.metadata_location).is_(None)
     )
-    return combine(update(claim, landed=True, revision=moment.revision) for claim in moment.all(staged))
+    return combine(
+        update(reservation, landed=True, revision=moment.revision) for reservation in moment.all(staged)
+    )
 
 
 def withdraw(ledger: Reader, *claim_ids: str) -> ChangeSet:
@@ -138,10 +141,10 @@ def changed_since(ledger: Reader, revision: int) -> list[Reservation]:
 
 def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list[Reservation]:
     """The claims whose owners may be missing from a listing begun at that revision and time."""
-    # Only the upstream's answer changes a claim, so one that is still in its first version has had none.
+    # Only the upstream's answer changes a reservation, so one in its first version has had none.
     may_yet_land = or_(col(Reservation.version) > 0, col(Reservation.made_at) > begun_at - UNANSWERED_TIMEOUT)
     unseen = or_(col(Reservation.revision) > revision, and_(col(Reservation.landed) == false(), may_yet_land))
-    return sorted(ledger.all(select(Reservation).where(unseen)), key=lambda claim: claim.revision)
+    return sorted(ledger.all(select(Reservation).where(unseen)), key=lambda reservation: reservation.revision)
 
 
 def is_answered_by_drop(claim: Reservation, deletion: Deletion) -> bool:

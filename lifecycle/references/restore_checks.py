@@ -26,8 +26,8 @@ from lifecycle.text.locations import overlap
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.entries import Entry
 
-_EXAMPLES = 5
-_STEP = 20_000
+_MAX_EXAMPLES = 5
+_BATCH_SIZE = 20_000
 
 
 class Inspection(BaseModel):
@@ -38,7 +38,7 @@ class Inspection(BaseModel):
 
     def add(self, problem: str) -> None:
         self.damaged_files += 1
-        if len(self.examples) < _EXAMPLES:
+        if len(self.examples) < _MAX_EXAMPLES:
             self.examples.append(problem)
 
 
@@ -61,24 +61,24 @@ def inspect_files(storage: Storage, entry: Entry) -> Inspection:
             reader.metadata(entry.metadata_location)
         walk = Walk(reader, table_files_of(entry), None, history=False)
         # The other kinds are checked by being read.
-        for paths in _in_steps(r.locations for r in walk if r.role in (FileRole.DATA, FileRole.STATISTICS)):
-            _check(storage, storage.resolve(sorted(paths)), found)
+        for paths in _in_batches(r.locations for r in walk if r.role in (FileRole.DATA, FileRole.STATISTICS)):
+            _check_exist(storage, storage.resolve(sorted(paths)), found)
     except (Unreadable, StorageError) as error:
         found.unchecked = str(error)
     return found
 
 
-def _in_steps(groups: Iterable[list[str]]) -> Iterator[set[str]]:
-    step: set[str] = set()
+def _in_batches(groups: Iterable[list[str]]) -> Iterator[set[str]]:
+    batch: set[str] = set()
     for group in groups:
-        step.update(group)
-        if len(step) >= _STEP:
-            yield step
-            step = set()
-    yield step
+        batch.update(group)
+        if len(batch) >= _BATCH_SIZE:
+            yield batch
+            batch = set()
+    yield batch
 
 
-def _check(storage: Storage, paths: list[str], found: Inspection) -> None:
+def _check_exist(storage: Storage, paths: list[str], found: Inspection) -> None:
     readable = [path for path in paths if storage.can_read(path)]
     if len(readable) < len(paths):
         found.unchecked = "some of its files lie outside storage.roots"
@@ -102,23 +102,23 @@ def find_live_twin(
     if deletion.uuid is None:
         return None
     survey = ledger.first(select(StoredSurvey))
-    places = {
-        TableAddress(sighting["prefix"], TableName.from_json(sighting["table"]))
-        for sighting in (survey.sightings if survey else ())
-        if sighting["uuid"] == deletion.uuid
+    addresses = {
+        TableAddress(scanned["prefix"], TableName.from_json(scanned["table"]))
+        for scanned in (survey.sightings if survey else ())
+        if scanned["uuid"] == deletion.uuid
     }
-    places |= {
+    addresses |= {
         TableAddress(c.prefix, c.owner)
         for c in ledger.all(select(Reservation).where(Reservation.uuid == deletion.uuid))
     }
-    places = {place for place in places if place.prefix == deletion.prefix}
-    if places:
-        for claim in ledger.all(
+    addresses = {address for address in addresses if address.prefix == deletion.prefix}
+    if addresses:
+        for reservation in ledger.all(
             select(Reservation).where(col(Reservation.uuid).is_(None)).order_by(col(Reservation.made_at))
         ):
-            if TableAddress(claim.prefix, claim.tables[0]) in places:
-                places.add(TableAddress(claim.prefix, claim.owner))
-    for prefix, table in sorted(places):
+            if TableAddress(reservation.prefix, reservation.tables[0]) in addresses:
+                addresses.add(TableAddress(reservation.prefix, reservation.owner))
+    for prefix, table in sorted(addresses):
         entry = None if table == but or parked_id(table.name) else upstream.catalog(prefix).find(table)
         if entry and entry.uuid == deletion.uuid and is_twin(entry):
             return table

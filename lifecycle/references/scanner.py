@@ -25,7 +25,7 @@ from lifecycle.states import State
 from lifecycle.storage.registry import Storage
 from lifecycle.upstream.entries import Entry
 
-_REMEMBER_EVERY = 200
+_SAVE_EVERY = 200
 
 
 @dataclass(frozen=True)
@@ -73,40 +73,40 @@ class ReferenceScanner:
     pulse: Callable[[], None]
     _to_remember: dict[str, list[tuple[list[str], list[str]]]] = field(default_factory=dict)
 
-    def reach(
+    def find_reach(
         self, table: TableFiles, metadata_location: str | None, forgive: IgnoreError
     ) -> tuple[Reach, bool]:
         """Also whether every manifest was read."""
         deep = self.settings.protect == "all"
         key = manifest_cache_key(table.uuid)
         reader = TableReader(self.storage, forgive)
-        finder = ReachFinder(reader, self._remembered(key) if deep and table.snapshots else {}, self.pulse)
+        finder = ReachFinder(reader, self._cached(key) if deep and table.snapshots else {}, self.pulse)
         try:
             return finder.find(table, metadata_location, deep=deep), deep and not reader.passed_over
         finally:
             if finder.learnt and table.uuid:
                 self._to_remember[key] = finder.groups()
 
-    def remember(self, *, now: bool) -> None:
+    def save_cache(self, *, now: bool) -> None:
         """Saves as it goes, so that a long first survey which is cut short is not wasted."""
-        if len(self._to_remember) >= (1 if now else _REMEMBER_EVERY):
+        if len(self._to_remember) >= (1 if now else _SAVE_EVERY):
             self.pulse()
             keys = list(self._to_remember)
-            self.ledger.transact(lambda moment: combine(self._stored(moment, key) for key in keys))
+            self.ledger.transact(lambda tx: combine(self._cache_changes(tx, key) for key in keys))
 
-    def _remembered(self, key: str) -> dict[str, Reach]:
+    def _cached(self, key: str) -> dict[str, Reach]:
         """Twins share a key. That is safe, since a reach holds all of a file's paths whoever found it."""
         if (groups := self._to_remember.get(key)) is None:
-            memory = self.ledger.get(ManifestCache, key)
-            groups = memory.groups if memory else []
+            cache = self.ledger.get(ManifestCache, key)
+            groups = cache.groups if cache else []
         return {file: tuple(reach) for reach, files in groups for file in files}
 
-    def _stored(self, moment: Transaction, key: str) -> ChangeSet:
+    def _cache_changes(self, transaction: Transaction, key: str) -> ChangeSet:
         if (groups := self._to_remember.pop(key, None)) is None:
             return NOTHING
-        if memory := moment.get(ManifestCache, key):
-            return update(memory, groups=groups, revision=moment.revision)
-        return create(ManifestCache(id=key, groups=groups, revision=moment.revision))
+        if cache := transaction.get(ManifestCache, key):
+            return update(cache, groups=groups, revision=transaction.revision)
+        return create(ManifestCache(id=key, groups=groups, revision=transaction.revision))
 
 
 def manifest_cache_key(uuid: str | None) -> str:

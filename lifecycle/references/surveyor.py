@@ -21,9 +21,9 @@ from lifecycle.settings.model import StorageSettings
 from lifecycle.storage.registry import Storage
 from lifecycle.upstream.client import Upstream
 
-# An ordinary commit leaves no claim, so what it points to is only learnt by a new survey.
+# An ordinary commit leaves no reservation, so what it points to is only learnt by a new survey.
 MAX_SURVEY_AGE = timedelta(minutes=5)
-_TIDY_AT_MOST = 2000
+_MAX_EVICTIONS = 2000
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Survey:
     began_at: datetime
     ended_at: datetime
     sightings: dict[tuple[TableAddress, str | None], ScannedTable]
-    # The revision up to which claims are accounted for.
+    # The revision up to which reservations are accounted for.
     caught_up: int
-    # Claims whose owner may not exist yet, though it may already write.
+    # Reservations whose owner may not exist yet, though it may already write.
     open_claims: tuple[Reservation, ...] = ()
     unreadable_deletions: tuple[tuple[Deletion, str], ...] = ()
 
@@ -46,83 +46,85 @@ class Surveyor:
         self._ledger, self._upstream, self._storage, self._settings = ledger, upstream, storage, settings
         self._scope = settings_digest(storage, settings)
         self._last: Survey | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def survey(self, since_revision: int | None, for_deletion: str, pulse: Callable[[], None]) -> Survey:
         """A survey begun at that revision or later, or with None a new one, caught up with the ledger."""
-        with self._turn:
-            looker = ReferenceScanner(self._ledger, self._storage, self._settings, pulse)
+        with self._lock:
+            scanner = ReferenceScanner(self._ledger, self._storage, self._settings, pulse)
             survey = self._last
             if since_revision is None:
-                survey = self._take(looker, for_deletion)
-            elif not survey or not _serves(survey.revision, survey.ended_at, since_revision):
-                survey = self._stored(since_revision) or self._take(looker, for_deletion)
-            self._last = survey = self._catch_up(survey, looker, for_deletion)
-            looker.remember(now=True)
+                survey = self._run_survey(scanner, for_deletion)
+            elif not survey or not _is_fresh(survey.revision, survey.ended_at, since_revision):
+                survey = self._load_stored(since_revision) or self._run_survey(scanner, for_deletion)
+            self._last = survey = self._catch_up(survey, scanner, for_deletion)
+            scanner.save_cache(now=True)
             return survey
 
-    def _stored(self, since_revision: int) -> Survey | None:
+    def _load_stored(self, since_revision: int) -> Survey | None:
         stored = self._ledger.first(select(StoredSurvey).where(StoredSurvey.revision >= since_revision))
-        if not stored or stored.scope != self._scope or not _serves(stored.revision, stored.ended_at, 0):
+        if not stored or stored.scope != self._scope or not _is_fresh(stored.revision, stored.ended_at, 0):
             return None
-        return _survey(stored, [ScannedTable.from_json(sighting) for sighting in stored.sightings])
+        return _to_survey(stored, [ScannedTable.from_json(scanned) for scanned in stored.sightings])
 
-    def _take(self, looker: ReferenceScanner, for_deletion: str) -> Survey:
+    def _run_survey(self, scanner: ReferenceScanner, for_deletion: str) -> Survey:
         began_at, revision = utc_now(), self._ledger.revision()
         previous = self._ledger.first(select(StoredSurvey).where(StoredSurvey.scope == self._scope))
         earlier = map(ScannedTable.from_json, previous.sightings if previous else ())
-        sightings = LiveTables(self._upstream, looker, {_version(s): s for s in earlier}).sight_all()
-        DroppedTables(self._upstream, looker).survey_damaged_again(but=for_deletion)
+        scanned_tables = LiveTables(self._upstream, scanner, {_version(s): s for s in earlier}).scan_all()
+        DroppedTables(self._upstream, scanner).rescan_damaged(but=for_deletion)
         stored = StoredSurvey(
             id=new_id(),
             revision=revision,
             began_at=began_at,
             ended_at=utc_now(),
             scope=self._scope,
-            sightings=[sighting.to_json() for sighting in sightings],
+            sightings=[scanned.to_json() for scanned in scanned_tables],
         )
-        looker.pulse()
-        self._ledger.transact(lambda moment: _replace_stored(moment, stored, sightings))
-        return _survey(stored, sightings)
+        scanner.pulse()
+        self._ledger.transact(lambda tx: _replace_stored(tx, stored, scanned_tables))
+        return _to_survey(stored, scanned_tables)
 
-    def _catch_up(self, survey: Survey, looker: ReferenceScanner, for_deletion: str) -> Survey:
-        live = LiveTables(self._upstream, looker, {_version(s): s for s in survey.sightings.values()})
+    def _catch_up(self, survey: Survey, scanner: ReferenceScanner, for_deletion: str) -> Survey:
+        live = LiveTables(self._upstream, scanner, {_version(s): s for s in survey.sightings.values()})
         found = catch_up(live, survey.caught_up, survey.began_at, for_deletion)
         return replace(
             survey,
-            sightings=survey.sightings | _by_place(found.sightings),
+            sightings=survey.sightings | _by_address(found.sightings),
             caught_up=found.revision,
             open_claims=found.open_claims,
             unreadable_deletions=found.unreadable_deletions,
         )
 
 
-def _serves(revision: int, ended_at: datetime, since_revision: int) -> bool:
+def _is_fresh(revision: int, ended_at: datetime, since_revision: int) -> bool:
     return revision >= since_revision and utc_now() - ended_at < MAX_SURVEY_AGE
 
 
-def _version(sighting: ScannedTable) -> tuple[str | None, str | None]:
-    return sighting.metadata_location, sighting.uuid
+def _version(scanned: ScannedTable) -> tuple[str | None, str | None]:
+    return scanned.metadata_location, scanned.uuid
 
 
-def _survey(stored: StoredSurvey, sightings: list[ScannedTable]) -> Survey:
-    by_place = _by_place(sightings)
-    return Survey(stored.revision, stored.began_at, stored.ended_at, by_place, caught_up=stored.revision)
+def _to_survey(stored: StoredSurvey, scanned_tables: list[ScannedTable]) -> Survey:
+    by_address = _by_address(scanned_tables)
+    return Survey(stored.revision, stored.began_at, stored.ended_at, by_address, caught_up=stored.revision)
 
 
-def _by_place(sightings: list[ScannedTable]) -> dict[tuple[TableAddress, str | None], ScannedTable]:
-    return {(TableAddress(s.prefix, s.table), s.uuid): s for s in sightings}
+def _by_address(scanned_tables: list[ScannedTable]) -> dict[tuple[TableAddress, str | None], ScannedTable]:
+    return {(TableAddress(s.prefix, s.table), s.uuid): s for s in scanned_tables}
 
 
-def _replace_stored(moment: Transaction, survey: StoredSurvey, sightings: list[ScannedTable]) -> ChangeSet:
-    older = moment.all(select(StoredSurvey))
+def _replace_stored(
+    transaction: Transaction, survey: StoredSurvey, scanned_tables: list[ScannedTable]
+) -> ChangeSet:
+    older = transaction.all(select(StoredSurvey))
     if any(other.revision > survey.revision for other in older):
         return NOTHING
-    just_dropped = moment.all(select(Deletion).where(col(Deletion.unsurveyed_since).is_not(None)))
-    in_use = {manifest_cache_key(s.uuid) for s in sightings} | {
+    just_dropped = transaction.all(select(Deletion).where(col(Deletion.unsurveyed_since).is_not(None)))
+    in_use = {manifest_cache_key(s.uuid) for s in scanned_tables} | {
         manifest_cache_key(d.uuid) for d in just_dropped
     }
-    remembered = moment.all(select(ManifestCache.id).where(ManifestCache.revision <= survey.revision))
-    unused = [key for key in remembered if key not in in_use][:_TIDY_AT_MOST]
-    forgotten = moment.all(select(ManifestCache).where(col(ManifestCache.id).in_(unused)))
-    return delete(*older, *forgotten) + create(survey)
+    cached = transaction.all(select(ManifestCache.id).where(ManifestCache.revision <= survey.revision))
+    unused = [key for key in cached if key not in in_use][:_MAX_EVICTIONS]
+    evicted = transaction.all(select(ManifestCache).where(col(ManifestCache.id).in_(unused)))
+    return delete(*older, *evicted) + create(survey)

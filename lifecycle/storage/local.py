@@ -203,8 +203,8 @@ def _reporting(verb: str, path: str) -> Iterator[None]:
 
 def _describe(path: str, status: os.stat_result) -> StoredFile:
     shown = path if path.isascii() else _printable(path)
-    nature = FileKind.FILE if stat.S_ISREG(status.st_mode) and shown == path else FileKind.SPECIAL
-    return StoredFile(shown, status.st_size, status.st_mtime, nature)
+    kind = FileKind.FILE if stat.S_ISREG(status.st_mode) and shown == path else FileKind.SPECIAL
+    return StoredFile(shown, status.st_size, status.st_mtime, kind)
 
 
 def _by_directory(paths: Iterable[str]) -> list[tuple[str, list[str]]]:

@@ -57,7 +57,7 @@ class Storage:
         return self._backend(directory).scan(directory)
 
     def find(self, paths: Sequence[str]) -> list[StoredFile]:
-        return [file for backend, share in self._shares(paths) for file in backend.find(share)]
+        return [file for backend, group in self._group_by_root(paths) for file in backend.find(group)]
 
     def delete(self, paths: Sequence[str]) -> None:
         """One path that is out of bounds shows that the plan is wrong, so then none is deleted."""
@@ -67,9 +67,9 @@ class Storage:
             if path[-1] == "/":
                 raise StorageError(f"Refusing to delete {path!r}: it names a directory.")
         failures = []
-        for backend, share in self._shares(paths):
+        for backend, group in self._group_by_root(paths):
             try:
-                backend.delete(share)
+                backend.delete(group)
             except StorageError as failure:
                 failures.append(failure)
         raise_if_any(failures)
@@ -87,8 +87,8 @@ class Storage:
         for path in paths:
             if not self.in_roots(path):
                 raise self._refusal("delete", path)
-        for backend, share in self._shares(paths):
-            backend.check_deletable(share)
+        for backend, group in self._group_by_root(paths):
+            backend.check_deletable(group)
 
     def prune(
         self, directory: str, spare: Sequence[str] = (), only: Callable[[str], bool] = any_directory
@@ -102,7 +102,7 @@ class Storage:
 
     def aliases(self, paths: Sequence[str]) -> list[str]:
         readable = [path for path in paths if self.can_read(path)]
-        return [alias for backend, share in self._shares(readable) for alias in backend.aliases(share)]
+        return [alias for backend, group in self._group_by_root(readable) for alias in backend.aliases(group)]
 
     def keeps_versions(self, directory: str) -> bool:
         return self._backend(directory).keeps_versions(directory)
@@ -128,14 +128,14 @@ class Storage:
             raise UnknownScheme(f"Cannot reach {path!r}: none of storage.roots is in its bucket.")
         raise UnknownScheme(f"Cannot reach {path!r}: storage.roots can only name local directories and S3.")
 
-    def _shares(self, paths: Sequence[str]) -> list[tuple[Backend, list[str]]]:
-        """One for each root. S3 lists a share by its common prefix, and may refuse one above the roots."""
+    def _group_by_root(self, paths: Sequence[str]) -> list[tuple[Backend, list[str]]]:
+        """One for each root. S3 lists a group by its common prefix, and may refuse one above the roots."""
         if paths and min(paths)[:1] == max(paths)[:1] == "/":
             return [(self._local, list(paths))]  # Spares a large local batch a look-up for each path.
-        shares = defaultdict(list)
+        groups = defaultdict(list)
         for path in paths:
-            shares[self._required_route(path)].append(path)
-        return [(backend, share) for (_, backend), share in shares.items()]
+            groups[self._required_route(path)].append(path)
+        return [(backend, group) for (_, backend), group in groups.items()]
 
     def _check_directory(self, verb: str, directory: str) -> None:
         if not self.in_roots(directory):

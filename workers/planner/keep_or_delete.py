@@ -20,13 +20,14 @@ _IN_THEIRS = (
 @dataclass(frozen=True)
 class KeepCriteria:
     gc_enabled: bool
-    # The table's data/ and metadata/, and whether orphans there may go if last modified before the cutoff.
+    # The table's data/ and metadata/.
     standard: Sequence[str]
+    # Whether orphans there are removed, if they were last modified before the cutoff.
     sweep: bool
     cutoff: float
     # Directories in which only other tables write.
     theirs: Sequence[str]
-    # Whether another table's files may lie among the orphans, so that a later pass could not sweep either.
+    # Whether another table's files may lie among the orphans, so that no later pass could remove them.
     crowded: bool = False
 
 
@@ -45,14 +46,14 @@ def classify_files(spool: Spool, grounds: KeepCriteria) -> None:
         WHEN role IS NOT NULL THEN '{_GOES}'
         WHEN NOT {sql_path_below(grounds.standard)} THEN '{Reason.UNREFERENCED}'
         WHEN NOT :gc_enabled THEN '{Reason.GC_DISABLED}'
-        WHEN NOT :sweep THEN '{Reason.ORPHANS_NOT_SWEPT}'
+        WHEN NOT :remove_orphans THEN '{Reason.ORPHANS_NOT_SWEPT}'
         WHEN modified >= :cutoff THEN '{Reason.NEWER}'
         ELSE '{_GOES}'
     END"""
     given = {
         "gc_enabled": grounds.gc_enabled,
-        "keep_metadata": _keeps_data_beyond_a_sweep(spool, grounds),
-        "sweep": grounds.sweep,
+        "keep_metadata": _must_keep_metadata(spool, grounds),
+        "remove_orphans": grounds.sweep,
         "cutoff": grounds.cutoff,
     }
     rank = f"coalesce(rank, {LEAF_RANK})"
@@ -74,13 +75,13 @@ def classify_files(spool: Spool, grounds: KeepCriteria) -> None:
     spool.query("CREATE INDEX staying_in_order ON staying (rank, path) WHERE rank IS NOT NULL")
 
 
-def _keeps_data_beyond_a_sweep(spool: Spool, grounds: KeepCriteria) -> bool:
+def _must_keep_metadata(spool: Spool, criteria: KeepCriteria) -> bool:
     """Tell whether gc.enabled=false keeps a data file that only its manifest can identify later."""
-    if grounds.gc_enabled:
+    if criteria.gc_enabled:
         return False
-    sweepable = sql_path_below([] if grounds.crowded else grounds.standard)
+    in_orphan_directories = sql_path_below([] if criteria.crowded else criteria.standard)
     data = f"role = {FileRole.DATA:d} AND owner IS NULL AND nature != {FileKind.SPECIAL:d}"
-    rows = spool.query(f"SELECT 1 FROM {_FILES} WHERE {data} AND NOT {sweepable} LIMIT 1")
+    rows = spool.query(f"SELECT 1 FROM {_FILES} WHERE {data} AND NOT {in_orphan_directories} LIMIT 1")
     return rows.fetchone() is not None
 
 

@@ -102,7 +102,7 @@ class Plan(BaseModel):
     exclusive: list[str] = []
     # Other tables' directories, which stay even if empty.
     spare: list[str] = []
-    # What the plan took into account: claims up to this revision, and these dropped tables' files.
+    # What the plan took into account: reservations up to this revision, and these dropped tables' files.
     revision: int = 0
     guarding_deletions: list[str] = []
     # The closed deletions whose kept files it takes over, each with those of its directories that it leaves.

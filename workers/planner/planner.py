@@ -35,7 +35,7 @@ _OUTSIDE = (Reason.OUTSIDE_TABLE, Reason.OUTSIDE_ROOTS)
 _MAY_BE_GUARDED = (Reason.SHARED, Reason.GC_DISABLED)
 # And these for the orphans of any that writes where they lie.
 _MAY_LIE_AMONG_OTHERS = (*_MAY_BE_GUARDED, Reason.UNREFERENCED, Reason.SPECIAL, Reason.VERSIONS)
-_ECHOED = (
+_SHOWN_UNDER_ANOTHER_PREFIX = (
     "The upstream also shows the table under another prefix. Its files stay only if it is still there once "
     "its entry under this one has been dropped."
 )
@@ -52,7 +52,7 @@ class Planner:
     runtime: Runtime
     deletion: Deletion
     spool: Spool
-    # The plan that a purge of this table has already taken up, if one has. Files may be gone since.
+    # The plan that a purge of this table has already adopted, if one has. Files may be gone since.
     earlier: Plan | None
     pulse: Callable[[], None]
     # Plan as if gc.enabled were true, because an admin has ordered the data erased after all.
@@ -74,16 +74,14 @@ class Planner:
         except DamagedFile as damage:
             raise Blocked(f"{damage}.") from None
         listed_after = unreferenced_files.last_audit_sequence(self.runtime.ledger)
-        # Listed before the neighbours are read, so whatever they had committed by then is known as theirs.
+        # Listed before other tables are read, so whatever they had committed by then is known as theirs.
         for directory in directories:
             for files in storage.scan(directory):
                 self.pulse()
                 self.spool.add_found(files)
         with about_other_tables():
-            survey, neighbours = self._guard_neighbours(directories, since_revision)
-        if neighbours.beside_a_purge or unreferenced_files.purge_ended_since(
-            self.runtime.ledger, listed_after
-        ):
+            survey, others = self._guard_other_tables(directories, since_revision)
+        if others.beside_a_purge or unreferenced_files.purge_ended_since(self.runtime.ledger, listed_after):
             unreferenced_files.forget_deleted_files(storage, self.spool, self.pulse)
         # What an earlier pass kept, if it has also deleted some of the files that named those.
         kept_before = self.earlier.kept if self.earlier and reader.has_gaps else []
@@ -91,7 +89,7 @@ class Planner:
             kept_before = [group for group in kept_before if group.reason in _OUTSIDE]
         # After the first pass, a missing manifest may be one that this purge has deleted.
         lost_history = _LOST_HISTORY in self.earlier.notes if self.earlier else bool(reader.passed_over)
-        plan = self._judge(table, directories, survey, neighbours, kept_before, lost_history=lost_history)
+        plan = self._classify(table, directories, survey, others, kept_before, lost_history=lost_history)
         plan.notes += [_LOST_HISTORY] if lost_history else []
         plan.kept = self._with_earlier(plan, kept_before)
         preflight.require_deletable(storage, self.spool, plan, self.pulse)
@@ -121,7 +119,7 @@ class Planner:
         versions = list(walk.versions()) if walk else []
         own = storage.resolve(sorted(walk.directories)) if walk else []
         # These add something only where a root is narrower than the location.
-        own += self._standard(self._location(table))
+        own += self._standard_directories(self._location(table))
         for directory in self.earlier.directories if self.earlier else []:
             # Only a listing can tell what an earlier pass has left there.
             if not storage.in_roots(directory):
@@ -139,7 +137,7 @@ class Planner:
         location = table.location if table else self.deletion.location
         return self.runtime.storage.resolve([as_directory(location)])[0] if location else None
 
-    def _standard(self, location: str | None) -> list[str]:
+    def _standard_directories(self, location: str | None) -> list[str]:
         """Its data/ and metadata/, but not one that is a link: what that leads to is not the table's."""
         named = write_directories(location, {})
         return [d for d, real in zip(named, self.runtime.storage.resolve(named), strict=True) if d == real]
@@ -169,22 +167,22 @@ class Planner:
             (path, Reason.OUTSIDE_TABLE if storage.in_roots(path) else Reason.OUTSIDE_ROOTS) for path in paths
         )
 
-    def _guard_neighbours(
+    def _guard_other_tables(
         self, directories: tuple[str, ...], since_revision: int | None
     ) -> tuple[Survey, OtherTables]:
         for _ in range(MAX_ROUNDS):
             survey = self.runtime.surveyor.survey(since_revision, self.deletion.id, self.pulse)
-            neighbours = OtherTables(self.runtime, self.deletion, directories, self.spool, self.pulse)
+            others = OtherTables(self.runtime, self.deletion, directories, self.spool, self.pulse)
             try:
-                neighbours.guard(survey)
-                return survey, neighbours
+                others.guard(survey)
+                return survey, others
             except TableMoved:
                 self.spool.query("DELETE FROM guarded")
                 self.spool.query("DELETE FROM apart")
                 since_revision = None
         raise CatalogUnstableError
 
-    def _judge(
+    def _classify(
         self,
         table: TableFiles | None,
         own: tuple[str, ...],
@@ -195,24 +193,28 @@ class Planner:
         lost_history: bool,
     ) -> Plan:
         storage, location = self.runtime.storage, self._location(table)
-        standard = [directory for directory in self._standard(location) if directory.startswith(own)]
+        standard = [
+            directory for directory in self._standard_directories(location) if directory.startswith(own)
+        ]
         ours = standard + storage.resolve(write_directories(None, table.properties if table else {}))
         nearby = {directory for directory, _ in others.writes if overlap([directory], own)}
-        in_the_way = self._in_the_way(location, standard, others)
+        sharing_tables = self._tables_among_orphans(location, standard, others)
         # Some catalogs set the property only in their answers, to say that they look after the files.
         gc_enabled = self.override_gc or (self.deletion.gc_enabled and (table is None or table.gc_enabled))
-        grounds = keep_or_delete.KeepCriteria(
+        criteria = keep_or_delete.KeepCriteria(
             gc_enabled=gc_enabled,
             standard=standard,
-            sweep=gc_enabled and not in_the_way,
+            sweep=gc_enabled and not sharing_tables,
             cutoff=self._cutoff(survey),
-            theirs=[] if lost_history else _theirs([*nearby, *others.vacated], ours, kept_before),
-            crowded=bool(in_the_way),
+            theirs=[]
+            if lost_history
+            else _foreign_directories([*nearby, *others.vacated], ours, kept_before),
+            crowded=bool(sharing_tables),
         )
         unreferenced_files.attach_checksums(
-            self.spool, standard if grounds.sweep else [], gc_enabled=gc_enabled
+            self.spool, standard if criteria.sweep else [], gc_enabled=gc_enabled
         )
-        keep_or_delete.classify_files(self.spool, grounds)
+        keep_or_delete.classify_files(self.spool, criteria)
         if locked := keep_or_delete.first_locked(self.spool):
             raise Blocked(f"{locked} has a version that object lock protects.")
         plan = Plan(
@@ -221,8 +223,8 @@ class Planner:
             going=keep_or_delete.summarize_going(self.spool),
             kept=keep_or_delete.summarize_kept(self.spool),
             directories=list(own),
-            swept=standard if grounds.sweep else [],
-            cutoff=grounds.cutoff,
+            swept=standard if criteria.sweep else [],
+            cutoff=criteria.cutoff,
             gc_enabled=gc_enabled,
             spare=outermost(nearby),
             revision=survey.caught_up,
@@ -231,8 +233,8 @@ class Planner:
             imported_from=self._imported_from(),
             echoed=others.echoed,
         )
-        plan.exclusive = _exclusive(plan, location)
-        self._explain(plan, in_the_way)
+        plan.exclusive = _exclusive_directories(plan, location)
+        self._add_explanations(plan, sharing_tables)
         return plan
 
     def _imported_from(self) -> list[str]:
@@ -241,23 +243,29 @@ class Planner:
         earlier = self.earlier.imported_from if self.earlier else []
         return list(coarsen({*earlier, *(parent(path) for (path,) in outside)}))
 
-    def _in_the_way(self, location: str | None, standard: list[str], others: OtherTables) -> list[str]:
+    def _tables_among_orphans(
+        self, location: str | None, standard: list[str], others: OtherTables
+    ) -> list[str]:
         """The tables, known or not, whose files may be among the orphans."""
         runtime, uuid = self.runtime, self.deletion.uuid
-        strays = unreferenced_files.find_unknown_metadata(runtime.storage, self.spool, self.pulse)
-        self.spool.set_apart(stray.path for stray in strays if stray.is_view)
-        strays = [stray for stray in strays if not stray.is_view]
+        unknown_files = unreferenced_files.find_unknown_metadata(runtime.storage, self.spool, self.pulse)
+        self.spool.set_apart(unknown.path for unknown in unknown_files if unknown.is_view)
+        unknown_files = [unknown for unknown in unknown_files if not unknown.is_view]
         # A live twin's own failed commits look just like commits in another catalog.
         if not others.has_live_twin:
             unreferenced_files.block_if_in_another_catalog(
-                runtime.ledger, runtime.storage, self.deletion, strays, others.taken_over
+                runtime.ledger, runtime.storage, self.deletion, unknown_files, others.taken_over
             )
-        strays = [s for s in strays if not s.is_from_a_failed_create(location, self.deletion.deleted_at)]
-        foreign = [
-            s.path for s in strays if (not uuid or s.uuid != uuid) and s.path.startswith(tuple(standard))
+        unknown_files = [
+            s for s in unknown_files if not s.is_from_a_failed_create(location, self.deletion.deleted_at)
         ]
-        unknown = [f"a table unknown to the catalog ({path})" for path in sorted(foreign)[:MAX_EXAMPLES]]
-        return unreferenced_files.tables_sharing_directories(self.spool, standard, others.writes) + unknown
+        foreign = [
+            s.path
+            for s in unknown_files
+            if (not uuid or s.uuid != uuid) and s.path.startswith(tuple(standard))
+        ]
+        unlisted = [f"a table unknown to the catalog ({path})" for path in sorted(foreign)[:MAX_EXAMPLES]]
+        return unreferenced_files.tables_sharing_directories(self.spool, standard, others.writes) + unlisted
 
     def _cutoff(self, survey: Survey) -> float:
         """What was written after the survey began may belong to a table that it missed."""
@@ -267,16 +275,20 @@ class Planner:
         left = self.deletion.outcome is Outcome.FILES_KEPT
         return (self.deletion.deleted_at if left else survey.began_at).timestamp()
 
-    def _explain(self, plan: Plan, in_the_way: list[str]) -> None:
-        if in_the_way:
-            more = f" and {len(in_the_way) - MAX_EXAMPLES:,} more" if len(in_the_way) > MAX_EXAMPLES else ""
-            named = ", ".join(in_the_way[:MAX_EXAMPLES]) + more
+    def _add_explanations(self, plan: Plan, sharing_tables: list[str]) -> None:
+        if sharing_tables:
+            more = (
+                f" and {len(sharing_tables) - MAX_EXAMPLES:,} more"
+                if len(sharing_tables) > MAX_EXAMPLES
+                else ""
+            )
+            named = ", ".join(sharing_tables[:MAX_EXAMPLES]) + more
             plan.notes.append(f"{ABOUT_OTHERS} Orphans were not swept: the directories also hold {named}.")
         for group in plan.kept:
             if group.reason is Reason.ORPHANS_NOT_SWEPT:
-                group.tables = in_the_way
+                group.tables = sharing_tables
         if plan.echoed and self.deletion.phase is None:
-            plan.notes.append(_ECHOED)
+            plan.notes.append(_SHOWN_UNDER_ANOTHER_PREFIX)
         if versioned := [d for d in plan.directories if self.runtime.storage.keeps_versions(d)]:
             plan.kept.append(kept_group(Reason.VERSIONS, plan.files, versioned))
 
@@ -287,7 +299,7 @@ class Planner:
         hidden = _OUTSIDE + _MAY_BE_GUARDED if still_shared else _OUTSIDE
         earlier = [_now_shared(group, plan, earlier) for group in earlier] if plan.gc_enabled else earlier
         for group in sorted(earlier, key=lambda group: group.files):  # Of two for a reason, the larger wins.
-            found_again = _files(plan.kept, group.reason)
+            found_again = _count_files(plan.kept, group.reason)
             if group.reason is Reason.GC_DISABLED:  # Those in a write path now look like anyone's.
                 found_again += _increase(plan.kept, earlier, Reason.UNREFERENCED)
             if group.reason in hidden and group.files > found_again:
@@ -305,25 +317,25 @@ def _now_shared(group: Kept, plan: Plan, earlier: list[Kept]) -> Kept:
     going = sum(g.files for g in plan.going if g.role in (FileRole.DATA.label, FileRole.ORPHAN.label))
     recounted = sum(_increase(plan.kept, earlier, r) for r in (Reason.UNREFERENCED, Reason.ORPHANS_NOT_SWEPT))
     unaccounted = max(group.files - going - recounted, 0)
-    return kept_group(Reason.SHARED, unaccounted + _files(earlier, Reason.SHARED), [])
+    return kept_group(Reason.SHARED, unaccounted + _count_files(earlier, Reason.SHARED), [])
 
 
 def _increase(now: list[Kept], earlier: list[Kept], reason: Reason) -> int:
-    return max(_files(now, reason) - _files(earlier, reason), 0)
+    return max(_count_files(now, reason) - _count_files(earlier, reason), 0)
 
 
-def _files(groups: list[Kept], reason: Reason) -> int:
+def _count_files(groups: list[Kept], reason: Reason) -> int:
     return sum(group.files for group in groups if group.reason is reason)
 
 
-def _theirs(directories: list[str], ours: list[str], kept_before: list[Kept]) -> list[str]:
+def _foreign_directories(directories: list[str], ours: list[str], kept_before: list[Kept]) -> list[str]:
     """Those in which whatever the table does not reach is no concern of its receipt."""
     if any(group.reason in _MAY_LIE_AMONG_OTHERS for group in kept_before):
         return []
     return [directory for directory in directories if not overlap([directory], ours)]
 
 
-def _exclusive(plan: Plan, location: str | None) -> list[str]:
+def _exclusive_directories(plan: Plan, location: str | None) -> list[str]:
     """The whole location, unless there is a sign that others use it too."""
     shared = any(group.reason is Reason.UNREFERENCED for group in plan.kept)
     if location and plan.swept and not shared and not overlap([location], plan.spare):

@@ -62,19 +62,19 @@ class OtherTables:
     taken_over: dict[str, list[str]] = field(default_factory=dict)
 
     def guard(self, survey: Survey) -> None:
-        for sighting in survey.sightings.values():
-            if sighting.unreadable or overlap(sighting.reach, self.directories):
-                self._guard_sighted(sighting)
-        for claim in survey.open_claims:
-            self._guard_claimed(claim)
+        for scanned in survey.sightings.values():
+            if scanned.unreadable or overlap(scanned.reach, self.directories):
+                self._guard_scanned(scanned)
+        for reservation in survey.open_claims:
+            self._guard_reserved(reservation)
         for other, cause in survey.unreadable_deletions:
-            self._require_excuse(other, cause)
+            self._block_unless_excused(other, cause)
         others = dropped_tables.deletions_pointing_into(self.runtime.ledger, self.directories)
-        # One that was restored since the survey caught up is neither among its sightings nor guarded here.
+        # One that was restored since the survey caught up is neither among its live tables nor guarded here.
         restored = {other.uuid for other in others if other.state is State.RESTORED}
         if any(
-            claim.uuid in restored
-            for claim in reservations.changed_since(self.runtime.ledger, survey.caught_up)
+            reservation.uuid in restored
+            for reservation in reservations.changed_since(self.runtime.ledger, survey.caught_up)
         ):
             raise TableMoved
         for other in others:
@@ -99,73 +99,71 @@ class OtherTables:
             paths = storage.resolve(reached.locations)
             self.spool.set_apart(p for p in paths if p.startswith(its_own) and p.startswith(self.directories))
 
-    def _guard_sighted(self, sighting: ScannedTable) -> None:
-        label = str(sighting.table)
-        if self._has_reached_the_bin(sighting):
+    def _guard_scanned(self, scanned: ScannedTable) -> None:
+        label = str(scanned.table)
+        if self._has_reached_the_bin(scanned):
             raise TableMoved
-        if parked_id(sighting.table.name) == self.deletion.id:
-            self.echoed, label = True, f"{self.deletion} under the prefix {sighting.prefix!r}"
-            self._require_unrestrained_under(sighting.prefix, label)
-        elif sighting.uuid and sighting.uuid == self.deletion.uuid:
+        if parked_id(scanned.table.name) == self.deletion.id:
+            self.echoed, label = True, f"{self.deletion} under the prefix {scanned.prefix!r}"
+            self._block_if_restrained_under(scanned.prefix, label)
+        elif scanned.uuid and scanned.uuid == self.deletion.uuid:
             self.has_live_twin = True
-        if sighting.unreadable and not self._is_listed(sighting):
+        if scanned.unreadable and not self._is_listed(scanned):
             raise TableMoved
-        if sighting.unreadable:
-            self._require_excuse(sighting.table, sighting.unreadable)
-        if sighting.unreadable or not self._guard_live(label, sighting):
-            self._guard_directories(label, sighting.writes)
+        if scanned.unreadable:
+            self._block_unless_excused(scanned.table, scanned.unreadable)
+        if scanned.unreadable or not self._guard_live(label, scanned):
+            self._guard_directories(label, scanned.writes)
 
-    def _require_unrestrained_under(self, prefix: str, label: str) -> None:
+    def _block_if_restrained_under(self, prefix: str, label: str) -> None:
         """It may have been dropped through another name of the warehouse that a hold or a policy is on."""
         warehouse, now = warehouses.name_of(self.runtime.upstream, prefix), utc_now()
         there = assess(self.runtime.ledger, self.deletion.changed(prefix=prefix, warehouse=warehouse), now)
         if is_purge_forbidden(there, now):
             raise Blocked(f"The upstream also shows {label}, where a hold or a minimum covers it.")
 
-    def _has_reached_the_bin(self, sighting: ScannedTable) -> bool:
+    def _has_reached_the_bin(self, scanned: ScannedTable) -> bool:
         """Whether it was seen while being dropped. Its record speaks for it now."""
-        deletion_id = parked_id(sighting.table.name)
+        deletion_id = parked_id(scanned.table.name)
         other = self.runtime.ledger.get(Deletion, deletion_id) if deletion_id else None
         unsettled = (State.DROPPING, State.ABORTED, State.RESTORED)
-        return other is not None and other.prefix == sighting.prefix and other.state not in unsettled
+        return other is not None and other.prefix == scanned.prefix and other.state not in unsettled
 
-    def _is_listed(self, sighting: ScannedTable) -> bool:
-        return sighting.table in self.runtime.upstream.catalog(sighting.prefix).entries(
-            sighting.table.namespace
-        )
+    def _is_listed(self, scanned: ScannedTable) -> bool:
+        return scanned.table in self.runtime.upstream.catalog(scanned.prefix).entries(scanned.table.namespace)
 
-    def _guard_live(self, label: str, sighting: ScannedTable) -> bool:
+    def _guard_live(self, label: str, scanned: ScannedTable) -> bool:
         """Returns whether all of the table could be read."""
-        place, tried = TableAddress(sighting.prefix, sighting.table), list[str | None]()
-        while (entry := load_entry(self.runtime.upstream, place)) and (
-            entry.damage or entry.uuid == sighting.uuid
+        address, tried = TableAddress(scanned.prefix, scanned.table), list[str | None]()
+        while (entry := load_entry(self.runtime.upstream, address)) and (
+            entry.damage or entry.uuid == scanned.uuid
         ):
-            reader = self._reader_for(sighting.table)
+            reader = self._reader_for(scanned.table)
             try:
                 self._guard_files(label, reader, table_files_of(entry), entry.metadata_location)
-                # A second look is enough here: a busy table would have moved on before each further one.
+                # A second try is enough here: a busy table would have moved on before each further one.
                 if not reader.passed_over or tried:
                     return not reader.passed_over
             except _FAILURES as error:
                 if entry.metadata_location in tried:
-                    self._require_excuse(sighting.table, error)
+                    self._block_unless_excused(scanned.table, error)
                     return False
             # After a commit, the missing file may only be that of a snapshot which has just expired.
             tried.append(entry.metadata_location)
         raise TableMoved
 
-    def _guard_claimed(self, claim: Reservation) -> None:
-        if claim.uuid and claim.uuid == self.deletion.uuid and not claim.metadata_location:
+    def _guard_reserved(self, reservation: Reservation) -> None:
+        if reservation.uuid and reservation.uuid == self.deletion.uuid and not reservation.metadata_location:
             return  # This very table's, from when it was created.
-        if reservations.is_answered_by_drop(claim, self.deletion):
+        if reservations.is_answered_by_drop(reservation, self.deletion):
             return
-        label, storage = f"{claim.owner} (being created)", self.runtime.storage
-        directories = storage.resolve(claim.directories)
+        label, storage = f"{reservation.owner} (being created)", self.runtime.storage
+        directories = storage.resolve(reservation.directories)
         self.writes += [(directory, label) for directory in directories]
-        if claim.metadata_location:
+        if reservation.metadata_location:
             reader = TableReader(storage, ignore_all)
-            if table := reader.metadata(claim.metadata_location):
-                self._guard_files(label, reader, table, claim.metadata_location)
+            if table := reader.metadata(reservation.metadata_location):
+                self._guard_files(label, reader, table, reservation.metadata_location)
 
     def _guard_dropped(self, other: Deletion) -> None:
         label, writes = dropped_tables.deletion_label(other), self.runtime.storage.resolve(other.directories)
@@ -189,8 +187,8 @@ class OtherTables:
         is_known = self._guard_last_version(label, other, by_rule=by_rule)
         if is_known and is_guarding:
             return
-        # A table that was made in the same place since must not inherit the doubt. A twin whose metadata a
-        # purge has deleted may have had any of these files, and a copy or a backup changes their dates.
+        # A table that was made in the same place since must not have its files kept too. A twin whose
+        # metadata a purge has deleted may have had any of these files, and copying changes their dates.
         is_lost_twin = not is_guarding and not is_known and other.uuid == self.deletion.uuid
         written_by = None if is_lost_twin else other.deleted_at
         self._guard_directories(label, [*writes, *dropped_tables.imported_directories(other)], written_by)
@@ -203,13 +201,13 @@ class OtherTables:
             if table:
                 self._guard_files(label, reader, table, location)
         except _FAILURES as error:
-            self._require_excuse(other, error)
+            self._block_unless_excused(other, error)
             return False
-        harms = set(reader.passed_over.values())
+        failures = set(reader.passed_over.values())
         if other.state is State.PURGED and not by_rule and other.uuid != self.deletion.uuid:
             # Someone has cleaned up after it. Only a twin goes on to use the same files in a later version.
-            return harms <= {ReadFailure.MISSING}
-        return table is not None and not harms
+            return failures <= {ReadFailure.MISSING}
+        return table is not None and not failures
 
     def _reader_for(self, other: TableName | Deletion) -> TableReader:
         return TableReader(self.runtime.storage, errors_to_ignore(self.runtime.settings.storage, other))
@@ -233,7 +231,7 @@ class OtherTables:
             if overlap([directory], self.directories):
                 self.spool.guard_all_below(directory, label, written_by)
 
-    def _require_excuse(self, other: TableName | Deletion, cause: str | Exception) -> None:
+    def _block_unless_excused(self, other: TableName | Deletion, cause: str | Exception) -> None:
         if is_excused(self.runtime.settings.storage, other):
             return
         if isinstance(other, Deletion):

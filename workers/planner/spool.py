@@ -22,7 +22,7 @@ CREATE TABLE outside (path TEXT PRIMARY KEY, reason TEXT) WITHOUT ROWID;
 -- What storage holds in those directories, and which of it other tables reach.
 CREATE TABLE found (path TEXT, size INT, modified REAL, nature INT, role INT, rank INT);
 CREATE TABLE guarded (path TEXT PRIMARY KEY, owner TEXT) WITHOUT ROWID;
--- Files that are not the table's to delete unless it reaches them, and that do not stand in a sweep's way.
+-- Files that are not the table's to delete unless it reaches them, and that do not stop orphan removal.
 CREATE TABLE apart (path TEXT PRIMARY KEY) WITHOUT ROWID;
 -- Directories in which only other tables write. None lies in another.
 CREATE TABLE theirs (directory TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -68,7 +68,7 @@ class Spool:
         self._db.close()
 
     def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> sqlite3.Cursor:
-        self._catch_up()
+        self._wait_for_inserts()
         return self._db.execute(sql, parameters)
 
     def add_reached(self, paths: Sequence[str], role: FileRole, rank: int) -> None:
@@ -102,10 +102,10 @@ class Spool:
             if len(chunk) < _WORTH_A_THREAD:
                 self.query(*statement)
             else:
-                self._catch_up(leaving=_BACKLOG - 1)
+                self._wait_for_inserts(leaving=_BACKLOG - 1)
                 self._inserting.append(self._inserter.submit(self._db.execute, *statement))
 
-    def _catch_up(self, leaving: int = 0) -> None:
+    def _wait_for_inserts(self, leaving: int = 0) -> None:
         """Raises what an insert raised. Only one thread uses the connection at a time."""
         while len(self._inserting) > leaving:
             self._inserting.popleft().result()

@@ -60,7 +60,7 @@ def tables_sharing_directories(
 
 def find_unknown_metadata(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> list[UnknownMetadata]:
     """Read the metadata files that no table names. Stubs and empty ones are left out, as ordinary orphans."""
-    unknown = spool.query(
+    candidates = spool.query(
         "SELECT path, nature FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
         f" AND nature != {FileKind.VERSIONS_ONLY:d}"
         " AND path NOT IN (SELECT path FROM reached) AND path NOT IN (SELECT path FROM guarded)"
@@ -70,8 +70,8 @@ def find_unknown_metadata(storage: Storage, spool: Spool, pulse: Callable[[], No
 
     def describe(file: tuple[str, int]) -> UnknownMetadata | None:
         pulse()
-        path, nature = file
-        if nature == FileKind.SPECIAL:
+        path, kind = file
+        if kind == FileKind.SPECIAL:
             return UnknownMetadata(path)
         if (version := reader.metadata(path)) is None:
             if reader.passed_over[path] is ReadFailure.EMPTY:
@@ -85,7 +85,7 @@ def find_unknown_metadata(storage: Storage, spool: Spool, pulse: Callable[[], No
             path, version.uuid, version.last_updated_ms / 1000, parent, unused_at=unused_at
         )
 
-    return [stray for _, stray in map_in_threads(describe, unknown) if stray]
+    return [unknown for _, unknown in map_in_threads(describe, candidates) if unknown]
 
 
 def block_if_in_another_catalog(
@@ -96,7 +96,7 @@ def block_if_in_another_catalog(
     taken_over: Collection[str] = (),
 ) -> None:
     """Block if a stray shows that the table was registered in another catalog, and written to there."""
-    versions = {stray.path: stray for stray in strays if stray.uuid and stray.uuid == deletion.uuid}
+    versions = {unknown.path: unknown for unknown in strays if unknown.uuid and unknown.uuid == deletion.uuid}
     if not versions:
         return
     own = storage.resolve(deletion.directories)

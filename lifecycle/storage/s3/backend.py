@@ -60,7 +60,7 @@ class S3Backend:
 
     def scan(self, directory: str) -> Iterator[list[StoredFile]]:
         bucket, prefix = keys.split(directory)
-        for page in self._listing(bucket).below(prefix):
+        for page in self._listing(bucket).list_prefix(prefix):
             if files := self._describe(bucket, page):
                 yield files
 
@@ -68,7 +68,7 @@ class S3Backend:
         return [
             file
             for bucket, wanted in keys.group_by_bucket(paths).items()
-            for file in self._describe(bucket, self._listing(bucket).among(wanted))
+            for file in self._describe(bucket, self._listing(bucket).list_keys(wanted))
         ]
 
     def delete(self, paths: Sequence[str]) -> None:
@@ -111,7 +111,7 @@ class S3Backend:
         spared = tuple(spare)
         markers = []
         occupied = {*spared, *self._roots}
-        for page in self._listing(bucket).below(prefix):
+        for page in self._listing(bucket).list_prefix(prefix):
             for entry in page:
                 path = keys.join(bucket, entry.key)
                 if entry.is_directory_marker and not keys.has_dot_segment(entry.key) and only(path):
@@ -152,10 +152,10 @@ class S3Backend:
     def _targets(self, bucket: str, wanted: list[str]) -> list[DeleteTarget]:
         listing = self._listing(bucket)
         if listing.with_versions:
-            return _targets_of(listing.among(wanted))
+            return _targets_of(listing.list_keys(wanted))
         # Asked to delete `a//b`, MinIO deletes `a/b`. Such a key is sent only if the server lists it.
-        doubtful = [key for key in wanted if keys.may_be_mistaken(key)]
-        unlisted = set(doubtful) - {entry.key for entry in listing.among(doubtful)}
+        ambiguous = [key for key in wanted if keys.may_be_mistaken(key)]
+        unlisted = set(ambiguous) - {entry.key for entry in listing.list_keys(ambiguous)}
         return [DeleteTarget(key) for key in wanted if key not in unlisted]
 
     def _send_deletes(self, bucket: str, targets: list[DeleteTarget]) -> list[StorageError]:
@@ -175,7 +175,7 @@ class S3Backend:
         ]
         locked = self._protection.locked_keys(bucket, lockable)
         return [
-            StoredFile(keys.join(bucket, entry.key), entry.size, entry.modified, _nature(entry, locked))
+            StoredFile(keys.join(bucket, entry.key), entry.size, entry.modified, _file_kind(entry, locked))
             for entry in files
         ]
 
@@ -185,7 +185,7 @@ def _is_special(key: str) -> bool:
     return key.endswith("/") or keys.has_dot_segment(key)
 
 
-def _nature(entry: ListedKey, locked: set[str]) -> FileKind:
+def _file_kind(entry: ListedKey, locked: set[str]) -> FileKind:
     if _is_special(entry.key):
         return FileKind.SPECIAL
     if entry.key in locked:

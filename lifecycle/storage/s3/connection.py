@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 # More gains little, and invites throttling.
 IN_FLIGHT = 4
-_PASSING = re.compile(
+_TRANSIENT_CODES = re.compile(
     "SlowDown|Throttl|TooManyRequests|RequestLimitExceeded|InternalError|ServiceUnavailable"
     "|RequestTimeout|OperationAborted"
 )
@@ -40,7 +40,7 @@ class S3ClientError(StorageError):
     @property
     def may_pass(self) -> bool:
         """Whether the server is only busy or failing, so that the same request may work later."""
-        return self.status in (408, 429, 500, 502, 503, 504) or _PASSING.search(self.code) is not None
+        return self.status in (408, 429, 500, 502, 503, 504) or _TRANSIENT_CODES.search(self.code) is not None
 
 
 class Connection:

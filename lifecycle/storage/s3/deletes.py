@@ -65,10 +65,10 @@ class Deleter:
     def _delete_one(self, target: DeleteTarget) -> list[StorageError]:
         """The key travels percent-encoded in the URL, which can carry any character."""
         try:
-            with self.connection.attempting(self._deleting(target.key)) as client:
+            with self.connection.attempting(self._describe_delete(target.key)) as client:
                 client.delete_object(Bucket=self.bucket, **target.fields)
         except S3ClientError as refusal:
-            return [] if refusal.code in _GONE else self._explained([(target.key, refusal)], [target])
+            return [] if refusal.code in _GONE else self._detect_locks([(target.key, refusal)], [target])
         except StorageError as failure:
             return [failure]
         return []
@@ -84,7 +84,7 @@ class Deleter:
                 refusals.append((pending[0].key, refusal))
                 break
             except StorageError as failure:
-                return [*self._explained(refusals, batch), failure]
+                return [*self._detect_locks(refusals, batch), failure]
             # Only keys of our own are sent again, never the server's spelling of one.
             sent = {target.key for target in pending} if attempt < _ATTEMPTS else set()
             again = {key for key, refusal in refused if key in sent and refusal.may_pass}
@@ -93,21 +93,26 @@ class Deleter:
             if not pending:
                 break
             time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
-        return self._explained(refusals, batch)
+        return self._detect_locks(refusals, batch)
 
     def _send(self, batch: list[DeleteTarget]) -> list[tuple[str, S3ClientError]]:
         """The keys that were refused inside a successful answer."""
-        what = self._deleting(batch[0].key) + (f" and {len(batch) - 1:,} more" if len(batch) > 1 else "")
+        what = self._describe_delete(batch[0].key) + (
+            f" and {len(batch) - 1:,} more" if len(batch) > 1 else ""
+        )
         with self.connection.attempting(what) as client:
             request = {"Objects": [target.fields for target in batch], "Quiet": True}
             answer = client.delete_objects(Bucket=self.bucket, Delete=request)
         return [
-            (error.get("Key", ""), self.connection.refusal(self._deleting(error.get("Key", "")), error))
+            (
+                error.get("Key", ""),
+                self.connection.refusal(self._describe_delete(error.get("Key", "")), error),
+            )
             for error in answer.get("Errors", ())
             if error.get("Code") not in _GONE
         ]
 
-    def _explained(
+    def _detect_locks(
         self, refusals: list[tuple[str, S3ClientError]], batch: list[DeleteTarget]
     ) -> list[StorageError]:
         """Some servers name object lock as their reason. Others just deny access, so they are asked."""
@@ -125,7 +130,7 @@ class Deleter:
             for key, refusal in refusals
         ]
 
-    def _deleting(self, key: str) -> str:
+    def _describe_delete(self, key: str) -> str:
         path = keys.join(self.bucket, key)
         return f"delete {path if path.isprintable() else ascii(path)}"
 

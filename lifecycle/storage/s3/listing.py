@@ -41,7 +41,7 @@ class ListedKey:
 class _Page(NamedTuple):
     entries: dict[str, ListedKey]
     # The parameters that ask for the next page, if there is one.
-    onward: dict[str, str] | None
+    next_page: dict[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Listing:
     bucket: str
     with_versions: bool
 
-    def below(self, prefix: str) -> Iterator[list[ListedKey]]:
+    def list_prefix(self, prefix: str) -> Iterator[list[ListedKey]]:
         position: dict[str, str] | None = {}
         entries: dict[str, ListedKey] = {}
         while position is not None:
@@ -68,7 +68,7 @@ class Listing:
                 yield list(entries.values())
             entries = {unfinished.key: unfinished} if unfinished else {}
 
-    def among(self, wanted: Sequence[str], reached: str = "") -> list[ListedKey]:
+    def list_keys(self, wanted: Sequence[str], reached: str = "") -> list[ListedKey]:
         """Those of the keys, which must be sorted and distinct, that are listed.
 
         A listing never starts inside a subdirectory of its prefix: told to start in `a/`, MinIO counts the
@@ -82,7 +82,7 @@ class Listing:
             subdirectory = keys.subdirectory(prefix, wanted[settled])
             if subdirectory and reached.startswith(subdirectory):
                 inside = list(takewhile(methodcaller("startswith", subdirectory), wanted[settled:]))
-                found.update((entry.key, entry) for entry in self.among(inside, reached))
+                found.update((entry.key, entry) for entry in self.list_keys(inside, reached))
                 settled += len(inside)
             else:
                 begin = subdirectory or keys.plain_part(wanted[settled])
@@ -101,13 +101,13 @@ class Listing:
         settled = first
         last = ""
         while True:
-            entries, onward = self._page(prefix, position)
+            entries, next_page = self._page(prefix, position)
             last = max(entries, default=last)
             before, settled = settled, bisect_right(wanted, last, settled)
             for key in wanted[max(first, before - 1) : settled]:
                 if key in entries:
                     _merge(found, entries[key])
-            if onward is None:
+            if next_page is None:
                 return len(wanted), last
             if settled == first:
                 read_on = not (can_narrow and last.startswith(begin))
@@ -117,7 +117,7 @@ class Listing:
                 read_on = versions_may_go_on or (settled - before > 1 and settled < len(wanted))
             if not read_on:
                 return settled, last
-            position = onward
+            position = next_page
 
     def _page(self, prefix: str, position: dict[str, str]) -> _Page:
         what = f"list {'the versions in ' if self.with_versions else ''}{keys.join(self.bucket, prefix)}"
@@ -130,7 +130,7 @@ class Listing:
         page = _versions_page(answer) if self.with_versions else _objects_page(answer)
         if not answer["IsTruncated"]:
             return _Page(page.entries, None)
-        if not page.onward or page.onward == position:
+        if not page.next_page or page.next_page == position:
             raise StorageError(f"Cannot {what}: the server cut the listing short and gave no way to go on.")
         return page
 
@@ -160,7 +160,7 @@ def _versions_page(answer: dict[str, Any]) -> _Page:
             # Deleting a file does not make it new, or a second purge would keep all that the first hid.
             modified = 0 if is_marker else item["LastModified"].timestamp()
             _merge(entries, ListedKey(item["Key"], item.get("Size", 0), modified, is_visible, [version]))
-    onward = {
+    next_page = {
         name: answer["Next" + name] for name in ("KeyMarker", "VersionIdMarker") if answer.get("Next" + name)
     }
-    return _Page(entries, onward)
+    return _Page(entries, next_page)

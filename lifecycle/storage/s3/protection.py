@@ -11,7 +11,7 @@ from lifecycle.storage.s3.connection import Connection, S3ClientError, in_parall
 from lifecycle.text.locations import overlap
 
 # Longer saves a request now and then, and notices later that a bucket has changed.
-_TRUSTED_SECONDS = 5.0
+_CACHE_SECONDS = 5.0
 _UNSUPPORTED = (405, 501)
 _NO_LOCK = ("ObjectLockConfigurationNotFoundError", "NoSuchObjectLockConfiguration")
 _GONE = ("NoSuchKey", "NoSuchVersion", "404")
@@ -29,7 +29,7 @@ class BucketProtection:
 
     def is_versioned(self, bucket: str) -> bool:
         """A bucket whose versioning is suspended still holds its old versions, so it counts."""
-        return self._recent(bucket, "versioning", self._ask_versioning)
+        return self._cached(bucket, "versioning", self._ask_versioning)
 
     def forget_versioning(self, bucket: str) -> None:
         self._answers.pop((bucket, "versioning"), None)
@@ -38,7 +38,7 @@ class BucketProtection:
         return self._versioning(bucket).get("MFADelete") == "Enabled"
 
     def has_object_lock(self, bucket: str) -> bool:
-        return self._recent(bucket, "lock", self._ask_object_lock)
+        return self._cached(bucket, "lock", self._ask_object_lock)
 
     def locked_keys(self, bucket: str, versions: Sequence[tuple[str, str]]) -> set[str]:
         """Of these pairs of key and version id, the keys with a retention in force or a legal hold."""
@@ -56,10 +56,10 @@ class BucketProtection:
             or head.get("ObjectLockRetainUntilDate", now) > now
         }
 
-    def _recent(self, bucket: str, question: str, ask: Callable[[str], bool]) -> bool:
+    def _cached(self, bucket: str, question: str, ask: Callable[[str], bool]) -> bool:
         now = time.monotonic()
         known = self._answers.get((bucket, question))
-        if known is None or now - known[0] >= _TRUSTED_SECONDS:
+        if known is None or now - known[0] >= _CACHE_SECONDS:
             known = self._answers[bucket, question] = (now, ask(bucket))
         return known[1]
 

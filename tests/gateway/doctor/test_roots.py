@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.gateway.doctor.visits import assert_found, changed, visit
-from tests.lifecycle.storage.places import Bucket
+from tests.lifecycle.storage.backends import Bucket
 from tests.support.minio import MFA_DELETE, replication_rule
 
 WORKS, VERSIONED = "ok: list, write, read and delete", "warning: is versioned"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lifecycle.storage.places import Bucket, Folder
+from tests.lifecycle.storage.backends import Bucket, Folder
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from lifecycle.storage.interface import FileKind, MissingFile, StorageError, TooLarge
-from tests.lifecycle.storage.places import scanned
+from tests.lifecycle.storage.backends import scanned
 
 LOOK_ALIKES = {
     "a#1": "a",

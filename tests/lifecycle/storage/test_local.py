@@ -4,7 +4,7 @@ import os
 import pytest
 
 from lifecycle.storage.interface import FileKind, MissingFile, StorageError
-from tests.lifecycle.storage.places import natures, scanned
+from tests.lifecycle.storage.backends import file_kinds, scanned
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_links_and_pipes_are_special_and_outlive_delete_and_prune(folder, outsid
     table = folder.root + "t/"
 
     files = scanned(folder.storage, table)
-    assert natures(files, table) == dict.fromkeys(special, FileKind.SPECIAL) | {
+    assert file_kinds(files, table) == dict.fromkeys(special, FileKind.SPECIAL) | {
         "file": FileKind.FILE,
         "directory/kept": FileKind.FILE,
     }
@@ -70,7 +70,7 @@ def test_links_and_pipes_are_special_and_outlive_delete_and_prune(folder, outsid
 
 def test_names_that_are_not_utf8_are_special_and_escaped(folder):
     folder.put(os.fsdecode(b"bad\xff"), os.fsdecode(b"dir\xfe/file"), "caf\u00e9")
-    assert natures(scanned(folder.storage, folder.root), folder.root) == {
+    assert file_kinds(scanned(folder.storage, folder.root), folder.root) == {
         "bad\\xff": FileKind.SPECIAL,
         "dir\\xfe/file": FileKind.SPECIAL,
         "caf\u00e9": FileKind.FILE,

@@ -8,7 +8,7 @@ import pytest
 
 from lifecycle.storage.interface import FileKind, Locked, MissingFile, StorageError
 from lifecycle.storage.s3 import deletes
-from tests.lifecycle.storage.places import natures, scanned
+from tests.lifecycle.storage.backends import file_kinds, scanned
 
 
 @pytest.fixture(autouse=True)
@@ -98,14 +98,14 @@ def test_a_key_with_two_slashes_is_deleted_as_spelled_where_the_server_lists_it(
     pretend_listed(bucket, "lake/t//a")
     sent = record_deleted_keys(bucket)
     bucket.after("DeleteObjects", lambda answer: answer.pop("Errors", None))
-    assert natures(scanned(bucket.storage, bucket.root), bucket.root) == {"t//a": FileKind.FILE}
+    assert file_kinds(scanned(bucket.storage, bucket.root), bucket.root) == {"t//a": FileKind.FILE}
     bucket.storage.delete([bucket.root + "t//a", bucket.root + "t//b"])
     assert sent == [["lake/t//a"]]
 
 
 def test_a_listed_key_with_a_dot_segment_is_special_and_never_sent(bucket):
     pretend_listed(bucket, "lake/t/../u/a")
-    assert natures(scanned(bucket.storage, bucket.root), bucket.root) == {"t/../u/a": FileKind.SPECIAL}
+    assert file_kinds(scanned(bucket.storage, bucket.root), bucket.root) == {"t/../u/a": FileKind.SPECIAL}
     with pytest.raises(StorageError, match="Refusing to delete"):
         bucket.storage.delete([bucket.root + "t/../u/a"])
     assert "DeleteObjects" not in bucket.requests
@@ -114,7 +114,7 @@ def test_a_listed_key_with_a_dot_segment_is_special_and_never_sent(bucket):
 def test_a_key_that_ends_in_a_slash_but_has_content_is_no_marker(bucket):
     bucket.put("t/")
     bucket.client.put_object(Bucket=bucket.name, Key="lake/t/full/", Body=b"content")
-    assert natures(scanned(bucket.storage, bucket.root), bucket.root) == {"t/full/": FileKind.SPECIAL}
+    assert file_kinds(scanned(bucket.storage, bucket.root), bucket.root) == {"t/full/": FileKind.SPECIAL}
     bucket.storage.prune(bucket.root + "t/")
     assert bucket.versions() == ["t/", "t/full/"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from lifecycle.storage.interface import FileKind, Locked, StorageError
 from lifecycle.storage.s3 import protection
-from tests.lifecycle.storage.places import natures, scanned
+from tests.lifecycle.storage.backends import file_kinds, scanned
 
 
 def retention(mode):
@@ -57,12 +57,12 @@ def test_keeping_versions_hides_the_file_and_says_so(versioned, bucket):
 
 
 def test_versioning_turned_on_during_a_purge_shows_when_it_is_verified(bucket, monkeypatch):
-    monkeypatch.setattr(protection, "_TRUSTED_SECONDS", 3_600)
+    monkeypatch.setattr(protection, "_CACHE_SECONDS", 3_600)
     paths = bucket.put("a")
     bucket.storage.find(paths)
     bucket.set_versioning("Enabled")
     bucket.storage.delete(paths)
-    assert natures(bucket.storage.find(paths), bucket.root) == {"a": FileKind.VERSIONS_ONLY}
+    assert file_kinds(bucket.storage.find(paths), bucket.root) == {"a": FileKind.VERSIONS_ONLY}
     bucket.storage.delete(paths)
     assert bucket.versions() == []
 
@@ -71,7 +71,7 @@ def test_the_versioning_state_is_asked_again_once_it_is_old(bucket, monkeypatch)
     bucket.connect("keep")
     assert not bucket.storage.keeps_versions(bucket.root)
     bucket.set_versioning("Enabled")
-    monkeypatch.setattr(protection, "_TRUSTED_SECONDS", 0)
+    monkeypatch.setattr(protection, "_CACHE_SECONDS", 0)
     assert bucket.storage.keeps_versions(bucket.root)
 
 
@@ -107,7 +107,7 @@ def test_a_retention_that_has_run_out_or_a_lifted_hold_is_no_lock(lockable):
     lockable.put("a", ObjectLockLegalHoldStatus="OFF")
     past = datetime.now(UTC) - timedelta(seconds=1)
     lockable.after("HeadObject", lambda answer: answer.update(ObjectLockRetainUntilDate=past))
-    assert natures(scanned(lockable.storage, lockable.root), lockable.root) == {"a": FileKind.FILE}
+    assert file_kinds(scanned(lockable.storage, lockable.root), lockable.root) == {"a": FileKind.FILE}
 
 
 def test_a_bare_denial_is_recognised_as_a_lock(lockable):

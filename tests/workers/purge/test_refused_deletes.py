@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.settings.model import Root, S3Access
-from tests.lifecycle.storage.places import Bucket
+from tests.lifecycle.storage.backends import Bucket
 from tests.support.minio import MFA_DELETE, s3_error
 from tests.workers.purge.lake import kept
 from tests.workers.purge.test_buckets import versions

@@ -12,7 +12,7 @@ def scanned(storage, directory):
     return sorted(file for page in storage.scan(directory) for file in page)
 
 
-def natures(files, root):
+def file_kinds(files, root):
     return {file.path.removeprefix(root): file.nature for file in files}
 
 

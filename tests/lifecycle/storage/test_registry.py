@@ -7,7 +7,7 @@ import pytest
 from lifecycle.settings.model import Root, S3Access, StorageSettings
 from lifecycle.storage.interface import StorageError, UnknownScheme
 from lifecycle.storage.registry import Storage, access_for
-from tests.lifecycle.storage.places import Bucket
+from tests.lifecycle.storage.backends import Bucket
 
 
 def storage_over(*roots, **settings):
