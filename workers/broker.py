@@ -51,12 +51,16 @@ def create_app(settings: Settings) -> Celery:
         beat_schedule={"sweep": {"task": SWEEP_TASK, "schedule": every, "options": _SWEEP_OPTIONS}},
         # A queue of its own, so that a sweep does not wait behind every purge.
         task_queues={name: {"exchange": name, "routing_key": name} for name in (_PURGE_QUEUE, _SWEEP_QUEUE)},
-        **(_server(settings.broker_url.get_secret_value()) if settings.broker_url else _folder(settings)),
+        **(
+            _redis_options(settings.broker_url.get_secret_value())
+            if settings.broker_url
+            else _folder_options(settings)
+        ),
     )
     return app
 
 
-def _server(url: str) -> dict[str, Any]:
+def _redis_options(url: str) -> dict[str, Any]:
     if not url.startswith(("redis://", "rediss://", "redis+socket://")):
         raise BadInput("The setting broker_url must start with redis://, rediss:// or redis+socket://.")
     if not _is_unambiguous(url):
@@ -109,7 +113,7 @@ def _is_unambiguous(url: str) -> bool:
         return False
 
 
-def _folder(settings: Settings) -> dict[str, Any]:
+def _folder_options(settings: Settings) -> dict[str, Any]:
     folder = str(settings.home / "broker")
     return {
         "broker_read_url": "filesystem://localhost",

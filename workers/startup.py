@@ -33,7 +33,7 @@ def prepare_ledger(settings: Settings, *, upgrade: bool) -> None:
             schema.upgrade(ledger)
         schema.require_current(ledger)
         if settings.start_paused:
-            ledger.transact(lambda moment: pausing.pause(moment, SYSTEM_ACTOR, "the setting start_paused"))
+            ledger.transact(lambda tx: pausing.pause(tx, SYSTEM_ACTOR, "the setting start_paused"))
 
 
 def prepare_event_store(settings: Settings) -> None:

@@ -31,7 +31,7 @@ from workers.webhooks.threads import FeedThreads
 
 log = logging.getLogger(__name__)
 
-_SIGN_OF_LIFE_EVERY = timedelta(seconds=10)
+_LIVENESS_EVERY = timedelta(seconds=10)
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -76,17 +76,17 @@ def run_worker(settings: Settings) -> int:
         stopping[0] = 1
         # On the folder broker Celery takes seconds to wind down, even with nothing to finish.
         if not settings.broker_url and not state.reserved_requests:
-            _leave_at_once(alive)
+            _exit_now(alive)
 
     app.task(name=broker.PURGE_TASK, shared=False)(purge_task)
     app.task(name=broker.SWEEP_TASK, shared=False)(sweep_task)
     app.task(name=broker.WEBHOOKS_TASK, shared=False)(webhooks_task)
-    app.steps["consumer"].add(_sign_of_life(alive))
+    app.steps["consumer"].add(_liveness_step(alive))
     signals.worker_shutting_down.connect(stop)
     signals.setup_logging.connect(_leave_logging_alone)
     _discard_standard_output()
-    # Celery's own tie comes too late for a process that is forked just as the worker ends. That one would
-    # wait for ever, for a lock that a killed sibling holds.
+    # Celery's own parent-death signal comes too late for a process that is forked just as the worker ends.
+    # That one would wait for ever, for a lock that a killed sibling holds.
     kill_forks_on_exit()
     worker = app.Worker(
         pool="prefork", quiet=True, without_gossip=True, without_mingle=True, without_heartbeat=True
@@ -101,7 +101,7 @@ def run_worker(settings: Settings) -> int:
 def run_periodic_tasks(runtime: Runtime) -> None:
     """What each beat leads to. The sweep comes first, since it alone needs no upstream."""
     sweep(runtime)
-    last_runs.record_run_if_due(runtime.ledger, last_runs.SWEEP, _SIGN_OF_LIFE_EVERY)
+    last_runs.record_run_if_due(runtime.ledger, last_runs.SWEEP, _LIVENESS_EVERY)
     remove_stale_spools(runtime)
     expire_keys(runtime.ledger)
     reconcile(runtime)
@@ -122,8 +122,8 @@ def run_beat(settings: Settings) -> int:
     return 0
 
 
-def _sign_of_life(file: Path) -> type:
-    class SignOfLife(bootsteps.StartStopStep):  # type: ignore[misc]
+def _liveness_step(file: Path) -> type:
+    class Liveness(bootsteps.StartStopStep):  # type: ignore[misc]
         """Keeps the file, freshly touched, only while the worker is consuming, for a health check."""
 
         requires = ("celery.worker.consumer.tasks:Tasks",)
@@ -131,7 +131,7 @@ def _sign_of_life(file: Path) -> type:
 
         def start(self, consumer: Any) -> None:
             file.touch()
-            self._timer = consumer.timer.call_repeatedly(_SIGN_OF_LIFE_EVERY.total_seconds(), file.touch)
+            self._timer = consumer.timer.call_repeatedly(_LIVENESS_EVERY.total_seconds(), file.touch)
 
         def stop(self, consumer: Any) -> None:
             if self._timer:
@@ -140,10 +140,10 @@ def _sign_of_life(file: Path) -> type:
 
         shutdown = stop
 
-    return SignOfLife
+    return Liveness
 
 
-def _leave_at_once(alive: Path) -> None:
+def _exit_now(alive: Path) -> None:
     for process in billiard.active_children():
         with suppress(ProcessLookupError, ChildProcessError):
             os.kill(process.pid, signal.SIGKILL)

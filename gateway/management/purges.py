@@ -74,7 +74,7 @@ def receipt(
     chosen = [each for each in every if sequence in (None, each.sequence)][-1:]
     if every and not chosen and caller.may(Right.AUDIT, deletion.scope):
         raise NotFound(f"{deletion} has no receipt {sequence}. See: icebin receipt {deletion.ref} --all")
-    return _shown_to(caller, deletion, chosen)[0]
+    return _visible_receipts(caller, deletion, chosen)[0]
 
 
 @router.get("/{deletion_id}/receipts")
@@ -82,14 +82,16 @@ def receipts(runtime: RuntimeDep, caller: CallerDep, deletion: DeletionDep) -> R
     """Those of all its purges, with their total. Purging again erases what an earlier purge kept."""
     every = receipts_of(runtime.ledger, deletion)
     return Receipts(
-        receipts=_shown_to(caller, deletion, every),
+        receipts=_visible_receipts(caller, deletion, every),
         purges=len(every),
         files_deleted=sum(each.files_deleted for each in every),
         bytes_deleted=sum(each.bytes_deleted for each in every),
     )
 
 
-def _shown_to(caller: Caller, deletion: Deletion, found: list[ChainedReceipt]) -> list[ChainedReceipt]:
+def _visible_receipts(
+    caller: Caller, deletion: Deletion, found: list[ChainedReceipt]
+) -> list[ChainedReceipt]:
     """Return those of the receipts that the caller may read, as they may read them. Raises if none is."""
     own = [each for each in found if each.purged_by == caller.name]
     if not own:

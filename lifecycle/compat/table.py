@@ -25,6 +25,11 @@ RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {
         ("ReferenceScanner", "remember", "save_cache"),
     ],
     "lifecycle.storage.s3.listing": [("Listing", "among", "list_keys"), ("Listing", "below", "list_prefix")],
+    "workers.jobs.lease": [("Lease", "claim", "acquire")],
+    "workers.purge.planning": [
+        ("ActivePlan", "require_no_newcomer", "require_no_arriving_table"),
+        ("ActivePlan", "take_up", "record"),
+    ],
 }
 
 # A key is `module` or `module:name`, as released. A line for a name wins over the line for its module.

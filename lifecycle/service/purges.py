@@ -103,7 +103,7 @@ def decide_order(
             return NOTHING
     elif deletion.state is not State.PURGING:
         require_retained(deletion, "purged")
-    _require_unrestrained(deletion, ruling, actor, now)
+    _require_no_hold_or_minimum(deletion, ruling, actor, now)
     due = deletion.state is not State.RETAINED or deletion.ordered_by or is_expired(deletion, now)
     if not due and not early:
         until = f"until {format_time(deletion.deadline)}" if deletion.deadline else "for ever"
@@ -144,7 +144,7 @@ def require_files_may_stay(deletion: Deletion, actor: str) -> None:
         raise audited_refusal(deletion, actor, "purge", "erase-within", message)
 
 
-def _require_unrestrained(deletion: Deletion, ruling: Ruling, actor: str, now: datetime) -> None:
+def _require_no_hold_or_minimum(deletion: Deletion, ruling: Ruling, actor: str, now: datetime) -> None:
     if ruling.holds:
         cases = ", ".join(dict.fromkeys(hold.case for hold in ruling.holds))
         message = f"{deletion} is held (case {cases}), so it cannot be purged. See: icebin hold list"

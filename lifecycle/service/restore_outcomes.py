@@ -69,11 +69,11 @@ def settle_given_up(
     return given_up + audit_note_for(deletion, "restore.given-up", actor, why=why, expires_at=deadline)
 
 
-def carry_guards_to(moment: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+def carry_guards_to(transaction: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
     """Otherwise a restore and a second drop would shed a hold."""
     if deletion.kind is Kind.NAMESPACE:
         return NOTHING
-    return carry_guards(moment, Subject.of(deletion), name, actor)
+    return carry_guards(transaction, Subject.of(deletion), name, actor)
 
 
 def exists_as(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:

@@ -46,7 +46,7 @@ from lifecycle.upstream.parking import ParkedEntry, find_parked, rename_parked, 
 # The least time for which a table that a restore displaces stays restorable: nobody asked to be rid of it.
 DISPLACED_WINDOW = timedelta(days=1)
 # The refusals by which a policy keeps a live table from being replaced.
-_NO_DROP = ("erase-within", "protected")
+_DROP_FORBIDDEN_CODES = ("erase-within", "protected")
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _restore(
     # 3. A live twin refuses it. Missing files and namespaces are only reported.
     inspection = Inspection()
     if deletion.kind is Kind.TABLE:
-        _refuse_beside_twin(runtime, caller, deletion, parked.entry, leaving=target if kind else None)
+        _require_no_live_twin(runtime, caller, deletion, parked.entry, leaving=target if kind else None)
         inspection = inspect_files(runtime.storage, parked.entry)
     missing = missing_namespaces(catalog, target.namespace)
     warnings = [
@@ -158,7 +158,7 @@ def _restore(
     displacing = f"dropping the {kind} that is now {target}"
     if request.dry_run:
         if in_the_way:
-            with _as_first_step(deletion, displacing):
+            with _as_prerequisite(deletion, displacing):
                 replaced = drops.preview_drop(ledger, in_the_way, utc_now())
         return RestoreResult(deletion, "would-restore", target, inspection, replaced, warnings)
 
@@ -166,10 +166,10 @@ def _restore(
     def make_room() -> None:
         nonlocal replaced
         for namespace in missing:
-            with _as_first_step(deletion, f"creating the namespace {dotted(namespace)}"):
+            with _as_prerequisite(deletion, f"creating the namespace {dotted(namespace)}"):
                 recreate_namespace(ledger, catalog, namespace, actor)
         if in_the_way:
-            with _as_first_step(deletion, displacing):
+            with _as_prerequisite(deletion, displacing):
                 replaced = drops.drop_table_or_view(ledger, in_the_way)
 
     def store_key(transaction: Transaction) -> ChangeSet:
@@ -327,7 +327,7 @@ def bind_drop_to_key(
 # 3. Twins, and the namespaces that it needs.
 
 
-def _refuse_beside_twin(
+def _require_no_live_twin(
     runtime: Runtime, caller: Caller, deletion: Deletion, entry: Entry, leaving: TableName | None
 ) -> None:
     check = TwinCheck(runtime.storage, entry)
@@ -399,21 +399,21 @@ def move_out_of_bin(
     `rider` gives what else belongs in the intent's change set.
     """
 
-    def intend(moment: Transaction) -> ChangeSet:
-        riding = rider(moment)
-        current, changes = refresh_assessment(moment, deletion)
-        _require_restorable(current, moment.now)
+    def intend(transaction: Transaction) -> ChangeSet:
+        extra = rider(transaction)
+        current, changes = refresh_assessment(transaction, deletion)
+        _require_restorable(current, transaction.now)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
-        changes += transition(current, Event.BEGIN_RESTORE, moment.now, **named)
-        changes += carry_guards_to(moment, current, target, actor)
-        return changes + riding + audit_note_for(current, BEGUN_ACTION, actor, to=target.to_json())
+        changes += transition(current, Event.BEGIN_RESTORE, transaction.now, **named)
+        changes += carry_guards_to(transaction, current, target, actor)
+        return changes + extra + audit_note_for(current, BEGUN_ACTION, actor, to=target.to_json())
 
     def give_up(why: str) -> Callable[[Transaction], ChangeSet]:
-        return lambda moment: settle_given_up(moment, intent, actor, why, certain=True)
+        return lambda tx: settle_given_up(tx, intent, actor, why, certain=True)
 
     intent = ledger.transact(intend).one(Deletion)
     try:
-        source = _unsealed(catalog, deletion, source)
+        source = _unseal(catalog, deletion, source)
         prepare()
     except IcebinError as error:
         ledger.transact(give_up(error.code))
@@ -436,7 +436,7 @@ def move_out_of_bin(
             _mark_unsettled(failure, deletion, "The restore may yet take effect.")
             raise
     try:
-        ledger.transact(lambda moment: settle_restored(moment, deletion, target, actor))
+        ledger.transact(lambda tx: settle_restored(tx, deletion, target, actor))
         return ledger.current(deletion)
     except LedgerDown as failure:
         _mark_unsettled(
@@ -445,7 +445,7 @@ def move_out_of_bin(
         raise
 
 
-def _unsealed(catalog: Catalog, deletion: Deletion, source: TableName) -> TableName:
+def _unseal(catalog: Catalog, deletion: Deletion, source: TableName) -> TableName:
     """A ledger from a backup can retain a sealed table. No later seal would stop a rename from that name."""
     if source.name != deletion.sealed.name:
         return source
@@ -469,12 +469,16 @@ def recreate_namespace(ledger: Ledger, catalog: Catalog, namespace: Namespace, a
 
 
 @contextmanager
-def _as_first_step(deletion: Deletion, step: str) -> Iterator[None]:
+def _as_prerequisite(deletion: Deletion, step: str) -> Iterator[None]:
     """Turn the error of a step that a restore needs first into an error of that restore."""
     try:
         yield
     except IcebinError as error:
-        beside = " It can have another name instead, with --as NEW_NAME." if error.code in _NO_DROP else ""
+        beside = (
+            " It can have another name instead, with --as NEW_NAME."
+            if error.code in _DROP_FORBIDDEN_CODES
+            else ""
+        )
         error.args = (f"{deletion} stays in the bin, since restoring it takes {step}.{beside} {error}",)
         # Only the step may still take effect, as its own message says.
         error.unsettled = False

@@ -20,8 +20,8 @@ from lifecycle.ledger.transaction import Transaction
 from lifecycle.settings.model import JobSettings
 from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
 
-_LONGEST_BACKOFF = timedelta(minutes=15)
-_LONGEST_ERROR = 3000
+_MAX_BACKOFF = timedelta(minutes=15)
+_MAX_ERROR_LENGTH = 3000
 
 
 def new_job(moment: Transaction, deletion_id: str) -> ChangeSet:
@@ -46,7 +46,7 @@ def retry(moment: Transaction, job: Job, actor: str) -> ChangeSet:
     rearmed = move_job(
         job, JobEvent.REARM, moment.now, tries=0, error=None, armed_revision=moment.revision, **at_once
     )
-    return rearmed + _note_on(moment, job, "job.retried", actor)
+    return rearmed + _audit_note(moment, job, "job.retried", actor)
 
 
 def cancel_open_job(moment: Transaction, deletion_id: str) -> ChangeSet:
@@ -71,7 +71,7 @@ def hand_back(moment: Transaction, job: Job) -> ChangeSet:
 
 def back_off(moment: Transaction, job: Job, error: str, settings: JobSettings) -> ChangeSet:
     if job.tries >= settings.max_attempts:
-        return _stuck(moment, job, JobEvent.FAIL, "job.failed", error)
+        return _mark_stuck(moment, job, JobEvent.FAIL, "job.failed", error)
     due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
     # Time passes before the next attempt, so that one surveys and plans afresh.
     fresh = {"armed_revision": moment.revision, "sent_at": None}
@@ -81,31 +81,33 @@ def back_off(moment: Transaction, job: Job, error: str, settings: JobSettings) -
 
 def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
     """Doubles with each try. The lower half is certain and the upper half jitter, to spread a herd."""
-    ceiling: timedelta = min(first * 2 ** min(max(tries - 1, 0), 20), max(first, _LONGEST_BACKOFF))
+    ceiling: timedelta = min(first * 2 ** min(max(tries - 1, 0), 20), max(first, _MAX_BACKOFF))
     return ceiling * (1 + chance) / 2
 
 
 def block(moment: Transaction, job: Job, reason: str) -> ChangeSet:
-    return _stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason)
+    return _mark_stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason)
 
 
 def cancel(moment: Transaction, job: Job) -> ChangeSet:
     return move_job(job, JobEvent.CANCEL, moment.now, error=job.error if job.state in STUCK else None)
 
 
-def _stuck(moment: Transaction, job: Job, event: JobEvent, action: str, why: str) -> ChangeSet:
+def _mark_stuck(transaction: Transaction, job: Job, event: JobEvent, action: str, why: str) -> ChangeSet:
     why = _storable(why)
-    return move_job(job, event, moment.now, error=why) + _note_on(moment, job, action, SYSTEM_ACTOR, why=why)
+    return move_job(job, event, transaction.now, error=why) + _audit_note(
+        transaction, job, action, SYSTEM_ACTOR, why=why
+    )
 
 
-def _note_on(moment: Transaction, job: Job, action: str, actor: str, **details: str) -> ChangeSet:
-    if deletion := moment.get(Deletion, job.deletion_id):
+def _audit_note(transaction: Transaction, job: Job, action: str, actor: str, **details: str) -> ChangeSet:
+    if deletion := transaction.get(Deletion, job.deletion_id):
         return audit_note_for(deletion, action, actor, job=job.id, **details)
     return audit_note(action, actor, job.deletion_id, job=job.id, **details)
 
 
 def _storable(message: str) -> str:
     """Errors quote paths, and a table's writer can put anything in those."""
-    if len(message) > _LONGEST_ERROR:
-        message = f"{message[: _LONGEST_ERROR // 2]}...{message[-_LONGEST_ERROR // 2 :]}"
+    if len(message) > _MAX_ERROR_LENGTH:
+        message = f"{message[: _MAX_ERROR_LENGTH // 2]}...{message[-_MAX_ERROR_LENGTH // 2 :]}"
     return message.replace("\0", "\\0").encode(errors="backslashreplace").decode()

@@ -72,9 +72,9 @@ class Job(Row, table=True):
     # When a message last went out for it. One that is lost is simply sent again.
     sent_at: datetime | None = None
     lease_until: datetime | None = None
-    # Grows with every claim, and fences the claimant's writes.
+    # Grows with every lease, and fences the writes of the worker that has it.
     attempt: int = 0
-    # Claims since it last got anywhere. Counted at the claim, so a job that kills its worker cannot loop.
+    # Leases since it last made progress. Counted at the start, so a job that kills its worker cannot loop.
     tries: int = 0
     # Only a survey begun at or after this revision of the ledger is fresh enough for it.
     armed_revision: int = bigint_column()

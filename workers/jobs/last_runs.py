@@ -32,10 +32,10 @@ def record_run_if_due(ledger: Ledger, task: str, every: timedelta) -> bool:
         # A time in the future comes from a clock that was wrong.
         return at is None or abs(now - at) >= every
 
-    def decide(moment: Transaction) -> ChangeSet:
-        if not is_due(moment, moment.now):
+    def decide(transaction: Transaction) -> ChangeSet:
+        if not is_due(transaction, transaction.now):
             return NOTHING
-        run = moment.get(LastRun, task)
-        return update(run, at=moment.now) if run else create(LastRun(id=task, at=moment.now))
+        run = transaction.get(LastRun, task)
+        return update(run, at=transaction.now) if run else create(LastRun(id=task, at=transaction.now))
 
     return is_due(ledger, utc_now()) and bool(ledger.transact(decide))

@@ -30,20 +30,22 @@ class Lease:
         self._renewer = threading.Thread(target=self._keep_renewing, name="lease", daemon=True)
 
     @classmethod
-    def claim(cls, ledger: Ledger, job_id: str, length: timedelta) -> Self | None:
+    def acquire(cls, ledger: Ledger, job_id: str, length: timedelta) -> Self | None:
         """None if the job is gone, taken, not due or paused: a message is only a hint."""
 
-        def decide(moment: Transaction) -> ChangeSet:
-            job = moment.get(Job, job_id)
+        def decide(transaction: Transaction) -> ChangeSet:
+            job = transaction.get(Job, job_id)
             if (
                 not job
                 or job.state is not JobState.PENDING
-                or moment.now < job.due_at
-                or current_pause(moment)
+                or transaction.now < job.due_at
+                or current_pause(transaction)
             ):
                 return NOTHING
             counted = {"attempt": job.attempt + 1, "tries": job.tries + 1}
-            return move_job(job, JobEvent.CLAIM, moment.now, lease_until=moment.now + length, **counted)
+            return move_job(
+                job, JobEvent.CLAIM, transaction.now, lease_until=transaction.now + length, **counted
+            )
 
         written = ledger.transact(decide)
         return cls(ledger, written.one(Job), length) if written else None
@@ -51,17 +53,17 @@ class Lease:
     def transact(self, decide: Callable[[Transaction, Job], ChangeSet]) -> WriteResult:
         """Write only if the job is still this attempt's, and renew the lease in passing."""
 
-        def fenced(moment: Transaction) -> ChangeSet:
-            job = moment.get(Job, self.job.id)
+        def fenced(transaction: Transaction) -> ChangeSet:
+            job = transaction.get(Job, self.job.id)
             if (
                 not job
                 or job.attempt != self.job.attempt
                 or not job.lease_until
-                or moment.now >= job.lease_until
+                or transaction.now >= job.lease_until
             ):
                 self._until = None
                 raise LeaseLost(self.job.id)
-            return update(job, lease_until=moment.now + self._length) + decide(moment, job)
+            return update(job, lease_until=transaction.now + self._length) + decide(transaction, job)
 
         written = self._ledger.transact(fenced)
         self._until = written.one(Job).lease_until
@@ -73,7 +75,7 @@ class Lease:
             raise LeaseLost(self.job.id)
 
     def renew(self) -> None:
-        self.transact(lambda _moment, _job: NOTHING)
+        self.transact(lambda _tx, _job: NOTHING)
 
     def __enter__(self) -> Self:
         self._renewer.start()

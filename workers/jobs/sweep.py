@@ -27,7 +27,7 @@ from workers.purge.progress import record_missed_stops
 R = TypeVar("R", bound=Row)
 
 # Rows changed in one transaction. More would keep drops waiting for the ledger's lock.
-_STEP = 100
+_BATCH_SIZE = 100
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,22 @@ def sweep(runtime: Runtime) -> SweepCounts:
     lost = "Its worker stopped without a word: it crashed, was killed, or lost the ledger."
     runtime.aliases.try_merge()
     reassess(ledger)
-    _settle(
+    _update_in_batches(
         ledger,
-        lambda reader, now: overdue.find_unreported_overdue(reader, now, _STEP),
+        lambda reader, now: overdue.find_unreported_overdue(reader, now, _BATCH_SIZE),
         overdue.report_overdue,
     )
-    expired = _settle(ledger, _with_expired_lease, lambda m, job: decisions.back_off(m, job, lost, jobs))
-    cancelled = _settle(ledger, _no_longer_needed, decisions.cancel)
-    created = [row for row in _settle(ledger, _lacking_a_job, _job_if_needed) if isinstance(row, Job)]
-    _settle(
+    expired = _update_in_batches(
+        ledger, _with_expired_lease, lambda tx, job: decisions.back_off(tx, job, lost, jobs)
+    )
+    cancelled = _update_in_batches(ledger, _no_longer_needed, decisions.cancel)
+    created = [
+        row for row in _update_in_batches(ledger, _lacking_a_job, _job_if_needed) if isinstance(row, Job)
+    ]
+    _update_in_batches(
         ledger,
-        lambda reader, now: reservations.find_outdated(reader, now, _STEP),
-        lambda _, claim: delete(claim),
+        lambda reader, now: reservations.find_outdated(reader, now, _BATCH_SIZE),
+        lambda _, reservation: delete(reservation),
     )
     sent = send_due(runtime)
     record_missed_stops(runtime)  # Last, since it may have to wait for storage.
@@ -72,13 +76,13 @@ def preview(runtime: Runtime) -> SweepCounts:
 def send_due(runtime: Runtime) -> int:
     # A lost message is waited for as long as a lost worker.
     due = partial(_due, resend_after=runtime.settings.jobs.lease)
-    marked = _settle(runtime.ledger, due, lambda moment, job: update(job, sent_at=moment.now))
+    marked = _update_in_batches(runtime.ledger, due, lambda tx, job: update(job, sent_at=tx.now))
     for job in marked:
         runtime.wake(job.id)
     return len(marked)
 
 
-def _settle(
+def _update_in_batches(
     ledger: Ledger,
     find: Callable[[Reader, datetime], Sequence[R]],
     decide: Callable[[Transaction, R], ChangeSet],
@@ -86,17 +90,21 @@ def _settle(
     """Looks without the lock first, so that an idle sweep writes nothing."""
     written: list[Row] = []
     while find(ledger, utc_now()):
-        step = ledger.transact(lambda moment: combine(decide(moment, r) for r in find(moment, moment.now)))
+        step = ledger.transact(lambda tx: combine(decide(tx, r) for r in find(tx, tx.now)))
         if not step:
             break
         written += step.rows
     return written
 
 
-def _job_if_needed(moment: Transaction, stored: Deletion) -> ChangeSet:
-    deletion = assessment.assess(moment, stored, moment.now)
-    needed = decisions.new_job(moment, deletion.id) if needs_purge_work(deletion, moment.now) else NOTHING
-    return assessment.store_assessment(moment, stored, deletion) + needed
+def _job_if_needed(transaction: Transaction, stored: Deletion) -> ChangeSet:
+    deletion = assessment.assess(transaction, stored, transaction.now)
+    needed = (
+        decisions.new_job(transaction, deletion.id)
+        if needs_purge_work(deletion, transaction.now)
+        else NOTHING
+    )
+    return assessment.store_assessment(transaction, stored, deletion) + needed
 
 
 class _Need(NamedTuple):
@@ -108,17 +116,17 @@ class _Need(NamedTuple):
 def _needing_work(now: datetime) -> list[_Need]:
     """`needs_purge_work` in SQL, by the stored assessments, as alternatives that each have an index."""
     state, due_at, keep_until = col(Deletion.state), col(Deletion.due_at), col(Deletion.keep_until)
-    unrestrained = and_(~col(Deletion.held), or_(keep_until.is_(None), keep_until <= now))
+    may_be_purged = and_(~col(Deletion.held), or_(keep_until.is_(None), keep_until <= now))
     # Wrapping the state keeps SQLite from choosing its index, which holds every purged record.
     ordered = and_(col(Deletion.ordered_by).is_not(None), func.lower(state).in_(["retained", "purged"]))
     return [
-        _Need(and_(state == State.PURGING, unrestrained), due_at),
+        _Need(and_(state == State.PURGING, may_be_purged), due_at),
         _Need(and_(state == State.RETAINED, due_at <= now), due_at),
         _Need(ordered, col(Deletion.ordered_by)),
     ]
 
 
-def _lacking_a_job(ledger: Reader, now: datetime, limit: int | None = _STEP) -> list[Deletion]:
+def _lacking_a_job(ledger: Reader, now: datetime, limit: int | None = _BATCH_SIZE) -> list[Deletion]:
     has_job = exists().where(col(Job.deletion_id) == Deletion.id, col(Job.finished_at).is_(None))
     queries = (
         select(Deletion).where(need.condition, ~has_job).order_by(need.order).limit(limit)
@@ -127,19 +135,21 @@ def _lacking_a_job(ledger: Reader, now: datetime, limit: int | None = _STEP) -> 
     return list({deletion.id: deletion for query in queries for deletion in ledger.all(query)}.values())
 
 
-def _no_longer_needed(ledger: Reader, now: datetime, limit: int | None = _STEP) -> list[Job]:
+def _no_longer_needed(ledger: Reader, now: datetime, limit: int | None = _BATCH_SIZE) -> list[Job]:
     conditions = (need.condition for need in _needing_work(now))
     needed = exists().where(col(Deletion.id) == Job.deletion_id, or_(*conditions))
     return ledger.all(select(Job).where(col(Job.state).in_([JobState.PENDING, *STUCK]), ~needed).limit(limit))
 
 
-def _with_expired_lease(ledger: Reader, now: datetime, limit: int | None = _STEP) -> list[Job]:
+def _with_expired_lease(ledger: Reader, now: datetime, limit: int | None = _BATCH_SIZE) -> list[Job]:
     return ledger.all(
         select(Job).where(Job.state == JobState.RUNNING, col(Job.lease_until) <= now).limit(limit)
     )
 
 
-def _due(ledger: Reader, now: datetime, resend_after: timedelta, limit: int | None = _STEP) -> list[Job]:
+def _due(
+    ledger: Reader, now: datetime, resend_after: timedelta, limit: int | None = _BATCH_SIZE
+) -> list[Job]:
     """Small tables first, so that none waits behind a huge one."""
     if current_pause(ledger):
         return []

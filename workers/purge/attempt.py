@@ -21,9 +21,8 @@ from lifecycle.upstream.parking import find_parked
 from workers.jobs import decisions
 from workers.jobs.job import Job, JobState
 from workers.jobs.lease import Lease, LeaseLost
-from workers.purge import progress
 from workers.purge.planning import remove_spools
-from workers.purge.progress import Progress, Stop
+from workers.purge.progress import Progress, Stop, counted_progress, record_stop
 from workers.purge.steps import purge
 from workers.purge.stop_checks import NoLongerDue, PurgeControl, SliceEnded
 from workers.purge.upstream_steps import find_late_restore
@@ -34,21 +33,21 @@ JobEnding = Callable[[Transaction, Job], ChangeSet]
 
 def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lambda: False) -> bool:
     """Returns whether the job was handed back with work left that can go on at once."""
-    lease = None if should_stop() else Lease.claim(runtime.ledger, job_id, runtime.settings.jobs.lease)
+    lease = None if should_stop() else Lease.acquire(runtime.ledger, job_id, runtime.settings.jobs.lease)
     if lease is None:
         return False
     ending = None
     with suppress(LeaseLost), lease:
-        if ending := _work(runtime, lease, should_stop):
-            job = lease.transact(_with_its_stop(runtime, lease, ending)).one(Job)
+        if ending := _run_slice(runtime, lease, should_stop):
+            job = lease.transact(_with_stop_recorded(runtime, lease, ending)).one(Job)
             if job.error and job.state is not JobState.CANCELLED:
-                log.warning("Job %s is %s. %s", job.id, job.state, job.error, extra=_ids(job))
+                log.warning("Job %s is %s. %s", job.id, job.state, job.error, extra=_log_fields(job))
     if ending is not decisions.hand_back:
         remove_spools(runtime, lease.job)
     return ending is decisions.hand_back
 
 
-def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> JobEnding | None:
+def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> JobEnding | None:
     """None if the purge is complete, which has also ended the job."""
     try:
         runtime.aliases.merge()
@@ -62,49 +61,49 @@ def _work(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> Jo
         return decisions.cancel
     except Exception as error:
         message = str(error)
-        if _needs_a_person(error):
-            return _stuck(runtime, lease, lambda moment, job: decisions.block(moment, job, message))
+        if _needs_operator(error):
+            return _with_return_to_bin(runtime, lease, lambda tx, job: decisions.block(tx, job, message))
         if not isinstance(error, IcebinError | StorageError):
-            log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_ids(lease.job))
+            log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_log_fields(lease.job))
             message = f"{type(error).__name__}: {error}"
         settings = runtime.settings.jobs
 
-        def back_off(moment: Transaction, job: Job) -> ChangeSet:
-            return decisions.back_off(moment, job, message, settings)
+        def back_off(transaction: Transaction, job: Job) -> ChangeSet:
+            return decisions.back_off(transaction, job, message, settings)
 
         # After any other failure a request may still be on its way, so the purge cannot be given up.
         is_refused_for_good = isinstance(error, UpstreamRefused) and lease.job.tries >= settings.max_attempts
-        return _stuck(runtime, lease, back_off) if is_refused_for_good else back_off
+        return _with_return_to_bin(runtime, lease, back_off) if is_refused_for_good else back_off
 
 
-def _stuck(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
+def _with_return_to_bin(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
     """Have the ending also make the table restorable again, if the purge has cost it nothing yet."""
     deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
     if deletion is None or not can_return_to_bin(runtime, deletion):
         return ending
-    return lambda moment, job: ending(moment, job) + return_to_bin(moment, deletion)
+    return lambda tx, job: ending(tx, job) + return_to_bin(tx, deletion)
 
 
-def _with_its_stop(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
+def _with_stop_recorded(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
     """Have the ending also record how far the erasing has got, so that no one sees the job end without it."""
     deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
     if deletion is None or (deletion.state, deletion.phase) != (State.PURGING, Phase.DROPPED):
         return ending
     try:
-        counted = progress.counted_progress(runtime.ledger, runtime.storage, deletion)
+        counted = counted_progress(runtime.ledger, runtime.storage, deletion)
     except ValidationError:
         return ending  # The job's error says that its progress is unreadable.
     cause = None if ending in (decisions.hand_back, decisions.cancel) else Stop.ERROR
-    return lambda moment, job: ending(moment, job) + progress.record_stop(moment, deletion, counted, cause)
+    return lambda tx, job: ending(tx, job) + record_stop(tx, deletion, counted, cause)
 
 
-def _needs_a_person(error: Exception) -> bool:
+def _needs_operator(error: Exception) -> bool:
     if isinstance(error, UpstreamRefused):
         return error.status in (400, 403, 405, 406, 501)
     return isinstance(error, Refused | Locked) and not isinstance(error, StaleRow)
 
 
-def _ids(job: Job) -> dict[str, str]:
+def _log_fields(job: Job) -> dict[str, str]:
     return {"job_id": job.id, "deletion_id": job.deletion_id}
 
 
@@ -119,19 +118,21 @@ def can_return_to_bin(runtime: Runtime, deletion: Deletion) -> bool:
         return False
 
 
-def return_to_bin(moment: Transaction, seen: Deletion) -> ChangeSet:
+def return_to_bin(transaction: Transaction, seen: Deletion) -> ChangeSet:
     """Make the deletion `retained` again. The entry stays sealed until a restore takes it."""
-    deletion = moment.current(seen)
+    deletion = transaction.current(seen)
     if not _is_reversible(deletion):
         return NOTHING
     values: dict[str, Any] = dict(Progress.of(deletion).before or {}, phase=None, progress={}, halted=False)
     # The reconciler then asks whether the rename of a restore that was given up has landed.
-    values["doubted_at"] = moment.now if deletion.restore_target else None
+    values["doubted_at"] = transaction.now if deletion.restore_target else None
     back = deletion.changed(state=State.RETAINED, **values)
     return (
-        transition(deletion, Event.GIVE_UP_PURGE, moment.now, **values)
+        transition(deletion, Event.GIVE_UP_PURGE, transaction.now, **values)
         + audit_note_for(deletion, "purge.given-up", SYSTEM_ACTOR)
-        + assessment.store_assessment(moment, back, assessment.assess(moment, back, moment.now))
+        + assessment.store_assessment(
+            transaction, back, assessment.assess(transaction, back, transaction.now)
+        )
     )
 
 

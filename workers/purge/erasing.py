@@ -11,9 +11,8 @@ from lifecycle.text.locations import overlap
 from workers.jobs.job import Job
 from workers.planner.plan import MAX_EXAMPLES, Kept, Plan, Reason, kept_group
 from workers.planner.spool import Spool
-from workers.purge import progress as batches
 from workers.purge.planning import ActivePlan
-from workers.purge.progress import Batch, Progress
+from workers.purge.progress import Batch, Progress, pack_batch, store_batch
 from workers.purge.stop_checks import PurgeControl, SliceEnded
 
 
@@ -28,11 +27,11 @@ def delete_files(control: PurgeControl, plan: ActivePlan) -> Progress:
         if advanced and control.slice_is_over(plan.summary.seconds):
             _checkpoint(control, plan, progress, advanced)
             raise SliceEnded
-        progress = plan.require_no_newcomer(control, progress)
+        progress = plan.require_no_arriving_table(control, progress)
         rank, paths, size = files
         first, last = paths[0], paths[-1]
-        among = plan.spool.kept_between(rank, first, last)
-        batch = Batch(rank=rank, first=first, last=last, files=len(paths), bytes=size, kept=among)
+        kept_among = plan.spool.kept_between(rank, first, last)
+        batch = Batch(rank=rank, first=first, last=last, files=len(paths), bytes=size, kept=kept_among)
         _checkpoint(control, plan, progress.but(in_flight=batch, has_deleted=True), advanced, paths)
         control.lease.check()
         _delete_verified(storage, paths)
@@ -53,17 +52,17 @@ def verify_and_prune(control: PurgeControl, plan: ActivePlan, progress: Progress
     storage, summary = control.runtime.storage, plan.summary
     groups = {group.reason: group for group in summary.kept}
     groups.pop(Reason.NEWER, None)
-    if (newer := _only_newer_files(storage, summary, plan.spool)).files:
+    if (newer := _require_only_newer_files(storage, summary, plan.spool)).files:
         groups[Reason.NEWER] = newer
     if Reason.VERSIONS in groups:
         groups[Reason.VERSIONS] = groups[Reason.VERSIONS].model_copy(update={"files": progress.files_deleted})
     for directory in summary.directories:
         control.lease.check()
-        storage.prune(directory, summary.spare, partial(_was_its_own, plan))
+        storage.prune(directory, summary.spare, partial(_belonged_to_table, plan))
     return list(groups.values())
 
 
-def _only_newer_files(storage: Storage, plan: Plan, spool: Spool) -> Kept:
+def _require_only_newer_files(storage: Storage, plan: Plan, spool: Spool) -> Kept:
     """Raises if anything else is left where orphans were swept."""
     count, examples = 0, list[str]()
     for directory in plan.swept:
@@ -75,7 +74,7 @@ def _only_newer_files(storage: Storage, plan: Plan, spool: Spool) -> Kept:
     return kept_group(Reason.NEWER, count, examples)
 
 
-def _was_its_own(plan: ActivePlan, directory: str) -> bool:
+def _belonged_to_table(plan: ActivePlan, directory: str) -> bool:
     """In a shared write path, or a location that is a whole warehouse, an empty directory may be anyone's."""
     summary = plan.summary
     return (
@@ -93,11 +92,11 @@ def _checkpoint(
     batch: list[str] | None = None,
 ) -> None:
     """Save the progress, and the files of the batch that is about to be deleted."""
-    packed = batches.pack_batch(batch) if batch else None
+    packed = pack_batch(batch) if batch else None
 
-    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
-        plan.require_current(moment, deletion)
-        saved = update(deletion, progress=progress.stored()) + batches.store_batch(moment, deletion, packed)
+    def decide(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
+        plan.require_current(transaction, deletion)
+        saved = update(deletion, progress=progress.stored()) + store_batch(transaction, deletion, packed)
         return saved + update(job, tries=1) if advanced else saved
 
     control.write(decide)

@@ -33,13 +33,12 @@ from workers.jobs.job import Job, JobState
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of
-from workers.purge import progress as batches
 from workers.purge import receipt
-from workers.purge.progress import Batch, Progress
+from workers.purge.progress import Batch, Progress, count_gone
 from workers.purge.stop_checks import PlanOutdated, PurgeControl, outdate_plan
 from workers.purge.upstream_steps import is_newly_branched, refreshed_from_upstream, require_on_no_branch
 
-_OVERRIDDEN = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
+_OVERRIDE_NOTE = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
 
 
 @dataclass(frozen=True)
@@ -95,42 +94,42 @@ class ActivePlan:
     gone: tuple[int, int] | None = None
 
     def require_current(self, ledger: Reader, deletion: Deletion) -> None:
-        if _overtaken(ledger, self.summary, deletion):
+        if _is_outdated(ledger, self.summary, deletion):
             raise PlanOutdated
 
-    def require_no_newcomer(self, control: PurgeControl, progress: Progress) -> Progress:
+    def require_no_arriving_table(self, control: PurgeControl, progress: Progress) -> Progress:
         """This reads tables, so unlike `require_current` it cannot be part of the write that it guards."""
         runtime, directories = control.runtime, self.summary.directories
-        looker = ReferenceScanner(
+        scanner = ReferenceScanner(
             runtime.ledger, runtime.storage, runtime.settings.storage, control.lease.check
         )
         with about_other_tables():
             revision = moving_tables.last_safe_revision(
-                runtime.upstream, looker, progress.clear_up_to, directories, control.deletion.id
+                runtime.upstream, scanner, progress.clear_up_to, directories, control.deletion.id
             )
         if revision is None:
             self.discard(control)
         return progress.but(clear_up_to=revision)
 
-    def is_too_cautious(self, moment: Transaction) -> bool:
+    def keeps_released_files(self, transaction: Transaction) -> bool:
         """Tell whether it keeps files for a deletion that has given them up since.
 
         Two twins that are purged together must not each leave the shared files to the other.
         """
-        others = (moment.get(Deletion, other_id) for other_id in self.summary.guarding_deletions)
+        others = (transaction.get(Deletion, other_id) for other_id in self.summary.guarding_deletions)
         return not all(
-            other and kept_files.files_are_protected(moment, other, moment.now) for other in others
+            other and kept_files.files_are_protected(transaction, other, transaction.now) for other in others
         )
 
-    def take_up(self, moment: Transaction, deletion: Deletion, job: Job, progress: Progress) -> ChangeSet:
+    def record(self, moment: Transaction, deletion: Deletion, job: Job, progress: Progress) -> ChangeSet:
         plan = self.summary
         self.require_current(moment, deletion)
         if self.made_for is None or self.table is None:
             return NOTHING
-        if self.is_too_cautious(moment):
+        if self.keeps_released_files(moment):
             raise PlanOutdated
         counted = progress.files_deleted
-        progress = self._after_interruption(progress)
+        progress = self._count_interrupted_batch(progress)
         progress = progress.but(
             plan=plan,
             planned_for=self.made_for[0],
@@ -163,18 +162,18 @@ class ActivePlan:
         control.write(outdate_plan)
         raise PlanOutdated
 
-    def _after_interruption(self, progress: Progress) -> Progress:
+    def _count_interrupted_batch(self, progress: Progress) -> Progress:
         """Count what is gone of the batch that was under way."""
         if (batch := progress.in_flight) is None:
             return progress
-        files, size = self.gone or self._estimate(batch, progress)
+        files, size = self.gone or self._estimate_gone(batch, progress)
         return progress.but(
             in_flight=None,
             files_deleted=progress.files_deleted + files,
             bytes_deleted=progress.bytes_deleted + size,
         )
 
-    def _estimate(self, batch: Batch, progress: Progress) -> tuple[int, int]:
+    def _estimate_gone(self, batch: Batch, progress: Progress) -> tuple[int, int]:
         """Work out from the new plan what is gone of a batch whose files were not stored with it."""
         with_orphans = batch.rank == LEAF_RANK and bool(progress.plan and progress.plan.swept)
         files, size = self.spool.left_between(batch.rank, batch.first, batch.last, with_orphans=with_orphans)
@@ -198,7 +197,7 @@ def open_plan(control: PurgeControl) -> Iterator[ActivePlan]:
         and progress.in_flight is None
         and _is_recent(plan, progress.planned_at)
         and is_spool_of(file, plan.id)
-        and not _overtaken(runtime.ledger, plan, control.deletion)
+        and not _is_outdated(runtime.ledger, plan, control.deletion)
         and plan.metadata_location == control.deletion.metadata_location
     ):
         with open_spool(file, new=False) as spool:
@@ -206,7 +205,7 @@ def open_plan(control: PurgeControl) -> Iterator[ActivePlan]:
         return
     remove_spools(runtime, control.lease.job)
     attempt = control.lease.job.attempt
-    gone = batches.count_gone(runtime.ledger, runtime.storage, control.deletion)
+    gone = count_gone(runtime.ledger, runtime.storage, control.deletion)
     deletion = refreshed_from_upstream(control.catalog, control.deletion)
     with open_spool(spool_file(runtime, job, attempt), new=True) as spool:
         plan = _make_plan(runtime, deletion, spool, control.pulse, job.armed_revision)
@@ -217,20 +216,20 @@ def _make_plan(
     runtime: Runtime, deletion: Deletion, spool: Spool, pulse: Callable[[], None], since_revision: int | None
 ) -> Plan:
     require_on_no_branch(runtime.upstream.catalog(deletion.prefix), deletion)
-    planner = Planner(runtime, deletion, spool, _taken_up(deletion), pulse, deletion.overrides_gc)
+    planner = Planner(runtime, deletion, spool, _earlier_plan(deletion), pulse, deletion.overrides_gc)
     plan = planner.plan(since_revision)
     if deletion.overrides_gc:
-        plan.notes.append(_OVERRIDDEN)
+        plan.notes.append(_OVERRIDE_NOTE)
     return plan
 
 
 def _is_recent(plan: Plan, made_at: datetime | None) -> bool:
     """Only a new survey learns of ordinary commits. A plan that was slow to make lasts longer."""
-    good_for = max(MAX_SURVEY_AGE, timedelta(seconds=10 * plan.seconds))
-    return made_at is not None and utc_now() - made_at < good_for
+    max_age = max(MAX_SURVEY_AGE, timedelta(seconds=10 * plan.seconds))
+    return made_at is not None and utc_now() - made_at < max_age
 
 
-def _taken_up(deletion: Deletion) -> Plan | None:
+def _earlier_plan(deletion: Deletion) -> Plan | None:
     """Return the plan of an earlier pass, if files may have been lost since to this purge or to a twin's."""
     progress = Progress.of(deletion)
     is_whole = progress.before is not None and deletion.phase is not Phase.DROPPED
@@ -238,11 +237,12 @@ def _taken_up(deletion: Deletion) -> Plan | None:
     return progress.plan if progress.has_deleted or given_up else None
 
 
-def _overtaken(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
+def _is_outdated(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
     """Tell whether a table has come that may use the plan's files, or a rule that keeps some of them."""
     return any(
-        overlap(claim.directories, plan.directories) or (claim.uuid and claim.uuid == deletion.uuid)
-        for claim in reservations.changed_since(ledger, plan.revision)
+        overlap(reservation.directories, plan.directories)
+        or (reservation.uuid and reservation.uuid == deletion.uuid)
+        for reservation in reservations.changed_since(ledger, plan.revision)
     ) or _meets_a_new_rule(ledger, plan, deletion)
 
 
@@ -260,7 +260,7 @@ def _meets_a_new_rule(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
 
 def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:
     """Named for the attempt that made it, so a worker that wakes after losing its lease harms no other."""
-    return _folder(runtime) / f"{job.id}.{attempt}"
+    return _spool_folder(runtime) / f"{job.id}.{attempt}"
 
 
 @contextmanager
@@ -283,20 +283,20 @@ def scratch_spool() -> Iterator[Spool]:
 
 def remove_spools(runtime: Runtime, job: Job) -> None:
     """Those of this attempt and of earlier ones."""
-    for file in _folder(runtime).glob(f"{job.id}.*"):
+    for file in _spool_folder(runtime).glob(f"{job.id}.*"):
         if int(file.suffix[1:]) <= job.attempt:
             file.unlink(missing_ok=True)
 
 
 def remove_stale_spools(runtime: Runtime) -> None:
     """Those whose job was finished by a worker on another machine, or lost."""
-    for file in _folder(runtime).glob("?" * 32 + ".[0-9]*"):
+    for file in _spool_folder(runtime).glob("?" * 32 + ".[0-9]*"):
         job = runtime.ledger.get(Job, file.stem)
         if job is None or job.state not in (JobState.PENDING, JobState.RUNNING):
             file.unlink(missing_ok=True)
 
 
-def _folder(runtime: Runtime) -> Path:
+def _spool_folder(runtime: Runtime) -> Path:
     folder = runtime.settings.home / "spool"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder

@@ -155,18 +155,20 @@ _CAUSES = {
     Stop.CRASH: "the loss of its worker",
 }
 # These end without the purge being told, so they are looked up each time.
-_LIFTED_UNSEEN = (Stop.HOLD, Stop.MINIMUM, Stop.PAUSE)
+_LIFTED_SILENTLY = (Stop.HOLD, Stop.MINIMUM, Stop.PAUSE)
 
 
-def record_stop(moment: Transaction, seen: Deletion, counted: Progress, otherwise: Stop | None) -> ChangeSet:
+def record_stop(
+    transaction: Transaction, seen: Deletion, counted: Progress, otherwise: Stop | None
+) -> ChangeSet:
     """Store and audit the counts of a stopped purge, unless they are no news.
 
     `counted` is what `batches.counted` made of `seen`. `otherwise` is the cause if no rule or pause is.
     """
-    deletion = moment.current(seen)
+    deletion = transaction.current(seen)
     if deletion.progress != seen.progress:
         return NOTHING
-    if (progress := _with_stop(moment, deletion, counted, otherwise, moment.now)) is None:
+    if (progress := _with_stop(transaction, deletion, counted, otherwise, transaction.now)) is None:
         return NOTHING
     files, size = progress.erased
     counts = {"files_deleted": files, "bytes_deleted": size, "files_in_flight": progress.files_in_flight}
@@ -174,7 +176,7 @@ def record_stop(moment: Transaction, seen: Deletion, counted: Progress, otherwis
     if progress.stopped_by is None:
         return changes
     changes += audit_note_for(deletion, "purge.stopped", SYSTEM_ACTOR, why=progress.stopped_by, **counts)
-    if progress.stopped_by in (Stop.HOLD, Stop.MINIMUM) and (job := latest_job(moment, deletion.id)):
+    if progress.stopped_by in (Stop.HOLD, Stop.MINIMUM) and (job := latest_job(transaction, deletion.id)):
         unsure = f", and up to {progress.files_in_flight:,} more" if progress.files_in_flight else ""
         how_far = f"{plural(files, 'file')} of {progress.files_total:,}{unsure}"
         changes += update(job, error=f"Stopped by {_CAUSES[progress.stopped_by]} after erasing {how_far}.")
@@ -185,7 +187,7 @@ def record_missed_stops(runtime: Runtime) -> None:
     """Record the stops that no worker saw: those between two slices, and those of a worker that died."""
     is_running = exists().where(col(Job.deletion_id) == Deletion.id, col(Job.state) == JobState.RUNNING)
     for deletion in runtime.ledger.all(select(Deletion).where(Deletion.state == State.PURGING, ~is_running)):
-        _account_for(runtime, deletion)
+        _record_missed_stop(runtime, deletion)
 
 
 def notes_on_stops(progress: Progress) -> list[str]:
@@ -194,7 +196,7 @@ def notes_on_stops(progress: Progress) -> list[str]:
     return [f"The purge was stopped on its way by {causes}."] if causes else []
 
 
-def _account_for(runtime: Runtime, deletion: Deletion) -> None:
+def _record_missed_stop(runtime: Runtime, deletion: Deletion) -> None:
     try:
         progress = Progress.of(deletion)
     except ValueError:
@@ -204,12 +206,12 @@ def _account_for(runtime: Runtime, deletion: Deletion) -> None:
     # A worker that lives to end its attempt records the cause itself.
     cause = Stop.CRASH if Progress.of(deletion).files_in_flight else None
     if progress.stopped_by:
-        cause = None if progress.stopped_by in _LIFTED_UNSEEN else progress.stopped_by
+        cause = None if progress.stopped_by in _LIFTED_SILENTLY else progress.stopped_by
 
-    def decide(moment: Transaction) -> ChangeSet:
-        job = latest_job(moment, deletion.id)
-        taken_up = job and job.state is JobState.RUNNING
-        return NOTHING if taken_up else record_stop(moment, deletion, progress, cause)
+    def decide(transaction: Transaction) -> ChangeSet:
+        job = latest_job(transaction, deletion.id)
+        is_running = job and job.state is JobState.RUNNING
+        return NOTHING if is_running else record_stop(transaction, deletion, progress, cause)
 
     if _with_stop(runtime.ledger, deletion, progress, cause, utc_now()):
         runtime.ledger.transact(decide)
@@ -227,6 +229,6 @@ def _with_stop(
     else:
         cause = Stop.PAUSE if current_pause(ledger) else otherwise
     progress = counted.stopped(cause) if cause else counted
-    if not cause and progress.stopped_by in _LIFTED_UNSEEN:
+    if not cause and progress.stopped_by in _LIFTED_SILENTLY:
         progress = progress.but(stopped_by=None)
     return None if progress == Progress.of(deletion) else progress

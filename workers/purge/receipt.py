@@ -24,7 +24,6 @@ from lifecycle.text.formatting import format_size, plural
 from lifecycle.text.locations import outermost, parent
 from lifecycle.text.scope_filter import ABOUT_OTHERS
 from workers.planner.plan import MAX_EXAMPLES, Kept, Reason, kept_group
-from workers.planner.plan import kept_group as kept
 from workers.purge.progress import Progress
 
 
@@ -68,9 +67,9 @@ class ChainedReceipt(Receipt):
     hash: str
 
     @field_serializer("*", mode="wrap", when_used="json")
-    def _as_hashed(self, value: Any, plainly: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    def _as_hashed(self, value: Any, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
         # Without a return type, the API's description keeps each field's own.
-        return timestamp(value) if isinstance(value, datetime) else plainly(value)
+        return timestamp(value) if isinstance(value, datetime) else serialize(value)
 
 
 def close_with_receipt(
@@ -86,39 +85,39 @@ def close_with_receipt(
     )
 
 
-def _taken_over(moment: Transaction, progress: Progress) -> list[Deletion]:
+def _taken_over(transaction: Transaction, progress: Progress) -> list[Deletion]:
     """Find the closed deletions of the same table whose kept files this purge has been erasing."""
-    earlier = (moment.get(Deletion, each) for each in progress.taken_over if progress.files_deleted)
+    earlier = (transaction.get(Deletion, each) for each in progress.taken_over if progress.files_deleted)
     return [each for each in earlier if each and has_kept_files(each)]
 
 
 def _close_taken_over(
-    earlier: Deletion, by: Deletion, progress: Progress, kept: list[Kept], moment: Transaction
+    earlier: Deletion, by: Deletion, progress: Progress, kept: list[Kept], transaction: Transaction
 ) -> ChangeSet:
     """Give it a further receipt, since its last one says that files are kept which are now gone."""
     assert progress.plan
     if elsewhere := progress.plan.taken_over.get(earlier.id):
         kept = [*kept, kept_group(Reason.OUTSIDE_TABLE, 0, elsewhere)]
     notes = [f"{ABOUT_OTHERS} Its files were taken over by {deletion_label(by)}, whose receipt counts them."]
-    begun = transition(earlier, Event.BEGIN_PURGE, moment.now)
+    begun = transition(earlier, Event.BEGIN_PURGE, transaction.now)
     erased = Progress(started_at=progress.started_at, plan=progress.plan, has_deleted=True)
-    return begun + _close_one(earlier.changed(state=State.PURGING), erased, kept, notes, moment)
+    return begun + _close_one(earlier.changed(state=State.PURGING), erased, kept, notes, transaction)
 
 
 def _close_one(
-    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Transaction
+    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], transaction: Transaction
 ) -> ChangeSet:
     if deletion.outcome:
-        notes = [*notes, _total_so_far(receipts_of(moment, deletion), progress)]
+        notes = [*notes, _total_so_far(receipts_of(transaction, deletion), progress)]
     # Once its data is gone, there is none that other purges could take for orphans.
     gc_enabled = deletion.gc_enabled or (not kept and progress.has_deleted)
-    now, outcome, forgotten = moment.now, Outcome.FILES_KEPT, NOTHING
+    now, outcome, reach = transaction.now, Outcome.FILES_KEPT, NOTHING
     given_up_before = progress.has_deleted or progress.files_deleted or deletion.outcome is Outcome.PARTIAL
     if deletion.erases_files or given_up_before or not kept:
         outcome = Outcome.PARTIAL if kept else Outcome.ERASED
         # Other purges need to know of it from now on only if it has left files, which a hold may yet cover.
         left_in = [*deletion.directories, *(progress.plan.imported_from if progress.plan else ())]
-        forgotten = record_reach(moment, deletion, left_in if kept or not gc_enabled else [])
+        reach = record_reach(transaction, deletion, left_in if kept or not gc_enabled else [])
     receipt = Receipt.model_validate(
         deletion.as_values()
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})
@@ -138,7 +137,7 @@ def _close_one(
     )
     return (
         closed
-        + forgotten
+        + reach
         + counted
         + audit_note(RECEIPT_ACTION, receipt.purged_by, deletion.id, **receipt.model_dump())
     )
@@ -178,12 +177,12 @@ def count_kept_files(
     if unsure := Progress.of(deletion).files_in_flight:
         notes.append(f"Up to {unsure:,} more files were deleted by an attempt that did not finish.")
     try:
-        files, examples = _count(storage, outermost(storage.resolve(deletion.directories)), pulse)
+        files, examples = _count_files(storage, outermost(storage.resolve(deletion.directories)), pulse)
     except StorageError:
         files, examples = deletion.files or 0, deletion.directories[:MAX_EXAMPLES]
         notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
     copies, notes_of_plan = _copies_of_erased_files(Progress.of(deletion))
-    return [kept(_reason(deletion), files, examples), *copies], notes + notes_of_plan
+    return [kept_group(_reason_for_keeping(deletion), files, examples), *copies], notes + notes_of_plan
 
 
 def _copies_of_erased_files(progress: Progress) -> tuple[list[Kept], list[str]]:
@@ -194,7 +193,7 @@ def _copies_of_erased_files(progress: Progress) -> tuple[list[Kept], list[str]]:
     return copies, progress.plan.notes
 
 
-def _reason(deletion: Deletion) -> Reason:
+def _reason_for_keeping(deletion: Deletion) -> Reason:
     if not deletion.erasure_is_asked_for:
         return Reason.KEEP_FILES if deletion.ordered_by else Reason.NOT_REQUESTED
     return Reason.DAMAGED if deletion.damage == ENTRY_REMOVED else Reason.BRANCHES
@@ -222,11 +221,11 @@ def _left_of_view(
     """Account for what the upstream has left: all of the metadata files, all but the newest, or none."""
     if (left := list_view_files(storage, deletion, pulse)) is None:
         directory = _directory_of(storage, deletion.metadata_location or "")
-        return [kept(Reason.VIEW, 0, [directory])], [
+        return [kept_group(Reason.VIEW, 0, [directory])], [
             "Its directory could not be listed, so files may remain."
         ]
     return [
-        kept(Reason.VIEW, len(left), sorted(file.path for file in left)[:MAX_EXAMPLES])
+        kept_group(Reason.VIEW, len(left), sorted(file.path for file in left)[:MAX_EXAMPLES])
     ] if left else [], []
 
 
@@ -234,7 +233,9 @@ def _directory_of(storage: Storage, location: str) -> str:
     return parent(storage.resolve([location])[0])
 
 
-def _count(storage: Storage, directories: list[str], pulse: Callable[[], None]) -> tuple[int, list[str]]:
+def _count_files(
+    storage: Storage, directories: list[str], pulse: Callable[[], None]
+) -> tuple[int, list[str]]:
     count, examples = 0, list[str]()
     for directory in directories:
         for files in storage.scan(directory):

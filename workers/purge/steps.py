@@ -10,10 +10,8 @@ from lifecycle.text.formatting import plural
 from workers.jobs.job import Job, JobEvent, move_job
 from workers.planner.plan import Kept
 from workers.purge import erasing, receipt
-from workers.purge import progress as batches
-from workers.purge import progress as stops
 from workers.purge.planning import ActivePlan, open_plan
-from workers.purge.progress import Progress, Stop
+from workers.purge.progress import Progress, Stop, counted_progress, notes_on_stops, record_stop, store_batch
 from workers.purge.stop_checks import PlanOutdated, PurgeControl
 from workers.purge.upstream_steps import drop_entry, is_newly_branched, refreshed_from_upstream, seal
 
@@ -25,7 +23,7 @@ def purge(control: PurgeControl) -> None:
     for _ in range(MAX_ROUNDS):
         try:
             if is_newly_branched(control.catalog, control.deletion):
-                control.write(lambda _moment, deletion, _job: update(deletion, branched=True))
+                control.write(lambda _tx, deletion, _job: update(deletion, branched=True))
             erases = control.deletion.erases_files and control.deletion.kind is Kind.TABLE
             return _erase_files(control) if erases else _keep_files(control)
         except PlanOutdated:
@@ -44,7 +42,7 @@ def _erase_files(control: PurgeControl) -> None:
         if control.deletion.phase is Phase.SEALED:
             # Until now a branch could copy the entry, and a twin could leave shared files to this purge.
             may_be_copied = plan.summary.echoed or control.deletion.branched
-            drop_entry(control, lambda moment: may_be_copied or plan.is_too_cautious(moment))
+            drop_entry(control, lambda tx: may_be_copied or plan.keeps_released_files(tx))
         if control.progress.planned_for is None:
             raise PlanOutdated
         progress = erasing.delete_files(control, plan)
@@ -59,12 +57,12 @@ def _keep_files(control: PurgeControl) -> None:
     if control.deletion.phase is None:
         seal(control)
     if control.deletion.phase is Phase.SEALED:
-        _note_view_files(control)
+        _record_view_files(control)
         drop_entry(control)
     runtime, deletion = control.runtime, control.deletion
     if control.progress.planned_at:  # It had set out to erase.
-        counted = batches.counted_progress(runtime.ledger, runtime.storage, deletion)
-        control.write(lambda moment, *_: stops.record_stop(moment, deletion, counted, Stop.KEEP_FILES))
+        counted = counted_progress(runtime.ledger, runtime.storage, deletion)
+        control.write(lambda tx, *_: record_stop(tx, deletion, counted, Stop.KEEP_FILES))
     kept, notes = receipt.count_kept_files(runtime.storage, control.deletion, control.pulse)
     files, size = control.progress.erased
     if gone := _view_files_gone(control):
@@ -77,16 +75,16 @@ def _keep_files(control: PurgeControl) -> None:
     )
 
 
-def _note_view_files(control: PurgeControl) -> None:
+def _record_view_files(control: PurgeControl) -> None:
     """Record a view's files before its entry is dropped, since some upstreams then delete them unasked."""
     if control.deletion.kind is Kind.VIEW and control.progress.view_files is None:
         found = receipt.list_view_files(control.runtime.storage, control.deletion, control.pulse)
         progress = control.progress.but(view_files={file.path: file.size for file in found or ()})
-        control.write(lambda _moment, deletion, _job: update(deletion, progress=progress.stored()))
+        control.write(lambda _tx, deletion, _job: update(deletion, progress=progress.stored()))
 
 
 def _view_files_gone(control: PurgeControl) -> list[int]:
-    """Return the size of each file that `_note_view_files` recorded, and that is no longer there."""
+    """Return the size of each file that `_record_view_files` recorded, and that is no longer there."""
     if not (before := control.progress.view_files):
         return []
     left = {file.path for file in control.runtime.storage.find(list(before))}
@@ -96,30 +94,39 @@ def _view_files_gone(control: PurgeControl) -> list[int]:
 def _begin(control: PurgeControl, plan: ActivePlan | None) -> None:
     """Step into `purging`, in which there is no restore, and take up the plan in the same change."""
 
-    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
+    def decide(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
         progress, changes = Progress.of(deletion), ChangeSet()
         if deletion.state is not State.PURGING:
             # Once the metadata is deleted, only the plan that did it knows the table's directories.
-            progress = Progress(started_at=moment.now, has_deleted=progress.has_deleted, plan=progress.plan)
+            progress = Progress(
+                started_at=transaction.now, has_deleted=progress.has_deleted, plan=progress.plan
+            )
             if deletion.state is State.RETAINED:
                 progress.before = {name: getattr(deletion, name) for name in _CHANGED_BY_BEGINNING}
-            course = {} if deletion.ordered_by else {"erase_at_expiry": deletion.erasure_is_asked_for}
+            erasure = {} if deletion.ordered_by else {"erase_at_expiry": deletion.erasure_is_asked_for}
             changes = transition(
-                deletion, Event.BEGIN_PURGE, moment.now, progress=progress.stored(), doubted_at=None, **course
+                deletion,
+                Event.BEGIN_PURGE,
+                transaction.now,
+                progress=progress.stored(),
+                doubted_at=None,
+                **erasure,
             )
             changes += audit_note_for(
                 deletion, "purge.begun", deletion.ordered_by or SYSTEM_ACTOR, erases_files=bool(plan)
             )
-        return changes + plan.take_up(moment, deletion, job, progress) if plan else changes
+        return changes + plan.record(transaction, deletion, job, progress) if plan else changes
 
     control.write(decide)
 
 
 def _close(control: PurgeControl, progress: Progress, kept: list[Kept], notes: list[str]) -> None:
-    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
-        succeeded = move_job(job, JobEvent.SUCCEED, moment.now, error=None)
-        all_notes = notes + stops.notes_on_stops(progress)
-        closed = receipt.close_with_receipt(deletion, progress.but(stopped_by=None), kept, all_notes, moment)
-        return closed + batches.store_batch(moment, deletion, None) + succeeded
+    def decide(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
+        succeeded = move_job(job, JobEvent.SUCCEED, transaction.now, error=None)
+        all_notes = notes + notes_on_stops(progress)
+        closed = receipt.close_with_receipt(
+            deletion, progress.but(stopped_by=None), kept, all_notes, transaction
+        )
+        return closed + store_batch(transaction, deletion, None) + succeeded
 
     control.write(decide)

@@ -32,7 +32,7 @@ class PurgeControl:
         self.runtime, self.lease = runtime, lease
         self._should_stop = should_stop
         self._began = time.monotonic()
-        self.deletion = self._if_due(lease.job.deletion_id)
+        self.deletion = self._load_if_due(lease.job.deletion_id)
         self.catalog = runtime.upstream.catalog(self.deletion.prefix)
 
     @property
@@ -40,20 +40,20 @@ class PurgeControl:
         return Progress.of(self.deletion)
 
     def reload(self) -> None:
-        self.deletion = self._if_due(self.deletion.id)
+        self.deletion = self._load_if_due(self.deletion.id)
 
     def write(self, decide: Callable[[Transaction, Deletion, Job], ChangeSet]) -> None:
         """Only while the lease holds, the purge is still wanted, and its orders are those it was begun on."""
 
-        def checked(moment: Transaction, job: Job) -> ChangeSet:
-            deletion, assessed = refresh_assessment(moment, self.deletion)
-            if not needs_purge_work(deletion, moment.now):
+        def checked(transaction: Transaction, job: Job) -> ChangeSet:
+            deletion, assessed = refresh_assessment(transaction, self.deletion)
+            if not needs_purge_work(deletion, transaction.now):
                 raise NoLongerDue
-            if current_pause(moment):
+            if current_pause(transaction):
                 raise SliceEnded
             if _orders(deletion) != _orders(self.deletion):
                 raise PlanOutdated
-            return assessed + decide(moment, deletion, job)
+            return assessed + decide(transaction, deletion, job)
 
         self.deletion = next(iter(self.lease.transact(checked).every(Deletion)), self.deletion)
 
@@ -68,7 +68,7 @@ class PurgeControl:
         length = max(self.runtime.settings.jobs.slice.total_seconds(), 3 * planning_seconds)
         return self._should_stop() or time.monotonic() - self._began >= length
 
-    def _if_due(self, deletion_id: str) -> Deletion:
+    def _load_if_due(self, deletion_id: str) -> Deletion:
         ledger, now = self.runtime.ledger, utc_now()
         stored = ledger.get(Deletion, deletion_id)
         if stored is None or not needs_purge_work(deletion := assess(ledger, stored, now), now):
@@ -76,10 +76,10 @@ class PurgeControl:
         return deletion
 
 
-def outdate_plan(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
+def outdate_plan(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
     """Make the purge plan again, from a survey that begins after this change."""
     progress = Progress.of(deletion).but(planned_for=None)
-    return update(deletion, progress=progress.stored()) + update(job, armed_revision=moment.revision)
+    return update(deletion, progress=progress.stored()) + update(job, armed_revision=transaction.revision)
 
 
 def _orders(deletion: Deletion) -> tuple[object, ...]:

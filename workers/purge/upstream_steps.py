@@ -16,7 +16,7 @@ from workers.planner.plan import MAX_EXAMPLES, Blocked
 from workers.purge.stop_checks import PurgeControl, outdate_plan
 
 # The statuses of a refusal that says nothing about the request: an expired token, or too many requests.
-_PASSING = (401, 419, 429)
+_TRANSIENT_STATUSES = (401, 419, 429)
 
 
 def find_parked_entry(catalog: Catalog, deletion: Deletion) -> ParkedEntry | None:
@@ -89,13 +89,13 @@ def seal(control: PurgeControl) -> None:
                 raise
         parked = find_parked_entry(catalog, deletion)
     if parked is None:
-        _record(control, Phase.DROPPED, "purge.no-entry", {}, outdate_plan)
+        _record_phase(control, Phase.DROPPED, "purge.no-entry", {}, outdate_plan)
         return
     facts = parked.entry.facts()
     # During a purge these are what the plan found, which covers more than the last metadata file says.
     facts.pop("directories", None)
     facts["gc_enabled"] = deletion.gc_enabled and facts.get("gc_enabled", True)
-    _record(control, Phase.SEALED, "purge.sealed", facts)
+    _record_phase(control, Phase.SEALED, "purge.sealed", facts)
 
 
 def drop_entry(
@@ -120,10 +120,10 @@ def drop_entry(
             not has_dropped or bool(restored) or restore_outcomes.exists_as(catalog, deletion, deletion.table)
         )
 
-    def outdate_if_needed(moment: Transaction, current: Deletion, job: Job) -> ChangeSet:
-        return outdate_plan(moment, current, job) if in_doubt or needs_new_plan(moment) else NOTHING
+    def outdate_if_needed(transaction: Transaction, current: Deletion, job: Job) -> ChangeSet:
+        return outdate_plan(transaction, current, job) if in_doubt or needs_new_plan(transaction) else NOTHING
 
-    _record(control, Phase.DROPPED, "purge.entry-dropped", {}, outdate_if_needed)
+    _record_phase(control, Phase.DROPPED, "purge.entry-dropped", {}, outdate_if_needed)
 
 
 def _drop(catalog: Catalog, deletion: Deletion, parked: ParkedEntry) -> bool:
@@ -133,7 +133,7 @@ def _drop(catalog: Catalog, deletion: Deletion, parked: ParkedEntry) -> bool:
     except UpstreamRefused as refusal:
         if is_absence(refusal) and not find_parked(catalog, deletion):
             return False
-        if refusal.status in _PASSING or is_absence(refusal):
+        if refusal.status in _TRANSIENT_STATUSES or is_absence(refusal):
             raise
         raise Blocked(
             f"The upstream refuses to drop {deletion}, which it has as {parked.name}: {refusal.status} "
@@ -144,15 +144,15 @@ def _drop(catalog: Catalog, deletion: Deletion, parked: ParkedEntry) -> bool:
     return True
 
 
-def _record(
+def _record_phase(
     control: PurgeControl,
     phase: Phase,
     action: str,
     facts: dict[str, object],
     more: Callable[[Transaction, Deletion, Job], ChangeSet] = lambda *_: NOTHING,
 ) -> None:
-    def decide(moment: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
+    def decide(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
         recorded = update(deletion, phase=phase, **facts) + audit_note_for(deletion, action, SYSTEM_ACTOR)
-        return recorded + more(moment, deletion, job)
+        return recorded + more(transaction, deletion, job)
 
     control.write(decide)

@@ -102,7 +102,7 @@ def test_workers_that_are_all_busy_are_only_a_warning(stack):
     stack.create("sales.orders", rows=0)
     job = stack.order_purge(stack.drop("sales.orders")).ok()["job"]
     assert_found(visit(stack.settings, "workers", serving=True), "failed: No worker took")
-    Lease.claim(stack.ledger, job["id"], timedelta(minutes=1))
+    Lease.acquire(stack.ledger, job["id"], timedelta(minutes=1))
     assert_found(visit(stack.settings, "workers", serving=True), "warning: No worker was free")
 
 

@@ -90,15 +90,15 @@ def test_an_order_outlives_its_job(stack, job):
     assert stack.receipt(job.deletion_id)["outcome"] == "erased"
 
 
-def test_one_of_many_claimants_gets_the_job(stack, job):
+def test_one_of_many_workers_gets_the_job(stack, job):
     with ThreadPoolExecutor(4) as pool:
-        leases = list(pool.map(lambda _: Lease.claim(stack.ledger, job.id, LEASE), range(4)))
+        leases = list(pool.map(lambda _: Lease.acquire(stack.ledger, job.id, LEASE), range(4)))
     assert sum(lease is not None for lease in leases) == 1
     assert stack.ledger.current(job).attempt == 1
 
 
 def test_a_lease_holds_until_its_end_and_no_longer(stack, job):
-    lease = Lease.claim(stack.ledger, job.id, LEASE)
+    lease = Lease.acquire(stack.ledger, job.id, LEASE)
     with clock_at(lease.job.lease_until - INSTANT) as clock:
         assert sweep(stack.runtime).leases_expired == 0
         lease.renew()
@@ -113,25 +113,25 @@ def test_a_lease_holds_until_its_end_and_no_longer(stack, job):
 
 
 def test_an_earlier_attempt_cannot_write_under_a_later_ones_lease(stack, job):
-    first = Lease.claim(stack.ledger, job.id, LEASE)
+    first = Lease.acquire(stack.ledger, job.id, LEASE)
     with clock_at(first.job.lease_until) as clock:
         sweep(stack.runtime)
         clock.move_to(stack.ledger.current(job).due_at)
-        second = Lease.claim(stack.ledger, job.id, LEASE)
+        second = Lease.acquire(stack.ledger, job.id, LEASE)
         with pytest.raises(LeaseLost):
             first.renew()
         second.renew()
 
 
 def test_a_job_that_kills_each_worker_fails_instead_of_looping(stack, job):
-    claims = 0
+    leases = 0
     with clock_at(utc_now()) as clock:
-        while Lease.claim(stack.ledger, job.id, LEASE):
-            claims += 1
+        while Lease.acquire(stack.ledger, job.id, LEASE):
+            leases += 1
             clock.tick(LEASE)
             sweep(stack.runtime)
             clock.tick(timedelta(hours=1))
-        assert (claims, stack.ledger.current(job).state) == (stack.settings.jobs.max_attempts, "failed")
+        assert (leases, stack.ledger.current(job).state) == (stack.settings.jobs.max_attempts, "failed")
         assert sweep(stack.runtime).created == 0
     stack.api("POST", f"/jobs/{job.id}/retry").ok()
     stack.work()
