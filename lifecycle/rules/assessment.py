@@ -22,9 +22,9 @@ from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook
 from lifecycle.rules.subjects import Subject
 from lifecycle.states import State
 
-_BIN = "bin"
-# More would keep drops waiting for the ledger's lock.
-_STEP = 200
+_CURSOR_ID = "bin"
+# Larger batches would keep drops waiting for the ledger's lock.
+_BATCH_SIZE = 200
 
 
 def assess(ledger: Reader, deletion: Deletion, now: datetime) -> Deletion:
@@ -38,26 +38,26 @@ def assess_all(ledger: Reader, deletions: Sequence[Deletion], now: datetime) -> 
 
 def apply_ruling(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
     """The deletion itself, if its assessment still stands."""
-    values = _findings(ruling, deletion)
-    assessed = _with(deletion, values)
-    restrained = is_purge_forbidden(assessed, now)
-    values["halted"] = restrained and deletion.state is State.PURGING
-    if restrained and deletion.state is not State.PURGING:
+    values = _assessed_fields(ruling, deletion)
+    assessed = _with_values(deletion, values)
+    forbidden = is_purge_forbidden(assessed, now)
+    values["halted"] = forbidden and deletion.state is State.PURGING
+    if forbidden and deletion.state is not State.PURGING:
         # Otherwise the order would be carried out the moment that the hold is released, perhaps years later.
         values["ordered_by"] = None
         if deletion.ordered_by and not deletion.ordered_erase:
             values["erase_at_expiry"] = False  # The operator's last word was to keep the files.
     if assessed.erase_by != deletion.erase_by:
         values["overdue_noted"] = False
-    return _with(deletion, values)
+    return _with_values(deletion, values)
 
 
-def _with(deletion: Deletion, values: dict[str, Any]) -> Deletion:
+def _with_values(deletion: Deletion, values: dict[str, Any]) -> Deletion:
     changed = {name: value for name, value in values.items() if getattr(deletion, name) != value}
     return deletion.changed(**changed) if changed else deletion
 
 
-def _findings(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
+def _assessed_fields(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
     if deletion.closed_at and not has_kept_files(deletion):
         return {"held": False}
     terms, dropped_at = ruling.terms, deletion.deleted_at
@@ -125,11 +125,11 @@ def start_reassessment(moment: Transaction, rules: Callable[[], Rulebook]) -> Ch
         store_assessment(moment, d, apply_ruling(r, d, moment.now))
         for r, d in zip(rulings, urgent, strict=True)
     )
-    under_way = moment.get(Reassessment, _BIN)
+    under_way = moment.get(Reassessment, _CURSOR_ID)
     return at_once + (
         update(under_way, after=None, revision=moment.revision)
         if under_way
-        else create(Reassessment(id=_BIN, revision=moment.revision))
+        else create(Reassessment(id=_CURSOR_ID, revision=moment.revision))
     )
 
 
@@ -140,21 +140,26 @@ def reassess(ledger: Ledger) -> None:
 
 def reassess_batch(ledger: Ledger) -> bool:
     """Returns whether there may be more to do."""
-    if (cursor := ledger.get(Reassessment, _BIN)) is None:
+    if (cursor := ledger.get(Reassessment, _CURSOR_ID)) is None:
         return False
-    step = list_page(
-        ledger, DeletionFilter(), _STEP, ledger.get(Deletion, cursor.after) if cursor.after else None
+    batch = list_page(
+        ledger, DeletionFilter(), _BATCH_SIZE, ledger.get(Deletion, cursor.after) if cursor.after else None
     )
     outdated = [
-        d.id for d, now in zip(step, assess_all(ledger, step, utc_now()), strict=True) if now is not d
+        d.id for d, fresh in zip(batch, assess_all(ledger, batch, utc_now()), strict=True) if fresh is not d
     ]
 
-    def decide(moment: Transaction) -> ChangeSet:
-        if (current := moment.get(Reassessment, _BIN)) is None or current.as_values() != cursor.as_values():
+    def decide(transaction: Transaction) -> ChangeSet:
+        if (
+            current := transaction.get(Reassessment, _CURSOR_ID)
+        ) is None or current.as_values() != cursor.as_values():
             return NOTHING
-        stored = moment.all(select(Deletion).where(col(Deletion.id).in_(outdated)))
-        assessed = assess_all(moment, stored, moment.now)
-        moved = update(cursor, after=step[-1].id) if len(step) == _STEP else delete(cursor)
-        return combine(store_assessment(moment, *pair) for pair in zip(stored, assessed, strict=True)) + moved
+        stored = transaction.all(select(Deletion).where(col(Deletion.id).in_(outdated)))
+        assessed = assess_all(transaction, stored, transaction.now)
+        moved = update(cursor, after=batch[-1].id) if len(batch) == _BATCH_SIZE else delete(cursor)
+        return (
+            combine(store_assessment(transaction, *pair) for pair in zip(stored, assessed, strict=True))
+            + moved
+        )
 
     return bool(ledger.transact(decide))

@@ -21,7 +21,7 @@ from lifecycle.rules.subjects import Subject
 from lifecycle.scopes import EVERYWHERE, Scope
 from lifecycle.states import State
 
-_STEP = 1000
+_BATCH_SIZE = 1000
 
 
 class Effect(StrEnum):
@@ -55,13 +55,13 @@ def affected_by_policies(
     rules = rulebook(ledger)
     changed = with_policy_changes(rules, changes)
 
-    def near(some: Iterable[PolicyChange]) -> list[Scope]:
+    def scopes_of(some: Iterable[PolicyChange]) -> list[Scope]:
         return [EVERYWHERE if change.policy.id in rules.tied else change.policy.scope for change in some]
 
-    if reached := near(change for change in changes if change.reaches_the_bin):
-        yield from _between(ledger, rules, changed, reached, now)
-    if loosened := near(filter(_may_free_kept_files, changes)):
-        yield from _unprotected(ledger, rules, changed, loosened, now)
+    if reached := scopes_of(change for change in changes if change.reaches_the_bin):
+        yield from _affected_open(ledger, rules, changed, reached, now)
+    if loosened := scopes_of(filter(_may_free_kept_files, changes)):
+        yield from _losing_protection(ledger, rules, changed, loosened, now)
 
 
 def _may_free_kept_files(change: PolicyChange) -> bool:
@@ -74,14 +74,16 @@ def _may_free_kept_files(change: PolicyChange) -> bool:
 def affected_by_hold(ledger: Reader, hold: Hold, now: datetime) -> Iterator[AffectedDeletion]:
     """The same just before the hold is placed and just after."""
     rules = rulebook(ledger)
-    return _between(ledger, without_hold(rules, hold), with_hold(rules, hold), _near(rules, hold), now)
+    return _affected_open(
+        ledger, without_hold(rules, hold), with_hold(rules, hold), _scopes_to_search(rules, hold), now
+    )
 
 
 def affected_by_release(ledger: Reader, hold: Hold, now: datetime) -> Iterator[AffectedDeletion]:
     rules = rulebook(ledger)
-    released, near = without_hold(rules, hold), _near(rules, hold)
-    yield from _between(ledger, rules, released, near, now)
-    yield from _unprotected(ledger, rules, released, near, now)
+    released, near = without_hold(rules, hold), _scopes_to_search(rules, hold)
+    yield from _affected_open(ledger, rules, released, near, now)
+    yield from _losing_protection(ledger, rules, released, near, now)
 
 
 def due_for_purge(ledger: Reader, now: datetime) -> Iterator[AffectedDeletion]:
@@ -89,8 +91,8 @@ def due_for_purge(ledger: Reader, now: datetime) -> Iterator[AffectedDeletion]:
     ordered_again = select(Deletion).where(
         col(Deletion.ordered_by).is_not(None), Deletion.state == State.PURGED
     )
-    for step in chain(_in_steps(ledger, DeletionFilter()), [ledger.all(ordered_again)]):
-        for deletion in assess_all(ledger, step, now):
+    for batch in chain(_in_batches(ledger, DeletionFilter()), [ledger.all(ordered_again)]):
+        for deletion in assess_all(ledger, batch, now):
             if needs_purge_work(deletion, now):
                 yield AffectedDeletion(deletion, deletion, [], held=False)
 
@@ -102,11 +104,11 @@ def next_purge_at(deletion: Deletion, now: datetime) -> datetime | None:
     return deletion.purge_at
 
 
-def _near(rules: Rulebook, hold: Hold) -> list[Scope]:
+def _scopes_to_search(rules: Rulebook, hold: Hold) -> list[Scope]:
     return [EVERYWHERE if hold.uuid or hold.id in rules.tied else Scope(None, hold.namespace)]
 
 
-def _between(
+def _affected_open(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
 ) -> Iterator[AffectedDeletion]:
     """Looks at the open deletions in those scopes, in any letter case."""
@@ -118,7 +120,7 @@ def _between(
             yield AffectedDeletion(before, later, effects, held)
 
 
-def _unprotected(
+def _losing_protection(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
 ) -> Iterator[AffectedDeletion]:
     """Find the purged deletions whose kept files no rule protects any longer."""
@@ -141,16 +143,16 @@ def compare_rulings(
     ledger: Reader, old: Rulebook, new: Rulebook, selection: DeletionFilter
 ) -> Iterator[tuple[Deletion, Ruling, Ruling]]:
     """Give each selected deletion with its ruling before a change of rules, and after."""
-    for step in _in_steps(ledger, selection):
-        subjects = list(map(Subject.of, step))
-        yield from zip(step, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
+    for batch in _in_batches(ledger, selection):
+        subjects = list(map(Subject.of, batch))
+        yield from zip(batch, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
 
 
-def _in_steps(ledger: Reader, selection: DeletionFilter) -> Iterator[list[Deletion]]:
+def _in_batches(ledger: Reader, selection: DeletionFilter) -> Iterator[list[Deletion]]:
     after = None
-    while step := list_page(ledger, selection, _STEP, after):
-        yield step
-        after = step[-1]
+    while batch := list_page(ledger, selection, _BATCH_SIZE, after):
+        yield batch
+        after = batch[-1]
 
 
 def _effects(before: Deletion, after: Deletion, now: datetime) -> Iterator[Effect]:

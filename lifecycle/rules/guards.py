@@ -20,7 +20,7 @@ def require_unprotected(ruling: Ruling, deletion: Deletion) -> None:
     if policy := ruling.terms.protected.policy:
         message = f"{deletion} is protected by the policy {policy}, so it cannot be dropped."
         subject = replace(Subject.of(deletion), table=deletion.table)
-        raise _barred(subject, deletion.deleted_by, "drop", "protected", message)
+        raise _refusal(subject, deletion.deleted_by, "drop", "protected", message)
 
 
 def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -> None:
@@ -36,7 +36,7 @@ def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -
     message = (
         f"{subject.table} is under {why}, so Icebin refuses the {verb}: it would lose track of the table."
     )
-    raise _barred(subject, actor, verb, code, message)
+    raise _refusal(subject, actor, verb, code, message)
 
 
 def find_name_holder(
@@ -63,12 +63,12 @@ def name_reserved_error(deletion: Deletion, actor: str, verb: str) -> AuditedRef
         f"The name {deletion} is reserved for a dropped {deletion.kind} until that is restored or purged. "
         f"See: icebin show {deletion.ref}"
     )
-    return _barred(Subject.of(deletion), actor, verb, "name-reserved", message, deletion.id)
+    return _refusal(Subject.of(deletion), actor, verb, "name-reserved", message, deletion.id)
 
 
 def guards_left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[str]:
     """The ids of what guards the table now, and does not cover the new name."""
-    # No tie counts for the new name: one that has it may be another table's.
+    # No attachment counts for the new name: one that has it may be another table's.
     there = rulebook(ledger).ruling(Subject(subject.warehouse, subject.prefix, to))
     staying = {guard.id for guard in there.guards}
     return [guard.id for guard in ruling_on(ledger, subject).guards if guard.id not in staying]
@@ -76,18 +76,20 @@ def guards_left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[
 
 def carry_guards(ledger: Reader, subject: Subject, to: TableName, actor: str) -> ChangeSet:
     leaving, moved = guards_left_behind(ledger, subject, to), replace(subject, table=to)
-    if not (tied := subjects.attach_rules(ledger, leaving, moved)):
-        return tied
-    details = _named(subject) | {"to": to.to_json(), "rules": leaving}
-    return tied + audit_note("rules.carried", actor, subject.deletion_id, **details)
+    if not (attached := subjects.attach_rules(ledger, leaving, moved)):
+        return attached
+    details = _audit_details(subject) | {"to": to.to_json(), "rules": leaving}
+    return attached + audit_note("rules.carried", actor, subject.deletion_id, **details)
 
 
-def _barred(
+def _refusal(
     subject: Subject, actor: str, verb: str, code: str, message: str, deletion_id: str | None = None
 ) -> AuditedRefusal:
-    record = audit_note(f"{verb}.refused", actor, deletion_id, why=code, message=message, **_named(subject))
+    record = audit_note(
+        f"{verb}.refused", actor, deletion_id, why=code, message=message, **_audit_details(subject)
+    )
     return AuditedRefusal(message, code=code, record=record)
 
 
-def _named(subject: Subject) -> dict[str, object]:
+def _audit_details(subject: Subject) -> dict[str, object]:
     return {"warehouse": subject.warehouse, "uuid": subject.uuid} | subject.table.to_json()

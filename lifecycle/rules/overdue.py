@@ -14,8 +14,8 @@ from lifecycle.rules.assessment import refresh_assessment
 from lifecycle.rules.terms import Terms
 
 _OVERDUE = (text(STILL_TO_ERASE), col(Deletion.erase_by) <= bindparam("now"))
-_UNNOTED = select(Deletion).where(col(Deletion.overdue_noted) == false(), *_OVERDUE)
-_UNNOTED = _UNNOTED.order_by(col(Deletion.erase_by)).limit(bindparam("limit"))
+_UNREPORTED = select(Deletion).where(col(Deletion.overdue_noted) == false(), *_OVERDUE)
+_UNREPORTED = _UNREPORTED.order_by(col(Deletion.erase_by)).limit(bindparam("limit"))
 
 
 def count_overdue(ledger: Reader, now: datetime) -> int:
@@ -23,7 +23,7 @@ def count_overdue(ledger: Reader, now: datetime) -> int:
 
 
 def find_unreported_overdue(ledger: Reader, now: datetime, limit: int) -> list[Deletion]:
-    return ledger.all(_UNNOTED, now=now, limit=limit)
+    return ledger.all(_UNREPORTED, now=now, limit=limit)
 
 
 def report_overdue(moment: Transaction, stored: Deletion) -> ChangeSet:

@@ -13,13 +13,13 @@ from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.scopes import Scope
 from lifecycle.text.durations import format_duration, parse_duration
 
-_LONGEST_HEAD_START = timedelta(hours=1)
+_MAX_HEAD_START = timedelta(hours=1)
 _DURATIONS = ("retain", "minimum", "erase_within")
 
 
 def with_head_start(erase_within: timedelta) -> timedelta:
     """Files must be gone by the end of `erase-within`, so their purge begins a little earlier."""
-    return erase_within - min(erase_within / 100, _LONGEST_HEAD_START)
+    return erase_within - min(erase_within / 100, _MAX_HEAD_START)
 
 
 @dataclass(frozen=True)

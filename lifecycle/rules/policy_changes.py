@@ -19,7 +19,7 @@ from lifecycle.rules.policies import UNSET, Policy, PolicyName
 from lifecycle.rules.rulebook import Rulebook, rulebook
 
 MAX_POLICIES = 10_000
-_LONGEST_DESCRIPTION = 10_000
+_MAX_DESCRIPTION = 10_000
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,8 @@ def plan_update(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) ->
     check_storable(after.match)
     if not after.match:
         raise BadInput(f"The match of the policy {named} is empty. For every table, write '*'.")
-    if len(description := after.description or "") > _LONGEST_DESCRIPTION or not _is_text(description):
-        raise BadInput(
-            f"A description must be text of at most {_LONGEST_DESCRIPTION:,} characters, without NUL."
-        )
+    if len(description := after.description or "") > _MAX_DESCRIPTION or not _is_text(description):
+        raise BadInput(f"A description must be text of at most {_MAX_DESCRIPTION:,} characters, without NUL.")
     if after.files is Files.NEVER and after.erase_within is not None:
         raise BadInput(
             f"The policy {named} contradicts itself: erase-within erases files, and `never` keeps them."
@@ -86,9 +84,9 @@ def plan_removal(ledger: Reader, named: PolicyName) -> PolicyChange:
 def require_lock_allows(change: PolicyChange, actor: str) -> None:
     if (before := change.before) is None or not before.locked:
         return
-    if harms := list(_weakenings(before, change.after)):
+    if ways := list(_weakenings(before, change.after)):
         message = (
-            f"The policy {before} is locked, so it can only be tightened. This would {', and '.join(harms)}."
+            f"The policy {before} is locked, so it can only be tightened. This would {', and '.join(ways)}."
         )
         record = audit_note("policy.refused", actor, why="locked", message=message, **vars(before.named))
         raise AuditedRefusal(message, code="locked", record=record)
@@ -104,7 +102,7 @@ def decide_policy_changes(moment: Transaction, changes: Sequence[PolicyChange], 
     """In one change set, so that no drop or purge meets some of them without the others."""
     changes = list(filter(None, changes))
     require_within_limit(moment, changes)
-    written = combine(_written(moment, change, actor) for change in changes)
+    written = combine(_decide_change(moment, change, actor) for change in changes)
     if removed := {change.policy.id for change in changes if change.after is None}:
         written += combine(
             subjects.detach_rule(moment, each) for each in removed & subjects.rules_with_attachments(moment)
@@ -114,10 +112,10 @@ def decide_policy_changes(moment: Transaction, changes: Sequence[PolicyChange], 
     return written
 
 
-def _written(moment: Transaction, change: PolicyChange, actor: str) -> ChangeSet:
+def _decide_change(transaction: Transaction, change: PolicyChange, actor: str) -> ChangeSet:
     """It is stale if the policy has changed since it was read."""
     before, after = change.before, change.after
-    if (current := moment.get(Policy, change.policy.id)) and not before:
+    if (current := transaction.get(Policy, change.policy.id)) and not before:
         raise StaleRow(f"The policy {current} was set by someone else meanwhile. Try again.")
     if before and (current is None or current.as_values() != before.as_values()):
         raise StaleRow(f"The policy {before} changed meanwhile. Try again.")

@@ -10,12 +10,10 @@ from sqlmodel import select
 
 from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Namespace, fold_case
-from lifecycle.rules import holds
-from lifecycle.rules import subjects as ties
 from lifecycle.rules.choices import Held
-from lifecycle.rules.holds import Hold
+from lifecycle.rules.holds import Hold, holds_in_force
 from lifecycle.rules.policies import Policy
-from lifecycle.rules.subjects import Subject
+from lifecycle.rules.subjects import Subject, rules_attached_to, rules_with_attachments
 from lifecycle.rules.terms import Terms, most_cautious, resolve_terms
 from lifecycle.upstream.letter_case import Spelling, has_case
 
@@ -41,13 +39,13 @@ class Ruling:
 class Rulebook:
     policies: Sequence[Policy]
     holds: Sequence[Hold]
-    # The ids of those that have a tie.
+    # The ids of the rules that are attached to some table.
     tied: frozenset[str]
 
     def rulings(self, ledger: Reader, subjects: Sequence[Subject]) -> list[Ruling]:
         if not self.tied:
             return list(map(self.ruling, subjects))
-        return list(map(self.ruling, subjects, ties.rules_attached_to(ledger, subjects)))
+        return list(map(self.ruling, subjects, rules_attached_to(ledger, subjects)))
 
     @property
     def versions(self) -> set[tuple[str, int]]:
@@ -120,7 +118,7 @@ class Rulebook:
 
 
 def rulebook(ledger: Reader) -> Rulebook:
-    return ledger.cached(_read)
+    return ledger.cached(_read_rulebook)
 
 
 def ruling_on(ledger: Reader, subject: Subject) -> Ruling:
@@ -144,10 +142,8 @@ def terms_for_drop(ledger: Reader, subject: Subject, ruling: Ruling, spelling: S
     return most_cautious(ruling.terms, certain, possible, ruling.following)
 
 
-def _read(ledger: Reader) -> Rulebook:
-    return Rulebook(
-        ledger.all(select(Policy)), holds.holds_in_force(ledger), ties.rules_with_attachments(ledger)
-    )
+def _read_rulebook(ledger: Reader) -> Rulebook:
+    return Rulebook(ledger.all(select(Policy)), holds_in_force(ledger), rules_with_attachments(ledger))
 
 
 def with_hold(rules: Rulebook, hold: Hold) -> Rulebook:

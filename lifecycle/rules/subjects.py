@@ -58,7 +58,7 @@ _OF_SUBJECTS = select(RuleAttachment).where(
 
 
 def attach_rules(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
-    place = _place(subject)
+    place = _name_digest(subject)
     wanted = (
         RuleAttachment(
             id=id_from(rule_id, subject.uuid, place), rule_id=rule_id, uuid=subject.uuid, place=place
@@ -77,7 +77,7 @@ def move_attachments(
 ) -> ChangeSet:
     """Rewrite the ties of rules that get a new id, and of those tables whose prefix is spelt anew."""
     places = {
-        _place(Subject("", old, table)): _place(Subject("", new, table))
+        _name_digest(Subject("", old, table)): _name_digest(Subject("", new, table))
         for table in tables
         for old, new in prefixes.items()
     }
@@ -95,20 +95,20 @@ def move_attachments(
 def rules_attached_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:
     """The ids, for each subject in turn."""
     for start in range(0, len(subjects), _BATCH_SIZE):
-        step = [(subject.uuid, _place(subject)) for subject in subjects[start : start + _BATCH_SIZE]]
-        uuids, places = [uuid for uuid, _ in step if uuid], [place for _, place in step]
+        batch = [(subject.uuid, _name_digest(subject)) for subject in subjects[start : start + _BATCH_SIZE]]
+        uuids, places = [uuid for uuid, _ in batch if uuid], [place for _, place in batch]
         by_uuid, by_place = defaultdict(list), defaultdict(list)
         for found in ledger.all(_OF_SUBJECTS, uuids=uuids, places=places):
             by_uuid[found.uuid].append(found)
             by_place[found.place].append(found)
-        for uuid, place in step:
-            binding = by_uuid[uuid] + [t for t in by_place[place] if not t.uuid] if uuid else by_place[place]
-            yield [each.rule_id for each in binding]
+        for uuid, place in batch:
+            attached = by_uuid[uuid] + [t for t in by_place[place] if not t.uuid] if uuid else by_place[place]
+            yield [each.rule_id for each in attached]
 
 
 def rules_with_attachments(ledger: Reader) -> frozenset[str]:
     return frozenset(ledger.all(select(RuleAttachment.rule_id).distinct()))
 
 
-def _place(subject: Subject) -> str:
+def _name_digest(subject: Subject) -> str:
     return id_from(subject.prefix, *subject.folded)

@@ -13,7 +13,7 @@ from lifecycle.text.durations import format_duration
 T = TypeVar("T")
 
 DEFAULT_RETAIN = timedelta(days=7)
-_MOST_DISAGREEMENTS = 20
+_MAX_CONFLICTS = 20
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def policy_conflicts(policy: Policy, others: Iterable[Policy]) -> list[str]:
                 found.append(
                     f"The erase-within of {erasing} wins over `files: never` in the unlocked {keeping}."
                 )
-    return list(dict.fromkeys(found))[:_MOST_DISAGREEMENTS]
+    return list(dict.fromkeys(found))[:_MAX_CONFLICTS]
 
 
 def _most_specific(policies: Iterable[Policy], field: str, caution: Callable[[Any], Any]) -> Term[Any] | None:

@@ -53,8 +53,8 @@ class WarehouseAliases:
             return
         # A plain name can be an alias only of one that the settings give, or gave.
         named = self.upstream.settings.warehouses or self.upstream.known_vendor
-        doubtful = (each for each in stored.prefixes | stored.names if named or vendors.may_be_alias(each))
-        if any(self.upstream.vendor_for(each).has_aliases for each in doubtful):
+        candidates = (each for each in stored.prefixes | stored.names if named or vendors.may_be_alias(each))
+        if any(self.upstream.vendor_for(each).has_aliases for each in candidates):
             self._rewrite(stored)
 
     def try_merge(self) -> None:
@@ -115,48 +115,50 @@ class _Renames:
     prefixes: Mapping[str, str]
     names: Mapping[str, str]
 
-    def apply(self, moment: Transaction) -> ChangeSet:
+    def apply(self, transaction: Transaction) -> ChangeSet:
         """Rewrite everything in one change set, so that no rule is ever apart from what it covers."""
-        policies = list(self._policies(moment))
+        policies = list(self._policies(transaction))
         rule_ids = {old.id: new.id for old, new in policies}
         changes = (
-            combine(self._deletions_and_holds(moment))
-            + combine(self._claims_and_used_prefixes(moment))
+            combine(self._deletions_and_holds(transaction))
+            + combine(self._reservations_and_used_prefixes(transaction))
             + combine(delete(old) + create(new) for old, new in policies)
-            + subjects.move_attachments(moment, rule_ids, self.prefixes, _tied_names(moment))
+            + subjects.move_attachments(transaction, rule_ids, self.prefixes, _attached_names(transaction))
         )
         if not changes:
             return NOTHING
         merged = audit_note(
             "warehouses.merged", SYSTEM_ACTOR, prefixes=dict(self.prefixes), names=dict(self.names)
         )
-        return start_reassessment(moment, lambda: rulebook(moment)) + changes + merged
+        return start_reassessment(transaction, lambda: rulebook(transaction)) + changes + merged
 
-    def _deletions_and_holds(self, moment: Transaction) -> Iterator[ChangeSet]:
+    def _deletions_and_holds(self, transaction: Transaction) -> Iterator[ChangeSet]:
         def aliased(table: type[Deletion | Hold]) -> ColumnElement[bool]:
             return col(table.prefix).in_(self.prefixes) | col(table.warehouse).in_(self.names)
 
         rows: list[Deletion | Hold] = [
-            *moment.all(select(Deletion).where(aliased(Deletion))),
-            *moment.all(select(Hold).where(aliased(Hold))),
+            *transaction.all(select(Deletion).where(aliased(Deletion))),
+            *transaction.all(select(Hold).where(aliased(Hold))),
         ]
         for row in rows:
             prefix = self.prefixes.get(row.prefix, row.prefix)
             yield update(row, prefix=prefix, warehouse=self.names.get(row.warehouse, row.warehouse))
 
-    def _claims_and_used_prefixes(self, moment: Transaction) -> Iterator[ChangeSet]:
-        for claim in moment.all(select(Reservation).where(col(Reservation.prefix).in_(self.prefixes))):
-            yield update(claim, prefix=self.prefixes[claim.prefix])
-        used = moment.all(select(UsedPrefix).where(col(UsedPrefix.id).in_(self.prefixes)))
+    def _reservations_and_used_prefixes(self, transaction: Transaction) -> Iterator[ChangeSet]:
+        for reservation in transaction.all(
+            select(Reservation).where(col(Reservation.prefix).in_(self.prefixes))
+        ):
+            yield update(reservation, prefix=self.prefixes[reservation.prefix])
+        used = transaction.all(select(UsedPrefix).where(col(UsedPrefix.id).in_(self.prefixes)))
         yield delete(*used)
         yield from (
-            warehouses.record_used_prefix(moment, prefix)
+            warehouses.record_used_prefix(transaction, prefix)
             for prefix in {self.prefixes[row.id] for row in used}
         )
 
-    def _policies(self, moment: Transaction) -> Iterator[tuple[Policy, Policy]]:
+    def _policies(self, transaction: Transaction) -> Iterator[tuple[Policy, Policy]]:
         """Pair each policy under an alias with its successor. Two of one name both stay in force."""
-        stored = sorted(rulebook(moment).policies, key=str)
+        stored = sorted(rulebook(transaction).policies, key=str)
         taken = {policy.id for policy in stored}
         for policy in stored:
             if policy.warehouse is not None and policy.warehouse in self.names:
@@ -167,7 +169,7 @@ class _Renames:
                 yield policy, policy.changed(id=named.id, version=0, **vars(named))
 
 
-def _tied_names(ledger: Reader) -> set[TableName]:
+def _attached_names(ledger: Reader) -> set[TableName]:
     """A tie keeps only a digest of its table's name. The audit log has the name."""
     carried = ledger.all(select(AuditEntry).where(AuditEntry.action == "rules.carried"))
     return {TableName.from_json(entry.content["details"]["to"]) for entry in carried}

@@ -33,7 +33,7 @@ T = TypeVar("T")
 Rule = TypeVar("Rule", Hold, Policy)
 
 MAX_LOOKUPS = 200
-_PATIENCE_SECONDS = 2
+_TIME_LIMIT_SECONDS = 2
 # A check that has been given up waits out the upstream's timeout in its thread, and so many may do that.
 _THREADS = BoundedSemaphore(8)
 _HAS_FILES = or_(col(Deletion.closed_at).is_(None), col(Deletion.outcome) != Outcome.ERASED)
@@ -66,7 +66,7 @@ def _check(
     empty: dict[str, bool | None] = dict.fromkeys(rule.id for rule in rules)
     lookups = _Lookups(runtime)
     # For a wider one, the answer would tell of names outside the caller's scope.
-    theirs = [rule for rule in rules if caller.may(Right.VIEW, rule.scope)]
+    visible = [rule for rule in rules if caller.may(Right.VIEW, rule.scope)]
 
     def ask_upstream(unknown: list[Rule]) -> None:
         try:
@@ -76,10 +76,10 @@ def _check(
         finally:
             _THREADS.release()
 
-    for rule in theirs:
+    for rule in visible:
         if lookups.seconds_left and in_ledger(runtime.ledger, rule):
             empty[rule.id] = False
-    unknown = [rule for rule in theirs if empty[rule.id] is None]
+    unknown = [rule for rule in visible if empty[rule.id] is None]
     if unknown and _THREADS.acquire(blocking=False):
         (thread := Thread(target=ask_upstream, args=[unknown], name="coverage", daemon=True)).start()
         thread.join(lookups.seconds_left)
@@ -120,7 +120,7 @@ class _Lookups:
     """The questions that one request puts to the upstream. They raise once its time or their number is up."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._left, self._deadline = runtime, MAX_LOOKUPS, monotonic() + _PATIENCE_SECONDS
+        self._runtime, self._left, self._deadline = runtime, MAX_LOOKUPS, monotonic() + _TIME_LIMIT_SECONDS
         self._children_of: dict[tuple[str, Namespace], list[Namespace]] = {}
 
     @property

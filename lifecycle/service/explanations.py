@@ -70,8 +70,8 @@ class TableTerms:
 
 def explain_table(runtime: Runtime, caller: Caller, table: str, warehouse: str | None = None) -> TableTerms:
     """Explain the terms for a deletion's id, or for a NAMESPACE.TABLE, which need not exist."""
-    search, asked = TargetFinder(runtime, caller, Right.VIEW), None
-    target = search.find(
+    finder, asked = TargetFinder(runtime, caller, Right.VIEW), None
+    target = finder.find(
         table, Held.DELETION if lookup.ID_PREFIX.fullmatch(table.lower()) else Held.TABLE, warehouse
     )
     if target.deletion:

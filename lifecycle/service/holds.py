@@ -31,8 +31,18 @@ from lifecycle.service.coverage import find_empty_holds
 from lifecycle.service.previews import Preview, summarize_effects
 from lifecycle.service.targets import Target, TargetFinder
 
-_SAME = ("case", "reason", "kind", "prefix", "namespace", "name", "deletion_id", "uuid", "released_at")
-_LIVE_TABLES = (
+_DUPLICATE_FIELDS = (
+    "case",
+    "reason",
+    "kind",
+    "prefix",
+    "namespace",
+    "name",
+    "deletion_id",
+    "uuid",
+    "released_at",
+)
+_LIVE_TABLES_NOTE = (
     "A hold stops Icebin's purges. It does not stop writes to a live table, nor the expiry of its snapshots."
 )
 
@@ -79,17 +89,17 @@ def place_hold(
 
     A purge that is under way stops before its next batch. If the same hold is in force, nothing changes.
     """
-    ledger, search = runtime.ledger, TargetFinder(runtime, caller, Right.COMPLY)
+    ledger, finder = runtime.ledger, TargetFinder(runtime, caller, Right.COMPLY)
     caller.scopes(Right.COMPLY)
     if idempotency.earlier:
         return _replay_placement(ledger, caller, idempotency.earlier.facts, show_all)
-    found = search.find(target, kind, warehouse)
+    found = finder.find(target, kind, warehouse)
     hold = _new_hold(found, case, reason, caller)
     require_placeable(ledger, hold)
-    remarks = _remarks(runtime, search, found, hold)
-    same = find_duplicate_hold(ledger, hold)
-    if same:
-        idempotency.finish(hold=same.id, **remarks)
+    remarks = _notes_and_warnings(runtime, finder, found, hold)
+    duplicate = find_duplicate_hold(ledger, hold)
+    if duplicate:
+        idempotency.finish(hold=duplicate.id, **remarks)
     elif not dry_run:
         written = idempotency.transact(
             ledger,
@@ -97,21 +107,21 @@ def place_hold(
             hold=lambda tx: (find_duplicate_hold(tx, hold) or hold).id,
             **remarks,
         )
-        same = None if written else find_duplicate_hold(ledger, hold)
+        duplicate = None if written else find_duplicate_hold(ledger, hold)
         reassess_batch(ledger)
     # Afterwards, so that a large bin does not delay the hold, and no purge that it halts is missed.
     preview = summarize_effects(
-        () if same else effects.affected_by_hold(ledger, hold, utc_now()), caller, show_all
+        () if duplicate else effects.affected_by_hold(ledger, hold, utc_now()), caller, show_all
     )
     stored = ledger.get(Hold, hold.id)
-    return HoldOutcome(same or stored or hold, not same, preview, **remarks)
+    return HoldOutcome(duplicate or stored or hold, not duplicate, preview, **remarks)
 
 
 def decide_placement(moment: Transaction, hold: Hold) -> ChangeSet:
     require_placeable(moment, hold)
     if find_duplicate_hold(moment, hold):
         return NOTHING
-    placed = create(hold) + _note(hold, "hold.placed", hold.placed_by, hold.reason)
+    placed = create(hold) + _audit(hold, "hold.placed", hold.placed_by, hold.reason)
     return placed + start_reassessment(moment, lambda: with_hold(rulebook(moment), hold))
 
 
@@ -124,7 +134,9 @@ def require_placeable(ledger: Reader, hold: Hold) -> None:
 
 def find_duplicate_hold(ledger: Reader, hold: Hold) -> Hold | None:
     """Holds stack, but placing one again for the same case and reason is no news."""
-    return ledger.first(select(Hold).where(*(getattr(Hold, name) == getattr(hold, name) for name in _SAME)))
+    return ledger.first(
+        select(Hold).where(*(getattr(Hold, name) == getattr(hold, name) for name in _DUPLICATE_FIELDS))
+    )
 
 
 def _new_hold(target: Target, case: str, reason: str, caller: Caller) -> Hold:
@@ -144,13 +156,13 @@ def _new_hold(target: Target, case: str, reason: str, caller: Caller) -> Hold:
     )
 
 
-def _remarks(runtime: Runtime, search: TargetFinder, target: Target, hold: Hold) -> dict[str, Any]:
+def _notes_and_warnings(runtime: Runtime, finder: TargetFinder, target: Target, hold: Hold) -> dict[str, Any]:
     """Work out the fields of the answer that say what a new hold does not protect."""
     covers_nothing, warnings = None, []
-    if search.outage:
-        warnings.append(f"It goes by the name alone, since the upstream could not be asked. {search.outage}")
+    if finder.outage:
+        warnings.append(f"It goes by the name alone, since the upstream could not be asked. {finder.outage}")
     elif (
-        covers_nothing := find_empty_holds(runtime, search.caller, [hold])[hold.id]
+        covers_nothing := find_empty_holds(runtime, finder.caller, [hold])[hold.id]
     ) is None and not target.exists:
         warnings.append(
             f"No {hold.kind} has exactly that name, so the hold covers nothing yet, unless one differs only "
@@ -162,7 +174,7 @@ def _remarks(runtime: Runtime, search: TargetFinder, target: Target, hold: Hold)
             f"The hold covers nothing yet: the warehouse {hold.warehouse} has no table or view {lack} "
             f"{hold.target}, live or dropped. Check the spelling."
         )
-    notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES]
+    notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES_NOTE]
     return {"notes": notes + warnings, "warnings": warnings, "covers_nothing": covers_nothing}
 
 
@@ -207,7 +219,7 @@ def decide_release(moment: Transaction, hold: Hold, actor: str, reason: str) -> 
     if hold.released_at:
         return NOTHING
     released = update(hold, released_at=moment.now, released_by=actor, release_reason=reason)
-    released += subjects.detach_rule(moment, hold.id) + _note(hold, "hold.released", actor, reason)
+    released += subjects.detach_rule(moment, hold.id) + _audit(hold, "hold.released", actor, reason)
     return released + start_reassessment(moment, lambda: without_hold(rulebook(moment), hold))
 
 
@@ -226,7 +238,7 @@ def list_holds(
 
     With `coverage`, also find out which of those in force cover nothing.
     """
-    query = _visible(caller).order_by(col(Hold.placed_at).desc(), col(Hold.id).desc()).limit(limit + 1)
+    query = _select_visible(caller).order_by(col(Hold.placed_at).desc(), col(Hold.id).desc()).limit(limit + 1)
     if not released_too:
         query = query.where(col(Hold.released_at).is_(None))
     if case is not None:
@@ -242,7 +254,7 @@ def list_holds(
     return HoldListing(found[:limit], empty, found[limit - 1].id if len(found) > limit else None)
 
 
-def _visible(caller: Caller) -> SelectOfScalar[Hold]:
+def _select_visible(caller: Caller) -> SelectOfScalar[Hold]:
     """Those inside the caller's scope, and those on a namespace that it lies in."""
     scopes = caller.scopes(Right.VIEW)
     around = (
@@ -257,7 +269,7 @@ def _visible(caller: Caller) -> SelectOfScalar[Hold]:
 
 
 def _find_hold(ledger: Reader, caller: Caller, ref: str) -> Hold:
-    return get_by_id_prefix(ledger, _visible(caller), Hold, ref, "icebin hold list")
+    return get_by_id_prefix(ledger, _select_visible(caller), Hold, ref, "icebin hold list")
 
 
 def require_text(**texts: str) -> None:
@@ -269,7 +281,7 @@ def require_text(**texts: str) -> None:
         check_storable(text)
 
 
-def _note(hold: Hold, action: str, actor: str, reason: str) -> ChangeSet:
+def _audit(hold: Hold, action: str, actor: str, reason: str) -> ChangeSet:
     details = {
         name: getattr(hold, name) for name in ("case", "kind", "warehouse", "namespace", "name", "uuid")
     }

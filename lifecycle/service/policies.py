@@ -103,19 +103,19 @@ def _apply(
             runtime.ledger.write(refusal.record)
         raise
     previewed = rulebook(runtime.ledger)
-    found = preview_changes(runtime, caller, [change], show_all)
+    preview = preview_changes(runtime, caller, [change], show_all)
     warnings = find_policy_warnings(runtime, caller, [change]) + same_name_warnings(runtime, caller, change)
     empty = find_empty_policies(runtime, caller, [change.after] if change.after else [])
     outcome = PolicyOutcome(
         change.policy.described(),
         changed=bool(change),
-        effects=found,
+        effects=preview,
         warnings=warnings,
         irreversible=change.is_irreversible,
         covers_nothing=empty.get(change.policy.id),
     )
     if not dry_run:
-        if found.needs_consent and not confirmed:
+        if preview.needs_consent and not confirmed:
             raise Refused(
                 f"This change of the policy {change.policy} would purge something in the bin sooner, or "
                 "erase files that would have been kept. See what with a dry run, and then confirm it.",
@@ -153,13 +153,13 @@ def build_decision(
 ) -> Callable[[Transaction], ChangeSet]:
     """A lock refuses it, in the audit log too. So does any change since a preview that it relies on."""
 
-    def decide(moment: Transaction) -> ChangeSet:
+    def decide(transaction: Transaction) -> ChangeSet:
         loosens = any(change.loosens for change in changes)
-        if previewed and loosens and rulebook(moment).versions != previewed.versions:
+        if previewed and loosens and rulebook(transaction).versions != previewed.versions:
             raise StaleRow(
                 "Another policy changed meanwhile, and the two together may purge sooner. Try again."
             )
-        return policy_changes.decide_policy_changes(moment, changes, caller.name)
+        return policy_changes.decide_policy_changes(transaction, changes, caller.name)
 
     return decide
 

@@ -22,18 +22,18 @@ from lifecycle.runtime import Runtime
 from lifecycle.service.coverage import find_empty_policies
 from lifecycle.service.targets import candidate_warehouses
 
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 # Advice must not hold up a large setup, in which every policy may have to be compared with every other.
-_PATIENCE_SECONDS = 3
+_TIME_LIMIT_SECONDS = 3
 
 
 def find_policy_warnings(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> list[str]:
     found: dict[str, None] = {}
-    deadline = monotonic() + _PATIENCE_SECONDS
+    deadline = monotonic() + _TIME_LIMIT_SECONDS
     for warnings in _checks(runtime, caller, changes):
         found |= dict.fromkeys(warnings)
-        if len(found) > _MOST_WARNINGS or monotonic() > deadline:
-            return [*list(found)[:_MOST_WARNINGS], "There may be more to warn of: not all was checked."]
+        if len(found) > _MAX_WARNINGS or monotonic() > deadline:
+            return [*list(found)[:_MAX_WARNINGS], "There may be more to warn of: not all was checked."]
     return list(found)
 
 
@@ -63,12 +63,12 @@ def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
         above = [other for depth in range(len(levels) + 1) for other in at[levels[:depth]]]
         yield policy_conflicts(policy, above + below[levels])
     for change in changes:
-        yield [*_dotted_match(change), *_bin_left_out(runtime, caller, change.policy, rules, changed)]
+        yield [*_dotted_match(change), *_later_drops_only(runtime, caller, change.policy, rules, changed)]
     new = (change.policy for change in changes if change.before is None and change.policy.namespace)
     # A policy may be urgent, so it does not need the upstream.
     with suppress(IcebinError):
         for policy in {policy.scope: policy for policy in new}.values():
-            yield list(_misplacement(runtime, caller, policy))
+            yield list(_missing_namespace(runtime, caller, policy))
     yield list(_missing_tables(runtime, caller, changes))
 
 
@@ -81,7 +81,7 @@ def _dotted_match(change: PolicyChange) -> Iterator[str]:
         )
 
 
-def _bin_left_out(
+def _later_drops_only(
     runtime: Runtime, caller: Caller, policy: Policy, old: Rulebook, new: Rulebook
 ) -> Iterator[str]:
     """Warn that a safer `retain` or `files` saves nothing in the bin, since both are read at the drop."""
@@ -126,7 +126,7 @@ def _missing_tables(runtime: Runtime, caller: Caller, changes: Sequence[PolicyCh
             )
 
 
-def _misplacement(runtime: Runtime, caller: Caller, policy: Policy) -> Iterator[str]:
+def _missing_namespace(runtime: Runtime, caller: Caller, policy: Policy) -> Iterator[str]:
     """It is no error, since the namespace may be yet to come."""
     levels = policy.namespace
     prefixes = candidate_warehouses(runtime, caller, Right.COMPLY, levels, policy.warehouse)

@@ -11,7 +11,7 @@ from lifecycle.names import Kind
 from lifecycle.rules.effects import AffectedDeletion, Effect, next_purge_at
 from lifecycle.states import State
 
-_EXAMPLES = 20
+_MAX_EXAMPLES = 20
 # So many are collected between two selections of examples, which bounds the memory for a large bin.
 _SELECT_EVERY = 2000
 _NEVER = datetime.max.replace(tzinfo=UTC)
@@ -78,8 +78,8 @@ def summarize_effects(
         _count(preview, affected, now)
         shown.append(affected)
         if not show_all and total % _SELECT_EVERY == 0:
-            shown = _most_urgent(shown, now, _EXAMPLES)
-    shown = _most_urgent(shown, now, total if show_all else _EXAMPLES)
+            shown = _most_urgent(shown, now, _MAX_EXAMPLES)
+    shown = _most_urgent(shown, now, total if show_all else _MAX_EXAMPLES)
     for affected in shown:
         listed = preview.unprotected_examples if _is_unprotected(affected, now) else preview.examples
         listed.append(to_example(affected))

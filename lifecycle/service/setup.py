@@ -148,12 +148,12 @@ def export_setup(runtime: Runtime, caller: Caller, only: Section | None = None) 
     """Return what lies wholly in the caller's scope, in an order that is the same on every database."""
     exported = ExportedSetup()
     if only != "bindings":
-        exported.scopes |= _limits(caller, "policies", Right.VIEW)
+        exported.scopes |= _partial_scopes(caller, "policies", Right.VIEW)
         stored = sorted(runtime.ledger.all(select(Policy)), key=_policy_order)
         exported.policies = [each for each in stored if caller.may(Right.VIEW, each.scope)]
     if only != "policies":
         try:
-            exported.scopes |= _limits(caller, "bindings", Right.ADMINISTER)
+            exported.scopes |= _partial_scopes(caller, "bindings", Right.ADMINISTER)
         except Forbidden as refusal:
             way = "To leave them out: icebin setup export --only policies"
             raise Forbidden(f"The bindings cannot be exported. {refusal} {way}") from None
@@ -211,7 +211,7 @@ class SetupRun:
                     "See what with a dry run, and then confirm it.",
                     code="needs-consent",
                 )
-            self._carry_out()
+            self._commit_all()
         return SetupOutcome(
             dry_run=request.dry_run,
             items=self._items,
@@ -232,7 +232,7 @@ class SetupRun:
                 "namespace": spec.namespace,
             }
             item = self._add(section="policies", index=index, **key)
-            with self._trying(item):
+            with self._recording_failure(item):
                 named, values = PolicyName(**key), dict.fromkeys(UNSET) | parse_fields(spec.fields)
                 # An export has all that its maker may see, which can be more than they may change.
                 only_sees = self._caller.may(Right.VIEW, named.scope) and not self._caller.may(
@@ -243,16 +243,18 @@ class SetupRun:
                         item, policies.propose_change(self._runtime, self._caller, named, values)
                     )
         if self._request.prune:
-            theirs = [p for p in self._ledger.all(select(Policy)) if self._caller.may(Right.COMPLY, p.scope)]
-            for policy in sorted(theirs, key=_policy_order):
+            in_scope = [
+                p for p in self._ledger.all(select(Policy)) if self._caller.may(Right.COMPLY, p.scope)
+            ]
+            for policy in sorted(in_scope, key=_policy_order):
                 if (policy.name, policy.warehouse, policy.namespace) not in keys:
                     item = self._add(section="policies", result=Result.KEPT, **vars(policy.named))
                     if "policies" not in self._incomplete:
-                        with self._trying(item):
+                        with self._recording_failure(item):
                             self._plan_change(
                                 item, policies.propose_change(self._runtime, self._caller, policy.named, None)
                             )
-            self._weigh_pruning("policies", len(theirs))
+            self._note_if_mostly_pruned("policies", len(in_scope))
 
     def _plan_change(self, item: ItemOutcome, change: PolicyChange) -> None:
         if change:
@@ -265,22 +267,22 @@ class SetupRun:
 
     def _plan_bindings(self, listed: Sequence[BindingSpec]) -> None:
         caller = self._caller
-        theirs = {
+        in_scope = {
             b.id: b for b in bindings.all_bindings(self._ledger) if caller.may(Right.ADMINISTER, b.scope)
         }
-        unlisted = dict(theirs)
+        unlisted = dict(in_scope)
         for index, spec in enumerate(listed):
-            with self._trying(item := self._add(section="bindings", index=index, **vars(spec))):
+            with self._recording_failure(item := self._add(section="bindings", index=index, **vars(spec))):
                 binding = Binding.of(**vars(spec))
                 caller.require(Right.ADMINISTER, binding.scope)
                 unlisted.pop(binding.id, None)
-                if binding.id not in theirs:
+                if binding.id not in in_scope:
                     require_warehouse(self._runtime, caller, Right.ADMINISTER, binding.scope)
                     item.result = Result.CREATED
                     self._to_bind[binding.id] = binding
         if self._request.prune:
             if not listed:
-                self._require_some_admin()
+                self._fail_unless_admin()
             for binding in unlisted.values():
                 spec = BindingSpec(
                     binding.role, binding.subject, binding.group, binding.warehouse, binding.namespace
@@ -289,23 +291,23 @@ class SetupRun:
                 if "bindings" not in self._incomplete:
                     item.result = Result.REMOVED
                     self._to_unbind.append(binding)
-            self._weigh_pruning("bindings", len(theirs))
+            self._note_if_mostly_pruned("bindings", len(in_scope))
 
-    def _require_some_admin(self) -> None:
+    def _fail_unless_admin(self) -> None:
         """Or `bindings: []` would seem to have removed them all."""
-        with self._trying(item := ItemOutcome(section="bindings")):
+        with self._recording_failure(item := ItemOutcome(section="bindings")):
             self._caller.scopes(Right.ADMINISTER)
         if item.error:
             self._items.append(item)
 
-    def _weigh_pruning(self, section: str, existing: int) -> None:
+    def _note_if_mostly_pruned(self, section: str, existing: int) -> None:
         if (
             2 * sum((item.section, item.result) == (section, Result.REMOVED) for item in self._items)
             > existing
         ):
             self._mostly_pruned.append(section)
 
-    def _carry_out(self) -> None:
+    def _commit_all(self) -> None:
         if self._refusals:
             self._ledger.write(combine(self._refusals))
         if self._to_bind or self._to_unbind:
@@ -325,17 +327,17 @@ class SetupRun:
             return False
         return True
 
-    def _change_bindings(self, moment: Transaction) -> ChangeSet:
+    def _change_bindings(self, transaction: Transaction) -> ChangeSet:
         actor = self._caller.name
-        bound = combine(bindings.bind(moment, each, actor) for each in self._to_bind.values())
-        return bound + combine(bindings.unbind(moment, each, actor) for each in self._to_unbind)
+        bound = combine(bindings.bind(transaction, each, actor) for each in self._to_bind.values())
+        return bound + combine(bindings.unbind(transaction, each, actor) for each in self._to_unbind)
 
     def _add(self, **fields: Any) -> ItemOutcome:
         self._items.append(item := ItemOutcome(**fields))
         return item
 
     @contextmanager
-    def _trying(self, item: ItemOutcome) -> Iterator[None]:
+    def _recording_failure(self, item: ItemOutcome) -> Iterator[None]:
         try:
             yield
         except LedgerDown:
@@ -360,7 +362,7 @@ def _differences(change: PolicyChange) -> dict[str, FieldChange]:
     }
 
 
-def _limits(caller: Caller, section: str, right: Right) -> dict[str, list[Scope]]:
+def _partial_scopes(caller: Caller, section: str, right: Right) -> dict[str, list[Scope]]:
     scopes = sorted(set(caller.scopes(right)), key=lambda scope: (scope.warehouse or "", scope.namespace))
     return {} if caller.may(right) else {section: scopes}
 

@@ -47,7 +47,7 @@ class TargetFinder:
     def find(self, text: str, kind: Held | None, warehouse: str | None) -> Target:
         """With a `kind`, a table or a namespace need not exist yet."""
         check_storable(text, warehouse or "")
-        if kind in (None, Held.DELETION) and (deletion := self._deletion(text, kind, warehouse)):
+        if kind in (None, Held.DELETION) and (deletion := self._find_deletion(text, kind, warehouse)):
             self.caller.require(self.right, deletion.scope)
             if deletion.kind is Kind.NAMESPACE:
                 return Target(
@@ -64,7 +64,7 @@ class TargetFinder:
             raise BadInput(f"The name {text} is reserved for the bin. Give the deletion's id.")
         if kind is Held.TABLE:
             TableName.parse(text)
-        possible = list(self._possible(levels, kind, warehouse))
+        possible = list(self._candidates(levels, kind, warehouse))
         found = list(filter(self._exists, possible))
         if not found and kind:
             found = [replace(target, exists=False) for target in possible]
@@ -84,7 +84,7 @@ class TargetFinder:
             )
         return found[0]
 
-    def _deletion(self, text: str, kind: Held | None, warehouse: str | None) -> Deletion | None:
+    def _find_deletion(self, text: str, kind: Held | None, warehouse: str | None) -> Deletion | None:
         ledger, visible = self.runtime.ledger, self.caller.scopes(Right.VIEW)
         among = select(Deletion).where(lookup.deletion_in_scopes(visible))
         found = lookup.find_by_id_prefix(ledger, among, text)
@@ -96,10 +96,10 @@ class TargetFinder:
 
     def _is_a_namespace(self, text: str, warehouse: str | None) -> bool:
         with suppress(IcebinError):
-            return any(map(self._exists, self._possible((text,), Held.NAMESPACE, warehouse)))
+            return any(map(self._exists, self._candidates((text,), Held.NAMESPACE, warehouse)))
         return False
 
-    def _possible(self, levels: Namespace, kind: Held | None, warehouse: str | None) -> Iterator[Target]:
+    def _candidates(self, levels: Namespace, kind: Held | None, warehouse: str | None) -> Iterator[Target]:
         # A right for the table's namespace is also one for a namespace of the table's name.
         scope = levels[:-1] if kind is Held.TABLE else levels
         for prefix, name in candidate_warehouses(
@@ -114,10 +114,15 @@ class TargetFinder:
             ):
                 table = TableName(levels[:-1], levels[-1])
                 yield Target(
-                    Held.TABLE, name, prefix, table.namespace, table.name, live=self._live(prefix, table)
+                    Held.TABLE,
+                    name,
+                    prefix,
+                    table.namespace,
+                    table.name,
+                    live=self._live_entry(prefix, table),
                 )
 
-    def _live(self, prefix: str, table: TableName) -> Entry | None:
+    def _live_entry(self, prefix: str, table: TableName) -> Entry | None:
         catalog = self.runtime.upstream.catalog(prefix)
         try:
             kind = restores.find_occupant(catalog, table, Kind.TABLE)
@@ -154,7 +159,9 @@ def candidate_warehouses(
         warehouse = runtime.aliases.name(warehouse)
         caller.require(right, Scope(warehouse, namespace))
     known = {
-        prefix: name for prefix, name in _known(runtime).items() if caller.may(right, Scope(name, namespace))
+        prefix: name
+        for prefix, name in _known_warehouses(runtime).items()
+        if caller.may(right, Scope(name, namespace))
     }
     if not known:
         caller.require(right, Scope(warehouse, namespace))
@@ -188,7 +195,7 @@ def require_warehouse(runtime: Runtime, caller: Caller, right: Right, scope: Sco
         candidate_warehouses(runtime, caller, right, scope.namespace, scope.warehouse)
 
 
-def _known(runtime: Runtime) -> dict[str, str]:
+def _known_warehouses(runtime: Runtime) -> dict[str, str]:
     ledger, upstream = runtime.ledger, runtime.upstream
     try:
         prefixes = warehouses.prefixes(ledger, upstream)

@@ -263,7 +263,7 @@ def test_it_warns_of_conflicts_and_of_a_namespace_that_does_not_exist(apply, sta
     ran = apply(text, "--dry-run")
     assert (ran.status, ran.err.count("Warning"), ran.err.count("minimum of 2557d in books")) == (0, 2, 1)
     assert "There is no namespace sales.hr" in ran.err
-    monkeypatch.setattr(policy_warnings, "_PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(policy_warnings, "_TIME_LIMIT_SECONDS", -1)
     assert "not all was checked" in apply(text).err
 
 

@@ -17,7 +17,7 @@ from tests.gateway.console.visitor import Visitor
 def _patient(monkeypatch):
     """A loaded machine must not pass for an upstream that does not answer."""
     if coverage := sys.modules.get("lifecycle.service.coverage"):
-        monkeypatch.setattr(coverage, "_PATIENCE_SECONDS", 60)
+        monkeypatch.setattr(coverage, "_TIME_LIMIT_SECONDS", 60)
 
 
 def marks(lake):
@@ -84,7 +84,7 @@ def test_the_list_neither_fails_nor_waits_with_the_upstream(lake, icebin, monkey
     lake.wire.fail("GET", "/v1/", status=503, times=99)
     assert marks(lake) == {"dropped": False, "misspelt": None}
     assert "coverage not checked" in icebin("hold", "list").out
-    monkeypatch.setattr("lifecycle.service.coverage._PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("lifecycle.service.coverage._TIME_LIMIT_SECONDS", 0.2)
     lake.wire.faults.clear()
     lake.wire.fail("GET", "/v1/", before=(answer := threading.Event()).wait)
     try:

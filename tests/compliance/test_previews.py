@@ -83,7 +83,7 @@ def test_the_console_shows_first_what_a_release_purges_at_once_and_can_show_all(
 
 
 def test_the_most_urgent_are_found_on_any_page_of_a_large_bin(lake, icebin, monkeypatch):
-    monkeypatch.setattr("lifecycle.rules.effects._STEP", 7)
+    monkeypatch.setattr("lifecycle.rules.effects._BATCH_SIZE", 7)
     monkeypatch.setattr("lifecycle.service.previews._SELECT_EVERY", 30)
     ids, hold = fill_bin(lake, expired=44, waiting=50), lake.hold("sales").ok()
     effects = preview_release(lake, hold)
