@@ -23,7 +23,7 @@ from lifecycle.upstream.http import StaticCredentials, UpstreamDown, UpstreamRef
 from lifecycle.upstream.parking import require_right_to_park
 
 _FLAG = "purgeRequested"
-_SPELLINGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 def catalog_as_caller(runtime: Runtime, request: Request) -> Catalog:
@@ -43,7 +43,7 @@ def handle_drop(runtime: Runtime, request: Request, key: str | None) -> None:
     purge = kind is not Kind.NAMESPACE and _purge_requested(request)
 
     def resolve(earlier: Deletion | None) -> drops.DropRequest:
-        table = earlier.table if earlier else _meant(catalog, request)
+        table = earlier.table if earlier else _resolve_name(catalog, request)
         return drops.DropRequest(
             catalog, table, actor_of(runtime, request), purge, bool(request.subject), kind
         )
@@ -84,21 +84,21 @@ def _authorize_replay(catalog: Catalog, request: Request, first: Key, deletion: 
         else:
             catalog.find(deletion.table if deletion else request.table(), kind)
     except UpstreamRefused as refusal:
-        blind = deletion is not None and kind is not Kind.NAMESPACE and not first.facts["uuid"]
-        if refusal.status == 403 and blind:
+        could_not_read = deletion is not None and kind is not Kind.NAMESPACE and not first.facts["uuid"]
+        if refusal.status == 403 and could_not_read:
             require_right_to_park(catalog, request.namespace(), request.route.kind)
         elif refusal.status not in (400, 404):
             raise
 
 
-def _meant(catalog: Catalog, request: Request) -> TableName:
+def _resolve_name(catalog: Catalog, request: Request) -> TableName:
     if request.route.kind is not Kind.NAMESPACE:
-        return _table_meant(catalog, request)
-    *parent, name = _namespace_meant(catalog, request)
+        return _resolve_table(catalog, request)
+    *parent, name = _resolve_namespace(catalog, request)
     return TableName(tuple(parent), name)
 
 
-def _namespace_meant(catalog: Catalog, request: Request) -> Namespace:
+def _resolve_namespace(catalog: Catalog, request: Request) -> Namespace:
     usual, literal = request.namespace(), request.namespace(plus="+")
     if usual == literal:
         return usual
@@ -107,13 +107,13 @@ def _namespace_meant(catalog: Catalog, request: Request) -> Namespace:
 
 
 def _purge_requested(request: Request) -> bool:
-    said = {value.lower() for name, value in request.parameters() if name == _FLAG} or {"false"}
-    if len(said) > 1 or not said <= _SPELLINGS.keys():
+    given = {value.lower() for name, value in request.parameters() if name == _FLAG} or {"false"}
+    if len(given) > 1 or not given <= _BOOLEANS.keys():
         raise BadInput(f"{_FLAG} must be true or false.")
-    return _SPELLINGS[said.pop()]
+    return _BOOLEANS[given.pop()]
 
 
-def _table_meant(catalog: Catalog, request: Request) -> TableName:
+def _resolve_table(catalog: Catalog, request: Request) -> TableName:
     """Servers differ on whether a `+` in a path is a space, so this one is asked what it finds there."""
     first, *others = request.readings()
     if not others:

@@ -18,8 +18,8 @@ from lifecycle.scopes import Scope
 
 router = APIRouter(prefix="/audit", tags=["audit"])
 
-_LAST_NUMBER = 2**62
-_MOST_ACTIONS = 100
+_MAX_SEQUENCE = 2**62
+_MAX_ACTIONS = 100
 
 
 class EntryView(BaseModel):
@@ -58,7 +58,7 @@ def list_entries(
     runtime: RuntimeDep,
     caller: CallerDep,
     action: Annotated[
-        list[str] | None, Query(max_length=_MOST_ACTIONS, description="An action, or a family: `policy`.")
+        list[str] | None, Query(max_length=_MAX_ACTIONS, description="An action, or a family: `policy`.")
     ] = None,
     actor: str | None = None,
     deletion_id: str | None = None,
@@ -67,7 +67,7 @@ def list_entries(
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    after: Annotated[int | None, Query(ge=0, le=_LAST_NUMBER)] = None,
+    after: Annotated[int | None, Query(ge=0, le=_MAX_SEQUENCE)] = None,
 ) -> Response:
     """Newest first, and only what lies in the caller's scope."""
     visible = caller.scopes(Right.AUDIT)
@@ -96,8 +96,8 @@ def head(runtime: RuntimeDep, caller: CallerDep) -> HeadView:
 def export(
     runtime: RuntimeDep,
     caller: CallerDep,
-    after: Annotated[int, Query(ge=0, le=_LAST_NUMBER)] = 0,
-    through: Annotated[int, Query(ge=0, le=_LAST_NUMBER, description="The head's number.")] = _LAST_NUMBER,
+    after: Annotated[int, Query(ge=0, le=_MAX_SEQUENCE)] = 0,
+    through: Annotated[int, Query(ge=0, le=_MAX_SEQUENCE, description="The head's number.")] = _MAX_SEQUENCE,
     limit: Annotated[int, Query(ge=1, le=5000)] = 5000,
 ) -> ExportPage:
     """Oldest first. Entries never change and are committed in order, so the pages make one whole."""
@@ -106,8 +106,8 @@ def export(
     return ExportPage(lines=lines, last=last)
 
 
-def _utc(moment: datetime | None) -> datetime | None:
+def _utc(time: datetime | None) -> datetime | None:
     try:
-        return moment and moment.astimezone(UTC)
+        return time and time.astimezone(UTC)
     except OverflowError:
-        raise BadInput(f"The time {moment} is out of range.") from None
+        raise BadInput(f"The time {time} is out of range.") from None

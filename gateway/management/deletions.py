@@ -33,10 +33,10 @@ from workers.jobs.queue import LedgerJobQueue
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
 # Shorter answers a waiting command sooner, and takes more of the CPU from the purge.
-_LOOK_EVERY_SECONDS = 0.02
-# A long purge is looked at less often: after this share of its age.
-_LOOK_EVERY_SHARE = 0.01
-_DEEPEST = 32
+_POLL_SECONDS = 0.02
+# A long purge is polled less often: after this share of its age.
+_POLL_SHARE_OF_AGE = 0.01
+_MAX_SCHEMA_DEPTH = 32
 
 
 class DropOrder(Order):
@@ -121,7 +121,7 @@ async def show_deletion(
     job = await asyncio.to_thread(open_job, runtime.ledger, deletion.id) if wait else None
     while job and job.state not in FINISHED | STUCK and (left := give_up_at - time.monotonic()) > 0:
         age = (utc_now() - job.created_at).total_seconds()
-        await asyncio.sleep(min(max(age * _LOOK_EVERY_SHARE, _LOOK_EVERY_SECONDS), left, 1))
+        await asyncio.sleep(min(max(age * _POLL_SHARE_OF_AGE, _POLL_SECONDS), left, 1))
         job = await asyncio.to_thread(runtime.ledger.get, Job, job.id)
     return await asyncio.to_thread(deletion_view, runtime, deletion)
 
@@ -237,7 +237,7 @@ def _columns(parent: dict[str, Any], above: list[str]) -> Iterator[ColumnView]:
         nested = isinstance(kind, dict)
         required, doc = bool(member.get("required")), member.get("doc")
         yield ColumnView(path=path, type=kind["type"] if nested else kind, required=required, doc=doc)
-        if nested and len(path) < _DEEPEST:
+        if nested and len(path) < _MAX_SCHEMA_DEPTH:
             yield from _columns(kind, path)
 
 

@@ -63,7 +63,7 @@ class DropSteps:
     """The steps of one attempt at a drop, which `lifecycle.service.drops` supplies."""
 
     catalog: Catalog
-    # Carries out the whole drop, with the rider's changes in the transaction of its intent.
+    # Carries out the whole drop, with the given changes in the transaction of its intent.
     carry_out: Callable[[IntentChanges], Deletion]
     # Records an earlier attempt's drop if its rename has landed, and returns whether that drop took effect.
     record_if_parked: Callable[[Deletion], bool]
@@ -92,15 +92,15 @@ class IdempotentDrop:
     def run(self) -> Deletion:
         """Carry out the drop if the key is new, and otherwise answer for its earlier attempt."""
         try:
-            return self._attempt(None, lambda: self._drop(self.steps_for(None), None, None))
+            return self._run_attempt(None, lambda: self._drop(self.steps_for(None), None, None))
         except _Repeated as repeat:
             first = repeat.first
         try:
-            return self._answer_again(first)
+            return self._replay(first)
         except _Repeated as repeat:
             raise InFlight(repeat.first, now := utc_now(), now) from None
 
-    def _answer_again(self, first: Key) -> Deletion:
+    def _replay(self, first: Key) -> Deletion:
         deletion = self.ledger.get(Deletion, first.facts["deletion"]) if "deletion" in first.facts else None
         self.key.authorize(first, deletion)
         if deletion and deletion.state not in UNSETTLED:
@@ -115,37 +115,37 @@ class IdempotentDrop:
         steps = self.steps_for(deletion)
         catalog, uuid = steps.catalog, first.facts["uuid"]
         # The name first: a rename that lands between the two looks is then still seen.
-        there = catalog.find(deletion.table, deletion.kind) if uuid else None
-        if there and there.uuid == uuid:
-            return self._attempt(first, lambda: self._drop(steps, first, deletion))
+        live = catalog.find(deletion.table, deletion.kind) if uuid else None
+        if live and live.uuid == uuid:
+            return self._run_attempt(first, lambda: self._drop(steps, first, deletion))
         if steps.record_if_parked(deletion):
             return self.ledger.current(deletion)
         overdue_at = deletion.state_since + catalog.upstream.settings.timeout + TAKEOVER_DELAY
         if deletion.state is State.DROPPING and (now := utc_now()) < overdue_at:
             raise InFlight(first, now, overdue_at)
-        if not uuid or (there and not there.uuid):
+        if not uuid or (live and not live.uuid):
             raise InDoubt(
                 f"The first request to drop {deletion} got no answer from the upstream, and Icebin cannot "
                 f"tell whether the {deletion.kind} of that name is still the same. It was left alone. "
                 "To drop it, send a new request."
             )
         gone = NotFound(f"The {deletion.kind} {deletion} that this request first meant is no longer there.")
-        self._store(first, self.key.refusal_for(gone))
+        self._store_refusal(first, self.key.refusal_for(gone))
         raise gone
 
     def _drop(self, steps: DropSteps, seen: Key | None, earlier: Deletion | None) -> Deletion:
-        def with_key(moment: Transaction, deletion: Deletion) -> ChangeSet:
-            found = self._unmoved(moment, seen)
-            settled = earlier and moment.current(earlier).state not in UNSETTLED
+        def with_key(transaction: Transaction, deletion: Deletion) -> ChangeSet:
+            found = self._require_unchanged(transaction, seen)
+            settled = earlier and transaction.current(earlier).state not in UNSETTLED
             if seen and (settled or deletion.uuid != seen.facts["uuid"]):
                 raise _Repeated(seen)
             return self.attempt.begin(
-                found, moment.now, TAKEOVER_DELAY, deletion=deletion.id, uuid=deletion.uuid
+                found, transaction.now, TAKEOVER_DELAY, deletion=deletion.id, uuid=deletion.uuid
             )
 
         return steps.carry_out(with_key)
 
-    def _attempt(self, seen: Key | None, work: Callable[[], Deletion]) -> Deletion:
+    def _run_attempt(self, seen: Key | None, work: Callable[[], Deletion]) -> Deletion:
         """No final refusal is given unless it is stored: the repeat of one could find a new table."""
         try:
             return work()
@@ -155,23 +155,25 @@ class IdempotentDrop:
             if seen and isinstance(error, NotFound):
                 raise _Repeated(seen) from None  # The earlier attempt's rename may just have landed.
             if (refusal := self.key.refusal_for(error)).is_final:
-                self._store(seen, refusal)
+                self._store_refusal(seen, refusal)
             else:
-                self._let_go(may_land=isinstance(error, UpstreamDown) and error.sent)
+                self._release_key(may_land=isinstance(error, UpstreamDown) and error.sent)
             raise
 
-    def _store(self, seen: Key | None, refusal: Refusal) -> None:
-        self.ledger.transact(lambda m: self.attempt.refuse(self._unmoved(m, seen), m.now, refusal))
+    def _store_refusal(self, seen: Key | None, refusal: Refusal) -> None:
+        self.ledger.transact(
+            lambda tx: self.attempt.refuse(self._require_unchanged(tx, seen), tx.now, refusal)
+        )
 
-    def _let_go(self, *, may_land: bool) -> None:
+    def _release_key(self, *, may_land: bool) -> None:
         with suppress(LedgerDown, KeyReused):
             if (found := self.attempt.find(self.ledger)) and self.attempt.owns(found):
                 # A UUID is worth keeping, since it ties the next attempt to the same table.
                 forget = not may_land and not found.facts["uuid"]
-                self.ledger.transact(lambda m: self.attempt.let_go(self.attempt.find(m), forget=forget))
+                self.ledger.transact(lambda tx: self.attempt.let_go(self.attempt.find(tx), forget=forget))
 
-    def _unmoved(self, moment: Transaction, seen: Key | None) -> Key | None:
-        found = self.attempt.find(moment)
+    def _require_unchanged(self, transaction: Transaction, seen: Key | None) -> Key | None:
+        found = self.attempt.find(transaction)
         if found and key_has_changed(found, seen) and not self.attempt.owns(found):
             raise _Repeated(found)
         return found

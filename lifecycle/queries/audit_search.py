@@ -34,7 +34,7 @@ def newest_entries(
     ledger: Reader, search: AuditFilter, visible: Iterable[Scope], limit: int, before: int | None
 ) -> list[AuditEntry]:
     # The numbers first, since an index holds all that is needed to find them.
-    numbers = select(AuditEntry.sequence).where(*_conditions(search), *_inside(tuple(visible)))
+    numbers = select(AuditEntry.sequence).where(*_conditions(search), *_scope_conditions(tuple(visible)))
     if before is not None:
         numbers = numbers.where(col(AuditEntry.sequence) < before)
     found = ledger.all(numbers.order_by(_SEQUENCE.desc()).limit(limit))
@@ -84,10 +84,10 @@ def _conditions(search: AuditFilter) -> Iterator[ColumnElement[bool]]:
         yield col(AuditEntry.at) >= search.since
     if search.until:
         yield col(AuditEntry.at) <= search.until
-    yield from _inside((search.scope,))
+    yield from _scope_conditions((search.scope,))
 
 
-def _inside(scopes: tuple[Scope, ...]) -> Iterator[ColumnElement[bool]]:
+def _scope_conditions(scopes: tuple[Scope, ...]) -> Iterator[ColumnElement[bool]]:
     """An entry that names no scope has that of its deletion. With neither, it is inside no narrower scope."""
     if EVERYWHERE not in scopes:
         its_deletion = exists().where(

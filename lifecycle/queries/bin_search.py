@@ -39,7 +39,7 @@ from lifecycle.states import State
 from lifecycle.upstream.client import Upstream
 
 # All that such a query reads. Without it SQLite fetches each row by way of another index, in no useful order.
-_COVERED = (
+_COVERED_COLUMNS = (
     "namespace",
     "name",
     "kind",
@@ -53,7 +53,7 @@ _COVERED = (
     "closed_at",
 )
 T = TypeVar("T")
-_MOST_WORDS = 8
+_MAX_WORDS = 8
 # Shorter ones, such as `2024`, are more likely part of a name.
 _ID = re.compile(r"[0-9a-f]{8,32}")
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
@@ -61,7 +61,7 @@ _DAYS = 14
 _LATER, _HELD, _NEVER = range(_DAYS, _DAYS + 3)
 
 
-Index("deletion_open_in_brief", *table_of(Deletion).c[_COVERED], sqlite_where=IS_OPEN).ddl_if(
+Index("deletion_open_in_brief", *table_of(Deletion).c[_COVERED_COLUMNS], sqlite_where=IS_OPEN).ddl_if(
     dialect="sqlite"
 )
 
@@ -81,10 +81,10 @@ class Sort(StrEnum):
     LARGEST = "largest"
 
 
-def _in_utc(moment: datetime) -> datetime:
-    if not 1 < moment.year < 9999:
+def _in_utc(value: datetime) -> datetime:
+    if not 1 < value.year < 9999:
         raise ValueError("the year is out of range")
-    return moment.astimezone(UTC)
+    return value.astimezone(UTC)
 
 
 Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
@@ -143,7 +143,7 @@ class Totals:
 
 def search_conditions(ledger: Ledger, asked: Search) -> list[ColumnElement[bool]]:
     """Return the SQL conditions of a search. Raise `BadInput` if its words or names cannot be used."""
-    words = [_has(word, ledger.engine.name) for word in _words(asked.q)]
+    words = [_matches_word(word, ledger.engine.name) for word in _words(asked.q)]
     return [*_conditions(asked), *words]
 
 
@@ -204,12 +204,12 @@ def _conditions(asked: Search) -> Iterator[ColumnElement[bool]]:
 def _words(text: str) -> list[str]:
     """Without the quotes that a name has when it is copied from SQL."""
     words = re.sub('[`"]', "", text).split()
-    if len(words) > _MOST_WORDS or text.count("*") > _MOST_WORDS:
-        raise BadInput(f"A search may have {_MOST_WORDS} words, and as many stars.")
+    if len(words) > _MAX_WORDS or text.count("*") > _MAX_WORDS:
+        raise BadInput(f"A search may have {_MAX_WORDS} words, and as many stars.")
     return words
 
 
-def _has(word: str, database: str) -> ColumnElement[bool]:
+def _matches_word(word: str, database: str) -> ColumnElement[bool]:
     name: Any = type_coerce(Deletion.namespace, Text) + Deletion.name
     if "." in word:
         name = func.replace(name, "\x1f", ".")

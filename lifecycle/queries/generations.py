@@ -105,10 +105,10 @@ def deletion_with_table(upstream: Upstream, chosen: Deletion, generations: Itera
 def is_in_bin(ledger: Reader, uuid: str) -> bool:
     """Return whether the table with this UUID has been dropped, and not restored since."""
     dropped = select(Deletion).where(Deletion.uuid == uuid.lower(), col(Deletion.closed_at).is_(None))
-    return not all(_is_back(ledger, deletion) for deletion in ledger.all(dropped))
+    return not all(_was_restored_by_duplicate(ledger, deletion) for deletion in ledger.all(dropped))
 
 
-def _is_back(ledger: Reader, deletion: Deletion) -> bool:
+def _was_restored_by_duplicate(ledger: Reader, deletion: Deletion) -> bool:
     """Tell whether the table has since been restored by way of a second record of the same drop."""
     restored = select(Deletion.id).where(
         Deletion.namespace == deletion.namespace,

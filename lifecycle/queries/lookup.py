@@ -68,7 +68,7 @@ def resolve(
 
     With `upstream`, a name means the same in any letter case wherever it does to the catalog.
     """
-    among = _in(select(Deletion), warehouse).where(deletion_in_scopes(visible))
+    among = _in_warehouse(select(Deletion), warehouse).where(deletion_in_scopes(visible))
     if deletion := find_by_id_prefix(ledger, among, ref):
         if ref != deletion.id and _generations(ledger, among, TableName((), ref)):
             raise BadInput(
@@ -76,10 +76,12 @@ def resolve(
                 f"Give the whole id, or put the namespace in backticks: '`{ref}`'",
                 code="ambiguous",
             )
-        named = _named(ledger, upstream, _in(among, deletion.warehouse), deletion.table, Verb.SHOW)
+        named = _generations_in_any_case(
+            ledger, upstream, _in_warehouse(among, deletion.warehouse), deletion.table, Verb.SHOW
+        )
     else:
         *namespace, name = parse_dotted(ref)
-        named = _named(ledger, upstream, among, TableName(tuple(namespace), name), verb)
+        named = _generations_in_any_case(ledger, upstream, among, TableName(tuple(namespace), name), verb)
         if not named:
             raise NotFound(f"There is no deletion {ref}. See: icebin list --all")
         if len(found_in := sorted({generation.warehouse for generation in named})) > 1:
@@ -126,7 +128,7 @@ def find_by_id_prefix(ledger: Reader, among: SelectOfScalar[Deletion], ref: str)
     return found[0] if found else None
 
 
-def _named(
+def _generations_in_any_case(
     ledger: Reader, upstream: Upstream | None, among: SelectOfScalar[Deletion], table: TableName, verb: Verb
 ) -> list[Deletion]:
     """List the generations of a name, newest first, with those in another case where that is ignored."""
@@ -177,7 +179,7 @@ def deletion_in_scopes(scopes: Sequence[Scope]) -> ColumnElement[bool]:
     return or_(row_in_scopes(scopes, Deletion.warehouse, Deletion.namespace), namespaces)
 
 
-def _lies_near(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+def _near_scopes(scopes: Sequence[Scope]) -> ColumnElement[bool]:
     tops = {scope.namespace[0].lower() if scope.namespace else "" for scope in scopes}
     # Both databases know the letter case of ASCII alone.
     if "" in tops or len(tops) > 100 or not all(top.isascii() for top in tops):
@@ -186,7 +188,7 @@ def _lies_near(scopes: Sequence[Scope]) -> ColumnElement[bool]:
     return or_(col(Deletion.namespace) == (), *(at_or_below(lowered, (top,)) for top in tops))
 
 
-def _in(query: SelectOfScalar[Deletion], warehouse: str | None) -> SelectOfScalar[Deletion]:
+def _in_warehouse(query: SelectOfScalar[Deletion], warehouse: str | None) -> SelectOfScalar[Deletion]:
     return query if warehouse is None else query.where(Deletion.warehouse == warehouse)
 
 
@@ -215,10 +217,10 @@ def list_page(
     ledger: Reader, selection: DeletionFilter, size: int, after: Deletion | None = None
 ) -> list[Deletion]:
     """Up to `size` deletions, newest first."""
-    return list(islice(_selected(ledger, selection, size, after), size))
+    return list(islice(_matching(ledger, selection, size, after), size))
 
 
-def _selected(
+def _matching(
     ledger: Reader, selection: DeletionFilter, step: int, after: Deletion | None
 ) -> Iterator[Deletion]:
     query = _query(selection).order_by(*_NEWEST_FIRST).limit(step)
@@ -231,8 +233,8 @@ def _selected(
 
 
 def _query(selection: DeletionFilter) -> SelectOfScalar[Deletion]:
-    query = _in(select(Deletion), selection.warehouse)
-    query = query.where(deletion_in_scopes(selection.visible), _lies_near(selection.near))
+    query = _in_warehouse(select(Deletion), selection.warehouse)
+    query = query.where(deletion_in_scopes(selection.visible), _near_scopes(selection.near))
     if selection.namespaces:
         as_given = (at_or_below(Deletion.namespace, each) for each in selection.namespaces)
         respelt = (

@@ -32,7 +32,7 @@ MAX_WAIT = timedelta(seconds=1)
 _POLLS = 40
 
 
-class _Contested(Exception):
+class _Conflict(Exception):
     """Raised by a decision that cannot be made until another drop of the same object has been looked at."""
 
     def __init__(self, other: Deletion) -> None:
@@ -46,17 +46,17 @@ def begin_after_other_drops(ledger: Reader, begin: Callable[[IntentCheck], T]) -
     """
     started, seen = utc_now(), set[str]()
 
-    def check(moment: Transaction, intent: Deletion) -> None:
-        for other in _overlapping(moment, intent, started):
+    def check(transaction: Transaction, intent: Deletion) -> None:
+        for other in _overlapping(transaction, intent, started):
             if other.id not in seen and other.state_since > started - MAX_WAIT:
-                raise _Contested(other)
+                raise _Conflict(other)
 
     while True:
         try:
             return begin(check)
-        except _Contested as contest:
-            seen.add(contest.other.id)
-            _wait_for(ledger, contest.other)
+        except _Conflict as conflict:
+            seen.add(conflict.other.id)
+            _wait_for(ledger, conflict.other)
 
 
 def settle_unless_duplicate(
@@ -75,19 +75,19 @@ def settle_unless_duplicate(
     intent = intent.changed(uuid=entry.uuid) if entry and entry.uuid else intent
     seen = set[tuple[str, State]]()
 
-    def decide(moment: Transaction) -> ChangeSet:
-        if (changes := settle(moment)) and intent.kind is not Kind.NAMESPACE:
-            for other in _overlapping(moment, intent, intent.deleted_at):
+    def decide(transaction: Transaction) -> ChangeSet:
+        if (changes := settle(transaction)) and intent.kind is not Kind.NAMESPACE:
+            for other in _overlapping(transaction, intent, intent.deleted_at):
                 # One that is still under way will check for itself, so it matters only if it has the table.
                 if (other.id, other.state) not in seen and (other.state is State.RETAINED or not found):
-                    raise _Contested(other)
+                    raise _Conflict(other)
         return changes
 
     while True:
         try:
             return ledger.transact(decide)
-        except _Contested as contest:
-            other = contest.other
+        except _Conflict as conflict:
+            other = conflict.other
         if _yield_to(ledger, service, intent, other):
             return _abort_duplicate(ledger, intent, other)
         seen.add((other.id, other.state))
@@ -138,13 +138,13 @@ def _yield_to(ledger: Reader, service: Catalog, deletion: Deletion, other: Delet
 
 
 def _abort_duplicate(ledger: Ledger, deletion: Deletion, winner: Deletion) -> WriteResult:
-    def decide(moment: Transaction) -> ChangeSet:
-        current = moment.current(deletion)
+    def decide(transaction: Transaction) -> ChangeSet:
+        current = transaction.current(deletion)
         noted = audit_note_for(
             current, "drop.aborted", current.deleted_by, why="duplicate", duplicate_of=winner.id
         )
         if current.state is State.DROPPING:
-            return transition(current, Event.ABORT, moment.now) + noted
+            return transition(current, Event.ABORT, transaction.now) + noted
         return noted if current.state is State.ABORTED else NOTHING
 
     return ledger.transact(decide)

@@ -34,9 +34,13 @@ def extend_deadline(
         [planned] = decide_extension(deletion, by, actor, utc_now()).updates
         return deletion.changed(**planned.values)
 
-    def decide(moment: Transaction) -> ChangeSet:
-        current, assessed = refresh_assessment(moment, deletion)
-        return assessed + decide_extension(current, by, actor, moment.now) + jobs.cancel(moment, deletion.id)
+    def decide(transaction: Transaction) -> ChangeSet:
+        current, assessed = refresh_assessment(transaction, deletion)
+        return (
+            assessed
+            + decide_extension(current, by, actor, transaction.now)
+            + jobs.cancel(transaction, deletion.id)
+        )
 
     # A repeated request writes nothing.
     [extended] = idempotency.transact(ledger, decide).every(Deletion) or [ledger.current(deletion)]

@@ -84,18 +84,16 @@ def drop_object(
 
 
 def _carry_out(ledger: Ledger, request: DropRequest) -> Deletion:
-    return (
-        drop_namespace(ledger, request)
-        if request.kind is Kind.NAMESPACE
-        else drop_table_or_view(ledger, request)
-    )
+    if request.kind is Kind.NAMESPACE:
+        return drop_namespace(ledger, request)
+    return drop_table_or_view(ledger, request)
 
 
 def drop_table_or_view(ledger: Ledger, request: DropRequest) -> Deletion:
     """Drop a table or a view."""
 
     def begin(check: IntentCheck) -> tuple[Deletion, Entry | None]:
-        entry = _look_at(request)
+        entry = _load_entry(request)
         return record_intent(ledger, with_spelling(ledger, request, entry), entry, check), entry
 
     deletion, entry = begin_after_other_drops(ledger, begin)
@@ -112,7 +110,7 @@ def drop_table_or_view(ledger: Ledger, request: DropRequest) -> Deletion:
             service,
             deletion,
             entry,
-            lambda moment: settle_parked(moment, deletion, entry),
+            lambda tx: settle_parked(tx, deletion, entry),
             found=found,
         )
         [settled] = written.every(Deletion) or [ledger.current(deletion)]
@@ -144,17 +142,17 @@ def drop_namespace(ledger: Ledger, request: DropRequest) -> Deletion:
 
 def preview_drop(ledger: Reader, request: DropRequest, now: datetime) -> Deletion:
     """The record that `drop` would leave."""
-    place = _place(request)
-    entry = _look_at(request)
+    catalog_fields = _catalog_fields(request)
+    entry = _load_entry(request)
     request = with_spelling(ledger, request, entry)
-    proposed = _proposed(request, place, entry, now)
-    return _ruled(ledger, request, proposed, entry, now).changed(state=State.RETAINED)
+    proposed = _new_intent(request, catalog_fields, entry, now)
+    return _apply_rules(ledger, request, proposed, entry, now).changed(state=State.RETAINED)
 
 
 # Step 1: find the object, and its name as the upstream spells it.
 
 
-def _look_at(request: DropRequest) -> Entry | None:
+def _load_entry(request: DropRequest) -> Entry | None:
     """Spares the ledger a record for each DROP IF EXISTS and each caller with a bad token."""
     try:
         found = None if parked_id(request.table.name) else request.catalog.find(request.table, request.kind)
@@ -208,23 +206,23 @@ def record_intent(
     check: IntentCheck = lambda *_: None,
     **more: object,
 ) -> Deletion:
-    place = _place(request)
+    catalog_fields = _catalog_fields(request)
 
-    def decide(moment: Transaction) -> ChangeSet:
-        deletion = _proposed(request, place, entry, moment.now).changed(**more)
-        changes = request.rider(moment, deletion) if request.rider else NOTHING
-        earlier = request.earlier and moment.current(request.earlier)
+    def decide(transaction: Transaction) -> ChangeSet:
+        deletion = _new_intent(request, catalog_fields, entry, transaction.now).changed(**more)
+        changes = request.rider(transaction, deletion) if request.rider else NOTHING
+        earlier = request.earlier and transaction.current(request.earlier)
         if earlier and earlier.state not in UNSETTLED:
             raise StaleRow(f"The earlier drop of {earlier} has just taken effect. Try again.")
-        check(moment, deletion)
-        deletion = _ruled(moment, request, deletion, entry, moment.now)
-        changes += _retried(earlier, deletion) if earlier else create(deletion)
+        check(transaction, deletion)
+        deletion = _apply_rules(transaction, request, deletion, entry, transaction.now)
+        changes += _replace_intent(earlier, deletion) if earlier else create(deletion)
         return changes + audit_note_for(deletion, "drop.begun", request.actor)
 
     return ledger.transact(decide).one(Deletion)
 
 
-def _place(request: DropRequest) -> dict[str, Any]:
+def _catalog_fields(request: DropRequest) -> dict[str, Any]:
     """Return what a deletion records of its catalog. It may ask the upstream, so not under the lock."""
     catalog, branched = request.catalog, False
     with suppress(IcebinError):  # The purge asks again.
@@ -233,7 +231,9 @@ def _place(request: DropRequest) -> dict[str, Any]:
     return {"warehouse": warehouse, "prefix": catalog.prefix, "branched": branched}
 
 
-def _proposed(request: DropRequest, place: dict[str, Any], entry: Entry | None, now: datetime) -> Deletion:
+def _new_intent(
+    request: DropRequest, catalog_fields: dict[str, Any], entry: Entry | None, now: datetime
+) -> Deletion:
     return Deletion(
         id=request.earlier.id if request.earlier else new_id(),
         kind=request.kind,
@@ -246,19 +246,21 @@ def _proposed(request: DropRequest, place: dict[str, Any], entry: Entry | None, 
         deleted_by_verified=request.actor_verified,
         purge_requested=request.purge_requested,
         expires_at=None,
-        **place,
+        **catalog_fields,
         **(entry.facts() if entry else {}),
     )
 
 
-def _ruled(
+def _apply_rules(
     ledger: Reader, request: DropRequest, deletion: Deletion, entry: Entry | None, now: datetime
 ) -> Deletion:
     subject, at_least = Subject.of(deletion), request.at_least
     ruling = ruling_on(ledger, subject)
     require_unprotected(ruling, deletion)
     terms = terms_for_drop(ledger, subject, ruling, request.spelling or Spelling(request.table))
-    ruled = apply_ruling(ruling, deletion.changed(**_terms(terms, deletion, entry, now, at_least)), now)
+    ruled = apply_ruling(
+        ruling, deletion.changed(**_retention_fields(terms, deletion, entry, now, at_least)), now
+    )
     if ruled.purge_at and ruled.purge_at < now + at_least:
         raise Refused(
             f"{deletion} was not dropped: it must stay restorable for {format_duration(at_least)}, and the "
@@ -269,7 +271,7 @@ def _ruled(
     return ruled
 
 
-def _terms(
+def _retention_fields(
     terms: Terms, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
 ) -> dict[str, Any]:
     try:
@@ -286,9 +288,9 @@ def _terms(
     }
 
 
-def _retried(earlier: Deletion, intent: Deletion) -> ChangeSet:
-    not_the_intents = ("id", "version", "state", "state_since", "closed_at")
-    values = {name: value for name, value in intent.as_values().items() if name not in not_the_intents}
+def _replace_intent(earlier: Deletion, intent: Deletion) -> ChangeSet:
+    kept = ("id", "version", "state", "state_since", "closed_at")
+    values = {name: value for name, value in intent.as_values().items() if name not in kept}
     return transition(earlier, Event.RETRY_DROP, intent.state_since, **values)
 
 
@@ -335,8 +337,8 @@ def _is_parked(catalog: Catalog, deletion: Deletion) -> bool:
 
 def mark_unsettled(failure: UpstreamDown, deletion: Deletion) -> None:
     """Make the error say that the drop was sent, so that it does not pass for a failure."""
-    said = str(failure).rstrip(".")
-    failure.args = (f"{said}. The drop may yet take effect. See: icebin show {deletion.ref}",)
+    message = str(failure).rstrip(".")
+    failure.args = (f"{message}. The drop may yet take effect. See: icebin show {deletion.ref}",)
     failure.unsettled = True
 
 
@@ -345,7 +347,7 @@ def mark_unsettled(failure: UpstreamDown, deletion: Deletion) -> None:
 
 def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> Deletion:
     try:
-        written = ledger.transact(lambda moment: settle_parked(moment, deletion, entry))
+        written = ledger.transact(lambda tx: settle_parked(tx, deletion, entry))
         return written.one(Deletion) if written else ledger.current(deletion)
     except LedgerDown:
         return deletion  # It is parked and its intent is recorded, so the reconciler does the rest.
@@ -359,10 +361,10 @@ def _record_if_parked(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> b
     if parked is None:
         return False
 
-    def decide(moment: Transaction) -> ChangeSet:
-        if is_superseded(moment, deletion):
+    def decide(transaction: Transaction) -> ChangeSet:
+        if is_superseded(transaction, deletion):
             return NOTHING
-        return settle_parked(moment, deletion, parked.entry, late=True)
+        return settle_parked(transaction, deletion, parked.entry, late=True)
 
     settle_unless_duplicate(ledger, catalog.as_service(), deletion, parked.entry, decide)
     return ledger.current(deletion).state not in UNSETTLED
@@ -382,7 +384,7 @@ def settle_parked(
     ruling = ruling_on(moment, Subject.of(deletion.changed(**values)))
     # Only the intent knows what the request asked for, and what properties that no longer load did.
     intended = deletion.expires_at - deletion.deleted_at if deletion.expires_at else timedelta(0)
-    values |= _terms(ruling.terms, deletion, entry, moment.now, intended)
+    values |= _retention_fields(ruling.terms, deletion, entry, moment.now, intended)
     # It also knows what doubt about the name's spelling called for, so its terms are never tightened.
     values["erase_at_expiry"] &= deletion.erase_at_expiry
     if intended > ruling.terms.retain.value:
@@ -409,10 +411,10 @@ def settle_parked(
 
 
 def abort_drop(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
-    def decide(moment: Transaction) -> ChangeSet:
-        if moment.current(deletion).deleted_at != deletion.deleted_at:
+    def decide(transaction: Transaction) -> ChangeSet:
+        if transaction.current(deletion).deleted_at != deletion.deleted_at:
             return NOTHING  # A repeat has taken over, and its rename may land.
-        return settle_aborted(moment, deletion, deletion.deleted_by, why.code, certain=certain)
+        return settle_aborted(transaction, deletion, deletion.deleted_by, why.code, certain=certain)
 
     ledger.transact(decide)
 

@@ -39,8 +39,8 @@ def remove_namespace(ledger: Ledger, caller: Catalog, drop: Deletion) -> None:
         # "Not empty" is said only to a caller who may drop it, so only then is the service credential used.
         if refusal.status != 409 and refusal.type != _NOT_EMPTY:
             raise
-        if (moved := _clear_out(ledger, service, drop)) == 0:
-            _blame_views(ledger, service, drop, refusal)
+        if (moved := _move_parked_to_vault(ledger, service, drop)) == 0:
+            _raise_if_views_block(ledger, service, drop, refusal)
         if not moved:
             raise
     try:
@@ -48,7 +48,7 @@ def remove_namespace(ledger: Ledger, caller: Catalog, drop: Deletion) -> None:
     except UpstreamRefused as refusal:
         # On some catalogs a namespace that was never created as such goes with its last table.
         if not is_absence(refusal):
-            _blame_views(ledger, service, drop, refusal)
+            _raise_if_views_block(ledger, service, drop, refusal)
             raise
 
 
@@ -65,7 +65,7 @@ def is_superseded(ledger: Reader, deletion: Deletion) -> bool:
     return deletion.kind is Kind.NAMESPACE and ledger.first(later) is not None
 
 
-def _clear_out(ledger: Ledger, service: Catalog, drop: Deletion) -> int | None:
+def _move_parked_to_vault(ledger: Ledger, service: Catalog, drop: Deletion) -> int | None:
     """Move the parked objects to the vault, and count them. None if the namespace holds anything else."""
     namespace = drop.table.levels
     try:
@@ -87,7 +87,7 @@ def _clear_out(ledger: Ledger, service: Catalog, drop: Deletion) -> int | None:
                 )
             )
         for kind, name in parked:
-            _move(ledger, service, drop, name, kind)
+            _move_or_remove(ledger, service, drop, name, kind)
     except (UpstreamRefused, UpstreamDown) as error:
         raise Unavailable(
             f"The namespace holds only dropped tables or views, but Icebin's service credential could not "
@@ -96,7 +96,7 @@ def _clear_out(ledger: Ledger, service: Catalog, drop: Deletion) -> int | None:
     return len(parked)
 
 
-def _move(ledger: Ledger, service: Catalog, drop: Deletion, name: TableName, kind: Kind) -> None:
+def _move_or_remove(ledger: Ledger, service: Catalog, drop: Deletion, name: TableName, kind: Kind) -> None:
     try:
         move_to_vault(service, name, kind)
     except UpstreamRefused as refusal:
@@ -126,13 +126,13 @@ def _remove_entry(
     def noted(action: str) -> ChangeSet:
         return audit_note_for(deletion, action, drop.deleted_by, metadata_location=deletion.metadata_location)
 
-    def mark(moment: Transaction) -> ChangeSet:
-        current = moment.current(deletion)
-        _require_removable(assess(moment, current, moment.now), drop, moment)
+    def mark(transaction: Transaction) -> ChangeSet:
+        current = transaction.current(deletion)
+        _require_removable(assess(transaction, current, transaction.now), drop, transaction)
         return update(current, damage=ENTRY_REMOVED) + noted("entry.removing")
 
-    def unmark(moment: Transaction) -> ChangeSet:
-        return update(moment.current(deletion), damage=deletion.damage) + noted("entry.kept")
+    def unmark(transaction: Transaction) -> ChangeSet:
+        return update(transaction.current(deletion), damage=deletion.damage) + noted("entry.kept")
 
     ledger.transact(mark)
     try:
@@ -148,14 +148,14 @@ def _remove_entry(
     ledger.write(noted("entry.removed"))
 
 
-def _require_removable(deletion: Deletion, drop: Deletion, moment: Transaction) -> None:
+def _require_removable(deletion: Deletion, drop: Deletion, transaction: Transaction) -> None:
     stuck = (
         f"The namespace {drop} was not dropped: it holds the dropped {deletion.kind} {deletion}, which the "
         "upstream cannot move aside because its metadata file is missing"
     )
     if deletion.state not in (State.RETAINED, State.PURGING):
         raise Unavailable(f"{stuck}, and which is {deletion.state}. Try again later.")
-    if is_purge_forbidden(deletion, moment.now):
+    if is_purge_forbidden(deletion, transaction.now):
         # The client is any user of the catalog, so it is not told the case.
         code = "held" if deletion.held else "minimum"
         why = (
@@ -171,7 +171,7 @@ def _require_removable(deletion: Deletion, drop: Deletion, moment: Transaction) 
         raise AuditedRefusal(message, code=code, record=record)
 
 
-def _blame_views(ledger: Reader, service: Catalog, drop: Deletion, refusal: UpstreamRefused) -> None:
+def _raise_if_views_block(ledger: Reader, service: Catalog, drop: Deletion, refusal: UpstreamRefused) -> None:
     """Raise an error that names the dropped views for which an empty namespace was refused, if there are any.
 
     Some catalogs keep a namespace for as long as any version of any view has it as its default namespace.

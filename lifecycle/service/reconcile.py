@@ -12,7 +12,6 @@ from typing import Any
 
 from sqlmodel import col, select
 
-from lifecycle import states
 from lifecycle.deletion import ENTRY_REMOVED, SYSTEM_ACTOR, Deletion, audit_note_for
 from lifecycle.errors import IcebinError, Unavailable
 from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
@@ -21,7 +20,7 @@ from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
 from lifecycle.runtime import Runtime
 from lifecycle.service import drops, namespace_drops, restore_outcomes
 from lifecycle.service.concurrent_drops import settle_unless_duplicate
-from lifecycle.states import State
+from lifecycle.states import UNSETTLED, State
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog
 from lifecycle.upstream.entries import Entry
@@ -37,7 +36,7 @@ _UNANSWERED = "the upstream never carried out the rename"
 inventory_log = logging.getLogger("workers.stocktaking")
 UNKNOWN_ACTOR = "unknown"
 ENTRY_LOST = "the upstream no longer has it"
-_STEP = 500
+_BATCH_SIZE = 500
 
 
 def reconcile(runtime: Runtime) -> int:
@@ -61,43 +60,49 @@ def reconcile(runtime: Runtime) -> int:
 def reconcile_deletion(runtime: Runtime, deletion: Deletion) -> bool:
     catalog = runtime.upstream.catalog(deletion.prefix)
     parked = find_parked(catalog, deletion)
-    back_as = None if parked else restore_outcomes.find_restored_name(runtime.ledger, catalog, deletion)
-    patience = runtime.settings.upstream.timeout + INTENT_GRACE
+    restored_as = None if parked else restore_outcomes.find_restored_name(runtime.ledger, catalog, deletion)
+    timeout = runtime.settings.upstream.timeout + INTENT_GRACE
 
-    def decide(moment: Transaction) -> ChangeSet:
+    def decide(transaction: Transaction) -> ChangeSet:
         # What the upstream said holds only for the record as it was before the question.
-        current = moment.current(deletion)
+        current = transaction.current(deletion)
         if (current.state, current.state_since) != (deletion.state, deletion.state_since):
             return NOTHING
-        return _verdict(
-            moment, current, parked, back_as, overdue=moment.now >= current.state_since + patience
+        return _decide_outcome(
+            transaction,
+            current,
+            parked,
+            restored_as,
+            overdue=transaction.now >= current.state_since + timeout,
         )
 
-    if parked and deletion.state in states.UNSETTLED:
+    if parked and deletion.state in UNSETTLED:
         return bool(settle_unless_duplicate(runtime.ledger, catalog, deletion, parked.entry, decide))
     return bool(runtime.ledger.transact(decide))
 
 
-def _verdict(
-    moment: Transaction,
+def _decide_outcome(
+    transaction: Transaction,
     deletion: Deletion,
     parked: ParkedEntry | None,
-    back_as: TableName | None,
+    restored_as: TableName | None,
     *,
     overdue: bool,
 ) -> ChangeSet:
     match deletion.state:
-        case State.DROPPING | State.ABORTED if parked and not namespace_drops.is_superseded(moment, deletion):
-            return drops.settle_parked(moment, deletion, parked.entry, late=True)
+        case State.DROPPING | State.ABORTED if parked and not namespace_drops.is_superseded(
+            transaction, deletion
+        ):
+            return drops.settle_parked(transaction, deletion, parked.entry, late=True)
         case State.DROPPING if overdue:
-            return drops.settle_aborted(moment, deletion, SYSTEM_ACTOR, _UNANSWERED, certain=False)
-        case State.RESTORING | State.RETAINED if back_as:
-            return restore_outcomes.settle_restored(moment, deletion, back_as, SYSTEM_ACTOR)
+            return drops.settle_aborted(transaction, deletion, SYSTEM_ACTOR, _UNANSWERED, certain=False)
+        case State.RESTORING | State.RETAINED if restored_as:
+            return restore_outcomes.settle_restored(transaction, deletion, restored_as, SYSTEM_ACTOR)
         case State.RESTORING if overdue:
             return restore_outcomes.settle_given_up(
-                moment, deletion, SYSTEM_ACTOR, _UNANSWERED, certain=False
+                transaction, deletion, SYSTEM_ACTOR, _UNANSWERED, certain=False
             )
-    if deletion.doubted_at and moment.now >= deletion.doubted_at + LATE_RENAME_WINDOW:
+    if deletion.doubted_at and transaction.now >= deletion.doubted_at + LATE_RENAME_WINDOW:
         return update(deletion, doubted_at=None)
     return NOTHING
 
@@ -108,7 +113,7 @@ def reconcile_inventory(runtime: Runtime) -> int:
     runtime.aliases.merge()
     for prefix, configured in warehouses.known_prefixes(runtime.ledger, runtime.upstream).items():
         try:
-            changed += sum(_Stock(runtime, runtime.upstream.catalog(prefix)).settle())
+            changed += sum(_Inventory(runtime, runtime.upstream.catalog(prefix)).reconcile())
         except IcebinError as error:
             if not configured and isinstance(error, UpstreamRefused) and error.status in (400, 404):
                 inventory_log.warning(
@@ -122,11 +127,11 @@ def reconcile_inventory(runtime: Runtime) -> int:
 
 
 @dataclass
-class _Stock:
+class _Inventory:
     runtime: Runtime
     catalog: Catalog
 
-    def settle(self) -> Iterator[bool]:
+    def reconcile(self) -> Iterator[bool]:
         ledger = self.runtime.ledger
         retained = (Deletion.state == State.RETAINED, Deletion.prefix == self.catalog.prefix)
         expected = set(ledger.all(select(Deletion.id).where(*retained, Deletion.kind != Kind.NAMESPACE)))
@@ -142,13 +147,13 @@ class _Stock:
             except UpstreamRefused as error:
                 refusal = error  # One table that may not be read must not keep the others out of the bin.
         missing = sorted(expected - parked.keys())
-        for start in range(0, len(missing), _STEP):
+        for start in range(0, len(missing), _BATCH_SIZE):
             for deletion in ledger.all(
-                select(Deletion).where(col(Deletion.id).in_(missing[start : start + _STEP]))
+                select(Deletion).where(col(Deletion.id).in_(missing[start : start + _BATCH_SIZE]))
             ):
-                yield self._account_for(deletion)
+                yield self._settle_missing(deletion)
         lost = select(Deletion).where(*retained, Deletion.damage == ENTRY_LOST)
-        yield from (self._welcome_back(deletion) for deletion in ledger.all(lost) if deletion.id in parked)
+        yield from (self._mark_found(deletion) for deletion in ledger.all(lost) if deletion.id in parked)
         if refusal:
             raise refusal
 
@@ -176,15 +181,15 @@ class _Stock:
         if (entry := self.catalog.find(name, kind)) is None:
             return False
         if record and record.state is State.ABORTED and not is_elsewhere:
-            return bool(ledger.transact(lambda m: drops.settle_parked(m, record, entry, late=True)))
+            return bool(ledger.transact(lambda tx: drops.settle_parked(tx, record, entry, late=True)))
         # Only the ledger knew what it was called.
-        was = record.table if record else replace(name, name=f"recovered_{deletion_id[:12]}")
+        original_name = record.table if record else replace(name, name=f"recovered_{deletion_id[:12]}")
         if record:
             deletion_id = new_id()
             rename_parked(self.catalog, name, parked_name(deletion_id), kind)
         warehouse = warehouses.name_of(self.runtime.upstream, self.catalog.prefix)
         found = {"id": deletion_id, "kind": kind, "warehouse": warehouse, "prefix": self.catalog.prefix}
-        return bool(ledger.transact(lambda moment: _adopted(moment, found, was, entry)))
+        return bool(ledger.transact(lambda tx: _decide_adoption(tx, found, original_name, entry)))
 
     def _has_outlived_its_branch(self, record: Deletion) -> bool:
         """Tell whether a merge brought the parked entry to the default branch, and its own has since gone.
@@ -195,63 +200,64 @@ class _Stock:
         is_default = self.catalog.prefix in warehouses.configured_prefixes(upstream)
         return is_default and self.catalog.vendor.is_gone(upstream.catalog(record.prefix))
 
-    def _account_for(self, deletion: Deletion) -> bool:
+    def _settle_missing(self, deletion: Deletion) -> bool:
         if (
             deletion.state is not State.RETAINED
             or deletion.damage in (ENTRY_LOST, ENTRY_REMOVED)
             or find_parked(self.catalog, deletion)
         ):
             return False
-        now_called = self._by_uuid.get(deletion.uuid) if deletion.uuid else None
-        if now_called and parked_id(now_called.name):
-            now_called = deletion.table  # It has been dropped again since, and that drop is adopted.
+        current_name = self._by_uuid.get(deletion.uuid) if deletion.uuid else None
+        if current_name and parked_id(current_name.name):
+            current_name = deletion.table  # It has been dropped again since, and that drop is adopted.
 
-        def decide(moment: Transaction) -> ChangeSet:
-            current = moment.current(deletion)
+        def decide(transaction: Transaction) -> ChangeSet:
+            current = transaction.current(deletion)
             if (current.state, current.state_since) != (deletion.state, deletion.state_since):
                 return NOTHING
-            if now_called:
-                return restore_outcomes.record_restored(moment, current, now_called, SYSTEM_ACTOR)
+            if current_name:
+                return restore_outcomes.record_restored(transaction, current, current_name, SYSTEM_ACTOR)
             # Whether its files went too is not known, so no receipt is made up for it.
             return update(current, damage=ENTRY_LOST) + audit_note_for(current, "lost", SYSTEM_ACTOR)
 
         return bool(self.runtime.ledger.transact(decide))
 
-    def _welcome_back(self, deletion: Deletion) -> bool:
+    def _mark_found(self, deletion: Deletion) -> bool:
         parked = find_parked(self.catalog, deletion)
         if parked is None or parked.entry.uuid not in (None, deletion.uuid):
             return False
 
-        def decide(moment: Transaction) -> ChangeSet:
-            if (current := moment.current(deletion)).version != deletion.version:
+        def decide(transaction: Transaction) -> ChangeSet:
+            if (current := transaction.current(deletion)).version != deletion.version:
                 return NOTHING
-            return update(current, damage=parked.entry.damage) + audit_note_for(
-                current, "found", SYSTEM_ACTOR
-            )
+            note = audit_note_for(current, "found", SYSTEM_ACTOR)
+            return update(current, damage=parked.entry.damage) + note
 
         return bool(self.runtime.ledger.transact(decide))
 
 
-def _adopted(moment: Transaction, found: dict[str, Any], was: TableName, entry: Entry) -> ChangeSet:
+def _decide_adoption(
+    transaction: Transaction, found: dict[str, Any], original_name: TableName, entry: Entry
+) -> ChangeSet:
     """It never expires: its policy, and whether anyone asked for a purge, are not known."""
-    if moment.get(Deletion, found["id"]):
+    if transaction.get(Deletion, found["id"]):
         return NOTHING
     deletion = Deletion(
         **found,
-        namespace=was.namespace,
-        name=was.name,
+        namespace=original_name.namespace,
+        name=original_name.name,
         state=State.RETAINED,
-        state_since=moment.now,
-        deleted_at=moment.now,
+        state_since=transaction.now,
+        deleted_at=transaction.now,
         deleted_by=UNKNOWN_ACTOR,
         purge_requested=False,
         expires_at=None,
-        unsurveyed_since=moment.now if found["kind"] == Kind.TABLE else None,
+        unsurveyed_since=transaction.now if found["kind"] == Kind.TABLE else None,
         **entry.facts(),
     )
-    remembered = warehouses.record_used_prefix(moment, deletion.prefix)
+    used_prefix = warehouses.record_used_prefix(transaction, deletion.prefix)
     return (
         create(deletion)
-        + remembered
+        + used_prefix
         + audit_note_for(deletion, "adopted", SYSTEM_ACTOR, location=deletion.location)
     )

@@ -21,7 +21,7 @@ T = TypeVar("T")
 MAX_LISTED = 2000
 
 # Whether the catalog under a prefix ignores case.
-_verdicts: WeakKeyDictionary[Upstream, dict[str, bool]] = WeakKeyDictionary()
+_ignores_case_cache: WeakKeyDictionary[Upstream, dict[str, bool]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,13 @@ def ignores_case(catalog: Catalog, name: TableName, kind: Kind, uuid: str | None
         verdict = _ask(catalog, lambda reader: _probe_entry(reader, name, kind, uuid))
     # Some catalogs know the case of ASCII letters alone, so a no to others holds only for this name.
     if verdict or (verdict is False and str(name).isascii()):
-        _verdicts.setdefault(catalog.upstream, {})[catalog.prefix] = verdict
+        _ignores_case_cache.setdefault(catalog.upstream, {})[catalog.prefix] = verdict
     return verdict
 
 
 def known_to_ignore_case(catalog: Catalog) -> bool | None:
     """Return what this process has found out so far, without asking the upstream."""
-    return _verdicts.get(catalog.upstream, {}).get(catalog.prefix)
+    return _ignores_case_cache.get(catalog.upstream, {}).get(catalog.prefix)
 
 
 def has_case(text: str) -> bool:
