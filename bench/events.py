@@ -81,7 +81,7 @@ def recording(postgres):
                 answer = [orjson.dumps({"metadata": {"table-uuid": _UUID, "snapshots": "x" * size}})]
                 times = []
                 for _ in range(1000):
-                    times.append(timed(recorder.witness, request, 200, answer))
+                    times.append(timed(recorder.record_answer, request, 200, answer))
                     time.sleep(0.001)
                 median, slow = statistics.median(times), statistics.quantiles(times, n=100)[98]
                 what = f"recording a commit, {name} answer, {delay_ms} ms to the store"

@@ -42,19 +42,19 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._run_lifespan(receive, send)
         elif scope["raw_path"].startswith(b"/v1/"):
-            await self._observed(
+            await self._call_with_metrics(
                 self._events if is_events_request(scope) else self._catalog, scope, receive, send
             )
         elif scope["path"].startswith(f"{ROOT}/"):
-            await self._observed(self._management, scope, receive, send)
+            await self._call_with_metrics(self._management, scope, receive, send)
         elif is_console_request(scope):
-            await self._observed(self._console, scope, receive, send)
+            await self._call_with_metrics(self._console, scope, receive, send)
         else:
             await (await self._other(scope)).send_to(send)
 
-    async def _observed(self, app: App, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _call_with_metrics(self, app: App, scope: Scope, receive: Receive, send: Send) -> None:
         """Gives the request an id, for the log and the answer, and notes how long it took."""
         given = header(scope, b"x-request-id")
         logs.request_id.set(
@@ -92,10 +92,10 @@ class Gateway:
         where = f"The catalog is under /v1/ and the management API under {ROOT}/."
         return error_answer(404, "NotFoundException", f"There is nothing at {scope['path']}. {where}")
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         recorder = Recorder(self._runtime, self._event_metrics.count_loss)
-        self._catalog = CatalogFilter(self._runtime, self._authenticator, recorder.witness)
+        self._catalog = CatalogFilter(self._runtime, self._authenticator, recorder.record_answer)
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await self._catalog.close()

@@ -25,7 +25,7 @@ T = TypeVar("T")
 ALIVE = json_answer(200, {"status": "ok"})
 _OK = "ok"
 _PROBE_TIMEOUT = timedelta(seconds=3)
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 # Over all gateways. Anyone may ask for a check, and each write takes the ledger's lock.
 _WRITE_EVERY = timedelta(seconds=10)
 
@@ -77,8 +77,8 @@ class Health:
         """Engines need neither broker nor workers, so trouble there fails only a strict check."""
         asked = {name: probe.ask() for name, probe in self._probes.items()}
         upstream, credential = self._upstream_and_credential()
-        wait(asked.values(), _PATIENCE_SECONDS)
-        silent = f"No answer within {_PATIENCE_SECONDS} s."
+        wait(asked.values(), _TIMEOUT_SECONDS)
+        silent = f"No answer within {_TIMEOUT_SECONDS} s."
         found = {name: answer.result() if answer.done() else silent for name, answer in asked.items()}
         needed = {"ledger": found.pop("ledger"), "upstream": upstream}
         wanted = {"credential": credential} | found

@@ -40,7 +40,7 @@ _ROWS = 4096
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, math.inf)
 _SECONDS_CELL = len(_BUCKETS)
 # Less than the 10 s that Prometheus waits, so that it learns that the ledger hangs.
-_PATIENCE_SECONDS = 8
+_TIMEOUT_SECONDS = 8
 _ENDINGS = ("succeeded", "retried", "blocked", "failed", "cancelled")
 
 
@@ -52,20 +52,20 @@ class SharedCounters:
     """Make it before forking. A process that replaces a dead one goes on in its place."""
 
     def __init__(self, processes: int = 1) -> None:
-        sheet = _Row * _ROWS
-        self._sheets = [sheet.from_buffer(mmap.mmap(-1, ctypes.sizeof(sheet))) for _ in range(processes)]
+        table = _Row * _ROWS
+        self._tables = [table.from_buffer(mmap.mmap(-1, ctypes.sizeof(table))) for _ in range(processes)]
         self.write_as(0)
 
     def write_as(self, process: int) -> None:
-        """Each has a sheet of its own, which only its event loop writes, so there is no lock to die with."""
-        self._sheet = self._sheets[process]
-        self._cells = dict(_rows_of(self._sheet))
+        """Each has a table of its own, which only its event loop writes, so there is no lock to die with."""
+        self._table = self._tables[process]
+        self._cells = dict(_rows_of(self._table))
 
     def add(self, labels: Labels, amount: float = 1, *, cell: int = 0) -> None:
         if labels not in self._cells:
             if len(self._cells) == _ROWS:
                 return
-            row = self._sheet[len(self._cells)]
+            row = self._table[len(self._cells)]
             row.labels = " ".join(labels).encode()
             row.used = True
             self._cells[labels] = row.cells
@@ -74,37 +74,37 @@ class SharedCounters:
     def sums(self, first_label: str) -> dict[Labels, list[float]]:
         """By the other labels."""
         sums: dict[Labels, list[float]] = {}
-        for sheet in self._sheets:
-            for labels, cells in _rows_of(sheet):
+        for table in self._tables:
+            for labels, cells in _rows_of(table):
                 if labels[0] == first_label:
                     so_far = sums.get(labels[1:], [0] * CELLS)
                     sums[labels[1:]] = list(map(sum, zip(so_far, cells, strict=True)))
         return sums
 
 
-def _rows_of(sheet: Any) -> Iterator[tuple[Labels, Any]]:
-    for row in takewhile(lambda row: row.used, sheet):
+def _rows_of(table: Any) -> Iterator[tuple[Labels, Any]]:
+    for row in takewhile(lambda row: row.used, table):
         yield tuple(row.labels.decode().split()), row.cells
 
 
 class Metrics:
     def __init__(self, ledger: Ledger, tallies: SharedCounters, *others: Collector) -> None:
-        self._ledger, self._tallies, self._registry = ledger, tallies, CollectorRegistry()
+        self._ledger, self._counters, self._registry = ledger, tallies, CollectorRegistry()
         self._probe = Probe(lambda: list(self._from_ledger()))
         for collector in (self, *others):
             self._registry.register(collector)
 
     def observe(self, route: str, status: int, seconds: float) -> None:
         labels = ("request", route, str(status))
-        self._tallies.add(labels, cell=bisect_left(_BUCKETS, seconds))
-        self._tallies.add(labels, seconds, cell=_SECONDS_CELL)
+        self._counters.add(labels, cell=bisect_left(_BUCKETS, seconds))
+        self._counters.add(labels, seconds, cell=_SECONDS_CELL)
 
     def answer(self) -> Answer:
         return Answer(200, [(b"content-type", CONTENT_TYPE_LATEST.encode())], generate_latest(self._registry))
 
     def collect(self) -> Iterator[Metric]:
         try:
-            found = self._probe.ask().result(_PATIENCE_SECONDS)
+            found = self._probe.ask().result(_TIMEOUT_SECONDS)
         except (Unavailable, TimeoutError):
             found = []
         yield GaugeMetricFamily("icebin_ledger_up", "Whether the ledger takes writes.", bool(found))
@@ -117,7 +117,7 @@ class Metrics:
             "Time to answer a request, the upstream's included.",
             labels=["route", "status"],
         )
-        for labels, cells in self._tallies.sums("request").items():
+        for labels, cells in self._counters.sums("request").items():
             buckets = zip(map(floatToGoString, _BUCKETS), accumulate(cells), strict=False)
             family.add_metric(labels, list(buckets), cells[_SECONDS_CELL])
         return family
@@ -130,26 +130,26 @@ class Metrics:
         def number(state_column: Any, state: str) -> int:
             return ledger.all(select(func.count()).where(state_column == state))[0]
 
-        def age(moment: datetime | None) -> float:
-            return max((now - moment).total_seconds(), 0) if moment else 0
+        def age(since: datetime | None) -> float:
+            return max((now - since).total_seconds(), 0) if since else 0
 
         def earliest(column: Any, *conditions: Any) -> datetime | None:
             found: datetime | None = ledger.first(select(column).where(*conditions).order_by(column))
             return found
 
         deletions = {state.value: number(Deletion.state, state) for state in State}
-        yield _by(GaugeMetricFamily("icebin_deletions", "Deletions.", labels=["state"]), deletions)
+        yield _with_samples(GaugeMetricFamily("icebin_deletions", "Deletions.", labels=["state"]), deletions)
         jobs = {state.value: number(Job.state, state) for state in JobState if state not in FINISHED}
-        yield _by(
+        yield _with_samples(
             GaugeMetricFamily("icebin_jobs", "Purge jobs that have not finished.", labels=["state"]), jobs
         )
         endings = {ending: totals.get(f"job_{ending}", 0) for ending in _ENDINGS}
-        yield _by(
+        yield _with_samples(
             CounterMetricFamily("icebin_job_outcomes", "How jobs' attempts ended.", labels=["outcome"]),
             endings,
         )
         purges = {outcome.value: totals.get(f"purge_{outcome}", 0) for outcome in Outcome}
-        yield _by(CounterMetricFamily("icebin_purges", "Receipts.", labels=["outcome"]), purges)
+        yield _with_samples(CounterMetricFamily("icebin_purges", "Receipts.", labels=["outcome"]), purges)
         yield CounterMetricFamily(
             "icebin_freed_files", "Files on receipts as deleted.", totals.get("files", 0)
         )
@@ -192,7 +192,7 @@ class Metrics:
         )
 
 
-def _by(family: GaugeMetricFamily | CounterMetricFamily, numbers: dict[str, int]) -> Metric:
+def _with_samples(family: GaugeMetricFamily | CounterMetricFamily, numbers: dict[str, int]) -> Metric:
     for label, value in numbers.items():
         family.add_metric([label], value)
     return family

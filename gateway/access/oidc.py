@@ -78,10 +78,10 @@ class Keyring:
         return latest.matching(key_id)
 
     def _begin_fetch(self, now: float) -> None:
-        in_trouble = self._latest.keys is None
-        if in_trouble and now - self._latest.began < max(FETCH_SECONDS, PAUSE_SECONDS):
+        last_failed = self._latest.keys is None
+        if last_failed and now - self._latest.began < max(FETCH_SECONDS, PAUSE_SECONDS):
             return
-        self._latest = _Fetch(now, now + (_RETRY_WAIT_SECONDS if in_trouble else FETCH_SECONDS))
+        self._latest = _Fetch(now, now + (_RETRY_WAIT_SECONDS if last_failed else FETCH_SECONDS))
         threading.Thread(target=self._run, args=(self._latest,), name="oidc-keys", daemon=True).start()
 
     def _run(self, fetch: _Fetch) -> None:

@@ -57,7 +57,7 @@ def beat(patient: CheckContext) -> Findings:
     with patient.ledger() as ledger:
         expected = patient.serving and not patient.dry_run and every.total_seconds() < WAIT_SECONDS
         if expected:
-            _comes_true(lambda: last_runs.last_run(ledger, last_runs.SWEEP) is not None)
+            _wait_until(lambda: last_runs.last_run(ledger, last_runs.SWEEP) is not None)
         swept = last_runs.last_run(ledger, last_runs.SWEEP)
     if swept is None:
         yield (failed if expected else warning)("No sweep has run yet.", fix)
@@ -91,41 +91,41 @@ def purging(patient: CheckContext) -> Findings:
         yield ok("It is on. No job is stuck, and no erasure is overdue.")
 
 
-def _require_broker(patient: CheckContext) -> None:
-    if not (patient.serving or patient.settings.broker_url):
+def _require_broker(context: CheckContext) -> None:
+    if not (context.serving or context.settings.broker_url):
         raise CannotCheck("It runs inside icebin serve, which is not running.")
 
 
-def _is_consumed(patient: CheckContext) -> bool:
+def _is_consumed(context: CheckContext) -> bool:
     """Sends a message for a job that does not exist, and tells whether a worker takes that or an older one.
 
     The queue need never be empty: the beat keeps adding to it, and sweeps pile up while no worker runs.
     """
-    with brokers.create_app(patient.settings) as app, app.connection_for_write() as connection:
+    with brokers.create_app(context.settings) as app, app.connection_for_write() as connection:
         # The sweeps' queue, where it does not wait behind every purge.
         options = app.conf.beat_schedule["sweep"]["options"]
-        app.send_task(brokers.PURGE_TASK, args=[patient.probe], connection=connection, **options)
+        app.send_task(brokers.PURGE_TASK, args=[context.probe], connection=connection, **options)
         oldest = partial(brokers.oldest_message, connection, options["queue"])
         first = oldest()
-        return first is None or _comes_true(lambda: oldest() != first)
+        return first is None or _wait_until(lambda: oldest() != first)
 
 
-def _purges_under_way(patient: CheckContext) -> bool:
-    with suppress(CannotCheck), patient.ledger() as ledger:
+def _purges_under_way(context: CheckContext) -> bool:
+    with suppress(CannotCheck), context.ledger() as ledger:
         leased = select(Job.id).where(Job.state == JobState.RUNNING, col(Job.lease_until) > utc_now())
         return ledger.first(leased) is not None
     return False
 
 
-def _has_started(patient: CheckContext) -> bool:
+def _has_started(context: CheckContext) -> bool:
     """Before anything has ever run, a missing worker is only the next step."""
-    if not patient.serving:
-        with suppress(CannotCheck), patient.ledger() as ledger:
+    if not context.serving:
+        with suppress(CannotCheck), context.ledger() as ledger:
             return last_runs.last_run(ledger, last_runs.SWEEP) is not None
-    return patient.serving
+    return context.serving
 
 
-def _comes_true(condition: Callable[[], bool]) -> bool:
+def _wait_until(condition: Callable[[], bool]) -> bool:
     give_up_at = time.monotonic() + WAIT_SECONDS
     while not (true := condition()) and time.monotonic() < give_up_at:
         time.sleep(0.05)

@@ -21,8 +21,7 @@ from gateway.doctor.checks import (
 )
 from lifecycle.errors import IcebinError
 from lifecycle.events import buffer
-from lifecycle.events import store as tables
-from lifecycle.events.store import EventStore, StoreDown, head_of, store_url
+from lifecycle.events.store import HEAD, WEBHOOKS, EventStore, StoreDown, head_of, store_url
 from lifecycle.ledger import schema
 from lifecycle.ledger.changes import NOTHING
 from lifecycle.ledger.revisions import REVISIONS
@@ -46,10 +45,10 @@ def ledger(patient: CheckContext) -> Findings:
             yield _write_lock(ledger, found)
 
 
-def _missing_ledger(patient: CheckContext, file: Path) -> Finding:
-    if patient.serving:
+def _missing_ledger(context: CheckContext, file: Path) -> Finding:
+    if context.serving:
         return failed(f"The ledger {file} is gone.", "Stop Icebin, and put back a backup of the ledger.")
-    if file.parent != patient.settings.home and not os.access(file.parent, os.W_OK):
+    if file.parent != context.settings.home and not os.access(file.parent, os.W_OK):
         return failed(f"The ledger {file} cannot be created.", f"Make {file.parent}, writable by this user.")
     return skipped(f"There is none yet. icebin serve will create {file}.")
 
@@ -102,10 +101,10 @@ def _stored_events(store: EventStore, webhooks: set[str]) -> Findings:
         raise CannotCheck(f"There is none yet. Icebin creates {file} when it first needs it.")
     # The store's own transactions would create the tables.
     with store.engine.connect() as connection:
-        if not inspect(connection).has_table(tables.HEAD.name):
+        if not inspect(connection).has_table(HEAD.name):
             raise CannotCheck("It has no tables yet. Icebin creates them when it first needs them.")
         head = head_of(connection)
-        failing = connection.execute(tables.WEBHOOKS.select().where(tables.WEBHOOKS.c.failures > 0)).all()
+        failing = connection.execute(WEBHOOKS.select().where(WEBHOOKS.c.failures > 0)).all()
     yield ok(f"{_NAMES[store.engine.name]} at version {head.version}.")
     for webhook in failing:
         if webhook.name in webhooks:

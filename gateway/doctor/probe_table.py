@@ -36,13 +36,13 @@ def rename_and_drop(patient: CheckContext) -> Findings:
     patient.require_probes()
     for catalog in found:
         where = f"Under the prefix {catalog.prefix}: " if len(found) > 1 else ""
-        for finding in _Trial(patient, catalog).run():
+        for finding in _ProbeRun(patient, catalog).run():
             yield replace(finding, message=where + finding.message)
 
 
 @dataclass
-class _Trial:
-    patient: CheckContext
+class _ProbeRun:
+    context: CheckContext
     catalog: Catalog
     entry: Entry | None = None
 
@@ -62,8 +62,8 @@ class _Trial:
         return findings
 
     def _try(self) -> Findings:
-        table = TableName((self.patient.probe,), "probe")
-        renamed, moved = replace(table, name="renamed"), TableName((f"{self.patient.probe}_2",), "moved")
+        table = TableName((self.context.probe,), "probe")
+        renamed, moved = replace(table, name="renamed"), TableName((f"{self.context.probe}_2",), "moved")
         if refusal := self._create_namespace(table.namespace) or self._create_table(table):
             yield warning(
                 f"Rename and drop were not tried, since no probe table could be made. {refusal}",
@@ -90,16 +90,18 @@ class _Trial:
             yield ok("A probe table was created, renamed and dropped.")
 
     def _create_namespace(self, namespace: Namespace) -> str | None:
-        return _noting(self._namespaces, namespace, partial(self.catalog.create_namespace, namespace, {}))
+        return _create_and_track(
+            self._namespaces, namespace, partial(self.catalog.create_namespace, namespace, {})
+        )
 
     def _create_table(self, table: TableName) -> str | None:
         def create() -> None:
             self.entry = self.catalog.create_table(table, _SCHEMA)
 
-        return _noting(self._names, table, create)
+        return _create_and_track(self._names, table, create)
 
     def _rename(self, source: TableName, destination: TableName) -> str | None:
-        return _noting(self._names, destination, partial(self.catalog.rename, source, destination))
+        return _create_and_track(self._names, destination, partial(self.catalog.rename, source, destination))
 
     def _clean_up(self) -> Findings:
         if left := [name for name in self._names if not self._remove_table(name)]:
@@ -129,9 +131,9 @@ class _Trial:
         return _is_gone_after(remove)
 
     def _remove_files(self, entry: Entry) -> bool:
-        storage = Storage(self.patient.storage_settings)
+        storage = Storage(self.context.storage_settings)
         [location] = storage.resolve([as_directory(entry.location or "")])
-        directory = own_directory(location, self.patient.probe, entry.uuid)
+        directory = own_directory(location, self.context.probe, entry.uuid)
         if directory is None or not storage.in_roots(directory):
             return False
         try:
@@ -154,7 +156,7 @@ def own_directory(location: str, probe: str, uuid: str | None) -> str | None:
     return None
 
 
-def _noting(made: list[T], name: T, make: Callable[[], None]) -> str | None:
+def _create_and_track(made: list[T], name: T, make: Callable[[], None]) -> str | None:
     made.append(name)
     if refusal := _refusal_of(make):
         made.pop()

@@ -73,9 +73,9 @@ def _replication(storage: Storage, root: Root) -> Findings:
         )
 
 
-def _try_probe(patient: CheckContext, root: Root, storage: Storage, path: str) -> Finding:
+def _try_probe(context: CheckContext, root: Root, storage: Storage, path: str) -> Finding:
     try:
-        if unwritable := _write(patient, root, storage, path):
+        if unwritable := _write(context, root, storage, path):
             return unwritable
         try:
             content = storage.read(path, len(_CONTENT))
@@ -92,12 +92,12 @@ def _try_probe(patient: CheckContext, root: Root, storage: Storage, path: str) -
     return ok(f"Icebin can list, write, read and delete under {root.url}")
 
 
-def _write(patient: CheckContext, root: Root, storage: Storage, path: str) -> Finding | None:
+def _write(context: CheckContext, root: Root, storage: Storage, path: str) -> Finding | None:
     try:
         storage.write(path, _CONTENT)
     except StorageError as error:
         # On a disk, it is the same right that deletes. On S3, only the embedded catalog writes.
-        if _is_local(root) or patient.is_embedded:
+        if _is_local(root) or context.is_embedded:
             return _denied(root, error, "s3:PutObject")
         return warning(
             f"Reading and deleting were not tried on a real file. {error}",
@@ -106,9 +106,9 @@ def _write(patient: CheckContext, root: Root, storage: Storage, path: str) -> Fi
     return None
 
 
-def _remove_probe(patient: CheckContext, directory: str) -> list[Finding]:
+def _remove_probe(context: CheckContext, directory: str) -> list[Finding]:
     """With its versions, whatever the settings say of those of tables."""
-    settings = patient.storage_settings
+    settings = context.storage_settings
     for versions in dict.fromkeys(["delete", settings.versions]):
         storage = Storage(settings.model_copy(update={"versions": versions}))
         with suppress(StorageError):
@@ -128,9 +128,9 @@ def _denied(root: Root, error: StorageError, action: str) -> Finding:
 
 
 class _Bucket:
-    def __init__(self, patient: CheckContext, root: Root) -> None:
-        self._name, self._versions = keys.split(root.url)[0], patient.settings.storage.versions
-        self._connection = Connection(access_for(root, patient.settings.storage.s3))
+    def __init__(self, context: CheckContext, root: Root) -> None:
+        self._name, self._versions = keys.split(root.url)[0], context.settings.storage.versions
+        self._connection = Connection(access_for(root, context.settings.storage.s3))
         self.locks_new_files = False
 
     def findings(self) -> Findings:

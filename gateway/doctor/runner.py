@@ -76,36 +76,36 @@ def run_checks(patient: CheckContext) -> Report:
     return Report(host=socket.gethostname(), started_at=started_at, finished_at=utc_now(), findings=views)
 
 
-def _checks(patient: CheckContext) -> list[Check]:
-    each_root = patient.storage_settings.roots
+def _checks(context: CheckContext) -> list[Check]:
+    each_root = context.storage_settings.roots
     buckets = {keys.split(root.url)[0]: root for root in each_root if root.url.startswith("s3://")}
     return [
-        Check("start", partial(configuration.start, patient), _SETTINGS),
-        Check("ledger", partial(databases.ledger, patient), _DATABASE),
-        Check("events", partial(databases.event_store, patient), _EVENTS),
-        Check("broker", partial(background.broker, patient), _BROKER),
-        Check("workers", partial(background.workers, patient), _BROKER),
-        Check("beat", partial(background.beat, patient), _DATABASE),
-        Check("purging", partial(background.purging, patient), _DATABASE),
-        Check("clock", partial(databases.ledger_clock, patient), _DATABASE),
-        Check("clock", partial(upstream.clock, patient), _UPSTREAM),
-        *(Check("clock", partial(roots.clock, patient, root), _STORAGE) for root in buckets.values()),
-        Check("upstream", partial(upstream.config, patient), _UPSTREAM),
+        Check("start", partial(configuration.start, context), _SETTINGS),
+        Check("ledger", partial(databases.ledger, context), _DATABASE),
+        Check("events", partial(databases.event_store, context), _EVENTS),
+        Check("broker", partial(background.broker, context), _BROKER),
+        Check("workers", partial(background.workers, context), _BROKER),
+        Check("beat", partial(background.beat, context), _DATABASE),
+        Check("purging", partial(background.purging, context), _DATABASE),
+        Check("clock", partial(databases.ledger_clock, context), _DATABASE),
+        Check("clock", partial(upstream.clock, context), _UPSTREAM),
+        *(Check("clock", partial(roots.clock, context, root), _STORAGE) for root in buckets.values()),
+        Check("upstream", partial(upstream.config, context), _UPSTREAM),
         Check(
             "drops",
-            partial(probe_table.rename_and_drop, patient),
+            partial(probe_table.rename_and_drop, context),
             _UPSTREAM,
-            f"the namespaces {patient.probe} and {patient.probe}_2",
+            f"the namespaces {context.probe} and {context.probe}_2",
         ),
-        Check("storage", partial(configuration.roots, patient), _STORAGE),
+        Check("storage", partial(configuration.roots, context), _STORAGE),
         *(
-            Check("storage", partial(roots.rights, patient, root), _STORAGE, patient.probe_directory(root))
+            Check("storage", partial(roots.rights, context, root), _STORAGE, context.probe_directory(root))
             for root in {root.url: root for root in each_root}.values()
         ),
-        Check("tables", partial(upstream.tables, patient), _UPSTREAM),
-        Check("policies", partial(upstream.warehouses_exist, patient), _UPSTREAM),
-        Check("spark", partial(configuration.spark, patient), _SETTINGS),
-        Check("exposure", partial(configuration.exposure, patient), _SETTINGS),
+        Check("tables", partial(upstream.tables, context), _UPSTREAM),
+        Check("policies", partial(upstream.warehouses_exist, context), _UPSTREAM),
+        Check("spark", partial(configuration.spark, context), _SETTINGS),
+        Check("exposure", partial(configuration.exposure, context), _SETTINGS),
     ]
 
 

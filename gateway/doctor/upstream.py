@@ -106,12 +106,12 @@ def tables(patient: CheckContext) -> Findings:
             outside.append(f"{table} in {strays[0]}")
     if unloadable:
         yield warning(
-            f"Tables that do not load, and can block others' purges: {_some(unloadable, places)}.",
+            f"Tables that do not load, and can block others' purges: {_examples(unloadable, places)}.",
             "Let the service credential load every table, repair these, or name them in storage.excused.",
         )
     if outside:
         yield warning(
-            f"Tables with files outside storage.roots, which no purge deletes: {_some(outside, places)}.",
+            f"Tables with files outside storage.roots, which no purge deletes: {_examples(outside, places)}.",
             "Add their directories to storage.roots, unless those files must never be deleted.",
         )
     if not (unloadable or outside):
@@ -126,7 +126,7 @@ def _sample(catalog: Catalog) -> Iterator[TableName]:
         yield from islice(live, _TABLES_OF_EACH)
 
 
-def _some(found: list[str], sample: list[TableAddress]) -> str:
+def _examples(found: list[str], sample: list[TableAddress]) -> str:
     return f"{len(found)} in a sample of {len(sample)}, such as {'; '.join(found[:_EXAMPLES])}"
 
 
@@ -137,10 +137,10 @@ def warehouses_exist(patient: CheckContext) -> Findings:
             return
         upstream = catalogs(patient)[0].upstream
         names = {warehouses.name_of(upstream, its) for its in warehouses.known_prefixes(ledger, upstream)}
-    astray = (
+    unmatched = (
         p for p in policies if p.warehouse and warehouses.canonical_name(upstream, p.warehouse) not in names
     )
-    if idle := sorted(str(policy.named) for policy in astray):
+    if idle := sorted(str(policy.named) for policy in unmatched):
         yield warning(
             f"Policies that cover no new drop, since no warehouse has that name: {'; '.join(idle)}.",
             f"Put the name back in upstream.warehouses, or set them again for: {', '.join(sorted(names))}. "

@@ -13,7 +13,7 @@ from lifecycle.events.store import HEAD, WEBHOOKS, head_of
 from lifecycle.runtime import Runtime
 
 # A scrape may already have waited for the ledger, and Prometheus gives up after 10 s.
-_PATIENCE_SECONDS = 1.5
+_TIMEOUT_SECONDS = 1.5
 # A failing webhook that has not been tried for this long is no longer in the settings, and raises no alert.
 _FORGOTTEN_MS = 30 * 60_000
 _LOSSES = ("buffer-full", "disk", "unreadable")
@@ -21,15 +21,15 @@ _LOSSES = ("buffer-full", "disk", "unreadable")
 
 class EventMetrics:
     def __init__(self, runtime: Runtime, tallies: SharedCounters) -> None:
-        self._feed, self._tallies = runtime.feed, tallies
+        self._feed, self._counters = runtime.feed, tallies
         self._probe = Probe(lambda: list(self._from_store()))
 
     def count_loss(self, reason: str) -> None:
-        self._tallies.add(("lost", reason))
+        self._counters.add(("lost", reason))
 
     def collect(self) -> Iterator[Metric]:
         try:
-            found = self._probe.ask().result(_PATIENCE_SECONDS)
+            found = self._probe.ask().result(_TIMEOUT_SECONDS)
         except (Unavailable, TimeoutError):
             found = []
         yield GaugeMetricFamily("icebin_event_store_up", "Whether the event store takes writes.", bool(found))
@@ -42,7 +42,7 @@ class EventMetrics:
         family = CounterMetricFamily(
             "icebin_events_lost", "Requests whose events reached no buffer.", labels=["reason"]
         )
-        lost = self._tallies.sums("lost")
+        lost = self._counters.sums("lost")
         for reason in _LOSSES:
             family.add_metric([reason], sum(lost.get((reason,), ())))
         return family

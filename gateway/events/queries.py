@@ -41,9 +41,11 @@ class Cursor:
 
 def encrypt_cursor(key: str, caller: Caller, place: Cursor) -> str:
     filters = {name: value for name, value in asdict(place.filters).items() if value not in (None, ())}
-    plain = _NUMBERS.pack(place.position, place.published_ms) + orjson.dumps([_marks(caller), filters])
+    plain = _NUMBERS.pack(place.position, place.published_ms) + orjson.dumps(
+        [_caller_fingerprints(caller), filters]
+    )
     nonce = os.urandom(_NONCE_BYTES)
-    return _text(_FORMAT + nonce + AESGCM(bytes.fromhex(key)).encrypt(nonce, plain, _FORMAT))
+    return _base64(_FORMAT + nonce + AESGCM(bytes.fromhex(key)).encrypt(nonce, plain, _FORMAT))
 
 
 def decrypt_cursor(key: str, caller: Caller, token: str) -> Cursor:
@@ -53,9 +55,9 @@ def decrypt_cursor(key: str, caller: Caller, token: str) -> Cursor:
         plain = AESGCM(bytes.fromhex(key)).decrypt(nonce, sealed, version)
     except (ValueError, InvalidTag):
         raise bad_token_error() from None
-    marks, filters = orjson.loads(plain[_NUMBERS.size :])
+    fingerprints, filters = orjson.loads(plain[_NUMBERS.size :])
     # Base64 has several spellings of the same bytes.
-    if _text(raw) != token or not set(marks) & set(_marks(caller)):
+    if _base64(raw) != token or not set(fingerprints) & set(_caller_fingerprints(caller)):
         raise bad_token_error()
     filters |= {name: tuple(filters.get(name, ())) for name in ("types", "uuids")}
     filters["names"] = tuple(map(tuple, filters.get("names", ())))
@@ -72,13 +74,13 @@ def bad_token_error() -> BadInput:
     )
 
 
-def _marks(caller: Caller) -> list[str]:
+def _caller_fingerprints(caller: Caller) -> list[str]:
     """Either will do, so that a consumer keeps its place when its credential or its roles change."""
-    sight = sorted(repr((scope.warehouse, scope.namespace)) for scope in set(caller.scopes(Right.VIEW)))
-    return [hashlib.sha256(orjson.dumps(mark)).hexdigest()[:16] for mark in (caller.name, sight)]
+    scopes = sorted(repr((scope.warehouse, scope.namespace)) for scope in set(caller.scopes(Right.VIEW)))
+    return [hashlib.sha256(orjson.dumps(mark)).hexdigest()[:16] for mark in (caller.name, scopes)]
 
 
-def _text(raw: bytes) -> str:
+def _base64(raw: bytes) -> str:
     return base64.urlsafe_b64encode(raw).decode().rstrip("=")
 
 
@@ -129,10 +131,10 @@ def query_feed(
         raise Forbidden(f"That needs a role in warehouse {filters.warehouse}, which {caller.name} lacks.")
     key = feed.store.head().token_key
     if token:
-        place = decrypt_cursor(key, caller, token)
-        _require_same(filters, place.filters)
-        require_same_history(feed.store, place.position, place.published_ms)
-        filters, after = place.filters, place.position
+        cursor = decrypt_cursor(key, caller, token)
+        _require_same(filters, cursor.filters)
+        require_same_history(feed.store, cursor.position, cursor.published_ms)
+        filters, after = cursor.filters, cursor.position
     selection = Selection(filters, scopes)
     if newest is not None and not token:
         feed.catch_up()

@@ -31,7 +31,7 @@ MAX_DETAIL_BYTES = 128 << 10
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _UUID_FIELD = re.compile(rb'"(?:table|view)-uuid"\s{0,8}:\s{0,8}"(%s)"' % _UUID.encode())
 # For each list in new metadata: the update that adds an item, and the one that makes the last item current.
-_BUILDING = (
+_UPDATES_BY_LIST = (
     ("schemas", "add-schema", "schema", "set-current-schema", "schema-id"),
     ("partition-specs", "add-spec", "spec", "set-default-spec", "spec-id"),
     ("sort-orders", "add-sort-order", "sort-order", "set-default-sort-order", "sort-order-id"),
@@ -45,26 +45,26 @@ _FLUSH_SECONDS, _FLUSH_BYTES = 0.1, 1 << 20
 # How often an idle gateway looks for what a killed one left.
 _IDLE_SECONDS = 10
 _RETRY_SECONDS = 1
-_COMPLAIN_SECONDS = 60
-_PARTING_SECONDS = 2
+_WARN_EVERY_SECONDS = 60
+_CLOSE_TIMEOUT_SECONDS = 2
 
 
 def operations_of(request: Request, answer: bytes) -> list[OperationWithExtras]:
     """`answer` is only the start of a long one."""
     kind = request.route.kind
     if request.route.action is Action.UNREGISTER:
-        return [(_about("drop", kind, request.table(), _uuid_in(answer)) | {"purge": False}, {})]
+        return [(_operation("drop", kind, request.table(), _uuid_in(answer)) | {"purge": False}, {})]
     body = request.document()
     match request.route.action:
         case Action.CREATE_NAMESPACE:
             created = {"operation-type": "create-namespace", "namespace": _levels(body["namespace"])}
             stored = _parsed(answer).get("properties")
             properties = stored or body.get("properties") or {}
-            return [_with(created, abridged=not stored and ABRIDGED in body, properties=properties)]
+            return [_with_details(created, abridged=not stored and ABRIDGED in body, properties=properties)]
         case Action.CREATE if bodies.is_staged_create(body):
             return []
         case Action.CREATE | Action.REGISTER:
-            return [_arrival(request, TableName(request.namespace(), body["name"]), answer)]
+            return [_create_or_register(request, TableName(request.namespace(), body["name"]), answer)]
         case Action.RENAME:
             ends = {end: TableName.from_json(body[end]).to_json() for end in ("source", "destination")}
             return [({"operation-type": f"rename-{kind}", **ends, f"{kind}-uuid": UNKNOWN_UUID}, {})]
@@ -76,25 +76,29 @@ def operations_of(request: Request, answer: bytes) -> list[OperationWithExtras]:
     asked = {"updated": list(body.get("updates") or ()), "removed": body.get("removals") or []}
     done = asked | {field: keys for field, keys in _parsed(answer).items() if field in (*asked, "missing")}
     changed = {"operation-type": "update-namespace-properties", "namespace": request.namespace()}
-    return [_with(changed, abridged=ABRIDGED in body, **{field: keys or [] for field, keys in done.items()})]
+    return [
+        _with_details(
+            changed, abridged=ABRIDGED in body, **{field: keys or [] for field, keys in done.items()}
+        )
+    ]
 
 
-def _arrival(request: Request, table: TableName, answer: bytes) -> OperationWithExtras:
+def _create_or_register(request: Request, table: TableName, answer: bytes) -> OperationWithExtras:
     kind, uuid = request.route.kind, _uuid_in(answer)
     if request.route.action is Action.REGISTER and kind is Kind.TABLE:
-        return _about("register", kind, table, uuid), {}
+        return _operation("register", kind, table, uuid), {}
     # The protocol has no operation for registering a view.
-    created = _about("create", kind, table, uuid)
+    created = _operation("create", kind, table, uuid)
     if not isinstance(metadata := _parsed(answer).get("metadata"), dict):
         return created | {"updates": []}, {"truncated": True}
-    return _with(created, updates=list(_building(metadata, uuid or UNKNOWN_UUID)))
+    return _with_details(created, updates=list(_updates_that_build(metadata, uuid or UNKNOWN_UUID)))
 
 
-def _building(metadata: Json, uuid: str) -> Iterator[Json]:
+def _updates_that_build(metadata: Json, uuid: str) -> Iterator[Json]:
     """The updates that lead from nothing to this metadata."""
     yield {"action": "assign-uuid", "uuid": uuid}
     yield {"action": "upgrade-format-version", "format-version": metadata.get("format-version")}
-    for field, add, item_field, choose, id_field in _BUILDING:
+    for field, add, item_field, choose, id_field in _UPDATES_BY_LIST:
         items = metadata.get(field) or ()
         yield from ({"action": add, item_field: item} for item in items)
         # A view has no current schema: each of its versions names one.
@@ -114,9 +118,9 @@ def _commit(kind: Kind, table: TableName, commit: Json, answer: bytes) -> Operat
     uuid = _uuid_in(answer) or (said.lower() if re.fullmatch(_UUID, said) else None)
     abridged = ABRIDGED in commit
     if "assert-create" in asserted:
-        return _with(_about("create", kind, table, uuid), abridged=abridged, updates=updates)
-    return _with(
-        _about("update", kind, table, uuid), abridged=abridged, updates=updates, requirements=requirements
+        return _with_details(_operation("create", kind, table, uuid), abridged=abridged, updates=updates)
+    return _with_details(
+        _operation("update", kind, table, uuid), abridged=abridged, updates=updates, requirements=requirements
     )
 
 
@@ -126,7 +130,7 @@ def _committed_to(request: Request, body: Json) -> TableName:
     return next((table for table in readings if table.to_json() == body.get("identifier")), readings[0])
 
 
-def _about(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
+def _operation(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
     return {
         "operation-type": f"{verb}-{kind}",
         "identifier": table.to_json(),
@@ -134,7 +138,7 @@ def _about(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
     }
 
 
-def _with(operation: Json, *, abridged: bool = False, **details: Any) -> OperationWithExtras:
+def _with_details(operation: Json, *, abridged: bool = False, **details: Any) -> OperationWithExtras:
     """All that a client wrote freely passes through here. `abridged` details come from an outline."""
     try:
         if not abridged and len(orjson.dumps([[[[details]]]])) <= MAX_DETAIL_BYTES:
@@ -167,11 +171,11 @@ class Recorder:
         self._writer = Writer(self._feed.folder, runtime.settings.events.max_buffer_bytes)
         self._salt: str | None = None
         self._recorded, self._urgent, self._closing = (threading.Event() for _ in range(3))
-        self._complained: dict[str, float] = {}
+        self._next_warning_at: dict[str, float] = {}
         self._flusher = threading.Thread(target=self._keep_flushing, name="events", daemon=True)
         self._flusher.start()
 
-    def witness(self, request: Request, status: int, answer: Sequence[bytes]) -> None:
+    def record_answer(self, request: Request, status: int, answer: Sequence[bytes]) -> None:
         """Call it before the client has the answer, so that the event precedes whatever it does next."""
         if not (request.route.action in FORWARDED_CHANGES and 200 <= status < 300):
             return
@@ -180,11 +184,11 @@ class Recorder:
                 events = Event.of_request(_id_of(request), now_us(), self._actor(request), operations)
                 self._writer.append(record_of(request.route.prefix, events))
         except BufferFull as error:
-            self._lose("buffer-full", str(error))
+            self._report_loss("buffer-full", str(error))
         except OSError as error:
-            self._lose("disk", error.strerror or str(error))
+            self._report_loss("disk", error.strerror or str(error))
         except Exception as error:  # The change has been made, so its client must hear that.
-            self._lose("unreadable", f"a request made no sense ({type(error).__name__})")
+            self._report_loss("unreadable", f"a request made no sense ({type(error).__name__})")
         self._recorded.set()
         if self._writer.in_segment >= _FLUSH_BYTES:
             self._urgent.set()
@@ -193,7 +197,7 @@ class Recorder:
         """What cannot be flushed in a moment is left for the next start."""
         for signal in (self._closing, self._urgent, self._recorded):
             signal.set()
-        self._flusher.join(_PARTING_SECONDS)
+        self._flusher.join(_CLOSE_TIMEOUT_SECONDS)
 
     def _actor(self, request: Request) -> Json:
         name = caller_name(request.header(b"authorization"), self._salt or "")
@@ -203,13 +207,13 @@ class Recorder:
 
     def _keep_flushing(self) -> None:
         self._writer.finish_segment()
-        self._learn_salt()
+        self._load_salt()
         while not self._closing.is_set():
             # While the store is down, the segment is left to grow, or there would be thousands.
             while not self._flush() and not self._closing.wait(_RETRY_SECONDS):
                 if self._writer.in_segment >= _FLUSH_BYTES:
                     self._writer.finish_segment()
-            self._learn_salt()
+            self._load_salt()
             if self._recorded.wait(_IDLE_SECONDS):
                 self._urgent.wait(_FLUSH_SECONDS)
                 self._recorded.clear()
@@ -224,24 +228,24 @@ class Recorder:
         except Exception as error:
             self._writer.sync()
             cause = error if isinstance(error, IcebinError | OSError) else type(error).__name__
-            self._complain("flush", f"Events stay in the buffer for now. {cause}")
+            self._warn_throttled("flush", f"Events stay in the buffer for now. {cause}")
             return False
         finally:
             with suppress(OSError):
                 self._writer.measure()
         return True
 
-    def _learn_salt(self) -> None:
+    def _load_salt(self) -> None:
         with suppress(Unavailable):
             self._salt = self._ledger.salt
 
-    def _lose(self, reason: str, cause: str) -> None:
+    def _report_loss(self, reason: str, cause: str) -> None:
         self._count_loss(reason)
-        self._complain(reason, f"Events are being lost on their way to the buffer: {cause}.")
+        self._warn_throttled(reason, f"Events are being lost on their way to the buffer: {cause}.")
 
-    def _complain(self, topic: str, message: str) -> None:
-        if time.monotonic() >= self._complained.get(topic, 0):
-            self._complained[topic] = time.monotonic() + _COMPLAIN_SECONDS
+    def _warn_throttled(self, topic: str, message: str) -> None:
+        if time.monotonic() >= self._next_warning_at.get(topic, 0):
+            self._next_warning_at[topic] = time.monotonic() + _WARN_EVERY_SECONDS
             log.warning("%s", message)
 
 

@@ -68,7 +68,7 @@ def serve(
                 Service("catalog", partial(run_catalog, settings, private), (private,), stops_last=True)
             )
         else:
-            _warn_of_outside_upstream(settings)
+            _check_external_upstream(settings)
         if gateway_only:
             warn_if_isolated(settings)
             _check_ledger(settings)
@@ -88,7 +88,7 @@ def serve(
                 Service("worker", partial(run_worker, settings)),
                 Service("beat", partial(run_beat, settings)),
             ]
-        _note_address(settings.home, local_url(listener))
+        _write_address(settings.home, local_url(listener))
         stack.callback((settings.home / ADDRESS).unlink, missing_ok=True)
 
         def started() -> None:
@@ -132,7 +132,7 @@ def _lock_home(home: Path) -> IO[str]:
     return lock
 
 
-def _warn_of_outside_upstream(settings: Settings) -> None:
+def _check_external_upstream(settings: Settings) -> None:
     if not settings.storage.roots:
         log.warning("storage.roots is not set, so no purge will delete a file.")
     try:
@@ -166,7 +166,7 @@ def _admin_token(settings: Settings) -> str:
     return token
 
 
-def _note_address(home: Path, url: str) -> None:
+def _write_address(home: Path, url: str) -> None:
     """Engines are served even from a full disk."""
     try:
         write_home_file(home, ADDRESS, url)
@@ -180,12 +180,12 @@ def _sign_in_path(settings: Settings, token: str) -> str | None:
 
 
 def _run_gateway(
-    settings: Settings, listener: socket.socket, token: str, tallies: SharedCounters, process: int
+    settings: Settings, listener: socket.socket, token: str, counters: SharedCounters, process: int
 ) -> None:
-    tallies.write_as(process)
+    counters.write_as(process)
     runtime = Runtime.open(settings, partial(broker.wake, broker.create_app(settings)))
     serve_app(
-        Gateway(runtime, token, tallies),
+        Gateway(runtime, token, counters),
         listener,
         lifespan=True,
         client_timeout=settings.gateway.client_timeout,

@@ -93,11 +93,11 @@ class Supervisor:
         # Held back until the new process has dropped the supervisor's handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         if (pid := os.fork()) == 0:
-            self._become(service)
+            self._run_in_child(service)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         self._running[pid] = service
 
-    def _become(self, service: Service) -> NoReturn:
+    def _run_in_child(self, service: Service) -> NoReturn:
         status = 1
         try:
             die_with_parent(self._pid)

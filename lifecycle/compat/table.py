@@ -10,7 +10,9 @@ RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {
         ("LedgerBreaker", "require_prompt", "fail_if_tripped"),
     ],
     "gateway.console.context": [("PageContext", "admit", "authenticate"), ("PageContext", "page", "render")],
+    "gateway.events.recorder": [("Recorder", "witness", "record_answer")],
     "lifecycle.idempotency.writes": [("IdempotencyWithKey", "look", "load_key")],
+    "lifecycle.ledger.store": [("GroupCommit", "take", "submit")],
     "lifecycle.references.dropped_tables": [
         ("DroppedTables", "survey", "scan_pending"),
         ("DroppedTables", "survey_damaged_again", "rescan_damaged"),

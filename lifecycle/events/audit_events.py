@@ -16,7 +16,16 @@ from lifecycle.settings.event_types import OWN_ACTIONS
 
 _ACTIONS = ("dropped", "restored", *OWN_ACTIONS)
 # A hold's reason and a receipt's paths stay in the audit log, which fewer may read.
-_TOLD = ("expires_at", "erase_by", "policy", "outcome", "files_deleted", "bytes_deleted", "hold", "case")
+_PUBLISHED_DETAILS = (
+    "expires_at",
+    "erase_by",
+    "policy",
+    "outcome",
+    "files_deleted",
+    "bytes_deleted",
+    "hold",
+    "case",
+)
 _RESTORES = {Kind.TABLE: "register-table", Kind.VIEW: "create-view", Kind.NAMESPACE: "create-namespace"}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -57,7 +66,7 @@ def event_of(entry: AuditEntry, deletion: Deletion | None) -> Event:
     details = content["details"]
     own = {"warehouse": details["warehouse"]}
     own |= {"deletion-id": entry.deletion_id} if entry.deletion_id else {}
-    own |= {name.replace("_", "-"): details[name] for name in _TOLD if name in details}
+    own |= {name.replace("_", "-"): details[name] for name in _PUBLISHED_DETAILS if name in details}
     verified = entry.action != "dropped" or bool(deletion and deletion.deleted_by_verified)
     actor = {"id": content["actor"], "verified": str(verified).lower()}
     at_us = (datetime.fromisoformat(content["at"]) - _EPOCH) // timedelta(microseconds=1)

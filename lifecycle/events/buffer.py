@@ -30,7 +30,7 @@ class BufferFull(Exception):
 def size_of(folder: Path) -> int:
     """Segments of a format that only a newer Icebin can read count too."""
     size = 0
-    for path in _listed(folder):
+    for path in _list_files(folder):
         with suppress(OSError):
             size += path.stat().st_size
     return size
@@ -78,7 +78,7 @@ class Writer:
 
     def sync(self) -> None:
         """For records that have to stay a while."""
-        for path in [*_listed(self._folder), self._folder]:
+        for path in [*_list_files(self._folder), self._folder]:
             with suppress(OSError):
                 file = os.open(path, os.O_RDONLY)
                 try:
@@ -120,7 +120,7 @@ class Segment:
 
 def segments(folder: Path) -> Iterator[Segment]:
     """Oldest first. Several processes may be reading the same ones."""
-    for path in _listed(folder):
+    for path in _list_files(folder):
         if path.suffix != _SUFFIX:
             continue
         try:
@@ -139,7 +139,7 @@ def _is_unlocked(file: BinaryIO) -> bool:
     return True
 
 
-def _listed(folder: Path) -> list[Path]:
+def _list_files(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except OSError:

@@ -81,21 +81,21 @@ class Feed:
         self.flush(unfinished_too=True)
         while self._read_audit_log():
             pass
-        identifier = UuidResolver(self.store, self._ledger, self._upstream)
+        resolver = UuidResolver(self.store, self._ledger, self._upstream)
         while events := self.store.waiting(until_us):
             for event in filter(lacks_uuid, events):
-                if uuid := identifier.uuid_of(event):
+                if uuid := resolver.uuid_of(event):
                     self.store.amend(event.with_uuid(uuid))
             self.store.publish(events)
 
     def _read_audit_log(self) -> bool:
         """True if there is more of it."""
         head, since = self.store.head(), utc_now() - self._retain
-        stretch = audit_events.read_after(self._ledger, head.audit_sequence, head.audit_hash, since)
-        if stretch.hash != head.audit_hash:
-            self.store.add(stretch.events)
-            self.store.note_audit(head.audit_hash, stretch.sequence, stretch.hash)
-        return stretch.more
+        batch = audit_events.read_after(self._ledger, head.audit_sequence, head.audit_hash, since)
+        if batch.hash != head.audit_hash:
+            self.store.add(batch.events)
+            self.store.note_audit(head.audit_hash, batch.sequence, batch.hash)
+        return batch.more
 
     def _events_in(self, records: Iterable[Json]) -> Iterator[Event]:
         for record in records:

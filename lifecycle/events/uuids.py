@@ -20,7 +20,7 @@ from lifecycle.upstream.client import Upstream
 
 log = logging.getLogger("workers.events.identities")
 
-_MOST_STEPS = 20
+_MAX_STEPS = 20
 
 
 def lacks_uuid(event: Event) -> bool:
@@ -52,7 +52,7 @@ class UuidResolver:
         return earlier.uuid if earlier and left_there else None
 
     def _from_later(self, event: Event) -> str | None:
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             if (later := self._nearest(event, event.identifier or {}, later=True)) is None:
                 return self._from_upstream(event)
             if later.source != event.identifier and _verb(later) not in ("update", "drop"):

@@ -16,7 +16,7 @@ from lifecycle.names import Kind, Namespace, dotted
 
 log = logging.getLogger(__name__)
 
-_STEPS = (
+_DEBUG_ACTIONS = (
     "drop.begun",
     "restore.begun",
     "purge.planned",
@@ -78,10 +78,10 @@ def chain_entries(
             "deletion_id": note.deletion_id,
             "details": note.details,
         }
-        text = canonical_json(_as_read_back(content))
+        text = canonical_json(_round_tripped(content))
         previous = hash_of(text)
         found_by = {name: content[name] for name in ("sequence", "at", "action", "deletion_id")}
-        entries.append(found_by | _who_and_where(note) | {"text": text, "hash": previous})
+        entries.append(found_by | _search_columns(note) | {"text": text, "hash": previous})
     return entries
 
 
@@ -89,7 +89,7 @@ def log_note(note: AuditNote) -> None:
     name = note.details.get("name")
     levels = [] if note.action.startswith("policy.") else [*(note.details.get("namespace") or ())]
     subject = f" {dotted(named)}" if (named := levels + ([name] if name else [])) else ""
-    level = logging.DEBUG if note.action in _STEPS else logging.INFO
+    level = logging.DEBUG if note.action in _DEBUG_ACTIONS else logging.INFO
     ids = {"action": note.action, "deletion_id": note.deletion_id}
     log.log(level, "%s%s, by %s", note.action, subject, note.actor, extra=ids)
 
@@ -99,7 +99,7 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
-def _as_read_back(content: dict[str, Any]) -> Any:
+def _round_tripped(content: dict[str, Any]) -> Any:
     """What is hashed must survive being read and written again: keys become text, and jq writes 2.0 as 2."""
     return json.loads(json.dumps(content, default=timestamp), parse_float=_plain_number)
 
@@ -108,7 +108,7 @@ def _plain_number(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
-def _who_and_where(note: AuditNote) -> dict[str, Any]:
+def _search_columns(note: AuditNote) -> dict[str, Any]:
     warehouse, namespace = note.details.get("warehouse"), note.details.get("namespace")
     if note.details.get("kind") == Kind.NAMESPACE and (name := note.details.get("name")):
         namespace = (*(namespace or ()), name)

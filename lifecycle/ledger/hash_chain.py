@@ -16,7 +16,7 @@ FORMAT = 1
 FIRST_HASH = "0" * 64
 RECEIPT_ACTION = "purged"
 # What a receipt shows of its entry besides the details.
-_AROUND_RECEIPT = ("format", "sequence", "previous", "hash")
+_CHAIN_FIELDS = ("format", "sequence", "previous", "hash")
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -36,7 +36,7 @@ def hash_as_exported(line: str) -> str | None:
 
 
 def receipt_from_entry(entry: dict[str, Any]) -> dict[str, Any]:
-    return {**entry["details"], **{key: entry[key] for key in _AROUND_RECEIPT}}
+    return {**entry["details"], **{key: entry[key] for key in _CHAIN_FIELDS}}
 
 
 def entry_from_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
@@ -46,8 +46,8 @@ def entry_from_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
         "actor": receipt.get("purged_by"),
         "at": receipt.get("purged_at"),
         "deletion_id": receipt.get("deletion_id"),
-        "details": {key: value for key, value in receipt.items() if key not in _AROUND_RECEIPT},
-        **{key: receipt.get(key) for key in _AROUND_RECEIPT},
+        "details": {key: value for key, value in receipt.items() if key not in _CHAIN_FIELDS},
+        **{key: receipt.get(key) for key in _CHAIN_FIELDS},
     }
 
 
@@ -90,12 +90,12 @@ def verify_chain(
         count += 1
         try:
             last = _next_hash(line, count, last)
-        except _Flaw as flaw:
+        except _InvalidEntry as flaw:
             raise VerificationFailed(f"Line {number} {flaw}.") from None
         if last == head:
             head_at = count
         if receipt and count == receipt.sequence:
-            has_receipt = receipt.hash in (last, _hash_of_copy(_object(line)))
+            has_receipt = receipt.hash in (last, _hash_of_copy(_parse_object(line)))
     if head is not None and head_at is None:
         raise VerificationFailed(
             f"No entry up to the last, number {count}, has the hash {head}. "
@@ -116,52 +116,54 @@ def verify_chain(
 def begins_receipt(line: str) -> bool:
     """Whether a file with this first line is one receipt, perhaps indented, rather than an export."""
     try:
-        return line.strip() == "{" or "purged_at" in _object(line)
-    except _Flaw:
+        return line.strip() == "{" or "purged_at" in _parse_object(line)
+    except _InvalidEntry:
         return False
 
 
 def verify_receipt(text: str) -> ChainPosition:
     try:
-        receipt = _object(text)
+        receipt = _parse_object(text)
         if "purged_at" not in receipt:
-            raise _Flaw("is not a receipt")
-        its_hash = _own_hash(entry_from_receipt(receipt))
+            raise _InvalidEntry("is not a receipt")
+        its_hash = _verified_hash(entry_from_receipt(receipt))
         if not isinstance(receipt.get("sequence"), int):
-            raise _Flaw("has no place in a log")
-    except _Flaw as flaw:
+            raise _InvalidEntry("has no place in a log")
+    except _InvalidEntry as flaw:
         raise VerificationFailed(f"The receipt {flaw}.") from None
     return ChainPosition(receipt["sequence"], its_hash)
 
 
-class _Flaw(Exception):
+class _InvalidEntry(Exception):
     """The end of a sentence about a line or a receipt."""
 
 
 def _next_hash(line: str, sequence: int, previous: str) -> str:
-    entry = _object(line)
+    entry = _parse_object(line)
     # A line that is still as it was exported need not be written out again, which saves half the time.
     if (its_hash := hash_as_exported(line)) is None or its_hash != entry.get("hash"):
-        its_hash = _own_hash(entry)
+        its_hash = _verified_hash(entry)
     if (found := entry.get("sequence")) != sequence:
         cause = (
             "the start was cut off, or entries were" if sequence == 1 else "entries were removed, added or"
         )
-        raise _Flaw(f"is entry {found!r:.30}, where entry {sequence} belongs: {cause} reordered")
+        raise _InvalidEntry(f"is entry {found!r:.30}, where entry {sequence} belongs: {cause} reordered")
     if entry.get("previous") != previous:
-        raise _Flaw("does not follow from the line before it: one of the two was replaced")
+        raise _InvalidEntry("does not follow from the line before it: one of the two was replaced")
     return its_hash
 
 
-def _own_hash(entry: dict[str, Any]) -> str:
+def _verified_hash(entry: dict[str, Any]) -> str:
     stated = entry.pop("hash", None)
     if not isinstance(stated, str):
-        raise _Flaw("has no hash")
+        raise _InvalidEntry("has no hash")
     if hash_of(canonical_json(entry)) == stated:
         return stated
     if entry.get("format") != FORMAT:
-        raise _Flaw(f"was changed, or is not in format {FORMAT}, which is the one that this Icebin knows")
-    raise _Flaw("was changed: it does not match its hash")
+        raise _InvalidEntry(
+            f"was changed, or is not in format {FORMAT}, which is the one that this Icebin knows"
+        )
+    raise _InvalidEntry("was changed: it does not match its hash")
 
 
 def _hash_of_copy(entry: dict[str, Any]) -> str | None:
@@ -172,22 +174,22 @@ def _hash_of_copy(entry: dict[str, Any]) -> str | None:
     return None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Of two values for one key, some readers would show the one that was not hashed."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        raise _Flaw("repeats a key, which no entry does")
+        raise _InvalidEntry("repeats a key, which no entry does")
     return fields
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+_decode = json.JSONDecoder(object_pairs_hook=_refuse_repeated_keys).decode
 
 
-def _object(text: str) -> dict[str, Any]:
+def _parse_object(text: str) -> dict[str, Any]:
     try:
         found = _decode(text)
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, dict):
-        raise _Flaw("is not one whole JSON object: it was cut or changed, or is something else")
+        raise _InvalidEntry("is not one whole JSON object: it was cut or changed, or is something else")
     return found

@@ -49,11 +49,13 @@ def write_rows(connection: Connection, changes: ChangeSet) -> tuple[Row, ...]:
     created = [_with_derived(row) for row in changes.creates]
     updated = []
     for row in changes.deletes:
-        _guarded(connection, row, statements_for(type(row)).delete, {})
+        _execute_if_unchanged(connection, row, statements_for(type(row)).delete, {})
     for update in changes.updates:
         values = {**update.values, "version": update.row.version + 1}
         updated.append(row := _with_derived(update.row.changed(**values)))
-        _guarded(connection, update.row, statements_for(type(row)).update, values | row.derived())
+        _execute_if_unchanged(
+            connection, update.row, statements_for(type(row)).update, values | row.derived()
+        )
     for row in created:
         connection.execute(statements_for(type(row)).insert, row.as_values())
     return (*created, *updated)
@@ -63,7 +65,9 @@ def _with_derived(row: Row) -> Row:
     return row.changed(**derived) if (derived := row.derived()) else row
 
 
-def _guarded(connection: Connection, row: Row, statement: Executable, values: dict[str, Any]) -> None:
+def _execute_if_unchanged(
+    connection: Connection, row: Row, statement: Executable, values: dict[str, Any]
+) -> None:
     result = connection.execute(statement, {**values, "row_id": row.id, "row_version": row.version})
     if result.rowcount != 1:
         raise StaleRow(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")

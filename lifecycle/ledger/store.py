@@ -44,24 +44,24 @@ class GroupCommit(Generic[T]):
         self._serve = serve
         self._changed = threading.Condition()
         self._waiting: list[T] = []
-        self._being_served: list[T] = []
+        self._committing: list[T] = []
 
-    def take(self, turn: T, patience: float) -> bool:
+    def submit(self, turn: T, patience: float) -> bool:
         """Returns once it has been served, by this thread or another. False if it never will be."""
         with self._changed:
             self._waiting.append(turn)
-            self._changed.wait_for(lambda: not self._being_served or turn not in self._waiting, patience)
+            self._changed.wait_for(lambda: not self._committing or turn not in self._waiting, patience)
             if turn not in self._waiting:
-                return self._changed.wait_for(lambda: turn not in self._being_served)
-            if self._being_served:
+                return self._changed.wait_for(lambda: turn not in self._committing)
+            if self._committing:
                 self._waiting.remove(turn)
                 return False
-            self._being_served, self._waiting = self._waiting, []
+            self._committing, self._waiting = self._waiting, []
         try:
-            self._serve(self._being_served)
+            self._serve(self._committing)
         finally:
             with self._changed:
-                self._being_served = []
+                self._committing = []
                 self._changed.notify_all()
         return True
 
@@ -89,28 +89,28 @@ class WriteResult:
 
 
 _HEAD = table_of(Head)
-_MOVE_HEAD, _ADD_ENTRY = _HEAD.update(), table_of(AuditEntry).insert()
-_TABLES_REVISION = literal_column("(SELECT version_num FROM alembic_version)", String)
+_UPDATE_HEAD, _ADD_ENTRY = _HEAD.update(), table_of(AuditEntry).insert()
+_SCHEMA_REVISION = literal_column("(SELECT version_num FROM alembic_version)", String)
 _TAKE_LOCK = (
     _HEAD.update()
     .values(revision=_HEAD.c.revision + 1)
-    .returning(_TABLES_REVISION, _HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _HEAD.c.edition)
+    .returning(_SCHEMA_REVISION, _HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _HEAD.c.edition)
 )
 _EDITION = select(Head.edition)
-_PATIENCE_SECONDS = 30
+_QUEUE_TIMEOUT_SECONDS = 30
 
 
 @dataclass(eq=False)
-class _Turn:
+class _QueuedWrite:
     decide: Callable[[Transaction], ChangeSet]
     changes: ChangeSet = NOTHING
     written: WriteResult = field(default_factory=WriteResult)
     error: BaseException | None = None
 
-    def make_decision(self, moment: Transaction) -> None:
+    def make_decision(self, transaction: Transaction) -> None:
         self.changes, self.written, self.error = NOTHING, WriteResult(), None
         try:
-            changes = self.decide(moment)
+            changes = self.decide(transaction)
             if changes.needs_audit and not changes.notes:
                 raise ValueError("a lifecycle change needs an audit entry in its change set")
             self.changes = changes
@@ -126,7 +126,7 @@ class Ledger(Reader):
     def __init__(self, url: str) -> None:
         self.engine = connect(url)
         self._cache = {}
-        self._turns = GroupCommit(self._serve)
+        self._group_commit = GroupCommit(self._commit_group)
 
     def transact(self, decide: Callable[[Transaction], ChangeSet]) -> WriteResult:
         """Write all of the change set that `decide` returns, or none of it.
@@ -134,14 +134,14 @@ class Ledger(Reader):
         `decide` runs under the ledger-wide write lock, so it must do no network I/O of its own. It may run on
         another writer's thread, and a second time if that writer's change set fails.
         """
-        turn = _Turn(decide)
-        if not self._turns.take(turn, _PATIENCE_SECONDS):
+        write = _QueuedWrite(decide)
+        if not self._group_commit.submit(write, _QUEUE_TIMEOUT_SECONDS):
             raise LedgerDown("The ledger is not available: its write lock stayed taken.")
-        for note in turn.changes.notes:
+        for note in write.changes.notes:
             log_note(note)
-        if turn.error:
-            raise turn.error
-        return turn.written
+        if write.error:
+            raise write.error
+        return write.written
 
     def write(self, changes: ChangeSet) -> WriteResult:
         """For a change that depends on nothing but the rows it names."""
@@ -157,35 +157,35 @@ class Ledger(Reader):
     def close(self) -> None:
         self.engine.dispose()
 
-    def _serve(self, turns: list[_Turn]) -> None:
+    def _commit_group(self, writes: list[_QueuedWrite]) -> None:
         try:
-            if not self._commit(turns):
-                for turn in turns:
-                    self._serve([turn])
+            if not self._try_commit(writes):
+                for write in writes:
+                    self._commit_group([write])
         except BaseException as error:
-            for turn in turns:
-                turn.changes, turn.error = NOTHING, error
+            for write in writes:
+                write.changes, write.error = NOTHING, error
 
-    def _commit(self, turns: list[_Turn]) -> bool:
+    def _try_commit(self, writes: list[_QueuedWrite]) -> bool:
         """False, with nothing written, if one of several failed and must not take the others with it."""
         with self._connection() as connection:
             await_write_lock(connection)
             tables_revision, *head = connection.execute(_TAKE_LOCK).one()
             require_known(tables_revision)
             try:
-                anything = self._write(connection, turns, *head)
+                anything = self._apply(connection, writes, *head)
             except Exception:
-                if len(turns) == 1 or connection.invalidated:
+                if len(writes) == 1 or connection.invalidated:
                     raise
                 return False
             if anything:
                 connection.commit()
         return True
 
-    def _write(
+    def _apply(
         self,
         connection: Connection,
-        turns: list[_Turn],
+        writes: list[_QueuedWrite],
         revision: int,
         sequence: int,
         last_hash: str,
@@ -193,15 +193,15 @@ class Ledger(Reader):
     ) -> bool:
         """Each decision sees what those before it wrote. Returns whether there is anything to commit."""
         locked, entries, count = (revision, sequence, edition), [], 0
-        for turn in turns:
-            moment = Transaction(utc_now(), revision + count, connection, edition, self._cache)
-            turn.make_decision(moment)
-            if changes := turn.changes:
+        for write in writes:
+            transaction = Transaction(utc_now(), revision + count, connection, edition, self._cache)
+            write.make_decision(transaction)
+            if changes := write.changes:
                 count += 1
-                turn.written = WriteResult(write_rows(connection, changes), anything=True)
+                write.written = WriteResult(write_rows(connection, changes), anything=True)
                 add_to_totals(connection, changes.counts)
                 edition = new_id() if changes.outdates_caches else edition
-                if chained := chain_entries(changes.notes, sequence, last_hash, moment.now):
+                if chained := chain_entries(changes.notes, sequence, last_hash, transaction.now):
                     entries += chained
                     sequence, last_hash = chained[-1]["sequence"], chained[-1]["hash"]
         revision += max(count - 1, 0)
@@ -209,7 +209,7 @@ class Ledger(Reader):
             connection.execute(_ADD_ENTRY, entries)
         if (revision, sequence, edition) != locked:
             head = {"revision": revision, "sequence": sequence, "hash": last_hash, "edition": edition}
-            connection.execute(_MOVE_HEAD, head)
+            connection.execute(_UPDATE_HEAD, head)
         return count > 0
 
     def _edition(self) -> str:

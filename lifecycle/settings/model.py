@@ -38,20 +38,20 @@ def _exact_url(url: str) -> str:
 
 
 _ExactUrl = Annotated[str, AfterValidator(_exact_url)]
-_Word = Annotated[str, Field(min_length=1)]
+_NonEmpty = Annotated[str, Field(min_length=1)]
 
 
 class OidcSettings(Section):
     issuer: _ExactUrl | None = None
-    audience: Annotated[tuple[_Word, ...], Listed] = ()
+    audience: Annotated[tuple[_NonEmpty, ...], Listed] = ()
     jwks_url: _ExactUrl | None = None
-    groups_claim: _Word = "groups"
+    groups_claim: _NonEmpty = "groups"
     ca_file: FilePath | None = None
     # Shorter shuts out a withdrawn key sooner, and rides out less of an outage of the issuer.
     keep_keys: Interval = timedelta(minutes=10)
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _require_issuer_with_audience(self) -> Self:
         if self.issuer and not self.audience:
             raise ValueError("oidc.issuer needs oidc.audience, or a token for any other service would do")
         if not self.issuer and (self.audience or self.jwks_url):
@@ -69,21 +69,21 @@ def signing_key(secret: SecretStr) -> bytes:
     return key
 
 
-def _secret(secret: SecretStr) -> SecretStr:
+def _check_secret(secret: SecretStr) -> SecretStr:
     signing_key(secret)
     return secret
 
 
-def _receiver(url: SecretStr) -> SecretStr:
+def _check_url(url: SecretStr) -> SecretStr:
     split_http_url(url.get_secret_value())
     return url
 
 
-def _namespace(value: Any) -> Any:
+def _parse_namespace(value: Any) -> Any:
     return parse_field(parse_dotted, value) if isinstance(value, str) else value
 
 
-def _type(name: str) -> str:
+def _check_type(name: str) -> str:
     return parse_field(operation_type, name)
 
 
@@ -91,16 +91,18 @@ class Webhook(Section):
     # Its place in the feed is kept under this name.
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")
     # Secret, since many receivers take their credential from the path or the query.
-    url: Annotated[SecretStr, AfterValidator(_receiver)]
+    url: Annotated[SecretStr, AfterValidator(_check_url)]
     # Several, while one replaces another.
-    secret: Annotated[tuple[Annotated[SecretStr, AfterValidator(_secret)], ...], Listed, Field(min_length=1)]
-    types: Annotated[tuple[Annotated[str, AfterValidator(_type)], ...], Listed] = ()
+    secret: Annotated[
+        tuple[Annotated[SecretStr, AfterValidator(_check_secret)], ...], Listed, Field(min_length=1)
+    ]
+    types: Annotated[tuple[Annotated[str, AfterValidator(_check_type)], ...], Listed] = ()
     warehouse: str | None = None
-    namespace: Annotated[Namespace, BeforeValidator(_namespace)] = ()
+    namespace: Annotated[Namespace, BeforeValidator(_parse_namespace)] = ()
 
     @model_validator(mode="before")
     @classmethod
-    def _in_any_case(cls, value: Any) -> Any:
+    def _normalize_keys(cls, value: Any) -> Any:
         return normalize_keys(value) if isinstance(value, dict) else value
 
 
@@ -115,7 +117,7 @@ class EventSettings(Section):
 
     @field_validator("webhooks")
     @classmethod
-    def _named_apart(cls, webhooks: tuple[Webhook, ...]) -> tuple[Webhook, ...]:
+    def _require_unique_names(cls, webhooks: tuple[Webhook, ...]) -> tuple[Webhook, ...]:
         if len({webhook.name for webhook in webhooks}) < len(webhooks):
             raise ValueError("two webhooks have the same name")
         return webhooks

@@ -17,7 +17,7 @@ _SECRET_VALUE = re.compile(
     r"|(?:password|pwd|secret|token|sig|signature|accountkey)=|PRIVATE KEY-----",
     re.IGNORECASE,
 )
-_remembered_search = lru_cache(1024)(_SECRET_KEY.search)
+_cached_key_search = lru_cache(1024)(_SECRET_KEY.search)
 
 
 def redacted(properties: Mapping[str, object]) -> dict[str, str | None]:
@@ -43,4 +43,4 @@ def redacted_document(value: Any, *, secret: bool = False) -> Any:
 
 
 def _is_secret_key(key: str) -> bool:
-    return (_remembered_search(key) if len(key) < 100 else _SECRET_KEY.search(key)) is not None
+    return (_cached_key_search(key) if len(key) < 100 else _SECRET_KEY.search(key)) is not None

@@ -6,7 +6,7 @@ import pytest
 
 from lifecycle.service import reconcile
 from lifecycle.service.reconcile import reconcile_inventory
-from tests.gateway.doctor.visits import assert_found, changed, visit
+from tests.gateway.doctor.harness import assert_found, changed, run_doctor
 from tests.support.nessie import NessieStack
 from tests.support.stack import table_path
 
@@ -96,14 +96,14 @@ def test_an_override_spares_files_that_another_table_uses_on_an_unknown_branch(l
 
 
 def test_the_doctor_s_probe_passes(lake):
-    assert_found(visit(lake.settings, "drops"), "ok: created, renamed and dropped")
+    assert_found(run_doctor(lake.settings, "drops"), "ok: created, renamed and dropped")
 
 
 def test_the_doctor_says_that_a_branch_is_no_warehouse(lake):
-    findings = visit(changed(lake.settings, upstream={"warehouses": ["wh", "dev"]}), "upstream")
+    findings = run_doctor(changed(lake.settings, upstream={"warehouses": ["wh", "dev"]}), "upstream")
     assert_found(findings, "ok: warehouse wh", "failed: Take dev out of upstream.warehouses")
 
 
 def test_the_doctor_asks_for_a_warehouse_if_there_is_no_default(lake):
     lake.nessie.default_warehouse = None
-    assert_found(visit(lake.settings, "upstream"), "failed: Name one of Nessie's warehouses")
+    assert_found(run_doctor(lake.settings, "upstream"), "failed: Name one of Nessie's warehouses")

@@ -125,23 +125,23 @@ def deliver(
     feed: Feed, settings: EventSettings, webhook: Webhook, should_stop: Callable[[], bool] = lambda: False
 ) -> None:
     """Until it has caught up or fails. Nothing if another worker is at it, or a failure is too recent."""
-    turn = _Turn(feed, settings, webhook)
-    if state := turn.take():
+    lease = _WebhookLease(feed, settings, webhook)
+    if state := lease.acquire():
         try:
             with Receiver(webhook, settings.webhook_timeout) as receiver:
-                turn.follow(state, receiver, should_stop)
+                lease.follow(state, receiver, should_stop)
         finally:
-            turn.give_up()
+            lease.release()
 
 
 @dataclass
-class _Turn:
+class _WebhookLease:
     feed: Feed
     settings: EventSettings
     webhook: Webhook
     holder: str = field(default_factory=new_id)
 
-    def take(self) -> Row[Any] | None:
+    def acquire(self) -> Row[Any] | None:
         store, name = self.feed.store, self.webhook.name
         new = store.insert(WEBHOOKS).values(name=name, since_ms=_ms_from_now(-_LOOK_BACK))
         free = WEBHOOKS.update().where(WEBHOOKS.c.name == name, WEBHOOKS.c.free_at_ms <= _ms_from_now())
@@ -174,7 +174,7 @@ class _Turn:
                 return None
             after = page.end
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         self._write(holder=None, free_at_ms=0)
 
     def _page(self, selection: Selection, after: int | None) -> Page:

@@ -1,7 +1,7 @@
 """A worker's work on the feed.
 
-Each chore has a thread of its own, and the Celery task returns at once. So a receiver or a store that hangs
-takes no place in the pool from a purge or a sweep, and holds up no other chore.
+Each work has a thread of its own, and the Celery task returns at once. So a receiver or a store that hangs
+takes no place in the pool from a purge or a sweep, and holds up no other work.
 """
 
 import logging
@@ -35,24 +35,24 @@ class FeedThreads:
         from workers.webhooks.delivery import deliver
 
         for webhook in self._settings.webhooks:
-            chore = partial(deliver, self._feed, self._settings, webhook, self._should_stop)
-            self._start(f"Webhook {webhook.name}", chore)
+            work = partial(deliver, self._feed, self._settings, webhook, self._should_stop)
+            self._start(f"Webhook {webhook.name}", work)
 
     def _tidy(self) -> None:
         self._feed.trim()
         self._feed.catch_up()
 
-    def _start(self, name: str, chore: Callable[[], None]) -> None:
+    def _start(self, name: str, work: Callable[[], None]) -> None:
         if name not in self._threads or not self._threads[name].is_alive():
             self._threads[name] = threading.Thread(
-                target=_attempt, args=(name, chore), name=name, daemon=True
+                target=_run_logging_errors, args=(name, work), name=name, daemon=True
             )
             self._threads[name].start()
 
 
-def _attempt(name: str, chore: Callable[[], None]) -> None:
+def _run_logging_errors(name: str, work: Callable[[], None]) -> None:
     try:
-        chore()
+        work()
     except (IcebinError, OSError) as error:
         log.warning("%s was left to a later sweep. %s", name, error)
     except Exception:

@@ -3,7 +3,7 @@ import pytest
 from gateway.doctor import background
 from lifecycle.settings.model import Settings
 
-pytest.register_assert_rewrite("tests.gateway.doctor.visits")
+pytest.register_assert_rewrite("tests.gateway.doctor.harness")
 
 
 @pytest.fixture(autouse=True)

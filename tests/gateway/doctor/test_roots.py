@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.gateway.doctor.visits import assert_found, changed, visit
+from tests.gateway.doctor.harness import assert_found, changed, run_doctor
 from tests.lifecycle.storage.backends import Bucket
 from tests.support.minio import MFA_DELETE, replication_rule
 
@@ -19,7 +19,7 @@ def on_bucket(settings, minio, name, denied=(), versions="delete"):
     minio.client.put_object(Bucket=name, Key="lake/table/file", Body=b"x")
     access = minio.access | (limited_access(minio, name, denied) if denied else {})
     storage = {"roots": [f"s3://{name}/lake"], "s3": access, "versions": versions}
-    found = visit(changed(settings, storage=storage), "storage")
+    found = run_doctor(changed(settings, storage=storage), "storage")
     listed = minio.client.list_object_versions(Bucket=name)
     keys = [version["Key"] for version in listed["Versions"] + listed.get("DeleteMarkers", [])]
     keys.remove("lake/table/file")
@@ -93,7 +93,7 @@ def test_mfa_delete_fails(outside, minio, s3_answers):
 
 def test_a_directory_bucket_fails(outside, minio):
     storage = {"roots": ["s3://lake--use1-az4--x-s3/w"], "s3": minio.access}
-    assert_found(visit(changed(outside, storage=storage), "storage"), "failed: is a directory bucket")
+    assert_found(run_doctor(changed(outside, storage=storage), "storage"), "failed: is a directory bucket")
 
 
 def test_replication_is_a_warning_and_so_is_not_being_able_to_check_it(outside, minio, s3_answers):
@@ -108,10 +108,10 @@ def test_replication_is_a_warning_and_so_is_not_being_able_to_check_it(outside, 
 def test_each_root_is_checked_and_a_missing_one_is_not_created(outside, minio, tmp_path):
     (tmp_path / "there" / "empty").mkdir(parents=True)
     roots = [str(tmp_path / "unmounted"), "s3://no-such-bucket/w", str(tmp_path / "there")]
-    found = visit(changed(outside, storage={"roots": roots, "s3": minio.access}), "storage")
+    found = run_doctor(changed(outside, storage={"roots": roots, "s3": minio.access}), "storage")
     assert_found(found, "failed: is not a directory", "failed: NoSuchBucket", WORKS)
     assert [path.name for path in tmp_path.rglob("*")] == ["there", "empty"]
 
 
 def test_having_no_roots_is_a_warning(outside):
-    assert_found(visit(outside, "storage"), "warning: no purge will delete a file")
+    assert_found(run_doctor(outside, "storage"), "warning: no purge will delete a file")

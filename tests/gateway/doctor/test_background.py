@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.doctor import background
-from tests.gateway.doctor.visits import assert_found, changed, visit
+from tests.gateway.doctor.harness import assert_found, changed, run_doctor
 from workers import broker
 
 
@@ -30,5 +30,5 @@ def test_a_queue_that_never_empties_is_well_only_if_messages_leave_it(backlog, m
         assert not taking or take()
         return condition()
 
-    monkeypatch.setattr(background, "_comes_true", after_one_beat)
-    assert_found(visit(settings, "workers", serving=True), expected)
+    monkeypatch.setattr(background, "_wait_until", after_one_beat)
+    assert_found(run_doctor(settings, "workers", serving=True), expected)

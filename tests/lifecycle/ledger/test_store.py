@@ -145,12 +145,12 @@ def together(ledger, *decisions):
     """Queues them behind a writer that waits for them all, so that they share a transaction."""
 
     def first(_):
-        wait_for(lambda: len(ledger._turns._waiting) == len(decisions), "the others to queue")
+        wait_for(lambda: len(ledger._group_commit._waiting) == len(decisions), "the others to queue")
         return NOTHING
 
     with ThreadPoolExecutor(len(decisions) + 1) as pool:
         pool.submit(ledger.transact, first)
-        wait_for(lambda: ledger._turns._being_served, "the first writer")
+        wait_for(lambda: ledger._group_commit._committing, "the first writer")
         return [pool.submit(ledger.transact, decide) for decide in decisions]
 
 

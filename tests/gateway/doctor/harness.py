@@ -5,7 +5,7 @@ from gateway.doctor.checks import CheckContext
 from lifecycle.settings.model import Settings
 
 
-def visit(settings, *checks, serving=False, dry_run=False):
+def run_doctor(settings, *checks, serving=False, dry_run=False):
     """The findings of the checks with these names, or of all."""
     with pytest.MonkeyPatch.context() as patch:
         if checks:
