@@ -14,12 +14,14 @@ _VISIBLE_ASCII = re.compile("[!-~]+")
 
 @dataclass(frozen=True)
 class Server:
+    """A server's URL, and the token to send to it."""
+
     url: str
     token: str = field(repr=False)
 
 
 def find_server() -> Server:
-    """By the settings `url` and `token`, or else by what `icebin serve` has noted in its home."""
+    """Return the server that the settings `url` and `token` name, or else the one running in the home."""
     settings = gather_settings()
     home = home_of(settings)
     local_url = read_home_file(home, ADDRESS)

@@ -42,69 +42,13 @@ _BIN, _COMPLIANCE, _SERVICE, _PROCESSES = "The bin", "Compliance", "The service"
 
 
 class RootGroup(TyperGroup):
+    """The top-level group. It answers a synonym of a command with the command's real name."""
+
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         for command, words in _SYNONYMS.items():
             if args[0].lower() in words and not ctx.resilient_parsing:
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {command!r}?")
         return super().resolve_command(ctx, args)
-
-
-def walk_commands(group: TyperGroup) -> Iterator[TyperCommand | TyperGroup]:
-    for command in group.commands.values():
-        if isinstance(command, TyperCommand | TyperGroup):
-            yield command
-        if isinstance(command, TyperGroup):
-            yield from walk_commands(command)
-
-
-def use_plain_parameters(root: TyperGroup) -> None:
-    """Keeps pydantic out of parsing, and Python's types out of the help.
-
-    Typer would import pydantic to check even a string, which takes as long as all the rest of `icebin list`.
-    """
-    for command in (root, *walk_commands(root)):
-        for parameter in command.get_params(typer.Context(command, help_option_names=HELP_OPTIONS)):
-            overrides = vars(parameter)
-            overrides["get_runtime_param"] = _PlainConverter
-            if isinstance(parameter, TyperArgument) or overrides.get("is_flag"):
-                overrides["display_type_rich"] = lambda ctx: None
-
-
-def lay_out_help(root: TyperGroup) -> None:
-    narrow = shutil.get_terminal_size().columns < _NARROWEST_PANEL
-    for command in (root, *walk_commands(root)):
-        text = command.help or ""
-        if narrow:
-            # The mark keeps the examples from being run together as a paragraph.
-            command.help, command.rich_markup_mode = text.replace("\nExamples:", "\n\b\nExamples:"), None
-        else:
-            # Rich would keep their indent only where other prose comes before them.
-            command.help = text.replace("\n  icebin", "\nicebin")
-
-
-class _PlainConverter:
-    """Knows the types that Icebin's parameters have: text, flags, whole numbers, choices, and lists."""
-
-    def coerce(self, value: Any, param: Any, ctx: typer.Context) -> Any:
-        kind = param.type_descriptor.annotation
-        if param.multiple or param.nargs == -1:
-            return [_convert(item, get_args(kind)[0], param) for item in value or ()]
-        return _convert(value, kind, param)
-
-
-def _convert(value: Any, kind: Any, parameter: Any) -> Any:
-    if value is None:
-        return None
-    if kind is int:
-        expected = "a whole number"
-    elif isinstance(kind, type) and issubclass(kind, StrEnum):
-        expected = f"one of {', '.join(kind)}"
-    else:
-        return value
-    try:
-        return kind(value)
-    except ValueError:
-        raise typer.BadParameter(f"{value!r} is not {expected}.", param=parameter) from None
 
 
 app = typer.Typer(cls=RootGroup, context_settings={"help_option_names": HELP_OPTIONS})
@@ -164,6 +108,7 @@ def icebin(
 
 
 def build_command() -> TyperGroup:
+    """Build the whole command tree, with `--output` on every command."""
     root = typer.main.get_group(app)
     root.params.extend(typer.main.get_install_completion_arguments())
     [output] = [parameter for parameter in root.params if parameter.name == "output"]
@@ -172,3 +117,63 @@ def build_command() -> TyperGroup:
     use_plain_parameters(root)
     lay_out_help(root)
     return root
+
+
+def walk_commands(group: TyperGroup) -> Iterator[TyperCommand | TyperGroup]:
+    """Yield every command and group below this group, at any depth."""
+    for command in group.commands.values():
+        if isinstance(command, TyperCommand | TyperGroup):
+            yield command
+        if isinstance(command, TyperGroup):
+            yield from walk_commands(command)
+
+
+def use_plain_parameters(root: TyperGroup) -> None:
+    """Keep pydantic out of parsing, and Python's types out of the help.
+
+    Typer would import pydantic to check even a string, which takes as long as all the rest of `icebin list`.
+    """
+    for command in (root, *walk_commands(root)):
+        for parameter in command.get_params(typer.Context(command, help_option_names=HELP_OPTIONS)):
+            overrides = vars(parameter)
+            overrides["get_runtime_param"] = _PlainConverter
+            if isinstance(parameter, TyperArgument) or overrides.get("is_flag"):
+                overrides["display_type_rich"] = lambda ctx: None
+
+
+def lay_out_help(root: TyperGroup) -> None:
+    """Adjust every command's help to the terminal's width, keeping each example on its own line."""
+    narrow = shutil.get_terminal_size().columns < _NARROWEST_PANEL
+    for command in (root, *walk_commands(root)):
+        text = command.help or ""
+        if narrow:
+            # The mark keeps the examples from being run together as a paragraph.
+            command.help, command.rich_markup_mode = text.replace("\nExamples:", "\n\b\nExamples:"), None
+        else:
+            # Rich would keep their indent only where other prose comes before them.
+            command.help = text.replace("\n  icebin", "\nicebin")
+
+
+class _PlainConverter:
+    """Converts the types that Icebin's parameters have: text, flags, whole numbers, choices and lists."""
+
+    def coerce(self, value: Any, param: Any, ctx: typer.Context) -> Any:
+        kind = param.type_descriptor.annotation
+        if param.multiple or param.nargs == -1:
+            return [_convert(item, get_args(kind)[0], param) for item in value or ()]
+        return _convert(value, kind, param)
+
+
+def _convert(value: Any, kind: Any, parameter: Any) -> Any:
+    if value is None:
+        return None
+    if kind is int:
+        expected = "a whole number"
+    elif isinstance(kind, type) and issubclass(kind, StrEnum):
+        expected = f"one of {', '.join(kind)}"
+    else:
+        return value
+    try:
+        return kind(value)
+    except ValueError:
+        raise typer.BadParameter(f"{value!r} is not {expected}.", param=parameter) from None

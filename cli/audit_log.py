@@ -22,7 +22,7 @@ MAX_LINE = 16 << 20
 
 
 def fetch_pages(api: Client, head: Json) -> Iterator[list[str]]:
-    """Pages of lines, up to this head, whatever is written meanwhile."""
+    """Yield the log's lines in pages, up to this head, whatever is written meanwhile."""
     last = 0
     while last < head["sequence"]:
         page = api.get("audit/export", after=last, through=head["sequence"])
@@ -35,6 +35,7 @@ def fetch_pages(api: Client, head: Json) -> Iterator[list[str]]:
 
 
 def read_lines(file: TextIO) -> Iterator[str]:
+    """Yield a file's lines, and raise at one that is too long."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
         if len(line) == MAX_LINE:
             raise VerificationFailed(f"Line {number} is longer than the limit of {MAX_LINE >> 20} MiB.")
@@ -42,7 +43,10 @@ def read_lines(file: TextIO) -> Iterator[str]:
 
 
 def write_export(pages: Iterable[list[str]], file: TextIO) -> int:
-    """Counts the lines. The last brace is held back to the end, so even a killed export is seen to be cut."""
+    """Write the pages to the file, and return the number of lines.
+
+    The last brace is held back to the end, so even a killed export is seen to be cut.
+    """
     count, held_back = 0, ""
     try:
         for page in pages:
@@ -61,7 +65,7 @@ def write_export(pages: Iterable[list[str]], file: TextIO) -> int:
 
 
 def verify(session: Session, file: str | None, head: str | None, receipt_file: str | None) -> Json:
-    """Only without a file is the server asked."""
+    """Verify an export or a receipt, or without a file the server's live log, and return the result."""
     receipt = None
     if receipt_file is not None:
         with files.open_text(receipt_file, errors="replace") as text:

@@ -1,4 +1,7 @@
-"""The management API's client. `http.client` loads quickly, and follows no redirect and uses no proxy."""
+"""The management API's client.
+
+It uses `http.client`, which loads quickly, follows no redirect and uses no proxy.
+"""
 
 import http.client
 import json
@@ -56,7 +59,10 @@ class _Reply(NamedTuple):
         return self.status in (502, 503, 504) and not self.is_icebin_error
 
     def pause(self, pauses: Iterator[float]) -> float | None:
-        """None to give up. Only Icebin, whose first attempt is still at work, may ask again and again."""
+        """Return the seconds to wait before the next try, or None to give up.
+
+        Only Icebin, whose first attempt is still at work, may ask for a retry again and again.
+        """
         if self.retry_after and self.is_icebin_error:
             return self.retry_after
         pause, asked = next(pauses, None), self.retry_after or 0
@@ -64,7 +70,10 @@ class _Reply(NamedTuple):
 
 
 class Client:
-    """Each request has a connection of its own, so threads can share a client and none is ever stale."""
+    """Calls the management API, and raises its errors as `IcebinError`s.
+
+    Each request has a connection of its own, so threads can share a client and none is ever stale.
+    """
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -74,6 +83,7 @@ class Client:
         return self._object(self._request("GET", path, query))
 
     def get_all(self, path: str) -> list[Json]:
+        """Return a listing that comes whole, as one JSON array."""
         return self._array(self._request("GET", path, {}))
 
     def post(self, path: str, order: Mapping[str, Any]) -> Json:
@@ -83,7 +93,7 @@ class Client:
         return self._object(self._request("DELETE", path, query))
 
     def pages(self, path: str, /, size: int | None = None, **query: Any) -> Iterator[Json]:
-        """The items of a listing, which is fetched as far as it is read."""
+        """Yield the items of a paged listing, fetching only as far as they are read."""
         after, limit = None, min(size or _LARGEST_PAGE, _LARGEST_PAGE)
         while True:
             page = self.get(path, limit=limit, after=after, **query)
@@ -107,7 +117,10 @@ class Client:
     def _send_idempotently(
         self, method: str, target: str, body: bytes | None, headers: dict[str, str]
     ) -> _Reply:
-        """Sent again while its answer is lost. The key sees to it that it takes effect once."""
+        """Send a write, and repeat it while its answer is lost.
+
+        Its idempotency key makes it take effect only once.
+        """
         connection: http.client.HTTPConnection | None = self._connect()
         # By the wall clock, since the monotonic one stops while a laptop sleeps.
         give_up_at, pauses = time_ns() / 1e9 + _RETRY_SECONDS, iter(RETRY_PAUSES)
@@ -216,6 +229,7 @@ class _ResponseObject(Json):
 
 
 def _sleep_within(seconds: float, deadline: float) -> bool:
+    """Sleep unless that would pass the deadline, and return whether there is still time."""
     if time_ns() / 1e9 + seconds > deadline:
         return False
     sleep(seconds)
@@ -223,7 +237,7 @@ def _sleep_within(seconds: float, deadline: float) -> bool:
 
 
 def _new_key() -> str:
-    """A UUID of version 7: the time, and then random bits."""
+    """Return an idempotency key: a UUID of version 7, which is the time and then random bits."""
     bits = os.urandom(9).hex()
     digits = f"{time_ns() // 1_000_000:012x}7{bits[:3]}8{bits[3:]}"
     return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))

@@ -1,4 +1,4 @@
-"""Asking before a change of policies makes something in the bin go sooner, or can never be undone."""
+"""Asks before a change of policies that makes something in the bin go sooner, or can never be undone."""
 
 from collections.abc import Callable
 
@@ -54,6 +54,7 @@ def require_consent(effects: Json) -> None:
 
 
 def require_confirmation() -> None:
+    """Ask whether to go ahead, and raise if the user declines or there is no terminal to ask on."""
     if not notices.can_ask():
         raise BadInput("Nothing was changed, since there is no terminal to ask on. Add --yes to go ahead.")
     if not notices.confirm("Go ahead?"):

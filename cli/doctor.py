@@ -1,4 +1,4 @@
-"""Decides where the doctor's checks run: on the server if there is one that will, and otherwise here."""
+"""Runs the doctor's checks: on the server if there is one that will run them, and otherwise here."""
 
 import http.client
 import json
@@ -21,6 +21,7 @@ _READINESS_SECONDS = 15
 
 
 def run_doctor(*, local: bool, dry_run: bool) -> Json:
+    """Run the checks and return the report. With `local`, ask no server."""
     try:
         given = gather_settings()
     except IcebinError as error:
@@ -61,7 +62,7 @@ class _DoctorClient(Client):
         return _report(rows, url=self._server.url, view="server", host=report["host"])
 
     def readiness(self) -> list[Json]:
-        """What a server tells anyone. Nothing, if it does not answer."""
+        """Return the findings of `/readyz`, which needs no token, or none if it does not answer."""
         with (
             suppress(Unavailable, OSError, http.client.HTTPException),
             closing(self._connect()) as connection,
@@ -79,6 +80,7 @@ class _DoctorClient(Client):
 
 
 def _check_locally(rows: list[Json], *, serving: bool, dry_run: bool) -> Json:
+    """Run the checks in this process, and report their findings after `rows`."""
     from lifecycle.settings.loading import load_settings
 
     try:

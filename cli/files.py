@@ -1,4 +1,4 @@
-"""Files that commands read and write."""
+"""Reads and writes the files that commands are given."""
 
 import os
 import sys
@@ -15,12 +15,13 @@ STANDARD_INPUT = "-"
 
 
 def display_name(path: str) -> str:
+    """Return what messages call a path, which may be `-`."""
     return "standard input" if path == STANDARD_INPUT else path
 
 
 @contextmanager
 def open_text(path: str, errors: str = "strict") -> Iterator[TextIO]:
-    """The text of a file or of `-`."""
+    """Open a file, or standard input for `-`, as text. Raise `BadInput` if it cannot be read."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as raw:
             yield as_text(raw, errors)
@@ -32,7 +33,7 @@ def open_text(path: str, errors: str = "strict") -> Iterator[TextIO]:
 
 @contextmanager
 def write_atomically(path: str) -> Iterator[TextIO]:
-    """A file that takes this name only once it is whole."""
+    """Open a temporary file that takes this name only once it is completely written."""
     target = Path(os.path.realpath(path))
     try:
         if target.exists() and not target.is_file():

@@ -16,6 +16,7 @@ from lifecycle.errors import BadInput, IcebinError
 
 
 def main() -> None:
+    """Run the command line of this process, and exit with its status."""
     # A stream that the shell has closed is None, and what is meant for it must not go to the other.
     sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
@@ -33,6 +34,7 @@ def main() -> None:
 
 
 def run(arguments: Sequence[str]) -> int:
+    """Run a command, print any error, and return the exit status."""
     try:
         words = [_decode_argument(argument) for argument in arguments]
         return int(build_command().main(words, prog_name="icebin", standalone_mode=False) or Status.DONE)
@@ -52,7 +54,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _decode_argument(argument: str) -> str:
-    """Under an ASCII locale, Python leaves the bytes of any other text undecoded."""
+    """Decode an argument as UTF-8, since under an ASCII locale Python leaves other bytes undecoded."""
     try:
         return argument.encode(errors="surrogateescape").decode()
     except UnicodeError:

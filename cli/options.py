@@ -23,7 +23,7 @@ DEFAULT_TEXT_LIMIT = 100
 
 
 def complete_ref(context: typer.Context, incomplete: str) -> list[str]:
-    """By name, or by id where the name will not do or an id has been begun."""
+    """Complete a REF: by name, or by id where the name needs quotes or an id has been begun."""
     deletions = _newest_deletions("purged" if context.info_name == "receipt" else "open")
     names = _completions(map(name_of, deletions), incomplete)
     by_id = [each for each in deletions if (incomplete and not names) or _needs_quotes(name_of(each))]
@@ -31,24 +31,8 @@ def complete_ref(context: typer.Context, incomplete: str) -> list[str]:
 
 
 def complete_namespace(incomplete: str) -> list[str]:
+    """Complete the name of a namespace that has something in the bin."""
     return _completions((dotted(each["namespace"]) for each in _newest_deletions("open")), incomplete)
-
-
-def _newest_deletions(status: str) -> list[Json]:
-    try:
-        return list(
-            Client(find_server()).get("bin/search", status=status, limit=_MAX_COMPLETIONS)["deletions"]
-        )
-    except IcebinError:
-        return []
-
-
-def _completions(words: Iterable[str], incomplete: str) -> list[str]:
-    return sorted({word for word in words if word.startswith(incomplete) and not _needs_quotes(word)})
-
-
-def _needs_quotes(word: str) -> bool:
-    return word != shlex.quote(word)
 
 
 class Format(StrEnum):
@@ -95,7 +79,7 @@ Limit = Annotated[
 
 
 def parse_time(text: str | None, *, end_of_day: bool = False) -> str | None:
-    """A TIME, which is a date, a date and time, or a duration before now, in RFC 3339."""
+    """Convert a TIME (a date, a date and time, or a duration before now) to RFC 3339."""
     if text is None:
         return None
     if text.lstrip().startswith(tuple("0123456789Pp")) and "-" not in text and ":" not in text:
@@ -107,3 +91,24 @@ def parse_time(text: str | None, *, end_of_day: bool = False) -> str | None:
         return at.replace(tzinfo=at.tzinfo or UTC).astimezone(UTC).isoformat()
     except (ValueError, OverflowError):
         raise BadInput(f"{text!r} is not a time. Write it like 2h, 2026-03-01 or 2026-03-01T09:00.") from None
+
+
+def _newest_deletions(status: str) -> list[Json]:
+    try:
+        return list(
+            Client(find_server()).get("bin/search", status=status, limit=_MAX_COMPLETIONS)["deletions"]
+        )
+    except IcebinError:
+        return []
+
+
+def _completions(words: Iterable[str], incomplete: str) -> list[str]:
+    """Return the words that start with what was typed.
+
+    A shell inserts a word without quoting it, so none that needs quotes is offered.
+    """
+    return sorted({word for word in words if word.startswith(incomplete) and not _needs_quotes(word)})
+
+
+def _needs_quotes(word: str) -> bool:
+    return word != shlex.quote(word)

@@ -22,11 +22,14 @@ _MAX_SUGGESTIONS = 3
 
 
 class Session:
+    """The state that one run of a command shares with the groups above it."""
+
     def __init__(self) -> None:
         self.renderer: Renderer = TextRenderer()
 
     @classmethod
     def of(cls, context: typer.Context) -> Self:
+        """Return the session of this run, creating it on first use."""
         # Unlike `obj`, this is shared by a command and the groups above it.
         session: Self = context.meta.setdefault(__name__, cls())
         return session
@@ -36,7 +39,7 @@ class Session:
         return Client(find_server())
 
     def generations(self, ref: str, verb: str, warehouse: str | None) -> tuple[Json, list[Json]]:
-        """The deletion that REF means to this verb, and the others of its name, newest first."""
+        """Return the deletion that REF means to this verb, and the others of its name, newest first."""
         try:
             found = self.api.get("deletions/resolve", ref=ref, verb=verb, warehouse=warehouse)
         except NotFound as error:
@@ -44,7 +47,7 @@ class Session:
         return found["deletion"], found["generations"]
 
     def resolve(self, ref: str, verb: str, warehouse: str | None) -> Json:
-        """The deletion that REF means. If a name could have meant others, the user is told of them."""
+        """Return the deletion that REF means. If a name could have meant others, tell the user of them."""
         deletion, others = self.generations(ref, verb, warehouse)
         if others and not deletion["id"].startswith(ref.lower()):
             notices.tell(*deletions.chosen_generation(deletion, others))
@@ -52,6 +55,10 @@ class Session:
 
 
 def with_suggestion(error: NotFound, api: Client, ref: str, verb: str, warehouse: str | None) -> NotFound:
+    """Return the error for a REF that matched nothing, with what may have been meant if anything fits.
+
+    The suggestion is only ever shown, never acted on.
+    """
     try:
         suggestion = _suggest(api, ref, verb, warehouse)
     except IcebinError:

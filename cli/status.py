@@ -22,6 +22,13 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
+class Result(NamedTuple):
+    """The outcome for one of a command's items: what to show, and its exit status."""
+
+    value: Json
+    status: Status = Status.DONE
+
+
 def status_of(error: IcebinError) -> Status:
     match error:
         case BadInput():
@@ -34,19 +41,15 @@ def status_of(error: IcebinError) -> Status:
 
 
 def combined_status(statuses: Iterable[Status]) -> Status:
-    """The status of a command that worked on several things."""
+    """Return the exit status of a command that worked on several things."""
     distinct = set(statuses) or {Status.DONE}
     if len(distinct) == 1:
         return distinct.pop()
     return Status.PARTLY_DONE if distinct & {Status.DONE, Status.PARTLY_DONE} else Status.FAILED
 
 
-class Result(NamedTuple):
-    value: Json
-    status: Status = Status.DONE
-
-
 def failed_result(subject: Json, error: IcebinError) -> Result:
+    """Return the result that reports this error for `subject`."""
     message = " ".join([str(error), *getattr(error, "__notes__", ())])
     described: Json = {"result": "failed", "error": {"message": message, "type": error.code}}
     if error.unsettled:
@@ -55,6 +58,7 @@ def failed_result(subject: Json, error: IcebinError) -> Result:
 
 
 def run_item(work: Callable[[Json], Result], subject: Json) -> Result:
+    """Run `work` on one item, and return an `IcebinError` as a failed result."""
     try:
         return work(subject)
     except IcebinError as error:
@@ -62,7 +66,7 @@ def run_item(work: Callable[[Json], Result], subject: Json) -> Result:
 
 
 def report_results(renderer: Renderer, results: Iterable[Result], view: View[Json]) -> Status:
-    """Shows each result, as it arrives if the format allows, and gives the status of them all."""
+    """Show each result, as it arrives if the format allows, and return their combined status."""
     statuses = []
 
     def values() -> Iterator[Json]:

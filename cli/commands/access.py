@@ -108,12 +108,6 @@ def whoami(context: typer.Context) -> None:
     session.renderer.one(session.api.get("whoami"), access.caller)
 
 
-def _holder(subject: str | None, group: str | None) -> dict[str, str | None]:
-    if (subject is None) == (group is None):
-        raise BadInput("Give either --subject or --group.")
-    return {"subject": subject, "group": group}
-
-
 @token_app.callback(invoke_without_command=True)
 def token_group(context: typer.Context) -> None:
     """Make and revoke API tokens, each with its own roles.
@@ -204,3 +198,9 @@ def console(context: typer.Context, dry_run: DryRun = False) -> None:
         notices.tell(
             f"It works once, and expires {format_relative(link['expires_at'])}. Whoever opens it acts as you."
         )
+
+
+def _holder(subject: str | None, group: str | None) -> dict[str, str | None]:
+    if (subject is None) == (group is None):
+        raise BadInput("Give either --subject or --group.")
+    return {"subject": subject, "group": group}

@@ -156,18 +156,22 @@ def verify(
     session.renderer.one(result, audit.verified_log if result["kind"] == "log" else audit.verified_receipt)
 
 
+def unknown_action_warnings(names: Iterable[str]) -> Iterator[str]:
+    """Yield a warning for each unknown action, which may be misspelt.
+
+    It must not pass for one that never happened. But it is not an error, since a newer server may know more
+    actions.
+    """
+    for name in names:
+        if name not in _KNOWN_ACTIONS and not name.endswith(".refused"):
+            alike = get_close_matches(name.lower(), _KNOWN_ACTIONS)
+            hint = f"Did you mean {' or '.join(alike)}?" if alike else f"There are: {', '.join(ACTIONS)}."
+            yield f"There is no action {name!r}. {hint}"
+
+
 def _parse_hash(typed: str | None) -> str | None:
     if typed is None:
         return None
     if not re.fullmatch("[0-9a-f]{64}", plain := typed.strip().lstrip("\ufeff").lower()):
         raise BadInput("--head takes a whole hash, of 64 hexadecimal digits. See: icebin audit head")
     return plain
-
-
-def unknown_action_warnings(names: Iterable[str]) -> Iterator[str]:
-    """They are no errors, since a newer server may know more."""
-    for name in names:
-        if name not in _KNOWN_ACTIONS and not name.endswith(".refused"):
-            alike = get_close_matches(name.lower(), _KNOWN_ACTIONS)
-            hint = f"Did you mean {' or '.join(alike)}?" if alike else f"There are: {', '.join(ACTIONS)}."
-            yield f"There is no action {name!r}. {hint}"

@@ -96,7 +96,7 @@ def _pages(api: Client, query: dict[str, Any], follow: bool) -> Iterator[list[Js
 
 
 def _fetch_with_retries(api: Client, after: str) -> Json:
-    """Waits out a restart. The token holds the place, so nothing is missed."""
+    """Fetch the next page, waiting out a restart. The page token holds the place, so nothing is missed."""
     warned = False
     while True:
         try:

@@ -112,12 +112,6 @@ def sweep(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = F
     session.renderer.one(counts, lambda _: [*jobs.swept(counts, dry_run), *effect_lines(counts["effects"])])
 
 
-def _path(job_id: str) -> str:
-    if not job_id.isalnum():
-        raise NotFound(f"There is no job {job_id}. See: icebin jobs list")
-    return f"jobs/{quote(job_id)}"
-
-
 def pause(
     context: typer.Context,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit log.")] = None,
@@ -143,6 +137,12 @@ def resume(context: typer.Context, dry_run: DryRun = False, show_all: ShowAll = 
     state = session.api.post("resume", {"dry_run": dry_run, "show_all": show_all})
     said = "Would resume purging." if state["paused"] else "Purging is on."
     session.renderer.one(state, lambda state: [said, *effect_lines(state["effects"])])
+
+
+def _path(job_id: str) -> str:
+    if not job_id.isalnum():
+        raise NotFound(f"There is no job {job_id}. See: icebin jobs list")
+    return f"jobs/{quote(job_id)}"
 
 
 def _paused(state: Json) -> str:

@@ -14,7 +14,10 @@ from lifecycle.errors import BadInput
 def show_listing(
     session: Session, path: str, query: dict[str, Any], view: View[list[Json]], limit: int | None, empty: str
 ) -> None:
-    """Nothing is printed until every page has come, so a failure cannot pass for a short list."""
+    """Fetch a listing up to the limit and show it, or say `empty` if it has nothing.
+
+    Nothing is printed until every page has come, so a failure cannot pass for a short list.
+    """
     if limit is not None and not 0 < limit < 10**9:
         raise BadInput("--limit must be at least 1, and under a billion.")
     as_text = isinstance(session.renderer, TextRenderer)

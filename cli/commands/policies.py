@@ -20,6 +20,8 @@ app = typer.Typer()
 
 
 class Unsettable(StrEnum):
+    """The fields that `--unset` can clear."""
+
     DESCRIPTION = "description"
     MATCH = "match"
     RETAIN = "retain"
@@ -183,7 +185,7 @@ def remove(
 
 
 def _send_change(send: Callable[..., Json], would: str, yes: bool, dry_run: bool) -> Json:
-    """Send the change, with a question if it needs one, and give its warnings ahead of its result."""
+    """Send the change, with a question if it needs one, and print its warnings ahead of its result."""
 
     def ask(plan: Json) -> None:
         notices.warn_all(plan["warnings"])

@@ -74,25 +74,6 @@ def catalog(context: typer.Context, port: Port = None, host: Host = None) -> Non
         serve_catalog(settings, partial(_announce, context, settings.log.format, "A plain catalog", []))
 
 
-def _show_sign_in_link(link: str) -> None:
-    notices.tell(
-        "To open the console, use this link, which works once. For another: icebin console", f"  {link}"
-    )
-
-
-def _announce(context: typer.Context, log_format: str, what: str, advice: list[Line], url: str) -> None:
-    """A log collector reads both streams, so beside JSON logs nothing is written as text."""
-    renderer = Session.of(context).renderer
-    if log_format == "text" or not isinstance(renderer, TextRenderer):
-        renderer.one({"url": url}, lambda _: [[f"{what} is serving at ", Styled(url, "bold")]])
-    if log_format == "text":
-        notices.tell(*advice)
-    else:
-        import logging
-
-        logging.getLogger("cli.commands.serve").info("%s is serving at %s", what, url)
-
-
 def worker(
     concurrency: Annotated[
         int | None, typer.Option(metavar="N", help="Purges at once. 2 unless set.")
@@ -194,7 +175,10 @@ def demo(
 
 @contextmanager
 def process_settings(flags: Mapping[str, Any] | None = None) -> Iterator["Settings"]:
-    """Gives the settings. Where the log is JSON, so is the error that ends the command."""
+    """Load and yield the settings of a service process.
+
+    Where the log is JSON, the error that ends the command is logged as JSON too.
+    """
     # Operator commands must not pay for these imports.
     import logging
 
@@ -211,3 +195,25 @@ def process_settings(flags: Mapping[str, Any] | None = None) -> Iterator["Settin
         set_up_logging(settings.log)  # The error may have come before the command did that.
         logging.getLogger("cli.running").error("%s", error)
         raise SystemExit(status_of(error)) from None
+
+
+def _show_sign_in_link(link: str) -> None:
+    notices.tell(
+        "To open the console, use this link, which works once. For another: icebin console", f"  {link}"
+    )
+
+
+def _announce(context: typer.Context, log_format: str, what: str, advice: list[Line], url: str) -> None:
+    """Say where the server is listening.
+
+    A log collector reads both streams, so beside JSON logs nothing is written as text.
+    """
+    renderer = Session.of(context).renderer
+    if log_format == "text" or not isinstance(renderer, TextRenderer):
+        renderer.one({"url": url}, lambda _: [[f"{what} is serving at ", Styled(url, "bold")]])
+    if log_format == "text":
+        notices.tell(*advice)
+    else:
+        import logging
+
+        logging.getLogger("cli.commands.serve").info("%s is serving at %s", what, url)

@@ -99,6 +99,50 @@ def purge(
     return report_results(session.renderer, map(partial(run_item, work), deletions), view_or_failure)
 
 
+def wait_for_purge(api: Client, deletion: Json) -> None:
+    """Wait until an ordered purge has its receipt, and raise if waiting longer makes no sense.
+
+    `deletion` is the server's answer to the order.
+    """
+    still_ordered = f"The order to purge {name_of(deletion)} stands. See: icebin show {short_id(deletion)}"
+    try:
+        _poll_purge(api, deletion)
+    except KeyboardInterrupt:
+        notices.tell("", still_ordered)
+        raise
+    except Unavailable as error:
+        error.add_note(still_ordered)
+        raise
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Json], None]]:
+    """Yield a function that shows how far a deletion's purge has got. Only a terminal gets a bar."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}"), BarColumn(24), TextColumn("{task.fields[counts]}")
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(
+        *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("Waiting", total=None, counts="")
+
+        def show(deletion: Json) -> None:
+            job, progress = deletion["job"], deletion["progress"]
+            if deletion["state"] == "purging" and progress and progress["files_total"]:
+                done, total = progress["files_deleted"], progress["files_total"]
+                counts = f"{done:,} of {total:,} files, {format_size(progress['bytes_deleted'])}"
+                bar.update(task, description="Erasing", completed=done, total=total, counts=counts)
+            else:
+                bar.update(task, description="Planning" if job and job["state"] == "running" else "Waiting")
+
+        yield show
+
+
 def _plan(api: Client, order: Json, deletion: Json, among: Sequence[Json] = ()) -> Result:
     try:
         plan = api.post(f"deletions/{deletion['id']}/purge", order | {"dry_run": True})
@@ -139,7 +183,10 @@ def _offer_override(order: Json, result: Json) -> None:
 
 
 def _purgeable(named: Json, others: list[Json]) -> list[Json]:
-    """Oldest first. With none left to purge, the one named, whose answer says why."""
+    """Return the generations that are left to purge, oldest first.
+
+    With none left, return the one named, whose answer says why.
+    """
     generations = sorted([named, *others], key=lambda each: datetime.fromisoformat(each["deleted_at"]))
     gone = ("restored", "aborted")
     return [each for each in generations if each["state"] not in gone and not _is_erased(each)] or [named]
@@ -150,7 +197,7 @@ def _is_erased(deletion: Json) -> bool:
 
 
 def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
-    """Returns if the user agrees, or there is nothing to agree to. A sure refusal comes before asking."""
+    """Raise unless the user agrees or there is nothing to agree to. A sure refusal comes before asking."""
     if all(_is_erased(each) or (order["keep_files"] and each["state"] == "purged") for each in deletions):
         return
     if all(
@@ -186,19 +233,6 @@ def _not_due(deletions: list[Json]) -> Refused:
     )
 
 
-def wait_for_purge(api: Client, deletion: Json) -> None:
-    """`deletion` is the answer to the order. Returns once there is a receipt for that order."""
-    still_ordered = f"The order to purge {name_of(deletion)} stands. See: icebin show {short_id(deletion)}"
-    try:
-        _poll_purge(api, deletion)
-    except KeyboardInterrupt:
-        notices.tell("", still_ordered)
-        raise
-    except Unavailable as error:
-        error.add_note(still_ordered)
-        raise
-
-
 def _poll_purge(api: Client, ordered: Json) -> None:
     deletion = ordered
     asked_at, last_worked_on = 0.0, time.monotonic()
@@ -225,6 +259,7 @@ def _poll_purge(api: Client, ordered: Json) -> None:
 
 
 def _raise_if_stopped(deletion: Json, job: Json | None) -> None:
+    """Raise if the purge was cancelled or stopped, is blocked, or keeps failing."""
     name, state, job_state = name_of(deletion), deletion["state"], job and job["state"]
     see = f"See: icebin show {short_id(deletion)}"
     if state == "restored" or (state == "restoring" and job_state == "cancelled"):
@@ -265,31 +300,3 @@ def _waiting_warning(job: Json | None, idle_seconds: float) -> str | None:
     if job and job["error"]:
         return f"An attempt failed, and will be repeated. {job['error']}"
     return None
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[Json], None]]:
-    """Gives a function that shows how far a deletion's purge has got."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = TextColumn("{task.description}"), BarColumn(24), TextColumn("{task.fields[counts]}")
-    console = Console(stderr=True, soft_wrap=True)
-    with Progress(
-        *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("Waiting", total=None, counts="")
-
-        def show(deletion: Json) -> None:
-            job, progress = deletion["job"], deletion["progress"]
-            if deletion["state"] == "purging" and progress and progress["files_total"]:
-                done, total = progress["files_deleted"], progress["files_total"]
-                counts = f"{done:,} of {total:,} files, {format_size(progress['bytes_deleted'])}"
-                bar.update(task, description="Erasing", completed=done, total=total, counts=counts)
-            else:
-                bar.update(task, description="Planning" if job and job["state"] == "running" else "Waiting")
-
-        yield show

@@ -157,7 +157,10 @@ def _with_left_in_bin(result: Result, left: Json | None) -> Result:
 
 
 def _require_namespaces(api: Client, words: list[str]) -> None:
-    """`--namespace sales hr` names two, but `orders --namespace sales` must not restore all of sales."""
+    """Raise unless something was dropped in a namespace of each of these names.
+
+    `--namespace sales hr` names two, but `orders --namespace sales` must not restore all of sales.
+    """
     for word in words:
         if not api.get("deletions", namespace=word, all=True, limit=1)["deletions"]:
             raise BadInput(
@@ -166,7 +169,7 @@ def _require_namespaces(api: Client, words: list[str]) -> None:
 
 
 def _select(api: Client, query: Json) -> list[Json]:
-    """The newest retained deletion of each name, unless a newer one is already back under that name.
+    """Return the newest retained deletion of each name, unless a newer one is already back under that name.
 
     So a second run finishes what the first left. It never puts an older generation in a newer one's place,
     nor brings back what the first one displaced.
@@ -195,9 +198,10 @@ def _select(api: Client, query: Json) -> list[Json]:
 
 
 def _one_for_each_name(api: Client, newest: Collection[Json], alike: dict[str, set[str]]) -> Iterator[Json]:
-    """Let the server say which spellings are one name, and which of two records of a drop has the table.
+    """Yield the one deletion to restore for each name.
 
-    A table that was dropped to make room for a restore gives way to the one that was being restored.
+    The server says which spellings are one name, and which of two records of a drop has the table. A table
+    that was dropped to make room for a restore gives way to the one that was being restored.
     """
     older: set[str] = set()
     spellings = Counter(name_of(deletion).casefold() for deletion in newest)
@@ -234,7 +238,7 @@ def _was_displaced(api: Client, older: Json, newer: Json) -> bool:
 
 
 def _restore_parents_first(work: Work, deletions: list[Json], concurrency: int) -> Iterator[Result]:
-    """Namespaces first, from the outermost in, so that everything finds its parent there."""
+    """Restore namespaces first, from the outermost in, so that everything finds its parent there."""
     from concurrent.futures import ThreadPoolExecutor
 
     def depth(deletion: Json) -> float:

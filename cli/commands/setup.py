@@ -144,7 +144,10 @@ def schema() -> None:
 
 
 def _require_same_scope(api: Client, section: str, text: str, origin: str) -> None:
-    """A scoped caller's export, pruned to by someone who sees more, would remove everything else."""
+    """Raise if the file was exported with another scope than the caller's.
+
+    Pruning to a scoped caller's export, by someone who sees more, would remove everything else.
+    """
     from cli.setup_file import writer
 
     if (line := writer.scope_line(text, section)) is None:

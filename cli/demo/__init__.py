@@ -1,1 +1,1 @@
-"""`icebin demo`: the `story`, told on a `stage` with a real server and a real `engine`."""
+"""`icebin demo`: a `script` that runs in a `sandbox`, with a real server and a real `engine`."""

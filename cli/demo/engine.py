@@ -13,6 +13,7 @@ from typing import Any
 
 
 def run_statement(statement: str, names: dict[str, Any]) -> dict[str, Any]:
+    """Run one Python statement, and return its status and what it printed."""
     with redirect_stdout(io.StringIO()) as printed:
         try:
             exec(compile(statement, "<demo>", "single"), names)

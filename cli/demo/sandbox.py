@@ -26,6 +26,8 @@ _SERVE = "icebin serve --port 0"
 
 @dataclass(frozen=True)
 class CommandResult:
+    """A command that the demo ran, with its output and exit status."""
+
     language: Literal["shell", "python"]
     command: str
     output: str
@@ -33,6 +35,8 @@ class CommandResult:
 
 
 class Sandbox:
+    """A temporary home with a server and a Python prompt, which `exits` stops."""
+
     def __init__(self, folder: Path, exits: ExitStack) -> None:
         self.home, self._folder, self._exits = folder / "home", folder, exits
         self._log = folder / "log"
@@ -52,10 +56,11 @@ class Sandbox:
         exits.callback(self._stop_server)
 
     def await_server(self) -> CommandResult:
+        """Wait for the line in which the server says where it is serving."""
         return CommandResult("shell", _SERVE, self._next_line(self._server, "server"))
 
     def shell(self, command: str) -> CommandResult:
-        """Runs a line that starts with `icebin`."""
+        """Run a command line that starts with `icebin`."""
         done = subprocess.run(
             [sys.executable, "-m", *_arguments(command)],
             stdin=subprocess.DEVNULL,
@@ -66,6 +71,7 @@ class Sandbox:
         return CommandResult("shell", command, done.stdout, done.returncode)
 
     def python(self, statement: str) -> CommandResult:
+        """Run a statement at the Python prompt."""
         with suppress(BrokenPipeError):  # Then no answer comes, and the log says why.
             os.write(self._engine.stdin.fileno(), f"{statement}\n".encode())  # type: ignore[union-attr]
         return CommandResult(
@@ -73,6 +79,7 @@ class Sandbox:
         )
 
     def serve_forever(self) -> NoReturn:
+        """Block until a signal ends the demo, and raise if the server stops first."""
         self._server.wait()
         raise self._failure("The demo's server stopped.")
 
@@ -102,7 +109,10 @@ class Sandbox:
         return error
 
     def _stop_server(self) -> None:
-        """Asked first, it waits for its own processes, so that none writes to the folder as that goes."""
+        """Ask the server to stop, then kill what is left.
+
+        When asked, it waits for its own processes, so that none writes to the folder while that is removed.
+        """
         self._server.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._server.wait(_GRACE_SECONDS)
@@ -115,6 +125,7 @@ class Sandbox:
 
 @contextmanager
 def open_sandbox() -> Iterator[Sandbox]:
+    """Start a sandbox, and remove all of it on exit, even after a signal."""
     handlers = {number: signal.getsignal(number) for number in _ENDING_SIGNALS}
     with ExitStack() as exits:
         for number, handler in handlers.items():
@@ -134,7 +145,7 @@ def _exit_on_signal(number: int, _frame: object) -> None:
 
 
 def _ignore_signals() -> None:
-    """A second Ctrl-C must not cut the cleaning up short."""
+    """Ignore further signals, so that a second Ctrl-C does not cut the cleanup short."""
     for number in _ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 

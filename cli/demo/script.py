@@ -1,4 +1,4 @@
-"""What the demo shows. Every command is really run, and every claim is checked."""
+"""What the demo shows. Every command is really run, and everything that it says is checked."""
 
 import json
 import re
@@ -19,17 +19,21 @@ _PURGE = "icebin purge sales.customers --early --yes"
 
 
 class DemoScript:
+    """Runs the demo's steps, shows them as they happen, and records them in `steps`."""
+
     def __init__(self, stage: Sandbox, show: Callable[[list[Line]], None]) -> None:
         self._sandbox, self._show = stage, show
         self.steps: list[Json] = []
         self.url = ""
 
     def run(self) -> None:
+        """Drop and restore one table, then hold and purge another."""
         self._create_tables()
         self._drop_and_restore()
         self._hold_and_purge()
 
     def fill_the_bin(self) -> None:
+        """Drop a few more tables, for a demo that goes on serving."""
         self._say("Three more drops, so that there is something in the bin to try.")
         for name in ("sales.refunds", "sales.orders_2025", "sales.tmp_export"):
             self._python(f'catalog.create_table("{name}", rows.schema).append(rows)')
@@ -97,7 +101,7 @@ class DemoScript:
         return self._record(self._sandbox.python(statement))
 
     def _query(self, command: str) -> Any:
-        """For a check, and not shown."""
+        """Run a command for a check without showing it, and return its JSON."""
         return json.loads(_output_of(self._sandbox.shell(f"{command} --output json"), Status.DONE))
 
     def _record(self, result: CommandResult, expected: Status = Status.DONE) -> str:

@@ -1,4 +1,4 @@
-"""Ids, names and values that may be absent, as a command shows them."""
+"""Formats ids, names, times and values that may be absent."""
 
 from cli.client import Json
 from lifecycle.names import dotted
@@ -13,6 +13,7 @@ def short_id(record: Json) -> str:
 
 
 def name_of(record: Json) -> str:
+    """Return a record's namespace and name, joined by dots."""
     return dotted([*record["namespace"], record["name"]])
 
 
@@ -21,6 +22,7 @@ def is_future(timestamp: str | None) -> bool:
 
 
 def format_time(timestamp: str) -> str:
+    """Format a time both relative to now and exactly."""
     return f"{format_relative(timestamp)} ({format_timestamp(timestamp)})"
 
 
@@ -33,10 +35,12 @@ def format_count(count: int | None) -> str:
 
 
 def format_deleted_by(record: Json) -> str:
+    """Return who dropped it, marked if that identity was not verified."""
     return f"{record['deleted_by']}{'' if record['deleted_by_verified'] else ' (unverified)'}"
 
 
 def format_erase_by(record: Json) -> str | None:
+    """Return the erase-within deadline and its policy, or None if there is none."""
     return (
         f"{format_time(record['erase_by'])}, by policy {record['erase_policy']}"
         if record["erase_by"]

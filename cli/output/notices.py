@@ -1,4 +1,4 @@
-"""All that is not a result. It goes to standard error, and is text in either format."""
+"""Messages, warnings, errors and questions. They go to standard error, as text in either output format."""
 
 import re
 import sys
@@ -15,6 +15,7 @@ _ADVICE = re.compile(r"(.*[.!?]) ([A-Z][^.]*: icebin .*)", re.DOTALL)
 
 
 def tell(*lines: Line) -> None:
+    """Print lines to standard error."""
     with suppress(OSError):  # With nowhere to say it, the exit status still does.
         terminal.write(lines, sys.stderr)
 
@@ -29,14 +30,17 @@ def warn_all(messages: Iterable[str]) -> None:
 
 
 def error(problem: IcebinError) -> None:
+    """Print an error and its notes."""
     _announce(Styled("Error: ", "bold red"), str(problem), getattr(problem, "__notes__", []))
 
 
 def can_ask() -> bool:
+    """Return whether there is a terminal on which to ask a question."""
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def confirm(question: str) -> bool:
+    """Ask a yes-or-no question, and return whether the answer is yes."""
     print(f"{escape_unprintable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 

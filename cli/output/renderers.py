@@ -15,6 +15,8 @@ View = Callable[[T], Iterable[Line]]
 
 
 class Renderer(Protocol):
+    """Writes a command's result: as the lines that `view` makes of it, or as JSON."""
+
     def one(self, value: T, view: View[T]) -> None:
         """Show the command's whole result."""
 
@@ -33,7 +35,7 @@ class TextRenderer:
 
 
 class JsonRenderer:
-    """Prints one whole document or nothing. It is pure ASCII, and so as inert as the text."""
+    """Prints one whole document or nothing. It is pure ASCII, so it cannot control a terminal."""
 
     def one(self, value: T, view: View[T]) -> None:
         with _reporting_write_errors():

@@ -19,6 +19,8 @@ _NARROWEST_PROSE = 24
 
 
 class Styled(NamedTuple):
+    """Text with the name of a Rich style."""
+
     text: str
     style: str = ""
 
@@ -27,12 +29,25 @@ Span = str | Styled
 Line = Span | list[Span]
 
 
+@dataclass(frozen=True)
+class Column:
+    """A table's column: its title, and the function that makes a row's cell."""
+
+    title: str
+    cell: Callable[[Json], Span]
+    right: bool = False
+    # On a narrow terminal the columns with the highest number go first. Those with 0 stay.
+    expendable: int = 0
+
+
 def styled(span: Span) -> Styled:
+    """Return a span as `Styled`, with its control characters escaped."""
     text, style = span if isinstance(span, Styled) else (span, "")
     return Styled(escape_unprintable(text), style)
 
 
 def width_of(text: str) -> int:
+    """Return how many terminal cells the text takes."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -41,12 +56,15 @@ def width_of(text: str) -> int:
 
 
 def terminal_width() -> int | None:
-    """The room for a line of results, which only a terminal limits."""
+    """Return the width of standard output, or None if it is not a terminal."""
     return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
 
 
 def write(lines: Iterable[Line], stream: TextIO | None = None) -> None:
-    """All of the lines or, if making one fails, none. Wrapping is left to the terminal, so copying works."""
+    """Write all of the lines or, if making one fails, none.
+
+    Wrapping is left to the terminal, so that copying works.
+    """
     stream = stream or sys.stdout
     paint = _paint if _supports_colour(stream) else lambda span: span.text
     spans = (map(styled, line if isinstance(line, list) else [line]) for line in lines)
@@ -54,27 +72,11 @@ def write(lines: Iterable[Line], stream: TextIO | None = None) -> None:
     stream.flush()
 
 
-def _supports_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-def _paint(span: Styled) -> str:
-    # Rich's styles load in a fifth of the time that its console takes.
-    from rich.style import Style
-
-    return Style.parse(span.style).render(span.text) if span.style else span.text
-
-
-@dataclass(frozen=True)
-class Column:
-    title: str
-    cell: Callable[[Json], Span]
-    right: bool = False
-    # On a narrow terminal the columns with the highest number go first. Those with 0 stay.
-    expendable: int = 0
-
-
 def table(columns: Sequence[Column], rows: Sequence[Json], indent: str = "") -> Iterator[Line]:
+    """Yield a table's lines, or none without rows.
+
+    No cell is ever cut or wrapped, so ids and names can be copied.
+    """
     if not rows:
         return
     cells = {c: [Styled(c.title, "bold"), *(styled(c.cell(row)) for row in rows)] for c in columns}
@@ -97,7 +99,7 @@ def table(columns: Sequence[Column], rows: Sequence[Json], indent: str = "") -> 
 
 
 def labelled_values(*pairs: tuple[str, Span | None]) -> Iterator[Line]:
-    """Labels beside their values. One without a value is left out."""
+    """Yield each label beside its value, leaving out those without a value."""
     width = max(len(label) for label, _ in pairs)
     for label, value in pairs:
         if value:
@@ -109,7 +111,7 @@ def heading(title: str) -> list[Line]:
 
 
 def hanging_indent(lead: list[Span], prose: str) -> Iterator[Line]:
-    """On a terminal, the prose is wrapped between its words and stays clear of what leads it."""
+    """Yield `lead` and then the prose, which on a terminal is wrapped and indented to clear the lead."""
     import textwrap
 
     indent, (text, _) = sum(width_of(styled(span).text) for span in lead), styled(prose)
@@ -120,3 +122,14 @@ def hanging_indent(lead: list[Span], prose: str) -> Iterator[Line]:
     for part in textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False):
         yield [*lead, part]
         lead = [" " * indent]
+
+
+def _supports_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _paint(span: Styled) -> str:
+    # Rich's styles load in a fifth of the time that its console takes.
+    from rich.style import Style
+
+    return Style.parse(span.style).render(span.text) if span.style else span.text

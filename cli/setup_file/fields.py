@@ -15,12 +15,16 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 
 class Field(NamedTuple):
+    """A key of a policy or binding: its description, its parser and its JSON Schema."""
+
     about: str
     read: Callable[[Node], Any]
     schema: dict[str, Any]
 
 
 class Section(NamedTuple):
+    """One of the file's two lists, with the keys of its items."""
+
     noun: str
     fields: dict[str, Field]
     required: str
@@ -29,6 +33,7 @@ class Section(NamedTuple):
 
 
 def any_text(node: Node) -> str:
+    """Return a scalar's text, which may be empty. Raise for a list, a mapping or a NUL."""
     if not isinstance(node, ScalarNode):
         raise BadInput("Expected one value, not a list or a mapping. If it is text, quote it.")
     if "\0" in node.text:
@@ -44,7 +49,10 @@ def _name(node: Node) -> str:
 
 
 def _word(node: Node) -> str:
-    """Where a null could mean "unset", taking it for text would silently change what is covered."""
+    """Return a scalar's text, but refuse an unquoted null.
+
+    Where a null could mean "unset", taking it for text would silently change what is covered.
+    """
     if isinstance(node, ScalarNode) and not node.quoted and node.text.lower() in _NULLS:
         raise BadInput(f"{node.text} could mean nothing, or be text. Leave the key out, or quote the value.")
     return _name(node)

@@ -21,6 +21,8 @@ _SYNONYMS = {"retention": "retain", "table": "match", "tables": "match", "user":
 
 
 class SetupItem(NamedTuple):
+    """A policy or binding, with the line on which the file states it."""
+
     line: int
     # As the management API takes it.
     values: Json
@@ -30,13 +32,16 @@ Setup = dict[str, list[SetupItem]]
 
 
 def read_file(path: str) -> str:
-    """Enough of it to tell whether it is too large."""
+    """Return a file's text, reading only as much as it takes to tell that it is too large."""
     with files.open_text(path) as file:
         return file.read(MAX_FILE_SIZE + 1)
 
 
 def parse_setup(text: str, origin: str) -> Setup:
-    """It has only the sections that the file has."""
+    """Parse and check a setup file, and return only the sections that it has.
+
+    Raise `BadInput`, naming `origin` and the line of each mistake.
+    """
     if len(text) > MAX_FILE_SIZE:
         raise BadInput(f"{origin} is larger than the limit of 1 MiB. Split it into several files.")
     if FIRST_LINE in (lines := text.split("\n")) and LAST_LINE not in map(str.strip, lines):
@@ -63,6 +68,7 @@ def parse_setup(text: str, origin: str) -> Setup:
 
 
 def to_request(setup: Setup) -> Json:
+    """Return the setup as the body that the management API takes."""
     return {name: [stated.values for stated in items] for name, items in setup.items()}
 
 

@@ -18,7 +18,7 @@ _DURATION = re.compile(r"[0-9]+(?:d|h|min|s)")
 
 
 def to_document(export: Json) -> Json:
-    """The server's answer with the file's keys, and without what is unset."""
+    """Return the server's export with the file's keys, and without what is unset."""
     sections = {name: export[name] for name in SECTIONS if export[name] is not None}
     return {"format": FORMAT} | {
         name: [_item(name, each) for each in items] for name, items in sections.items()
@@ -26,6 +26,7 @@ def to_document(export: Json) -> Json:
 
 
 def caveats(export: Json) -> Iterator[str]:
+    """Yield a sentence for each list that the export lacks, or has only a part of."""
     for name in SECTIONS:
         if export[name] is None:
             yield f"It leaves out the {name}."
@@ -39,7 +40,7 @@ def as_yaml(export: Json) -> str:
 
 
 def scope_line(text: str, section: str) -> str | None:
-    """The comment by which an export says that it has only a part of that list."""
+    """Return the comment by which an export says that it has only a part of that list, or None."""
     found = re.search(rf"^# It has only the {section} within .*", text, re.MULTILINE)
     return found and found[0].rstrip()
 

@@ -1,6 +1,7 @@
-"""YAML as text, lists and mappings that know their lines. Nothing is retyped, so `no` and `010` stay text.
+"""Parses YAML into text, lists and mappings that know their lines.
 
-It is built from the parser's events, so that a file is refused at the line where it passes a limit.
+Nothing is retyped, so `no` and `010` stay text. The tree is built from the parser's events, so that a file is
+refused at the line where it passes a limit.
 """
 
 import json
@@ -22,6 +23,8 @@ _JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", r
 
 
 class LineError(BadInput):
+    """A mistake at a line of the file."""
+
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
@@ -51,6 +54,7 @@ Node = ScalarNode | SequenceNode | MappingNode
 
 
 def parse(text: str) -> Node | None:
+    """Parse one YAML document, and return None if it is empty."""
     if re.match(r'\s*{\s*"', text):
         # JSON is YAML, but for the way in which it escapes an emoji.
         text = _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
@@ -133,6 +137,7 @@ class _Builder:
 
 
 def _fields(pairs: Iterator[tuple[Node, Node]]) -> dict[str, tuple[ScalarNode, Node]]:
+    """Return a mapping's fields by their normalized keys, with `<<` merged in. Raise for a repeated key."""
     own: dict[str, tuple[ScalarNode, Node]] = {}
     for key, value in pairs:
         if not isinstance(key, ScalarNode):

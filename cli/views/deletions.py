@@ -77,6 +77,7 @@ def listing(deletions: list[Json]) -> Iterator[Line]:
 
 
 def chosen_generation(chosen: Json, others: list[Json]) -> Iterator[Line]:
+    """Say which generation a name was taken to mean, and list the others."""
     yield f"Taking {name_of(chosen)} to mean {short_id(chosen)}. Its other generations:"
     yield from table(_GENERATION, others[:_GENERATIONS_MENTIONED], indent="  ")
     if more := others[_GENERATIONS_MENTIONED:]:
@@ -100,6 +101,7 @@ def details(deletion: Json) -> Iterator[Line]:
 
 
 def next_steps(deletion: Json) -> list[str]:
+    """Return the commands that may help with a deletion in this state."""
     ref, job = short_id(deletion), deletion["job"]
     if job and job["state"] in ("blocked", "failed"):
         return recovery_hints(deletion, job)
@@ -182,6 +184,7 @@ def _facts(deletion: Json) -> Iterator[Line]:
 
 
 def contents(deletion: Json) -> str:
+    """Return a deletion's rows, files and size, as far as they are known."""
     counts = [
         plural(deletion[f"{noun}s"], noun) for noun in ("row", "file") if deletion[f"{noun}s"] is not None
     ]
@@ -203,7 +206,7 @@ _HISTORY = (
 
 
 def restored(restore: Json) -> Iterator[Line]:
-    """One line, and below it whatever went wrong."""
+    """Describe a restore in one line, and below it whatever went wrong."""
     result = restore["result"]
     name = name_of(restore) if "name" in restore else restore["ref"]
     if is_unsettled(restore):

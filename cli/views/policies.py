@@ -30,7 +30,7 @@ def _term_column(field: str) -> Column:
 
 
 def _columns(policies: list[Json]) -> list[Column]:
-    """Those of the terms that some policy sets."""
+    """Return the columns of the scope, and of each term that some policy sets."""
     scope = [
         Column("NAME", lambda policy: policy["name"]),
         Column("WAREHOUSE", lambda policy: policy["warehouse"] or _ANY),
@@ -52,11 +52,13 @@ def coverage_warnings(policies: list[Json]) -> Iterator[str]:
 
 
 def changed(policy: Json, verb: str) -> Iterator[Line]:
+    """Show a changed policy, and what the change does to the bin."""
     yield from terms_of(policy, verb)
     yield from effect_lines(policy["effects"])
 
 
 def terms_of(policy: Json, verb: str) -> Iterator[Line]:
+    """Show a changed policy's scope and terms."""
     name = Styled(policy["name"], "bold")
     yield (
         [f"{verb} the policy ", name, "."] if policy["changed"] else ["The policy ", name, " is unchanged."]

@@ -46,7 +46,7 @@ def ordered(deletion: Json) -> Iterator[Line]:
 
 
 def purged(receipt: Json) -> Iterator[Line]:
-    """A receipt in brief."""
+    """Show a receipt in brief."""
     erased = f"erased {_erased(receipt)}" if receipt["files_deleted"] else "erased no files"
     yield ["Purged ", Styled(name_of(receipt), "bold"), f" ({receipt['deletion_id'][:12]}): {erased}."]
     yield from _kept("Kept", receipt)
@@ -91,7 +91,7 @@ def failed(deletion: Json) -> Iterator[Line]:
 
 
 def recovery_hints(deletion: Json, job: Json | None) -> list[str]:
-    """What an operator can do about a purge that cannot go on."""
+    """Return what an operator can do about a purge that cannot go on."""
     ref = short_id(deletion)
     hints = [f"Once that is put right: icebin jobs retry {short_id(job)}"] if job else []
     early = " --early" if deletion["restorable"] and not deletion["ordered_by"] else ""

@@ -22,6 +22,7 @@ _RESULTS = {
 
 
 def applied(answer: Json) -> Iterator[Line]:
+    """Show each change, the effects on the bin, and the totals."""
     if answer["effects"]["at_once"]:
         yield Styled(describe_purged_at_once(answer["effects"]), "bold red")
     yield from changes(answer)
@@ -42,6 +43,7 @@ def applied(answer: Json) -> Iterator[Line]:
 
 
 def changes(answer: Json) -> Iterator[Line]:
+    """Show a line for each item that is not unchanged."""
     for item in answer["items"]:
         if item["result"] != "unchanged":
             *words, colour = _RESULTS[item["result"]]
@@ -54,6 +56,7 @@ def changes(answer: Json) -> Iterator[Line]:
 
 
 def subject(item: Json) -> str:
+    """Return what messages call a policy or a binding."""
     where = ", ".join(filter(None, (item["warehouse"], dotted(item["namespace"]))))
     if item["section"] == "policies":
         what = f"policy {item['name']}"

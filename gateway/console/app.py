@@ -1,4 +1,4 @@
-"""Puts the pages together: behind sign-in, with every form checked and every answer locked down."""
+"""The console's ASGI application: it requires sign-in, checks every form, and sets the security headers."""
 
 import logging
 from collections.abc import MutableMapping
@@ -46,13 +46,18 @@ _UNEXPECTED = (
 
 
 def is_console_request(scope: Scope) -> bool:
-    """Of the requests that are not for an API. A program that asks for / is told where those are."""
+    """Return whether a request that is not for an API is for the console.
+
+    Only a browser gets the console at /. A program that asks for / is told where the APIs are.
+    """
     if scope["path"] == "/":
         return "text/html" in (header(scope, b"accept") or "")
     return f"{scope['path']}/".startswith(HOME)
 
 
 class Console:
+    """Routes each request to its page, and turns any error into a page."""
+
     def __init__(self, runtime: Runtime, management: App) -> None:
         self._runtime, self._management = runtime, management
         routes = [Route(path, _to_the_bin) for path in ("/", HOME.rstrip("/"))]

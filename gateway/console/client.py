@@ -11,7 +11,7 @@ from gateway.management.api import ROOT
 
 
 class PageError(Exception):
-    """Why a page cannot be shown or a form was refused, in words for the visitor."""
+    """Why a page cannot be shown or a form was refused, in words for the user."""
 
     def __init__(self, status: int, message: str, code: str = "bad-input", unsettled: bool = False) -> None:
         super().__init__(message)
@@ -22,13 +22,13 @@ class PageError(Exception):
 
 @dataclass(frozen=True)
 class Client:
-    """Its methods raise `Problem` for the API's errors."""
+    """Calls the management API with one token, and raises its errors as `PageError`."""
 
     management: App
     token: str = field(repr=False)
 
     async def get(self, path: str, /, **query: Any) -> Any:
-        """What is None or empty is left out of the query."""
+        """Send a GET, leaving out of the query what is None or empty."""
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return await self._request("GET", path, urlencode(given, doseq=True), b"")
 

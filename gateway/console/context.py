@@ -39,6 +39,11 @@ _FORM_SECRET = re.compile(r"[0-9a-f]{64}")
 
 @dataclass
 class Cookies:
+    """The console's cookies, each split into as many parts as it needs.
+
+    No script can read one, and none is sent outside /icebin.
+    """
+
     request: Request
     public_url: str | None
     # None removes one.
@@ -48,12 +53,13 @@ class Cookies:
         return "".join(self.request.cookies[part] for part in self._parts(name))
 
     def set(self, name: str, value: str) -> None:
-        """An empty value removes it."""
+        """Set a cookie, or remove it if the value is empty."""
         self._changes |= dict.fromkeys(self._parts(name))
         for number, start in enumerate(range(0, len(value), _PART)):
             self._changes[_part(name, number)] = value[start : start + _PART]
 
     def send_with(self, response: Response) -> None:
+        """Add the changed cookies to the response."""
         for name, value in self._changes.items():
             # Lax, so that a link in a chat opens signed in. No GET changes anything.
             response.set_cookie(
@@ -70,7 +76,10 @@ class Cookies:
         return list(takewhile(self.request.cookies.__contains__, (_part(name, n) for n in count())))
 
     def _over_https(self) -> bool:
-        """A proxy's word is taken for it, since a false one only makes the cookies stricter."""
+        """Return whether the browser uses HTTPS.
+
+        A proxy's word is taken for it, since a false one only makes the cookies stricter.
+        """
         headers, public = self.request.headers, urlsplit(self.public_url or "")
         told = [
             self.request.scope["scheme"],
@@ -81,11 +90,9 @@ class Cookies:
         return at_public_url or any(map(_HTTPS.search, told))
 
 
-def _part(name: str, number: int) -> str:
-    return f"icebin_{name}_{number}" if number else f"icebin_{name}"
-
-
 class PageContext:
+    """What a page's handler is given: the request, who is signed in, and their API client."""
+
     # These three are set by `authenticate`.
     api: Client
     session: Ticket | None = None
@@ -97,7 +104,10 @@ class PageContext:
         self.query, self.form = request.query_params, QueryParams()
 
     async def authenticate(self, session: Ticket) -> None:
-        """The API is asked every time, so that a session ends with its token."""
+        """Look up the session's caller and roles.
+
+        The API is asked every time, so that a session ends with its token.
+        """
         self.api = Client(self.management, session.token)
         known = await self.api.get("whoami")
         grants = (
@@ -106,7 +116,7 @@ class PageContext:
         self.session, self.caller = session, Caller(known["name"], tuple(grants))
 
     async def read_form(self) -> None:
-        """Only one that a page of this console gave to this browser."""
+        """Read the posted form, and raise unless a page of this console gave it to this browser."""
         try:
             body = await read_body(self.request.scope, self.request.receive, _MAX_FORM_BYTES)
         except TooLarge as error:
@@ -127,7 +137,7 @@ class PageContext:
 
     @property
     def csrf(self) -> str:
-        """Bound to the session or, before there is one, to a cookie of its own."""
+        """Return the CSRF token, which is bound to the session or, before there is one, to its own cookie."""
         return self._signature("form") if self.session else self._anonymous_secret
 
     @cached_property
@@ -138,11 +148,14 @@ class PageContext:
 
     @property
     def id(self) -> str:
-        """The one in the path."""
+        """Return the id in the request's path."""
         return checked_id(self.request.path_params["id"])
 
     def may(self, right: str, record: dict[str, Any] | None = None) -> bool:
-        """For a deletion, job or hold, or else anywhere. This only hides controls: the API decides."""
+        """Return whether the caller has a right over this deletion, job or hold, or else anywhere.
+
+        This only hides controls: the API decides.
+        """
         caller, wanted = self.caller or Caller("", ()), Right[right.upper()]
         if record is None:
             return any(grant.role in wanted.value for grant in caller.grants)
@@ -150,11 +163,12 @@ class PageContext:
         return caller.may(wanted, Scope(record["warehouse"], (*record["namespace"], *itself)))
 
     def here(self, **changes: str | None) -> str:
-        """This page's address with other filters, and so from its start unless `after` is one of them."""
+        """Return this page's address with other filters, from its first page unless `after` is given."""
         query = {name: value for name, value in ({**self.query, "after": None} | changes).items() if value}
         return f"{self.request.scope['path']}?{urlencode(query)}".removesuffix("?")
 
     async def render(self, template: str, /, problem: PageError | None = None, **values: Any) -> Response:
+        """Render a template as the response, with the status of `problem` if there is one."""
         values |= {"page": self, "problem": problem, "notice": self._take_notice()}
         # In a thread, so that a long page does not hold up the catalog's requests.
         return HTMLResponse(
@@ -162,7 +176,10 @@ class PageContext:
         )
 
     def redirect(self, path: str, notice: str | None = None, *, warning: bool = False) -> Response:
-        """The notice is signed and goes by cookie, so that no link can make a page claim a success."""
+        """Redirect to a path below the console's root, with a notice to show there.
+
+        The notice is signed and goes by cookie, so that no link can make a page report a success.
+        """
         if notice:
             shortened = notice.encode()[:_MAX_NOTICE_BYTES].decode(errors="ignore")
             text = base64.urlsafe_b64encode(shortened.encode()).decode().rstrip("=")
@@ -188,7 +205,11 @@ Routes = dict[str, PageHandler]
 
 
 def checked_id(text: str) -> str:
-    """It goes into a path of the API, so it must be nothing but an id."""
+    """Return the text if it is an id, and otherwise raise a 404, since it goes into a path of the API."""
     if not _ID.fullmatch(text):
         raise PageError(404, "There is nothing with that id.", "not-found")
     return text
+
+
+def _part(name: str, number: int) -> str:
+    return f"icebin_{name}_{number}" if number else f"icebin_{name}"

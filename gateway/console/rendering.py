@@ -47,7 +47,16 @@ _IN_SUBJECT = ("namespace", "name", "kind", "uuid", "deletion_id")
 HOME = "/icebin/"
 
 
+class Label(NamedTuple):
+    """Text to show, and the tone to show it in."""
+
+    text: str
+    # A class of the stylesheet.
+    tone: str
+
+
 async def serve_asset(request: Request) -> Response:
+    """Serve the stylesheet, the script or a picture."""
     if (name := request.path_params["name"]) not in _CONTENTS:
         return Response(status_code=404)
     # During an upgrade, a page of one replica can lead to the files of another.
@@ -55,17 +64,13 @@ async def serve_asset(request: Request) -> Response:
     return Response(_CONTENTS[name], media_type=_TYPES[name], headers={"cache-control": keeping})
 
 
-class Label(NamedTuple):
-    text: str
-    # A class of the stylesheet.
-    tone: str
-
-
 def name_of(record: Json) -> str:
+    """Return a record's namespace and name, joined by dots."""
     return dotted([*record["namespace"], *filter(None, [record["name"]])])
 
 
 def state_label(deletion: Json) -> Label:
+    """Return the badge for a deletion's state."""
     if deletion["overdue"]:
         return Label("Overdue, held" if deletion["held"] else "Overdue", "bad")
     if deletion["held"] and deletion["state"] != "purged":
@@ -83,7 +88,7 @@ def state_label(deletion: Json) -> Label:
 
 
 def time_left(deletion: Json) -> Label | None:
-    """None where no clock is running, and its standing says more."""
+    """Return how long a deletion stays restorable, or None if no clock is running and its state says more."""
     if state_label(deletion).text != "Restorable":
         return None
     if deletion["purge_at"] is None:
@@ -93,16 +98,17 @@ def time_left(deletion: Json) -> Label | None:
 
 
 def action_label(name: str) -> str:
+    """Return an audit action in words."""
     return _ACTIONS.get(name) or re.sub(r"[.-]", " ", name).capitalize()
 
 
 def term_label(value: str | bool) -> str:
-    """What a policy says of one thing."""
+    """Return the value of a policy's term in words."""
     return "Yes" if value is True else _TERMS.get(str(value), str(value))
 
 
 def entry_details(entry: Json) -> dict[str, str]:
-    """The rest of an audit entry's details."""
+    """Return the details of an audit entry that its subject does not show."""
     return {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for name, value in entry["details"].items()
@@ -111,7 +117,7 @@ def entry_details(entry: Json) -> dict[str, str]:
 
 
 def split_command(message: str) -> tuple[str, ...]:
-    """A message, and apart from it the purpose and the text of the command that it ends in, if it does."""
+    """Split a message into its text, and the purpose and text of the command that it ends in, if any."""
     return parts.groups() if (parts := _COMMAND.fullmatch(message)) else (message, "", "")
 
 

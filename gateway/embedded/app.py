@@ -27,7 +27,7 @@ def create_catalog_app(
     *,
     client_config: Mapping[str, str] = MappingProxyType({}),
 ) -> App:
-    """No file is opened and no thread is started before the first request.
+    """Create the catalog's ASGI application. It opens no file and starts no thread before a request.
 
     `warehouse` is a canonical directory. Every client gets `client_config` with every table, so it must not
     hold credentials.

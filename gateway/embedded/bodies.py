@@ -15,10 +15,13 @@ MAX_CONTAINERS = 200_000
 
 
 class Body(BaseModel):
+    """A request body, with strict types and hyphenated keys."""
+
     model_config = ConfigDict(strict=True, alias_generator=lambda name: name.strip("_").replace("_", "-"))
 
     @classmethod
     def read(cls, content: bytes) -> Self:
+        """Parse and validate a body. Raise a 400 if it is malformed, or a 413 if it has too many parts."""
         if content.count(b"{") + content.count(b"[") > MAX_CONTAINERS:
             raise BodyTooLarge(
                 f"A request may open at most {MAX_CONTAINERS:,} objects and arrays. Send less at a time."
@@ -42,6 +45,7 @@ class Identifier(Body):
     name: str
 
     def checked(self) -> TableName:
+        """Return the table's name, or raise a 400 if the catalog does not take it."""
         return TableName(checked_namespace(self.namespace), checked_name(self.name))
 
 
@@ -82,6 +86,7 @@ class Commit(Body):
 
     @property
     def creates(self) -> bool:
+        """Return whether this commit completes a staged create."""
         return any(requirement.get("type") == "assert-create" for requirement in self.requirements)
 
 

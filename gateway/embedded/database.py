@@ -49,7 +49,52 @@ DEFAULT_PAGE_SIZE = 1000
 _ONE_TABLE = "namespace = ? AND name = ?"
 
 
+@dataclass(frozen=True)
+class Page:
+    """A page of a listing. Its token holds the last name seen, so a drop between two pages skips nothing."""
+
+    after: str = ""
+    size: int | None = None
+
+    @classmethod
+    def from_query(cls, query: Mapping[str, str]) -> Self:
+        """Return the page that a query asks for.
+
+        No `pageToken` asks for everything, whatever the size. An empty one asks for the first page.
+        """
+        size = query.get("pageSize", str(DEFAULT_PAGE_SIZE))
+        if not re.fullmatch(r"[1-9][0-9]{0,17}", size):
+            raise BadRequest("pageSize must be a positive whole number.")
+        if "pageToken" not in query:
+            return cls()
+        try:
+            return cls(b64decode(query["pageToken"], b"-_", validate=True).decode(), int(size))
+        except ValueError:
+            raise BadRequest("This catalog did not issue that pageToken.") from None
+
+    @property
+    def rows_to_fetch(self) -> int:
+        """Return the SQL limit: one row more than the page holds, which shows whether another follows."""
+        return -1 if self.size is None else self.size + 1
+
+    def cut(self, fetched: list[str]) -> tuple[list[str], str | None]:
+        """Return the names on this page, and the token for the next."""
+        if self.size is None or len(fetched) <= self.size:
+            return fetched, None
+        return fetched[: self.size], urlsafe_b64encode(fetched[self.size - 1].encode()).decode()
+
+
+class Swap(NamedTuple):
+    """A compare-and-swap of a table's pointer. On either side, None means that there is no such table."""
+
+    table: TableName
+    expected: str | None
+    new: str | None
+
+
 class Database:
+    """The SQLite file, with one connection for each thread that uses it."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._local = threading.local()
@@ -57,7 +102,7 @@ class Database:
         self._opening = threading.Lock()
 
     def connection(self) -> sqlite3.Connection:
-        """This thread's connection, opened on first use. Each statement on it is its own transaction."""
+        """Return this thread's connection, opened on first use. Each statement is its own transaction."""
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
         if connection is None:
             with self._opening:
@@ -66,7 +111,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """A transaction that has the write lock from its start, so what it reads stays true."""
+        """Open a transaction that has the write lock from its start, so what it reads stays true."""
         with self.connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
@@ -92,53 +137,9 @@ class Database:
         return connection
 
 
-def _version(connection: sqlite3.Connection) -> int:
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _create_schema(connection: sqlite3.Connection) -> None:
-    with connection:
-        connection.execute("BEGIN IMMEDIATE")
-        if _version(connection) == 0:  # another process may have got the lock first
-            for statement in _SCHEMA:
-                connection.execute(statement)
-
-
-@dataclass(frozen=True)
-class Page:
-    after: str = ""
-    size: int | None = None
-
-    @classmethod
-    def from_query(cls, query: Mapping[str, str]) -> Self:
-        """No `pageToken` asks for everything, whatever the size. An empty one asks for the first page."""
-        size = query.get("pageSize", str(DEFAULT_PAGE_SIZE))
-        if not re.fullmatch(r"[1-9][0-9]{0,17}", size):
-            raise BadRequest("pageSize must be a positive whole number.")
-        if "pageToken" not in query:
-            return cls()
-        try:
-            return cls(b64decode(query["pageToken"], b"-_", validate=True).decode(), int(size))
-        except ValueError:
-            raise BadRequest("This catalog did not issue that pageToken.") from None
-
-    @property
-    def rows_to_fetch(self) -> int:
-        """An SQL limit. One row more than the page holds shows whether another page follows."""
-        return -1 if self.size is None else self.size + 1
-
-    def cut(self, fetched: list[str]) -> tuple[list[str], str | None]:
-        """The names on this page, and the token for the next."""
-        if self.size is None or len(fetched) <= self.size:
-            return fetched, None
-        return fetched[: self.size], urlsafe_b64encode(fetched[self.size - 1].encode()).decode()
-
-
-def namespace_key(namespace: Namespace) -> str:
-    return orjson.dumps(namespace).decode()
-
-
 class Namespaces:
+    """The namespaces and their properties."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -158,7 +159,7 @@ class Namespaces:
         return dict(orjson.loads(row[0]))
 
     def children(self, parent: Namespace, page: Page) -> list[str]:
-        """The last level of each namespace directly below `parent`, which is empty for the top."""
+        """Return the last level of each namespace directly below `parent`, which is empty for the top."""
         if parent:
             self.require(parent)
         rows = self._database.connection().execute(
@@ -168,7 +169,7 @@ class Namespaces:
         return [name for (name,) in rows]
 
     def create(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
-        """Missing ancestors are made too: without them no listing would lead to the namespace."""
+        """Create a namespace and its missing ancestors, without which no listing would lead to it."""
         with self._database.writing() as connection:
             if self.exists(namespace):
                 raise AlreadyExists(f"Namespace already exists: {dotted(namespace)}")
@@ -186,7 +187,7 @@ class Namespaces:
     def change_properties(
         self, namespace: Namespace, updates: Mapping[str, str], removals: Sequence[str]
     ) -> dict[str, list[str]]:
-        """Which keys were `updated`, `removed`, or `missing` and so could not be removed."""
+        """Set and remove properties, and return which keys were `updated`, `removed` or `missing`."""
         to_remove = set(removals)
         if both := to_remove.intersection(updates):
             raise UnprocessableEntity(f"Cannot both set and remove: {', '.join(sorted(both))}")
@@ -216,31 +217,28 @@ class Namespaces:
             connection.execute("DELETE FROM namespaces WHERE levels = ?", [key])
 
 
-class Swap(NamedTuple):
-    """On either side, None means that there is no such table."""
-
-    table: TableName
-    expected: str | None
-    new: str | None
-
-
 class Pointers:
+    """Which metadata file is current for each table."""
+
     def __init__(self, database: Database, namespaces: Namespaces) -> None:
         self._database = database
         self._namespaces = namespaces
 
     def find(self, table: TableName) -> str | None:
+        """Return the location of the table's metadata, or None if there is no such table."""
         query = f"SELECT metadata_location FROM tables WHERE {_ONE_TABLE}"
         row = self._database.connection().execute(query, _key(table)).fetchone()
         return str(row[0]) if row else None
 
     def require(self, table: TableName) -> str:
+        """Return the location of the table's metadata, or raise `NoSuchTable`."""
         location = self.find(table)
         if location is None:
             raise NoSuchTable(table)
         return location
 
     def require_free(self, table: TableName) -> None:
+        """Raise unless the namespace exists and has no table of this name."""
         self._namespaces.require(table.namespace)
         if self.find(table) is not None:
             raise AlreadyExists(f"Table already exists: {table}")
@@ -260,7 +258,7 @@ class Pointers:
             self._set(table, location)
 
     def swap(self, swaps: Sequence[Swap]) -> bool:
-        """Move all the pointers, or none if any is no longer where it was expected."""
+        """Move all the pointers, or none if any is not where it was expected. Return whether they moved."""
         with self._database.writing():
             if any(self.find(swap.table) != swap.expected for swap in swaps):
                 return False
@@ -287,6 +285,23 @@ class Pointers:
         else:
             self._namespaces.require(table.namespace)
             connection.execute("INSERT OR REPLACE INTO tables VALUES (?, ?, ?)", [*_key(table), location])
+
+
+def namespace_key(namespace: Namespace) -> str:
+    """Return a namespace as the database stores it."""
+    return orjson.dumps(namespace).decode()
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _create_schema(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if _version(connection) == 0:  # another process may have got the lock first
+            for statement in _SCHEMA:
+                connection.execute(statement)
 
 
 def _key(table: TableName) -> tuple[str, str]:

@@ -10,6 +10,8 @@ from lifecycle.names import Namespace, TableName, dotted
 
 
 class CatalogError(Exception):
+    """An error that is answered with its `status` and `type`."""
+
     status = 500
     type = "InternalServerError"
 
@@ -77,7 +79,7 @@ class NamespaceNotEmpty(CatalogError):
 
 
 class CommitFailed(CatalogError):
-    """Nothing was changed. The client may load the table and try again."""
+    """A commit that changed nothing. The client may load the table and try again."""
 
     status = 409
     type = "CommitFailedException"
@@ -94,7 +96,7 @@ class UnprocessableEntity(CatalogError):
 
 
 class UnreadableMetadata(CatalogError):
-    """The file is there but cannot be served, and asking again will not help."""
+    """A metadata file that exists but cannot be served. Asking again will not help."""
 
 
 class StorageUnavailable(CatalogError):
@@ -104,7 +106,7 @@ class StorageUnavailable(CatalogError):
 
 @contextmanager
 def as_bad_request(what: str) -> Iterator[None]:
-    """Turn any failure into a 400. Only for code that does no I/O, where the input alone can be at fault.
+    """Turn any failure into a 400. Use it only round code with no I/O, where only the input can be at fault.
 
     PyIceberg rejects bad input with whatever comes: KeyError, TypeError, StopIteration and more.
     """

@@ -34,6 +34,7 @@ _JAVA_REASONS = {
 
 
 def metadata_for_create(request: CreateTable, location: str) -> Document:
+    """Return the first metadata of a new table."""
     with as_bad_request("Cannot create the table"):
         # A partition field's id is optional in a request. PyIceberg wants one, and then replaces it.
         fields = [
@@ -59,7 +60,7 @@ def metadata_for_create(request: CreateTable, location: str) -> Document:
 
 
 def metadata_for_staged_create(commit: Commit, default_location: str) -> Document:
-    """The second half of a staged create, in which the updates describe the whole table."""
+    """Return the metadata for the commit that ends a staged create. Its updates describe the whole table."""
     with as_bad_request("Cannot create the table"):
         if any(requirement["type"] != "assert-create" for requirement in commit.requirements):
             raise BadRequest("A commit with assert-create can have no other requirement.")
@@ -71,7 +72,7 @@ def metadata_for_staged_create(commit: Commit, default_location: str) -> Documen
 
 
 def metadata_after_commit(base: Metadata, commit: Commit) -> Document | None:
-    """None if the requirements hold and the updates change nothing."""
+    """Check a commit's requirements, and return the new metadata, or None if the updates change nothing."""
     with as_bad_request("This catalog can serve the table's metadata, but cannot change it"):
         model = to_model(base.document)
         before = to_document(model, base.document, [])
@@ -91,8 +92,41 @@ def metadata_after_commit(base: Metadata, commit: Commit) -> Document | None:
         return _check_storable(after)
 
 
+def check_requirement(raw: Document, model: TableMetadata) -> None:
+    """Raise `CommitFailed` if the table does not meet one of a commit's requirements."""
+    requirement = _REQUIREMENT.validate_python(raw)
+    # PyIceberg lets only the main branch have a table's first snapshot; the protocol has no such rule.
+    if isinstance(requirement, AssertRefSnapshotId) and requirement.snapshot_id is None and not model.refs:
+        return
+    try:
+        requirement.validate(model)
+    except CommitFailedException as error:
+        message = str(error)
+        if reason := _JAVA_REASONS.get(requirement.type):
+            message = f"Requirement failed: {reason}: {message.rpartition(': ')[2]}"
+        raise CommitFailed(message) from None
+
+
+def prune_snapshot_log(document: Document, base: Document, added: list[Document]) -> list[Document]:
+    """Return the snapshot log as a Java catalog keeps it.
+
+    That is without the entries that would mislead a query by time.
+    """
+    log: list[Document] = document["snapshot-log"]
+
+    # Before a gap, the snapshot that is left would seem to have been current in the removed one's time.
+    removed = _ids(base.get("snapshots")) - _ids(document["snapshots"])
+    earlier = [entry["snapshot-id"] for entry in base.get("snapshot-log") or ()]
+    gap = max((i for i, snapshot_id in enumerate(earlier) if snapshot_id in removed), default=0)
+    log = log[sum(snapshot_id not in removed for snapshot_id in earlier[:gap]) :]
+
+    # Of several snapshots in one commit, readers only ever saw the last.
+    never_current = _ids(added) - {document.get("current-snapshot-id")}
+    return [entry for entry in log if entry["snapshot-id"] not in never_current]
+
+
 def _copy_defaults(requested: Any, renumbered: Any) -> None:
-    """PyIceberg drops default values when it renumbers a new schema. The shape stays the same."""
+    """Copy default values into a renumbered schema of the same shape, since PyIceberg drops them."""
     if isinstance(requested, list):
         for pair in zip(requested, renumbered, strict=True):
             _copy_defaults(*pair)
@@ -124,39 +158,10 @@ def _log_length(document: Document) -> int:
 
 
 def _check_storable(document: Document) -> Document:
-    """Refuse now what would otherwise fail the write, or every later commit."""
+    """Return the document, or raise now for what would otherwise fail the write or every later commit."""
     _log_length(document)
     to_model(orjson.loads(orjson.dumps(document)))
     return document
-
-
-def check_requirement(raw: Document, model: TableMetadata) -> None:
-    requirement = _REQUIREMENT.validate_python(raw)
-    # PyIceberg lets only the main branch have a table's first snapshot; the protocol has no such rule.
-    if isinstance(requirement, AssertRefSnapshotId) and requirement.snapshot_id is None and not model.refs:
-        return
-    try:
-        requirement.validate(model)
-    except CommitFailedException as error:
-        message = str(error)
-        if reason := _JAVA_REASONS.get(requirement.type):
-            message = f"Requirement failed: {reason}: {message.rpartition(': ')[2]}"
-        raise CommitFailed(message) from None
-
-
-def prune_snapshot_log(document: Document, base: Document, added: list[Document]) -> list[Document]:
-    """The snapshot log without the entries that would mislead a query by time."""
-    log: list[Document] = document["snapshot-log"]
-
-    # Before a gap, the snapshot that is left would seem to have been current in the removed one's time.
-    removed = _ids(base.get("snapshots")) - _ids(document["snapshots"])
-    earlier = [entry["snapshot-id"] for entry in base.get("snapshot-log") or ()]
-    gap = max((i for i, snapshot_id in enumerate(earlier) if snapshot_id in removed), default=0)
-    log = log[sum(snapshot_id not in removed for snapshot_id in earlier[:gap]) :]
-
-    # Of several snapshots in one commit, readers only ever saw the last.
-    never_current = _ids(added) - {document.get("current-snapshot-id")}
-    return [entry for entry in log if entry["snapshot-id"] not in never_current]
 
 
 def _ids(snapshots: list[Document] | None) -> set[int]:

@@ -41,6 +41,8 @@ _VIEW_ROUTES: dict[str, Handler] = {
 
 
 class Handlers:
+    """The handlers of one catalog, with its database and storage."""
+
     def __init__(
         self, database: Path, warehouse: str, files: MetadataFiles, client_config: Mapping[str, str]
     ) -> None:
@@ -167,7 +169,10 @@ class Handlers:
         return self._table_answer(self._tables.commit({table: bodies.Commit.read(request.body)})[table])
 
     def _drop_table(self, request: Request) -> Answer:
-        """`purgeRequested` is ignored: only Icebin's workers know which files are safe to delete."""
+        """Remove the table's pointer.
+
+        `purgeRequested` is ignored: only Icebin's workers know which files are safe to delete.
+        """
         self._pointers.remove(request.table)
         return _NO_CONTENT
 
@@ -199,6 +204,6 @@ class Handlers:
 
 
 def _metadata_fields(metadata: Metadata) -> dict[str, object]:
-    """The stored bytes go into the answer as they are."""
+    """Return an answer's metadata fields, with the stored bytes as they are."""
     location = {"metadata-location": metadata.location} if metadata.location else {}
     return {**location, "metadata": orjson.Fragment(metadata.text)}

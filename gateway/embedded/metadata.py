@@ -24,22 +24,11 @@ MAX_METADATA_BYTES = 128 * 1024 * 1024
 
 
 class Metadata(NamedTuple):
+    """A metadata file: its location, its JSON text and that text parsed."""
+
     location: str | None  # a staged table has no file yet
     text: bytes
     document: Document
-
-
-def without_unreferenced_snapshots(metadata: Metadata) -> Metadata:
-    """What `snapshots=refs` asks for: only the snapshots that a branch or a tag points at."""
-    document = metadata.document
-    try:
-        wanted = {ref["snapshot-id"] for ref in (document.get("refs") or {}).values()}
-        wanted.add(document.get("current-snapshot-id"))
-        kept = [snapshot for snapshot in document.get("snapshots") or [] if snapshot["snapshot-id"] in wanted]
-    except (AttributeError, KeyError, TypeError):
-        raise UnreadableMetadata(f"{metadata.location} has malformed refs or snapshots.") from None
-    trimmed = document | {"snapshots": kept}
-    return Metadata(metadata.location, orjson.dumps(trimmed), trimmed)
 
 
 class MetadataFiles(Protocol):
@@ -52,7 +41,21 @@ class MetadataFiles(Protocol):
     def delete(self, paths: Sequence[str]) -> None: ...
 
 
+def without_unreferenced_snapshots(metadata: Metadata) -> Metadata:
+    """Return the metadata with only the snapshots that a branch or tag points at, for `snapshots=refs`."""
+    document = metadata.document
+    try:
+        wanted = {ref["snapshot-id"] for ref in (document.get("refs") or {}).values()}
+        wanted.add(document.get("current-snapshot-id"))
+        kept = [snapshot for snapshot in document.get("snapshots") or [] if snapshot["snapshot-id"] in wanted]
+    except (AttributeError, KeyError, TypeError):
+        raise UnreadableMetadata(f"{metadata.location} has malformed refs or snapshots.") from None
+    trimmed = document | {"snapshots": kept}
+    return Metadata(metadata.location, orjson.dumps(trimmed), trimmed)
+
+
 def read_metadata(files: MetadataFiles, location: str) -> Metadata:
+    """Read and parse a metadata file, and raise any failure as a `CatalogError`."""
     try:
         text = json_file.decompress_json(
             files.read(canonical(location), MAX_METADATA_BYTES), MAX_METADATA_BYTES
@@ -92,7 +95,7 @@ def write_metadata(files: MetadataFiles, document: Document, previous: str | Non
 
 
 def delete_unused(files: MetadataFiles, unused: Sequence[Metadata]) -> None:
-    """Remove files that one request wrote and no pointer ever named. The catalog deletes nothing else."""
+    """Delete files that one request wrote and no pointer ever named. The catalog deletes nothing else."""
     paths = [canonical(metadata.location) for metadata in unused if metadata.location]
     try:
         if paths:

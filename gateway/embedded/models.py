@@ -24,63 +24,6 @@ _MODELS: dict[int, Any] = {1: TableMetadataV1, 2: TableMetadataV2, 3: TableMetad
 _SNAPSHOT_KEYS_TO_RESTORE = ("parent-snapshot-id", "key-id")
 
 
-def to_model(document: Document) -> TableMetadata:
-    fields = {key: value for key, value in document.items() if key not in ATTACHMENT_LISTS}
-    if "schema" in fields:
-        fields["schema"] = copy.copy(fields["schema"])  # PyIceberg writes into it
-    return TableMetadataUtil.parse_obj(fields)
-
-
-def empty_model(version: int, location: str) -> TableMetadata:
-    """What a commit that creates a table starts from. It is not valid until the updates have filled it."""
-    unset = {"current_schema_id": -1, "default_spec_id": -1, "default_sort_order_id": -1}
-    return _construct(version, {"location": location, "last_column_id": 0, **unset})
-
-
-def upgrade_model(model: TableMetadata, version: int) -> TableMetadata:
-    """PyIceberg's own upgrade stops at version 2."""
-    if version < model.format_version:
-        raise BadRequest(f"Cannot downgrade v{model.format_version} table to v{version}")
-    return _construct(version, dict(model))
-
-
-def to_document(model: TableMetadata, base: Document, added_snapshots: list[Document]) -> Document:
-    """The model as JSON, with what it has no place for taken over from the JSON that it came from."""
-    # Not `model_dump_json`, which refuses version 3. Dumping the snapshot id would read PyIceberg's settings.
-    document = base | model.model_dump(
-        mode="json", exclude={"current_snapshot_id", "statistics", "partition_statistics"}
-    )
-    for stale in ("current-snapshot-id", "schema", "partition-spec"):
-        document.pop(stale, None)
-    if model.current_snapshot_id is not None:
-        document["current-snapshot-id"] = model.current_snapshot_id
-    if model.format_version == 1:
-        # Old readers look only at these two, and PyIceberg leaves them as they were at the create.
-        document["schema"] = model.schema().model_dump(mode="json")
-        document["partition-spec"] = model.spec().model_dump(mode="json")["fields"]
-    if model.format_version >= 3:
-        document.setdefault("next-row-id", 0)
-
-    # PyIceberg also forgets a parent that has expired, which Java's incremental reads start from.
-    originals = {each["snapshot-id"]: each for each in (*(base.get("snapshots") or ()), *added_snapshots)}
-    for snapshot in document["snapshots"]:
-        original = originals[snapshot["snapshot-id"]]
-        for key in _SNAPSHOT_KEYS_TO_RESTORE:
-            if original.get(key) is not None:
-                snapshot.setdefault(key, original[key])
-    return document
-
-
-def _construct(version: int, fields: dict[str, Any]) -> TableMetadata:
-    if version not in _MODELS:
-        raise BadRequest(f"Unsupported format version: v{version}. This catalog writes versions 1 to 3.")
-    next_row_id = fields.get("next_row_id") or 0
-    model: TableMetadata = _MODELS[version].model_construct(
-        **fields | {"format_version": version, "next_row_id": next_row_id}
-    )
-    return model
-
-
 class _Entry(Body):
     model_config = ConfigDict(extra="allow")
 
@@ -138,8 +81,59 @@ ATTACHMENT_LISTS = frozenset(kind.list_name for kind in _KINDS)
 ATTACHMENT_ACTIONS = tuple(action for kind in _KINDS for action in (kind.set_action, kind.remove_action))
 
 
+def to_model(document: Document) -> TableMetadata:
+    """Parse metadata into PyIceberg's model, leaving out the attachments."""
+    fields = {key: value for key, value in document.items() if key not in ATTACHMENT_LISTS}
+    if "schema" in fields:
+        fields["schema"] = copy.copy(fields["schema"])  # PyIceberg writes into it
+    return TableMetadataUtil.parse_obj(fields)
+
+
+def empty_model(version: int, location: str) -> TableMetadata:
+    """Return the model that a creating commit starts from.
+
+    It is not valid until the updates have filled it.
+    """
+    unset = {"current_schema_id": -1, "default_spec_id": -1, "default_sort_order_id": -1}
+    return _construct(version, {"location": location, "last_column_id": 0, **unset})
+
+
+def upgrade_model(model: TableMetadata, version: int) -> TableMetadata:
+    """Return the model in a later format version. PyIceberg's own upgrade stops at version 2."""
+    if version < model.format_version:
+        raise BadRequest(f"Cannot downgrade v{model.format_version} table to v{version}")
+    return _construct(version, dict(model))
+
+
+def to_document(model: TableMetadata, base: Document, added_snapshots: list[Document]) -> Document:
+    """Return the model as JSON, taking what it has no place for from the JSON that it came from."""
+    # Not `model_dump_json`, which refuses version 3. Dumping the snapshot id would read PyIceberg's settings.
+    document = base | model.model_dump(
+        mode="json", exclude={"current_snapshot_id", "statistics", "partition_statistics"}
+    )
+    for stale in ("current-snapshot-id", "schema", "partition-spec"):
+        document.pop(stale, None)
+    if model.current_snapshot_id is not None:
+        document["current-snapshot-id"] = model.current_snapshot_id
+    if model.format_version == 1:
+        # Old readers look only at these two, and PyIceberg leaves them as they were at the create.
+        document["schema"] = model.schema().model_dump(mode="json")
+        document["partition-spec"] = model.spec().model_dump(mode="json")["fields"]
+    if model.format_version >= 3:
+        document.setdefault("next-row-id", 0)
+
+    # PyIceberg also forgets a parent that has expired, which Java's incremental reads start from.
+    originals = {each["snapshot-id"]: each for each in (*(base.get("snapshots") or ()), *added_snapshots)}
+    for snapshot in document["snapshots"]:
+        original = originals[snapshot["snapshot-id"]]
+        for key in _SNAPSHOT_KEYS_TO_RESTORE:
+            if original.get(key) is not None:
+                snapshot.setdefault(key, original[key])
+    return document
+
+
 def with_attachments(document: Document, updates: list[Document]) -> Document:
-    """The document after those of the updates that bear on these lists."""
+    """Return the document after the updates that bear on statistics files and encryption keys."""
     document = dict(document)
     for update in updates:
         for kind in _KINDS:
@@ -155,3 +149,13 @@ def with_attachments(document: Document, updates: list[Document]) -> Document:
                 if document.get(kind.list_name):
                     document[kind.list_name] = kind.without(document, update["snapshot-ids"])
     return document
+
+
+def _construct(version: int, fields: dict[str, Any]) -> TableMetadata:
+    if version not in _MODELS:
+        raise BadRequest(f"Unsupported format version: v{version}. This catalog writes versions 1 to 3.")
+    next_row_id = fields.get("next_row_id") or 0
+    model: TableMetadata = _MODELS[version].model_construct(
+        **fields | {"format_version": version, "next_row_id": next_row_id}
+    )
+    return model

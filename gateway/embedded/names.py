@@ -19,6 +19,7 @@ _ABSOLUTE = re.compile(r"(?:/|[A-Za-z][A-Za-z0-9+.-]*://)[^\x00]+")
 
 
 def checked_name(name: str) -> str:
+    """Return the name, or raise a 400 if it is empty or cannot be stored."""
     if not name:
         raise BadRequest("A name or a namespace level must not be empty.")
     try:
@@ -29,6 +30,7 @@ def checked_name(name: str) -> str:
 
 
 def checked_namespace(levels: Sequence[str]) -> Namespace:
+    """Return the levels as a namespace, or raise a 400 if they do not make one."""
     if not levels:
         raise BadRequest("A namespace needs at least one level.")
     namespace = tuple(map(checked_name, levels))
@@ -38,7 +40,7 @@ def checked_namespace(levels: Sequence[str]) -> Namespace:
 
 
 def checked_location(location: str) -> str:
-    """The location as it was given, without a trailing slash."""
+    """Return the location without a trailing slash, or raise a 400 if it is not absolute."""
     trimmed = location.rstrip("/")
     if not _ABSOLUTE.fullmatch(canonical(trimmed)):
         raise BadRequest(f"{location!r} is not a location. Write it like s3://bucket/path or file:///path.")
@@ -46,7 +48,10 @@ def checked_location(location: str) -> str:
 
 
 def default_location(warehouse: str, table: TableName, namespace_location: str | None) -> str:
-    """A directory that no other table has had. The name is only a hint; the random part makes it unique."""
+    """Return a directory that no other table has had.
+
+    The name is only a hint; the random part makes it unique.
+    """
     if namespace_location:
         parent = checked_location(namespace_location)
     else:

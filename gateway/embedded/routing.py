@@ -13,6 +13,8 @@ from lifecycle.names import Namespace, TableName
 
 @dataclass(frozen=True)
 class Request:
+    """A request whose names and query are decoded and checked when a handler asks for them."""
+
     raw_names: Mapping[str, bytes]
     raw_query: bytes
     headers: Mapping[bytes, bytes]
@@ -34,14 +36,6 @@ class Request:
             raise BadRequest("The query is not percent-encoded UTF-8.") from None
 
 
-def _decode(segment: bytes) -> str:
-    try:
-        # Java writes a space as a plus, and every client writes a plus as %2B.
-        return unquote_to_bytes(segment.replace(b"+", b" ")).decode()
-    except UnicodeDecodeError:
-        raise BadRequest("A name in the path is not percent-encoded UTF-8.") from None
-
-
 Handler = Callable[[Request], Answer]
 
 
@@ -52,8 +46,10 @@ class _Route(NamedTuple):
 
 
 class Router:
+    """Finds the handler for a method and a path."""
+
     def __init__(self, handlers: Mapping[str, Handler]) -> None:
-        """Each key is a method, a space and a path below /v1/, with `{names}` in braces."""
+        """Build the routes. Each key is a method, a space and a path below /v1/, with `{names}` in braces."""
         self._routes = [
             _Route(method, f"/v1/{path}".split("/"), handler)
             for route, handler in handlers.items()
@@ -61,7 +57,10 @@ class Router:
         ]
 
     def find(self, method: str, raw_path: bytes) -> tuple[Handler, dict[str, bytes]]:
-        """The path is split before it is decoded, since a name can hold an encoded slash."""
+        """Return the handler and the path's raw names, or raise a 404 or 405.
+
+        The path is split before it is decoded, since a name can hold an encoded slash.
+        """
         segments = raw_path.split(b"/")
         allowed = []
         for route in self._routes:
@@ -75,3 +74,11 @@ class Router:
         if allowed:
             raise MethodNotAllowed(f"This path takes {', '.join(allowed)}, not {method}.")
         raise NoSuchRoute("This catalog has no such route. GET /v1/config lists those that it has.")
+
+
+def _decode(segment: bytes) -> str:
+    try:
+        # Java writes a space as a plus, and every client writes a plus as %2B.
+        return unquote_to_bytes(segment.replace(b"+", b" ")).decode()
+    except UnicodeDecodeError:
+        raise BadRequest("A name in the path is not percent-encoded UTF-8.") from None

@@ -1,4 +1,7 @@
-"""What needs both a table's pointer and its metadata file. A file is always written before it is named."""
+"""The operations that need both a table's pointer and its metadata file.
+
+A file is always written before a pointer names it.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +28,8 @@ MAX_ATTEMPTS = 32
 
 
 class Tables:
+    """Loads, creates, registers and commits to tables."""
+
     def __init__(
         self, namespaces: Namespaces, pointers: Pointers, files: MetadataFiles, warehouse: str
     ) -> None:
@@ -37,6 +42,7 @@ class Tables:
         return read_metadata(self._files, self._pointers.require(table))
 
     def create(self, table: TableName, request: CreateTable) -> Metadata:
+        """Create a table and return its metadata. A staged create stores nothing."""
         self._pointers.require_free(table)
         location = checked_location(request.location) if request.location else self._default_location(table)
         document = evolution.metadata_for_create(request, location)
@@ -49,6 +55,7 @@ class Tables:
         return metadata
 
     def register(self, table: TableName, location: str, *, overwrite: bool) -> Metadata:
+        """Point a table at an existing metadata file, and return that metadata."""
         if overwrite:
             self._namespaces.require(table.namespace)
         else:
@@ -81,6 +88,7 @@ class Tables:
         raise CommitFailed(f"Other commits to {', '.join(map(str, commits))} kept coming first. Try again.")
 
     def _try_commit(self, commits: Mapping[TableName, Commit]) -> dict[TableName, Metadata] | None:
+        """Commit once, and return the new metadata, or None if another commit came first."""
         plans = {table: self._plan(table, commit) for table, commit in commits.items()}
         results, swaps = {}, []
         with self._deleting_on_failure() as written:
@@ -96,7 +104,10 @@ class Tables:
         return None
 
     def _plan(self, table: TableName, commit: Commit) -> tuple[str | None, Document | Metadata]:
-        """Where the pointer is, and the document to write, or the present metadata if nothing changes."""
+        """Return where the pointer is, and the document to write.
+
+        If nothing changes, the present metadata stands in for the document.
+        """
         if not commit.creates:
             base = self.load(table)
             return base.location, evolution.metadata_after_commit(base, commit) or base

@@ -1,4 +1,4 @@
-"""Restating a commit's updates so that PyIceberg applies them as a Java catalog would.
+"""Restates a commit's updates so that PyIceberg applies them as a Java catalog would.
 
 PyIceberg expects updates that were made for this very base. A server also gets ones made for an older base:
 their ids may be taken by now, and what they remove may be gone.
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def apply_updates(model: TableMetadata, updates: list[Document]) -> TableMetadata:
-    """The model after all updates but those of `attachments`. PyIceberg touches no file for this."""
+    """Return the model after all updates but those of attachments. PyIceberg touches no file for this."""
     batch = _Batch(model)
     for raw in updates:
         if raw["action"] in ATTACHMENT_ACTIONS:
@@ -50,7 +50,7 @@ class _IdRegistry:
         self._last_added: int | None = None
 
     def add(self, wanted_id: int, content: object) -> int | None:
-        """The id to add it under, or None if the table has the same one already."""
+        """Return the id to add it under, or None if the table has the same one already."""
         self._last_added = next((known for known, each in self.contents.items() if each == content), None)
         if self._last_added is not None:
             return None
@@ -134,7 +134,10 @@ class _Batch:
         return update
 
     def _check_snapshot(self, snapshot: Snapshot) -> None:
-        """A number that another commit has used is a conflict, which clients retry, and not a bad request."""
+        """Check a new snapshot, and record its id, sequence number and rows.
+
+        A number that another commit has used is a conflict, which clients retry, and not a bad request.
+        """
         if snapshot.snapshot_id in self._snapshots:
             raise BadRequest(f"Snapshot already exists for id: {snapshot.snapshot_id}")
         summary = snapshot.summary.additional_properties if snapshot.summary else {}
@@ -160,7 +163,7 @@ class _Batch:
 
 
 def _layout(spec: PartitionSpec) -> list[tuple[int, str, str]]:
-    """What makes two specs the same. The ids of their fields do not count."""
+    """Return what makes two specs the same. The ids of their fields do not count."""
     return [(field.source_id, str(field.transform), field.name) for field in spec.fields]
 
 

@@ -10,6 +10,7 @@ _FILTERS = ("action", "actor", "namespace", "deletion_id")
 
 
 async def show(visit: PageContext) -> Response:
+    """Show a page of the audit log. A bad filter is shown beside the form."""
     filters, problem = {name: visit.query.get(name, "").strip() for name in _FILTERS}, None
     try:
         found = await visit.api.get("audit", limit=_PAGE_SIZE, after=visit.query.get("after"), **filters)

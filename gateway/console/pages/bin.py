@@ -23,6 +23,8 @@ _WITHIN = {
 
 
 class Bar(NamedTuple):
+    """A bar of the timeline: the deletions that are due on one day, later or never, or are held."""
+
     label: str
     # To follow "12 deletions".
     meaning: str
@@ -33,6 +35,7 @@ class Bar(NamedTuple):
 
 
 async def show(visit: PageContext) -> Response:
+    """Show the bin's totals, its timeline and the deletions that match the filters."""
     overview, pause, found = await asyncio.gather(
         visit.api.get("bin"), visit.api.get("pause"), _search(visit)
     )
@@ -49,7 +52,10 @@ async def show(visit: PageContext) -> Response:
 
 
 async def _search(page: PageContext) -> Any:
-    """A mistake in the filters is returned, so that the page still has the form to mend it in."""
+    """Search the bin.
+
+    A mistake in the filters is returned, so that the page still has the form to mend it in.
+    """
     filters = {name: page.query.get(name) for name in (*_FILTERS, "sort", "after")}
     if within := _WITHIN.get(page.query.get("within", "")):
         filters["since"] = (utc_now() - within).isoformat()
@@ -64,7 +70,7 @@ async def _search(page: PageContext) -> Any:
 
 
 def _due(text: str) -> dict[str, str]:
-    """From `FIRST..LAST`, two days of which either may be left out."""
+    """Convert `FIRST..LAST`, two days of which either may be left out, to the API's filters."""
     first, dots, last = text.partition("..")
     try:
         bounds = {

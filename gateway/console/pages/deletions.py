@@ -17,6 +17,7 @@ _GENERATIONS = 10
 
 
 async def show(visit: PageContext, problem: PageError | None = None) -> Response:
+    """Show a deletion with its history, terms, holds, schema and other generations."""
     api, path = visit.api, f"deletions/{visit.id}"
     deletion = await api.get(path)
     its_name = {"table": name_of(deletion), "warehouse": deletion["warehouse"]}
@@ -43,11 +44,13 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
 
 
 async def show_schema(visit: PageContext) -> Response:
+    """Show a deletion's schema alone, however long the upstream takes."""
     deletion = await visit.api.get(f"deletions/{visit.id}")
     return await visit.render("schema", deletion=deletion, schema=await _schema(visit))
 
 
 async def extend(visit: PageContext) -> Response:
+    """Extend a deletion's deadline by the form's duration."""
     try:
         deletion = await visit.api.post(f"deletions/{visit.id}/extend", by=visit.form.get("by", ""))
     except PageError as problem:
@@ -58,6 +61,7 @@ async def extend(visit: PageContext) -> Response:
 
 
 async def hold(visit: PageContext) -> Response:
+    """Place a hold on this one deletion."""
     body = {name: visit.form.get(name, "") for name in ("case", "reason")}
     try:
         made = await visit.api.post("holds", target=visit.id, kind="deletion", **body)

@@ -11,11 +11,13 @@ _PAGE_SIZE = 50
 
 
 async def show(visit: PageContext, problem: PageError | None = None) -> Response:
+    """Show the holds, and the form that places one."""
     asked = {"all": visit.query.get("show") == "all", "after": visit.query.get("after")}
     return await visit.render("holds", problem, found=await visit.api.get("holds", limit=_PAGE_SIZE, **asked))
 
 
 async def place(visit: PageContext) -> Response:
+    """Place the hold that the form describes."""
     body = {name: visit.form.get(name, "").strip() for name in ("target", "case", "reason")}
     body |= {name: value for name in ("kind", "warehouse") if (value := visit.form.get(name, "").strip())}
     try:
@@ -30,6 +32,7 @@ def report_placed(page: PageContext, path: str, hold: Json) -> Response:
 
 
 def placed_message(hold: Json) -> str:
+    """Return the notice that says how placing a hold went."""
     halted = hold["effects"]["counts"]["halted"]
     stopped = ["A running purge stops before its next batch; what it has erased is gone."] if halted else []
     if warnings := hold.get("warnings"):
@@ -41,12 +44,14 @@ def placed_message(hold: Json) -> str:
 
 
 async def show_release(visit: PageContext, problem: PageError | None = None) -> Response:
+    """Show what releasing a hold would do, and the form that releases it."""
     preview = {"reason": "a preview", "dry_run": True, "show_all": visit.query.get("show") == "all"}
     hold = await visit.api.post(f"holds/{visit.id}/release", **preview)
     return await visit.render("release", problem, hold=hold)
 
 
 async def release(visit: PageContext) -> Response:
+    """Release a hold, and say what is purged at once as a result."""
     try:
         hold = await visit.api.post(f"holds/{visit.id}/release", reason=visit.form.get("reason", ""))
     except PageError as problem:

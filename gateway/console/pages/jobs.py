@@ -13,12 +13,14 @@ _GROUPS = {
 
 
 async def show(visit: PageContext) -> Response:
+    """Show the purge jobs, and whether purging is paused."""
     api, states = visit.api, _GROUPS.get(visit.query.get("show", ""))
     found = await api.get("jobs", state=states, limit=_PAGE_SIZE, after=visit.query.get("after"))
     return await visit.render("jobs", found=found, pause=await api.get("pause"))
 
 
 async def retry(visit: PageContext) -> Response:
+    """Retry a job, and go to its purge's progress."""
     job = await visit.api.post(f"jobs/{visit.id}/retry")
     return visit.redirect(f"deletions/{job['deletion_id']}/progress")
 

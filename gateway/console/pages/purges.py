@@ -14,6 +14,7 @@ _CHOICES = ("keep_files", "override_gc")
 
 
 async def show_plan(visit: PageContext) -> Response:
+    """Show what a purge would erase, and the form that orders it."""
     path = f"deletions/{visit.id}"
     deletion = await visit.api.get(path)
     # It goes into the form, so that a table whose deadline is extended meanwhile is not purged early.
@@ -28,6 +29,7 @@ async def show_plan(visit: PageContext) -> Response:
 
 
 async def purge(visit: PageContext) -> Response:
+    """Order the purge if the form has the deletion's name, and go to its progress."""
     path = f"deletions/{visit.id}"
     deletion = await visit.api.get(path)
     body = {name: name in visit.form for name in ("early", *_CHOICES)}

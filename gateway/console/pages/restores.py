@@ -1,4 +1,4 @@
-"""Restoring one deletion or many, and saying how each went."""
+"""The pages that restore one deletion or many, and say how each went."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -40,6 +40,7 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
 
 
 async def restore(visit: PageContext) -> Response:
+    """Restore one deletion as the form says, and show the result."""
     deletion, body = await visit.api.get(f"deletions/{visit.id}"), _choices(visit.form)
     if "as" in visit.form and "as" not in body:
         return await show(visit, PageError(400, "Give the name that it should have."))
@@ -50,6 +51,7 @@ async def restore(visit: PageContext) -> Response:
 
 
 async def restore_many(visit: PageContext) -> Response:
+    """Restore the ticked deletions, and show each result."""
     deletions, results = await _fetch(visit, visit.form.getlist("id"))
     awaited = set()
     # Newest first: of two generations the later gets the name, and a namespace comes before its tables.

@@ -1,4 +1,4 @@
-"""Signing in, by a token or by a link, and out again."""
+"""The pages that sign in, by a token or by a link, and sign out."""
 
 import asyncio
 import re
@@ -18,6 +18,7 @@ _LINK_USED = "That link has been used, or has expired. For a new one: icebin con
 
 
 async def require_session(visit: PageContext) -> None:
+    """Authenticate the request by its session cookie, and raise a 401 if it has no valid one."""
     session = await asyncio.to_thread(
         tickets.read, visit.ledger, visit.cookies.get("session"), Purpose.SESSION
     )
@@ -27,7 +28,7 @@ async def require_session(visit: PageContext) -> None:
 
 
 async def ask_to_sign_in(visit: PageContext) -> Response:
-    """The answer for someone who is not signed in, or no longer."""
+    """Clear the session, and send someone who is not signed in to the sign-in form."""
     ended = bool(visit.cookies.get("session"))
     visit.session = visit.caller = None
     visit.cookies.set("session", "")
@@ -38,6 +39,7 @@ async def ask_to_sign_in(visit: PageContext) -> Response:
 
 
 async def show(visit: PageContext) -> Response:
+    """Show the sign-in form, or sign in at once by a link that a person has opened."""
     if not (link := visit.query.get("link")):
         return await _form(visit)
     headers = visit.request.headers
@@ -52,6 +54,7 @@ async def show(visit: PageContext) -> Response:
 
 
 async def sign_in(visit: PageContext) -> Response:
+    """Sign in by the form's link or token."""
     if link := visit.form.get("link"):
         return await _by_link(visit, link)
     return await _by_token(visit, visit.form.get("token", "").strip().removeprefix("Bearer "))
@@ -70,7 +73,10 @@ async def _by_link(page: PageContext, link: str) -> Response:
 
 
 async def _answer_used_link(page: PageContext) -> Response:
-    """People go back to the terminal and open the same link again."""
+    """Answer a link that no longer works.
+
+    People go back to the terminal and open the same link again, so they may still be signed in.
+    """
     try:
         await require_session(page)
     except PageError:
