@@ -1,1 +1,1 @@
-"""The visibility filter: what engines take for their catalog."""
+"""The filter that engines take for their catalog: it forwards requests, and hides what is in the bin."""

@@ -1,4 +1,4 @@
-"""Finds the warehouse and the table that a changing request means, however the upstream lets it be spelt.
+"""Finds the warehouse that a changing request means, and the table of a drop, however they are spelt.
 
 Only what Icebin records and rules on is translated. The upstream gets the path that the client sent.
 """
@@ -48,7 +48,10 @@ def resolve(runtime: Runtime, request: Request) -> Request:
 
 
 def resolve_for_rules(runtime: Runtime, request: Request) -> Request:
-    """Finish what `resolve` may have left undone for a commit. Raises, since a hold could be missed."""
+    """Return the request with its prefix canonical, which `resolve` may have left undone for a commit.
+
+    Unlike `resolve`, this raises if it cannot find out, since a hold could be missed.
+    """
     if request.route.action not in NEED_NO_LEDGER:
         return request
     runtime.aliases.merge()

@@ -14,11 +14,6 @@ from lifecycle.upstream.entries import Entry
 from lifecycle.upstream.http import UpstreamDown, json_object, malformed_answer
 
 
-def parse_entry(content: bytes) -> Entry:
-    """Read the table or view in an answer. It blocks while a large one is reduced to its outline."""
-    return Entry.from_answer(_document_in(content, ()))
-
-
 @dataclass(frozen=True)
 class OutliningCatalog(Catalog):
     """A catalog that gives a large table as its outline, which is too little for a purge or a survey."""
@@ -28,16 +23,16 @@ class OutliningCatalog(Catalog):
 
     @classmethod
     def of(cls, catalog: Catalog, *snapshots: dict[str, Any]) -> "OutliningCatalog":
+        """Wrap a catalog, so that a large table keeps only the history that bears on these snapshots."""
         return cls(catalog.upstream, catalog.prefix, catalog.credentials, snapshots)
 
     def fetch(self, path: str) -> dict[str, Any]:
         return _document_in(self._call("GET", path), self.snapshots)
 
 
-def _document_in(content: bytes, snapshots: tuple[dict[str, Any], ...]) -> dict[str, Any]:
-    if large_json.is_small(content):
-        return json_object(content)
-    return json_object(transform_answer(outlines.outline_table, content, snapshots) or content)
+def parse_entry(content: bytes) -> Entry:
+    """Read the table or view in an answer. It blocks while a large one is reduced to its outline."""
+    return Entry.from_answer(_document_in(content, ()))
 
 
 def transform_answer(function: Callable[..., bytes], content: bytes, *arguments: Any) -> bytes:
@@ -60,6 +55,22 @@ def settle_reservations(reserved: OpenReservations, answer: Answer) -> None:
         reserved.withdraw()
 
 
+def without_parked(answer: Answer, field: str) -> Answer:
+    """Take parked names out of a page of a listing.
+
+    The page token passes unchanged, since clients go on past an empty page.
+    """
+    if answer.status != 200:
+        return answer
+    return replace(answer, body=transform_answer(filtered_page, answer.body, field) or answer.body)
+
+
+def _document_in(content: bytes, snapshots: tuple[dict[str, Any], ...]) -> dict[str, Any]:
+    if large_json.is_small(content):
+        return json_object(content)
+    return json_object(transform_answer(outlines.outline_table, content, snapshots) or content)
+
+
 def _arrived_entry(answer: Answer) -> Entry:
     try:
         return parse_entry(answer.body)
@@ -68,9 +79,3 @@ def _arrived_entry(answer: Answer) -> Entry:
         if isinstance(failure.__cause__, Unavailable):
             raise
         return Entry()  # A rename or a transaction answers with no table.
-
-
-def without_parked(answer: Answer, field: str) -> Answer:
-    if answer.status != 200:
-        return answer
-    return replace(answer, body=transform_answer(filtered_page, answer.body, field) or answer.body)

@@ -1,4 +1,4 @@
-"""What a request's body names, and which claims it needs."""
+"""Reads from a request's body the names and locations that it uses, and the reservations that it needs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ from lifecycle.upstream.commits import (
 
 
 def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
-    """Raises if the body names a parked object."""
+    """Return the tables that the request creates or moves. Raise if its body names a parked object."""
     kind = request.route.kind
     match request.route.action:
         case Action.CREATE:
@@ -55,7 +55,7 @@ def arrivals(request: Request, document: dict[str, Any]) -> list[Arrival]:
 
 
 def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[TableName], dict[str, Any]]]:
-    """A commit, or each of a transaction, with the names that its table may have."""
+    """Yield the commit, or each commit of a transaction, with the names that its table may have."""
     kind = request.route.kind
     if request.route.action is Action.COMMIT:
         if document.get("identifier") is not None:
@@ -69,6 +69,7 @@ def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[T
 
 
 def write_paths(properties: dict[str, Any]) -> dict[str, str]:
+    """Return those of a table's properties that say where it writes files."""
     paths = {name: properties.get(name) for name in WRITE_PATH_PROPERTIES}
     return {name: _checked_location(path) for name, path in paths.items() if isinstance(path, str) and path}
 
@@ -97,12 +98,30 @@ def locations_set(commit: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
 
 
 def is_staged_create(create: dict[str, Any]) -> bool:
+    """Tell whether a create only prepares the table, which a later commit makes real."""
     return create.get("stage-create") in (True, "true")
 
 
 def overwrites(register: dict[str, Any]) -> bool:
-    """Whatever a server might read as true."""
+    """Tell whether a register may replace a table. Any value that a server might read as true counts."""
     return str(register.get("overwrite")).lower() not in ("none", "false")
+
+
+def new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
+    """Return each name that the upstream may give to the table being created or registered."""
+    if not (name := text_field(document, "name")):
+        raise BadInput('The request\'s body needs a "name".')
+    return [_require_unreserved(table) for table in request.readings(name)]
+
+
+def new_namespace(document: dict[str, Any]) -> list[Any]:
+    """Return the levels of the namespace being created. Raise if one is a parked name.
+
+    Whether they are otherwise valid is left to the upstream.
+    """
+    levels = given if isinstance(given := document.get("namespace"), list) else []
+    _refuse_reserved(*_checked_levels(levels))
+    return levels
 
 
 def _arrivals_of_commit(names: list[TableName], commit: dict[str, Any]) -> Iterator[Arrival]:
@@ -114,19 +133,6 @@ def _arrivals_of_commit(names: list[TableName], commit: dict[str, Any]) -> Itera
         yield Arrival(names, directories, uuid=assigned_uuid(commit))
     elif directories:
         yield Arrival(names, directories)
-
-
-def new_names(request: Request, document: dict[str, Any]) -> list[TableName]:
-    if not (name := text_field(document, "name")):
-        raise BadInput('The request\'s body needs a "name".')
-    return [_require_unreserved(table) for table in request.readings(name)]
-
-
-def new_namespace(document: dict[str, Any]) -> list[Any]:
-    """Its levels. The upstream judges them, unless one is a parked name."""
-    levels = given if isinstance(given := document.get("namespace"), list) else []
-    _refuse_reserved(*_checked_levels(levels))
-    return levels
 
 
 def _require_not_parked(table: TableName, kind: Kind) -> TableName:

@@ -1,6 +1,6 @@
-"""Defences against a client that deletes a table's files itself, as Spark's DROP TABLE ... PURGE does.
+"""Defends against a client that deletes a table's files itself, as Spark's DROP TABLE ... PURGE does.
 
-Each also disturbs maintenance or other clients, so each is off until a setting turns it on.
+Each defence also disturbs maintenance or other clients, so each is off until a setting turns it on.
 """
 
 from dataclasses import replace
@@ -18,12 +18,18 @@ HIDE_DROP = b"x-icebin-hide-drop"
 
 
 def config_defaults(settings: GatewaySettings) -> dict[str, Any]:
-    """Defaults, not overrides, so that a maintenance job can turn its deletes on again."""
+    """Return the settings that turn a client's deletes off.
+
+    They are defaults, not overrides, so that a maintenance job can turn its deletes on again.
+    """
     return {"s3.delete-enabled": "false"} if settings.client_deletes == "disable-s3-deletes" else {}
 
 
 def disables_gc(settings: GatewaySettings, request: Request) -> bool:
-    """In each answer that holds a table, since Spark caches the one that its last commit returned."""
+    """Tell whether the answer to this request must show its table with `gc.enabled=false`.
+
+    That goes for every answer that holds a table, since Spark caches the one that its last commit returned.
+    """
     if settings.client_deletes != "disable-gc" or request.route.kind is not Kind.TABLE:
         return False
     if request.route.action is Action.CREATE:
@@ -33,7 +39,10 @@ def disables_gc(settings: GatewaySettings, request: Request) -> bool:
 
 
 def with_gc_disabled(answer: Answer) -> Answer:
-    """Spark then refuses to purge before it drops anything. The table itself is not changed."""
+    """Return the answer with `gc.enabled=false` in its table. The table itself is not changed.
+
+    Spark then refuses to purge before it drops anything.
+    """
     if answer.status != 200:
         return answer
     patch = {"metadata": {"properties": {"gc.enabled": "false"}}}
@@ -41,6 +50,6 @@ def with_gc_disabled(answer: Answer) -> Answer:
 
 
 def hides_drop(settings: GatewaySettings, request: Request) -> bool:
-    """Spark deletes no file when it is told that the table it dropped did not exist."""
+    """Tell whether to answer this drop with "no such table", after which Spark deletes no file."""
     asked = (request.header(HIDE_DROP) or "").lower() == "true"
     return settings.hide_drop_on_request and asked and not request.query

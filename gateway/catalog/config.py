@@ -37,20 +37,12 @@ _CHUNK_BYTES = 256 << 10
 LIFETIME = "idempotency-key-lifetime"
 
 
-def own_address(request: Request, public_url: str | None) -> str:
-    """The address at which this client reached Icebin."""
-    if public_url:
-        return public_url
-    host = (request.header(b"x-forwarded-host") or request.header(b"host") or "").partition(",")[0].strip()
-    secure = (request.header(b"x-forwarded-proto") or request.scope["scheme"]).startswith("https")
-    if not _HOST.fullmatch(host):
-        raise BadInput("The request's Host header is not a host name.")
-    return f"{'https' if secure else 'http'}://{host}"
-
-
 @dataclass
 class AddressRewriter:
-    """Works on a stream of bytes, because a table's metadata can be far too large to parse on the way."""
+    """Replaces the upstream's address with Icebin's in the answer to one request.
+
+    It works on a stream of bytes, because a table's metadata can be far too large to parse on the way.
+    """
 
     request: Request
     public_url: str | None
@@ -59,17 +51,20 @@ class AddressRewriter:
     _held_back: bytes = b""
 
     def url(self, url: str) -> str:
+        """Return the URL under Icebin's address if it is the upstream's, and otherwise unchanged."""
         for base in self.upstream_urls:
             if url == base or url.startswith(base + "/"):
                 return own_address(self.request, self.public_url) + url[len(base) :]
         return url
 
     def settings(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings with each of the upstream's URLs rewritten."""
         return {
             name: self.url(value) if isinstance(value, str) else value for name, value in settings.items()
         }
 
     def feed(self, chunk: bytes, *, last: bool) -> bytes:
+        """Take the next chunk of an answer, and return as much as is ready to be sent on."""
         text = self._held_back + chunk
         if any(hint in text for hint in _HINTS):
             text = _SETTING.sub(self._rewritten, text)
@@ -92,6 +87,8 @@ class AddressRewriter:
 
 
 class Config:
+    """Rewrites the answer to `/v1/config`, and remembers what that answer says of the upstream."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._upstream, self._settings = runtime.upstream, runtime.settings.gateway
         self._upstream_urls = {str(runtime.settings.upstream.url), *runtime.settings.upstream.aliases}
@@ -99,6 +96,7 @@ class Config:
         self._honouring: set[str] = set()
 
     def rewritten(self, request: Request, answer: Answer) -> Answer:
+        """Return the upstream's config as clients must see it: with Icebin's address, routes and defaults."""
         if answer.status != 200:
             return answer
         config = json_object(answer.body)
@@ -122,10 +120,15 @@ class Config:
         return AddressRewriter(request, self._settings.public_url, self._upstream_urls)
 
     def upstream_honours_keys(self, prefix: str) -> bool:
+        """Tell whether the upstream's config said that it honours idempotency keys under this prefix."""
         return prefix in self._honouring
 
     def _advertise_keys(self, config: dict[str, Any], prefix: str) -> None:
-        """Drops are always Icebin's and the rest may be the upstream's, so the shorter time holds for all."""
+        """Put a key lifetime into the config, and note whether the upstream has one of its own.
+
+        The keys of drops are always Icebin's and the rest may be the upstream's, so the shorter time holds
+        for all.
+        """
         try:
             theirs = parse_duration(str(config.pop(LIFETIME, 0)))
         except BadInput:
@@ -135,3 +138,14 @@ class Config:
             own = self._settings.key_lifetime
             seconds = max(1, int(min(own, theirs or own).total_seconds()))
             config[LIFETIME] = f"PT{seconds}S" if seconds % 60 else f"PT{seconds // 60}M"
+
+
+def own_address(request: Request, public_url: str | None) -> str:
+    """Return the address at which this client reached Icebin."""
+    if public_url:
+        return public_url
+    host = (request.header(b"x-forwarded-host") or request.header(b"host") or "").partition(",")[0].strip()
+    secure = (request.header(b"x-forwarded-proto") or request.scope["scheme"]).startswith("https")
+    if not _HOST.fullmatch(host):
+        raise BadInput("The request's Host header is not a host name.")
+    return f"{'https' if secure else 'http'}://{host}"

@@ -1,4 +1,7 @@
-"""Errors in the REST protocol's shape. Java goes by the body's code and type, PyIceberg by the status."""
+"""Turns errors into answers of the REST protocol's shape.
+
+Java goes by the body's code and type, and PyIceberg by the status.
+"""
 
 import logging
 from dataclasses import replace
@@ -18,21 +21,31 @@ _RELAYED_HEADERS = ("www-authenticate", "proxy-authenticate", "retry-after")
 
 
 class CatalogError(IcebinError):
+    """An error that states the status and the type with which it is answered."""
+
     def __init__(self, status: int, error_type: str, message: str) -> None:
         super().__init__(message)
         self.status, self.type = status, error_type
 
 
+class BodyBudgetExceeded(IcebinError):
+    """The gateway has no room for this body just now."""
+
+    code = "busy"
+
+
 def no_such(kind: Kind, name: object) -> CatalogError:
+    """Build the 404 for a table, view or namespace that does not exist, or must seem not to."""
     return CatalogError(404, f"NoSuch{kind.title()}Exception", f"{kind.title()} does not exist: {name}")
 
 
 def unsupported(message: str) -> CatalogError:
+    """Build the 406 for a request that Icebin does not pass on."""
     return CatalogError(406, "UnsupportedOperationException", message)
 
 
 def answer_for(error: Exception, kind: Kind) -> Answer | None:
-    """None for an error that nobody foresaw."""
+    """Build the answer to an error, or return None for one that nobody foresaw."""
     match error:
         case CatalogError():
             return error_answer(error.status, error.type, error)
@@ -77,19 +90,14 @@ def answer_for(error: Exception, kind: Kind) -> Answer | None:
     return None
 
 
-def _headers_of(refusal: UpstreamRefused, *names: str) -> Headers:
-    """Copy these headers of the upstream's answer. One that is repeated, as challenges are, stays so."""
-    pairs = ((name.lower(), value) for name, value in refusal.headers.items())
-    return [(name.encode(), value.encode("latin-1")) for name, value in pairs if name in names]
-
-
 def internal_error_answer(error: Exception) -> Answer:
+    """Log an error that nobody foresaw, and build its 500."""
     log.error("A catalog request failed unexpectedly.", exc_info=error)
     return error_answer(500, "ServiceFailureException", "Icebin failed. Its log has the cause.")
 
 
 def refusal_in(answer: Answer | None) -> Refusal:
-    """What may be stored of it."""
+    """Return what may be stored of a refusal: its status and its type, but not its message."""
     if answer is None:
         return Refusal(500, "ServiceFailureException")
     try:
@@ -106,7 +114,7 @@ def error_answer(status: int, error_type: str, message: object) -> Answer:
     return json_answer(status, {"error": {"message": text, "type": error_type, "code": status}})
 
 
-class BodyBudgetExceeded(IcebinError):
-    """The gateway has no room for this body just now."""
-
-    code = "busy"
+def _headers_of(refusal: UpstreamRefused, *names: str) -> Headers:
+    """Copy these headers of the upstream's answer. One that is repeated, as challenges are, stays so."""
+    pairs = ((name.lower(), value) for name, value in refusal.headers.items())
+    return [(name.encode(), value.encode("latin-1")) for name, value in pairs if name in names]

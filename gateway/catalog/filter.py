@@ -94,7 +94,10 @@ class CatalogFilter:
         return await self._with_separator(request)
 
     async def _with_separator(self, request: Request) -> Request:
-        """The client may have had its config from another replica, or before a restart."""
+        """Add the upstream's namespace separator to a change that may use it, asking for it if need be.
+
+        The client may have had its config from another replica, or before a restart.
+        """
         if request.only_reads or _ONE_LEVEL.fullmatch(request.route.raw_namespace):
             return request
         upstream, caller = self._runtime.upstream, StaticCredentials(request.caller_headers())
@@ -102,7 +105,7 @@ class CatalogFilter:
         return replace(request, separator=unquote(separator))
 
     async def _answer(self, request: Request, send: Send) -> Answer | None:
-        """None if the answer has been sent already."""
+        """Carry out the request and return its answer, or None if that has been sent already."""
         action = request.route.action
         given = request.header(IDEMPOTENCY_KEY) if action in routes.CHANGES else None
         key = None if given is None else parse_key(given)
@@ -122,6 +125,7 @@ class CatalogFilter:
         return None
 
     async def _whole_answer(self, request: Request) -> Answer:
+        """Carry out a request, and return its whole answer instead of streaming it."""
         return await self._handle(request) or await self._rewritten(request, await self._proxy.fetch(request))
 
     async def _with_subject(self, request: Request) -> Request:
@@ -139,7 +143,7 @@ class CatalogFilter:
         return Answer(204, [])
 
     async def _handle(self, request: Request) -> Answer | None:
-        """None if all that is left is to pass it on."""
+        """Check the request, and answer it if it needs more than relaying. Otherwise return None."""
         match request.route.action:
             case Action.CONFIG:
                 return self._config.rewritten(request, await self._proxy.fetch(request))
@@ -162,7 +166,10 @@ class CatalogFilter:
         return None
 
     async def _signed(self, request: Request) -> Answer:
-        """The upstream is asked first, so that a stranger learns nothing and costs the ledger nothing."""
+        """Return the upstream's signature, unless it is for a parked table's files.
+
+        The upstream is asked first, so that a stranger learns nothing and costs the ledger nothing.
+        """
         answer = await self._proxy.fetch(request)
         if answer.ok:
             asked = await self._bulk.run_if(request.is_bulky, lambda: S3Request.from_json(request.document()))
@@ -170,7 +177,7 @@ class CatalogFilter:
         return answer
 
     async def _arrive(self, request: Request) -> Answer | None:
-        """Handle what may bring a table to a name or a place. None for an ordinary commit."""
+        """Handle a request that may bring a table to a name or a location. None for an ordinary commit."""
         arrivals, change, needs_placement = await self._bulk.run_if(request.is_bulky, self._inspect, request)
         enforcer = await self._enforce_rules(request, change)
         if needs_placement:
@@ -201,6 +208,7 @@ class CatalogFilter:
         return await self._threads.run(rules.enforce, self._runtime, request, change)
 
     async def _with_reservations(self, request: Request, arrivals: list[Arrival]) -> Answer:
+        """Reserve the tables' locations, forward the request, and settle the reservations by its answer."""
         reserved = await self._threads.run(reserve, self._runtime, request.route.prefix, arrivals)
         try:
             answer = await self._proxy.fetch(request)

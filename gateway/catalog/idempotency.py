@@ -35,12 +35,14 @@ _PROPERTY_LISTS = ("updated", "removed", "missing")
 
 
 def needs_key(request: Request) -> bool:
-    """A staged create changes nothing, and simply runs again."""
+    """Tell whether the request's key must be stored. A staged create changes nothing, and runs again."""
     return not (request.route.action is Action.CREATE and bodies.is_staged_create(request.document()))
 
 
 @dataclass
 class IdempotencyAdapter:
+    """The HTTP side of one `ForwardedRequest`. The protocol `Adapter` describes its methods."""
+
     runtime: Runtime
     request: Request
     key: str
@@ -134,7 +136,7 @@ def evidence_of(catalog: Catalog, request: Request) -> Evidence:
 
 
 def replay_facts(request: Request, answer: Answer) -> dict[str, Any]:
-    """What a replay will need of a success."""
+    """Return what a replay will need of a successful answer."""
     try:
         match request.route.action:
             case Action.CREATE | Action.REGISTER:
@@ -148,7 +150,7 @@ def replay_facts(request: Request, answer: Answer) -> dict[str, Any]:
 
 
 def load_request_for(request: Request, separator: str) -> Request:
-    """The GET of what the request made or changed."""
+    """Build the GET of what the request made or changed."""
 
     def joined(levels: Any) -> str:
         return separator.join(quote(str(level), safe="") for level in levels)
@@ -177,6 +179,7 @@ def load_request_for(request: Request, separator: str) -> Request:
 
 
 def replayed_answer(request: Request, first: Key, loaded: Answer) -> Answer:
+    """Build the first attempt's answer again, from its key and from the answer to `load_request_for`."""
     action = request.route.action
     if not loaded.ok and loaded.status not in (400, 404):
         if action in COMMITS:

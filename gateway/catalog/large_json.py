@@ -33,6 +33,7 @@ def max_value_count(content: bytes) -> int:
 
 
 def is_small(content: bytes) -> bool:
+    """Tell whether JSON text is small enough to parse without holding up other requests."""
     size = len(content)
     return size <= SMALL_VALUES or (size <= SMALL_BYTES and max_value_count(content) <= SMALL_VALUES)
 

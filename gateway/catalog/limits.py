@@ -18,6 +18,7 @@ MAX_OUTLINE_VALUES = 300_000
 
 
 def too_many(what: str, limit: int) -> BadInput:
+    """Build the error for a request that is past a limit."""
     return BadInput(f"The request has more than the limit of {limit:,} {what}. Send it in smaller parts.")
 
 

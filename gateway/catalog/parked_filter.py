@@ -28,6 +28,6 @@ def filtered_page(content: bytes, field: str) -> bytes:
 
 
 def _is_parked(item: Any) -> bool:
-    """An item is a table's or view's identifier, or a namespace's levels."""
+    """Tell whether an item, which is an identifier or a namespace's levels, has a parked name."""
     names = [item.get("name")] if isinstance(item, dict) else item
     return isinstance(names, list) and any(isinstance(name, str) and parked_id(name) for name in names)

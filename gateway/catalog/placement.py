@@ -21,7 +21,7 @@ from lifecycle.upstream.commits import creates_table, snapshots_added
 
 
 def needs_placement(settings: GatewaySettings, request: Request) -> bool:
-    """Tell whether the request needs a look. An ordinary commit must not wait for the ledger."""
+    """Tell whether the request's locations must be checked. An ordinary commit must need no ledger."""
     if request.route.action in COMMITS and settings.occupied_location != "share":
         return any(bodies.locations_set(commit) for _, commit in bodies.commits(request, request.document()))
     return request.route.action is Action.CREATE
@@ -29,7 +29,10 @@ def needs_placement(settings: GatewaySettings, request: Request) -> bool:
 
 @dataclass
 class Placement:
-    """Asks the upstream as the caller before any refusal, so that a stranger learns nothing."""
+    """Moves a request's locations away from those of dropped tables, or refuses the request.
+
+    It asks the upstream as the caller before any refusal, so that a stranger learns nothing.
+    """
 
     runtime: Runtime
     request: Request

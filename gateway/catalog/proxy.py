@@ -1,4 +1,4 @@
-"""Passing a request to the upstream and its answer back, byte for byte unless a rewriter says otherwise."""
+"""Passes a request to the upstream and its answer back, byte for byte unless a rewriter says otherwise."""
 
 import asyncio
 import io
@@ -36,6 +36,8 @@ AnswerObserver = Callable[[Request, int, Sequence[bytes]], None]
 
 
 class Rewriter(Protocol):
+    """Changes an answer chunk by chunk, as it is relayed."""
+
     def feed(self, chunk: bytes, *, last: bool) -> bytes: ...
 
 
@@ -44,6 +46,8 @@ class AnswerTruncated(Exception):
 
 
 class Proxy:
+    """The asynchronous HTTP client that forwards requests to the upstream."""
+
     def __init__(self, settings: UpstreamSettings, witness: AnswerObserver) -> None:
         self._base, self._observer = f"{settings.url}/v1/", witness
         self._recording = ThreadPool("recording", 1)
@@ -68,7 +72,7 @@ class Proxy:
         self._recording.close()
 
     async def fetch(self, request: Request) -> Answer:
-        """The whole answer, for a caller that must read it."""
+        """Forward the request and return its whole answer, for a caller that must read it."""
         with self._reporting_failure():
             async with self._open(request) as response:
                 body = io.BytesIO()
@@ -80,7 +84,7 @@ class Proxy:
                 return Answer(response.status, _relayed_headers(response), body.getvalue())
 
     async def relay(self, request: Request, send: Send, rewriter: Rewriter) -> None:
-        """Holds no more than a chunk of a large answer at a time."""
+        """Forward the request and send its answer on, holding only a chunk of a large one at a time."""
         with self._reporting_failure():
             async with self._open(request) as response:
                 start, size = await self._start(request, response)
@@ -105,7 +109,7 @@ class Proxy:
                     raise AnswerTruncated(str(error)) from error
 
     async def _start(self, request: Request, response: aiohttp.ClientResponse) -> tuple[list[bytes], int]:
-        """All of a small answer, or the first chunks of a large one; and their size."""
+        """Read all of a small answer, or the first chunks of a large one. Return them with their size."""
         start, size = [], 0
         try:
             while size <= _SMALL and (chunk := await response.content.readany()):

@@ -19,6 +19,8 @@ from lifecycle.names import Namespace, TableName
 from lifecycle.runtime import Runtime
 
 IDEMPOTENCY_KEY = b"idempotency-key"
+ANONYMOUS = "anonymous"
+
 _BULKY_BYTES = 16 << 10
 _NOT_FORWARDED = frozenset(
     {
@@ -40,7 +42,6 @@ _NOT_FORWARDED = frozenset(
 )
 # These are about the client's own request, not about who the client is.
 _NOT_FOR_OWN_CALLS = ("if-", "content-", "accept", "idempotency-key", "x-iceberg-access-delegation", "range")
-ANONYMOUS = "anonymous"
 _NAMING_CLAIMS = ("preferred_username", "email", "sub", "client_id")
 # Nobody must pass for one of these in the audit log.
 _OWN_ACTORS = re.compile(r"(admin|icebin)$|token:|oidc:")
@@ -48,6 +49,8 @@ _OWN_ACTORS = re.compile(r"(admin|icebin)$|token:|oidc:")
 
 @dataclass(frozen=True)
 class Request:
+    """A request under `/v1/`, with its body read and its route matched."""
+
     scope: Scope
     # Raw, and without the leading `/v1/`.
     path: str
@@ -81,6 +84,7 @@ class Request:
         return header(self.scope, name)
 
     def forwarded_headers(self) -> list[tuple[str, str]]:
+        """Return the headers that go to the upstream with this request."""
         return [
             (name.decode("latin-1"), value.decode("latin-1"))
             for name, value in self.scope["headers"]
@@ -88,13 +92,13 @@ class Request:
         ]
 
     def caller_headers(self) -> dict[str, str]:
-        """For calls that Icebin makes with the caller's authority."""
+        """Return the headers for calls that Icebin itself makes with the caller's authority."""
         return {
             name: value for name, value in self.forwarded_headers() if not name.startswith(_NOT_FOR_OWN_CALLS)
         }
 
     def load_of(self, path: str, route: Route) -> "Request":
-        """A GET by the same caller, for the same kind of access to storage."""
+        """Build a GET by the same caller, which asks for the same kind of access to storage."""
         headers = [
             (name, value)
             for name, value in self.scope["headers"]
@@ -112,6 +116,7 @@ class Request:
         return self.copy_of_document()
 
     def copy_of_document(self) -> dict[str, Any]:
+        """Parse the body, or its outline, into a document that the caller may change."""
         return parse_document(self.outline or self.body)
 
     @property
@@ -132,20 +137,25 @@ class Request:
         return replace(self, body=body, outline=self.outline and raw_json.merge_patch(self.outline, patch))
 
     def namespace(self, *, plus: str = " ") -> Namespace:
-        """Java sends a space as `+`, so that is the usual reading; others send `%20` and `%2B`."""
+        """Return the namespace in the path, reading each `+` as `plus`.
+
+        Java sends a space as `+`, so that is the usual reading. Others send `%20` and `%2B`.
+        """
         joined = _decoded(self.route.raw_namespace, plus)
         return tuple((joined.replace(self.separator, "\x1f") if self.separator else joined).split("\x1f"))
 
     def table(self, *, plus: str = " ") -> TableName:
+        """Return the table or view in the path, reading each `+` as `plus`."""
         return TableName(self.namespace(plus=plus), _decoded(self.route.raw_name, plus))
 
     def readings(self, name: str | None = None) -> list[TableName]:
-        """Each table that the upstream may take the path for, or that name in the path's namespace."""
+        """Return each table that the upstream may take the path for, or `name` in the path's namespace."""
         tables = (TableName(self.namespace(plus=p), name) if name else self.table(plus=p) for p in " +")
         return list(dict.fromkeys(tables))
 
 
 def parse_document(body: bytes) -> dict[str, Any]:
+    """Parse a request's body, which must be a JSON object."""
     try:
         document = orjson.loads(body)
     except ValueError as error:
@@ -155,15 +165,11 @@ def parse_document(body: bytes) -> dict[str, Any]:
     return document
 
 
-def _decoded(segment: str, plus: str) -> str:
-    try:
-        return unquote(segment.replace("+", plus), errors="strict")
-    except UnicodeDecodeError:
-        raise BadInput(f"The name {segment!r} is not UTF-8.") from None
-
-
 def caller_name(authorization: str | None, salt: str) -> str:
-    """A JWT's own, unverified word for its holder, or else a fingerprint. Never the credential itself."""
+    """Name a caller for the record: by a JWT's own unverified word, or else by a fingerprint.
+
+    It is never the credential itself. The upstream, not this name, decides what the caller may do.
+    """
     # The latter is what PyIceberg sends when it has no token.
     if not authorization or authorization == "Bearer None":
         return ANONYMOUS
@@ -172,6 +178,7 @@ def caller_name(authorization: str | None, salt: str) -> str:
 
 
 def attempt_of(runtime: Runtime, request: Request, key: str) -> Attempt:
+    """Return the attempt that binds this key to the request and its caller."""
     return Attempt.of(
         key,
         runtime.ledger.salt,
@@ -180,6 +187,13 @@ def attempt_of(runtime: Runtime, request: Request, key: str) -> Attempt:
         subject=request.subject,
         request=(request.method.encode(), request.scope["raw_path"], request.query.encode(), request.body),
     )
+
+
+def _decoded(segment: str, plus: str) -> str:
+    try:
+        return unquote(segment.replace("+", plus), errors="strict")
+    except UnicodeDecodeError:
+        raise BadInput(f"The name {segment!r} is not UTF-8.") from None
 
 
 def _named_in(token: str) -> str | None:

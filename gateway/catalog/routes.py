@@ -97,6 +97,8 @@ _SEPARATORS = re.compile(r"[/\\;\x1f]")
 
 @dataclass(frozen=True)
 class Route:
+    """The route that a request matched, with the parts of its path."""
+
     action: Action
     template: str = ""
     raw_prefix: str = ""
@@ -112,6 +114,7 @@ class Route:
 
     @property
     def signs(self) -> bool:
+        """Whether it asks the upstream to sign a request to S3."""
         return self.action is Action.VENDOR_SIGN or self.template == f"{_T}/sign"
 
     @property
@@ -122,7 +125,7 @@ class Route:
 
 
 def match(method: str, path: str) -> Route:
-    """`path` is the raw path after `/v1/`. The prefix is as short as it can be."""
+    """Return the route of a request, given its raw path after `/v1/`. The prefix is as short as it can be."""
     if action := UNPREFIXED.get((method, path)):
         return Route(action, path)
     segments = path.split("/")
@@ -144,7 +147,7 @@ def match(method: str, path: str) -> Route:
 
 
 def possible_names(path: str) -> list[str]:
-    """Whatever any server could read as a name in the path. Refuses one that could lead to another route."""
+    """Return what any server could read as a name in the path. Raise if it could lead to another route."""
     names = _SEPARATORS.split(unquote(path.replace("+", " ")))
     if ".." in names or "." in names:
         raise BadInput("The path holds '.' or '..' as a segment, which servers resolve in different ways.")

@@ -13,7 +13,7 @@ from lifecycle.upstream.commits import assigned_uuid, creates_table
 
 
 def table_change_of(request: Request, document: dict[str, Any]) -> TableChange | None:
-    """None for an ordinary commit, which needs no ledger."""
+    """Return what the request does to live tables, or None for an ordinary commit, which needs no ledger."""
     match request.route.action:
         case Action.UNREGISTER:
             return TableChange("unregister", [], replaced=[(table, None) for table in request.readings()])

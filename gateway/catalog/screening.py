@@ -47,14 +47,17 @@ def screen(request: Request, settings: GatewaySettings) -> None:
 
 
 class BodyBudget:
-    """Counts bytes as they arrive, so a client that only announces a large body takes nothing."""
+    """Bounds the memory that the bodies of all requests in progress take together.
+
+    It counts bytes as they arrive, so a client that only announces a large body takes nothing.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit, self._held = limit, 0
 
     @contextmanager
     def counting(self, receive: Receive) -> Iterator[Receive]:
-        """Give a `receive` whose bytes count until the block ends, and that raises `Busy` past the limit."""
+        """Yield a `receive` whose bytes count until the block ends, and that raises past the limit."""
         own = 0
 
         async def counted() -> MutableMapping[str, Any]:

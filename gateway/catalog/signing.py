@@ -52,6 +52,8 @@ _MEMORY_SECONDS = 60
 
 @dataclass(frozen=True)
 class S3Request:
+    """The objects that a request to sign is about, and whether it deletes them."""
+
     # Each `s3://` path that the signer or the store may take the request to mean.
     paths: frozenset[str]
     deletes: bool
@@ -83,101 +85,11 @@ class S3Request:
         return cls(frozenset(usable), in_bulk or method == "DELETE")
 
 
-def _keys_in(delete_objects: str) -> list[str]:
-    unreadable = BadInput(
-        "The request to sign deletes objects, but its body is not a plain XML list of them."
-    )
-    # Entities that a document type declares can make a small text huge.
-    if "<!DOCTYPE" in delete_objects:
-        raise unreadable
-    if delete_objects.count("<") > 20 * _MAX_KEYS:
-        raise too_many("keys to delete", _MAX_KEYS)
-    try:
-        keys = ElementTree.fromstring(delete_objects).findall(".//{*}Key")
-    except (ElementTree.ParseError, ValueError):
-        raise unreadable from None
-    if len(keys) > _MAX_KEYS:
-        raise too_many("keys to delete", _MAX_KEYS)
-    return ["".join(key.itertext()) for key in keys]
-
-
-@dataclass
-class _Findings:
-    directories: set[str] = field(default_factory=set)
-    # Whether the whole catalog has been searched.
-    complete: bool = False
-    searching: threading.Lock = field(default_factory=threading.Lock)
-
-    def cover(self, paths: list[str]) -> bool:
-        directories = tuple(self.directories)
-        return all(path.startswith(directories) for path in paths)
-
-
-class LiveLocations:
-    """Looks with Icebin's own credential, since the table that shares a place may be hidden from a caller."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._findings = lru_cache(256)(lambda *_: _Findings())
-
-    def cover(self, request: Request, parked: list[Deletion], paths: list[str]) -> bool:
-        """Tell whether each path lies where a live or staged table writes. Likely tables are tried first."""
-        prefix, period = request.route.prefix, monotonic() // _MEMORY_SECONDS
-        # Dropping the table that shares the place changes `parked`, and with it this key.
-        findings = self._findings(frozenset(deletion.id for deletion in parked), prefix, period)
-        taken = [directory for deletion in parked for directory in occupancy.directories_of(deletion)]
-        # On another of Nessie's branches, the parked table itself is live.
-        prefixes = list(dict.fromkeys([*filter(None, [prefix]), *(deletion.prefix for deletion in parked)]))
-
-        def found_in(places: Iterable[list[str]]) -> bool:
-            for directories in places:
-                findings.directories.update(each for each in directories if overlap([each], taken))
-                if findings.cover(paths):
-                    return True
-            return False
-
-        names = [*(request.readings() if request.route.raw_namespace else ()), *(d.table for d in parked)]
-        likely = (self._directories(each, name, taken) for each in prefixes for name in names)
-        if findings.cover(paths) or found_in(likely) or found_in(self._reserved(parked, taken)):
-            return True
-        with findings.searching:
-            if not (findings.complete or findings.cover(paths)):
-                tables = ((each, name) for each in prefixes for name in self._tables(each))
-                findings.complete = not found_in(self._directories(*table, taken) for table in tables)
-        return findings.cover(paths)
-
-    def _reserved(self, parked: list[Deletion], taken: list[str]) -> Iterator[list[str]]:
-        """Give the directories of the tables that have claimed a place in these, or are staged there."""
-        stored = cast(col(Reservation.directories), Text)
-        inside = or_(*(stored.contains(json.dumps(each)[:-1], autoescape=True) for each in taken))
-        with suppress(LedgerDown):
-            for reservation in self._runtime.ledger.all(select(Reservation).where(inside)):
-                if reservation.landed:
-                    yield self._directories(reservation.prefix, reservation.owner, taken)
-                elif reservation.uuid and all(reservation.uuid != deletion.uuid for deletion in parked):
-                    yield reservation.directories
-
-    def _tables(self, prefix: str) -> Iterator[TableName]:
-        catalog = self._runtime.upstream.catalog(prefix)
-        with suppress(UpstreamRefused):
-            for namespace in catalog.namespaces():
-                with suppress(UpstreamRefused):
-                    yield from (table for table in catalog.entries(namespace) if not parked_id(table.name))
-
-    def _directories(self, prefix: str, table: TableName, taken: list[str]) -> list[str]:
-        try:
-            entry = OutliningCatalog.of(self._runtime.upstream.catalog(prefix)).find(table)
-        except UpstreamRefused:
-            return []
-        if entry is None or entry.location is None:
-            return []
-        # A table whose location only lies around the parked one has no files in it.
-        location = as_directory(entry.location)
-        return [*entry.directories, *([location] if location.startswith(tuple(taken)) else [])]
-
-
 class SigningGuard:
-    """Lets every signature through while the ledger is down, since live tables must go on working."""
+    """Checks each request to sign against the files of parked tables.
+
+    It lets every signature through while the ledger is down, since live tables must go on working.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._live = runtime, LiveLocations(runtime)
@@ -218,7 +130,7 @@ class SigningGuard:
         return [deletion for deletion in nearby if _paths_in(deletion, asked)]
 
     def _writing_at(self, asked: S3Request) -> list[Deletion]:
-        """Also find tables by a write path outside their location, which only a delete is worth."""
+        """Find parked tables by their write paths too. The search is slow, so only a delete is worth it."""
         nearby = occupancy.find_overlapping(
             self._runtime.ledger, coarsen(map(parent, asked.paths)), kept=False
         )
@@ -258,6 +170,102 @@ class SigningGuard:
             return set()
         reached = (each.locations for each in Walk(reader, table, metadata_location, history=False))
         return {hash(path) for named in chain([table.previous], reached) for path in storage.resolve(named)}
+
+
+@dataclass
+class _Findings:
+    directories: set[str] = field(default_factory=set)
+    # Whether the whole catalog has been searched.
+    complete: bool = False
+    searching: threading.Lock = field(default_factory=threading.Lock)
+
+    def cover(self, paths: list[str]) -> bool:
+        directories = tuple(self.directories)
+        return all(path.startswith(directories) for path in paths)
+
+
+class LiveLocations:
+    """Finds out whether a live table keeps its files in the directories of a parked one.
+
+    It uses Icebin's own credential, since the table that shares a location may be hidden from the caller.
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._findings = lru_cache(256)(lambda *_: _Findings())
+
+    def cover(self, request: Request, parked: list[Deletion], paths: list[str]) -> bool:
+        """Tell whether each path lies where a live or staged table writes. Likely tables are tried first."""
+        prefix, period = request.route.prefix, monotonic() // _MEMORY_SECONDS
+        # Dropping the table that shares the place changes `parked`, and with it this key.
+        findings = self._findings(frozenset(deletion.id for deletion in parked), prefix, period)
+        taken = [directory for deletion in parked for directory in occupancy.directories_of(deletion)]
+        # On another of Nessie's branches, the parked table itself is live.
+        prefixes = list(dict.fromkeys([*filter(None, [prefix]), *(deletion.prefix for deletion in parked)]))
+
+        def found_in(places: Iterable[list[str]]) -> bool:
+            for directories in places:
+                findings.directories.update(each for each in directories if overlap([each], taken))
+                if findings.cover(paths):
+                    return True
+            return False
+
+        names = [*(request.readings() if request.route.raw_namespace else ()), *(d.table for d in parked)]
+        likely = (self._directories(each, name, taken) for each in prefixes for name in names)
+        if findings.cover(paths) or found_in(likely) or found_in(self._reserved(parked, taken)):
+            return True
+        with findings.searching:
+            if not (findings.complete or findings.cover(paths)):
+                tables = ((each, name) for each in prefixes for name in self._tables(each))
+                findings.complete = not found_in(self._directories(*table, taken) for table in tables)
+        return findings.cover(paths)
+
+    def _reserved(self, parked: list[Deletion], taken: list[str]) -> Iterator[list[str]]:
+        """Yield the directories of the tables that have a reservation in `taken`, or are staged there."""
+        stored = cast(col(Reservation.directories), Text)
+        inside = or_(*(stored.contains(json.dumps(each)[:-1], autoescape=True) for each in taken))
+        with suppress(LedgerDown):
+            for reservation in self._runtime.ledger.all(select(Reservation).where(inside)):
+                if reservation.landed:
+                    yield self._directories(reservation.prefix, reservation.owner, taken)
+                elif reservation.uuid and all(reservation.uuid != deletion.uuid for deletion in parked):
+                    yield reservation.directories
+
+    def _tables(self, prefix: str) -> Iterator[TableName]:
+        catalog = self._runtime.upstream.catalog(prefix)
+        with suppress(UpstreamRefused):
+            for namespace in catalog.namespaces():
+                with suppress(UpstreamRefused):
+                    yield from (table for table in catalog.entries(namespace) if not parked_id(table.name))
+
+    def _directories(self, prefix: str, table: TableName, taken: list[str]) -> list[str]:
+        try:
+            entry = OutliningCatalog.of(self._runtime.upstream.catalog(prefix)).find(table)
+        except UpstreamRefused:
+            return []
+        if entry is None or entry.location is None:
+            return []
+        # A table whose location only lies around the parked one has no files in it.
+        location = as_directory(entry.location)
+        return [*entry.directories, *([location] if location.startswith(tuple(taken)) else [])]
+
+
+def _keys_in(delete_objects: str) -> list[str]:
+    unreadable = BadInput(
+        "The request to sign deletes objects, but its body is not a plain XML list of them."
+    )
+    # Entities that a document type declares can make a small text huge.
+    if "<!DOCTYPE" in delete_objects:
+        raise unreadable
+    if delete_objects.count("<") > 20 * _MAX_KEYS:
+        raise too_many("keys to delete", _MAX_KEYS)
+    try:
+        keys = ElementTree.fromstring(delete_objects).findall(".//{*}Key")
+    except (ElementTree.ParseError, ValueError):
+        raise unreadable from None
+    if len(keys) > _MAX_KEYS:
+        raise too_many("keys to delete", _MAX_KEYS)
+    return ["".join(key.itertext()) for key in keys]
 
 
 def _paths_in(deletion: Deletion, asked: S3Request) -> list[str]:

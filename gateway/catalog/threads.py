@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from lifecycle.ledger.store import LedgerDown
 
 T = TypeVar("T")
+
 # How long a request waits for the ledger before it goes on without its key.
 LEDGER_SECONDS = 2.0
 # How long commits then leave the ledger alone, so that they do not each wait as long.
@@ -40,12 +41,15 @@ class ThreadPool:
 
 
 class LedgerBreaker:
+    """A circuit breaker for work that can go on without a ledger that is slow or down."""
+
     def __init__(self, on_ledger: ThreadPool) -> None:
         self._on_ledger = on_ledger
         self._hung_at: float | None = None
         self._missed_at = -math.inf
 
     async def run_with_timeout(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        """Run a call to the ledger in a thread. If it takes too long, trip the breaker and raise."""
         try:
             async with asyncio.timeout(LEDGER_SECONDS):
                 result = await self._on_ledger.run(blocking, *arguments)
@@ -56,13 +60,14 @@ class LedgerBreaker:
         return result
 
     def fail_if_tripped(self) -> None:
-        """After each rest, one request is let through to try the ledger."""
+        """Raise if the ledger hung just now. After each rest, one request is let through to try it."""
         if self._hung_at is not None:
             if monotonic() < self._hung_at + REST_SECONDS:
                 raise LedgerDown("The ledger is not available: it did not answer in time a moment ago.")
             self._hung_at = monotonic()
 
     def note_missed(self) -> None:
+        """Note that a request went on without its key being stored."""
         self._missed_at = monotonic()
 
     @property

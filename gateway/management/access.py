@@ -89,15 +89,25 @@ class RevocationOrder(Order):
     ref: str = Field(description="A token's name, or at least the first 12 digits of its id.")
 
 
+class LinkView(BaseModel):
+    path: str | None = Field(description="To be put after the gateway's address. Null in a dry run.")
+    expires_at: datetime
+
+    @classmethod
+    def of(cls, ticket: Ticket) -> Self:
+        return cls(path=f"{SIGN_IN}?link={ticket.text}", expires_at=ticket.key.expires_at)
+
+
 @router.get("/whoami")
 def whoami(caller: CallerDep) -> CallerView:
+    """Return the caller's name, as the audit log has it, and their roles."""
     grants = [GrantView(role=grant.role, **vars(grant.scope)) for grant in caller.grants]
     return CallerView(name=caller.name, grants=grants)
 
 
 @router.get("/tokens")
 def list_tokens(runtime: RuntimeDep, caller: CallerDep) -> list[TokenView]:
-    """Expired and revoked ones too, newest first."""
+    """List the tokens in the caller's scope, newest first, including expired and revoked ones."""
     return [TokenView.of(token) for token in tokens.visible_tokens(runtime.ledger, caller)]
 
 
@@ -109,6 +119,7 @@ def create_token(
     response: Response,
     once: IdempotencyDep = NO_KEY,
 ) -> NewTokenView:
+    """Create an API token. Its secret is in this answer and is never shown again."""
     token, secret = access.create_token(
         runtime,
         caller,
@@ -128,13 +139,17 @@ def create_token(
 def revoke_token(
     runtime: RuntimeDep, caller: CallerDep, order: RevocationOrder, once: IdempotencyDep = NO_KEY
 ) -> TokenView:
-    """The token is named in the body, so that a secret given by mistake is in no log of URLs."""
+    """Revoke a token.
+
+    It is named in the body, so that a secret given by mistake is in no log of URLs.
+    """
     token = access.revoke_token(runtime, caller, order.ref, dry_run=order.dry_run, idempotency=once)
     return TokenView.of(token)
 
 
 @router.get("/bindings")
 def list_bindings(runtime: RuntimeDep, caller: CallerDep) -> list[BindingView]:
+    """List the roles that OIDC subjects and groups have in the caller's scope."""
     return [BindingView(**each.as_values()) for each in access.visible_bindings(runtime.ledger, caller)]
 
 
@@ -142,6 +157,7 @@ def list_bindings(runtime: RuntimeDep, caller: CallerDep) -> list[BindingView]:
 def bind(
     runtime: RuntimeDep, caller: CallerDep, order: BindingOrder, once: IdempotencyDep = NO_KEY
 ) -> BindingView:
+    """Give a role to an OIDC subject or group."""
     binding = order.binding()
     access.bind_role(runtime, caller, binding, dry_run=order.dry_run, idempotency=once)
     return BindingView(**binding.as_values())
@@ -154,25 +170,17 @@ def unbind(
     order: Annotated[BindingOrder, Query()],
     once: IdempotencyDep = NO_KEY,
 ) -> BindingView:
+    """Take a role from an OIDC subject or group. Answers 404 if there is no such binding."""
     binding = order.binding()
     access.unbind_role(runtime, caller, binding, dry_run=order.dry_run, idempotency=once)
     return BindingView(**binding.as_values())
-
-
-class LinkView(BaseModel):
-    path: str | None = Field(description="To be put after the gateway's address. Null in a dry run.")
-    expires_at: datetime
-
-    @classmethod
-    def of(cls, ticket: Ticket) -> Self:
-        return cls(path=f"{SIGN_IN}?link={ticket.text}", expires_at=ticket.key.expires_at)
 
 
 @router.post("/sign-in-links")
 def create_link(
     runtime: RuntimeDep, request: Request, response: Response, order: Order | None = None
 ) -> LinkView:
-    """It signs a browser in with the caller's own token, once."""
+    """Create a link that signs a browser in to the console with the caller's own token. It works once."""
     response.headers["cache-control"] = "no-store"
     if order and order.dry_run:
         return LinkView(path=None, expires_at=utc_now() + Purpose.LINK.value)

@@ -82,6 +82,8 @@ def _routes() -> FastAPI:
 
 
 class ManagementApi:
+    """The ASGI app under `/icebin/v1`. It identifies the caller and reads the request before any route."""
+
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._runtime, self._authenticator = runtime, authenticator
         self.app = _routes()
@@ -121,6 +123,7 @@ class ManagementApi:
 
 
 async def _handle_error(request: Request, error: Exception) -> Any:
+    """Answer an error, after recording it in the audit log or under the key if it belongs there."""
     if isinstance(error, Forbidden) and request.method != "GET":
         actor, path = request.scope["icebin.caller"].name, request.scope["path"][:500]
         await asyncio.to_thread(

@@ -36,7 +36,7 @@ CallerDep = Annotated[Caller, Depends(_caller)]
 
 
 def deletion_by_id(runtime: RuntimeDep, caller: CallerDep, deletion_id: str) -> Deletion:
-    """One that the caller may not see does not exist for them."""
+    """Return the deletion in the path, assessed. One that the caller may not see does not exist for them."""
     deletion = runtime.ledger.get(Deletion, deletion_id)
     if deletion is None or not caller.may(Right.VIEW, deletion.scope):
         raise NotFound(f"There is no deletion {deletion_id}. See: icebin list --all")

@@ -12,6 +12,9 @@ router = APIRouter(tags=["service"])
 
 @router.post("/doctor")
 def doctor(runtime: RuntimeDep, caller: CallerDep, order: Order | None = None) -> Report:
-    """Answers 200 whatever it finds. A dry run makes no probes."""
+    """Check the installation with this server's settings.
+
+    It answers 200 whatever it finds. A dry run makes no probes.
+    """
     caller.require(Right.ADMINISTER)
     return run_checks(CheckContext(runtime.settings, serving=True, dry_run=bool(order and order.dry_run)))

@@ -1,4 +1,4 @@
-"""One shape, and one status, for every error of the management API."""
+"""Gives every error of the management API one shape and one status."""
 
 import orjson
 from fastapi.exceptions import RequestValidationError
@@ -14,11 +14,13 @@ _GONE = ("expired", "purging", "purged")
 
 
 def refusal_for(error: Exception) -> Refusal:
+    """Return the answer to an error as it is stored under an idempotency key."""
     said = orjson.loads(answer_for(error).body)["error"]
     return Refusal(said["code"], said["type"], said["message"])
 
 
 def answer_for(error: Exception) -> Answer:
+    """Build the answer to an error. One that is not Icebin's own or FastAPI's is taken for storage's."""
     match error:
         case ReplayedRefusal():
             return error_answer(error.status, error.code, error)

@@ -1,4 +1,4 @@
-"""The events feed across warehouses, by their names."""
+"""The route that lists the events of all warehouses, which it knows by their names."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
@@ -39,7 +39,7 @@ def list_events(
     limit: Annotated[int, Query(ge=1, le=queries.MAX_PAGE_SIZE)] = queries.DEFAULT_PAGE_SIZE,
     after: str | None = None,
 ) -> EventPage:
-    """Oldest first."""
+    """List the events that the caller may see, oldest first. Pass `next` as `after` to go on."""
     filters = queries.checked_filters(
         since_ms=(since - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1) if since else None,
         types=type or (),

@@ -1,4 +1,4 @@
-"""A management request's Idempotency-Key, which rides in the change set of whatever the request does."""
+"""Reads a management request's Idempotency-Key, and hands it to the route as an `Idempotency`."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,6 +22,7 @@ def idempotency_for(
     body: bytes,
     refusal_for: Callable[[Exception], Refusal],
 ) -> Idempotency:
+    """Return the request's `Idempotency`. A GET, a dry run and a request without a key get `NO_KEY`."""
     method, query = connection["method"], connection["query_string"]
     if method == "GET" or (given := header(connection, b"idempotency-key")) is None:
         return NO_KEY

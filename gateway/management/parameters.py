@@ -42,7 +42,7 @@ class Parameters:
 
     @classmethod
     def parse(cls, query: bytes, body: bytes) -> Self:
-        """Read both. The body is read whatever its content type, since it may hold `dry_run`."""
+        """Read the query and the body, whatever its content type, since it may hold `dry_run`."""
         try:
             document = json.loads(body, object_pairs_hook=_reject_repeats) if body.strip() else None
         except (ValueError, RecursionError):
@@ -98,6 +98,16 @@ async def accept_all(
         raise BadInput("This listing always has everything, so it takes no all=false.")
 
 
+def resolve_warehouse_aliases(runtime: Runtime, scope: Scope, body: bytes) -> tuple[Scope, bytes]:
+    """Return the request with each alias replaced. It may wait for the upstream, so call it in a thread."""
+    if scope["path"].endswith(_UNTRANSLATED):
+        return scope, body
+    runtime.aliases.try_merge()
+    name = runtime.aliases.name
+    query = "&".join(_in_parameter(pair, name) for pair in scope["query_string"].decode("latin-1").split("&"))
+    return {**scope, "query_string": query.encode("latin-1")}, _in_body(body, name)
+
+
 def _declared(route: Dependant, place: str) -> Iterator[tuple[str, FieldInfo]]:
     """List what a route and its dependencies read from one place, by the names that a request uses."""
     parameters = getattr(route, place)
@@ -143,16 +153,6 @@ def _reject_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise BadInput(f"The body field {name[:100]!r} is given more than once.")
     return fields
-
-
-def resolve_warehouse_aliases(runtime: Runtime, scope: Scope, body: bytes) -> tuple[Scope, bytes]:
-    """Return the request with each alias replaced. It may wait for the upstream, so call it in a thread."""
-    if scope["path"].endswith(_UNTRANSLATED):
-        return scope, body
-    runtime.aliases.try_merge()
-    name = runtime.aliases.name
-    query = "&".join(_in_parameter(pair, name) for pair in scope["query_string"].decode("latin-1").split("&"))
-    return {**scope, "query_string": query.encode("latin-1")}, _in_body(body, name)
 
 
 def _in_parameter(pair: str, name: Callable[[str], str]) -> str:

@@ -14,7 +14,10 @@ _DESTINATIONS = ("restored_as", "to")
 
 
 def filter_by_scope(send: Send, caller: Caller) -> Send:
-    """The answers that a caller with a scope can get are all small JSON documents."""
+    """Wrap `send`, so that the answer names nothing outside the caller's scope.
+
+    It can be parsed whole, since the answers that a caller with a scope can get are all small JSON documents.
+    """
     if caller.may(Right.VIEW):
         return send
     start: MutableMapping[str, Any] = {}

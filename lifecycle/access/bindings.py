@@ -18,7 +18,7 @@ MAX_HOLDER_LENGTH = 500
 
 
 class Binding(Row, table=True):
-    """Make one with `Binding.of`."""
+    """A role that a subject or a group has within a scope. Make one with `Binding.of`."""
 
     __tablename__ = "binding"
     audited: ClassVar[bool] = True
@@ -40,6 +40,7 @@ class Binding(Row, table=True):
         warehouse: str | None = None,
         namespace: Namespace = (),
     ) -> Self:
+        """Check and build a binding. Its id follows from its values, so equal ones are one row."""
         holders = [holder for holder in (subject, group) if holder is not None]
         if len(holders) != 1:
             raise BadInput("A binding is for either a subject or a group. Give exactly one.")
@@ -67,23 +68,26 @@ class Binding(Row, table=True):
 
 
 def bind(ledger: Reader, binding: Binding, actor: str) -> ChangeSet:
+    """Return the changes that store and audit the binding, or none if it exists."""
     if ledger.get(Binding, binding.id):
         return NOTHING
     return create(binding) + audit_note("role.bound", actor, **_described(binding))
 
 
 def unbind(ledger: Reader, binding: Binding, actor: str) -> ChangeSet:
+    """Return the changes that remove the binding and audit that, or none if it does not exist."""
     if (stored := ledger.get(Binding, binding.id)) is None:
         return NOTHING
     return delete(stored) + audit_note("role.unbound", actor, **_described(stored))
 
 
 def all_bindings(ledger: Reader) -> list[Binding]:
-    """In an order that is the same on every database."""
+    """Return every binding, in an order that is the same on every database."""
     return sorted(ledger.all(select(Binding)), key=_order)
 
 
 def bindings_of(ledger: Reader, subject: str, groups: Collection[str]) -> list[Binding]:
+    """Return the bindings of a subject and of its groups."""
     theirs = or_(col(Binding.subject) == subject, col(Binding.group).in_(groups))
     return sorted(ledger.all(select(Binding).where(theirs)), key=_order)
 

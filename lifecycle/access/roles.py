@@ -10,7 +10,7 @@ from lifecycle.scopes import EVERYWHERE, Scope
 
 
 class Right(Enum):
-    """Each is the roles that have it."""
+    """Something that a caller may do. Each member's value is the roles that have it."""
 
     VIEW = tuple(Role)
     AUDIT = (Role.AUDITOR, Role.ADMIN)
@@ -27,6 +27,8 @@ class Unauthorized(IcebinError):
 
 
 class Forbidden(IcebinError):
+    """The caller is known, but lacks a role."""
+
     code = "forbidden"
 
     def __init__(self, message: str, scope: Scope | None = None) -> None:
@@ -34,34 +36,42 @@ class Forbidden(IcebinError):
         self.scope = scope
 
     def record(self, actor: str, **asked: str) -> ChangeSet:
-        """It lies where the role was missing, so that the auditor of that scope sees it."""
+        """Return the refusal's audit entry, in the scope that lacked the role so that its auditor sees it."""
         where = vars(self.scope) if self.scope else {}
         return audit_note("request.refused", actor, why=self.code, message=str(self), **where, **asked)
 
 
 @dataclass(frozen=True)
 class Grant:
+    """A role within a scope."""
+
     role: Role
     scope: Scope = EVERYWHERE
 
 
 @dataclass(frozen=True)
 class Caller:
+    """Whoever sent a management request, with their roles."""
+
     # As the audit log names them. No two callers share it.
     name: str
     grants: tuple[Grant, ...]
 
     def scopes(self, right: Right) -> tuple[Scope, ...]:
-        """Where they have the right. Raises if that is nowhere."""
+        """Return the scopes in which the caller has the right. Raise if there are none."""
         if not (scopes := tuple({grant.scope: None for grant in self.grants if grant.role in right.value})):
             raise self._lacks(right)
         return scopes
 
     def may(self, right: Right, scope: Scope = EVERYWHERE) -> bool:
+        """Tell whether the caller has the right in all of the scope."""
         return any(grant.role in right.value and grant.scope.contains(scope) for grant in self.grants)
 
     def require(self, right: Right, scope: Scope = EVERYWHERE) -> None:
-        """Only for a scope that the caller has named or may see, since the refusal tells of it."""
+        """Raise unless the caller has the right in all of the scope.
+
+        Use it only for a scope that the caller has named or may see, since the refusal tells of it.
+        """
         if not self.may(right, scope):
             raise self._lacks(right, scope)
 

@@ -27,13 +27,15 @@ _MOST_CLEARED = 100
 
 
 class Purpose(Enum):
-    """Each is how long such a ticket lasts. One cannot be passed off as the other."""
+    """What a ticket is for. The value is how long it lasts. One kind cannot be passed off as the other."""
 
     LINK = timedelta(minutes=15)
     SESSION = timedelta(hours=12)
 
 
 class TicketKey(Row, table=True):
+    """The ledger's half of a ticket: the key that decrypts it."""
+
     __tablename__ = "ticket"
 
     id: str = key_column()
@@ -43,12 +45,15 @@ class TicketKey(Row, table=True):
 
 @dataclass(frozen=True)
 class Ticket:
+    """A ticket's text, with the token in it and its key."""
+
     text: str = field(repr=False)
     token: str = field(repr=False)
     key: TicketKey = field(repr=False)
 
 
 def issue(ledger: Ledger, token: str, purpose: Purpose) -> Ticket:
+    """Store a new key, and return the ticket that holds the token encrypted with it."""
     ticket_id, cipher_key = secrets.token_bytes(_ID_BYTES), secrets.token_bytes(32)
     stored = TicketKey(id=ticket_id.hex(), cipher_key=cipher_key.hex(), expires_at=utc_now() + purpose.value)
 
@@ -62,7 +67,10 @@ def issue(ledger: Ledger, token: str, purpose: Purpose) -> Ticket:
 
 
 def read(ledger: Reader, text: str, purpose: Purpose) -> Ticket | None:
-    """None if it has ended, has expired or never was one. Whether its token still works is not checked."""
+    """Decrypt a ticket. Return None if it has ended, has expired or never was one.
+
+    Whether its token still works is not checked.
+    """
     try:
         content = base64.urlsafe_b64decode(text + "==")
     except ValueError:
@@ -79,7 +87,7 @@ def read(ledger: Reader, text: str, purpose: Purpose) -> Ticket | None:
 
 
 def end(ledger: Ledger, ticket: Ticket) -> bool:
-    """True for exactly one of those who try, on whichever gateways."""
+    """End a ticket. Return True for exactly one of those who try, on whichever gateways."""
 
     def decide(transaction: Transaction) -> ChangeSet:
         return delete(stored) if (stored := transaction.get(TicketKey, ticket.key.id)) else NOTHING

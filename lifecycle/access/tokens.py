@@ -33,7 +33,7 @@ class TokenState(StrEnum):
 
 
 class Token(Row, table=True):
-    """It has each of its roles in each of its namespaces, or in all if it names none."""
+    """An API token. It has each of its roles in each of its namespaces, or in all if it names none."""
 
     __tablename__ = "token"
     audited: ClassVar[bool] = True
@@ -56,7 +56,7 @@ class Token(Row, table=True):
 
     @property
     def caller(self) -> Caller:
-        """Names are reused, so the audit log has the start of the id as well."""
+        """The token's holder. Names are reused, so the audit log has the start of the id as well."""
         grants = tuple(Grant(Role(role), scope) for scope in self.scopes for role in self.roles)
         return Caller(f"token:{self.name}:{self.id[:12]}", grants)
 
@@ -76,7 +76,7 @@ def new_token(
     now: datetime,
     expires_at: datetime | None,
 ) -> tuple[Token, str]:
-    """A token that is not stored yet, and its secret."""
+    """Build a token that is not stored yet, and return it with its secret."""
     if not _NAME.fullmatch(name):
         raise BadInput(
             "A token's name is up to 64 letters, digits and ._@-, and starts with a letter or digit."
@@ -100,7 +100,10 @@ def new_token(
 
 
 def issue(ledger: Reader, token: Token, caller: Caller) -> ChangeSet:
-    """A name conflicts only with a token that the caller may see, or the refusal would tell of others."""
+    """Return the changes that store a token. Raise if the caller may not, or if its name is taken.
+
+    A name conflicts only with a token that the caller may see, or the refusal would tell of others.
+    """
     for scope in token.scopes:
         caller.require(Right.ADMINISTER, scope)
     if any(
@@ -114,6 +117,7 @@ def issue(ledger: Reader, token: Token, caller: Caller) -> ChangeSet:
 
 
 def revoke(ledger: Reader, ref: str, caller: Caller, now: datetime) -> tuple[Token, ChangeSet]:
+    """Find a token by its name or id, and return it as revoked, with the changes that make it so."""
     token = _resolve(ledger, ref, caller, now)
     if token.revoked_at is not None:
         return token, NOTHING
@@ -123,14 +127,17 @@ def revoke(ledger: Reader, ref: str, caller: Caller, now: datetime) -> tuple[Tok
 
 
 def visible_tokens(ledger: Reader, caller: Caller, *conditions: Any) -> list[Token]:
-    """Those that lie wholly where the caller is an admin, newest first."""
+    """Return the tokens that lie wholly where the caller is an admin, newest first."""
     caller.scopes(Right.ADMINISTER)
     tokens = ledger.all(select(Token).where(*conditions).order_by(col(Token.created_at).desc(), Token.id))
     return [token for token in tokens if all(caller.may(Right.ADMINISTER, scope) for scope in token.scopes)]
 
 
 def caller_for_secret(ledger: Reader, secret: str, now: datetime) -> Caller:
-    """Asks the ledger every time, so that a revocation reaches every gateway at once."""
+    """Return the holder of a secret, or raise if its token is unknown, expired or revoked.
+
+    It asks the ledger every time, so that a revocation reaches every gateway at once.
+    """
     parts = SECRET.fullmatch(secret)
     token = parts and ledger.get(Token, parts["id"])
     if not token or not hmac.compare_digest(token.hash, _hash_of(secret)):
@@ -163,7 +170,7 @@ def _named(ledger: Reader, name: str, caller: Caller) -> list[Token]:
 
 
 def _hash_of(secret: str) -> str:
-    """A secret is 256 random bits, so a slow or salted hash would add nothing."""
+    """Hash a secret. It is 256 random bits, so a slow or salted hash would add nothing."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Idempotency keys: the record of what a request came to, by which a repeat of it has no second effect."""
+"""Stores idempotency keys. Each records what a request came to, so that a repeat has no second effect."""
 
 import hmac
 import math
@@ -24,7 +24,10 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Key(Row, table=True):
-    """Without a `status`, an attempt is under way, or its outcome was never learnt, or is its deletion's."""
+    """A stored idempotency key, with the request that it belongs to and that request's outcome.
+
+    If it has no `status`, an attempt is under way, or its outcome was never learnt, or its deletion has it.
+    """
 
     __tablename__ = "idempotency_key"
     __table_args__ = (Index("idempotency_key_by_expiry", "expires_at"),)
@@ -44,10 +47,13 @@ class Key(Row, table=True):
     facts: dict[str, Any] = json_column(default_factory=dict)
 
     def is_busy(self, now: datetime) -> bool:
+        """Tell whether an attempt may still be working on the request."""
         return self.busy_until is not None and now < self.busy_until
 
 
 class KeyReused(IcebinError):
+    """The key belongs to another request or another caller."""
+
     code = "key-reused"
 
     def __init__(self) -> None:
@@ -58,6 +64,8 @@ class KeyReused(IcebinError):
 
 
 class InFlight(Unavailable):
+    """An earlier attempt is still under way, so the client is to try again later."""
+
     code = "in-flight"
 
     def __init__(self, first: Key, now: datetime, until: datetime | None = None) -> None:
@@ -85,6 +93,8 @@ class ReplayedRefusal(IcebinError):
 
 @dataclass(frozen=True)
 class Refusal:
+    """An error answer, as it is stored under a key."""
+
     status: int
     type: str
     # Only Icebin's own words: an upstream's can quote the request's properties.
@@ -92,11 +102,12 @@ class Refusal:
 
     @property
     def is_final(self) -> bool:
-        """The others ask the client to try again."""
+        """Whether a repeat must get it too. The other statuses ask the client to try again."""
         return 400 <= self.status < 500 and self.status not in (401, 407, 408, 419, 425, 429)
 
 
 def parse_key(header: str) -> str:
+    """Return the header's UUID as it is stored, or raise if it is none."""
     if not _UUID.fullmatch(text := header.strip().strip('"').lower()):
         raise BadInput("The Idempotency-Key must be a UUID of 36 characters, of any version.", code="bad-key")
     return text.replace("-", "")
@@ -126,6 +137,8 @@ class Attempt:
         subject: str | None,
         request: tuple[bytes, ...],
     ) -> Self:
+        """Build an attempt that knows its caller and its request only by keyed hashes."""
+
         def hashed(*parts: bytes) -> str:
             digest = hmac.new(f"{salt}:{key}".encode(), digestmod="sha256")
             for part in parts:
@@ -137,7 +150,11 @@ class Attempt:
         return cls(key, hashed(credential.encode()), verified, hashed(*request), lifetime)
 
     def find(self, ledger: Reader) -> Key | None:
-        """A token that has expired since names no subject, and one that was renewed is another token."""
+        """Return the stored key, if any. Raise if it belongs to another request or another caller.
+
+        The credential or the subject must match: an expired token names no subject, and a renewed one is
+        another token.
+        """
         if (found := ledger.get(Key, self.key)) is None:
             return None
         same_caller = found.credential == self.credential or (self.subject and found.subject == self.subject)
@@ -146,19 +163,26 @@ class Attempt:
         return found
 
     def owns(self, found: Key | None) -> bool:
+        """Tell whether this attempt was the last to write the key."""
         return found is not None and found.attempt == self.id
 
     def begin(self, found: Key | None, now: datetime, patience: timedelta | None, **facts: Any) -> ChangeSet:
+        """Return the change that takes the key, and keeps other attempts away for `patience`."""
         return self._write(found, now, facts, begun_at=now, busy_until=patience and now + patience)
 
     def finish(self, found: Key | None, now: datetime, status: int, /, **facts: Any) -> ChangeSet:
+        """Return the change that records the request's outcome."""
         return self._write(found, now, facts, status=status, busy_until=None)
 
     def refuse(self, found: Key | None, now: datetime, refusal: Refusal) -> ChangeSet:
+        """Return the change that records a refusal as the outcome."""
         return self.finish(found, now, refusal.status, type=refusal.type, message=refusal.message)
 
     def let_go(self, found: Key | None, *, forget: bool) -> ChangeSet:
-        """It ends with no outcome. `forget` says that no attempt can have taken effect."""
+        """Return the change that ends this attempt with no outcome.
+
+        `forget` deletes the key, which is right only if no attempt can have taken effect.
+        """
         if found is None or not self.owns(found):
             return NOTHING
         return delete(found) if forget else update(found, busy_until=None)
@@ -172,12 +196,12 @@ class Attempt:
 
 
 def key_has_changed(found: Key | None, seen: Key | None) -> bool:
-    """Whether another attempt has written the key since this one saw it."""
+    """Tell whether the key has been written since it was seen."""
     return found is not None and (seen is None or found.version != seen.version)
 
 
 def expire_keys(ledger: Ledger) -> int:
-    """One pass. What is left waits for the next."""
+    """Delete expired keys in batches, and return how many. Past a limit, the rest wait for the next pass."""
 
     def expired(reader: Reader, now: datetime, limit: int) -> list[Key]:
         return reader.all(select(Key).where(Key.expires_at < now).order_by(col(Key.expires_at)).limit(limit))

@@ -18,6 +18,8 @@ _ABSENT = "absent"
 
 
 class RequestOutcome(Enum):
+    """What the upstream's tables say of a request whose answer is not known."""
+
     LANDED = auto()
     # It has not landed, and never can.
     LOST = auto()
@@ -90,7 +92,10 @@ class Evidence:
 
 
 def outcome_of_commit(commit: dict[str, Any], table: Entry) -> RequestOutcome:
-    """A snapshot's absence proves nothing, since it may have expired. Another in its place does."""
+    """Judge from the table whether a commit has landed.
+
+    A snapshot's absence proves nothing, since it may have expired. Another in its place does.
+    """
     if creates_table(commit) and table.uuid and (uuid := assigned_uuid(commit)):
         return RequestOutcome.LANDED if uuid == table.uuid else RequestOutcome.UNKNOWN
     added, present = snapshots_added(commit), _objects(table.metadata.get("snapshots"))
@@ -108,13 +113,14 @@ def _identity(snapshot: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _is_rival(own: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Tell whether another snapshot has taken the place in the history that `own` was to have."""
     # With neither field, any snapshot whose parent has expired would pass for one.
     place = ("parent-snapshot-id", "sequence-number")
     return any(map(own.get, place)) and _agree(own, other, *place) and not _agree(own, other, "snapshot-id")
 
 
 def _may_have_expired(own: dict[str, Any], table: Entry) -> bool:
-    """Its sequence number has been used, and by no snapshot that is still there."""
+    """Tell whether the snapshot's sequence number has been used, and by none that is still there."""
     number, last = own.get("sequence-number"), table.metadata.get("last-sequence-number")
     used = isinstance(number, int) and isinstance(last, int) and 0 < number <= last
     return used and not any(

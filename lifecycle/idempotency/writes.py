@@ -20,26 +20,30 @@ _RESERVED_FOR = timedelta(seconds=30)
 
 
 class Idempotency:
-    """How a route makes its change. This one is for a request without a key, and adds nothing."""
+    """How a use case writes, so that a repeat of its request has no second effect.
+
+    This base class is for a request without a key, and adds nothing.
+    """
 
     # What an earlier attempt left.
     earlier: Key | None = None
 
     def transact(self, ledger: Ledger, decide: Decide, **facts: Any) -> WriteResult:
-        """As the ledger's, with the key and its facts, of which any may be a function of the moment.
+        """Run `decide`, and store the idempotency key and its facts in the same transaction.
 
-        A repeat writes nothing, and its result is true if the first changed anything.
+        A fact may be a function of the transaction. A repeat writes nothing, and its result is true if the
+        first attempt changed anything.
         """
         return ledger.transact(decide)
 
     def finish(self, **facts: Any) -> None:
-        """For an outcome with no change set to ride in. Even "nothing to do" must stand for a repeat."""
+        """Record an outcome that has no change set. Even "nothing to do" must stand for a repeat."""
 
     def reserve(self) -> None:
-        """Keeps duplicates away from work that takes several change sets. End it with `finish`."""
+        """Keep duplicates away from work that takes several change sets. End it with `finish`."""
 
     def intend(self, moment: Transaction, **facts: Any) -> ChangeSet:
-        """For the change set of an intent, whose record then says how things stand."""
+        """Return the change that stores the key with an intent, whose record then says how things stand."""
         return NOTHING
 
 
@@ -47,6 +51,8 @@ NO_KEY = Idempotency()
 
 
 class IdempotencyWithKey(Idempotency):
+    """The `Idempotency` of a request that carries a key."""
+
     def __init__(
         self,
         key: str,
@@ -69,6 +75,7 @@ class IdempotencyWithKey(Idempotency):
         return replace(attempt, given={"grants": grants})
 
     def load_key(self) -> None:
+        """Read what an earlier attempt left. Raise its refusal, or if the caller has lost a role since."""
         if earlier := self.attempt.find(self._runtime.ledger):
             self.authorize(earlier)
             if (earlier.status or 0) >= 400:
@@ -76,7 +83,7 @@ class IdempotencyWithKey(Idempotency):
         self.earlier, self._loaded = earlier, True
 
     def authorize(self, earlier: Key) -> None:
-        """Whichever of their roles the first answer rested on, the caller must have it still."""
+        """Raise unless the caller still has every role that the first answer may have rested on."""
         for role, warehouse, namespace in earlier.facts["grants"]:
             scope = Scope(warehouse, tuple(namespace))
             if not any(g.role in (role, Role.ADMIN) and g.scope.contains(scope) for g in self._caller.grants):
@@ -116,7 +123,7 @@ class IdempotencyWithKey(Idempotency):
         return self.attempt.begin(found, moment.now, None, **facts)
 
     def note_refusal(self, error: Exception) -> None:
-        """Raises if it cannot be stored, since a repeat could then end otherwise."""
+        """Store a final refusal under the key. Raise if that fails, since a repeat could end otherwise."""
         refusal = self.refusal_for(error)
 
         def decide(transaction: Transaction) -> ChangeSet:
@@ -127,6 +134,7 @@ class IdempotencyWithKey(Idempotency):
             self._runtime.ledger.transact(decide)
 
     def _find_unchanged(self, transaction: Transaction) -> Key | None:
+        """Return the stored key, or raise if another attempt has written it since it was loaded."""
         found = self.attempt.find(transaction)
         if found and key_has_changed(found, self.earlier) and not self.attempt.owns(found):
             raise InFlight(found, transaction.now, transaction.now)

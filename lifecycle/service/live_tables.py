@@ -65,7 +65,7 @@ class RuleEnforcer:
             self._carry_guards(self.change.renamed, self.change.taken[0])
 
     def follow_up(self) -> None:
-        """After a rename, for a hold or a policy that came while it was in flight."""
+        """Attach to a renamed table any hold or policy that came while the rename was in flight."""
         ledger, source, destination = self.runtime.ledger, self.change.renamed, self.change.taken[0]
         try:
             if source is None or rulebook(ledger) is self.applied:
@@ -79,6 +79,7 @@ class RuleEnforcer:
             log.warning("Rules made during the rename of %s may not have followed it. %s", source, error)
 
     def _require_free(self, name: TableName) -> None:
+        """Raise if a policy keeps this name for a table in the bin."""
         ledger, subject = self.runtime.ledger, self._subject(name)
         if not any(policy.dropped_name is DroppedName.RESERVED for policy in rulebook(ledger).policies):
             return
@@ -95,6 +96,7 @@ class RuleEnforcer:
             ledger.transact(decide)
 
     def _require_unguarded(self, name: TableName, new_uuid: str | None) -> None:
+        """Raise if a rule guards the table that would be removed or replaced."""
         if (entry := self._load(name)) is None or (new_uuid and new_uuid == entry.uuid):
             return
         subject, actor = self._subject(name, entry), self.actor()
@@ -106,7 +108,10 @@ class RuleEnforcer:
         self.runtime.ledger.transact(decide)
 
     def _carry_guards(self, source: TableName, destination: TableName) -> None:
-        """What knows the table by its UUID needs no carrying, so only a guarded name costs a look."""
+        """Attach to the table the rules that its new name would leave behind.
+
+        A rule that knows the table by its UUID follows it anyway, so only a guarded name costs a load.
+        """
         ledger = self.runtime.ledger
         if not guards.guards_left_behind(ledger, self._subject(source), destination):
             return

@@ -54,6 +54,7 @@ class OpenReservations:
         )
 
     def withdraw(self) -> None:
+        """Remove the reservations of a request that had no effect. If the ledger is down, they stay open."""
         with suppress(LedgerDown):
             self.runtime.ledger.transact(lambda tx: reservations.withdraw(tx, *self.arrivals))
 
@@ -79,6 +80,7 @@ class OpenReservations:
 
 
 def reserve(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> OpenReservations:
+    """Store a reservation for each arriving table. Raise if one would use what is being purged."""
     by_id = {new_id(): _with_resolved_directories(runtime, arrival) for arrival in arrivals}
 
     def reserve_one(transaction: Transaction, reservation_id: str, arrival: Arrival) -> ChangeSet:
@@ -90,7 +92,7 @@ def reserve(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> OpenReser
 
 
 def _with_resolved_directories(runtime: Runtime, arrival: Arrival) -> Arrival:
-    """With its directories resolved, and with what its metadata file says if it is being registered."""
+    """Return the arrival with its directories resolved, and for a register with what its metadata says."""
     storage, location = runtime.storage, arrival.metadata_location
     if location and storage.in_roots(storage.resolve([location])[0]):
         with suppress(StorageError):
