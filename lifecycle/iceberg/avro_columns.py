@@ -41,6 +41,8 @@ _MAX_FILE_LEFT_DEFLATED = 10 * 2**20
 
 
 class Field(NamedTuple):
+    """A field to read, identified by its Iceberg field id."""
+
     id: int
     # Looked at only where the file gives a field no id.
     names: tuple[str, ...]
@@ -50,15 +52,95 @@ class Field(NamedTuple):
 
 
 class Projection(NamedTuple):
+    """A simplified schema, and where the wanted fields are in it."""
+
     schema: bytes
     # The dotted name in `schema` of each wanted field that the file has.
     columns: dict[Field, str]
 
 
+def read_columns(container: Container, required: Field, *optional: Field) -> list[list[Any]]:
+    """Return a list of values for each field. An optional field that the file lacks is None throughout."""
+    if container.records > MAX_RECORDS:
+        raise Unreadable(f"it has more than the limit of {MAX_RECORDS:,} entries")
+    fields = (required, *optional)
+    schema, names = project(container.schema, fields)
+    if required not in names:
+        raise Unreadable(f"its records have no {required.names[0]}")
+    _check_empty_blocks(container)
+    columns: dict[Field, list[Any]] = {field: [] for field in names}
+    room = MAX_INFLATED_BYTES
+    try:
+        for run in _runs(container.blocks):
+            piece, inflated = _as_file(container, run, schema, room)
+            kept = 0
+            for field, values in _decode(piece, names):
+                columns[field] += values
+                if field.type != "long":
+                    kept += sum(map(len, filter(None, values)))
+            room -= max(inflated, kept)
+            if room < 0:
+                raise InflateLimitExceeded
+    except InflateLimitExceeded:
+        raise Unreadable(f"it inflates past the limit of {MAX_INFLATED_BYTES:,} bytes") from None
+    if any(len(values) != container.records for values in columns.values()):
+        raise Unreadable("it is corrupt: its blocks do not hold as many records as they say")
+    return [columns.get(field) or [None] * container.records for field in fields]
+
+
 def project(schema: bytes, wanted: tuple[Field, ...]) -> Projection:
+    """Simplify a file's schema for rugo, and locate the wanted fields in it."""
     if len(schema) > _MAX_SCHEMA_BYTES:
         raise Unreadable(f"its schema is larger than the limit of {_MAX_SCHEMA_BYTES:,} bytes")
     return _project(schema, wanted)
+
+
+def _check_empty_blocks(container: Container) -> None:
+    """Raise if a block that declares no records holds data. rugo would skip it, whatever it holds."""
+    try:
+        for block in container.blocks:
+            if not block[0] and (data := container.data(block)):
+                inflate(container.codec, data, 0)
+    except InflateLimitExceeded:
+        raise Unreadable("it is corrupt: a block that declares no records is not empty") from None
+
+
+def _runs(blocks: list[Block]) -> Iterator[list[Block]]:
+    """Group consecutive blocks into runs of at most `_RUN_BYTES`. A larger block is a run of its own."""
+    first = 0
+    while first < len(blocks):
+        stop = bisect_right(blocks, blocks[first][1] + _RUN_BYTES, first + 1, key=itemgetter(3))
+        yield blocks[first:stop]
+        first = stop
+
+
+def _as_file(container: Container, run: list[Block], schema: bytes, room: int) -> tuple[bytes, int]:
+    """Return the run as an Avro file that is safe to hand to rugo, and how many bytes that inflated."""
+    if container.codec == "null" or (
+        container.codec == "deflate"
+        and run[-1][3] - run[0][1] <= _RUN_BYTES
+        and len(container.content) <= _MAX_FILE_LEFT_DEFLATED
+    ):
+        return frame_header(schema, container.codec, container.marker) + container.span(run), 0
+    parts = [frame_header(schema, "null", container.marker)]
+    inflated = 0
+    for block in run:
+        data = inflate(container.codec, container.data(block), room - inflated)
+        inflated += len(data)
+        parts += frame_block(block[0], data, container.marker)
+    return b"".join(parts), inflated
+
+
+def _decode(piece: bytes, names: dict[Field, str]) -> list[tuple[Field, list[Any]]]:
+    try:
+        with avro.read_avro(piece, columns=list(names.values()), max_threads=1) as batches:
+            return [
+                (field, batch.column(name.encode()).to_pylist())
+                for batch in batches
+                for field, name in names.items()
+            ]
+    except Exception as error:  # rugo does not document what it raises
+        raise Unreadable(f"its records are corrupt: {error}") from None
 
 
 @lru_cache(maxsize=128)
@@ -72,7 +154,10 @@ def _project(schema: bytes, wanted: tuple[Field, ...]) -> Projection:
 
 
 class _Origin:
-    """What the file called a field. Not a type that JSON knows, so that it stays out of the new schema."""
+    """The id and name that the file gave a field.
+
+    JSON has no such type, so it stays out of the new schema.
+    """
 
     def __init__(self, field: dict[str, Any]) -> None:
         self.id = field.get("field-id")
@@ -83,7 +168,7 @@ class _Origin:
 
 
 def _locate(root: Any, field: Field) -> tuple[str, Any] | None:
-    """The field's dotted name and its type."""
+    """Return the field's dotted name and its type, or None if the schema lacks it."""
     prefix, record = "", root
     if field.within:
         if not (parent := _locate(root, field.within)):
@@ -168,80 +253,3 @@ class _Simplifier:
         if len(branches) != 2 or "null" not in branches or any(isinstance(b, list) for b in branches):
             raise Unreadable("its schema has a union of a kind that Iceberg does not allow")
         return branches
-
-
-def read_columns(container: Container, required: Field, *optional: Field) -> list[list[Any]]:
-    """One list of values for each field. An optional field that the file lacks is None throughout."""
-    if container.records > MAX_RECORDS:
-        raise Unreadable(f"it has more than the limit of {MAX_RECORDS:,} entries")
-    fields = (required, *optional)
-    schema, names = project(container.schema, fields)
-    if required not in names:
-        raise Unreadable(f"its records have no {required.names[0]}")
-    _check_empty_blocks(container)
-    columns: dict[Field, list[Any]] = {field: [] for field in names}
-    room = MAX_INFLATED_BYTES
-    try:
-        for run in _runs(container.blocks):
-            piece, inflated = _as_file(container, run, schema, room)
-            kept = 0
-            for field, values in _decode(piece, names):
-                columns[field] += values
-                if field.type != "long":
-                    kept += sum(map(len, filter(None, values)))
-            room -= max(inflated, kept)
-            if room < 0:
-                raise InflateLimitExceeded
-    except InflateLimitExceeded:
-        raise Unreadable(f"it inflates past the limit of {MAX_INFLATED_BYTES:,} bytes") from None
-    if any(len(values) != container.records for values in columns.values()):
-        raise Unreadable("it is corrupt: its blocks do not hold as many records as they say")
-    return [columns.get(field) or [None] * container.records for field in fields]
-
-
-def _check_empty_blocks(container: Container) -> None:
-    """rugo passes over a block that declares no records, whatever it holds."""
-    try:
-        for block in container.blocks:
-            if not block[0] and (data := container.data(block)):
-                inflate(container.codec, data, 0)
-    except InflateLimitExceeded:
-        raise Unreadable("it is corrupt: a block that declares no records is not empty") from None
-
-
-def _runs(blocks: list[Block]) -> Iterator[list[Block]]:
-    """Consecutive blocks of at most `_RUN_BYTES` in all. A larger block is a run of its own."""
-    first = 0
-    while first < len(blocks):
-        stop = bisect_right(blocks, blocks[first][1] + _RUN_BYTES, first + 1, key=itemgetter(3))
-        yield blocks[first:stop]
-        first = stop
-
-
-def _as_file(container: Container, run: list[Block], schema: bytes, room: int) -> tuple[bytes, int]:
-    """The run as an Avro file that is safe to hand to rugo, and how many bytes were inflated to make it."""
-    if container.codec == "null" or (
-        container.codec == "deflate"
-        and run[-1][3] - run[0][1] <= _RUN_BYTES
-        and len(container.content) <= _MAX_FILE_LEFT_DEFLATED
-    ):
-        return frame_header(schema, container.codec, container.marker) + container.span(run), 0
-    parts = [frame_header(schema, "null", container.marker)]
-    inflated = 0
-    for block in run:
-        data = inflate(container.codec, container.data(block), room - inflated)
-        inflated += len(data)
-        parts += frame_block(block[0], data, container.marker)
-    return b"".join(parts), inflated
-
-
-def _decode(piece: bytes, names: dict[Field, str]) -> list[tuple[Field, list[Any]]]:
-    try:
-        with avro.read_avro(piece, columns=list(names.values()), max_threads=1) as batches:
-            return [
-                (field, batch.column(name.encode()).to_pylist())
-                for batch in batches
-                for field, name in names.items()
-            ]
-    except Exception as error:  # rugo does not document what it raises
-        raise Unreadable(f"its records are corrupt: {error}") from None

@@ -27,7 +27,13 @@ MAX_DEFLATE_RATIO = 1032
 _ZSTANDARD_STEP = 1024
 
 
+class InflateLimitExceeded(Exception):
+    """The block holds more than the caller has room for."""
+
+
 class Container(NamedTuple):
+    """An Avro file whose header has been read and whose blocks have been located."""
+
     content: bytes
     schema: bytes
     codec: str
@@ -36,15 +42,16 @@ class Container(NamedTuple):
     records: int
 
     def data(self, block: Block) -> memoryview:
+        """Return a block's data as it is stored."""
         return memoryview(self.content)[block[2] : block[3]]
 
     def span(self, blocks: list[Block]) -> memoryview:
-        """Consecutive blocks as they are stored, framing included."""
+        """Return consecutive blocks as they are stored, framing included."""
         return memoryview(self.content)[blocks[0][1] : blocks[-1][3] + _MARKER_BYTES]
 
 
 def open_container(content: bytes) -> Container:
-    """Account for every byte of the file, without inflating or decoding any."""
+    """Read the header and locate the blocks. Every byte is accounted for, and none is inflated."""
     if not content.startswith(_MAGIC):
         raise Unreadable("it is not an Avro file") if content else EmptyFile("it is empty")
     try:
@@ -65,7 +72,21 @@ def open_container(content: bytes) -> Container:
     return Container(content, header[b"avro.schema"], codec, marker, blocks, records)
 
 
+def inflate(codec: str, data: memoryview, limit: int) -> bytes:
+    """Decompress a block. Raises `InflateLimitExceeded` if it holds more than `limit` bytes."""
+    if codec not in _CODECS:
+        raise Unreadable(f"it is compressed with {codec!r}, which is not supported")
+    try:
+        inflated = _CODECS[codec](data, limit)
+    except (OSError, ValueError, zlib.error, zstandard.ZstdError, pyarrow.ArrowException) as error:
+        raise Unreadable(f"one of its {codec} blocks is corrupt: {error}") from None
+    if len(inflated) > limit:
+        raise InflateLimitExceeded
+    return inflated
+
+
 def frame_header(schema: bytes, codec: str, marker: bytes) -> bytes:
+    """Return the header of an Avro file with this schema, codec and sync marker."""
     fields = (b"avro.schema", schema, b"avro.codec", codec.encode())
     return b"".join(
         [_MAGIC, write_long(2), *(write_long(len(field)) + field for field in fields), write_long(0), marker]
@@ -73,7 +94,35 @@ def frame_header(schema: bytes, codec: str, marker: bytes) -> bytes:
 
 
 def frame_block(records: int, data: bytes, marker: bytes) -> list[bytes]:
+    """Return the pieces of one block, to be joined."""
     return [write_long(records), write_long(len(data)), data, marker]
+
+
+def read_long(content: bytes, position: int) -> tuple[int, int]:
+    """Return the zigzag-encoded number at `position`, and the position after it.
+
+    Raises `IndexError` if the content ends first.
+    """
+    zigzag = shift = 0
+    while (byte := content[position]) & 0x80:
+        zigzag |= (byte & 0x7F) << shift
+        shift += 7
+        position += 1
+        if shift > 63:
+            raise Unreadable(f"it is corrupt: a number does not end at byte {position}")
+    zigzag |= byte << shift
+    return (zigzag >> 1) ^ -(zigzag & 1), position + 1
+
+
+def write_long(size: int) -> bytes:
+    """Return the zigzag encoding of a number that is not negative."""
+    encoded = bytearray()
+    size <<= 1
+    while size > 0x7F:
+        encoded.append(size & 0x7F | 0x80)
+        size >>= 7
+    encoded.append(size)
+    return bytes(encoded)
 
 
 def _read_header(content: bytes) -> tuple[dict[bytes, bytes], int]:
@@ -125,46 +174,6 @@ def _read_bytes(content: bytes, position: int) -> tuple[bytes, int]:
     if position + size > len(content):
         raise IndexError
     return content[position : position + size], position + size
-
-
-def read_long(content: bytes, position: int) -> tuple[int, int]:
-    """The number, and the position after it. An IndexError if the content ends first."""
-    zigzag = shift = 0
-    while (byte := content[position]) & 0x80:
-        zigzag |= (byte & 0x7F) << shift
-        shift += 7
-        position += 1
-        if shift > 63:
-            raise Unreadable(f"it is corrupt: a number does not end at byte {position}")
-    zigzag |= byte << shift
-    return (zigzag >> 1) ^ -(zigzag & 1), position + 1
-
-
-def write_long(size: int) -> bytes:
-    """Of a number that is not negative."""
-    encoded = bytearray()
-    size <<= 1
-    while size > 0x7F:
-        encoded.append(size & 0x7F | 0x80)
-        size >>= 7
-    encoded.append(size)
-    return bytes(encoded)
-
-
-class InflateLimitExceeded(Exception):
-    """The block holds more than the caller has room for."""
-
-
-def inflate(codec: str, data: memoryview, limit: int) -> bytes:
-    if codec not in _CODECS:
-        raise Unreadable(f"it is compressed with {codec!r}, which is not supported")
-    try:
-        inflated = _CODECS[codec](data, limit)
-    except (OSError, ValueError, zlib.error, zstandard.ZstdError, pyarrow.ArrowException) as error:
-        raise Unreadable(f"one of its {codec} blocks is corrupt: {error}") from None
-    if len(inflated) > limit:
-        raise InflateLimitExceeded
-    return inflated
 
 
 def _deflate(data: memoryview, limit: int) -> bytes:

@@ -1,4 +1,4 @@
-"""The one way in which a reader fails."""
+"""The errors that the parsers of Iceberg's files raise."""
 
 
 class Unreadable(Exception):

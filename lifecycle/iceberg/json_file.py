@@ -34,10 +34,44 @@ def decompress_json(content: bytes, limit: int) -> bytes:
 
 
 def parse_json(text: bytes) -> Any:
+    """Parse JSON text. Raises `Unreadable` if it is not valid."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
         raise Unreadable(f"it is not valid JSON: {error}") from None
+
+
+def optional_field(parent: dict[str, Any], key: str, kind: type[T]) -> T | None:
+    """Return a field's value, or None if it is absent. Raises `Unreadable` if it has another type."""
+    value = parent.get(key)
+    if value is None or type(value) is kind:
+        return value
+    raise Unreadable(f'its "{key}" is not {_KINDS[kind]}')
+
+
+def required_field(parent: dict[str, Any], key: str, kind: type[T]) -> T:
+    """Return a field's value. Raises `Unreadable` if it is absent or has another type."""
+    value = optional_field(parent, key, kind)
+    if value is None:
+        raise Unreadable(f'it lacks a "{key}"')
+    return value
+
+
+def path_field(parent: dict[str, Any], key: str) -> str:
+    """Return a field that must be a string and not empty."""
+    value = parent.get(key)
+    if type(value) is str and value:
+        return value
+    required_field(parent, key, str)
+    raise Unreadable(f'its "{key}" is empty')
+
+
+def array_field(parent: dict[str, Any], key: str, kind: type[T]) -> list[T]:
+    """Return an array whose items must all be of one type. An absent one is empty."""
+    items = optional_field(parent, key, list) or []
+    if not set(map(type, items)) <= {kind}:
+        raise Unreadable(f'an item of its "{key}" is not {_KINDS[kind]}')
+    return items
 
 
 def _gunzip(content: bytes, limit: int) -> bytes:
@@ -72,32 +106,3 @@ def _unzstd(content: bytes, limit: int) -> bytes:
     if not inflated.strip():
         raise Unreadable("it is cut short: its zstd stream holds no text")
     return bytes(inflated)
-
-
-def optional_field(parent: dict[str, Any], key: str, kind: type[T]) -> T | None:
-    value = parent.get(key)
-    if value is None or type(value) is kind:
-        return value
-    raise Unreadable(f'its "{key}" is not {_KINDS[kind]}')
-
-
-def required_field(parent: dict[str, Any], key: str, kind: type[T]) -> T:
-    value = optional_field(parent, key, kind)
-    if value is None:
-        raise Unreadable(f'it lacks a "{key}"')
-    return value
-
-
-def path_field(parent: dict[str, Any], key: str) -> str:
-    value = parent.get(key)
-    if type(value) is str and value:
-        return value
-    required_field(parent, key, str)
-    raise Unreadable(f'its "{key}" is empty')
-
-
-def array_field(parent: dict[str, Any], key: str, kind: type[T]) -> list[T]:
-    items = optional_field(parent, key, list) or []
-    if not set(map(type, items)) <= {kind}:
-        raise Unreadable(f'an item of its "{key}" is not {_KINDS[kind]}')
-    return items

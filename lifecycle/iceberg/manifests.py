@@ -1,7 +1,7 @@
-"""Manifest lists and manifests, reduced to the paths they name.
+"""Parses manifest lists and manifests into the paths that they name.
 
-An Avro file has no footer, so one that is cut between two blocks is still valid. Only what its parent says
-of it can show that something is missing.
+An Avro file has no footer, so one that is cut between two blocks is still valid. Only what its parent says of
+it can show that something is missing.
 """
 
 from typing import NamedTuple
@@ -31,6 +31,8 @@ _FULL_BLOCK_RECORDS = 100
 
 
 class Manifest(NamedTuple):
+    """A manifest as its manifest list describes it."""
+
     path: str
     length: int | None
     # Of every status.
@@ -38,10 +40,10 @@ class Manifest(NamedTuple):
 
 
 def read_manifest_list(content: bytes, total_files: int | None = None) -> list[Manifest]:
-    """The list's data and delete manifests. `total_files` is what its snapshot's summary counts.
+    """Return the list's data and delete manifests. `total_files` is what its snapshot's summary counts.
 
-    A summary's totals are carried from commit to commit, so one writer's miscount stays for good. A list
-    that falls short of them is therefore refused only if it also ends the way a cut one would.
+    A summary's totals are carried from commit to commit, so one writer's miscount stays for good. A list that
+    falls short of them is therefore refused only if it also ends the way a cut one would.
     """
     container = _open(content)
     manifests = []
@@ -63,7 +65,7 @@ def read_manifest_list(content: bytes, total_files: int | None = None) -> list[M
 
 
 def read_manifest(content: bytes, expected: Manifest, *, live_only: bool = False) -> list[str]:
-    """The path of every entry or, with `live_only`, of those not marked as deleted.
+    """Return the path of every entry or, with `live_only`, of those not marked as deleted.
 
     Deletion vectors in one Puffin file repeat its path.
     """
@@ -84,6 +86,7 @@ def _open(content: bytes) -> Container:
 
 
 def _check_whole(container: Container, expected: Manifest) -> None:
+    """Raise unless the manifest has the length or the number of entries that its list gives."""
     if len(container.content) == expected.length:
         return  # With every byte there, another count is no damage: ClickHouse has written wrong ones.
     if expected.entries is not None:
@@ -103,7 +106,7 @@ def _compare(found: int, listed: int, unit: str) -> None:
 
 
 def _may_be_cut(container: Container) -> bool:
-    """Whether there is no last block, or a full one. A whole file ends on a full block only by chance."""
+    """Tell whether the file has no last block, or a full one. A whole file ends so only by chance."""
     if not container.records:
         return True
     counts = [block[0] for block in container.blocks]

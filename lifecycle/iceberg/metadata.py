@@ -1,4 +1,4 @@
-"""Table metadata, reduced to the files it names and the settings that govern their deletion."""
+"""Parses table metadata into the files that it names and the settings that govern their deletion."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +26,8 @@ _CONTENT_FIELDS = ("snapshots", "refs", "statistics", "partition-statistics", "m
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """The files that one snapshot names directly."""
+
     manifest_list: str | None
     # Format 1 may name its manifests here, in place of a list.
     manifests: list[str]
@@ -37,6 +39,8 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class TableFiles:
+    """What one version of a table's metadata says about its files."""
+
     uuid: str | None
     location: str
     properties: dict[str, str]
@@ -63,7 +67,10 @@ def read_metadata(content: bytes) -> TableFiles:
 
 
 def _is_stub(document: Any) -> bool:
-    """Tell a placeholder, such as BigQuery's `v0.metadata.json`: it is incomplete, and names no file."""
+    """Tell whether this is a placeholder, such as BigQuery's `v0.metadata.json`.
+
+    A placeholder is incomplete, and names no file.
+    """
     return (
         type(document) is dict
         and document.get("format-version") in (None, *_KNOWN_FORMATS)
@@ -102,7 +109,7 @@ def table_files(document: dict[str, Any]) -> TableFiles:
 
 
 def check_version(document: Any) -> None:
-    """That it is metadata of a format whose every way of naming a file is known."""
+    """Raise unless this is metadata of a format whose every way of naming a file is known."""
     if type(document) is not dict:
         raise Unreadable("it is not a JSON object")
     version = required_field(document, "format-version", int)
@@ -132,7 +139,7 @@ def _snapshot(entry: dict[str, Any], *, is_older: bool) -> Snapshot:
 
 
 def _total_files(summary: dict[str, Any]) -> int | None:
-    """The totals are only advice, so one that makes no sense counts as absent."""
+    """Return the summary's count of live files. It is only advice, so nonsense counts as absent."""
     try:
         data, deletes = int(summary["total-data-files"]), int(summary.get("total-delete-files", 0))
     except (KeyError, TypeError, ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Reading a table's files from storage, and deciding which damage is an obstacle."""
+"""Reads a table's files from storage, and decides which read errors may be ignored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ UNKNOWN_SCHEME = "its storage scheme is unknown; Icebin handles local files and 
 
 
 class ReadFailure(Enum):
+    """Why a file could not be read."""
+
     MISSING = auto()
     CORRUPT = auto()
     UNREACHABLE = auto()
@@ -27,6 +29,8 @@ class ReadFailure(Enum):
 
 
 class DamagedFile(Exception):
+    """A file of a table could not be read. An `IgnoreError` function decides whether this is raised."""
+
     def __init__(
         self, path: str, harm: ReadFailure, cause: str, *, in_roots: bool, historic: bool, older: bool = False
     ) -> None:
@@ -42,19 +46,25 @@ IgnoreError = Callable[[DamagedFile], bool]
 
 
 def ignore_in_own_table(damage: DamagedFile) -> bool:
+    """Ignore, in the table being purged, lost snapshots, and earlier versions' files unless corrupt."""
     return damage.is_lost_history or (damage.historic and damage.harm is not ReadFailure.CORRUPT)
 
 
 def ignore_in_half_purged_table(damage: DamagedFile) -> bool:
+    """Ignore any missing file too, since an earlier pass of the purge may have deleted it."""
     return ignore_in_own_table(damage) or damage.harm is ReadFailure.MISSING
 
 
 def ignore_in_other_table(damage: DamagedFile) -> bool:
+    """Ignore, in a live table, damage to its history and to files outside the storage roots."""
     return damage.is_lost_history or damage.historic or not damage.in_roots
 
 
 def ignore_in_dropped_table(damage: DamagedFile) -> bool:
-    """No commit can explain a missing file here, and an engine's own purge leaves many such tables."""
+    """Ignore what is ignored in a live table, and any missing file.
+
+    No commit can explain a missing file here, and an engine's own purge leaves many such tables.
+    """
     return ignore_in_other_table(damage) or damage.harm is ReadFailure.MISSING
 
 
@@ -62,18 +72,12 @@ def ignore_all(_: DamagedFile) -> bool:
     return True
 
 
-def _view_uuid(content: bytes) -> str | None:
-    match json_file.parse_json(json_file.decompress_json(content, MAX_METADATA_BYTES)):
-        case {"view-uuid": str(uuid)}:
-            return uuid.lower()
-    return None
-
-
 @dataclass
 class TableReader:
-    """Each method takes a location as metadata spells it. A file whose damage is forgiven names nothing.
+    """Reads and parses a table's files. One whose read error `forgive` ignores names no other file.
 
-    A file is `historic` if only earlier metadata files name it, and `older` if the current snapshot does not.
+    Each method takes a location as metadata spells it. A file is `historic` if only earlier metadata files
+    name it, and `older` if the current snapshot does not.
     """
 
     storage: Storage
@@ -86,19 +90,22 @@ class TableReader:
     has_gaps: bool = False
 
     def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
+        """Read a metadata file. Returns None if that fails and the error is ignored."""
         return self._read(location, MAX_METADATA_BYTES, read_metadata, historic)
 
     def view_uuid(self, location: str) -> str | None:
-        """None unless it is the metadata file of a view."""
+        """Return the UUID in a view's metadata file, or None if the file is anything else."""
         return self._read(location, MAX_METADATA_BYTES, _view_uuid, historic=False)
 
     def manifest_list(
         self, location: str, total_files: int | None, *, historic: bool = False, older: bool = False
     ) -> list[Manifest]:
+        """Return the manifests that a manifest list names."""
         parse = partial(read_manifest_list, total_files=total_files)
         return self._read(location, MAX_MANIFEST_BYTES, parse, historic, older) or []
 
     def manifest(self, manifest: Manifest, *, historic: bool = False, older: bool = False) -> list[str]:
+        """Return the data and delete files that a manifest names."""
         parse = partial(read_manifest, expected=manifest, live_only=self.live_only)
         return self._read(manifest.path, MAX_MANIFEST_BYTES, parse, historic, older) or []
 
@@ -133,7 +140,7 @@ class TableReader:
     def report(
         self, location: str, harm: ReadFailure, cause: str, *, historic: bool, older: bool = False
     ) -> None:
-        """Raises unless the damage is forgiven."""
+        """Raise `DamagedFile` for a file that could not be read, or record it if the error is ignored."""
         in_roots = self.storage.in_roots(self.storage.resolve([location])[0])
         damage = DamagedFile(location, harm, cause, in_roots=in_roots, historic=historic, older=older)
         if not self.forgive(damage):
@@ -141,3 +148,10 @@ class TableReader:
         self.has_gaps = True
         if not historic:
             self.passed_over[location] = harm
+
+
+def _view_uuid(content: bytes) -> str | None:
+    match json_file.parse_json(json_file.decompress_json(content, MAX_METADATA_BYTES)):
+        case {"view-uuid": str(uuid)}:
+            return uuid.lower()
+    return None

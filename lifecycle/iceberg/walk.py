@@ -1,4 +1,4 @@
-"""Every file that a table reaches, parents before their children. Each file is read once."""
+"""Walks every file that a table reaches, parents before their children. Each file is read once."""
 
 from collections.abc import Iterator
 from enum import IntEnum
@@ -34,13 +34,15 @@ class FileRole(IntEnum):
 
 
 class ReachedFiles(NamedTuple):
+    """Some files of a table that have one role and one rank in the order of deletion."""
+
     role: FileRole
     rank: int
     locations: list[str]
 
 
 class _Age(IntEnum):
-    """The most recent part of a table that names a file. The older, the more damage is forgiven."""
+    """The most recent part of a table that names a file. The older, the more read errors are ignored."""
 
     CURRENT_SNAPSHOT = 0
     OLDER_SNAPSHOT = 1
@@ -52,6 +54,8 @@ class _Age(IntEnum):
 
 
 class Walk:
+    """Iterates over a table's files, from its current metadata and, with `history`, from earlier ones."""
+
     def __init__(
         self, reader: TableReader, current: TableFiles, location: str | None, *, history: bool = True
     ):
@@ -67,7 +71,7 @@ class Walk:
         yield from self.contents()
 
     def versions(self) -> Iterator[ReachedFiles]:
-        """The metadata files, following the log to its end. It may repeat a file, or loop."""
+        """Yield the metadata files, following the log to its end. The log may repeat a file, or loop."""
         self._note(self._current, historic=False)
         current = [self._location] if self._location else []
         yield ReachedFiles(FileRole.METADATA, CURRENT_RANK, current)
@@ -89,7 +93,7 @@ class Walk:
             yield ReachedFiles(FileRole.METADATA, rank, ours)
 
     def contents(self) -> Iterator[ReachedFiles]:
-        """All that the versions name."""
+        """Yield all the files that the metadata files name. Run `versions` to its end first."""
         yield ReachedFiles(FileRole.STATISTICS, LIST_RANK, list(self._statistics))
         yield ReachedFiles(FileRole.MANIFEST_LIST, LIST_RANK, list(self._lists))
         for (_, (_, age)), manifests in map_in_threads(self._read_list, self._lists.items()):
@@ -99,7 +103,10 @@ class Walk:
             yield ReachedFiles(FileRole.DATA, LEAF_RANK, paths)
 
     def _is_in_its_past(self, version: TableFiles) -> bool:
-        """Turn down another table's file in the log, and a later commit, which is another catalog's."""
+        """Tell whether a file in the log is really an earlier version of this table.
+
+        It may be another table's, or a later commit, which is another catalog's.
+        """
         current = self._current
         is_later = version.last_updated_ms > current.last_updated_ms and self._location in version.previous
         return version.uuid in (None, current.uuid) and not is_later

@@ -1,4 +1,4 @@
-"""Surveying dropped tables, which the ledger knows even after the upstream has forgotten them."""
+"""Scans dropped tables, which the ledger knows even after the upstream has forgotten them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -38,7 +38,10 @@ _NOT_READ_IN_FULL = ""
 def load_last_version(
     upstream: Upstream, reader: TableReader, deletion: Deletion
 ) -> tuple[TableFiles | None, str | None]:
-    """Its metadata, or None if that is unknown or its damage is forgiven, and the file's location."""
+    """Return a dropped table's last metadata, and the location of that file.
+
+    The metadata is None if its location is unknown, or if the reader ignores the error in reading it.
+    """
     parked = _find_if_still_parked(upstream, deletion)
     if parked and not parked.entry.damage:
         return table_files_of(parked.entry), parked.entry.metadata_location
@@ -46,26 +49,15 @@ def load_last_version(
     return reader.metadata(location) if location else None, location
 
 
-def _find_if_still_parked(upstream: Upstream, deletion: Deletion) -> ParkedEntry | None:
-    if deletion.state is State.PURGED:
-        return None
-    try:
-        return find_parked(upstream.catalog(deletion.prefix), deletion, all_snapshots=True)
-    except UpstreamRefused as refusal:
-        if refusal.status != 403 and refusal.type != "NoSuchWarehouseException":
-            raise
-        if deletion.metadata_location is None:
-            raise Unreadable(f"the upstream will not load it ({refusal.status} {refusal.type})") from None
-        return None  # The record knows its metadata file just as well.
-
-
 @dataclass
 class DroppedTables:
+    """Scans the dropped tables that guard their files, and records their reach in the ledger."""
+
     upstream: Upstream
     looker: ReferenceScanner
 
     def scan_pending(self, *, but: str) -> list[tuple[Deletion, str]]:
-        """Note the reach of each that lacks one. Returns those that cannot be read, with the cause."""
+        """Record the reach of each that lacks one. Returns those that cannot be read, with the cause."""
         ledger, unreadable = self.looker.ledger, []
         ids = ledger.all(select(Deletion.id).where(col(Deletion.unsurveyed_since).is_not(None)))
         ids += ledger.all(
@@ -79,7 +71,10 @@ class DroppedTables:
         return unreadable
 
     def rescan_damaged(self, *, but: str) -> None:
-        """One that is still in the bin may have been repaired, or only have been out of reach for a while."""
+        """Scan again those in the bin that could not be read in full.
+
+        One may have been repaired, or only have been unreachable for a while.
+        """
         if self.looker.settings.protect != "all":
             return
         in_part = select(DroppedReach.deletion_id).where(DroppedReach.directory == _NOT_READ_IN_FULL)
@@ -98,7 +93,7 @@ class DroppedTables:
             yield list(map_in_threads(self._find_reach, guarding))
 
     def _find_reach(self, deletion: Deletion) -> Reach | str:
-        """Or why it cannot be read."""
+        """Return a dropped table's reach, or why it cannot be read."""
         scanner, storage = self.looker, self.looker.storage
         scanner.pulse()
         writes, ignore = storage.resolve(deletion.directories), errors_to_ignore(scanner.settings, deletion)
@@ -139,16 +134,19 @@ def imported_directories(deletion: Deletion) -> list[str]:
 
 
 def deletion_label(deletion: Deletion) -> str:
+    """Return how messages and receipts name a dropped table."""
     return f"{deletion} (deletion {deletion.ref})"
 
 
 def reach_rows(deletion: Deletion, reach: Iterable[str], scope: str = "") -> list[DroppedReach]:
+    """Return the rows that store a dropped table's reach."""
     directories = set(reach)
     stored = [*coarsen(directories - {_NOT_READ_IN_FULL}), *(directories & {_NOT_READ_IN_FULL})]
     return [DroppedReach(id=new_id(), deletion_id=deletion.id, directory=d, scope=scope) for d in stored]
 
 
 def record_reach(ledger: Reader, deletion: Deletion, reach: Iterable[str], scope: str = "") -> ChangeSet:
+    """Return the changes that replace a dropped table's stored reach, and mark it as scanned."""
     earlier = ledger.all(select(DroppedReach).where(DroppedReach.deletion_id == deletion.id))
     return (
         delete(*earlier)
@@ -158,7 +156,7 @@ def record_reach(ledger: Reader, deletion: Deletion, reach: Iterable[str], scope
 
 
 def deletions_pointing_into(ledger: Reader, directories: Iterable[str]) -> list[Deletion]:
-    """The surveyed deletions whose reach overlaps the directories, whatever their state is now."""
+    """Return the scanned deletions whose reach overlaps the directories, whatever their state."""
     overlapping = [
         or_(col(DroppedReach.directory).in_(list(ancestors(d))), starts_with(DroppedReach.directory, d))
         for d in coarsen(directories)
@@ -167,3 +165,16 @@ def deletions_pointing_into(ledger: Reader, directories: Iterable[str]) -> list[
         return []
     owners = select(DroppedReach.deletion_id).where(or_(*overlapping))
     return ledger.all(select(Deletion).where(col(Deletion.id).in_(owners)))
+
+
+def _find_if_still_parked(upstream: Upstream, deletion: Deletion) -> ParkedEntry | None:
+    if deletion.state is State.PURGED:
+        return None
+    try:
+        return find_parked(upstream.catalog(deletion.prefix), deletion, all_snapshots=True)
+    except UpstreamRefused as refusal:
+        if refusal.status != 403 and refusal.type != "NoSuchWarehouseException":
+            raise
+        if deletion.metadata_location is None:
+            raise Unreadable(f"the upstream will not load it ({refusal.status} {refusal.type})") from None
+        return None  # The record knows its metadata file just as well.

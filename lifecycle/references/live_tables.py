@@ -1,4 +1,4 @@
-"""Surveying the live tables. The catalog changes meanwhile, so nothing that is missing is taken for empty."""
+"""Scans the live tables. The catalog changes meanwhile, so nothing that is missing is taken for empty."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -34,16 +34,21 @@ _LISTED_BUT_MISSING = "the upstream lists it, yet says that there is no such tab
 
 
 class TableAddress(NamedTuple):
+    """Where a table is in the upstream: its catalog prefix and its name."""
+
     prefix: str
     table: TableName
 
 
 class CatalogUnstableError(Unavailable):
+    """Tables kept moving, so that `MAX_ROUNDS` tries gave no complete view of the catalog."""
+
     def __init__(self) -> None:
         super().__init__("Tables kept moving while the catalog was surveyed.")
 
 
 def load_entry(upstream: Upstream, place: TableAddress) -> Entry | None:
+    """Load a table with all its snapshots, or return None if it is missing. A 403 counts as damage."""
     try:
         return upstream.catalog(place.prefix).find(place.table, all_snapshots=True)
     except UpstreamRefused as refusal:
@@ -54,12 +59,15 @@ def load_entry(upstream: Upstream, place: TableAddress) -> Entry | None:
 
 @dataclass
 class LiveTables:
+    """Lists the upstream's tables, and scans each for its reach."""
+
     upstream: Upstream
     looker: ReferenceScanner
     # Earlier scans, by metadata location and UUID. A table that has not changed is not read again.
     earlier: Mapping[tuple[str | None, str | None], ScannedTable]
 
     def scan_all(self) -> list[ScannedTable]:
+        """Scan every live table, listing the catalog again until no listed table has gone missing."""
         scanned_tables: dict[TableAddress, ScannedTable] = {}
         misses = Counter[TableAddress]()
         for _ in range(MAX_ROUNDS):
@@ -76,7 +84,7 @@ class LiveTables:
         raise CatalogUnstableError
 
     def scan(self, places: Iterable[TableAddress]) -> dict[TableAddress, ScannedTable]:
-        """Those of the tables that exist."""
+        """Scan these tables in parallel, and return those that exist."""
         found = {}
         for address, scanned in map_in_threads(self.scan_one, list(places)):
             if scanned:
@@ -85,6 +93,7 @@ class LiveTables:
         return found
 
     def scan_one(self, place: TableAddress) -> ScannedTable | None:
+        """Load and scan one table, or return None if it does not exist."""
         scanned = None
         for _ in range(_MAX_LOADS):
             self.looker.pulse()
@@ -126,7 +135,10 @@ class LiveTables:
         return addresses
 
     def _prefixes(self) -> dict[str, bool]:
-        """Add all branches and tags to the known prefixes, since a table on any may use a purge's files."""
+        """Return the prefixes to list, each with whether it is configured.
+
+        All branches and tags are among them, since a table on any may use a purge's files.
+        """
         known = warehouses.known_prefixes(self.looker.ledger, self.upstream)
         if not known:
             return known
@@ -148,7 +160,7 @@ class LiveTables:
         return addresses
 
     def _recorded_deletions(self, prefix: str, deletion_ids: list[str]) -> set[str]:
-        """Those that the ledger accounts for. Any other parked table counts as a live one."""
+        """Return the ids that the ledger accounts for. Any other parked table counts as a live one."""
         accounted = select(Deletion.id).where(
             Deletion.prefix == prefix, col(Deletion.state).not_in([State.ABORTED, State.RESTORED])
         )

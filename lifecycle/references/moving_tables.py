@@ -24,6 +24,8 @@ from lifecycle.upstream.http import UpstreamRefused
 
 @dataclass(frozen=True)
 class CatchUpResult:
+    """The tables that a listing may have missed, and those that could not be scanned."""
+
     # The revision up to which reservations are accounted for.
     revision: int
     sightings: list[ScannedTable]
@@ -32,6 +34,8 @@ class CatchUpResult:
 
 
 class _Move(NamedTuple):
+    """A drop or a reservation, with the addresses at which its table may be found."""
+
     # The id and version of the reservation or the drop.
     source: tuple[str, int]
     # In the order that the table takes them.
@@ -40,9 +44,10 @@ class _Move(NamedTuple):
 
 
 def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion: str) -> CatchUpResult:
-    """Looking takes time too, so it is repeated while a table that was looked for may have slipped away.
+    """Scan the tables that a listing begun at that revision and time may have missed.
 
-    Other claims made meanwhile are left to whoever checks those after the result's revision. Following them
+    Scanning takes time too, so it is repeated while a table that was looked for may have slipped away. Other
+    reservations made meanwhile are left to whoever checks those after the result's revision. Following them
     all would never end in a busy catalog.
     """
     ledger = live.looker.ledger
@@ -68,33 +73,14 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
     raise CatalogUnstableError
 
 
-def _move_of_drop(deletion: Deletion) -> _Move:
-    addresses = [TableAddress(deletion.prefix, name) for name in (deletion.table, deletion.parked)]
-    return _Move((deletion.id, deletion.version), addresses)
-
-
-def _move_of_reservation(reservation: Reservation) -> _Move:
-    addresses = [TableAddress(reservation.prefix, name) for name in reservation.tables]
-    return _Move((reservation.id, reservation.version), addresses, reservation.is_of_a_restore)
-
-
-def _may_hide_a_table(move: _Move, just_scanned: set[TableAddress] | None) -> bool:
-    return just_scanned is None or move.is_a_restore or not just_scanned.isdisjoint(move.addresses)
-
-
-def _scan_if_exists(live: LiveTables, address: TableAddress) -> ScannedTable | None:
-    try:
-        return live.scan_one(address)
-    except UpstreamRefused as refusal:
-        if refusal.type == "NoSuchWarehouseException":
-            return None  # A reservation is made before the upstream has checked anything.
-        raise
-
-
 def last_safe_revision(
     upstream: Upstream, looker: ReferenceScanner, revision: int, directories: Sequence[str], for_deletion: str
 ) -> int | None:
-    """A revision up to which no table that came after `revision` points there, or None if one may."""
+    """Return a revision up to which no table that came after `revision` points into the directories.
+
+    Returns None if one may. A table that arrives with snapshots must be scanned for this, since its
+    reservation does not show where those point.
+    """
     ledger = looker.ledger
     newest = reservations.changed_since(ledger, revision)
     arrivals = [
@@ -117,8 +103,32 @@ def last_safe_revision(
     return max((reservation.revision for reservation in newest), default=revision)
 
 
+def _move_of_drop(deletion: Deletion) -> _Move:
+    addresses = [TableAddress(deletion.prefix, name) for name in (deletion.table, deletion.parked)]
+    return _Move((deletion.id, deletion.version), addresses)
+
+
+def _move_of_reservation(reservation: Reservation) -> _Move:
+    addresses = [TableAddress(reservation.prefix, name) for name in reservation.tables]
+    return _Move((reservation.id, reservation.version), addresses, reservation.is_of_a_restore)
+
+
+def _may_hide_a_table(move: _Move, just_scanned: set[TableAddress] | None) -> bool:
+    """Tell whether the move may have hidden a table from the listing, or from the last round of scans."""
+    return just_scanned is None or move.is_a_restore or not just_scanned.isdisjoint(move.addresses)
+
+
+def _scan_if_exists(live: LiveTables, address: TableAddress) -> ScannedTable | None:
+    try:
+        return live.scan_one(address)
+    except UpstreamRefused as refusal:
+        if refusal.type == "NoSuchWarehouseException":
+            return None  # A reservation is made before the upstream has checked anything.
+        raise
+
+
 def _will_point_into(scanner: ReferenceScanner, reservation: Reservation, directories: Sequence[str]) -> bool:
-    """For a register that the upstream has yet to answer."""
+    """Tell whether a register that the upstream has yet to answer names files in the directories."""
     if reservation.landed or not (location := reservation.metadata_location):
         return False
     table = TableReader(scanner.storage, ignore_all).metadata(location)

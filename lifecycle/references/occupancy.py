@@ -39,7 +39,10 @@ def leaf_of(location: str) -> str:
 
 
 def directories_of(deletion: Deletion) -> list[str]:
-    """Return its location and its write paths. Orphan removal clears all of a location, not only `data/`."""
+    """Return a deletion's location and write paths.
+
+    Orphan removal clears all of a location, not only `data/`.
+    """
     return outermost([*deletion.directories, *map(as_directory, filter(None, [deletion.location]))])
 
 
@@ -105,15 +108,16 @@ def free_location(
     return None
 
 
+def unique_sibling(location: str) -> str:
+    """Return the location with a random suffix."""
+    return f"{location.rstrip('/')}-{new_id()[:12]}"
+
+
 def _lies_around_a_dropped_table(ledger: Reader, location: str) -> bool:
-    """Tell whether orphan removal there would reach one, as that of the table `a.b` would reach `a.b.t`."""
+    """Tell whether orphan removal there would reach a dropped table, as that of `a.b` would reach `a.b.t`."""
     directory = as_directory(location)
     nearby = find_overlapping(ledger, [directory])
     return any(each.startswith(directory) for other in nearby for each in directories_of(other))
-
-
-def unique_sibling(location: str) -> str:
-    return f"{location.rstrip('/')}-{new_id()[:12]}"
 
 
 def _namespace_properties(catalog: Catalog, namespace: Namespace) -> dict[str, str] | None:

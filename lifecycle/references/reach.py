@@ -1,4 +1,4 @@
-"""A table's reach: a few directories that together hold every file that it points to."""
+"""Finds a table's reach: a few directories that together hold every file that it points to."""
 
 import hashlib
 from collections import defaultdict
@@ -23,11 +23,12 @@ _MAX_STALE_ENTRIES = 10_000
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash of the values, for use as a key."""
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
 def coarsen(directories: Iterable[str]) -> Reach:
-    """Few and short enough to store, by going up from the deepest."""
+    """Reduce the directories to a reach that is small enough to store, by going up from the deepest."""
     reach = outermost(_shortened(directory) for directory in directories)
     while len(reach) > _MAX_DIRECTORIES:
         deepest = max(len(list(ancestors(directory))) for directory in reach)
@@ -49,7 +50,7 @@ def _shortened(directory: str) -> str:
 
 @dataclass
 class ReachFinder:
-    """Manifests and their lists never change, so what is remembered of one stands in for reading it."""
+    """Finds one table's reach. Manifests and their lists never change, so a cached one is not read again."""
 
     reader: TableReader
     remembered: dict[str, Reach]
@@ -61,6 +62,7 @@ class ReachFinder:
     learnt: bool = False
 
     def find(self, table: TableFiles, metadata_location: str | None, *, deep: bool) -> Reach:
+        """Return the table's reach. Its manifests are read only if `deep`."""
         storage = self.reader.storage
         self._writes = tuple(storage.resolve(write_directories(table.location, table.properties)))
         named = [*filter(None, [metadata_location]), *table.previous, *table.statistics]
@@ -71,7 +73,7 @@ class ReachFinder:
         return coarsen(reach)
 
     def groups(self) -> list[tuple[list[str], list[str]]]:
-        """What is worth remembering now."""
+        """Return what is worth caching: each reach, with the keys of the files that have it."""
         keep = self.remembered if len(self.remembered) <= 2 * len(self._used) + _MAX_STALE_ENTRIES else {}
         groups = defaultdict(list)
         for key, reach in (keep | self._used).items():
@@ -99,6 +101,7 @@ class ReachFinder:
         return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})
 
     def _directories_of(self, locations: list[str]) -> Reach:
+        """Return the table's write directories, and those of any of these files that lie elsewhere."""
         storage = self.reader.storage
         paths = storage.resolve(locations)
         foreign = {

@@ -1,4 +1,4 @@
-"""What surveys keep in the ledger. All of it can be worked out again from the catalog and storage."""
+"""The rows that surveys keep in the ledger. All can be worked out again from the catalog and storage."""
 
 from datetime import datetime
 from typing import Any
@@ -26,7 +26,7 @@ class StoredSurvey(Row, table=True):
 
 
 class ManifestCache(Row, table=True):
-    """For one table: which directories each manifest and manifest list that was read points into."""
+    """One table's cache of the directories that each manifest and manifest list points into."""
 
     __tablename__ = "manifest_memory"
 

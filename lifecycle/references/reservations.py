@@ -1,7 +1,8 @@
-"""Claims: word that a table is about to appear, move, or write somewhere new.
+"""Reservations: records that a table is about to appear, move, or write somewhere new.
 
-A survey of the catalog is not a snapshot, so it can miss such a table. The claim is in the ledger before the
-upstream hears of the change, so that a purge can catch up and a place that is being erased can be refused.
+A survey of the catalog is not a snapshot, so it can miss such a table. The reservation is in the ledger
+before the upstream hears of the change, so that a purge can catch up and a location that is being erased can
+be refused.
 """
 
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,8 @@ UNANSWERED_TIMEOUT = timedelta(hours=1)
 
 
 class Reservation(Row, table=True):
+    """The names and directories that a table, its owner, is about to use."""
+
     # The stored names are those of the first release.
     __tablename__ = "claim"
     __table_args__ = (
@@ -63,13 +66,14 @@ class Reservation(Row, table=True):
 
     @property
     def is_of_a_restore(self) -> bool:
-        """Every other claim that knows its table's UUID has learnt the directories with it."""
+        """Tell whether a restore made this. Any other reservation learns its directories with its UUID."""
         return self.landed and self.uuid is not None and not self.directories
 
 
 def reserve(
     moment: Transaction, claim_id: str, prefix: str, names: Sequence[TableName], **place: Any
 ) -> ChangeSet:
+    """Return the change that records a reservation. Raises `Refused` if a purge is erasing its location."""
     reservation = Reservation(
         id=claim_id,
         prefix=prefix,
@@ -84,7 +88,10 @@ def reserve(
 
 
 def reserve_again(moment: Transaction, deletion: Deletion) -> ChangeSet:
-    """To other purges, a dropped table that guards its files again is one that has just arrived."""
+    """Return the change that reserves the directories of a dropped table that guards its files again.
+
+    To other purges, such a table is one that has just arrived.
+    """
     reservation = Reservation(
         id=new_id(),
         prefix=deletion.prefix,
@@ -99,6 +106,7 @@ def reserve_again(moment: Transaction, deletion: Deletion) -> ChangeSet:
 
 
 def refuse_if_being_erased(ledger: Reader, claim: Reservation) -> None:
+    """Raise `Refused` if the reservation's owner would use files or directories that a purge is erasing."""
     if not claim.directories and not claim.uuid:
         return
     for deletion in ledger.all(select(Deletion).where(Deletion.state == State.PURGING)):
@@ -112,7 +120,7 @@ def refuse_if_being_erased(ledger: Reader, claim: Reservation) -> None:
 
 
 def confirm(moment: Transaction, claim_id: str, directories: Iterable[str], **facts: Any) -> ChangeSet:
-    """Add what the upstream's answer revealed."""
+    """Return the change that adds to a reservation what the upstream's answer revealed."""
     if (reservation := moment.get(Reservation, claim_id)) is None:
         return NOTHING
     everywhere = sorted({*reservation.directories, *directories})
@@ -120,7 +128,7 @@ def confirm(moment: Transaction, claim_id: str, directories: Iterable[str], **fa
 
 
 def end_staging(moment: Transaction, prefix: str, uuid: str) -> ChangeSet:
-    """The table of a staged create has been committed."""
+    """Return the changes that mark a staged create's reservations as landed, once its table is committed."""
     staged = select(Reservation).where(
         Reservation.uuid == uuid, Reservation.prefix == prefix, col(Reservation.metadata_location).is_(None)
     )
@@ -130,17 +138,19 @@ def end_staging(moment: Transaction, prefix: str, uuid: str) -> ChangeSet:
 
 
 def withdraw(ledger: Reader, *claim_ids: str) -> ChangeSet:
+    """Return the change that deletes these reservations."""
     return delete(*ledger.all(select(Reservation).where(col(Reservation.id).in_(claim_ids))))
 
 
 def changed_since(ledger: Reader, revision: int) -> list[Reservation]:
+    """Return the reservations made or changed after a revision of the ledger, oldest first."""
     return ledger.all(
         select(Reservation).where(Reservation.revision > revision).order_by(col(Reservation.revision))
     )
 
 
 def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list[Reservation]:
-    """The claims whose owners may be missing from a listing begun at that revision and time."""
+    """Return the reservations whose owners may be missing from a listing begun at that revision and time."""
     # Only the upstream's answer changes a reservation, so one in its first version has had none.
     may_yet_land = or_(col(Reservation.version) > 0, col(Reservation.made_at) > begun_at - UNANSWERED_TIMEOUT)
     unseen = or_(col(Reservation.revision) > revision, and_(col(Reservation.landed) == false(), may_yet_land))
@@ -148,9 +158,9 @@ def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list
 
 
 def is_answered_by_drop(claim: Reservation, deletion: Deletion) -> bool:
-    """Whether an unanswered create asked for this dropped table. Landing late, it would bring no old file.
+    """Tell whether this is an unanswered create that asked for the table which has since been dropped.
 
-    A register would, so no drop answers for one.
+    If it landed late, it would bring no old file. A register would, so no drop answers for one.
     """
     is_open_create = claim.version == 0 and claim.uuid is None and not claim.metadata_location
     asked_for = (claim.prefix, claim.tables) == (deletion.prefix, [deletion.table])
@@ -158,4 +168,5 @@ def is_answered_by_drop(claim: Reservation, deletion: Deletion) -> bool:
 
 
 def find_outdated(ledger: Reader, now: datetime, limit: int) -> list[Reservation]:
+    """Return up to `limit` reservations that are older than `LIFETIME`."""
     return ledger.all(select(Reservation).where(Reservation.made_at < now - LIFETIME).limit(limit))

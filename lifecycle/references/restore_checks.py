@@ -42,7 +42,25 @@ class Inspection(BaseModel):
             self.examples.append(problem)
 
 
+@dataclass
+class TwinCheck:
+    """Tells whether another table may share files with this one. One that cannot be read may."""
+
+    storage: Storage
+    table: Entry
+    # Why the last table that it accepted could not be compared, if it could not.
+    unreadable: str | None = None
+
+    def __call__(self, other: Entry) -> bool:
+        try:
+            return share_files(self.storage, self.table, other)
+        except (DamagedFile, Unreadable, StorageError) as error:
+            self.unreadable = str(error)
+            return True
+
+
 def inspect_files(storage: Storage, entry: Entry) -> Inspection:
+    """Check that a table's files are still there, so that a broken table is not handed back as sound."""
     found = Inspection()
 
     def note(damage: DamagedFile) -> bool:
@@ -68,26 +86,6 @@ def inspect_files(storage: Storage, entry: Entry) -> Inspection:
     return found
 
 
-def _in_batches(groups: Iterable[list[str]]) -> Iterator[set[str]]:
-    batch: set[str] = set()
-    for group in groups:
-        batch.update(group)
-        if len(batch) >= _BATCH_SIZE:
-            yield batch
-            batch = set()
-    yield batch
-
-
-def _check_exist(storage: Storage, paths: list[str], found: Inspection) -> None:
-    readable = [path for path in paths if storage.can_read(path)]
-    if len(readable) < len(paths):
-        found.unchecked = "some of its files lie outside storage.roots"
-    there = {file.path for file in storage.find(readable) if file.nature is not FileKind.VERSIONS_ONLY}
-    for path in readable:
-        if path not in there:
-            found.add(f"{path} is missing")
-
-
 def find_live_twin(
     ledger: Reader,
     upstream: Upstream,
@@ -97,7 +95,7 @@ def find_live_twin(
 ) -> TableName | None:
     """Find a live table with the deletion's UUID that passes `is_twin`.
 
-    It looks where the last survey, or a claim since, saw that UUID, and follows renames from there.
+    It looks where the last survey, or a reservation since, saw that UUID, and follows renames from there.
     """
     if deletion.uuid is None:
         return None
@@ -125,23 +123,6 @@ def find_live_twin(
     return None
 
 
-@dataclass
-class TwinCheck:
-    """Tells whether another table may share files with this one. One that cannot be read may."""
-
-    storage: Storage
-    table: Entry
-    # Why the last table that it accepted could not be compared, if it could not.
-    unreadable: str | None = None
-
-    def __call__(self, other: Entry) -> bool:
-        try:
-            return share_files(self.storage, self.table, other)
-        except (DamagedFile, Unreadable, StorageError) as error:
-            self.unreadable = str(error)
-            return True
-
-
 def share_files(storage: Storage, one: Entry, other: Entry) -> bool:
     """Return whether two tables use the same file, or one uses a directory that the other writes to.
 
@@ -155,6 +136,26 @@ def share_files(storage: Storage, one: Entry, other: Entry) -> bool:
     return any(path.startswith(theirs) for path in our_imports) or any(
         path.startswith(ours) or path in our_imports for path in their_imports
     )
+
+
+def _in_batches(groups: Iterable[list[str]]) -> Iterator[set[str]]:
+    batch: set[str] = set()
+    for group in groups:
+        batch.update(group)
+        if len(batch) >= _BATCH_SIZE:
+            yield batch
+            batch = set()
+    yield batch
+
+
+def _check_exist(storage: Storage, paths: list[str], found: Inspection) -> None:
+    readable = [path for path in paths if storage.can_read(path)]
+    if len(readable) < len(paths):
+        found.unchecked = "some of its files lie outside storage.roots"
+    there = {file.path for file in storage.find(readable) if file.nature is not FileKind.VERSIONS_ONLY}
+    for path in readable:
+        if path not in there:
+            found.add(f"{path} is missing")
 
 
 def _files_outside(storage: Storage, entry: Entry, directories: tuple[str, ...]) -> set[str]:

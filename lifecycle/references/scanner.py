@@ -30,7 +30,7 @@ _SAVE_EVERY = 200
 
 @dataclass(frozen=True)
 class ScannedTable:
-    """A live table as a survey saw it."""
+    """A live table as a scan found it: where it writes, and which directories it points into."""
 
     prefix: str
     table: TableName
@@ -53,19 +53,9 @@ class ScannedTable:
         return cls(**(stored | typed))
 
 
-def table_files_of(entry: Entry) -> TableFiles:
-    if entry.damage:
-        raise Unreadable(entry.damage)
-    return table_files(entry.metadata)
-
-
-def settings_digest(storage: Storage, settings: StorageSettings) -> str:
-    return digest(settings.protect, sorted(storage.roots), sorted(settings.excused))
-
-
 @dataclass
 class ReferenceScanner:
-    """Finds reaches with the help of what earlier surveys remembered."""
+    """Finds tables' reaches, with the manifest cache that earlier scans left in the ledger."""
 
     ledger: Ledger
     storage: Storage
@@ -76,7 +66,7 @@ class ReferenceScanner:
     def find_reach(
         self, table: TableFiles, metadata_location: str | None, forgive: IgnoreError
     ) -> tuple[Reach, bool]:
-        """Also whether every manifest was read."""
+        """Return a table's reach, and whether every manifest was read."""
         deep = self.settings.protect == "all"
         key = manifest_cache_key(table.uuid)
         reader = TableReader(self.storage, forgive)
@@ -88,14 +78,21 @@ class ReferenceScanner:
                 self._to_remember[key] = finder.groups()
 
     def save_cache(self, *, now: bool) -> None:
-        """Saves as it goes, so that a long first survey which is cut short is not wasted."""
+        """Save what was learnt of manifests to the ledger, if `now` or if enough has gathered.
+
+        Saving along the way means that a long first survey which is cut short is not wasted.
+        """
         if len(self._to_remember) >= (1 if now else _SAVE_EVERY):
             self.pulse()
             keys = list(self._to_remember)
             self.ledger.transact(lambda tx: combine(self._cache_changes(tx, key) for key in keys))
 
     def _cached(self, key: str) -> dict[str, Reach]:
-        """Twins share a key. That is safe, since a reach holds all of a file's paths whoever found it."""
+        """Return the cached reach of each of a table's manifests and lists.
+
+        Tables with one UUID share a key. That is safe, since a reach holds all of a file's paths whoever
+        found it.
+        """
         if (groups := self._to_remember.get(key)) is None:
             cache = self.ledger.get(ManifestCache, key)
             groups = cache.groups if cache else []
@@ -109,22 +106,25 @@ class ReferenceScanner:
         return create(ManifestCache(id=key, groups=groups, revision=transaction.revision))
 
 
+def table_files_of(entry: Entry) -> TableFiles:
+    """Return the files that a loaded table names. Raises `Unreadable` if the upstream could not load it."""
+    if entry.damage:
+        raise Unreadable(entry.damage)
+    return table_files(entry.metadata)
+
+
+def settings_digest(storage: Storage, settings: StorageSettings) -> str:
+    """Return a digest of the settings that decide how deeply a scan reads."""
+    return digest(settings.protect, sorted(storage.roots), sorted(settings.excused))
+
+
 def manifest_cache_key(uuid: str | None) -> str:
+    """Return the id of a table's `ManifestCache` row."""
     return digest(uuid)
 
 
-def is_excused(settings: StorageSettings, other: TableName | Deletion) -> bool:
-    """A name also covers its dropped generations, so that dropping an excused table changes nothing."""
-    names = [str(other), other.id, other.ref] if isinstance(other, Deletion) else [str(other)]
-    return any(name in settings.excused for name in names)
-
-
-def has_left_the_catalog(deletion: Deletion) -> bool:
-    """Anyone may have changed or cleaned up such a table's files since."""
-    return deletion.state is State.PURGED or deletion.phase is Phase.DROPPED
-
-
 def errors_to_ignore(settings: StorageSettings, other: TableName | Deletion) -> IgnoreError:
+    """Return the function that decides which read errors in another table a purge ignores."""
     if is_excused(settings, other):
         return ignore_all
     if isinstance(other, Deletion):
@@ -132,5 +132,20 @@ def errors_to_ignore(settings: StorageSettings, other: TableName | Deletion) -> 
     return ignore_in_other_table
 
 
+def is_excused(settings: StorageSettings, other: TableName | Deletion) -> bool:
+    """Tell whether `storage.excused` names the table, so that it blocks no purge when it is unreadable.
+
+    A name also covers its dropped generations, so that dropping an excused table changes nothing.
+    """
+    names = [str(other), other.id, other.ref] if isinstance(other, Deletion) else [str(other)]
+    return any(name in settings.excused for name in names)
+
+
+def has_left_the_catalog(deletion: Deletion) -> bool:
+    """Tell whether the upstream's entry is gone. Anyone may have changed such a table's files since."""
+    return deletion.state is State.PURGED or deletion.phase is Phase.DROPPED
+
+
 def may_write_in_roots(storage: Storage, writes: Sequence[str]) -> bool:
+    """Tell whether a table with these write directories, or with none known, may write in a storage root."""
     return not writes or any(map(storage.in_roots, writes))

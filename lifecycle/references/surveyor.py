@@ -1,4 +1,4 @@
-"""One survey serves every job that was waiting when it began; each plan then catches up with the claims."""
+"""Surveys the whole catalog. One survey serves every job that was waiting when it began."""
 
 import threading
 from collections.abc import Callable
@@ -28,6 +28,8 @@ _MAX_EVICTIONS = 2000
 
 @dataclass(frozen=True)
 class Survey:
+    """A scan of every live table, and of what has been reserved since it began."""
+
     revision: int
     began_at: datetime
     ended_at: datetime
@@ -40,6 +42,8 @@ class Survey:
 
 
 class Surveyor:
+    """Runs surveys one at a time, and shares the newest with other processes through the ledger."""
+
     def __init__(
         self, ledger: Ledger, upstream: Upstream, storage: Storage, settings: StorageSettings
     ) -> None:
@@ -49,7 +53,10 @@ class Surveyor:
         self._lock = threading.Lock()
 
     def survey(self, since_revision: int | None, for_deletion: str, pulse: Callable[[], None]) -> Survey:
-        """A survey begun at that revision or later, or with None a new one, caught up with the ledger."""
+        """Return a survey begun at that revision or later, caught up with the reservations made since.
+
+        A recent one is reused, unless `since_revision` is None.
+        """
         with self._lock:
             scanner = ReferenceScanner(self._ledger, self._storage, self._settings, pulse)
             survey = self._last
@@ -117,6 +124,7 @@ def _by_address(scanned_tables: list[ScannedTable]) -> dict[tuple[TableAddress, 
 def _replace_stored(
     transaction: Transaction, survey: StoredSurvey, scanned_tables: list[ScannedTable]
 ) -> ChangeSet:
+    """Return the changes that store a survey, unless a newer one is there, and evict unused caches."""
     older = transaction.all(select(StoredSurvey))
     if any(other.revision > survey.revision for other in older):
         return NOTHING

@@ -1,1 +1,1 @@
-"""Local files and S3 behind one narrow interface."""
+"""Local files and S3: one backend for each scheme, with one `interface`, behind the `registry`."""

@@ -1,7 +1,7 @@
-"""What a purge needs from storage, and nothing more. Tests inject their faults here.
+"""The interface of a storage backend, and its errors. Tests inject their faults here.
 
-Every path is canonical (`lifecycle.text.locations`): `/a/b` or `s3://bucket/key`.
-A directory ends in a slash.
+It has what a purge needs, and nothing more. Every path is canonical (`lifecycle.text.locations`): `/a/b` or
+`s3://bucket/key`. A directory ends in a slash.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,8 @@ _NAMED = 3
 
 
 class FileKind(IntEnum):
+    """What kind of thing a listing found, which decides whether it can be deleted."""
+
     FILE = 0
     # Deleted as far as readers can tell, but a versioned bucket still holds versions or delete markers of it.
     VERSIONS_ONLY = 1
@@ -22,6 +24,8 @@ class FileKind(IntEnum):
 
 
 class StoredFile(NamedTuple):
+    """A file as a listing reports it."""
+
     path: str
     size: int
     modified: float
@@ -67,30 +71,36 @@ class UnknownScheme(StorageError):
 
 
 def any_directory(_directory: str) -> bool:
+    """Accept every directory. This is the default filter of `prune`."""
     return True
 
 
 class Backend(Protocol):
+    """The operations on one kind of storage."""
+
     # How many paths one call of `delete` should get. A lease is checked between calls.
     batch_size: int
 
     def read(self, path: str, limit: int) -> bytes:
-        """The whole file, if it has at most `limit` bytes."""
+        """Return the whole file. Raises `TooLarge` if it has more than `limit` bytes."""
 
     def write(self, path: str, content: bytes) -> None:
         """Store a new file, whole and durably. Only the embedded catalog writes."""
 
     def scan(self, directory: str) -> Iterator[list[StoredFile]]:
-        """Every file below the directory, in pages of bounded size. No link is followed.
+        """List every file below the directory, in pages of bounded size. No link is followed.
 
         Directories and their marker keys are not files. A directory that does not exist is empty.
         """
 
     def find(self, paths: Sequence[str]) -> list[StoredFile]:
-        """Those of the paths that exist, as `scan` would report them, in few requests."""
+        """Return those of the paths that exist, as `scan` would report them, in few requests."""
 
     def delete(self, paths: Sequence[str]) -> None:
-        """Try every path, then raise if any failed. A missing file is no failure. No link is followed."""
+        """Delete every path that can be deleted, then raise if any failed.
+
+        A missing file is no failure. No link is followed.
+        """
 
     def check_deletable(self, paths: Sequence[str]) -> None:
         """Raise `Undeletable` if `delete` is known to be refused for one of the paths. Nothing is changed."""
@@ -104,23 +114,26 @@ class Backend(Protocol):
         """
 
     def resolve(self, locations: Sequence[str]) -> list[str]:
-        """For each location as metadata spells it, the one path under which `scan` would report it.
+        """Return, for each location as metadata spells it, the one path that `scan` would report.
 
         Links and `..` in its directories are followed; a link as the last part of a file's path is not.
         """
 
     def aliases(self, paths: Sequence[str]) -> list[str]:
-        """Further paths that a reader of these resolved paths may really be using, such as links' targets."""
+        """Return further paths that a reader of these resolved paths may be using, such as links' targets."""
 
     def keeps_versions(self, directory: str) -> bool:
-        """Whether `delete` leaves old versions behind here."""
+        """Tell whether `delete` leaves old versions behind in the directory."""
 
     def replication(self, directory: str, samples: Sequence[str]) -> Replication:
         """Tell which files below the directory have replicas. `samples` are a few files that lie there."""
 
 
 def raise_if_any(failures: Sequence[StorageError]) -> None:
-    """A lock comes first and decides the kind, since no further attempt could finish the batch."""
+    """Raise one error for all the failed deletes of a batch, if there are any.
+
+    A lock comes first and decides the error's type, since no further attempt could finish the batch.
+    """
     if not failures:
         return
     ordered = sorted(failures, key=lambda failure: not isinstance(failure, Locked))

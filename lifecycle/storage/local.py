@@ -42,10 +42,12 @@ _STAYS = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, *_REMEDIES)
 
 
 class LocalBackend:
+    """The `Backend` for the local file system."""
+
     batch_size = 25_000
 
     def __init__(self, roots: Sequence[str] = ()) -> None:
-        """`prune` leaves the `roots` themselves standing."""
+        """Make a backend whose `prune` leaves the `roots` themselves standing."""
         self._roots = frozenset(roots)
 
     def read(self, path: str, limit: int) -> bytes:
@@ -230,7 +232,7 @@ def _entries(cursor: DirectoryCursor, directory: str) -> Iterator[Iterable[os.Di
 
 
 def _worth_looking_up(dir_fd: int, names: list[str]) -> list[str]:
-    """Less those that a listing lacks, where reading the whole directory is the quicker way to tell."""
+    """Leave out the names that the directory lacks, if listing it is quicker than looking each one up."""
     if len(names) < 10 or os.fstat(dir_fd).st_size > len(names) * _DIRECTORY_BYTES_PER_LOOKUP:
         return names
     try:
@@ -244,6 +246,7 @@ def _worth_looking_up(dir_fd: int, names: list[str]) -> list[str]:
 
 
 def _unlink(paths: Sequence[str]) -> list[StorageError]:
+    """Delete those of the paths that are regular files, and return the failures."""
     failures = []
     with DirectoryCursor() as cursor:
         for directory, names in _by_directory(paths):
@@ -323,7 +326,7 @@ def _read_all(path: str, descriptor: int, limit: int) -> bytes:
 
 
 def _make_directories(directory: str) -> None:
-    """Each new directory is synced into its parent, or a crash could lose it with the file inside."""
+    """Make a directory and its parents, syncing each, or a crash could lose it with the file inside."""
     missing = []
     while directory and not os.path.isdir(directory):
         missing.append(directory)

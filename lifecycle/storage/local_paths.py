@@ -17,19 +17,25 @@ _KEPT_OPEN = 16
 
 
 def is_missing_error(error: OSError | ValueError) -> bool:
-    """Whether the error proves that nothing has the name. A ValueError means a NUL or a lone surrogate."""
+    """Tell whether the error proves that nothing has the name.
+
+    A `ValueError` does, since it means a NUL or a lone surrogate.
+    """
     return isinstance(error, ValueError) or error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 def is_plain_path(path: str) -> bool:
-    """Whether the path is absolute and has no `..`, `.` or empty segment."""
+    """Tell whether the path is absolute and has no `..`, `.` or empty segment."""
     if not path.startswith("/") or "//" in path:
         return False
     return "/." not in path or not ("/./" in path or "/../" in path or path.endswith(("/.", "/..")))
 
 
 class DirectoryCursor:
-    """Moves from directory to directory, reusing the part of the way that they share. For one thread."""
+    """Opens directories one name at a time, so that no link can redirect the way. For one thread.
+
+    From one directory to the next, it reuses the part of the way that they share.
+    """
 
     def __init__(self, *, follow_links: bool = False) -> None:
         self._flags = _PASS_THROUGH if follow_links else _PASS_THROUGH | os.O_NOFOLLOW
@@ -44,7 +50,7 @@ class DirectoryCursor:
             os.close(self._trail.pop()[1])
 
     def enter(self, directory: str) -> int | None:
-        """A `dir_fd` that is good until the next call, or None if there is no such directory."""
+        """Open a directory. Returns a `dir_fd` that is good until the next call, or None if it is missing."""
         if not (directory.startswith("/") and directory.endswith("/")):
             raise StorageError(f"{directory!r} is not an absolute path that ends in a slash.")
         trail = self._trail
@@ -71,15 +77,8 @@ class DirectoryCursor:
         return descriptor
 
 
-def _is_link(name: str, dir_fd: int) -> bool:
-    try:
-        return stat.S_ISLNK(os.lstat(name, dir_fd=dir_fd).st_mode)
-    except (OSError, ValueError):
-        return False
-
-
 def resolve(locations: Sequence[str]) -> list[str]:
-    """Each location in canonical form and, if it is local, with its directory part made real."""
+    """Return each location in canonical form and, if it is local, with links in its directories resolved."""
     known: dict[str, str] = {}
     resolved = []
     for location in locations:
@@ -96,13 +95,20 @@ def resolve(locations: Sequence[str]) -> list[str]:
 
 
 def link_targets(paths: Sequence[str]) -> list[str]:
-    """Every step of the chain that begins at each of the paths that is a link."""
+    """Follow each of the paths that is a link, and return every step of its chain."""
     found: dict[str, None] = {}
     for path in paths:
         while (target := _target(path)) is not None and target not in found:
             found[target] = None
             path = target
     return list(found)
+
+
+def _is_link(name: str, dir_fd: int) -> bool:
+    try:
+        return stat.S_ISLNK(os.lstat(name, dir_fd=dir_fd).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def _resolve_directory(head: str, known: dict[str, str]) -> str:

@@ -1,4 +1,7 @@
-"""All the storage roots as one, and the last check that nothing outside them is deleted."""
+"""The registry of storage backends, and the last check that nothing outside the roots is deleted.
+
+There is one backend for local files, and one for each set of S3 credentials. A path's prefix selects it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -24,10 +27,10 @@ _IDENTITY = {"profile", "access_key_id", "secret_access_key", "session_token"}
 
 
 class Storage:
-    """Offers the methods of `Backend` for any mix of paths. Threads may share it."""
+    """Offers the methods of `Backend` for any mix of paths, by passing each to its own. Thread-safe."""
 
     def __init__(self, settings: StorageSettings, wrap: Callable[[Backend], Backend] = lambda b: b) -> None:
-        """Each backend passes through `wrap`, which is how tests inject faults."""
+        """Make the backends of the roots. Each passes through `wrap`, which is how tests inject faults."""
         self.roots = list(dict.fromkeys(local_paths.resolve([root.url for root in settings.roots])))
         self._prefixes = tuple(self.roots)
         self._local = wrap(LocalBackend(self.roots))
@@ -37,10 +40,11 @@ class Storage:
         return path.startswith(("/", "s3://"))
 
     def can_read(self, path: str) -> bool:
+        """Tell whether a backend serves the path: it is local, or in the bucket of a root."""
         return self._route(path) is not None
 
     def in_roots(self, path: str) -> bool:
-        """For a resolved path or directory. A root lies in itself."""
+        """Tell whether a resolved path or directory lies in a root. A root lies in itself."""
         return path.startswith(self._prefixes) and (path[0] != "/" or is_plain_path(path))
 
     def batch_size_for(self, path: str) -> int:
@@ -60,7 +64,7 @@ class Storage:
         return [file for backend, group in self._group_by_root(paths) for file in backend.find(group)]
 
     def delete(self, paths: Sequence[str]) -> None:
-        """One path that is out of bounds shows that the plan is wrong, so then none is deleted."""
+        """Delete the files. If one lies outside the roots the plan is wrong, so then none is deleted."""
         for path in paths:
             if not self.in_roots(path):
                 raise self._refusal("delete", path)
@@ -129,7 +133,10 @@ class Storage:
         raise UnknownScheme(f"Cannot reach {path!r}: storage.roots can only name local directories and S3.")
 
     def _group_by_root(self, paths: Sequence[str]) -> list[tuple[Backend, list[str]]]:
-        """One for each root. S3 lists a group by its common prefix, and may refuse one above the roots."""
+        """Group the paths by root, each group with its backend.
+
+        S3 lists a group by its common prefix, and may refuse a prefix above the roots.
+        """
         if paths and min(paths)[:1] == max(paths)[:1] == "/":
             return [(self._local, list(paths))]  # Spares a large local batch a look-up for each path.
         groups = defaultdict(list)
@@ -150,14 +157,17 @@ class Storage:
 
 
 def access_for(root: Root, shared: S3Access) -> S3Access:
-    """A root that names an identity of its own inherits no part of another, such as its session token."""
+    """Return a root's S3 settings, with the shared ones as defaults.
+
+    A root that names an identity of its own inherits no part of another, such as its session token.
+    """
     own = root.model_dump(exclude={"url"}, exclude_none=True)
     inherited = shared.model_dump(exclude=_IDENTITY if root.profile or root.access_key_id else None)
     return S3Access(**(inherited | own))
 
 
 def _s3_routes(settings: StorageSettings, wrap: Callable[[Backend], Backend]) -> list[tuple[str, Backend]]:
-    """Prefixes in the order in which to try them: the roots, longest first, and then their buckets."""
+    """Return each S3 prefix with its backend, in the order to try: the roots, longest first, then buckets."""
     roots = [root for root in settings.roots if root.url.startswith("s3://")]
     urls = [root.url for root in roots]
     backends: dict[S3Access, Backend] = {}

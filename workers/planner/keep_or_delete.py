@@ -1,4 +1,4 @@
-"""The rules that decide, file by file, what goes and what stays."""
+"""The rules that decide, file by file, whether a purge deletes it or keeps it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _IN_THEIRS = (
 
 @dataclass(frozen=True)
 class KeepCriteria:
+    """The facts about a table on which the rules depend, besides the spool's lists."""
+
     gc_enabled: bool
     # The table's data/ and metadata/.
     standard: Sequence[str]
@@ -32,6 +34,7 @@ class KeepCriteria:
 
 
 def classify_files(spool: Spool, grounds: KeepCriteria) -> None:
+    """Decide on each file that storage listed, and fill the spool's `going` and `staying` lists."""
     spool.add_theirs(grounds.theirs)
     if spool.query("SELECT 1 FROM apart LIMIT 1").fetchone():
         spool.query("DELETE FROM found WHERE role IS NULL AND path IN (SELECT path FROM apart)")
@@ -75,17 +78,8 @@ def classify_files(spool: Spool, grounds: KeepCriteria) -> None:
     spool.query("CREATE INDEX staying_in_order ON staying (rank, path) WHERE rank IS NOT NULL")
 
 
-def _must_keep_metadata(spool: Spool, criteria: KeepCriteria) -> bool:
-    """Tell whether gc.enabled=false keeps a data file that only its manifest can identify later."""
-    if criteria.gc_enabled:
-        return False
-    in_orphan_directories = sql_path_below([] if criteria.crowded else criteria.standard)
-    data = f"role = {FileRole.DATA:d} AND owner IS NULL AND nature != {FileKind.SPECIAL:d}"
-    rows = spool.query(f"SELECT 1 FROM {_FILES} WHERE {data} AND NOT {in_orphan_directories} LIMIT 1")
-    return rows.fetchone() is not None
-
-
 def summarize_going(spool: Spool) -> list[Going]:
+    """Return the totals of the files to delete, by role."""
     # Nearly all are data files, and totals without groups need no sorting.
     of_data = f"SELECT role, count(*), sum(size) FROM going WHERE role = {FileRole.DATA:d}"
     of_others = f"SELECT role, count(*), sum(size) FROM going WHERE role != {FileRole.DATA:d} GROUP BY role"
@@ -103,6 +97,7 @@ def summarize_going(spool: Spool) -> list[Going]:
 
 
 def summarize_kept(spool: Spool) -> list[Kept]:
+    """Return the totals of the files to keep, by reason."""
     groups = []
     for reason, files in spool.query("SELECT reason, count(*) FROM staying GROUP BY reason").fetchall():
         owners = spool.query(
@@ -114,8 +109,19 @@ def summarize_kept(spool: Spool) -> list[Kept]:
 
 
 def first_locked(spool: Spool) -> str | None:
+    """Return a file to delete that object lock protects, if there is one."""
     row = spool.query(f"SELECT path FROM going WHERE nature = {FileKind.LOCKED:d} LIMIT 1").fetchone()
     return row[0] if row else None
+
+
+def _must_keep_metadata(spool: Spool, criteria: KeepCriteria) -> bool:
+    """Tell whether gc.enabled=false keeps a data file that only its manifest can identify later."""
+    if criteria.gc_enabled:
+        return False
+    in_orphan_directories = sql_path_below([] if criteria.crowded else criteria.standard)
+    data = f"role = {FileRole.DATA:d} AND owner IS NULL AND nature != {FileKind.SPECIAL:d}"
+    rows = spool.query(f"SELECT 1 FROM {_FILES} WHERE {data} AND NOT {in_orphan_directories} LIMIT 1")
+    return rows.fetchone() is not None
 
 
 def _examples(spool: Spool, table: str, column: str, value: object, files: int) -> list[str]:

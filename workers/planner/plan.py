@@ -1,4 +1,4 @@
-"""What a plan says: what goes, what stays, and why."""
+"""The summary of a plan: which files go, which are kept, and why."""
 
 from enum import StrEnum
 
@@ -79,6 +79,7 @@ class Kept(BaseModel):
 
 
 def kept_group(reason: Reason, files: int, examples: list[str], tables: list[str] | None = None) -> Kept:
+    """Return a group of kept files, with the standard explanation of its reason."""
     return Kept(
         reason=reason, detail=EXPLANATIONS[reason], files=files, examples=examples, tables=tables or []
     )

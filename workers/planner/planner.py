@@ -49,6 +49,8 @@ _READ_BY_THE_WALK = (FileRole.METADATA, FileRole.MANIFEST_LIST, FileRole.MANIFES
 
 @dataclass
 class Planner:
+    """Walks a dropped table, lists its directories, checks the other tables, and classifies each file."""
+
     runtime: Runtime
     deletion: Deletion
     spool: Spool
@@ -99,7 +101,7 @@ class Planner:
         return plan
 
     def _current_version(self, reader: TableReader) -> TableFiles | None:
-        """None if an earlier pass has deleted even that."""
+        """Read the table's current metadata. Returns None if an earlier pass has deleted even that."""
         deletion, storage = self.deletion, self.runtime.storage
         if (location := deletion.metadata_location) is None:
             raise Blocked(f"Its metadata file is not known: {deletion.damage or 'the upstream names none'}.")
@@ -138,7 +140,7 @@ class Planner:
         return self.runtime.storage.resolve([as_directory(location)])[0] if location else None
 
     def _standard_directories(self, location: str | None) -> list[str]:
-        """Its data/ and metadata/, but not one that is a link: what that leads to is not the table's."""
+        """Return its data/ and metadata/, but not one that is a link: its target is not the table's."""
         named = write_directories(location, {})
         return [d for d, real in zip(named, self.runtime.storage.resolve(named), strict=True) if d == real]
 
@@ -155,6 +157,7 @@ class Planner:
             self._spool_outside(elsewhere, reached.role)
 
     def _spool_outside(self, paths: list[str], role: FileRole) -> None:
+        """Record files that the table reaches outside its own directories, which are kept."""
         storage = self.runtime.storage
         for path in paths:
             if not storage.knows_scheme(path) and role not in _READ_BY_THE_WALK:
@@ -170,6 +173,7 @@ class Planner:
     def _guard_other_tables(
         self, directories: tuple[str, ...], since_revision: int | None
     ) -> tuple[Survey, OtherTables]:
+        """Mark the files that other tables use. If one has moved, start again with a new survey."""
         for _ in range(MAX_ROUNDS):
             survey = self.runtime.surveyor.survey(since_revision, self.deletion.id, self.pulse)
             others = OtherTables(self.runtime, self.deletion, directories, self.spool, self.pulse)
@@ -192,6 +196,7 @@ class Planner:
         *,
         lost_history: bool,
     ) -> Plan:
+        """Apply the rules of `keep_or_delete` to the spool, and return the summary."""
         storage, location = self.runtime.storage, self._location(table)
         standard = [
             directory for directory in self._standard_directories(location) if directory.startswith(own)
@@ -246,7 +251,10 @@ class Planner:
     def _tables_among_orphans(
         self, location: str | None, standard: list[str], others: OtherTables
     ) -> list[str]:
-        """The tables, known or not, whose files may be among the orphans."""
+        """Return the tables, known or not, whose files may be among the orphans.
+
+        Raises `Blocked` if the table itself seems to live on in another catalog.
+        """
         runtime, uuid = self.runtime, self.deletion.uuid
         unknown_files = unreferenced_files.find_unknown_metadata(runtime.storage, self.spool, self.pulse)
         self.spool.set_apart(unknown.path for unknown in unknown_files if unknown.is_view)
@@ -268,7 +276,10 @@ class Planner:
         return unreferenced_files.tables_sharing_directories(self.spool, standard, others.writes) + unlisted
 
     def _cutoff(self, survey: Survey) -> float:
-        """What was written after the survey began may belong to a table that it missed."""
+        """Return the time from which an orphan is too new to delete.
+
+        What was written after the survey began may belong to a table that it missed.
+        """
         if self.earlier:
             return self.earlier.cutoff
         # Once a table has left the catalog, whatever is written at its old place is someone else's.
@@ -329,14 +340,14 @@ def _count_files(groups: list[Kept], reason: Reason) -> int:
 
 
 def _foreign_directories(directories: list[str], ours: list[str], kept_before: list[Kept]) -> list[str]:
-    """Those in which whatever the table does not reach is no concern of its receipt."""
+    """Return the directories in which a file that the table does not reach is no concern of its receipt."""
     if any(group.reason in _MAY_LIE_AMONG_OTHERS for group in kept_before):
         return []
     return [directory for directory in directories if not overlap([directory], ours)]
 
 
 def _exclusive_directories(plan: Plan, location: str | None) -> list[str]:
-    """The whole location, unless there is a sign that others use it too."""
+    """Return where every empty directory may go: the whole location, unless others seem to use it too."""
     shared = any(group.reason is Reason.UNREFERENCED for group in plan.kept)
     if location and plan.swept and not shared and not overlap([location], plan.spare):
         return [location]

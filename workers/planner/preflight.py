@@ -1,4 +1,4 @@
-"""Questions to storage about a plan's files, asked while the table can still be restored."""
+"""Asks storage about a plan's files while the table can still be restored."""
 
 from collections.abc import Callable
 

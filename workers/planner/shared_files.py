@@ -1,4 +1,4 @@
-"""The other tables that point into a purge's directories, and exactly which files they reach there."""
+"""Finds the other tables that point into a purge's directories, and exactly which files they use there."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ _FAILURES = (Unreadable, DamagedFile, StorageError)
 
 
 class TableMoved(Exception):
-    """A neighbour is no longer what and where the survey saw."""
+    """Another table has moved or been replaced since the survey saw it."""
 
 
 @dataclass
@@ -62,6 +62,11 @@ class OtherTables:
     taken_over: dict[str, list[str]] = field(default_factory=dict)
 
     def guard(self, survey: Survey) -> None:
+        """Mark the files that live, reserved and dropped tables use in the purge's directories.
+
+        Raises `TableMoved` if the survey is out of date, and `Blocked` if a table is unreadable and not
+        excused.
+        """
         for scanned in survey.sightings.values():
             if scanned.unreadable or overlap(scanned.reach, self.directories):
                 self._guard_scanned(scanned)
@@ -85,7 +90,7 @@ class OtherTables:
                 self._leave_to_its_purge(other)
 
     def _leave_to_its_purge(self, other: Deletion) -> None:
-        """Its files are on their way out, and its own receipt accounts for them."""
+        """Set apart the files of a table that another purge is erasing. Its own receipt accounts for them."""
         storage, location, its_own = self.runtime.storage, other.metadata_location, tuple(other.directories)
         if not overlap(its_own, self.directories):
             return
@@ -116,14 +121,17 @@ class OtherTables:
             self._guard_directories(label, scanned.writes)
 
     def _block_if_restrained_under(self, prefix: str, label: str) -> None:
-        """It may have been dropped through another name of the warehouse that a hold or a policy is on."""
+        """Block if a hold or a minimum covers the table under this other prefix.
+
+        It may have been dropped through another name of the warehouse that the rule is on.
+        """
         warehouse, now = warehouses.name_of(self.runtime.upstream, prefix), utc_now()
         there = assess(self.runtime.ledger, self.deletion.changed(prefix=prefix, warehouse=warehouse), now)
         if is_purge_forbidden(there, now):
             raise Blocked(f"The upstream also shows {label}, where a hold or a minimum covers it.")
 
     def _has_reached_the_bin(self, scanned: ScannedTable) -> bool:
-        """Whether it was seen while being dropped. Its record speaks for it now."""
+        """Tell whether a table that was scanned while being dropped has been parked, so its record counts."""
         deletion_id = parked_id(scanned.table.name)
         other = self.runtime.ledger.get(Deletion, deletion_id) if deletion_id else None
         unsettled = (State.DROPPING, State.ABORTED, State.RESTORED)
@@ -133,7 +141,7 @@ class OtherTables:
         return scanned.table in self.runtime.upstream.catalog(scanned.prefix).entries(scanned.table.namespace)
 
     def _guard_live(self, label: str, scanned: ScannedTable) -> bool:
-        """Returns whether all of the table could be read."""
+        """Guard the files that a live table reaches, and return whether all of it could be read."""
         address, tried = TableAddress(scanned.prefix, scanned.table), list[str | None]()
         while (entry := load_entry(self.runtime.upstream, address)) and (
             entry.damage or entry.uuid == scanned.uuid
@@ -153,6 +161,7 @@ class OtherTables:
         raise TableMoved
 
     def _guard_reserved(self, reservation: Reservation) -> None:
+        """Guard the directories, and any files, of a table that is being created or registered."""
         if reservation.uuid and reservation.uuid == self.deletion.uuid and not reservation.metadata_location:
             return  # This very table's, from when it was created.
         if reservations.is_answered_by_drop(reservation, self.deletion):
@@ -166,6 +175,7 @@ class OtherTables:
                 self._guard_files(label, reader, table, reservation.metadata_location)
 
     def _guard_dropped(self, other: Deletion) -> None:
+        """Guard the files of a dropped table, if they must stay and this purge does not take them over."""
         label, writes = dropped_tables.deletion_label(other), self.runtime.storage.resolve(other.directories)
         ledger, now = self.runtime.ledger, utc_now()
         if overlap(writes, self.directories) and kept_files.files_are_taken_over(
@@ -225,13 +235,14 @@ class OtherTables:
     def _guard_directories(
         self, label: str, writes: Sequence[str], written_by: datetime | None = None
     ) -> None:
-        """For a table whose files are not all known, all that lies where it wrote is taken to be its own."""
+        """Guard all that lies where a table wrote, for one whose files are not all known."""
         self.writes += [(directory, label) for directory in writes]
         for directory in writes:
             if overlap([directory], self.directories):
                 self.spool.guard_all_below(directory, label, written_by)
 
     def _block_unless_excused(self, other: TableName | Deletion, cause: str | Exception) -> None:
+        """Raise for a table that could not be read, unless `storage.excused` names it."""
         if is_excused(self.runtime.settings.storage, other):
             return
         if isinstance(other, Deletion):

@@ -46,7 +46,10 @@ sqlite3.register_adapter(FileKind, int)
 
 
 class Spool:
-    """Large inserts run on a second thread, while the caller reads the next manifest or page."""
+    """The scratch database of one plan.
+
+    Large inserts run on a second thread, while the caller reads the next manifest or page.
+    """
 
     def __init__(self, file: Path, *, new: bool) -> None:
         uri = f"{file.as_uri()}?mode={'rwc' if new else 'rw'}"
@@ -68,33 +71,43 @@ class Spool:
         self._db.close()
 
     def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> sqlite3.Cursor:
+        """Run a statement, once all pending inserts are done."""
         self._wait_for_inserts()
         return self._db.execute(sql, parameters)
 
     def add_reached(self, paths: Sequence[str], role: FileRole, rank: int) -> None:
-        """Parents are added first, so a file that is named in two roles keeps the one deleted later."""
+        """Record files that the table reaches in its own directories.
+
+        Parents are added first, so a file that is named in two roles keeps the one deleted later.
+        """
         self._insert(f"reached SELECT column1, {role:d}, {rank:d} FROM ({{}})", zip(sorted(paths)))
 
     def add_outside(self, paths: Iterable[tuple[str, Reason]]) -> None:
+        """Record files that the table reaches elsewhere, each with the reason why it is kept."""
         self._insert("outside {}", paths)
 
     def add_found(self, files: Iterable[StoredFile]) -> None:
-        """After all that the table reaches has been added, since each file is looked up there."""
+        """Record files that storage listed.
+
+        Call it after every `add_reached`, since each file is looked up there.
+        """
         self._insert(
             "found SELECT listed.*, role, rank FROM ({}) AS listed LEFT JOIN reached ON path = column1", files
         )
 
     def add_guarded(self, paths: Iterable[str], owner: str) -> None:
+        """Record files that another table, the `owner`, uses."""
         self._insert("guarded {}", ((path, owner) for path in paths))
 
     def set_apart(self, paths: Iterable[str]) -> None:
+        """Record files that are not orphans of the table, and that do not stop the removal of its orphans."""
         self._insert("apart {}", zip(paths))
 
     def is_apart(self, path: str) -> bool:
         return self.query("SELECT 1 FROM apart WHERE path = ?", [path]).fetchone() is not None
 
     def _insert(self, into: str, rows: Iterable[Sequence[Any]]) -> None:
-        """Many rows in one statement, which SQLite then works through without Python's global lock."""
+        """Insert many rows in each statement, which SQLite works through without Python's global lock."""
         remaining = iter(rows)
         while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
             values = "VALUES " + ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
@@ -106,11 +119,15 @@ class Spool:
                 self._inserting.append(self._inserter.submit(self._db.execute, *statement))
 
     def _wait_for_inserts(self, leaving: int = 0) -> None:
-        """Raises what an insert raised. Only one thread uses the connection at a time."""
+        """Wait until at most `leaving` inserts are pending, and raise what any of the others raised.
+
+        Only one thread uses the connection at a time.
+        """
         while len(self._inserting) > leaving:
             self._inserting.popleft().result()
 
     def guard_all_below(self, directory: str, owner: str, written_by: datetime | None) -> None:
+        """Record each listed file below the directory as the owner's, unless newer than `written_by`."""
         self.query(
             f"INSERT OR IGNORE INTO guarded SELECT path, ?1 FROM found WHERE {sql_path_below([directory])}"
             " AND (?2 IS NULL OR modified <= ?2)",
@@ -118,12 +135,15 @@ class Spool:
         )
 
     def add_theirs(self, directories: Iterable[str]) -> None:
+        """Record directories in which only other tables write."""
         self._insert("theirs {}", zip(outermost(directories)))
 
     def finish(self, plan_id: str) -> None:
+        """Mark the spool as complete, and as this plan's."""
         self.query("INSERT INTO finished VALUES (?)", [plan_id])
 
     def reaches_below(self, directory: str) -> bool:
+        """Tell whether the table reaches a file below the directory."""
         try:
             rows = self.query("SELECT 1 FROM reached WHERE path > ? AND path < ? LIMIT 1", _bounds(directory))
         except UnicodeEncodeError:
@@ -131,7 +151,7 @@ class Spool:
         return rows.fetchone() is not None
 
     def batch_after(self, position: int, limit: int) -> tuple[int, list[str], int] | None:
-        """The rank, paths and total size of the next files to delete, all of one rank."""
+        """Return the rank, paths and total size of the next files to delete, all of one rank."""
         first = self.query("SELECT rank FROM going WHERE rowid = ?", [position + 1]).fetchone()
         if first is None:
             return None
@@ -141,11 +161,11 @@ class Spool:
         return first[0], paths, self.query(f"SELECT sum(size) {rows}", bounds).fetchone()[0]
 
     def kept_between(self, rank: int, first: str, last: str) -> tuple[int, int]:
-        """The number and size of the files in that run which the table reaches, and which stay."""
+        """Return the number and size of the table's kept files of this rank, from `first` to `last`."""
         return self._totals("staying WHERE rank = ?1", rank, first, last)
 
     def left_between(self, rank: int, first: str, last: str, *, with_orphans: bool) -> tuple[int, int]:
-        """The same of all that it reaches there, whether they go or stay."""
+        """Return the number and size of its files of this rank in that range, whether they go or stay."""
         going, staying = "going WHERE rank = ?1", "staying WHERE rank = ?1"
         if with_orphans:
             staying = f"staying WHERE (rank = ?1 OR reason = '{Reason.ORPHANS_NOT_SWEPT}')"
@@ -161,7 +181,7 @@ class Spool:
 
 
 def is_spool_of(file: Path, plan_id: str) -> bool:
-    """False also for one that is missing, half made or spoilt by a crash."""
+    """Tell whether the file is the finished spool of this plan, and not missing or spoilt by a crash."""
     try:
         with closing(Spool(file, new=False)) as spool:
             return spool.query("SELECT 1 FROM finished WHERE plan_id = ?", [plan_id]).fetchone() is not None
@@ -170,7 +190,10 @@ def is_spool_of(file: Path, plan_id: str) -> bool:
 
 
 def sql_path_below(directories: Iterable[str]) -> str:
-    """SQL for "`path` lies below one of these few". They are written in hex, so no name can break out."""
+    """Return the SQL condition that `path` lies below one of these few directories.
+
+    They are written in hex, so no name can break out.
+    """
 
     def literal(text: str) -> str:
         return f"CAST(X'{text.encode().hex()}' AS TEXT)"
@@ -180,6 +203,7 @@ def sql_path_below(directories: Iterable[str]) -> str:
 
 
 def _checked_by(checksum: str) -> str:
+    """Return the path of the file that a Hadoop checksum file belongs to."""
     directory, _, name = checksum.rpartition("/")
     return f"{directory}/{name[1:].removesuffix('.crc')}" if name.startswith(".") else ""
 

@@ -29,7 +29,7 @@ _UNEXPLAINED = "role IS NULL AND path NOT IN (SELECT path FROM guarded)"
 
 @dataclass(frozen=True)
 class UnknownMetadata:
-    """A metadata file in the table's directories that neither it nor a neighbour names."""
+    """A metadata file in the table's directories that neither it nor another known table names."""
 
     path: str
     uuid: str | None = None
@@ -42,7 +42,7 @@ class UnknownMetadata:
     unused_at: str | None = None
 
     def is_from_a_failed_create(self, location: str | None, dropped_at: datetime) -> bool:
-        """Tell the file that a create leaves behind when it finds the name taken by the table at `location`.
+        """Tell whether a create left this file on finding its name taken by the table at `location`.
 
         One written since the drop may be that of a successor in another catalog.
         """
@@ -52,7 +52,7 @@ class UnknownMetadata:
 def tables_sharing_directories(
     spool: Spool, standard: Sequence[str], writes: Sequence[tuple[str, str]]
 ) -> list[str]:
-    """The other tables that write in these directories or have files there."""
+    """Return the other tables that write in these directories or have files there."""
     writing = {owner for directory, owner in writes if overlap([directory], standard)}
     pointing = spool.query(f"SELECT DISTINCT owner FROM guarded WHERE {sql_path_below(standard)}")
     return sorted(writing | {owner for (owner,) in pointing})
@@ -95,7 +95,7 @@ def block_if_in_another_catalog(
     strays: list[UnknownMetadata],
     taken_over: Collection[str] = (),
 ) -> None:
-    """Block if a stray shows that the table was registered in another catalog, and written to there."""
+    """Block if unknown metadata shows that the table was registered in another catalog and written there."""
     versions = {unknown.path: unknown for unknown in strays if unknown.uuid and unknown.uuid == deletion.uuid}
     if not versions:
         return
@@ -128,16 +128,21 @@ def block_if_in_another_catalog(
 
 
 def last_audit_sequence(ledger: Reader) -> int:
+    """Return the number of the newest audit entry."""
     return ledger.all(select(Head.sequence))[0]
 
 
 def purge_ended_since(ledger: Reader, since_entry: int) -> bool:
+    """Tell whether any purge has written its receipt after that audit entry."""
     newer = select(AuditEntry.sequence).where(AuditEntry.sequence > since_entry)
     return ledger.first(newer.where(AuditEntry.action == RECEIPT_ACTION)) is not None
 
 
 def forget_deleted_files(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> None:
-    """Since the listing, another purge may have deleted files, and then the manifests that named them."""
+    """Take out of the spool the unreferenced files that have gone since the listing.
+
+    Another purge may have deleted them, and then the manifests that named them.
+    """
     after = 0
     while page := spool.query(
         f"SELECT rowid, path FROM found WHERE rowid > ? AND {_UNEXPLAINED} AND nature != {FileKind.SPECIAL:d}"
@@ -152,7 +157,7 @@ def forget_deleted_files(storage: Storage, spool: Spool, pulse: Callable[[], Non
 
 
 def attach_checksums(spool: Spool, swept: Sequence[str], *, gc_enabled: bool) -> None:
-    """Hadoop writes `.x.crc` beside each local file `x`. It goes or stays with that file."""
+    """Make each checksum file go or stay with its file. Hadoop writes `.x.crc` beside each local file `x`."""
     checksums = f"{_UNEXPLAINED} AND {IS_CHECKSUM}"
     if gc_enabled:
         spool.query(

@@ -24,11 +24,13 @@ from lifecycle.text.locations import ancestors, canonical
 
 
 class S3Backend:
+    """The `Backend` for the buckets that one set of credentials reaches."""
+
     # More saves little, and lets a purge erase more after a hold has told it to stop.
     batch_size = IN_FLIGHT * KEYS_PER_REQUEST
 
     def __init__(self, access: S3Access, *, delete_versions: bool, roots: Sequence[str] = ()) -> None:
-        """`prune` leaves the markers of the `roots` themselves."""
+        """Make a backend whose `prune` leaves the markers of the `roots` themselves."""
         self.connection = Connection(access)
         self._protection = BucketProtection(self.connection)
         self._delete_versions = delete_versions
@@ -150,6 +152,7 @@ class S3Backend:
         return Listing(self.connection, bucket, with_versions)
 
     def _targets(self, bucket: str, wanted: list[str]) -> list[DeleteTarget]:
+        """Return what must be deleted to erase these keys: the objects, or each of their versions."""
         listing = self._listing(bucket)
         if listing.with_versions:
             return _targets_of(listing.list_keys(wanted))
@@ -181,7 +184,7 @@ class S3Backend:
 
 
 def _is_special(key: str) -> bool:
-    """A server or proxy that resolves `..` would delete some other object."""
+    """Tell whether a key is unsafe to delete: a server or proxy that resolves `..` would delete another."""
     return key.endswith("/") or keys.has_dot_segment(key)
 
 

@@ -39,11 +39,13 @@ class S3ClientError(StorageError):
 
     @property
     def may_pass(self) -> bool:
-        """Whether the server is only busy or failing, so that the same request may work later."""
+        """Tell whether the server is only busy or failing, so that the same request may work later."""
         return self.status in (408, 429, 500, 502, 503, 504) or _TRANSIENT_CODES.search(self.code) is not None
 
 
 class Connection:
+    """Holds a boto3 client for one set of credentials, made in each process on first use."""
+
     def __init__(self, access: S3Access) -> None:
         self._access = access
         # By process id: a child must share neither its parent's sockets nor a lock held at the fork.
@@ -60,7 +62,10 @@ class Connection:
 
     @contextmanager
     def attempting(self, what: str) -> Iterator[Any]:
-        """The client. A failure inside reads "Cannot <what>", and drops its cause, which may hold secrets."""
+        """Yield the client, and turn a failure inside into a `StorageError` that reads "Cannot <what>".
+
+        The original exception is dropped, since it may hold secrets.
+        """
         from botocore import exceptions
         from urllib3.exceptions import HTTPError
 
@@ -76,6 +81,7 @@ class Connection:
             raise StorageError(f"Cannot {what}: {cause.rstrip('.')}.") from None
 
     def refusal(self, what: str, error: dict[str, str], status: int = 0) -> S3ClientError:
+        """Return the exception for an error that the server sent, with credentials redacted."""
         code = self._redacted(error.get("Code") or str(status))
         reason = self._redacted(error.get("Message") or "no reason given").rstrip(".")
         return S3ClientError(f"Cannot {what}: {code} ({reason}).", code, status, reason)
@@ -89,6 +95,7 @@ class Connection:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `work` to the items, at most `IN_FLIGHT` at a time, and return the results in order."""
     if len(items) < 2:
         return [work(item) for item in items]
     # A pool for each call, because one that was made before a fork has no threads after it.
@@ -139,13 +146,13 @@ def _make_client(access: S3Access) -> Any:
 
 @cache
 def _model_loader() -> Any:
-    """Shared, because reading the description of S3 is most of what a new client costs."""
+    """Return the loader that all clients share. Reading S3's description is most of what a client costs."""
     from botocore.loaders import create_loader
 
     return create_loader()
 
 
 def _add_content_md5(request: Any, **_: object) -> None:
-    """The protocol requires this header of a batch delete, but boto3 sends only a CRC."""
+    """Add the `Content-MD5` header that a batch delete requires. boto3 sends only a CRC."""
     if "Content-MD5" not in request.headers:
         request.headers["Content-MD5"] = content_md5(request.body)

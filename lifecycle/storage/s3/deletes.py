@@ -31,6 +31,8 @@ _NULL_VERSION = "null"
 
 
 class DeleteTarget(NamedTuple):
+    """An object to delete, or one version of it."""
+
     key: str
     version_id: str | None = None
 
@@ -41,6 +43,8 @@ class DeleteTarget(NamedTuple):
 
 @dataclass(frozen=True)
 class Deleter:
+    """Sends deletes to one bucket, and reads the answer for each key."""
+
     connection: Connection
     protection: BucketProtection
     bucket: str
@@ -63,7 +67,7 @@ class Deleter:
             return [(batch[0].key, refusal)]
 
     def _delete_one(self, target: DeleteTarget) -> list[StorageError]:
-        """The key travels percent-encoded in the URL, which can carry any character."""
+        """Delete one key by a request of its own, whose URL can carry characters that XML cannot."""
         try:
             with self.connection.attempting(self._describe_delete(target.key)) as client:
                 client.delete_object(Bucket=self.bucket, **target.fields)
@@ -74,6 +78,7 @@ class Deleter:
         return []
 
     def _delete_batch(self, batch: list[DeleteTarget]) -> list[StorageError]:
+        """Delete a batch, sending again the keys that a busy server refused, and return the failures."""
         refusals: list[tuple[str, S3ClientError]] = []
         pending = batch
         for attempt in range(1, _ATTEMPTS + 1):
@@ -96,7 +101,7 @@ class Deleter:
         return self._detect_locks(refusals, batch)
 
     def _send(self, batch: list[DeleteTarget]) -> list[tuple[str, S3ClientError]]:
-        """The keys that were refused inside a successful answer."""
+        """Send one batch delete, and return the keys that were refused inside a successful answer."""
         what = self._describe_delete(batch[0].key) + (
             f" and {len(batch) - 1:,} more" if len(batch) > 1 else ""
         )
@@ -115,7 +120,10 @@ class Deleter:
     def _detect_locks(
         self, refusals: list[tuple[str, S3ClientError]], batch: list[DeleteTarget]
     ) -> list[StorageError]:
-        """Some servers name object lock as their reason. Others just deny access, so they are asked."""
+        """Return the refusals as errors, with `Locked` for those that object lock caused.
+
+        Some servers name object lock as their reason. Others just deny access, so they are asked.
+        """
         denied = {key for key, r in refusals if r.code == "AccessDenied" and not _LOCK.search(r.reason)}
         versions = [(key, version_id) for key, version_id in batch if version_id and key in denied]
         try:
@@ -137,6 +145,8 @@ class Deleter:
 
 @dataclass(frozen=True)
 class DeleteProbe:
+    """Finds out whether a bucket would refuse deletes, without deleting anything."""
+
     deleter: Deleter
     # The keys that are to be deleted.
     wanted: Sequence[str]

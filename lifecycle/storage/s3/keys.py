@@ -16,6 +16,7 @@ _UNFIT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s\Z")
 
 
 def split(path: str) -> tuple[str, str]:
+    """Return the bucket and the key of an `s3://` path."""
     bucket, _, key = path.removeprefix("s3://").partition("/")
     return bucket, key
 
@@ -25,7 +26,7 @@ def join(bucket: str, key: str) -> str:
 
 
 def is_directory_bucket(bucket: str) -> bool:
-    """Tell an S3 Express bucket, or an access point of one, by the suffix that Amazon reserves for them."""
+    """Tell whether this is an S3 Express bucket, or an access point of one, by its reserved suffix."""
     return bucket.endswith(("--x-s3", "--xa-s3"))
 
 
@@ -35,7 +36,7 @@ def make_too_long(key: str) -> str:
 
 
 def group_by_bucket(paths: Iterable[str]) -> dict[str, list[str]]:
-    """The distinct keys in listing order, without those that no object can have."""
+    """Return each bucket's distinct keys in listing order, without those that no object can have."""
     buckets = defaultdict(set)
     for path in paths:
         bucket, key = split(path)
@@ -50,16 +51,17 @@ def has_dot_segment(key: str) -> bool:
 
 
 def may_be_mistaken(key: str) -> bool:
-    """Whether a server that keeps objects as files might take this key for another."""
+    """Tell whether a server that keeps objects as files might take this key for another."""
     return _PATH_LIKE.search(key) is not None
 
 
 def fits_xml(key: str) -> bool:
+    """Tell whether the key survives unchanged in the XML body of a batch delete."""
     return _UNFIT_FOR_XML.search(key) is None
 
 
 def normalised(key: str) -> str:
-    """The key that a reader asks for if it treats this one as a file path, as Hadoop does."""
+    """Return the key that a reader asks for if it treats this one as a file path, as Hadoop does."""
     segments: list[str] = []
     for segment in key.split("/"):
         if segment == "..":
@@ -70,23 +72,23 @@ def normalised(key: str) -> str:
 
 
 def plain_part(key: str) -> str:
-    """The key up to anything that MinIO would refuse in the parameters of a listing."""
+    """Return the key up to anything that MinIO would refuse in the parameters of a listing."""
     match = _PATH_LIKE.search(key)
     return key[: match.start()] if match else key
 
 
 def listing_prefix(first: str, last: str) -> str:
-    """A prefix of every key from `first` to `last`."""
+    """Return a prefix of every key from `first` to `last`."""
     return plain_part(os.path.commonprefix([plain_part(first), last]))  # noqa: RUF071 (keys are not paths)
 
 
 def subdirectory(prefix: str, key: str) -> str:
-    """The outermost directory in the key's plain part that is longer than the prefix, or else ""."""
+    """Return the outermost directory in the key's plain part that is longer than the prefix, or else ""."""
     return key[: plain_part(key).find("/", len(prefix)) + 1]
 
 
 def listing_start(key: str) -> str:
-    """Where to start a listing, which excludes its start, so that it opens at or shortly before this key."""
+    """Return where to start a listing so that it opens at or just before the key. It excludes its start."""
     if not key or key[-1] <= "\x01":
         return plain_part(key[:-1])
     # A slash would put the start into a subdirectory.

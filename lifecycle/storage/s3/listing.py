@@ -1,4 +1,4 @@
-"""Reading a bucket's listing, of objects or of their versions: straight through, or by seeking."""
+"""Reads a bucket's listing, of objects or of their versions: straight through, or by seeking."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -32,6 +32,7 @@ class ListedKey:
         return self.key.endswith("/") and self.size == 0
 
     def absorb(self, other: "ListedKey") -> None:
+        """Add further versions of the same key."""
         self.size += other.size
         self.modified = max(self.modified, other.modified)
         self.is_visible |= other.is_visible
@@ -46,11 +47,14 @@ class _Page(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
+    """Lists one bucket."""
+
     connection: Connection
     bucket: str
     with_versions: bool
 
     def list_prefix(self, prefix: str) -> Iterator[list[ListedKey]]:
+        """Yield every key with the prefix, in pages. All the versions of a key come in one entry."""
         position: dict[str, str] | None = {}
         entries: dict[str, ListedKey] = {}
         while position is not None:
@@ -69,11 +73,11 @@ class Listing:
             entries = {unfinished.key: unfinished} if unfinished else {}
 
     def list_keys(self, wanted: Sequence[str], reached: str = "") -> list[ListedKey]:
-        """Those of the keys, which must be sorted and distinct, that are listed.
+        """Return those of the keys, which must be sorted and distinct, that the bucket lists.
 
         A listing never starts inside a subdirectory of its prefix: told to start in `a/`, MinIO counts the
-        keys of `a-b/` against the page and then silently skips as many. So it starts at the subdirectory,
-        and if a page has already ended in there (at the key `reached`), the prefix is narrowed instead.
+        keys of `a-b/` against the page and then silently skips as many. So it starts at the subdirectory, and
+        if a page has already ended in there (at the key `reached`), the prefix is narrowed instead.
         """
         found: dict[str, ListedKey] = {}
         settled = 0

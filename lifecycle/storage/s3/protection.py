@@ -23,12 +23,14 @@ class VersioningUnknown(StorageError):
 
 
 class BucketProtection:
+    """Asks about buckets' versioning and object lock, and caches the answers for a few seconds."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._answers: dict[tuple[str, str], tuple[float, bool]] = {}
 
     def is_versioned(self, bucket: str) -> bool:
-        """A bucket whose versioning is suspended still holds its old versions, so it counts."""
+        """Tell whether the bucket holds versions. It still does while versioning is suspended."""
         return self._cached(bucket, "versioning", self._ask_versioning)
 
     def forget_versioning(self, bucket: str) -> None:
@@ -41,7 +43,7 @@ class BucketProtection:
         return self._cached(bucket, "lock", self._ask_object_lock)
 
     def locked_keys(self, bucket: str, versions: Sequence[tuple[str, str]]) -> set[str]:
-        """Of these pairs of key and version id, the keys with a retention in force or a legal hold."""
+        """Return the keys with a retention in force or a legal hold, among these (key, version id) pairs."""
         if not versions or not self.has_object_lock(bucket):
             return set()
         # HEAD tells both in one request, but leaves out what the caller may not see. These two say so.
@@ -104,9 +106,10 @@ class BucketProtection:
 
 
 def find_replication(connection: Connection, directory: str, samples: Sequence[str]) -> Replication:
-    """Read a versioned bucket's rules for the directory, and ask the sample files if they were replicated.
+    """Find which files below a versioned bucket's directory have replicas, which no delete reaches.
 
-    The files also tell of a rule that is gone or may not be read, and of being replicas themselves.
+    It reads the bucket's rules, and asks the sample files if they were replicated. The files also tell of a
+    rule that is gone or may not be read, and of being replicas themselves.
     """
     bucket, unchecked = keys.split(directory)[0], None
     try:
