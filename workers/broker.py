@@ -1,4 +1,4 @@
-"""The Celery app, and sending through it. A message holds a job's id and does no more than wake a worker."""
+"""Builds the Celery app and sends through it. A message holds a job's id, and only wakes a worker."""
 
 import logging
 import re
@@ -31,6 +31,7 @@ _CERT_REQS = {"required", "optional", "none", "CERT_REQUIRED", "CERT_OPTIONAL", 
 
 
 def create_app(settings: Settings) -> Celery:
+    """Return the Celery app for the configured broker: Redis, or else a folder in Icebin's home."""
     app = Celery("icebin", set_as_current=False)
     every = settings.jobs.sweep_every.total_seconds()
     app.conf.update(
@@ -86,7 +87,7 @@ def _redis_options(url: str) -> dict[str, Any]:
 
 
 def _tls_options(url: str) -> dict[str, Any] | None:
-    """Returns the TLS options for a URL that gives none, which kombu would take as leave to verify nothing.
+    """Return the TLS options for a URL that gives none, which kombu would take as leave to verify nothing.
 
     Options in the URL replace these, and Redis's client verifies unless one of them says otherwise.
     """
@@ -98,7 +99,10 @@ def _tls_options(url: str) -> dict[str, Any] | None:
 
 
 def _is_unambiguous(url: str) -> bool:
-    """Otherwise part of the password is taken for the user, host or port, which Celery's errors quote."""
+    """Return whether the URL can be split in only one way.
+
+    Otherwise part of the password is taken for the user, host or port, which Celery's errors quote.
+    """
     try:
         parts = urlsplit(url)
         return (
@@ -131,6 +135,7 @@ def _folder_options(settings: Settings) -> dict[str, Any]:
 
 
 def require_reachable(settings: Settings) -> None:
+    """Raise `Unavailable` unless a connection to the broker can be opened."""
     try:
         with create_app(settings) as app, app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0).channel().close()
@@ -141,7 +146,7 @@ def require_reachable(settings: Settings) -> None:
 
 
 def oldest_message(connection: Any, queue: str) -> bytes | str | None:
-    """Returns something that identifies the message which a worker would take next, or None if none waits."""
+    """Return something that identifies the message which a worker would take next, or None if none waits."""
     channel = connection.default_channel
     if isinstance(channel, folder_broker.Channel):
         return channel.oldest(queue)
@@ -150,6 +155,7 @@ def oldest_message(connection: Any, queue: str) -> bytes | str | None:
 
 
 def wake(app: Celery, job_id: str) -> None:
+    """Ask some worker to run the job. A failure is only logged, since a later sweep sends it again."""
     try:
         app.send_task(PURGE_TASK, args=[job_id])
     except Exception as error:  # Each transport has errors of its own.
@@ -157,6 +163,7 @@ def wake(app: Celery, job_id: str) -> None:
 
 
 def send_webhooks_task(app: Celery) -> None:
+    """Ask some worker to deliver the webhooks. A failure is only logged, since the next sweep asks again."""
     try:
         app.send_task(WEBHOOKS_TASK, **_SWEEP_OPTIONS)
     except Exception as error:

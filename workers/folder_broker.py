@@ -12,6 +12,8 @@ from kombu.transport import filesystem
 
 
 class Channel(filesystem.Channel):
+    """A channel that keeps each message in a file, which gets its name only once it is complete."""
+
     # Bindings stay in memory, so there is no control folder to lose.
     supports_fanout = False
 
@@ -19,7 +21,7 @@ class Channel(filesystem.Channel):
         return self.state.exchanges[exchange]["table"]
 
     def oldest(self, queue: str) -> str | None:
-        """Returns the name of the file that holds the queue's next message."""
+        """Return the name of the file that holds the queue's next message."""
         return min(self._messages(queue), default=None)
 
     def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]

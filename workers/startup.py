@@ -1,4 +1,4 @@
-"""What a long-running process does before its work."""
+"""Checks and preparations that a long-running process makes before it starts its work."""
 
 import logging
 import time
@@ -19,6 +19,7 @@ _LONGEST_WAIT_SECONDS = 10
 
 
 def prepare_process(settings: Settings) -> None:
+    """Set up logging, and create Icebin's home folder."""
     set_up_logging(settings.log)
     try:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -27,7 +28,10 @@ def prepare_process(settings: Settings) -> None:
 
 
 def prepare_ledger(settings: Settings, *, upgrade: bool) -> None:
-    """Only a process that is the whole service upgrades by itself. Otherwise an operator picks the time."""
+    """Raise unless the ledger's schema is current, and pause purging if the settings say so.
+
+    Only a process that is the whole service passes `upgrade`. Otherwise an operator picks the time.
+    """
     with closing(Ledger(settings.ledger_url)) as ledger:
         if upgrade:
             schema.upgrade(ledger)
@@ -37,13 +41,16 @@ def prepare_ledger(settings: Settings, *, upgrade: bool) -> None:
 
 
 def prepare_event_store(settings: Settings) -> None:
-    """Creates its tables. Only `icebin db upgrade` needs it to be up; the rest try again when they use it."""
+    """Create the event store's tables.
+
+    Only `icebin db upgrade` needs the store to be up; the rest try again when they use it.
+    """
     with closing(EventStore(store_url(settings))) as store:
         store.head()
 
 
 def check_event_store(settings: Settings) -> None:
-    """Refuses a bad URL, or a store of a newer Icebin, while that can still be said plainly."""
+    """Raise for a bad URL, or a store of a newer Icebin, while that can still be said plainly."""
     if settings.events.database_url:
         try:
             prepare_event_store(settings)
@@ -52,7 +59,7 @@ def check_event_store(settings: Settings) -> None:
 
 
 def wait_for_ledger(settings: Settings) -> None:
-    """As `prepare_ledger`, for a part that may well be started before its database."""
+    """Run `prepare_ledger` until the database answers, since a process may well be started before it."""
     seconds = 1
     while True:
         try:
@@ -64,13 +71,17 @@ def wait_for_ledger(settings: Settings) -> None:
 
 
 def warn_if_isolated(settings: Settings) -> None:
-    """For a part that runs by itself. With a setting forgotten, it would start well and get no work."""
+    """Warn if a process that runs by itself has no shared database or broker.
+
+    With such a setting forgotten, it would start well and get no work.
+    """
     for name, value in (("database_url", settings.database_url), ("broker_url", settings.broker_url)):
         if not value:
             log.warning("%s is not set, so this works only with parts whose home is %s.", name, settings.home)
 
 
 def require_upstream(settings: Settings, command: str) -> None:
+    """Raise unless an upstream is configured, which `command` needs."""
     if settings.upstream.url is None:
         raise BadInput(
             f"{command} needs the setting upstream.url (ICEBIN_UPSTREAM). "

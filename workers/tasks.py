@@ -36,6 +36,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def run_worker(settings: Settings) -> int:
+    """Run a Celery worker until it is stopped, and return its exit status."""
     app = broker.create_app(settings)
     # Shared with the pool's processes, which get no signal of their own on a warm shutdown.
     stopping = mmap.mmap(-1, 1)
@@ -99,7 +100,10 @@ def run_worker(settings: Settings) -> int:
 
 
 def run_periodic_tasks(runtime: Runtime) -> None:
-    """What each beat leads to. The sweep comes first, since it alone needs no upstream."""
+    """Sweep, clean up and reconcile, as each beat asks.
+
+    The sweep comes first, since it alone needs no upstream.
+    """
     sweep(runtime)
     last_runs.record_run_if_due(runtime.ledger, last_runs.SWEEP, _LIVENESS_EVERY)
     remove_stale_spools(runtime)
@@ -112,6 +116,8 @@ def run_periodic_tasks(runtime: Runtime) -> None:
 
 
 def run_beat(settings: Settings) -> int:
+    """Run the Celery beat, which asks for a sweep at each interval, until it is stopped."""
+
     def sent(**_: Any) -> None:
         (settings.home / "beat.alive").touch()
 
@@ -153,10 +159,13 @@ def _exit_now(alive: Path) -> None:
 
 
 def _discard_standard_output() -> None:
-    """Celery tells of its shutdown there, past the log and its format. A worker has no other output."""
+    """Send standard output nowhere.
+
+    Celery tells of its shutdown there, past the log and its format. A worker has no other output.
+    """
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
 
 
 def _leave_logging_alone(**_: Any) -> None:
-    """Celery sets up its own logging unless something listens to this signal."""
+    """Do nothing. Celery sets up its own logging unless something listens to this signal."""

@@ -25,7 +25,7 @@ def list_jobs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: str | None = None,
 ) -> JobPage:
-    """Newest first."""
+    """List purge jobs, newest first."""
     found = queue.list_jobs(runtime.ledger, caller, state or (), warehouse, limit + 1, after)
     jobs = [JobView.of(job, deletion) for job, deletion in found[:limit]]
     return JobPage(jobs=jobs, next=jobs[-1].id if len(found) > limit else None)
@@ -33,7 +33,7 @@ def list_jobs(
 
 @router.get("/jobs/{job_id}")
 def show_job(runtime: RuntimeDep, caller: CallerDep, job_id: str) -> JobView:
-    """By its id, or a unique prefix of that."""
+    """Get a job by its id, or a unique prefix of that."""
     job = queue.find_job(runtime.ledger, caller, job_id)
     return JobView.of(job, deletion_by_id(runtime, caller, job.deletion_id))
 

@@ -54,7 +54,10 @@ def purge(
     order: PurgeOrder,
     once: IdempotencyDep = NO_KEY,
 ) -> DeletionView | PlanView:
-    """Answers at once; follow the purge by the deletion's `job`. A dry run answers with the plan."""
+    """Order a purge of the deletion.
+
+    It answers at once; follow the purge by the deletion's `job`. A dry run answers with the plan.
+    """
     jobs, request = LedgerJobQueue(runtime), PurgeRequest(order.early, order.keep_files, order.override_gc)
     if order.dry_run:
         return _plan_view(deletion, preview_order(runtime, jobs, caller, deletion, request))
@@ -69,7 +72,7 @@ def receipt(
     deletion: DeletionDep,
     sequence: Annotated[int | None, Query(description="The audit entry of an earlier receipt.")] = None,
 ) -> ChainedReceipt | ReceiptCopy:
-    """That of its latest purge. It is for auditors, and for whoever ordered that purge."""
+    """Get the receipt of the deletion's latest purge. It is for auditors, and for whoever ordered it."""
     every = receipts_of(runtime.ledger, deletion)
     chosen = [each for each in every if sequence in (None, each.sequence)][-1:]
     if every and not chosen and caller.may(Right.AUDIT, deletion.scope):
@@ -79,7 +82,10 @@ def receipt(
 
 @router.get("/{deletion_id}/receipts")
 def receipts(runtime: RuntimeDep, caller: CallerDep, deletion: DeletionDep) -> Receipts:
-    """Those of all its purges, with their total. Purging again erases what an earlier purge kept."""
+    """List the receipts of all the deletion's purges, with their total.
+
+    Purging again erases what an earlier purge kept, so there can be several.
+    """
     every = receipts_of(runtime.ledger, deletion)
     return Receipts(
         receipts=_visible_receipts(caller, deletion, every),

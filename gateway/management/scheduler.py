@@ -1,4 +1,4 @@
-"""Routes for the service as a whole: sweeping now, and pausing all purging."""
+"""Routes that sweep now, and that pause and resume all purging."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -60,6 +60,7 @@ def sweep_now(
 
 @router.get("/pause")
 def show_pause(runtime: RuntimeDep, caller: CallerDep) -> PauseView:
+    """Show whether purging is paused."""
     caller.scopes(Right.VIEW)
     paused = pausing.current_pause(runtime.ledger)
     # The reason may well name what lies outside a caller's scope.
@@ -72,7 +73,7 @@ def show_pause(runtime: RuntimeDep, caller: CallerDep) -> PauseView:
 def pause(
     runtime: RuntimeDep, caller: CallerDep, order: PauseOrder | None = None, once: IdempotencyDep = NO_KEY
 ) -> PauseView:
-    """No purge begins, and a running one stops before its next batch."""
+    """Pause all purging. No purge begins, and a running one stops before its next batch."""
     caller.require(Right.PAUSE)
     order = order or PauseOrder()
     if not order.dry_run:
@@ -84,6 +85,7 @@ def pause(
 def resume(
     runtime: RuntimeDep, caller: CallerDep, order: PreviewedOrder | None = None, once: IdempotencyDep = NO_KEY
 ) -> ResumeView:
+    """Resume purging after a pause. A dry run lists what would be purged."""
     caller.require(Right.ADMINISTER)
     if order and order.dry_run:
         state = show_pause(runtime, caller)

@@ -34,6 +34,7 @@ class ProgressView(BaseModel):
 
     @classmethod
     def of(cls, deletion: Deletion) -> Self | None:
+        """Return the view of the deletion's purge, or None if none has begun."""
         if not deletion.progress:
             return None
         progress = Progress.of(deletion)
@@ -129,6 +130,7 @@ class DeletionView(BaseModel):
 
     @classmethod
     def of(cls, deletion: Deletion, job: Job | None = None, **more: Any) -> Self:
+        """Return the view of a deletion. `more` sets further fields."""
         now, target = utc_now(), deletion.restore_target
         try:
             progress = ProgressView.of(deletion)

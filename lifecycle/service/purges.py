@@ -94,7 +94,10 @@ def decide_order(
     keep_files: bool,
     override_gc: bool = False,
 ) -> ChangeSet:
-    """Order a purge now. The deadline stays, so that a table whose early purge blocks can be restored."""
+    """Return the changes that record an order to purge, or raise if its state or the rules forbid it.
+
+    The deadline stays, so that a table whose early purge blocks can be restored.
+    """
     if keep_files and override_gc:
         raise BadInput("--override-gc erases files and --keep-files keeps them. Give only one.")
     if deletion.state is State.PURGED:
@@ -136,6 +139,7 @@ def decide_order(
 
 
 def require_files_may_stay(deletion: Deletion, actor: str) -> None:
+    """Raise if a policy's erase-within forbids a purge that keeps the table's files."""
     if deletion.erase_from and deletion.kind is Kind.TABLE and deletion.closed_at is None:
         message = (
             f"The policy {deletion.erase_policy} has the files of {deletion} erased by "

@@ -22,7 +22,10 @@ BEGUN_ACTION = "restore.begun"
 
 
 def find_restored_name(ledger: Reader, catalog: Catalog, deletion: Deletion) -> TableName | None:
-    """For a deletion that is no longer parked. An earlier restore's rename may be the one that landed."""
+    """Return the name that a restore gave a deletion which is not parked any more.
+
+    If several were tried, an earlier restore's rename may be the one that landed.
+    """
     begun = select(AuditEntry).where(AuditEntry.deletion_id == deletion.id, AuditEntry.action == BEGUN_ACTION)
     entries = ledger.all(begun.order_by(col(AuditEntry.sequence).desc()))
     tried = dict.fromkeys(TableName.from_json(entry.content["details"]["to"]) for entry in entries)
@@ -33,6 +36,7 @@ def find_restored_name(ledger: Reader, catalog: Catalog, deletion: Deletion) -> 
 
 
 def settle_restored(moment: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+    """Return the changes that record a restore, or none if the deletion has been settled meanwhile."""
     deletion = moment.current(deletion)
     if deletion.state not in (State.RESTORING, State.RETAINED):
         return NOTHING
@@ -40,6 +44,7 @@ def settle_restored(moment: Transaction, deletion: Deletion, name: TableName, ac
 
 
 def record_restored(moment: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+    """Return the changes that close the deletion as restored under `name`, and reserve a table's location."""
     named = {"restore_namespace": name.namespace, "restore_name": name.name}
     cleared = dict.fromkeys(("ordered_by", "doubted_at", "unsurveyed_since"))
     changes = transition(deletion, Event.RESTORE, moment.now, **named, **cleared)
@@ -55,6 +60,10 @@ def record_restored(moment: Transaction, deletion: Deletion, name: TableName, ac
 def settle_given_up(
     moment: Transaction, intent: Deletion, actor: str, why: str, *, certain: bool
 ) -> ChangeSet:
+    """Return the changes that put the deletion back to `retained`, unless the intent is settled already.
+
+    Unless it is `certain` that the rename failed, the reconciler keeps looking for it.
+    """
     deletion, now = moment.current(intent), moment.now
     if (deletion.state, deletion.state_since) != (State.RESTORING, intent.state_since):
         return NOTHING
@@ -70,13 +79,17 @@ def settle_given_up(
 
 
 def carry_guards_to(transaction: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
-    """Otherwise a restore and a second drop would shed a hold."""
+    """Return the changes that keep a table's or view's holds and policies on it under its new name.
+
+    Otherwise a restore and a second drop would shed a hold.
+    """
     if deletion.kind is Kind.NAMESPACE:
         return NOTHING
     return carry_guards(transaction, Subject.of(deletion), name, actor)
 
 
 def exists_as(catalog: Catalog, deletion: Deletion, name: TableName) -> bool:
+    """Return whether the upstream has the dropped object under this name, by its UUID where both have one."""
     if deletion.kind is Kind.NAMESPACE:
         return catalog.namespace_properties(name.levels) is not None
     entry = catalog.find(name, deletion.kind)

@@ -255,7 +255,7 @@ def _already_restored_as(
 
 
 def check_restorable(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> ParkedEntry:
-    """Raises if the deletion cannot come back as `target`, whatever may be under that name now."""
+    """Return the parked entry, or raise if it cannot come back as `target` even were that name free."""
     _require_restorable(deletion, now)
     if any(map(parked_id, target.levels)):
         raise BadInput(f"The name {target} is reserved for the bin. Give another with --as NAMESPACE.NAME.")
@@ -283,7 +283,7 @@ def _require_restorable(deletion: Deletion, now: datetime) -> None:
 
 
 def find_occupant(catalog: Catalog, name: TableName, kind: Kind) -> Kind | None:
-    """What has the name now. Tables and views compete for names."""
+    """Return the kind of object that has the name, or None if it is free. Tables and views share names."""
     if kind is Kind.NAMESPACE:
         return None if catalog.namespace_properties(name.levels) is None else kind
     if catalog.find(name):
@@ -330,6 +330,7 @@ def bind_drop_to_key(
 def _require_no_live_twin(
     runtime: Runtime, caller: Caller, deletion: Deletion, entry: Entry, leaving: TableName | None
 ) -> None:
+    """Raise if a live table, other than the one that is `leaving`, has the same UUID and files."""
     check = TwinCheck(runtime.storage, entry)
     if not (twin := find_live_twin(runtime.ledger, runtime.upstream, deletion, but=leaving, is_twin=check)):
         return
@@ -352,7 +353,7 @@ def _require_no_live_twin(
 
 
 def missing_namespaces(catalog: Catalog, namespace: Namespace) -> list[Namespace]:
-    """The namespace and those above it, as far as they do not exist, outermost first."""
+    """Return the namespace and those above it, as far as they do not exist, outermost first."""
     if not namespace or catalog.namespace_properties(namespace) is not None:
         return []
     return [*missing_namespaces(catalog, namespace[:-1]), namespace]
@@ -361,7 +362,10 @@ def missing_namespaces(catalog: Catalog, namespace: Namespace) -> list[Namespace
 def last_namespace_drop(
     ledger: Reader, prefix: str, namespace: Namespace, upstream: Upstream | None = None
 ) -> Deletion | None:
-    """Find the namespace's newest deletion. With `upstream`, in any case if the catalog ignores case."""
+    """Return the namespace's newest deletion.
+
+    With `upstream`, other spellings count too if the catalog ignores case.
+    """
     name = TableName(namespace[:-1], namespace[-1])
     names = [name, *(other_spellings(ledger, upstream.catalog(prefix), name) if upstream else ())]
     drops = select(Deletion).where(
@@ -374,6 +378,7 @@ def last_namespace_drop(
 
 
 def recreation_warning(namespace: Namespace, deletion: Deletion | None) -> str:
+    """Return the warning that says what a namespace loses by being created anew."""
     secrets = sorted(deletion.properties.keys() - deletion.kept_properties.keys()) if deletion else []
     warning = f"Namespace {dotted(namespace)} is created anew, so grants on it do not come back."
     if secrets:
@@ -394,9 +399,10 @@ def move_out_of_bin(
     prepare: Callable[[], object] = lambda: None,
     rider: Callable[[Transaction], ChangeSet] = lambda _: NOTHING,
 ) -> Deletion:
-    """`prepare` makes room for it, and runs only once no purge can win any more.
+    """Record the intent, rename the entry back or create the namespace, and record the outcome.
 
-    `rider` gives what else belongs in the intent's change set.
+    This is only the last step: `restore` has the checks that come first. `prepare` makes room, and runs only
+    once no purge can win any more. `rider` gives what else belongs in the intent's change set.
     """
 
     def intend(transaction: Transaction) -> ChangeSet:
@@ -446,14 +452,20 @@ def move_out_of_bin(
 
 
 def _unseal(catalog: Catalog, deletion: Deletion, source: TableName) -> TableName:
-    """A ledger from a backup can retain a sealed table. No later seal would stop a rename from that name."""
+    """Rename a sealed entry back to its parked name, and return the name to restore it from.
+
+    A ledger from a backup can retain a sealed table. No later seal would stop a rename from that name.
+    """
     if source.name != deletion.sealed.name:
         return source
     return rename_parked(catalog, source, deletion.parked.name, deletion.kind)
 
 
 def recreate_namespace(ledger: Ledger, catalog: Catalog, namespace: Namespace, actor: str) -> None:
-    """With the properties that it had at its last drop. Several restores may be doing the same at once."""
+    """Create the namespace with the properties that it had at its last drop.
+
+    Several restores may be doing the same at once.
+    """
     deletion = last_namespace_drop(ledger, catalog.prefix, namespace, catalog.upstream)
     if deletion and is_restorable(deletion, utc_now()):
         try:
@@ -486,6 +498,7 @@ def _as_prerequisite(deletion: Deletion, step: str) -> Iterator[None]:
 
 
 def _has_landed(catalog: Catalog, deletion: Deletion, target: TableName) -> bool:
+    """Return whether the upstream shows that the restore took effect. False if it cannot be asked."""
     with suppress(UpstreamRefused, UpstreamDown):
         arrived = exists_as(catalog, deletion, target)
         return arrived and (deletion.kind is Kind.NAMESPACE or find_parked(catalog, deletion) is None)

@@ -1,4 +1,4 @@
-"""What becomes of a job, as change sets."""
+"""Decides what becomes of a job. Each decision is a change set, which the caller writes."""
 
 import random
 from datetime import timedelta
@@ -25,6 +25,7 @@ _MAX_ERROR_LENGTH = 3000
 
 
 def new_job(moment: Transaction, deletion_id: str) -> ChangeSet:
+    """Return the changes that create a job for the deletion, due at once."""
     now = moment.now
     return create(
         Job(id=new_id(), deletion_id=deletion_id, created_at=now, due_at=now, armed_revision=moment.revision)
@@ -32,12 +33,13 @@ def new_job(moment: Transaction, deletion_id: str) -> ChangeSet:
 
 
 def start_now(moment: Transaction, deletion_id: str, actor: str) -> ChangeSet:
-    """Make sure that the deletion has a job which runs at once."""
+    """Return the changes that give the deletion a job which runs at once, reusing its open one."""
     job = open_job(moment, deletion_id)
     return retry(moment, job, actor) if job else new_job(moment, deletion_id)
 
 
 def retry(moment: Transaction, job: Job, actor: str) -> ChangeSet:
+    """Return the changes that make a waiting or stuck job due at once. A running job is left alone."""
     if job.state is JobState.RUNNING:
         return NOTHING
     at_once = {"due_at": moment.now, "sent_at": None}
@@ -50,7 +52,10 @@ def retry(moment: Transaction, job: Job, actor: str) -> ChangeSet:
 
 
 def cancel_open_job(moment: Transaction, deletion_id: str) -> ChangeSet:
-    """A job that is running finds out by itself, before it does anything that cannot be undone."""
+    """Return the changes that cancel the deletion's job, unless it is running.
+
+    A running job finds out by itself, before it does anything that cannot be undone.
+    """
     job = open_job(moment, deletion_id)
     return cancel(moment, job) if job and job.state is not JobState.RUNNING else NOTHING
 
@@ -62,7 +67,10 @@ def rearm_waiting(transaction: Transaction) -> ChangeSet:
 
 
 def hand_back(moment: Transaction, job: Job) -> ChangeSet:
-    """The attempt ended in good order with work left, so it does not count as a try."""
+    """Return the changes that put a job with work left back in the queue.
+
+    The attempt ended in good order, so it does not count as a try.
+    """
     tries = max(job.tries - 1, 0)
     return move_job(
         job, JobEvent.HAND_BACK, moment.now, due_at=moment.now, sent_at=None, tries=tries, error=None
@@ -70,6 +78,7 @@ def hand_back(moment: Transaction, job: Job) -> ChangeSet:
 
 
 def back_off(moment: Transaction, job: Job, error: str, settings: JobSettings) -> ChangeSet:
+    """Return the changes that delay a job after an error, or fail it if it has used up its tries."""
     if job.tries >= settings.max_attempts:
         return _mark_stuck(moment, job, JobEvent.FAIL, "job.failed", error)
     due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
@@ -80,16 +89,21 @@ def back_off(moment: Transaction, job: Job, error: str, settings: JobSettings) -
 
 
 def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
-    """Doubles with each try. The lower half is certain and the upper half jitter, to spread a herd."""
+    """Return the delay before the next try, which doubles with each try.
+
+    The lower half is certain and the upper half jitter, so that jobs do not all retry together.
+    """
     ceiling: timedelta = min(first * 2 ** min(max(tries - 1, 0), 20), max(first, _MAX_BACKOFF))
     return ceiling * (1 + chance) / 2
 
 
 def block(moment: Transaction, job: Job, reason: str) -> ChangeSet:
+    """Return the changes that stop a job until an operator retries it."""
     return _mark_stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason)
 
 
 def cancel(moment: Transaction, job: Job) -> ChangeSet:
+    """Return the changes that cancel a job. A stuck one keeps its error."""
     return move_job(job, JobEvent.CANCEL, moment.now, error=job.error if job.state in STUCK else None)
 
 
@@ -107,7 +121,10 @@ def _audit_note(transaction: Transaction, job: Job, action: str, actor: str, **d
 
 
 def _storable(message: str) -> str:
-    """Errors quote paths, and a table's writer can put anything in those."""
+    """Return the message shortened and escaped, so that any database can store it.
+
+    Errors quote paths, and a table's writer can put anything in those.
+    """
     if len(message) > _MAX_ERROR_LENGTH:
         message = f"{message[: _MAX_ERROR_LENGTH // 2]}...{message[-_MAX_ERROR_LENGTH // 2 :]}"
     return message.replace("\0", "\\0").encode(errors="backslashreplace").decode()

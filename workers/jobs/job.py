@@ -51,6 +51,8 @@ STUCK = frozenset({JobState.BLOCKED, JobState.FAILED})
 
 
 class Job(Row, table=True):
+    """The work of purging one deletion, which a worker leases one slice at a time."""
+
     __tablename__ = "purge_job"
     __table_args__ = (
         CheckConstraint("(lease_until IS NOT NULL) = (state = 'running')", name="purge_job_lease"),
@@ -82,7 +84,7 @@ class Job(Row, table=True):
 
 
 def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeSet:
-    """The only way that a job's state changes."""
+    """Return the changes that apply an event to a job. This is the only way that its state changes."""
     state = next_state(JOB_TRANSITIONS, job.state, event, f"Job {job.id}")
     finished_at = now if state in FINISHED else None
     moved = update(job, **({"state": state, "finished_at": finished_at, "lease_until": None} | values))
@@ -90,9 +92,11 @@ def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeS
 
 
 def open_job(ledger: Reader, deletion_id: str) -> Job | None:
+    """Return the deletion's unfinished job, of which there is at most one."""
     return ledger.first(select(Job).where(Job.deletion_id == deletion_id, col(Job.finished_at).is_(None)))
 
 
 def latest_job(ledger: Reader, deletion_id: str) -> Job | None:
+    """Return the deletion's unfinished job, or else its newest."""
     newest = select(Job).where(Job.deletion_id == deletion_id).order_by(col(Job.created_at).desc())
     return open_job(ledger, deletion_id) or ledger.first(newest)

@@ -1,4 +1,4 @@
-"""When each periodic task last ran, on whichever worker."""
+"""Records when each periodic task last ran, on whichever worker."""
 
 from datetime import datetime, timedelta
 
@@ -20,12 +20,16 @@ class LastRun(Row, table=True):
 
 
 def last_run(ledger: Reader, task: str) -> datetime | None:
+    """Return when the task last ran, or None if it never has."""
     run = ledger.get(LastRun, task)
     return run.at if run else None
 
 
 def record_run_if_due(ledger: Ledger, task: str, every: timedelta) -> bool:
-    """Notes a run unless one was noted within that time. Of several callers, one gets True."""
+    """Record a run unless one was recorded within `every`, and return whether this call did.
+
+    Of several callers at once, one gets True.
+    """
 
     def is_due(reader: Reader, now: datetime) -> bool:
         at = last_run(reader, task)

@@ -20,7 +20,7 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    """Renews itself while it is entered as a context."""
+    """A worker's lease on a job. It renews itself while it is entered as a context."""
 
     def __init__(self, ledger: Ledger, job: Job, length: timedelta) -> None:
         self.job = job
@@ -31,7 +31,10 @@ class Lease:
 
     @classmethod
     def acquire(cls, ledger: Ledger, job_id: str, length: timedelta) -> Self | None:
-        """None if the job is gone, taken, not due or paused: a message is only a hint."""
+        """Lease the job and mark it as running.
+
+        Return None if it is gone, taken or not due, or if purging is paused: a message is only a hint.
+        """
 
         def decide(transaction: Transaction) -> ChangeSet:
             job = transaction.get(Job, job_id)
@@ -51,7 +54,7 @@ class Lease:
         return cls(ledger, written.one(Job), length) if written else None
 
     def transact(self, decide: Callable[[Transaction, Job], ChangeSet]) -> WriteResult:
-        """Write only if the job is still this attempt's, and renew the lease in passing."""
+        """Write what `decide` returns and renew the lease. Raises `LeaseLost` if it is not held any more."""
 
         def fenced(transaction: Transaction) -> ChangeSet:
             job = transaction.get(Job, self.job.id)
@@ -70,7 +73,10 @@ class Lease:
         return written
 
     def check(self) -> None:
-        """Asks only the clock, so it can stand right before an action."""
+        """Raise `LeaseLost` if the lease has run out.
+
+        It asks only the clock, so it can stand right before an action.
+        """
         if self._until is None or utc_now() >= self._until:
             raise LeaseLost(self.job.id)
 

@@ -26,6 +26,17 @@ from workers.jobs.sweep import SweepCounts, preview, send_due, sweep
 
 
 @dataclass(frozen=True)
+class SweepReport:
+    """What a sweep on request did, or would do."""
+
+    jobs: SweepCounts
+    # How many deletions were brought into line with the upstream.
+    reconciled: int = 0
+    # In a preview, what would be purged. None while purging is paused.
+    due: Iterator[AffectedDeletion] | None = None
+
+
+@dataclass(frozen=True)
 class LedgerJobQueue:
     """Implements `lifecycle.service.jobs.JobQueue` with the ledger's table of jobs."""
 
@@ -46,17 +57,6 @@ class LedgerJobQueue:
 
     def send_due(self) -> int:
         return send_due(self.runtime)
-
-
-@dataclass(frozen=True)
-class SweepReport:
-    """What a sweep on request did, or would do."""
-
-    jobs: SweepCounts
-    # How many deletions were brought into line with the upstream.
-    reconciled: int = 0
-    # In a preview, what would be purged. None while purging is paused.
-    due: Iterator[AffectedDeletion] | None = None
 
 
 def find_job(ledger: Reader, caller: Caller, ref: str) -> Job:

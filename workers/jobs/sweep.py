@@ -32,6 +32,8 @@ _BATCH_SIZE = 100
 
 @dataclass(frozen=True)
 class SweepCounts:
+    """How many jobs a sweep dealt with, by what it did to them."""
+
     leases_expired: int
     cancelled: int
     created: int
@@ -39,6 +41,10 @@ class SweepCounts:
 
 
 def sweep(runtime: Runtime) -> SweepCounts:
+    """Take back expired leases, cancel needless jobs, create missing ones, and send those that are due.
+
+    It also updates assessments, reports overdue deletions and removes outdated reservations.
+    """
     ledger, jobs = runtime.ledger, runtime.settings.jobs
     lost = "Its worker stopped without a word: it crashed, was killed, or lost the ledger."
     runtime.aliases.try_merge()
@@ -74,6 +80,7 @@ def preview(runtime: Runtime) -> SweepCounts:
 
 
 def send_due(runtime: Runtime) -> int:
+    """Wake a worker for each job that is due, and return how many."""
     # A lost message is waited for as long as a lost worker.
     due = partial(_due, resend_after=runtime.settings.jobs.lease)
     marked = _update_in_batches(runtime.ledger, due, lambda tx, job: update(job, sent_at=tx.now))
@@ -87,7 +94,10 @@ def _update_in_batches(
     find: Callable[[Reader, datetime], Sequence[R]],
     decide: Callable[[Transaction, R], ChangeSet],
 ) -> list[Row]:
-    """Looks without the lock first, so that an idle sweep writes nothing."""
+    """Apply `decide` to each row that `find` returns, a batch at a time, and return the rows written.
+
+    It looks without the lock first, so that an idle sweep writes nothing.
+    """
     written: list[Row] = []
     while find(ledger, utc_now()):
         step = ledger.transact(lambda tx: combine(decide(tx, r) for r in find(tx, tx.now)))
@@ -114,7 +124,7 @@ class _Need(NamedTuple):
 
 
 def _needing_work(now: datetime) -> list[_Need]:
-    """`needs_purge_work` in SQL, by the stored assessments, as alternatives that each have an index."""
+    """Return `needs_purge_work` in SQL, by the stored assessments, as alternatives with an index each."""
     state, due_at, keep_until = col(Deletion.state), col(Deletion.due_at), col(Deletion.keep_until)
     may_be_purged = and_(~col(Deletion.held), or_(keep_until.is_(None), keep_until <= now))
     # Wrapping the state keeps SQLite from choosing its index, which holds every purged record.
@@ -150,7 +160,7 @@ def _with_expired_lease(ledger: Reader, now: datetime, limit: int | None = _BATC
 def _due(
     ledger: Reader, now: datetime, resend_after: timedelta, limit: int | None = _BATCH_SIZE
 ) -> list[Job]:
-    """Small tables first, so that none waits behind a huge one."""
+    """Return the jobs to send now. Small tables come first, so that none waits behind a huge one."""
     if current_pause(ledger):
         return []
     unsent = or_(col(Job.sent_at).is_(None), col(Job.sent_at) <= now - resend_after)

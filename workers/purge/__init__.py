@@ -1,1 +1,1 @@
-"""Carrying out a purge, from its plan to its receipt."""
+"""Carries out a purge, from its plan to its receipt. `steps` has the order of the work."""

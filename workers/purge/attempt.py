@@ -1,4 +1,4 @@
-"""One attempt at a job: claim it, do a slice of its work, and record how that ended."""
+"""One attempt at a job: lease it, do a slice of its work, and record how that ended."""
 
 import logging
 from collections.abc import Callable
@@ -28,11 +28,13 @@ from workers.purge.stop_checks import NoLongerDue, PurgeControl, SliceEnded
 from workers.purge.upstream_steps import find_late_restore
 
 log = logging.getLogger(__name__)
+
+
 JobEnding = Callable[[Transaction, Job], ChangeSet]
 
 
 def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lambda: False) -> bool:
-    """Returns whether the job was handed back with work left that can go on at once."""
+    """Run one slice of the job if it can be leased, and return whether it has work left to do at once."""
     lease = None if should_stop() else Lease.acquire(runtime.ledger, job_id, runtime.settings.jobs.lease)
     if lease is None:
         return False
@@ -48,7 +50,7 @@ def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lam
 
 
 def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> JobEnding | None:
-    """None if the purge is complete, which has also ended the job."""
+    """Run the purge, and return how its job is to end. None means that it is complete, and the job ended."""
     try:
         runtime.aliases.merge()
         purge(PurgeControl(runtime, lease, should_stop))
@@ -77,38 +79,18 @@ def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) 
 
 
 def _with_return_to_bin(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
-    """Have the ending also make the table restorable again, if the purge has cost it nothing yet."""
+    """Make the ending also leave the table restorable again, if the purge has cost it nothing yet."""
     deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
     if deletion is None or not can_return_to_bin(runtime, deletion):
         return ending
     return lambda tx, job: ending(tx, job) + return_to_bin(tx, deletion)
 
 
-def _with_stop_recorded(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
-    """Have the ending also record how far the erasing has got, so that no one sees the job end without it."""
-    deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
-    if deletion is None or (deletion.state, deletion.phase) != (State.PURGING, Phase.DROPPED):
-        return ending
-    try:
-        counted = counted_progress(runtime.ledger, runtime.storage, deletion)
-    except ValidationError:
-        return ending  # The job's error says that its progress is unreadable.
-    cause = None if ending in (decisions.hand_back, decisions.cancel) else Stop.ERROR
-    return lambda tx, job: ending(tx, job) + record_stop(tx, deletion, counted, cause)
-
-
-def _needs_operator(error: Exception) -> bool:
-    if isinstance(error, UpstreamRefused):
-        return error.status in (400, 403, 405, 406, 501)
-    return isinstance(error, Refused | Locked) and not isinstance(error, StaleRow)
-
-
-def _log_fields(job: Job) -> dict[str, str]:
-    return {"job_id": job.id, "deletion_id": job.deletion_id}
-
-
 def can_return_to_bin(runtime: Runtime, deletion: Deletion) -> bool:
-    """Tell whether its purge has begun, yet the upstream has its entry and other purges spare its files."""
+    """Return whether a purge that has begun can still be undone.
+
+    It can while the upstream has the table's entry, and other purges spare its files.
+    """
     if not _is_reversible(deletion):
         return False
     catalog = runtime.upstream.catalog(deletion.prefix)
@@ -119,7 +101,7 @@ def can_return_to_bin(runtime: Runtime, deletion: Deletion) -> bool:
 
 
 def return_to_bin(transaction: Transaction, seen: Deletion) -> ChangeSet:
-    """Make the deletion `retained` again. The entry stays sealed until a restore takes it."""
+    """Return the changes that make it `retained` again. The entry stays sealed until a restore takes it."""
     deletion = transaction.current(seen)
     if not _is_reversible(deletion):
         return NOTHING
@@ -139,3 +121,26 @@ def return_to_bin(transaction: Transaction, seen: Deletion) -> ChangeSet:
 def _is_reversible(deletion: Deletion) -> bool:
     has_entry = deletion.state is State.PURGING and deletion.phase is not Phase.DROPPED
     return has_entry and Progress.of(deletion).before is not None
+
+
+def _with_stop_recorded(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:
+    """Make the ending also record how far the erasing has got, so that the job never ends without that."""
+    deletion = runtime.ledger.get(Deletion, lease.job.deletion_id)
+    if deletion is None or (deletion.state, deletion.phase) != (State.PURGING, Phase.DROPPED):
+        return ending
+    try:
+        counted = counted_progress(runtime.ledger, runtime.storage, deletion)
+    except ValidationError:
+        return ending  # The job's error says that its progress is unreadable.
+    cause = None if ending in (decisions.hand_back, decisions.cancel) else Stop.ERROR
+    return lambda tx, job: ending(tx, job) + record_stop(tx, deletion, counted, cause)
+
+
+def _needs_operator(error: Exception) -> bool:
+    if isinstance(error, UpstreamRefused):
+        return error.status in (400, 403, 405, 406, 501)
+    return isinstance(error, Refused | Locked) and not isinstance(error, StaleRow)
+
+
+def _log_fields(job: Job) -> dict[str, str]:
+    return {"job_id": job.id, "deletion_id": job.deletion_id}

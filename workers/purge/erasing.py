@@ -1,4 +1,4 @@
-"""Deleting a plan's files, leaves first, and making sure that they are gone."""
+"""Deletes a plan's files, leaves first, and verifies that they are gone."""
 
 from functools import partial
 
@@ -17,7 +17,10 @@ from workers.purge.stop_checks import PurgeControl, SliceEnded
 
 
 def delete_files(control: PurgeControl, plan: ActivePlan) -> Progress:
-    """No file goes before all that it names is verified gone, so what is left can always be found again."""
+    """Delete the plan's files in batches, recording each batch first, and return the progress.
+
+    No file goes before all that it names is verified gone, so what is left can always be found again.
+    """
     storage, progress = control.runtime.storage, control.progress.but(stopped_by=None)
     progress = progress.but(taken_over=sorted({*progress.taken_over, *plan.summary.taken_over}))
     limit = min(map(storage.batch_size_for, plan.summary.directories), default=1)
@@ -63,7 +66,7 @@ def verify_and_prune(control: PurgeControl, plan: ActivePlan, progress: Progress
 
 
 def _require_only_newer_files(storage: Storage, plan: Plan, spool: Spool) -> Kept:
-    """Raises if anything else is left where orphans were swept."""
+    """Return the files newer than the plan where orphans were removed, and raise if an older one is left."""
     count, examples = 0, list[str]()
     for directory in plan.swept:
         for page in storage.scan(directory):
@@ -75,7 +78,10 @@ def _require_only_newer_files(storage: Storage, plan: Plan, spool: Spool) -> Kep
 
 
 def _belonged_to_table(plan: ActivePlan, directory: str) -> bool:
-    """In a shared write path, or a location that is a whole warehouse, an empty directory may be anyone's."""
+    """Return whether the directory was the table's own, so that it may be removed once it is empty.
+
+    In a shared write path, or a location that is a whole warehouse, an empty directory may be anyone's.
+    """
     summary = plan.summary
     return (
         directory in summary.directories

@@ -49,42 +49,10 @@ class PurgePreview:
     refusal: Refused | Forbidden | None = None
 
 
-def preview_order(
-    runtime: Runtime, jobs: JobQueue, caller: Caller, deletion: Deletion, request: PurgeRequest
-) -> PurgePreview:
-    """Check an order to purge and make its plan, without recording or deleting anything."""
-    caller.require(Right.OPERATE, deletion.scope)
-    refusal = None
-    try:
-        if not check_order(runtime.ledger, jobs, caller, deletion, request, utc_now()):
-            return PurgePreview(Plan(id=""))
-    except (Refused, Forbidden) as error:
-        # What a purge would do is worth seeing before it is allowed.
-        if error.code not in ("not-due", "held", "minimum", "forbidden"):
-            raise
-        refusal = error
-    plan = dry_run(runtime, deletion, erases_files=not request.keep_files, override_gc=request.override_gc)
-    return PurgePreview(plan, refusal)
-
-
-def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool, override_gc: bool = False) -> Plan:
-    """Make the plan that a purge ordered now would follow. Raises what would block it."""
-    catalog = runtime.upstream.catalog(deletion.prefix)
-    deletion = deletion.changed(
-        ordered_by=SYSTEM_ACTOR, ordered_erase=erases_files, ordered_override_gc=override_gc
-    )
-    if is_newly_branched(catalog, deletion):
-        deletion = deletion.changed(branched=True)
-    deletion = refreshed_from_upstream(catalog, deletion)
-    if not deletion.erases_files or deletion.kind is not Kind.TABLE:
-        kept, notes = receipt.count_kept_files(runtime.storage, deletion, lambda: None)
-        return Plan(id="", metadata_location=deletion.metadata_location, kept=kept, notes=notes)
-    with scratch_spool() as spool:
-        return _make_plan(runtime, deletion, spool, lambda: None, None)
-
-
 @dataclass
 class ActivePlan:
+    """The plan that an attempt follows, with the open spool that lists its files."""
+
     summary: Plan
     spool: Spool
     # For a plan that this attempt has just made: what it belongs to, and what it learnt of the table.
@@ -94,11 +62,15 @@ class ActivePlan:
     gone: tuple[int, int] | None = None
 
     def require_current(self, ledger: Reader, deletion: Deletion) -> None:
+        """Raise `PlanOutdated` if a table or a rule that has come since may need the plan's files."""
         if _is_outdated(ledger, self.summary, deletion):
             raise PlanOutdated
 
     def require_no_arriving_table(self, control: PurgeControl, progress: Progress) -> Progress:
-        """This reads tables, so unlike `require_current` it cannot be part of the write that it guards."""
+        """Discard the plan if a table has arrived that may use its directories, or else return the progress.
+
+        This reads tables, so unlike `require_current` it cannot be part of the write that it guards.
+        """
         runtime, directories = control.runtime, self.summary.directories
         scanner = ReferenceScanner(
             runtime.ledger, runtime.storage, runtime.settings.storage, control.lease.check
@@ -112,7 +84,7 @@ class ActivePlan:
         return progress.but(clear_up_to=revision)
 
     def keeps_released_files(self, transaction: Transaction) -> bool:
-        """Tell whether it keeps files for a deletion that has given them up since.
+        """Return whether it keeps files for a deletion that has given them up since.
 
         Two twins that are purged together must not each leave the shared files to the other.
         """
@@ -122,6 +94,7 @@ class ActivePlan:
         )
 
     def record(self, moment: Transaction, deletion: Deletion, job: Job, progress: Progress) -> ChangeSet:
+        """Return the changes that store a new plan on the deletion. Raises if the plan is outdated."""
         plan = self.summary
         self.require_current(moment, deletion)
         if self.made_for is None or self.table is None:
@@ -158,7 +131,7 @@ class ActivePlan:
         )
 
     def discard(self, control: PurgeControl) -> NoReturn:
-        """Plan again, from a new survey."""
+        """Record that the plan must be made again from a new survey, and raise `PlanOutdated`."""
         control.write(outdate_plan)
         raise PlanOutdated
 
@@ -186,7 +159,7 @@ class ActivePlan:
 
 @contextmanager
 def open_plan(control: PurgeControl) -> Iterator[ActivePlan]:
-    """The plan of the slice before, if it still holds and its spool is on this machine, or else a new one."""
+    """Yield the last slice's plan, if it still holds and its spool is on this machine, or else a new one."""
     runtime, progress = control.runtime, control.progress
     job = runtime.ledger.current(control.lease.job)
     arming = f"{job.id}.{job.armed_revision}{'.override-gc' if control.deletion.overrides_gc else ''}"
@@ -212,6 +185,40 @@ def open_plan(control: PurgeControl) -> Iterator[ActivePlan]:
         yield ActivePlan(plan, spool, (arming, attempt), deletion, gone)
 
 
+def preview_order(
+    runtime: Runtime, jobs: JobQueue, caller: Caller, deletion: Deletion, request: PurgeRequest
+) -> PurgePreview:
+    """Check an order to purge and make its plan, without recording or deleting anything."""
+    caller.require(Right.OPERATE, deletion.scope)
+    refusal = None
+    try:
+        if not check_order(runtime.ledger, jobs, caller, deletion, request, utc_now()):
+            return PurgePreview(Plan(id=""))
+    except (Refused, Forbidden) as error:
+        # What a purge would do is worth seeing before it is allowed.
+        if error.code not in ("not-due", "held", "minimum", "forbidden"):
+            raise
+        refusal = error
+    plan = dry_run(runtime, deletion, erases_files=not request.keep_files, override_gc=request.override_gc)
+    return PurgePreview(plan, refusal)
+
+
+def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool, override_gc: bool = False) -> Plan:
+    """Make the plan that a purge ordered now would follow. Raises what would block it."""
+    catalog = runtime.upstream.catalog(deletion.prefix)
+    deletion = deletion.changed(
+        ordered_by=SYSTEM_ACTOR, ordered_erase=erases_files, ordered_override_gc=override_gc
+    )
+    if is_newly_branched(catalog, deletion):
+        deletion = deletion.changed(branched=True)
+    deletion = refreshed_from_upstream(catalog, deletion)
+    if not deletion.erases_files or deletion.kind is not Kind.TABLE:
+        kept, notes = receipt.count_kept_files(runtime.storage, deletion, lambda: None)
+        return Plan(id="", metadata_location=deletion.metadata_location, kept=kept, notes=notes)
+    with scratch_spool() as spool:
+        return _make_plan(runtime, deletion, spool, lambda: None, None)
+
+
 def _make_plan(
     runtime: Runtime, deletion: Deletion, spool: Spool, pulse: Callable[[], None], since_revision: int | None
 ) -> Plan:
@@ -224,7 +231,10 @@ def _make_plan(
 
 
 def _is_recent(plan: Plan, made_at: datetime | None) -> bool:
-    """Only a new survey learns of ordinary commits. A plan that was slow to make lasts longer."""
+    """Return whether the plan is young enough to reuse.
+
+    Only a new survey learns of ordinary commits. A plan that was slow to make lasts longer.
+    """
     max_age = max(MAX_SURVEY_AGE, timedelta(seconds=10 * plan.seconds))
     return made_at is not None and utc_now() - made_at < max_age
 
@@ -238,7 +248,7 @@ def _earlier_plan(deletion: Deletion) -> Plan | None:
 
 
 def _is_outdated(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
-    """Tell whether a table has come that may use the plan's files, or a rule that keeps some of them."""
+    """Return whether a table has come that may use the plan's files, or a rule that keeps some of them."""
     return any(
         overlap(reservation.directories, plan.directories)
         or (reservation.uuid and reservation.uuid == deletion.uuid)
@@ -247,7 +257,7 @@ def _is_outdated(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
 
 
 def _meets_a_new_rule(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
-    """Tell whether a rule now keeps files that an earlier purge left, and that the plan did not spare."""
+    """Return whether a rule keeps files that an earlier purge left, and that the plan did not spare."""
     rules, now = rulebook(ledger), utc_now()
     if not rules.holds and not rules.policies:
         return False
@@ -259,12 +269,16 @@ def _meets_a_new_rule(ledger: Reader, plan: Plan, deletion: Deletion) -> bool:
 
 
 def spool_file(runtime: Runtime, job: Job, attempt: int) -> Path:
-    """Named for the attempt that made it, so a worker that wakes after losing its lease harms no other."""
+    """Return the path of the spool that this attempt at the job makes.
+
+    It is named for the attempt, so a worker that wakes after losing its lease harms no other.
+    """
     return _spool_folder(runtime) / f"{job.id}.{attempt}"
 
 
 @contextmanager
 def open_spool(file: Path, *, new: bool) -> Iterator[Spool]:
+    """Yield the spool in this file, and turn SQLite's failures, such as a full disk, into `StorageError`."""
     try:
         with closing(Spool(file, new=new)) as spool:
             yield spool
@@ -274,6 +288,7 @@ def open_spool(file: Path, *, new: bool) -> Iterator[Spool]:
 
 @contextmanager
 def scratch_spool() -> Iterator[Spool]:
+    """Yield a temporary spool, for a dry run."""
     with (
         tempfile.TemporaryDirectory(prefix="icebin-plan-") as folder,
         open_spool(Path(folder) / "spool", new=True) as spool,
@@ -282,14 +297,14 @@ def scratch_spool() -> Iterator[Spool]:
 
 
 def remove_spools(runtime: Runtime, job: Job) -> None:
-    """Those of this attempt and of earlier ones."""
+    """Remove the job's spools from this attempt and earlier ones."""
     for file in _spool_folder(runtime).glob(f"{job.id}.*"):
         if int(file.suffix[1:]) <= job.attempt:
             file.unlink(missing_ok=True)
 
 
 def remove_stale_spools(runtime: Runtime) -> None:
-    """Those whose job was finished by a worker on another machine, or lost."""
+    """Remove the spools whose job was finished by a worker on another machine, or lost."""
     for file in _spool_folder(runtime).glob("?" * 32 + ".[0-9]*"):
         job = runtime.ledger.get(Job, file.stem)
         if job is None or job.state not in (JobState.PENDING, JobState.RUNNING):

@@ -38,6 +38,18 @@ class Stop(StrEnum):
     CRASH = "crash"
 
 
+_CAUSES = {
+    Stop.HOLD: "a hold",
+    Stop.MINIMUM: "a policy's minimum",
+    Stop.PAUSE: "a pause",
+    Stop.KEEP_FILES: "an order to keep the files",
+    Stop.ERROR: "an error",
+    Stop.CRASH: "the loss of its worker",
+}
+# These end without the purge being told, so they are looked up each time.
+_LIFTED_SILENTLY = (Stop.HOLD, Stop.MINIMUM, Stop.PAUSE)
+
+
 class Batch(BaseModel):
     """A run of a plan's files, described so that it can be recognised in a later plan."""
 
@@ -53,6 +65,8 @@ class Batch(BaseModel):
 
 
 class Progress(BaseModel):
+    """How far a purge has got, as it is stored on the deletion."""
+
     started_at: datetime | None = None
     plan: Plan | None = None
     # The job and arming that the plan was made for, and the attempt whose spool holds its files.
@@ -96,17 +110,23 @@ class Progress(BaseModel):
         return self.in_flight.files if self.in_flight and self.in_flight.gone is None else 0
 
     def stopped(self, cause: Stop) -> Self:
+        """Return a copy that is stopped by this cause."""
         return self.but(stopped_by=cause, stops=list(dict.fromkeys([*self.stops, cause])))
 
     def stored(self) -> dict[str, Any]:
+        """Return it as the JSON that the ledger keeps."""
         return self.model_dump(mode="json")
 
     def but(self, **changes: Any) -> Self:
+        """Return a copy with these fields changed."""
         return self.model_copy(update=changes)
 
 
 class BatchFiles(Row, table=True):
-    """A row of its own, since a deletion is read far more often than a batch is counted."""
+    """The paths of the batch that a purge is deleting, so that any worker can count them if it is cut short.
+
+    It is a row of its own, since a deletion is read far more often than a batch is counted.
+    """
 
     __tablename__ = "purge_batch"
 
@@ -116,12 +136,12 @@ class BatchFiles(Row, table=True):
 
 
 def pack_batch(paths: list[str]) -> bytes:
-    """Compress the paths for `store`, which runs under the ledger's lock."""
+    """Compress the paths ahead of `store_batch`, which runs under the ledger's lock."""
     return zstandard.compress(orjson.dumps(paths), level=1)
 
 
 def store_batch(ledger: Reader, deletion: Deletion, packed: bytes | None) -> ChangeSet:
-    """Replace the deletion's stored batch, or with None remove it."""
+    """Return the changes that replace the deletion's stored batch, or with None remove it."""
     stored = ledger.get(BatchFiles, deletion.id)
     if packed is None:
         return delete(stored) if stored else NOTHING
@@ -146,24 +166,12 @@ def counted_progress(ledger: Reader, storage: Storage, deletion: Deletion) -> Pr
     return progress
 
 
-_CAUSES = {
-    Stop.HOLD: "a hold",
-    Stop.MINIMUM: "a policy's minimum",
-    Stop.PAUSE: "a pause",
-    Stop.KEEP_FILES: "an order to keep the files",
-    Stop.ERROR: "an error",
-    Stop.CRASH: "the loss of its worker",
-}
-# These end without the purge being told, so they are looked up each time.
-_LIFTED_SILENTLY = (Stop.HOLD, Stop.MINIMUM, Stop.PAUSE)
-
-
 def record_stop(
     transaction: Transaction, seen: Deletion, counted: Progress, otherwise: Stop | None
 ) -> ChangeSet:
-    """Store and audit the counts of a stopped purge, unless they are no news.
+    """Return the changes that store and audit the counts of a stopped purge, unless they are unchanged.
 
-    `counted` is what `batches.counted` made of `seen`. `otherwise` is the cause if no rule or pause is.
+    `counted` is what `counted_progress` made of `seen`. `otherwise` is the cause if no rule or pause is.
     """
     deletion = transaction.current(seen)
     if deletion.progress != seen.progress:
@@ -191,7 +199,7 @@ def record_missed_stops(runtime: Runtime) -> None:
 
 
 def notes_on_stops(progress: Progress) -> list[str]:
-    """Say, for the receipt, what has stopped the purge on its way."""
+    """Return the receipt's note on what has stopped the purge on its way, if anything has."""
     causes = " and by ".join(_CAUSES[stop] for stop in progress.stops)
     return [f"The purge was stopped on its way by {causes}."] if causes else []
 

@@ -28,6 +28,8 @@ from workers.purge.progress import Progress
 
 
 class Receipt(BaseModel):
+    """What one purge erased and kept, and who ordered it."""
+
     deletion_id: str
     kind: str
     warehouse: str
@@ -75,7 +77,7 @@ class ChainedReceipt(Receipt):
 def close_with_receipt(
     deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Transaction
 ) -> ChangeSet:
-    """Write the receipt and close the record as one change, and likewise each whose files it took over."""
+    """Return the changes that write the receipt and close the deletion, and each whose files it took over."""
     taken_over = _taken_over(moment, progress)
     if taken_over:
         names = ", ".join(map(deletion_label, taken_over))
@@ -83,6 +85,58 @@ def close_with_receipt(
     return _close_one(deletion, progress, kept, notes, moment) + combine(
         _close_taken_over(earlier, deletion, progress, kept, moment) for earlier in taken_over
     )
+
+
+def receipts_of(ledger: Reader, deletion: Deletion) -> list[ChainedReceipt]:
+    """Return the receipt of each of the deletion's purges, oldest first."""
+    receipts = select(AuditEntry).where(
+        AuditEntry.deletion_id == deletion.id, AuditEntry.action == RECEIPT_ACTION
+    )
+    entries = ledger.all(receipts.order_by(col(AuditEntry.sequence)))
+    return [ChainedReceipt(**receipt_from_entry(entry.content | {"hash": entry.hash})) for entry in entries]
+
+
+def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:
+    return next(reversed(receipts_of(ledger, deletion)), None)
+
+
+def count_kept_files(
+    storage: Storage, deletion: Deletion, pulse: Callable[[], None]
+) -> tuple[list[Kept], list[str]]:
+    """Return what a purge that erases nothing leaves in storage, and notes for its receipt.
+
+    It reads no table's metadata, because this is also how a table that cannot be planned leaves the bin.
+    """
+    if deletion.kind is Kind.VIEW:
+        return _left_of_view(storage, deletion, pulse)
+    if deletion.kind is not Kind.TABLE:
+        return [], []
+    notes = [f"The table was damaged: {deletion.damage}."] if deletion.damage else []
+    if unsure := Progress.of(deletion).files_in_flight:
+        notes.append(f"Up to {unsure:,} more files were deleted by an attempt that did not finish.")
+    try:
+        files, examples = _count_files(storage, outermost(storage.resolve(deletion.directories)), pulse)
+    except StorageError:
+        files, examples = deletion.files or 0, deletion.directories[:MAX_EXAMPLES]
+        notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
+    copies, notes_of_plan = _copies_of_erased_files(Progress.of(deletion))
+    return [kept_group(_reason_for_keeping(deletion), files, examples), *copies], notes + notes_of_plan
+
+
+def list_view_files(storage: Storage, view: Deletion, pulse: Callable[[], None]) -> list[StoredFile] | None:
+    """List the view's metadata files that are in storage. None if its directory cannot be listed."""
+    if view.metadata_location is None:
+        return []
+    reader, found = TableReader(storage, ignore_all), []
+    try:
+        for file in chain.from_iterable(storage.scan(_directory_of(storage, view.metadata_location))):
+            pulse()
+            is_metadata = ".metadata.json" in file.path and file.nature is not FileKind.SPECIAL
+            if is_metadata and view.uuid and reader.view_uuid(file.path) == view.uuid:
+                found.append(file)
+    except StorageError:
+        return None
+    return found
 
 
 def _taken_over(transaction: Transaction, progress: Progress) -> list[Deletion]:
@@ -94,7 +148,7 @@ def _taken_over(transaction: Transaction, progress: Progress) -> list[Deletion]:
 def _close_taken_over(
     earlier: Deletion, by: Deletion, progress: Progress, kept: list[Kept], transaction: Transaction
 ) -> ChangeSet:
-    """Give it a further receipt, since its last one says that files are kept which are now gone."""
+    """Give an earlier deletion a further receipt, since its last says that files are kept which are gone."""
     assert progress.plan
     if elsewhere := progress.plan.taken_over.get(earlier.id):
         kept = [*kept, kept_group(Reason.OUTSIDE_TABLE, 0, elsewhere)]
@@ -152,39 +206,6 @@ def _total_so_far(earlier: list[ChainedReceipt], progress: Progress) -> str:
     )
 
 
-def receipts_of(ledger: Reader, deletion: Deletion) -> list[ChainedReceipt]:
-    """Read the receipt of each of its purges, oldest first."""
-    receipts = select(AuditEntry).where(
-        AuditEntry.deletion_id == deletion.id, AuditEntry.action == RECEIPT_ACTION
-    )
-    entries = ledger.all(receipts.order_by(col(AuditEntry.sequence)))
-    return [ChainedReceipt(**receipt_from_entry(entry.content | {"hash": entry.hash})) for entry in entries]
-
-
-def latest_receipt(ledger: Reader, deletion: Deletion) -> ChainedReceipt | None:
-    return next(reversed(receipts_of(ledger, deletion)), None)
-
-
-def count_kept_files(
-    storage: Storage, deletion: Deletion, pulse: Callable[[], None]
-) -> tuple[list[Kept], list[str]]:
-    """Reads no table's metadata, because this is also how one that cannot be planned leaves the bin."""
-    if deletion.kind is Kind.VIEW:
-        return _left_of_view(storage, deletion, pulse)
-    if deletion.kind is not Kind.TABLE:
-        return [], []
-    notes = [f"The table was damaged: {deletion.damage}."] if deletion.damage else []
-    if unsure := Progress.of(deletion).files_in_flight:
-        notes.append(f"Up to {unsure:,} more files were deleted by an attempt that did not finish.")
-    try:
-        files, examples = _count_files(storage, outermost(storage.resolve(deletion.directories)), pulse)
-    except StorageError:
-        files, examples = deletion.files or 0, deletion.directories[:MAX_EXAMPLES]
-        notes.append("Its directories could not be listed, so the count is that of its last snapshot.")
-    copies, notes_of_plan = _copies_of_erased_files(Progress.of(deletion))
-    return [kept_group(_reason_for_keeping(deletion), files, examples), *copies], notes + notes_of_plan
-
-
 def _copies_of_erased_files(progress: Progress) -> tuple[list[Kept], list[str]]:
     """Repeat what the plan said of replicas and old versions, if some of its files have gone."""
     if not progress.plan or not progress.has_deleted:
@@ -199,34 +220,16 @@ def _reason_for_keeping(deletion: Deletion) -> Reason:
     return Reason.DAMAGED if deletion.damage == ENTRY_REMOVED else Reason.BRANCHES
 
 
-def list_view_files(storage: Storage, view: Deletion, pulse: Callable[[], None]) -> list[StoredFile] | None:
-    """List the view's metadata files that are in storage. None if its directory cannot be listed."""
-    if view.metadata_location is None:
-        return []
-    reader, found = TableReader(storage, ignore_all), []
-    try:
-        for file in chain.from_iterable(storage.scan(_directory_of(storage, view.metadata_location))):
-            pulse()
-            is_metadata = ".metadata.json" in file.path and file.nature is not FileKind.SPECIAL
-            if is_metadata and view.uuid and reader.view_uuid(file.path) == view.uuid:
-                found.append(file)
-    except StorageError:
-        return None
-    return found
-
-
 def _left_of_view(
     storage: Storage, deletion: Deletion, pulse: Callable[[], None]
 ) -> tuple[list[Kept], list[str]]:
-    """Account for what the upstream has left: all of the metadata files, all but the newest, or none."""
+    """Count what the upstream has left of a view's metadata files: all, all but the newest, or none."""
     if (left := list_view_files(storage, deletion, pulse)) is None:
         directory = _directory_of(storage, deletion.metadata_location or "")
-        return [kept_group(Reason.VIEW, 0, [directory])], [
-            "Its directory could not be listed, so files may remain."
-        ]
-    return [
-        kept_group(Reason.VIEW, len(left), sorted(file.path for file in left)[:MAX_EXAMPLES])
-    ] if left else [], []
+        note = "Its directory could not be listed, so files may remain."
+        return [kept_group(Reason.VIEW, 0, [directory])], [note]
+    examples = sorted(file.path for file in left)[:MAX_EXAMPLES]
+    return [kept_group(Reason.VIEW, len(left), examples)] if left else [], []
 
 
 def _directory_of(storage: Storage, location: str) -> str:

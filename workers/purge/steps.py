@@ -20,6 +20,7 @@ _CHANGED_BY_BEGINNING = ("erase_at_expiry", "directories", "gc_enabled")
 
 
 def purge(control: PurgeControl) -> None:
+    """Take the purge on from where it stands, and start again whenever its plan is outdated."""
     for _ in range(MAX_ROUNDS):
         try:
             if is_newly_branched(control.catalog, control.deletion):
@@ -32,6 +33,7 @@ def purge(control: PurgeControl) -> None:
 
 
 def _erase_files(control: PurgeControl) -> None:
+    """Purge a table with its files: plan, seal, drop the entry, delete, verify, and write the receipt."""
     # Planned first, so that a purge which has to block leaves the table restorable.
     with open_plan(control) as plan:
         _begin(control, plan)
@@ -51,6 +53,7 @@ def _erase_files(control: PurgeControl) -> None:
 
 
 def _keep_files(control: PurgeControl) -> None:
+    """Purge without deleting files: seal, drop the entry, count what stays, and write the receipt."""
     if control.deletion.state is not State.PURGING:
         refreshed_from_upstream(control.catalog, control.deletion)
         _begin(control, None)
@@ -92,7 +95,7 @@ def _view_files_gone(control: PurgeControl) -> list[int]:
 
 
 def _begin(control: PurgeControl, plan: ActivePlan | None) -> None:
-    """Step into `purging`, in which there is no restore, and take up the plan in the same change."""
+    """Enter `purging`, in which there is no restore, and record the plan in the same change."""
 
     def decide(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
         progress, changes = Progress.of(deletion), ChangeSet()

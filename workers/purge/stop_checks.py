@@ -1,4 +1,8 @@
-"""What every step of a purge goes through to write, and to learn that it must stop."""
+"""Stops a running purge for a hold, a policy's minimum, a pause, a restore or an extension.
+
+Every step writes through `PurgeControl.write`, which checks these under the ledger's lock. Each batch of
+files is recorded that way before it is deleted.
+"""
 
 import time
 from collections.abc import Callable
@@ -20,7 +24,7 @@ class SliceEnded(Exception):
 
 
 class NoLongerDue(Exception):
-    """A restore, an extension, a hold or a minimum won."""
+    """The purge must stop, because of a restore, an extension, a hold or a minimum."""
 
 
 class PlanOutdated(Exception):
@@ -28,6 +32,8 @@ class PlanOutdated(Exception):
 
 
 class PurgeControl:
+    """What the steps of one attempt share: the deletion, the lease, and the checks that stop the purge."""
+
     def __init__(self, runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> None:
         self.runtime, self.lease = runtime, lease
         self._should_stop = should_stop
@@ -40,10 +46,14 @@ class PurgeControl:
         return Progress.of(self.deletion)
 
     def reload(self) -> None:
+        """Read the deletion again. Raises `NoLongerDue` if it is not to be purged any more."""
         self.deletion = self._load_if_due(self.deletion.id)
 
     def write(self, decide: Callable[[Transaction, Deletion, Job], ChangeSet]) -> None:
-        """Only while the lease holds, the purge is still wanted, and its orders are those it was begun on."""
+        """Write what `decide` returns, or raise if the purge must stop or start again.
+
+        The lease must hold, the purge be still due and not paused, and its orders those it was begun on.
+        """
 
         def checked(transaction: Transaction, job: Job) -> ChangeSet:
             deletion, assessed = refresh_assessment(transaction, self.deletion)
@@ -58,13 +68,16 @@ class PurgeControl:
         self.deletion = next(iter(self.lease.transact(checked).every(Deletion)), self.deletion)
 
     def pulse(self) -> None:
-        """Called often during long reading."""
+        """Raise if the lease is lost or the worker is shutting down. Call it often during long reading."""
         self.lease.check()
         if self._should_stop():
             raise SliceEnded
 
     def slice_is_over(self, planning_seconds: float) -> bool:
-        """The next slice may run where the spool is not, so each does far more deleting than planning."""
+        """Return whether this attempt should hand the job back.
+
+        The next slice may run where the spool is not, so each does far more deleting than planning.
+        """
         length = max(self.runtime.settings.jobs.slice.total_seconds(), 3 * planning_seconds)
         return self._should_stop() or time.monotonic() - self._began >= length
 
@@ -77,7 +90,7 @@ class PurgeControl:
 
 
 def outdate_plan(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
-    """Make the purge plan again, from a survey that begins after this change."""
+    """Return the changes that make the purge plan again, from a survey that begins after them."""
     progress = Progress.of(deletion).but(planned_for=None)
     return update(deletion, progress=progress.stored()) + update(job, armed_revision=transaction.revision)
 

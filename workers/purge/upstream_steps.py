@@ -20,7 +20,10 @@ _TRANSIENT_STATUSES = (401, 419, 429)
 
 
 def find_parked_entry(catalog: Catalog, deletion: Deletion) -> ParkedEntry | None:
-    """Find the parked entry. None for a namespace, and for a lost entry whose record may close without it."""
+    """Return the deletion's parked entry, and raise if it is lost or is another table's.
+
+    Return None for a namespace, and for a lost entry whose record may close without it.
+    """
     if deletion.kind is Kind.NAMESPACE:
         return None
     try:
@@ -47,14 +50,14 @@ def _is_ordered_to_keep_files(deletion: Deletion) -> bool:
 
 
 def is_newly_branched(catalog: Catalog, deletion: Deletion) -> bool:
-    """Tell whether it is a table of a catalog with branches, and its record does not say so yet."""
+    """Return whether it is a table of a catalog with branches, and its record does not say so yet."""
     if deletion.kind is not Kind.TABLE or deletion.branched or _is_ordered_to_keep_files(deletion):
         return False
     return catalog.vendor.has_branches
 
 
 def require_on_no_branch(catalog: Catalog, deletion: Deletion) -> None:
-    """Block the erasing of a table that some branch or tag of the catalog still has."""
+    """Raise `Blocked` if some branch or tag of the catalog still has the table."""
     if deletion.branched and (names := catalog.vendor.references_with(catalog, deletion)):
         more = f" and {len(names) - MAX_EXAMPLES:,} more" if len(names) > MAX_EXAMPLES else ""
         raise Blocked(
@@ -70,13 +73,13 @@ def find_late_restore(ledger: Reader, catalog: Catalog, deletion: Deletion) -> T
 
 
 def refreshed_from_upstream(catalog: Catalog, deletion: Deletion) -> Deletion:
-    """The record with what the upstream says now: a commit may have landed after the drop."""
+    """Return the deletion with what the upstream says now, since a commit may have landed after the drop."""
     parked = find_parked_entry(catalog, deletion) if deletion.phase is None else None
     return deletion.changed(**parked.entry.facts()) if parked else deletion
 
 
 def seal(control: PurgeControl) -> None:
-    """A second rename, so that the rename of a restore which was given up can no longer land."""
+    """Rename the parked entry again, so that the rename of a restore which was given up cannot land."""
     deletion, catalog = control.deletion, control.catalog
     parked = find_parked_entry(catalog, deletion)
     if parked and parked.name.name != deletion.sealed.name:
