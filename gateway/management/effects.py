@@ -1,4 +1,4 @@
-"""What a change of holds or policies does to the bin, as the API tells it."""
+"""The API's view of what a change does to the bin, which `lifecycle.service.previews` works out."""
 
 from collections.abc import Iterable
 from datetime import datetime

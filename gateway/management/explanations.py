@@ -44,7 +44,7 @@ class Explanation(BaseModel):
 
 @router.get("/explain")
 def explain(runtime: RuntimeDep, caller: CallerDep, table: str, warehouse: str | None = None) -> Explanation:
-    """For a deletion's id, or for NAMESPACE.TABLE, which need not exist."""
+    """Explain the holds and policies of a deletion's id, or of NAMESPACE.TABLE, which need not exist."""
     terms = explain_table(runtime, caller, table, warehouse)
     policies = [PolicyView.of(policy) for policy in terms.policies]
     return Explanation.model_validate(vars(terms) | {"policies": policies}, from_attributes=True)

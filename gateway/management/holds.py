@@ -75,7 +75,7 @@ def list_holds(
     after: str | None = None,
     coverage: Annotated[bool, Query(description="Find out which of them cover nothing.")] = True,
 ) -> HoldPage:
-    """Newest first."""
+    """List the holds that the caller may see, newest first."""
     listing = holds.list_holds(
         runtime,
         caller,
@@ -94,7 +94,10 @@ def list_holds(
 def place_hold(
     runtime: RuntimeDep, caller: CallerDep, order: HoldOrder, once: IdempotencyDep = NO_KEY
 ) -> HoldChangeView:
-    """A purge that is under way stops before its next batch, and counts as `halted` in the answer."""
+    """Place a legal hold on a deletion, a table or a namespace.
+
+    A purge that is under way stops before its next batch, and counts as `halted` in the answer.
+    """
     outcome = holds.place_hold(
         runtime,
         caller,
@@ -114,7 +117,7 @@ def place_hold(
 def release_hold(
     runtime: RuntimeDep, caller: CallerDep, hold_id: str, order: ReleaseOrder, once: IdempotencyDep = NO_KEY
 ) -> HoldChangeView:
-    """By its id, or a unique prefix of that. What has expired meanwhile is purged at once."""
+    """Release a hold, by its id or a unique prefix of that. What has expired meanwhile is purged at once."""
     outcome = holds.release_hold(
         runtime,
         caller,

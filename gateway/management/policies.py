@@ -31,11 +31,12 @@ class PolicyFields(BaseModel):
     locked: bool | None = None
 
     def parsed(self, *, only_given: bool) -> dict[str, Any]:
+        """Return the policy's fields with durations parsed. With `only_given`, leave out the absent ones."""
         return parse_fields(self.model_dump(include=set(UNSET), exclude_unset=only_given))
 
 
 class PolicyOrder(PolicyFields, PreviewedOrder):
-    """A field that is absent stays as it is, and one that is null is unset."""
+    """A policy to create or change. A field that is absent stays as it is, and one that is null is unset."""
 
     name: str
     warehouse: str | None = None
@@ -83,7 +84,7 @@ def list_policies(
     caller: CallerDep,
     coverage: Annotated[bool, Query(description="Find out which of them cover nothing.")] = True,
 ) -> list[ListedPolicy]:
-    """Those that reach into the caller's scope."""
+    """List the policies that reach into the caller's scope."""
     found = policies.list_policies(runtime, caller, coverage=coverage)
     return [ListedPolicy.of(policy, covers_nothing=is_empty) for policy, is_empty in found]
 
@@ -118,6 +119,7 @@ def remove_policy(
     once: IdempotencyDep = NO_KEY,
     show_all: bool = False,
 ) -> PolicyChangeView:
+    """Remove a policy that is not locked. If that would purge something sooner, it needs `confirmed`."""
     named = _named(name, warehouse, namespace)
     outcome = policies.remove_policy(
         runtime, caller, named, dry_run=dry_run, confirmed=confirmed, show_all=show_all, idempotency=once

@@ -54,7 +54,7 @@ class StatedBinding(_Scoped):
 
 
 class SetupOrder(PreviewedOrder):
-    """A list that is absent is left alone, even by `prune`."""
+    """The policies and role bindings to apply. A list that is absent is left alone, even by `prune`."""
 
     policies: list[StatedPolicy] | None = None
     bindings: list[StatedBinding] | None = None
@@ -134,7 +134,10 @@ class SetupView(BaseModel):
 def export_setup(
     runtime: RuntimeDep, caller: CallerDep, only: Literal["policies", "bindings"] | None = None
 ) -> SetupView:
-    """What lies wholly in the caller's scope, in an order that is the same on every database."""
+    """Export the policies and role bindings that lie wholly in the caller's scope.
+
+    Their order is the same on every database.
+    """
     exported = setup.export_setup(runtime, caller, only)
     view = SetupView()
     if exported.policies is not None:
@@ -150,5 +153,8 @@ def export_setup(
 def apply_setup(
     runtime: RuntimeDep, caller: CallerDep, order: SetupOrder, once: IdempotencyDep = NO_KEY
 ) -> Applied:
-    """Every item is tried. The answer is 200 even if some fail: see each one's `result`."""
+    """Make the policies and role bindings match the given lists.
+
+    Every item is tried. The answer is 200 even if some fail: see each one's `result`.
+    """
     return Applied.of(setup.apply_setup(runtime, caller, order.to_request(), once))

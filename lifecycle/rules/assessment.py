@@ -27,17 +27,36 @@ _CURSOR_ID = "bin"
 _BATCH_SIZE = 200
 
 
+class Reassessment(Row, table=True):
+    """The cursor of a pass that assesses the bin anew after a change of rules.
+
+    It exists while some open deletion has not been looked at since the last change.
+    """
+
+    __tablename__ = "reassessment"
+
+    id: str = key_column()
+    # The ledger's revision at that change.
+    revision: int = bigint_column()
+    after: str | None = None
+
+
 def assess(ledger: Reader, deletion: Deletion, now: datetime) -> Deletion:
+    """Return the deletion with what today's holds and policies mean for it. Nothing is stored."""
     return assess_all(ledger, [deletion], now)[0]
 
 
 def assess_all(ledger: Reader, deletions: Sequence[Deletion], now: datetime) -> list[Deletion]:
+    """Assess several deletions, with one read of the rules for all of them."""
     rulings = rulebook(ledger).rulings(ledger, list(map(Subject.of, deletions)))
     return [apply_ruling(ruling, deletion, now) for ruling, deletion in zip(rulings, deletions, strict=True)]
 
 
 def apply_ruling(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
-    """The deletion itself, if its assessment still stands."""
+    """Return the deletion as assessed under a ruling, which is the same object if nothing changes.
+
+    A hold or a minimum halts a purge that is under way, and cancels an order that has not begun.
+    """
     values = _assessed_fields(ruling, deletion)
     assessed = _with_values(deletion, values)
     forbidden = is_purge_forbidden(assessed, now)
@@ -52,27 +71,8 @@ def apply_ruling(ruling: Ruling, deletion: Deletion, now: datetime) -> Deletion:
     return _with_values(deletion, values)
 
 
-def _with_values(deletion: Deletion, values: dict[str, Any]) -> Deletion:
-    changed = {name: value for name, value in values.items() if getattr(deletion, name) != value}
-    return deletion.changed(**changed) if changed else deletion
-
-
-def _assessed_fields(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
-    if deletion.closed_at and not has_kept_files(deletion):
-        return {"held": False}
-    terms, dropped_at = ruling.terms, deletion.deleted_at
-    minimum, within, after = terms.minimum, terms.erase_within, terms.erase_after
-    found = {"held": bool(ruling.holds), "keep_until": dropped_at + minimum.value if minimum else None}
-    if deletion.closed_at:
-        return found
-    return found | {
-        "erase_by": dropped_at + within.value if within else None,
-        "erase_policy": within.policy.name if within and within.policy else None,
-        "erase_from": None if after is None else dropped_at + after,
-    }
-
-
 def store_assessment(moment: Transaction, stored: Deletion, assessed: Deletion) -> ChangeSet:
+    """Return the changes that store an assessment, and audit a purge that it cancels or halts."""
     if assessed is stored:
         return NOTHING
     changes = update(stored, **{name: getattr(assessed, name) for name in ASSESSED_FIELDS})
@@ -89,32 +89,27 @@ def store_assessment(moment: Transaction, stored: Deletion, assessed: Deletion) 
 
 
 def refresh_assessment(moment: Transaction, deletion: Deletion) -> tuple[Deletion, ChangeSet]:
-    """The deletion as it is now, and the change that stores its assessment."""
+    """Read and assess the deletion anew. Return it, with the changes that store its assessment."""
     stored = moment.current(deletion)
     assessed = assess(moment, stored, moment.now)
     return assessed, store_assessment(moment, stored, assessed)
 
 
 def protect_files_again(moment: Transaction, deletion: Deletion) -> ChangeSet:
-    """For a purge that stops erasing. Others have planned on its files going, and must plan again."""
+    """Return the changes that make other purges spare the files of one that stops erasing.
+
+    They may have planned on those files going, and must plan again.
+    """
     if not deletion.erases_files or deletion.uuid is None:
         return NOTHING
     return update(deletion, unsurveyed_since=moment.now) + reservations.reserve_again(moment, deletion)
 
 
-class Reassessment(Row, table=True):
-    """It exists while some open deletion has not been looked at since the last change."""
-
-    __tablename__ = "reassessment"
-
-    id: str = key_column()
-    # The ledger's revision at that change.
-    revision: int = bigint_column()
-    after: str | None = None
-
-
 def start_reassessment(moment: Transaction, rules: Callable[[], Rulebook]) -> ChangeSet:
-    """Goes in the change set that leads to `rules`. Purges that are ordered or under way cannot wait."""
+    """Return the changes that start a pass over the bin, for the change set that leads to `rules`.
+
+    Purges that are ordered or under way cannot wait for the pass, so they are assessed at once.
+    """
     urgent = {
         deletion.id: deletion
         for condition in (col(Deletion.state) == State.PURGING, col(Deletion.ordered_by).is_not(None))
@@ -134,12 +129,13 @@ def start_reassessment(moment: Transaction, rules: Callable[[], Rulebook]) -> Ch
 
 
 def reassess(ledger: Ledger) -> None:
+    """Run the pending pass over the bin, if there is one, to its end."""
     while reassess_batch(ledger):
         pass
 
 
 def reassess_batch(ledger: Ledger) -> bool:
-    """Returns whether there may be more to do."""
+    """Assess the next batch of the pending pass, and return whether there may be more to do."""
     if (cursor := ledger.get(Reassessment, _CURSOR_ID)) is None:
         return False
     batch = list_page(
@@ -163,3 +159,23 @@ def reassess_batch(ledger: Ledger) -> bool:
         )
 
     return bool(ledger.transact(decide))
+
+
+def _with_values(deletion: Deletion, values: dict[str, Any]) -> Deletion:
+    changed = {name: value for name, value in values.items() if getattr(deletion, name) != value}
+    return deletion.changed(**changed) if changed else deletion
+
+
+def _assessed_fields(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
+    if deletion.closed_at and not has_kept_files(deletion):
+        return {"held": False}
+    terms, dropped_at = ruling.terms, deletion.deleted_at
+    minimum, within, after = terms.minimum, terms.erase_within, terms.erase_after
+    found = {"held": bool(ruling.holds), "keep_until": dropped_at + minimum.value if minimum else None}
+    if deletion.closed_at:
+        return found
+    return found | {
+        "erase_by": dropped_at + within.value if within else None,
+        "erase_policy": within.policy.name if within and within.policy else None,
+        "erase_from": None if after is None else dropped_at + after,
+    }

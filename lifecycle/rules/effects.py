@@ -1,4 +1,4 @@
-"""What a change of holds or policies would do to the deletions that are already in the bin."""
+"""Works out what a change of holds or policies does to the deletions that are already in the bin."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -36,6 +36,8 @@ class Effect(StrEnum):
 
 
 class AffectedDeletion(NamedTuple):
+    """A deletion as assessed before and after a change of rules."""
+
     before: Deletion
     after: Deletion
     # Empty for one that is due anyway, and for a closed one whose kept files lose their protection.
@@ -44,14 +46,14 @@ class AffectedDeletion(NamedTuple):
     held: bool
 
     def goes_at_once(self, now: datetime) -> bool:
-        """Whether its purge begins or goes on as soon as the change is made."""
+        """Tell whether its purge begins or goes on as soon as the change is made."""
         return not self.held and needs_purge_work(self.after, now)
 
 
 def affected_by_policies(
     ledger: Reader, changes: Sequence[PolicyChange], now: datetime
 ) -> Iterator[AffectedDeletion]:
-    """Of all the changes together."""
+    """Yield the deletions that all the changes together affect."""
     rules = rulebook(ledger)
     changed = with_policy_changes(rules, changes)
 
@@ -64,15 +66,8 @@ def affected_by_policies(
         yield from _losing_protection(ledger, rules, changed, loosened, now)
 
 
-def _may_free_kept_files(change: PolicyChange) -> bool:
-    """Tell whether it could end a minimum or a `files: never`, which another policy can override too."""
-    before, after = change.before, change.after
-    overrides = after is not None and (after.files is not None or after.erase_within is not None)
-    return bool(change) and (overrides or (before is not None and bool(before.minimum or before.files)))
-
-
 def affected_by_hold(ledger: Reader, hold: Hold, now: datetime) -> Iterator[AffectedDeletion]:
-    """The same just before the hold is placed and just after."""
+    """Yield the deletions that placing the hold affects, whether or not it is stored yet."""
     rules = rulebook(ledger)
     return _affected_open(
         ledger, without_hold(rules, hold), with_hold(rules, hold), _scopes_to_search(rules, hold), now
@@ -80,6 +75,7 @@ def affected_by_hold(ledger: Reader, hold: Hold, now: datetime) -> Iterator[Affe
 
 
 def affected_by_release(ledger: Reader, hold: Hold, now: datetime) -> Iterator[AffectedDeletion]:
+    """Yield the deletions that releasing the hold affects, closed ones with kept files included."""
     rules = rulebook(ledger)
     released, near = without_hold(rules, hold), _scopes_to_search(rules, hold)
     yield from _affected_open(ledger, rules, released, near, now)
@@ -87,7 +83,7 @@ def affected_by_release(ledger: Reader, hold: Hold, now: datetime) -> Iterator[A
 
 
 def due_for_purge(ledger: Reader, now: datetime) -> Iterator[AffectedDeletion]:
-    """Find what is purged under today's rules, once purging is resumed or swept for."""
+    """Yield what is purged under today's rules, once purging is resumed or the sweep runs."""
     ordered_again = select(Deletion).where(
         col(Deletion.ordered_by).is_not(None), Deletion.state == State.PURGED
     )
@@ -98,10 +94,29 @@ def due_for_purge(ledger: Reader, now: datetime) -> Iterator[AffectedDeletion]:
 
 
 def next_purge_at(deletion: Deletion, now: datetime) -> datetime | None:
-    """Say when its purge begins or goes on. One that is ordered or under way does not wait for a deadline."""
+    """Return when a deletion's purge begins or goes on, or None for never.
+
+    One that is ordered or under way does not wait for a deadline.
+    """
     if deletion.state is State.PURGING or deletion.ordered_by:
         return None if deletion.held else max(now, deletion.keep_until or now)
     return deletion.purge_at
+
+
+def compare_rulings(
+    ledger: Reader, old: Rulebook, new: Rulebook, selection: DeletionFilter
+) -> Iterator[tuple[Deletion, Ruling, Ruling]]:
+    """Yield each selected deletion with its ruling before a change of rules, and after."""
+    for batch in _in_batches(ledger, selection):
+        subjects = list(map(Subject.of, batch))
+        yield from zip(batch, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
+
+
+def _may_free_kept_files(change: PolicyChange) -> bool:
+    """Tell whether it could end a minimum or a `files: never`, which another policy can override too."""
+    before, after = change.before, change.after
+    overrides = after is not None and (after.files is not None or after.erase_within is not None)
+    return bool(change) and (overrides or (before is not None and bool(before.minimum or before.files)))
 
 
 def _scopes_to_search(rules: Rulebook, hold: Hold) -> list[Scope]:
@@ -111,7 +126,7 @@ def _scopes_to_search(rules: Rulebook, hold: Hold) -> list[Scope]:
 def _affected_open(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
 ) -> Iterator[AffectedDeletion]:
-    """Looks at the open deletions in those scopes, in any letter case."""
+    """Yield the affected ones among the open deletions in those scopes, in any letter case."""
     for before, later in _assess_both(ledger, old, new, DeletionFilter(near=tuple(near)), now):
         if held := before.held and later.held:
             # What counts for a held one is what will happen once it is released.
@@ -137,15 +152,6 @@ def _assess_both(
 ) -> Iterator[tuple[Deletion, Deletion]]:
     for deletion, was, will_be in compare_rulings(ledger, old, new, selection):
         yield apply_ruling(was, deletion, now), apply_ruling(will_be, deletion, now)
-
-
-def compare_rulings(
-    ledger: Reader, old: Rulebook, new: Rulebook, selection: DeletionFilter
-) -> Iterator[tuple[Deletion, Ruling, Ruling]]:
-    """Give each selected deletion with its ruling before a change of rules, and after."""
-    for batch in _in_batches(ledger, selection):
-        subjects = list(map(Subject.of, batch))
-        yield from zip(batch, old.rulings(ledger, subjects), new.rulings(ledger, subjects), strict=True)
 
 
 def _in_batches(ledger: Reader, selection: DeletionFilter) -> Iterator[list[Deletion]]:

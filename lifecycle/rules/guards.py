@@ -1,4 +1,7 @@
-"""What holds and policies forbid of a live table, and how they stay with one that changes its name."""
+"""Enforces holds and policies on live tables, and keeps them with a table that changes its name.
+
+A guard is a hold, or a policy that protects a table in a way that must survive a rename.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +20,7 @@ from lifecycle.rules.subjects import Subject
 
 
 def require_unprotected(ruling: Ruling, deletion: Deletion) -> None:
+    """Raise if a policy forbids dropping the table."""
     if policy := ruling.terms.protected.policy:
         message = f"{deletion} is protected by the policy {policy}, so it cannot be dropped."
         subject = replace(Subject.of(deletion), table=deletion.table)
@@ -24,7 +28,10 @@ def require_unprotected(ruling: Ruling, deletion: Deletion) -> None:
 
 
 def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -> None:
-    """For what takes a table out of the catalog without a drop, and so past the bin."""
+    """Raise if the table has a guard.
+
+    Call it before anything that takes a table out of the catalog without a drop, and so past the bin.
+    """
     if not (guards := ruling_on(ledger, subject).guards):
         return
     # The client is any user of the catalog, so it is not told the case.
@@ -42,7 +49,10 @@ def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -
 def find_name_holder(
     ledger: Reader, subject: Subject, spellings: Sequence[TableName] = ()
 ) -> Deletion | None:
-    """Find the open deletion for which the name is kept. `spellings` are the same name to the upstream."""
+    """Find the open deletion for which a policy reserves the name.
+
+    `spellings` are other names that are the same name to the upstream.
+    """
     names = [subject.table, *spellings]
     rulings = (ruling_on(ledger, replace(subject, table=name)) for name in names)
     if all(ruling.terms.dropped_name.value is not DroppedName.RESERVED for ruling in rulings):
@@ -59,6 +69,7 @@ def find_name_holder(
 
 
 def name_reserved_error(deletion: Deletion, actor: str, verb: str) -> AuditedRefusal:
+    """Return the refusal of a request for a name that is reserved for this deletion."""
     message = (
         f"The name {deletion} is reserved for a dropped {deletion.kind} until that is restored or purged. "
         f"See: icebin show {deletion.ref}"
@@ -67,7 +78,7 @@ def name_reserved_error(deletion: Deletion, actor: str, verb: str) -> AuditedRef
 
 
 def guards_left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[str]:
-    """The ids of what guards the table now, and does not cover the new name."""
+    """Return the ids of the table's guards that do not cover its new name."""
     # No attachment counts for the new name: one that has it may be another table's.
     there = rulebook(ledger).ruling(Subject(subject.warehouse, subject.prefix, to))
     staying = {guard.id for guard in there.guards}
@@ -75,6 +86,7 @@ def guards_left_behind(ledger: Reader, subject: Subject, to: TableName) -> list[
 
 
 def carry_guards(ledger: Reader, subject: Subject, to: TableName, actor: str) -> ChangeSet:
+    """Return the changes that attach to a renamed table the guards that it would leave behind."""
     leaving, moved = guards_left_behind(ledger, subject, to), replace(subject, table=to)
     if not (attached := subjects.attach_rules(ledger, leaving, moved)):
         return attached

@@ -1,4 +1,7 @@
-"""Legal holds. While one covers a deletion, no purge of it begins or goes on."""
+"""The record of a legal hold. While one covers a deletion, no purge of it begins or goes on.
+
+`lifecycle.service.holds` places and releases them.
+"""
 
 from datetime import datetime
 from typing import ClassVar
@@ -15,6 +18,8 @@ from lifecycle.scopes import Scope
 
 
 class Hold(Row, table=True):
+    """A legal hold on a deletion, a table's name or a namespace. Its row stays after the release."""
+
     __tablename__ = "hold"
     __table_args__ = (
         Index("hold_by_time", "placed_at", "id"),
@@ -51,5 +56,6 @@ class Hold(Row, table=True):
 
 
 def holds_in_force(ledger: Reader) -> list[Hold]:
+    """List the holds that are not released, oldest first."""
     query = select(Hold).where(col(Hold.released_at).is_(None))
     return ledger.all(query.order_by(col(Hold.placed_at), col(Hold.id)))

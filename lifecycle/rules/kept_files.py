@@ -1,4 +1,4 @@
-"""The files that a closed deletion has left in storage: which rules keep them, and who takes them over."""
+"""Decides which rules protect the files that a closed deletion left in storage, and who takes them over."""
 
 from datetime import datetime
 

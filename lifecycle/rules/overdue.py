@@ -19,15 +19,17 @@ _UNREPORTED = _UNREPORTED.order_by(col(Deletion.erase_by)).limit(bindparam("limi
 
 
 def count_overdue(ledger: Reader, now: datetime) -> int:
+    """Count the deletions whose `erase-within` has run out while their files are still there."""
     return ledger.all(select(func.count()).where(*_OVERDUE), now=now)[0]
 
 
 def find_unreported_overdue(ledger: Reader, now: datetime, limit: int) -> list[Deletion]:
+    """List the overdue deletions that the audit log does not yet report, the longest overdue first."""
     return ledger.all(_UNREPORTED, now=now, limit=limit)
 
 
 def report_overdue(moment: Transaction, stored: Deletion) -> ChangeSet:
-    """Once, in the audit log."""
+    """Return the changes that audit why a deletion is overdue, and mark it so that this happens once."""
     deletion, changes = refresh_assessment(moment, stored)
     if not is_overdue(deletion, moment.now):
         return changes
@@ -42,7 +44,7 @@ def report_overdue(moment: Transaction, stored: Deletion) -> ChangeSet:
 
 
 def erase_within_conflicts(deletion: Deletion, terms: Terms) -> list[str]:
-    """Give the conflicts of the terms, as far as they hold for this assessed deletion.
+    """Return the conflicts of the terms, as far as they apply to this assessed deletion.
 
     A locked `retain` or `files` that came after the drop overrules `erase-within`, but keeps nothing itself.
     """

@@ -11,6 +11,8 @@ _PURGING = "purging"
 
 
 class Pause(Row, table=True):
+    """The one row that exists while purging is paused."""
+
     __tablename__ = "pause"
     audited: ClassVar[bool] = True
     seldom_changes: ClassVar[bool] = True
@@ -22,14 +24,12 @@ class Pause(Row, table=True):
 
 
 def current_pause(ledger: Reader) -> Pause | None:
+    """Return the pause that is in force, or None if purging is not paused."""
     return ledger.cached(_read_pause)
 
 
-def _read_pause(ledger: Reader) -> Pause | None:
-    return ledger.get(Pause, _PURGING)
-
-
 def pause(moment: Transaction, actor: str, reason: str | None) -> ChangeSet:
+    """Return the changes that pause all purging, or none if it is paused already."""
     if current_pause(moment):
         return NOTHING
     paused = Pause(id=_PURGING, since=moment.now, paused_by=actor, reason=reason)
@@ -37,5 +37,10 @@ def pause(moment: Transaction, actor: str, reason: str | None) -> ChangeSet:
 
 
 def resume(moment: Transaction, actor: str) -> ChangeSet:
+    """Return the changes that end the pause, or none if there is no pause."""
     paused = current_pause(moment)
     return delete(paused) + audit_note("resumed", actor) if paused else NOTHING
+
+
+def _read_pause(ledger: Reader) -> Pause | None:
+    return ledger.get(Pause, _PURGING)

@@ -18,13 +18,16 @@ _DURATIONS = ("retain", "minimum", "erase_within")
 
 
 def with_head_start(erase_within: timedelta) -> timedelta:
-    """Files must be gone by the end of `erase-within`, so their purge begins a little earlier."""
+    """Return how long after the drop a purge must begin to meet `erase-within`.
+
+    Files must be gone by its end, so the purge begins a little earlier.
+    """
     return erase_within - min(erase_within / 100, _MAX_HEAD_START)
 
 
 @dataclass(frozen=True)
 class PolicyName:
-    """A policy is known by its name together with its warehouse and namespace."""
+    """The key of a policy: its name together with its warehouse and namespace."""
 
     name: str
     warehouse: str | None = None
@@ -52,6 +55,8 @@ class PolicyName:
 
 
 class Policy(Row, table=True):
+    """A retention policy for the tables in one scope whose names fit `match`."""
+
     __tablename__ = "policy"
     audited: ClassVar[bool] = True
     seldom_changes: ClassVar[bool] = True
@@ -85,27 +90,29 @@ class Policy(Row, table=True):
 
     @property
     def specificity(self) -> tuple[int, bool, bool, bool]:
+        """Return a sort key by which the policy with the narrower reach is the greater."""
         return len(self.namespace), self.names_one_table, self.match != "*", self.warehouse is not None
 
     @property
     def window(self) -> timedelta | None:
-        """Its `retain`, as far as its own `erase_within` allows."""
+        """Return its `retain`, as far as its own `erase_within` allows."""
         if self.retain is None or self.erase_within is None:
             return self.retain
         return min(self.retain, with_head_start(self.erase_within))
 
     @property
     def withholds_erasure(self) -> bool:
+        """Tell whether it has files kept, always or unless a purge was requested."""
         return self.files in (Files.NEVER, Files.IF_REQUESTED) and self.erase_within is None
 
     @property
     def follows_tables(self) -> bool:
-        """Whether it protects a table in a way that must survive a rename, and that no route may bypass."""
+        """Tell whether it gives a protection that must survive a rename, and that no route may bypass."""
         keeps = self.retain is not None or self.withholds_erasure
         return bool(self.minimum) or self.protected or (self.locked and keeps)
 
     def described(self) -> dict[str, Any]:
-        """As JSON would have it."""
+        """Return its fields with durations as text, as the API and the audit log give them."""
         return {
             name: format_duration(value) if isinstance(value, timedelta) else value
             for name, value in self.as_values().items()

@@ -1,4 +1,4 @@
-"""Setting and removing policies, and what a lock forbids of that."""
+"""Plans and validates changes of policies, checks them against locks, and builds their change sets."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ _MAX_DESCRIPTION = 10_000
 
 @dataclass(frozen=True)
 class PolicyChange:
+    """A policy before and after a change. It is false if the two say the same."""
+
     # None for a policy that is new, or that is removed.
     before: Policy | None
     after: Policy | None
@@ -39,23 +41,29 @@ class PolicyChange:
 
     @property
     def reaches_the_bin(self) -> bool:
-        """The other fields are read once, at the drop."""
+        """Tell whether it can affect what is already in the bin.
+
+        Only a minimum, an erase-within or a lock can. The other fields are read once, at the drop.
+        """
         sides = filter(None, (self.before, self.after))
         return bool(self) and any(p.minimum or p.erase_within is not None or p.locked for p in sides)
 
     @property
     def loosens(self) -> bool:
-        """Whether it could make something in the bin go sooner. A new minimum cannot."""
+        """Tell whether it could make something in the bin go sooner. A new minimum cannot."""
         return self.reaches_the_bin and (self.before is not None or self.policy.erase_within is not None)
 
     @property
     def is_irreversible(self) -> bool:
-        """Whether it locks a policy, or tightens a locked one, so that the way back would be refused."""
+        """Tell whether it locks a policy or tightens a locked one, so that the way back would be refused."""
         return self.after is not None and self.after.locked and any(_weakenings(self.after, self.before))
 
 
 def plan_update(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) -> PolicyChange:
-    """The given fields are set, or unset by None. The others stay as they are."""
+    """Return the change that creates or updates a policy. Raise if the result would be invalid.
+
+    The given fields are set, or unset by None. The others stay as they are.
+    """
     before = ledger.get(Policy, named.id)
     given = {name: UNSET[name] if value is None else value for name, value in values.items()}
     after = (before or Policy(id=named.id, **vars(named))).changed(**given)
@@ -75,6 +83,7 @@ def plan_update(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) ->
 
 
 def plan_removal(ledger: Reader, named: PolicyName) -> PolicyChange:
+    """Return the change that removes a policy. Raise if there is no such policy."""
     if (policy := ledger.get(Policy, named.id)) is None:
         scope = "" if named.namespace else " without a namespace"
         raise NotFound(f"There is no policy {named}{scope}. See: icebin policy list")
@@ -82,6 +91,7 @@ def plan_removal(ledger: Reader, named: PolicyName) -> PolicyChange:
 
 
 def require_lock_allows(change: PolicyChange, actor: str) -> None:
+    """Raise if the change weakens a locked policy. The caller writes the error's audit entry."""
     if (before := change.before) is None or not before.locked:
         return
     if ways := list(_weakenings(before, change.after)):
@@ -93,13 +103,14 @@ def require_lock_allows(change: PolicyChange, actor: str) -> None:
 
 
 def require_within_limit(ledger: Reader, changes: Sequence[PolicyChange]) -> None:
+    """Raise if the changes would bring the number of policies above `MAX_POLICIES`."""
     added = sum((change.after is not None) - (change.before is not None) for change in changes)
     if added > 0 and ledger.all(select(func.count()).select_from(Policy))[0] + added > MAX_POLICIES:
         raise BadInput(f"That would make more than {MAX_POLICIES:,} policies, which is the limit.")
 
 
 def decide_policy_changes(moment: Transaction, changes: Sequence[PolicyChange], actor: str) -> ChangeSet:
-    """In one change set, so that no drop or purge meets some of them without the others."""
+    """Return one change set for all the changes, so that no drop or purge meets only some of them."""
     changes = list(filter(None, changes))
     require_within_limit(moment, changes)
     written = combine(_decide_change(moment, change, actor) for change in changes)
@@ -112,8 +123,14 @@ def decide_policy_changes(moment: Transaction, changes: Sequence[PolicyChange], 
     return written
 
 
+def with_policy_changes(rules: Rulebook, changes: Sequence[PolicyChange]) -> Rulebook:
+    """Return the rulebook as it would be after the changes."""
+    policies = {policy.id: policy for policy in rules.policies} | {c.policy.id: c.after for c in changes}
+    return replace(rules, policies=[policy for policy in policies.values() if policy])
+
+
 def _decide_change(transaction: Transaction, change: PolicyChange, actor: str) -> ChangeSet:
-    """It is stale if the policy has changed since it was read."""
+    """Return the rows and the audit entry of one change. Raise if the policy changed since it was read."""
     before, after = change.before, change.after
     if (current := transaction.get(Policy, change.policy.id)) and not before:
         raise StaleRow(f"The policy {current} was set by someone else meanwhile. Try again.")
@@ -132,12 +149,8 @@ def _decide_change(transaction: Transaction, change: PolicyChange, actor: str) -
     )
 
 
-def with_policy_changes(rules: Rulebook, changes: Sequence[PolicyChange]) -> Rulebook:
-    policies = {policy.id: policy for policy in rules.policies} | {c.policy.id: c.after for c in changes}
-    return replace(rules, policies=[policy for policy in policies.values() if policy])
-
-
 def _weakenings(before: Policy, after: Policy | None) -> Iterator[str]:
+    """Yield each way in which `after` is weaker than `before`, worded for a lock's refusal."""
     if after is None:
         yield "remove it"
         return

@@ -1,4 +1,4 @@
-"""All policies and holds, indexed in memory, and which of them reach a table."""
+"""Indexes all policies and holds in memory, and finds those that apply to a table."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -20,6 +20,8 @@ from lifecycle.upstream.letter_case import Spelling, has_case
 
 @dataclass(frozen=True)
 class Ruling:
+    """The policies and holds that apply to one table."""
+
     covering: Sequence[Policy]
     # Those that came with the table from another name, or that cover it but for letter case.
     following: Sequence[Policy]
@@ -31,27 +33,32 @@ class Ruling:
 
     @property
     def guards(self) -> list[Hold | Policy]:
-        """What must stay with the table, whatever it is called."""
+        """List the holds and policies that must stay with the table, whatever it is called."""
         return [*self.holds, *(policy for policy in self.covering if policy.follows_tables), *self.following]
 
 
 @dataclass(frozen=True)
 class Rulebook:
+    """Every policy, and every hold in force."""
+
     policies: Sequence[Policy]
     holds: Sequence[Hold]
     # The ids of the rules that are attached to some table.
     tied: frozenset[str]
 
     def rulings(self, ledger: Reader, subjects: Sequence[Subject]) -> list[Ruling]:
+        """Return each subject's ruling, including the rules that the ledger has attached to it."""
         if not self.tied:
             return list(map(self.ruling, subjects))
         return list(map(self.ruling, subjects, rules_attached_to(ledger, subjects)))
 
     @property
     def versions(self) -> set[tuple[str, int]]:
+        """Return each policy's id and version, by which to tell whether any has changed."""
         return {(policy.id, policy.version) for policy in self.policies}
 
     def ruling(self, subject: Subject, tied: Iterable[str] = ()) -> Ruling:
+        """Return one subject's ruling, without reading the ledger. `tied` are its attached rules' ids."""
         folded, (namespace, name) = subject.folded, (subject.table.namespace, subject.table.name)
         above = [folded[:depth] for depth in range(len(folded))]
         covering, following = {}, {}
@@ -89,7 +96,7 @@ class Rulebook:
 
     @cached_property
     def _rulings(self) -> dict[Hashable, Ruling]:
-        """Tables under the same rules share one, so that its terms are resolved once."""
+        """Cache rulings, so that tables under the same rules share one and its terms are resolved once."""
         return {}
 
     @cached_property
@@ -118,10 +125,12 @@ class Rulebook:
 
 
 def rulebook(ledger: Reader) -> Rulebook:
+    """Return the current rulebook. Each process caches it until a rule changes."""
     return ledger.cached(_read_rulebook)
 
 
 def ruling_on(ledger: Reader, subject: Subject) -> Ruling:
+    """Return the policies and holds that apply to the subject today."""
     return rulebook(ledger).rulings(ledger, [subject])[0]
 
 
@@ -142,13 +151,15 @@ def terms_for_drop(ledger: Reader, subject: Subject, ruling: Ruling, spelling: S
     return most_cautious(ruling.terms, certain, possible, ruling.following)
 
 
-def _read_rulebook(ledger: Reader) -> Rulebook:
-    return Rulebook(ledger.all(select(Policy)), holds_in_force(ledger), rules_with_attachments(ledger))
-
-
 def with_hold(rules: Rulebook, hold: Hold) -> Rulebook:
+    """Return the rulebook as it would be with the hold in force."""
     return replace(rules, holds=[*without_hold(rules, hold).holds, hold])
 
 
 def without_hold(rules: Rulebook, hold: Hold) -> Rulebook:
+    """Return the rulebook as it would be with the hold released."""
     return replace(rules, holds=[other for other in rules.holds if other.id != hold.id])
+
+
+def _read_rulebook(ledger: Reader) -> Rulebook:
+    return Rulebook(ledger.all(select(Policy)), holds_in_force(ledger), rules_with_attachments(ledger))

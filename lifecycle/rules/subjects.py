@@ -14,9 +14,13 @@ from lifecycle.ledger.columns import key_column
 from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Kind, Namespace, TableName, fold_case
 
+_BATCH_SIZE = 1000
+
 
 @dataclass(frozen=True)
 class Subject:
+    """A table, live or dropped, with all that a hold or a policy may know it by."""
+
     warehouse: str
     prefix: str
     table: TableName
@@ -31,10 +35,13 @@ class Subject:
 
     @property
     def folded(self) -> Namespace:
+        """Return its namespace's levels and its name, with letter case folded."""
         return fold_case(self.table.levels)
 
 
 class RuleAttachment(Row, table=True):
+    """A record that keeps a hold or a policy with a table that took a name which the rule does not cover."""
+
     __tablename__ = "tie"
     __table_args__ = (
         Index("tie_by_rule", "rule_id"),
@@ -51,13 +58,13 @@ class RuleAttachment(Row, table=True):
     place: str
 
 
-_BATCH_SIZE = 1000
 _OF_SUBJECTS = select(RuleAttachment).where(
     or_(col(RuleAttachment.uuid).in_(bindparam("uuids")), col(RuleAttachment.place).in_(bindparam("places")))
 )
 
 
 def attach_rules(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
+    """Return the changes that attach the rules to the table, leaving out those already attached."""
     place = _name_digest(subject)
     wanted = (
         RuleAttachment(
@@ -69,13 +76,14 @@ def attach_rules(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> C
 
 
 def detach_rule(ledger: Reader, rule_id: str) -> ChangeSet:
+    """Return the changes that remove all of a rule's attachments."""
     return delete(*ledger.all(select(RuleAttachment).where(RuleAttachment.rule_id == rule_id)))
 
 
 def move_attachments(
     ledger: Reader, rule_ids: Mapping[str, str], prefixes: Mapping[str, str], tables: Iterable[TableName]
 ) -> ChangeSet:
-    """Rewrite the ties of rules that get a new id, and of those tables whose prefix is spelt anew."""
+    """Return the changes that rewrite attachments for rules with a new id and tables with a new prefix."""
     places = {
         _name_digest(Subject("", old, table)): _name_digest(Subject("", new, table))
         for table in tables
@@ -93,7 +101,7 @@ def move_attachments(
 
 
 def rules_attached_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:
-    """The ids, for each subject in turn."""
+    """Yield, for each subject in turn, the ids of the rules that are attached to it."""
     for start in range(0, len(subjects), _BATCH_SIZE):
         batch = [(subject.uuid, _name_digest(subject)) for subject in subjects[start : start + _BATCH_SIZE]]
         uuids, places = [uuid for uuid, _ in batch if uuid], [place for _, place in batch]
@@ -107,6 +115,7 @@ def rules_attached_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[l
 
 
 def rules_with_attachments(ledger: Reader) -> frozenset[str]:
+    """Return the ids of the rules that are attached to any table."""
     return frozenset(ledger.all(select(RuleAttachment.rule_id).distinct()))
 
 

@@ -1,4 +1,4 @@
-"""What several policies together say of one table. Where they disagree, keeping data wins."""
+"""Resolves what several policies together say of one table. Where they disagree, keeping data wins."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +18,8 @@ _MAX_CONFLICTS = 20
 
 @dataclass(frozen=True)
 class Term(Generic[T]):
+    """One resolved value, with the policy that set it."""
+
     value: T
     # None for a default.
     policy: Policy | None = None
@@ -25,6 +27,8 @@ class Term(Generic[T]):
 
 @dataclass(frozen=True)
 class Terms:
+    """The resolved value of each policy field for one table."""
+
     retain: Term[timedelta]
     minimum: Term[timedelta] | None
     erase_within: Term[timedelta] | None
@@ -37,19 +41,20 @@ class Terms:
     withheld_by: Policy | None
 
     def erases(self, purge_requested: bool) -> bool:
+        """Tell whether `files` has the files erased, given whether the drop requested a purge."""
         files = self.files.value
         return files is Files.ALWAYS or (files is Files.IF_REQUESTED and purge_requested)
 
     @property
     def erase_after(self) -> timedelta | None:
-        """How long after the drop `erase_within` has the purge begin, if it has any say."""
+        """Return how long after the drop `erase_within` has the purge begin, or None if it has no say."""
         if self.erase_within is None or self.withheld_by:
             return None
         early = with_head_start(self.erase_within.value)
         return max(early, self.locked_window.value) if self.locked_window else early
 
     def conflicts(self) -> list[str]:
-        """Why `erase_within` cannot be met."""
+        """List the reasons why `erase_within` cannot be met."""
         if (within := self.erase_within) is None:
             return []
         demand = f"The policy {within.policy} has files erased within {format_duration(within.value)}, but"
@@ -64,7 +69,10 @@ class Terms:
 
 
 def resolve_terms(covering: Sequence[Policy], following: Sequence[Policy] = ()) -> Terms:
-    """`following` are those that came with the table from another name. They can only protect it."""
+    """Combine the policies that apply to a table into its terms.
+
+    `following` are those that came with the table from another name. They can only protect it.
+    """
     every = [*covering, *following]
     locked = [policy for policy in every if policy.locked]
     retain = _most_specific(covering, "retain", lambda retain: retain) or Term(DEFAULT_RETAIN)
@@ -103,7 +111,7 @@ def most_cautious(
 
 
 def policy_conflicts(policy: Policy, others: Iterable[Policy]) -> list[str]:
-    """With itself, and with each policy that may cover some of the same tables."""
+    """Describe how a policy conflicts with itself, and with each other that may cover the same tables."""
     found = resolve_terms([policy]).conflicts()
     for other in others:
         patterns = (policy.match, other.match)
@@ -139,7 +147,10 @@ def _most_specific(policies: Iterable[Policy], field: str, caution: Callable[[An
 def _best(
     policies: Iterable[Policy], field: str, rank: Callable[[Policy, Any], Any] = lambda *_: 0
 ) -> Term[Any] | None:
-    """Of those that set the field. The name decides a tie, so that the answer never depends on the order."""
+    """Return the field's value in the policy that ranks highest among those that set it.
+
+    The name breaks a tie, so that the answer never depends on the order.
+    """
     said = [(policy, value) for policy in policies if (value := getattr(policy, field)) is not None]
     if not said:
         return None

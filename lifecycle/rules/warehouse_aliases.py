@@ -36,6 +36,8 @@ _RETRY_SECONDS = 60
 
 @dataclass
 class WarehouseAliases:
+    """One process's translator of warehouse aliases, which also rewrites the rows stored under one."""
+
     ledger: Ledger
     upstream: Upstream
     # The stored spellings that this process has found to be canonical.
@@ -58,7 +60,7 @@ class WarehouseAliases:
             self._rewrite(stored)
 
     def try_merge(self) -> None:
-        """Like `merge`, for what must go on while the upstream or the ledger is down."""
+        """Call `merge` and ignore its failure, for what must go on while the upstream or ledger is down."""
         if self._may_ask():
             try:
                 self.merge()
@@ -97,7 +99,10 @@ class _Spellings:
 
 
 def _read_spellings(ledger: Reader) -> _Spellings:
-    """Deletions are left out, since they are many, and each one's prefix is among the used ones."""
+    """Read the prefixes and warehouse names that the ledger holds.
+
+    Deletions are left out, since they are many, and each one's prefix is among the used ones.
+    """
     rules = rulebook(ledger)
     names = {hold.warehouse for hold in rules.holds} | {policy.warehouse for policy in rules.policies}
     prefixes = {*warehouses.used_prefixes(ledger), *(hold.prefix for hold in rules.holds)}
@@ -170,6 +175,6 @@ class _Renames:
 
 
 def _attached_names(ledger: Reader) -> set[TableName]:
-    """A tie keeps only a digest of its table's name. The audit log has the name."""
+    """Read from the audit log the names of tables with attached rules. An attachment has only a digest."""
     carried = ledger.all(select(AuditEntry).where(AuditEntry.action == "rules.carried"))
     return {TableName.from_json(entry.content["details"]["to"]) for entry in carried}

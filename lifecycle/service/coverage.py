@@ -40,14 +40,14 @@ _HAS_FILES = or_(col(Deletion.closed_at).is_(None), col(Deletion.outcome) != Out
 
 
 def find_empty_holds(runtime: Runtime, caller: Caller, holds: Sequence[Hold]) -> dict[str, bool | None]:
-    """Say by id whether each covers no table or view, live or dropped."""
+    """Return by id whether each hold covers no table or view, live or dropped."""
     return _check(runtime, caller, holds, _hold_covers_a_record, _Lookups.hold_covers)
 
 
 def find_empty_policies(
     runtime: Runtime, caller: Caller, policies: Sequence[Policy]
 ) -> dict[str, bool | None]:
-    """Say by id whether each names a warehouse, a namespace or a single table that does not exist.
+    """Return by id whether each policy names a warehouse, a namespace or a single table that does not exist.
 
     An empty namespace, or a pattern that matches nothing, is usually meant for tables that are yet to come.
     """
@@ -128,7 +128,7 @@ class _Lookups:
         return max(self._deadline - monotonic(), 0)
 
     def hold_covers(self, hold: Hold) -> bool:
-        """Look in any letter case, as a hold does."""
+        """Tell whether the hold covers any table or view. Like the hold itself, this ignores letter case."""
         for namespace in self._spellings(hold.prefix, hold.namespace):
             if hold.name is None:
                 found = any(True for _ in self._names_below(hold.prefix, namespace))
@@ -163,7 +163,7 @@ class _Lookups:
         return self._runtime.upstream.catalog(prefix).namespace_properties(namespace) is not None
 
     def _spellings(self, prefix: str, namespace: Namespace) -> Iterator[Namespace]:
-        """Give the namespace itself, and then those that differ from it only in letter case."""
+        """Yield the namespace itself, and then those that differ from it only in letter case."""
         yield namespace
         alike: list[Namespace] = [()]
         for depth in range(1, len(namespace) + 1):

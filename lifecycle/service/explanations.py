@@ -111,7 +111,7 @@ def explain_table(runtime: Runtime, caller: Caller, table: str, warehouse: str |
 
 
 def _explain_closed(ledger: Reader, deletion: Deletion, ruling: Ruling, named: dict[str, Any]) -> TableTerms:
-    """Explain it from its record alone. Of today's rules, only those that protect kept files concern it."""
+    """Explain a closed deletion from its record. Today's rules count only if they protect kept files."""
 
     def span(end: datetime | None) -> str | None:
         return format_duration(end - deletion.deleted_at) if end else None

@@ -118,6 +118,7 @@ def place_hold(
 
 
 def decide_placement(moment: Transaction, hold: Hold) -> ChangeSet:
+    """Return the changes that store and audit a hold, and halt or cancel the purges that it covers."""
     require_placeable(moment, hold)
     if find_duplicate_hold(moment, hold):
         return NOTHING
@@ -126,6 +127,7 @@ def decide_placement(moment: Transaction, hold: Hold) -> ChangeSet:
 
 
 def require_placeable(ledger: Reader, hold: Hold) -> None:
+    """Raise if the case or reason is invalid, or the hold is on a closed deletion with no kept files."""
     require_text(case=hold.case, reason=hold.reason)
     deletion = ledger.get(Deletion, hold.deletion_id) if hold.deletion_id else None
     if deletion and deletion.closed_at and not has_kept_files(deletion):
@@ -133,7 +135,7 @@ def require_placeable(ledger: Reader, hold: Hold) -> None:
 
 
 def find_duplicate_hold(ledger: Reader, hold: Hold) -> Hold | None:
-    """Holds stack, but placing one again for the same case and reason is no news."""
+    """Find a hold in force with the same target, case and reason. Holds stack, but duplicates do not."""
     return ledger.first(
         select(Hold).where(*(getattr(Hold, name) == getattr(hold, name) for name in _DUPLICATE_FIELDS))
     )
@@ -215,6 +217,7 @@ def release_hold(
 
 
 def decide_release(moment: Transaction, hold: Hold, actor: str, reason: str) -> ChangeSet:
+    """Return the changes that release and audit a hold, or none if it is released already."""
     require_text(reason=reason)
     if hold.released_at:
         return NOTHING
@@ -255,7 +258,7 @@ def list_holds(
 
 
 def _select_visible(caller: Caller) -> SelectOfScalar[Hold]:
-    """Those inside the caller's scope, and those on a namespace that it lies in."""
+    """Select the holds inside the caller's scope, and those on a namespace that the scope lies in."""
     scopes = caller.scopes(Right.VIEW)
     around = (
         and_(
@@ -273,6 +276,7 @@ def _find_hold(ledger: Reader, caller: Caller, ref: str) -> Hold:
 
 
 def require_text(**texts: str) -> None:
+    """Raise if any of the named texts is blank, too long or cannot be stored."""
     for name, text in texts.items():
         if not text.strip() or len(text) > MAX_NAME_LENGTH:
             raise BadInput(

@@ -130,7 +130,10 @@ def _apply(
 def propose_change(
     runtime: Runtime, caller: Caller, named: PolicyName, values: Mapping[str, Any] | None
 ) -> PolicyChange:
-    """The change that sets those fields, or with None removes the policy. Locks are left to `decision`."""
+    """Authorize and return the change that sets those fields, or with None removes the policy.
+
+    It does not check locks. The decision from `build_decision` does.
+    """
     caller.require(Right.COMPLY, named.scope)
     if values is None:
         return policy_changes.plan_removal(runtime.ledger, named)
@@ -143,7 +146,7 @@ def propose_change(
 def preview_changes(
     runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange], show_all: bool = False
 ) -> Preview:
-    """Work out the effects of all the changes together. Leave out those that a lock refuses."""
+    """Summarize the effects of all the changes together. Pass none that a lock refuses."""
     affected = effects.affected_by_policies(runtime.ledger, changes, utc_now())
     return summarize_effects(affected, caller, show_all, paused=bool(current_pause(runtime.ledger)))
 
@@ -151,7 +154,11 @@ def preview_changes(
 def build_decision(
     caller: Caller, changes: Sequence[PolicyChange], previewed: Rulebook | None
 ) -> Callable[[Transaction], ChangeSet]:
-    """A lock refuses it, in the audit log too. So does any change since a preview that it relies on."""
+    """Return the function that decides the changes in a transaction.
+
+    It raises an audited refusal if a lock forbids one. If one may purge sooner, it also raises when any
+    policy has changed since `previewed`, the rulebook that the preview relied on.
+    """
 
     def decide(transaction: Transaction) -> ChangeSet:
         loosens = any(change.loosens for change in changes)

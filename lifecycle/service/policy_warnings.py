@@ -1,4 +1,4 @@
-"""Where policies, as they will be after some changes, do not do what they seem to say."""
+"""Warns where policies, as they will be after some changes, do not do what they seem to say."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,6 +28,7 @@ _TIME_LIMIT_SECONDS = 3
 
 
 def find_policy_warnings(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -> list[str]:
+    """Return the warnings about the changes, within a limit on their number and on the time taken."""
     found: dict[str, None] = {}
     deadline = monotonic() + _TIME_LIMIT_SECONDS
     for warnings in _checks(runtime, caller, changes):
@@ -38,7 +39,10 @@ def find_policy_warnings(runtime: Runtime, caller: Caller, changes: Sequence[Pol
 
 
 def same_name_warnings(runtime: Runtime, caller: Caller, change: PolicyChange) -> list[str]:
-    """Whoever leaves out the namespace of a policy that they mean to change makes a second one."""
+    """Warn if a new policy has the name of another.
+
+    Whoever leaves out the namespace of a policy that they mean to change makes a second one.
+    """
     named = [p for p in rulebook(runtime.ledger).policies if p.name == change.policy.name]
     if change.before or not (others := [p for p in named if caller.may(Right.VIEW, p.scope)]):
         return []
@@ -127,7 +131,7 @@ def _missing_tables(runtime: Runtime, caller: Caller, changes: Sequence[PolicyCh
 
 
 def _missing_namespace(runtime: Runtime, caller: Caller, policy: Policy) -> Iterator[str]:
-    """It is no error, since the namespace may be yet to come."""
+    """Warn if the policy's namespace does not exist. That is no error, since it may be yet to come."""
     levels = policy.namespace
     prefixes = candidate_warehouses(runtime, caller, Right.COMPLY, levels, policy.warehouse)
     if all(runtime.upstream.catalog(prefix).namespace_properties(levels) is None for prefix in prefixes):

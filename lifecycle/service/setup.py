@@ -193,6 +193,7 @@ class SetupRun:
         self._planned_on = rulebook(self._ledger)
 
     def run(self) -> SetupOutcome:
+        """Plan and preview the setup, and commit it unless this is a dry run. Raise if consent is missing."""
         request = self._request
         if request.policies is not None:
             self._plan_policies(request.policies)
@@ -294,7 +295,7 @@ class SetupRun:
             self._note_if_mostly_pruned("bindings", len(in_scope))
 
     def _fail_unless_admin(self) -> None:
-        """Or `bindings: []` would seem to have removed them all."""
+        """Add a failed item if the caller is an admin nowhere, or `bindings: []` would seem to remove all."""
         with self._recording_failure(item := ItemOutcome(section="bindings")):
             self._caller.scopes(Right.ADMINISTER)
         if item.error:
@@ -318,6 +319,7 @@ class SetupRun:
                 reassess_batch(self._ledger)
 
     def _commit(self, section: str, decide: Callable[[Transaction], ChangeSet]) -> bool:
+        """Commit one list's changes, and return whether that worked. If not, mark each of them as failed."""
         try:
             self._ledger.transact(decide)
         except IcebinError as error:
@@ -338,6 +340,7 @@ class SetupRun:
 
     @contextmanager
     def _recording_failure(self, item: ItemOutcome) -> Iterator[None]:
+        """Record an error as this item's result, so that the rest are tried. A ledger outage raises."""
         try:
             yield
         except LedgerDown:
@@ -363,6 +366,7 @@ def _differences(change: PolicyChange) -> dict[str, FieldChange]:
 
 
 def _partial_scopes(caller: Caller, section: str, right: Right) -> dict[str, list[Scope]]:
+    """Return the scopes in which the caller has the right, under `section`, unless that is everywhere."""
     scopes = sorted(set(caller.scopes(right)), key=lambda scope: (scope.warehouse or "", scope.namespace))
     return {} if caller.may(right) else {section: scopes}
 

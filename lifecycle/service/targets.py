@@ -24,6 +24,8 @@ from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
 @dataclass(frozen=True)
 class Target:
+    """The deletion, table or namespace that a request names."""
+
     kind: Held
     warehouse: str
     prefix: str
@@ -38,6 +40,8 @@ class Target:
 
 @dataclass
 class TargetFinder:
+    """Resolves a name or an id to a target on which the caller has a right."""
+
     runtime: Runtime
     caller: Caller
     right: Right
@@ -45,7 +49,10 @@ class TargetFinder:
     outage: IcebinError | None = None
 
     def find(self, text: str, kind: Held | None, warehouse: str | None) -> Target:
-        """With a `kind`, a table or a namespace need not exist yet."""
+        """Return the one target that the text names. Raise if there is none, or several.
+
+        With a `kind`, a table or a namespace need not exist yet.
+        """
         check_storable(text, warehouse or "")
         if kind in (None, Held.DELETION) and (deletion := self._find_deletion(text, kind, warehouse)):
             self.caller.require(self.right, deletion.scope)
@@ -154,7 +161,10 @@ class TargetFinder:
 def candidate_warehouses(
     runtime: Runtime, caller: Caller, right: Right, namespace: Namespace, warehouse: str | None
 ) -> dict[str, str]:
-    """The names, by prefix, of those in which the caller has the right for that namespace."""
+    """Return, by prefix, the names of the warehouses in which the caller has the right for the namespace.
+
+    With `warehouse`, return only that one. Raise if there is none.
+    """
     if warehouse is not None:
         warehouse = runtime.aliases.name(warehouse)
         caller.require(right, Scope(warehouse, namespace))
@@ -190,7 +200,7 @@ def catalog_to_drop_from(
 
 
 def require_warehouse(runtime: Runtime, caller: Caller, right: Right, scope: Scope) -> None:
-    """Something that is scoped to a misspelt warehouse would apply to nothing."""
+    """Raise if the scope names an unknown warehouse, since whatever has that scope would apply to nothing."""
     if scope.warehouse is not None:
         candidate_warehouses(runtime, caller, right, scope.namespace, scope.warehouse)
 
