@@ -39,12 +39,16 @@ class Phase(StrEnum):
 
 
 class Outcome(StrEnum):
+    """What a finished purge did with the files."""
+
     ERASED = "erased"
     PARTIAL = "partial"
     FILES_KEPT = "files-kept"
 
 
 class Deletion(Row, table=True):
+    """The record of one drop of a table, a view or a namespace."""
+
     __tablename__ = "deletion"
     __table_args__ = (
         CheckConstraint(
@@ -147,10 +151,12 @@ class Deletion(Row, table=True):
 
     @property
     def parked(self) -> TableName:
+        """Return its hidden name in the bin."""
         return TableName(self.namespace, parked_name(self.id))
 
     @property
     def sealed(self) -> TableName:
+        """Return the hidden name that a purge gives it, so that no late restore can land."""
         return TableName(self.namespace, sealed_name(self.id))
 
     @property
@@ -161,23 +167,24 @@ class Deletion(Row, table=True):
 
     @property
     def kept_properties(self) -> dict[str, str]:
+        """Return a namespace's properties, without those that looked secret."""
         return {name: value for name, value in self.properties.items() if value is not None}
 
     @property
     def erases_files(self) -> bool:
-        """Whether its purge deletes files. Some tables lose none unless an operator insists."""
+        """Tell whether its purge deletes files. Some tables lose none unless an operator insists."""
         if self.branched:
             return self.overrides_gc
         return self.erasure_is_asked_for and (bool(self.ordered_by) or self.damage != ENTRY_REMOVED)
 
     @property
     def overrides_gc(self) -> bool:
-        """Whether an admin has ordered the files erased that the table or its catalog says may be shared."""
+        """Tell whether an admin ordered the files erased that the table or its catalog says may be shared."""
         return bool(self.ordered_by) and self.ordered_erase and self.ordered_override_gc
 
     @property
     def erasure_is_asked_for(self) -> bool:
-        """Whether the drop, a policy or an operator wants its files erased."""
+        """Tell whether the drop, a policy or an operator wants its files erased."""
         if self.ordered_by:
             return self.ordered_erase
         # A purge that has begun keeps the course that it took, which `erase_at_expiry` then records.
@@ -185,12 +192,12 @@ class Deletion(Row, table=True):
 
     @property
     def deadline(self) -> datetime | None:
-        """`expires_at`, as far as `erase-within` allows."""
+        """Return `expires_at`, or the earlier time that `erase-within` requires."""
         return self.expires_at and min(self.expires_at, self.erase_from or self.expires_at)
 
     @property
     def purge_at(self) -> datetime | None:
-        """When it is purged unasked. None is never, as things stand."""
+        """Return when it is purged unasked, or None if that is never, as things stand."""
         if self.held or (deadline := self.deadline) is None:
             return None
         return max(deadline, self.keep_until or deadline)
@@ -201,7 +208,7 @@ class Deletion(Row, table=True):
 
     @property
     def ref(self) -> str:
-        """Enough of the id to name this deletion in a command."""
+        """Return enough of the id to name this deletion in a command."""
         return self.id[:12]
 
     def derived(self) -> dict[str, Any]:
@@ -212,7 +219,7 @@ class Deletion(Row, table=True):
 
 
 def transition(deletion: Deletion, event: Event, now: datetime, **values: Any) -> ChangeSet:
-    """The only way that a deletion's state changes."""
+    """Return the update that `event` makes to a deletion's state. Nothing else changes that state."""
     state = next_state(TRANSITIONS, deletion.state, event, str(deletion))
     return update(
         deletion, state=state, state_since=now, closed_at=now if state in CLOSED else None, **values
@@ -220,7 +227,7 @@ def transition(deletion: Deletion, event: Event, now: datetime, **values: Any) -
 
 
 def audit_note_for(deletion: Deletion, action: str, actor: str, /, **details: Any) -> ChangeSet:
-    """An audit entry that names its subject, so that it can be read without the record."""
+    """Return an audit entry that names the deletion's object, so that it can be read without the record."""
     subject = {"kind": deletion.kind, "warehouse": deletion.warehouse, "uuid": deletion.uuid}
     return audit_note(action, actor, deletion.id, **(subject | deletion.table.to_json() | details))
 

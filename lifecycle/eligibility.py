@@ -1,4 +1,4 @@
-"""What may happen to a deletion, as pure functions of the assessed record and the time."""
+"""Decides what may happen to a deletion, in pure functions of the assessed record and the time."""
 
 from datetime import datetime
 
@@ -13,16 +13,17 @@ def is_expired(deletion: Deletion, now: datetime) -> bool:
 
 
 def is_purge_forbidden(deletion: Deletion, now: datetime) -> bool:
-    """Whether a hold or a minimum forbids its purge."""
+    """Tell whether a hold or a minimum forbids the deletion's purge."""
     return deletion.held or (deletion.keep_until is not None and now < deletion.keep_until)
 
 
 def is_due(deletion: Deletion, now: datetime) -> bool:
+    """Tell whether the deadline has passed, and nothing forbids the purge."""
     return is_expired(deletion, now) and not is_purge_forbidden(deletion, now)
 
 
 def is_overdue(deletion: Deletion, now: datetime) -> bool:
-    """Whether its files should be gone by now, and are not."""
+    """Tell whether its files should be gone by now, and are not."""
     still_there = deletion.closed_at is None or has_kept_files(deletion)
     return still_there and deletion.erase_by is not None and now >= deletion.erase_by
 
@@ -32,11 +33,12 @@ def is_restorable(deletion: Deletion, now: datetime) -> bool:
 
 
 def has_kept_files(deletion: Deletion) -> bool:
-    """Whether it was purged and left files that an operator may still erase."""
+    """Tell whether it was purged and left files that an operator may still erase."""
     return deletion.state is State.PURGED and deletion.outcome is not Outcome.ERASED
 
 
 def is_purge_eligible(deletion: Deletion, now: datetime) -> bool:
+    """Tell whether a purge may begin, by an operator's order or by expiry."""
     if deletion.ordered_by:
         return (deletion.state is State.RETAINED or has_kept_files(deletion)) and not is_purge_forbidden(
             deletion, now
@@ -45,13 +47,14 @@ def is_purge_eligible(deletion: Deletion, now: datetime) -> bool:
 
 
 def needs_purge_work(deletion: Deletion, now: datetime) -> bool:
+    """Tell whether a purge may begin, or one that has begun may go on."""
     if deletion.state is State.PURGING:
         return not is_purge_forbidden(deletion, now)
     return is_purge_eligible(deletion, now)
 
 
 def protects_its_files(deletion: Deletion) -> bool:
-    """Whether other tables' purges must spare what this one reaches."""
+    """Tell whether other tables' purges must spare the files that this one reaches."""
     if deletion.state in (State.ABORTED, State.RESTORED):
         return False  # It is a live table, and is spared as one.
     if deletion.state is State.PURGING:
@@ -61,6 +64,7 @@ def protects_its_files(deletion: Deletion) -> bool:
 
 
 def require_restorable(deletion: Deletion, now: datetime) -> None:
+    """Raise unless the deletion is retained and not yet due."""
     require_retained(deletion, "restored")
     if is_due(deletion, now):
         way_out = (
@@ -75,6 +79,7 @@ def require_restorable(deletion: Deletion, now: datetime) -> None:
 
 
 def require_retained(deletion: Deletion, in_order_to_be: str) -> None:
+    """Raise unless the deletion is retained. `in_order_to_be` completes the message, as "restored" does."""
     cannot = f"so it cannot be {in_order_to_be}"
     match deletion.state:
         case State.PURGED:

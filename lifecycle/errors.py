@@ -2,7 +2,7 @@
 
 
 class IcebinError(Exception):
-    """`code` is for programs and never changes; the message may."""
+    """The base of Icebin's errors. `code` is for programs and never changes; the message may."""
 
     code = "failed"
     # Set when the change that was asked for may have been made all the same, or may yet be.
@@ -14,10 +14,14 @@ class IcebinError(Exception):
 
 
 class BadInput(IcebinError):
+    """The request is malformed or ambiguous."""
+
     code = "bad-input"
 
 
 class NotFound(IcebinError):
+    """What the request names does not exist, or the caller may not see it."""
+
     code = "not-found"
 
 

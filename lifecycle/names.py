@@ -28,7 +28,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, order=True)
 class TableName:
-    """Also of a view, or of a namespace within its parent."""
+    """The name of a table or a view, or of a namespace within its parent."""
 
     namespace: Namespace
     name: str
@@ -64,6 +64,7 @@ class TableName:
 
 
 def check_storable(*names: str) -> None:
+    """Raise if a name is too long, or has a character that the ledger cannot store."""
     for name in names:
         if len(name) > MAX_NAME_LENGTH:
             raise BadInput(f"The name {name[:40]!r}... is longer than {MAX_NAME_LENGTH} characters.")
@@ -72,7 +73,10 @@ def check_storable(*names: str) -> None:
 
 
 def parse_dotted(text: str) -> Namespace:
-    """Split at dots. A level with a dot in it goes in backticks, and a backtick in those is doubled."""
+    """Split a name at its dots.
+
+    A level with a dot in it goes in backticks, and a backtick in those is doubled.
+    """
     levels, position = [], 0
     while match := _LEVEL.match(text, position):
         levels.append(match[2] or match[1].replace("``", "`"))
@@ -86,24 +90,27 @@ def parse_dotted(text: str) -> Namespace:
 
 
 def dotted(levels: Sequence[str]) -> str:
+    """Join levels with dots, quoted as `parse_dotted` reads them."""
     return ".".join(
         "`{}`".format(level.replace("`", "``")) if "." in level or "`" in level else level for level in levels
     )
 
 
 def parked_name(deletion_id: str) -> str:
+    """Return the hidden name that a dropped object has in the bin."""
     return f"icebin_{deletion_id}"
 
 
 def sealed_name(deletion_id: str) -> str:
+    """Return the hidden name that a parked object has once its purge has begun."""
     return f"icebin_{deletion_id}_sealed"
 
 
 def parked_id(name: str) -> str | None:
-    """The deletion that a parked or sealed name belongs to, in any spelling that an upstream may accept.
+    """Return the id of the deletion that a parked or sealed name belongs to, or None for other names.
 
-    Some catalogs compare names without regard to case, accents, width or trailing spaces. Others
-    allow quotes around a name, and a branch or a commit after it.
+    It takes any spelling that an upstream may accept. Some catalogs compare names without regard to case,
+    accents, width or trailing spaces. Others allow quotes around a name, and a branch or a commit after it.
     """
     if not name.isascii() or not name.isprintable():
         letters = unicodedata.normalize("NFKD", name)
@@ -113,5 +120,8 @@ def parked_id(name: str) -> str | None:
 
 
 def fold_case(levels: Iterable[str]) -> Namespace:
-    """Some catalogs take `Finance` for `finance`, so what protects a table must not depend on letter case."""
+    """Return the levels in a form that compares without regard to letter case.
+
+    Some catalogs take `Finance` for `finance`, so what protects a table must not depend on letter case.
+    """
     return tuple(level.casefold() for level in levels)

@@ -22,6 +22,8 @@ class WakeWorker(Protocol):
 
 @dataclass(frozen=True)
 class Runtime:
+    """A process's settings, ledger, upstream and storage, and its way to wake a worker."""
+
     settings: Settings
     ledger: Ledger
     upstream: Upstream

@@ -1,4 +1,4 @@
-"""A part of the catalog: a warehouse or all of them, and a namespace with its children."""
+"""Scopes: the parts of the catalog that roles, rules and listings are limited to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from lifecycle.names import Namespace, dotted
 
 @dataclass(frozen=True)
 class Scope:
+    """A warehouse or all of them, and a namespace with its children."""
+
     warehouse: str | None = None
     namespace: Namespace = ()
 
@@ -36,7 +38,7 @@ EVERYWHERE = Scope()
 
 
 def row_in_scopes(scopes: Iterable[Scope], warehouse: Any, namespace: Any) -> ColumnElement[bool]:
-    """SQL for "one of the scopes contains the row with these two columns"."""
+    """Return the SQL condition that one of the scopes contains the row with these two columns."""
 
     def contained(scope: Scope) -> ColumnElement[bool]:
         return and_(

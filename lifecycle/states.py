@@ -58,6 +58,7 @@ class IllegalTransition(Refused):
 
 
 def next_state(transitions: Mapping[tuple[S, E], S], state: S, event: E, subject: str) -> S:
+    """Return the state that `event` leads to. Raise if the table has no such transition."""
     if (state, event) not in transitions:
         raise IllegalTransition(f"{subject} is {state}, which does not allow '{event}'.")
     return transitions[state, event]

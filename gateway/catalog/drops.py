@@ -1,4 +1,4 @@
-"""A client's DELETE. That of a table or view never reaches the upstream."""
+"""Handles an engine's DELETE. That of a table or view is never forwarded to the upstream."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -27,18 +27,20 @@ _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0"
 
 
 def catalog_as_caller(runtime: Runtime, request: Request) -> Catalog:
+    """Return the request's catalog, called with the client's own credentials."""
     catalog = runtime.upstream.catalog(request.route.prefix, StaticCredentials(request.caller_headers()))
     return OutliningCatalog.of(catalog)
 
 
 def actor_of(runtime: Runtime, request: Request) -> str:
+    """Return the client's name for the audit log, which is its verified subject if it has one."""
     if request.subject:
         return f"oidc:{request.subject}"
     return caller_name(request.header(b"authorization"), runtime.ledger.salt)
 
 
 def handle_drop(runtime: Runtime, request: Request, key: str | None) -> None:
-    """Of a table, a view or a namespace."""
+    """Drop the table, view or namespace that the request names. `key` is its Idempotency-Key."""
     catalog, kind = catalog_as_caller(runtime, request), request.route.kind
     purge = kind is not Kind.NAMESPACE and _purge_requested(request)
 
@@ -67,14 +69,20 @@ def handle_drop(runtime: Runtime, request: Request, key: str | None) -> None:
 
 
 def refuse_signing_if_dropped(runtime: Runtime, uuid: str) -> None:
-    """Lakekeeper signs by a table's id, which a rename does not change."""
+    """Raise "no such table" if the table with this UUID is in the bin.
+
+    Lakekeeper signs by a table's id, which a rename does not change.
+    """
     with suppress(LedgerDown):
         if is_in_bin(runtime.ledger, uuid):
             raise no_such(Kind.TABLE, uuid)
 
 
 def _authorize_replay(catalog: Catalog, request: Request, first: Key, deletion: Deletion | None) -> None:
-    """Grants follow a table into the bin, so the upstream is asked for it there. "No such table" will do."""
+    """Raise unless the upstream still accepts the caller, so that they may hear the first answer.
+
+    Grants follow a table into the bin, so the upstream is asked for it there. "No such table" will do.
+    """
     kind = request.route.kind
     try:
         if kind is Kind.NAMESPACE:
@@ -106,15 +114,11 @@ def _resolve_namespace(catalog: Catalog, request: Request) -> Namespace:
     return literal if answered == list(literal) else usual
 
 
-def _purge_requested(request: Request) -> bool:
-    given = {value.lower() for name, value in request.parameters() if name == _FLAG} or {"false"}
-    if len(given) > 1 or not given <= _BOOLEANS.keys():
-        raise BadInput(f"{_FLAG} must be true or false.")
-    return _BOOLEANS[given.pop()]
-
-
 def _resolve_table(catalog: Catalog, request: Request) -> TableName:
-    """Servers differ on whether a `+` in a path is a space, so this one is asked what it finds there."""
+    """Return the table or view that the path names.
+
+    Servers differ on whether a `+` in a path is a space, so the upstream is asked what it finds there.
+    """
     first, *others = request.readings()
     if not others:
         return first
@@ -131,3 +135,10 @@ def _resolve_table(catalog: Catalog, request: Request) -> TableName:
             if (found.uuid, found.metadata_location) == (meant.uuid, meant.metadata_location):
                 return table
     raise BadInput(f"It is unclear which {route.kind} the path means. Send a space as %20 and a plus as %2B.")
+
+
+def _purge_requested(request: Request) -> bool:
+    given = {value.lower() for name, value in request.parameters() if name == _FLAG} or {"false"}
+    if len(given) > 1 or not given <= _BOOLEANS.keys():
+        raise BadInput(f"{_FLAG} must be true or false.")
+    return _BOOLEANS[given.pop()]

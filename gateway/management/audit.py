@@ -23,7 +23,10 @@ _MAX_ACTIONS = 100
 
 
 class EntryView(BaseModel):
-    """Exactly what was hashed, and the hash, unless something is withheld from a caller with a scope."""
+    """An audit entry with its hash.
+
+    It is exactly what was hashed, unless something is withheld from a caller with a scope.
+    """
 
     format: int
     sequence: int
@@ -69,7 +72,7 @@ def list_entries(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: Annotated[int | None, Query(ge=0, le=_MAX_SEQUENCE)] = None,
 ) -> Response:
-    """Newest first, and only what lies in the caller's scope."""
+    """List the audit entries in the caller's scope, newest first."""
     visible = caller.scopes(Right.AUDIT)
     scope = Scope(warehouse, () if namespace is None else parse_dotted(namespace))
     search = audit_search.AuditFilter(
@@ -86,7 +89,7 @@ def list_entries(
 
 @router.get("/head")
 def head(runtime: RuntimeDep, caller: CallerDep) -> HeadView:
-    """The newest entry's number and hash, which vouches for all before it."""
+    """Show the newest entry's number and hash, which vouches for all before it."""
     caller.require(Right.AUDIT)
     sequence, newest_hash = chain_head(runtime.ledger)
     return HeadView(sequence=sequence, hash=newest_hash)
@@ -100,7 +103,10 @@ def export(
     through: Annotated[int, Query(ge=0, le=_MAX_SEQUENCE, description="The head's number.")] = _MAX_SEQUENCE,
     limit: Annotated[int, Query(ge=1, le=5000)] = 5000,
 ) -> ExportPage:
-    """Oldest first. Entries never change and are committed in order, so the pages make one whole."""
+    """Export a page of the audit log, oldest first.
+
+    Entries never change and are committed in order, so the pages make one whole.
+    """
     caller.require(Right.AUDIT)
     lines, last = audit_search.export_page(runtime.ledger, after, through, limit)
     return ExportPage(lines=lines, last=last)

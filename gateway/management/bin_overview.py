@@ -10,12 +10,7 @@ from gateway.management.context import CallerDep, RuntimeDep, deletion_by_id
 from gateway.management.deletions import list_views
 from gateway.management.views import DeletionPage
 from lifecycle.access.roles import Right
-from lifecycle.queries.bin_search import (
-    Search,
-    bin_totals,
-    search_conditions,
-    search_page,
-)
+from lifecycle.queries.bin_search import Search, bin_totals, search_conditions, search_page
 
 router = APIRouter(prefix="/bin", tags=["deletions"])
 
@@ -42,7 +37,10 @@ class Overview(BaseModel):
 
 @router.get("")
 def overview(runtime: RuntimeDep, caller: CallerDep) -> Overview:
-    """Of the open deletions in the caller's scope. Each is in exactly one part of the total."""
+    """Count the open deletions in the caller's scope, by when they are purged.
+
+    Each is in exactly one part of the total.
+    """
     totals = bin_totals(runtime.ledger, caller.scopes(Right.VIEW))
     return Overview(
         total=Amount(**totals.total._asdict()),
@@ -55,7 +53,7 @@ def overview(runtime: RuntimeDep, caller: CallerDep) -> Overview:
 
 @router.get("/search")
 def search(runtime: RuntimeDep, caller: CallerDep, asked: Annotated[Search, Query()]) -> DeletionPage:
-    """Only what lies in the caller's scope."""
+    """Search the deletions in the caller's scope by name, status and due date."""
     ledger = runtime.ledger
     conditions, visible = search_conditions(ledger, asked), caller.scopes(Right.VIEW)
     last = deletion_by_id(runtime, caller, asked.after) if asked.after else None

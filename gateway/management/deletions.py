@@ -32,6 +32,7 @@ from workers.jobs.job import FINISHED, STUCK, Job, latest_job, open_job
 from workers.jobs.queue import LedgerJobQueue
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
+
 # Shorter answers a waiting command sooner, and takes more of the CPU from the purge.
 _POLL_SECONDS = 0.02
 # A long purge is polled less often: after this share of its age.
@@ -49,6 +50,20 @@ class ExtendOrder(Order):
     by: str
 
 
+class ColumnView(BaseModel):
+    # From the top-level column down: ["address", "city"], ["tags", "element"].
+    path: list[str]
+    type: str
+    required: bool
+    doc: str | None
+
+
+class SchemaView(BaseModel):
+    columns: list[ColumnView] = []
+    # Why there are none to show, if that is so.
+    unavailable: str | None = None
+
+
 @router.get("")
 def list_deletions(
     runtime: RuntimeDep,
@@ -64,7 +79,7 @@ def list_deletions(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: str | None = None,
 ) -> DeletionPage:
-    """Newest first."""
+    """List deletions, newest first."""
     namespaces = tuple(map(parse_dotted, namespace or ()))
     visible = caller.scopes(Right.VIEW)
     selection = lookup.DeletionFilter(
@@ -97,7 +112,10 @@ def resolve(
     verb: lookup.Verb = lookup.Verb.SHOW,
     warehouse: str | None = None,
 ) -> Resolved:
-    """An id, a unique prefix of one, or a name, which means the newest deletion that the verb can act on."""
+    """Find a deletion by its id, a unique prefix of its id, or a name.
+
+    A name means the newest deletion that the verb can act on.
+    """
     visible = caller.scopes(Right.VIEW)
     deletion, others = lookup.resolve(runtime.ledger, ref, verb, warehouse, visible, runtime.upstream)
     holder = (
@@ -116,7 +134,7 @@ async def show_deletion(
     deletion: DeletionDep,
     wait: Annotated[float, Query(ge=0, le=30, description="Seconds to wait for its purge to end.")] = 0,
 ) -> DeletionView:
-    """With its job, its holds and the progress of its purge."""
+    """Show a deletion, with its job, its holds and the progress of its purge."""
     give_up_at = time.monotonic() + wait
     job = await asyncio.to_thread(open_job, runtime.ledger, deletion.id) if wait else None
     while job and job.state not in FINISHED | STUCK and (left := give_up_at - time.monotonic()) > 0:
@@ -126,21 +144,9 @@ async def show_deletion(
     return await asyncio.to_thread(deletion_view, runtime, deletion)
 
 
-def deletion_view(runtime: RuntimeDep, deletion: DeletionDep) -> DeletionView:
-    # The job first: once it has succeeded, the deletion read after it is closed.
-    job = latest_job(runtime.ledger, deletion.id)
-    deletion = runtime.ledger.current(deletion)
-    ruling = ruling_on(runtime.ledger, Subject.of(deletion))
-    deletion = apply_ruling(ruling, deletion, utc_now())
-    holds = [HoldMention.model_validate(hold.as_values()) for hold in ruling.holds] if deletion.held else []
-    conflicts = erase_within_conflicts(deletion, ruling.terms)
-    keep_until = shown_minimums(runtime.ledger, [deletion])[deletion.id]
-    return DeletionView.of(deletion, job, holds=holds, conflicts=conflicts, keep_until=keep_until)
-
-
 @router.get("/{deletion_id}/history")
 def history(runtime: RuntimeDep, caller: CallerDep, deletion: DeletionDep) -> list[HistoryEntry]:
-    """Its entries in the audit log, oldest first. Only an auditor gets all their details."""
+    """List the deletion's entries in the audit log, oldest first. Only an auditor gets all their details."""
     entries = audit_search.entries_of(runtime.ledger, deletion.id)
     found = [HistoryEntry.model_validate(entry.content) for entry in entries]
     return found if caller.may(Right.AUDIT, deletion.scope) else [entry.in_brief() for entry in found]
@@ -182,30 +188,12 @@ def extend(
     return DeletionView.of(extended)
 
 
-def list_views(ledger: Reader, deletions: Sequence[Deletion]) -> list[DeletionView]:
-    """Assess the deletions, and give each as a listing shows it."""
-    assessed = assess_all(ledger, deletions, utc_now())
-    ends = shown_minimums(ledger, assessed)
-    return [DeletionView.of(deletion, keep_until=ends[deletion.id]) for deletion in assessed]
-
-
-class ColumnView(BaseModel):
-    # From the top-level column down: ["address", "city"], ["tags", "element"].
-    path: list[str]
-    type: str
-    required: bool
-    doc: str | None
-
-
-class SchemaView(BaseModel):
-    columns: list[ColumnView] = []
-    # Why there are none to show, if that is so.
-    unavailable: str | None = None
-
-
 @router.get("/{deletion_id}/schema")
 def schema(runtime: RuntimeDep, deletion: DeletionDep) -> SchemaView:
-    """The ledger does not keep it, so it is read from the upstream, for as long as that has the table."""
+    """Show the columns of a dropped table or view.
+
+    The ledger does not keep them, so they are read from the upstream, for as long as that has the table.
+    """
     if deletion.kind is Kind.NAMESPACE:
         return SchemaView(unavailable="A namespace has no schema.")
     if deletion.closed_at:
@@ -219,6 +207,26 @@ def schema(runtime: RuntimeDep, deletion: DeletionDep) -> SchemaView:
         return SchemaView(columns=list(_columns(_current_schema(parked.entry.metadata), [])))
     except (LookupError, TypeError, AttributeError, ValueError):
         return SchemaView(unavailable="The upstream's answer holds no schema that Icebin can read.")
+
+
+def deletion_view(runtime: RuntimeDep, deletion: DeletionDep) -> DeletionView:
+    """Read the deletion again, and return its full view, with its job and holds."""
+    # The job first: once it has succeeded, the deletion read after it is closed.
+    job = latest_job(runtime.ledger, deletion.id)
+    deletion = runtime.ledger.current(deletion)
+    ruling = ruling_on(runtime.ledger, Subject.of(deletion))
+    deletion = apply_ruling(ruling, deletion, utc_now())
+    holds = [HoldMention.model_validate(hold.as_values()) for hold in ruling.holds] if deletion.held else []
+    conflicts = erase_within_conflicts(deletion, ruling.terms)
+    keep_until = shown_minimums(runtime.ledger, [deletion])[deletion.id]
+    return DeletionView.of(deletion, job, holds=holds, conflicts=conflicts, keep_until=keep_until)
+
+
+def list_views(ledger: Reader, deletions: Sequence[Deletion]) -> list[DeletionView]:
+    """Assess the deletions, and return each as a listing shows it."""
+    assessed = assess_all(ledger, deletions, utc_now())
+    ends = shown_minimums(ledger, assessed)
+    return [DeletionView.of(deletion, keep_until=ends[deletion.id]) for deletion in assessed]
 
 
 def _current_schema(metadata: dict[str, Any]) -> Any:

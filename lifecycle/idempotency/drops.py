@@ -33,7 +33,6 @@ from lifecycle.upstream.http import UpstreamDown
 # How long an attempt is left alone. Taking over too soon wastes a call and harms nothing.
 TAKEOVER_DELAY = timedelta(seconds=5)
 
-
 # Returns what else belongs in the change set of a drop's intent. It may raise, and then nothing is dropped.
 IntentChanges = Callable[[Transaction, Deletion], ChangeSet]
 
@@ -101,6 +100,7 @@ class IdempotentDrop:
             raise InFlight(repeat.first, now := utc_now(), now) from None
 
     def _replay(self, first: Key) -> Deletion:
+        """Return or raise the earlier attempt's outcome. If it has none and is not busy, take it over."""
         deletion = self.ledger.get(Deletion, first.facts["deletion"]) if "deletion" in first.facts else None
         self.key.authorize(first, deletion)
         if deletion and deletion.state not in UNSETTLED:
@@ -112,6 +112,7 @@ class IdempotentDrop:
         return self._take_over(first, deletion)
 
     def _take_over(self, first: Key, deletion: Deletion) -> Deletion:
+        """Finish an unsettled drop, but only of the object with the UUID that the first attempt saw."""
         steps = self.steps_for(deletion)
         catalog, uuid = steps.catalog, first.facts["uuid"]
         # The name first: a rename that lands between the two looks is then still seen.
@@ -134,6 +135,8 @@ class IdempotentDrop:
         raise gone
 
     def _drop(self, steps: DropSteps, seen: Key | None, earlier: Deletion | None) -> Deletion:
+        """Carry out the drop with the key in its intent, unless another attempt has got in first."""
+
         def with_key(transaction: Transaction, deletion: Deletion) -> ChangeSet:
             found = self._require_unchanged(transaction, seen)
             settled = earlier and transaction.current(earlier).state not in UNSETTLED
@@ -146,7 +149,10 @@ class IdempotentDrop:
         return steps.carry_out(with_key)
 
     def _run_attempt(self, seen: Key | None, work: Callable[[], Deletion]) -> Deletion:
-        """No final refusal is given unless it is stored: the repeat of one could find a new table."""
+        """Run `work`, and if it fails, store the refusal or release the key.
+
+        No final refusal is given unless it is stored: a repeat of the request could find a new table.
+        """
         try:
             return work()
         except (KeyReused, LedgerDown):
@@ -166,6 +172,7 @@ class IdempotentDrop:
         )
 
     def _release_key(self, *, may_land: bool) -> None:
+        """End this attempt with no outcome, so that a repeat need not wait for it."""
         with suppress(LedgerDown, KeyReused):
             if (found := self.attempt.find(self.ledger)) and self.attempt.owns(found):
                 # A UUID is worth keeping, since it ties the next attempt to the same table.
@@ -173,6 +180,7 @@ class IdempotentDrop:
                 self.ledger.transact(lambda tx: self.attempt.let_go(self.attempt.find(tx), forget=forget))
 
     def _require_unchanged(self, transaction: Transaction, seen: Key | None) -> Key | None:
+        """Return the stored key. Raise if another attempt has written it since it was `seen`."""
         found = self.attempt.find(transaction)
         if found and key_has_changed(found, seen) and not self.attempt.owns(found):
             raise _Repeated(found)

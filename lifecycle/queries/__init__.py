@@ -1,1 +1,1 @@
-"""Finding deletions and audit entries in the ledger. Nothing here writes."""
+"""Queries that find deletions and audit entries in the ledger. Nothing here writes."""

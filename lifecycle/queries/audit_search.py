@@ -1,4 +1,4 @@
-"""Reading the audit log, a page at a time. No read outlasts its page."""
+"""Reads the audit log, a page at a time. No read outlasts its page."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _SEQUENCE = col(AuditEntry.sequence)
 
 @dataclass(frozen=True)
 class AuditFilter:
+    """What an audit entry must match to be listed."""
+
     # Each is an action, or a family such as `policy` or `refused`.
     actions: tuple[str, ...] = ()
     actor: str | None = None
@@ -33,6 +35,7 @@ class AuditFilter:
 def newest_entries(
     ledger: Reader, search: AuditFilter, visible: Iterable[Scope], limit: int, before: int | None
 ) -> list[AuditEntry]:
+    """Return up to `limit` matching entries in `visible`, newest first, with numbers below `before`."""
     # The numbers first, since an index holds all that is needed to find them.
     numbers = select(AuditEntry.sequence).where(*_conditions(search), *_scope_conditions(tuple(visible)))
     if before is not None:
@@ -48,7 +51,7 @@ def chain_head(ledger: Reader) -> tuple[int, str]:
 
 
 def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[list[str], int]:
-    """Lines of an export, and the number of the last of them."""
+    """Return a page of an export's lines, and the number of the last of them."""
     columns = select(AuditEntry.sequence, AuditEntry.text, AuditEntry.hash)
     query = columns.where(_SEQUENCE.between(after + 1, through)).order_by(_SEQUENCE).limit(limit)
     rows: list[tuple[int, str, str]] = ledger.all(query)  # type: ignore[arg-type]
@@ -64,6 +67,22 @@ def export_page(ledger: Reader, after: int, through: int, limit: int) -> tuple[l
 def entries_of(ledger: Reader, deletion_id: str) -> list[AuditEntry]:
     """Return all the entries about one deletion, oldest first."""
     return ledger.all(select(AuditEntry).where(AuditEntry.deletion_id == deletion_id).order_by(_SEQUENCE))
+
+
+def shown_minimums(ledger: Reader, deletions: Sequence[Deletion]) -> dict[str, datetime | None]:
+    """Return by id the end of each one's minimum: today's while it is open, else that at its closing.
+
+    Kept files come under today's minimum, so for those the record has moved on, and the receipt knows.
+    """
+    ends = {deletion.id: deletion.keep_until for deletion in deletions}
+    if with_files := [deletion.id for deletion in deletions if has_kept_files(deletion)]:
+        receipts = select(AuditEntry).where(
+            col(AuditEntry.deletion_id).in_(with_files), AuditEntry.action == RECEIPT_ACTION
+        )
+        for entry in ledger.all(receipts.order_by(col(AuditEntry.sequence))):
+            end = entry.content["details"].get("keep_until")
+            ends[str(entry.deletion_id)] = datetime.fromisoformat(end) if end else None
+    return ends
 
 
 def _conditions(search: AuditFilter) -> Iterator[ColumnElement[bool]]:
@@ -88,7 +107,10 @@ def _conditions(search: AuditFilter) -> Iterator[ColumnElement[bool]]:
 
 
 def _scope_conditions(scopes: tuple[Scope, ...]) -> Iterator[ColumnElement[bool]]:
-    """An entry that names no scope has that of its deletion. With neither, it is inside no narrower scope."""
+    """Yield the condition that an entry lies in one of the scopes, unless they cover everything.
+
+    An entry that names no scope has that of its deletion. With neither, it is inside no narrower scope.
+    """
     if EVERYWHERE not in scopes:
         its_deletion = exists().where(
             col(Deletion.id) == AuditEntry.deletion_id,
@@ -98,19 +120,3 @@ def _scope_conditions(scopes: tuple[Scope, ...]) -> Iterator[ColumnElement[bool]
             row_in_scopes(scopes, AuditEntry.warehouse, AuditEntry.namespace),
             col(AuditEntry.namespace).is_(None) & its_deletion,
         )
-
-
-def shown_minimums(ledger: Reader, deletions: Sequence[Deletion]) -> dict[str, datetime | None]:
-    """Give by id the end of each one's minimum: today's while it is open, and else that at its closing.
-
-    Kept files come under today's minimum, so for those the record has moved on, and the receipt knows.
-    """
-    ends = {deletion.id: deletion.keep_until for deletion in deletions}
-    if with_files := [deletion.id for deletion in deletions if has_kept_files(deletion)]:
-        receipts = select(AuditEntry).where(
-            col(AuditEntry.deletion_id).in_(with_files), AuditEntry.action == RECEIPT_ACTION
-        )
-        for entry in ledger.all(receipts.order_by(col(AuditEntry.sequence))):
-            end = entry.content["details"].get("keep_until")
-            ends[str(entry.deletion_id)] = datetime.fromisoformat(end) if end else None
-    return ends

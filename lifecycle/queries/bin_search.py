@@ -38,7 +38,17 @@ from lifecycle.scopes import Scope
 from lifecycle.states import State
 from lifecycle.upstream.client import Upstream
 
-# All that such a query reads. Without it SQLite fetches each row by way of another index, in no useful order.
+T = TypeVar("T")
+
+_MAX_WORDS = 8
+# Shorter ones, such as `2024`, are more likely part of a name.
+_ID = re.compile(r"[0-9a-f]{8,32}")
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+_DAYS = 14
+_LATER, _HELD, _NEVER = range(_DAYS, _DAYS + 3)
+
+# All that a search or the totals read. Without the index SQLite fetches each row by way of another one, in no
+# useful order.
 _COVERED_COLUMNS = (
     "namespace",
     "name",
@@ -52,15 +62,6 @@ _COVERED_COLUMNS = (
     "id",
     "closed_at",
 )
-T = TypeVar("T")
-_MAX_WORDS = 8
-# Shorter ones, such as `2024`, are more likely part of a name.
-_ID = re.compile(r"[0-9a-f]{8,32}")
-_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
-_DAYS = 14
-_LATER, _HELD, _NEVER = range(_DAYS, _DAYS + 3)
-
-
 Index("deletion_open_in_brief", *table_of(Deletion).c[_COVERED_COLUMNS], sqlite_where=IS_OPEN).ddl_if(
     dialect="sqlite"
 )
@@ -120,6 +121,8 @@ _STATUSES: dict[Status, tuple[ColumnElement[bool], ...]] = {
 
 
 class Total(NamedTuple):
+    """A number of deletions, and the size of their current snapshots as far as that is known."""
+
     deletions: int
     bytes: int
 
@@ -182,65 +185,6 @@ def bin_totals(ledger: Reader, visible: Sequence[Scope]) -> Totals:
     return Totals(dict(zip(days[:_DAYS], parts, strict=False)), parts[_LATER], parts[_HELD], parts[_NEVER])
 
 
-def _conditions(asked: Search) -> Iterator[ColumnElement[bool]]:
-    yield from _STATUSES[asked.status]
-    yield deletion_in_scopes(
-        [Scope(asked.warehouse, () if asked.namespace is None else parse_dotted(asked.namespace))]
-    )
-    if asked.table is not None:
-        *namespace, name = parse_dotted(asked.table)
-        yield col(Deletion.namespace) == tuple(namespace)
-        yield col(Deletion.name) == name
-    if asked.deleted_by is not None:
-        yield col(Deletion.deleted_by) == asked.deleted_by
-    if asked.since:
-        yield col(Deletion.deleted_at) >= asked.since
-    if asked.due_from:
-        yield col(Deletion.due_at) >= asked.due_from
-    if asked.due_before:
-        yield col(Deletion.due_at) < asked.due_before
-
-
-def _words(text: str) -> list[str]:
-    """Without the quotes that a name has when it is copied from SQL."""
-    words = re.sub('[`"]', "", text).split()
-    if len(words) > _MAX_WORDS or text.count("*") > _MAX_WORDS:
-        raise BadInput(f"A search may have {_MAX_WORDS} words, and as many stars.")
-    return words
-
-
-def _matches_word(word: str, database: str) -> ColumnElement[bool]:
-    name: Any = type_coerce(Deletion.namespace, Text) + Deletion.name
-    if "." in word:
-        name = func.replace(name, "\x1f", ".")
-    pattern = "%" + re.sub(r"[/%_]", r"/\g<0>", word).replace("*", "%") + "%"
-    if database == "sqlite":  # Its LIKE ignores case.
-        in_name: ColumnElement[bool] = name.like(pattern, escape="/")
-    else:
-        in_name = func.lower(name).like(func.lower(literal(pattern).collate("C")), escape="/")
-    return or_(in_name, starts_with(Deletion.id, word.lower())) if _ID.fullmatch(word.lower()) else in_name
-
-
-def _sorted(query: SelectOfScalar[T], sort: Sort, last: Deletion | None) -> SelectOfScalar[T]:
-    key: Any
-    reached: object
-    match sort:
-        case Sort.NEWEST:
-            key, reached = col(Deletion.deleted_at), last and last.deleted_at
-        case Sort.LARGEST:
-            key, reached = func.coalesce(Deletion.bytes, 0), last and (last.bytes or 0)
-        case Sort.SOONEST:
-            key, reached = (
-                func.coalesce(Deletion.due_at, _END_OF_TIME),
-                last and (last.due_at or _END_OF_TIME),
-            )
-    position = tuple_(key, col(Deletion.id))
-    if sort is Sort.SOONEST:
-        return (query.where(position > (reached, last.id)) if last else query).order_by(key, Deletion.id)
-    query = query.where(position < (reached, last.id)) if last else query
-    return query.order_by(key.desc(), col(Deletion.id).desc())
-
-
 def count_retained(ledger: Reader, upstream: Upstream, dropped: Deletion) -> Counter[Kind]:
     """Count the names in and below a dropped namespace that `icebin restore --namespace` would take."""
     levels = dropped.table.levels
@@ -267,3 +211,63 @@ def count_retained(ledger: Reader, upstream: Upstream, dropped: Deletion) -> Cou
     kind = names.distinct().subquery().c.kind
     by_kind: Any = select(kind, func.count()).group_by(kind)
     return Counter(dict[Kind, int](ledger.all(by_kind)))
+
+
+def _conditions(asked: Search) -> Iterator[ColumnElement[bool]]:
+    yield from _STATUSES[asked.status]
+    yield deletion_in_scopes(
+        [Scope(asked.warehouse, () if asked.namespace is None else parse_dotted(asked.namespace))]
+    )
+    if asked.table is not None:
+        *namespace, name = parse_dotted(asked.table)
+        yield col(Deletion.namespace) == tuple(namespace)
+        yield col(Deletion.name) == name
+    if asked.deleted_by is not None:
+        yield col(Deletion.deleted_by) == asked.deleted_by
+    if asked.since:
+        yield col(Deletion.deleted_at) >= asked.since
+    if asked.due_from:
+        yield col(Deletion.due_at) >= asked.due_from
+    if asked.due_before:
+        yield col(Deletion.due_at) < asked.due_before
+
+
+def _words(text: str) -> list[str]:
+    """Split a search into words, without the quotes that a name has when it is copied from SQL."""
+    words = re.sub('[`"]', "", text).split()
+    if len(words) > _MAX_WORDS or text.count("*") > _MAX_WORDS:
+        raise BadInput(f"A search may have {_MAX_WORDS} words, and as many stars.")
+    return words
+
+
+def _matches_word(word: str, database: str) -> ColumnElement[bool]:
+    name: Any = type_coerce(Deletion.namespace, Text) + Deletion.name
+    if "." in word:
+        name = func.replace(name, "\x1f", ".")
+    pattern = "%" + re.sub(r"[/%_]", r"/\g<0>", word).replace("*", "%") + "%"
+    if database == "sqlite":  # Its LIKE ignores case.
+        in_name: ColumnElement[bool] = name.like(pattern, escape="/")
+    else:
+        in_name = func.lower(name).like(func.lower(literal(pattern).collate("C")), escape="/")
+    return or_(in_name, starts_with(Deletion.id, word.lower())) if _ID.fullmatch(word.lower()) else in_name
+
+
+def _sorted(query: SelectOfScalar[T], sort: Sort, last: Deletion | None) -> SelectOfScalar[T]:
+    """Order the query, and start it after `last`."""
+    key: Any
+    reached: object
+    match sort:
+        case Sort.NEWEST:
+            key, reached = col(Deletion.deleted_at), last and last.deleted_at
+        case Sort.LARGEST:
+            key, reached = func.coalesce(Deletion.bytes, 0), last and (last.bytes or 0)
+        case Sort.SOONEST:
+            key, reached = (
+                func.coalesce(Deletion.due_at, _END_OF_TIME),
+                last and (last.due_at or _END_OF_TIME),
+            )
+    position = tuple_(key, col(Deletion.id))
+    if sort is Sort.SOONEST:
+        return (query.where(position > (reached, last.id)) if last else query).order_by(key, Deletion.id)
+    query = query.where(position < (reached, last.id)) if last else query
+    return query.order_by(key.desc(), col(Deletion.id).desc())

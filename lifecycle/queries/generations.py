@@ -1,4 +1,4 @@
-"""The deletions that share a name: in another letter case, or as two records of one dropped table."""
+"""Finds the deletions that share a name: in another letter case, or as two records of one dropped table."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Finding deletions: by reference, and a page at a time."""
+"""Finds deletions, by id or name, and a page at a time."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -41,8 +41,34 @@ class Verb(StrEnum):
     RECEIPT = "receipt"
 
 
+@dataclass(frozen=True)
+class DeletionFilter:
+    """What a deletion must match to be listed."""
+
+    namespaces: tuple[Namespace, ...] = ()
+    warehouse: str | None = None
+    closed_too: bool = False
+    match: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    deleted_by: str | None = None
+    # What the caller may see.
+    visible: tuple[Scope, ...] = (EVERYWHERE,)
+    # Only those whose erase-within had run out by then, closed or not.
+    overdue_at: datetime | None = None
+    # At least those in these scopes, whatever their letter case.
+    near: tuple[Scope, ...] = (EVERYWHERE,)
+    # Only those that were purged and left files behind.
+    kept_files: bool = False
+    # Other spellings of `namespaces`, each with the prefix of a catalog that ignores case.
+    spellings: tuple[tuple[str, Namespace], ...] = ()
+
+
 def _may_be_retained(deletion: Deletion) -> bool:
-    """An intent counts, or the repeat of a command that got no answer would take an older generation."""
+    """Tell whether the deletion is retained, or is an open intent to drop or restore.
+
+    An intent counts, or the repeat of a command that got no answer would take an older generation.
+    """
     return deletion.state in (State.DROPPING, State.RETAINED, State.RESTORING)
 
 
@@ -64,9 +90,10 @@ def resolve(
     visible: tuple[Scope, ...] = (EVERYWHERE,),
     upstream: Upstream | None = None,
 ) -> tuple[Deletion, list[Deletion]]:
-    """The deletion that an id, a prefix of one or a name means, and its other generations, newest first.
+    """Return the deletion that an id, a prefix of one or a name means, and its other generations.
 
-    With `upstream`, a name means the same in any letter case wherever it does to the catalog.
+    Those come newest first. With `upstream`, a name means the same in any letter case wherever it does to the
+    catalog.
     """
     among = _in_warehouse(select(Deletion), warehouse).where(deletion_in_scopes(visible))
     if deletion := find_by_id_prefix(ledger, among, ref):
@@ -98,16 +125,15 @@ def resolve(
     return deletion, [other for other in alike if other.id != deletion.id]
 
 
-def _require_one_kind(ref: str, purgeable: list[Deletion]) -> None:
-    """Whoever means to clear a namespace from the bin must not erase a table of the same name."""
-    newest = {deletion.kind is Kind.NAMESPACE: deletion for deletion in reversed(purgeable)}
-    if len(newest) > 1:
-        both = " and ".join(f"a {deletion.kind} ({deletion.id})" for deletion in newest.values())
-        raise BadInput(f"{ref} is the name of {both}. Give the id.", code="ambiguous")
+def list_page(
+    ledger: Reader, selection: DeletionFilter, size: int, after: Deletion | None = None
+) -> list[Deletion]:
+    """Return up to `size` matching deletions, newest first, starting behind `after`."""
+    return list(islice(_matching(ledger, selection, size, after), size))
 
 
 def get_by_id_prefix(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str, see: str) -> R:
-    """The job or hold with that id, or with the only id that begins so."""
+    """Return the job or hold with that id, or with the only id that begins so. Raise if there is none."""
     found, noun = [], kind.__name__.lower()
     if ID_PREFIX.fullmatch(ref.lower()):
         found = ledger.all(among.where(starts_with(kind.id, ref.lower())).limit(2))
@@ -119,6 +145,7 @@ def get_by_id_prefix(ledger: Reader, among: SelectOfScalar[R], kind: type[R], re
 
 
 def find_by_id_prefix(ledger: Reader, among: SelectOfScalar[Deletion], ref: str) -> Deletion | None:
+    """Return the deletion whose id begins with `ref`, or None. Raise if there are several."""
     if not ID_PREFIX.fullmatch(ref := ref.lower()):
         return None
     found = ledger.all(among.where(starts_with(Deletion.id, ref)).limit(6))
@@ -126,6 +153,35 @@ def find_by_id_prefix(ledger: Reader, among: SelectOfScalar[Deletion], ref: str)
         some = ", ".join(f"{deletion.id} ({deletion})" for deletion in found[:5])
         raise BadInput(f"Several ids begin with {ref}: {some}. Give more of it.", code="ambiguous")
     return found[0] if found else None
+
+
+def deletion_in_scopes(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+    """Return the SQL condition that `Deletion.scope` lies in one of the scopes.
+
+    A dropped namespace lies in itself.
+    """
+    itself = (
+        and_(
+            col(Deletion.namespace) == scope.namespace[:-1],
+            col(Deletion.name) == scope.namespace[-1],
+            row_in_scopes([Scope(scope.warehouse)], Deletion.warehouse, Deletion.namespace),
+        )
+        for scope in scopes
+        if scope.namespace
+    )
+    namespaces = and_(col(Deletion.kind) == Kind.NAMESPACE, or_(false(), *itself))
+    return or_(row_in_scopes(scopes, Deletion.warehouse, Deletion.namespace), namespaces)
+
+
+def _require_one_kind(ref: str, purgeable: list[Deletion]) -> None:
+    """Raise if the name is both a namespace's and a table's or view's.
+
+    Whoever means to clear a namespace from the bin must not erase a table of the same name.
+    """
+    newest = {deletion.kind is Kind.NAMESPACE: deletion for deletion in reversed(purgeable)}
+    if len(newest) > 1:
+        both = " and ".join(f"a {deletion.kind} ({deletion.id})" for deletion in newest.values())
+        raise BadInput(f"{ref} is the name of {both}. Give the id.", code="ambiguous")
 
 
 def _generations_in_any_case(
@@ -164,22 +220,8 @@ def _generations(ledger: Reader, among: SelectOfScalar[Deletion], table: TableNa
     return ledger.all(query.order_by(*_NEWEST_FIRST))
 
 
-def deletion_in_scopes(scopes: Sequence[Scope]) -> ColumnElement[bool]:
-    """`Deletion.scope` in SQL. A dropped namespace lies in itself."""
-    itself = (
-        and_(
-            col(Deletion.namespace) == scope.namespace[:-1],
-            col(Deletion.name) == scope.namespace[-1],
-            row_in_scopes([Scope(scope.warehouse)], Deletion.warehouse, Deletion.namespace),
-        )
-        for scope in scopes
-        if scope.namespace
-    )
-    namespaces = and_(col(Deletion.kind) == Kind.NAMESPACE, or_(false(), *itself))
-    return or_(row_in_scopes(scopes, Deletion.warehouse, Deletion.namespace), namespaces)
-
-
 def _near_scopes(scopes: Sequence[Scope]) -> ColumnElement[bool]:
+    """Return a cheap condition that holds at least for the deletions in the scopes, in any letter case."""
     tops = {scope.namespace[0].lower() if scope.namespace else "" for scope in scopes}
     # Both databases know the letter case of ASCII alone.
     if "" in tops or len(tops) > 100 or not all(top.isascii() for top in tops):
@@ -190,34 +232,6 @@ def _near_scopes(scopes: Sequence[Scope]) -> ColumnElement[bool]:
 
 def _in_warehouse(query: SelectOfScalar[Deletion], warehouse: str | None) -> SelectOfScalar[Deletion]:
     return query if warehouse is None else query.where(Deletion.warehouse == warehouse)
-
-
-@dataclass(frozen=True)
-class DeletionFilter:
-    namespaces: tuple[Namespace, ...] = ()
-    warehouse: str | None = None
-    closed_too: bool = False
-    match: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    deleted_by: str | None = None
-    # What the caller may see.
-    visible: tuple[Scope, ...] = (EVERYWHERE,)
-    # Only those whose erase-within had run out by then, closed or not.
-    overdue_at: datetime | None = None
-    # At least those in these scopes, whatever their letter case.
-    near: tuple[Scope, ...] = (EVERYWHERE,)
-    # Only those that were purged and left files behind.
-    kept_files: bool = False
-    # Other spellings of `namespaces`, each with the prefix of a catalog that ignores case.
-    spellings: tuple[tuple[str, Namespace], ...] = ()
-
-
-def list_page(
-    ledger: Reader, selection: DeletionFilter, size: int, after: Deletion | None = None
-) -> list[Deletion]:
-    """Up to `size` deletions, newest first."""
-    return list(islice(_matching(ledger, selection, size, after), size))
 
 
 def _matching(

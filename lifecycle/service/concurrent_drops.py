@@ -1,4 +1,4 @@
-"""Giving simultaneous drops of one object a single winner, also when different processes serve them.
+"""Gives simultaneous drops of one object a single winner, also when different processes serve them.
 
 Some catalogs look a table up by name and then rename it by id. There both renames succeed, and the second
 takes the table from under the first one's parked name. So a drop first waits for one that is under way. If

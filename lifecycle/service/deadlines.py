@@ -1,4 +1,4 @@
-"""Extending a deletion's deadline."""
+"""The use case of extending a deletion's deadline."""
 
 from datetime import datetime, timedelta
 
@@ -48,7 +48,11 @@ def extend_deadline(
 
 
 def decide_extension(deletion: Deletion, by: timedelta, actor: str, now: datetime) -> ChangeSet:
-    """Counts from now or from the end of its minimum, if that is later, so that it always gains that long."""
+    """Return the changes that move the deadline later by `by`, or raise if that is not allowed.
+
+    It counts from the latest of the deadline, the end of the minimum and now, so that the deletion always
+    gains that long.
+    """
     if by <= timedelta(0):
         raise BadInput("An extension must be longer than zero. For example: --by 7d")
     require_retained(deletion, "extended")

@@ -39,6 +39,8 @@ from lifecycle.upstream.parking import find_parked, park
 
 @dataclass(frozen=True)
 class DropRequest:
+    """What to drop, who asks for it, and the catalog with the credentials to do it with."""
+
     catalog: Catalog
     table: TableName
     actor: str
@@ -63,9 +65,10 @@ DropResolver = Callable[[Deletion | None], DropRequest]
 def drop_object(
     ledger: Ledger, resolve: DropResolver, key: DropKey | None = None, *, dry_run: bool = False
 ) -> Deletion:
-    """Drop a table, a view or a namespace, and return its deletion. With a key, a repeat has no effect.
+    """Drop a table, a view or a namespace, and return its deletion.
 
-    A dry run of a table's or a view's drop returns the record that it would leave.
+    With a key, a repeated request has no second effect. A dry run of a table's or a view's drop returns the
+    record that it would leave.
     """
     if dry_run:
         return preview_drop(ledger, resolve(None), utc_now())
@@ -90,7 +93,7 @@ def _carry_out(ledger: Ledger, request: DropRequest) -> Deletion:
 
 
 def drop_table_or_view(ledger: Ledger, request: DropRequest) -> Deletion:
-    """Drop a table or a view."""
+    """Record the intent, rename the table or view into the bin, and record that it is parked."""
 
     def begin(check: IntentCheck) -> tuple[Deletion, Entry | None]:
         entry = _load_entry(request)
@@ -141,7 +144,7 @@ def drop_namespace(ledger: Ledger, request: DropRequest) -> Deletion:
 
 
 def preview_drop(ledger: Reader, request: DropRequest, now: datetime) -> Deletion:
-    """The record that `drop` would leave."""
+    """Return the record that dropping the table or view would leave, and change nothing."""
     catalog_fields = _catalog_fields(request)
     entry = _load_entry(request)
     request = with_spelling(ledger, request, entry)
@@ -153,7 +156,10 @@ def preview_drop(ledger: Reader, request: DropRequest, now: datetime) -> Deletio
 
 
 def _load_entry(request: DropRequest) -> Entry | None:
-    """Spares the ledger a record for each DROP IF EXISTS and each caller with a bad token."""
+    """Load the table or view, or return None if the caller may not read it. Raise if it does not exist.
+
+    Looking first spares the ledger a record for each DROP IF EXISTS and each caller with a bad token.
+    """
     try:
         found = None if parked_id(request.table.name) else request.catalog.find(request.table, request.kind)
     except UpstreamRefused as refusal:
@@ -206,6 +212,10 @@ def record_intent(
     check: IntentCheck = lambda *_: None,
     **more: object,
 ) -> Deletion:
+    """Commit a deletion in the state `dropping`, unless the rules or `check` refuse it, and return it.
+
+    `more` gives further fields of the record.
+    """
     catalog_fields = _catalog_fields(request)
 
     def decide(transaction: Transaction) -> ChangeSet:
@@ -254,6 +264,7 @@ def _new_intent(
 def _apply_rules(
     ledger: Reader, request: DropRequest, deletion: Deletion, entry: Entry | None, now: datetime
 ) -> Deletion:
+    """Return the intent with its deadline and assessment. Raise if the rules forbid the drop."""
     subject, at_least = Subject.of(deletion), request.at_least
     ruling = ruling_on(ledger, subject)
     require_unprotected(ruling, deletion)
@@ -274,6 +285,7 @@ def _apply_rules(
 def _retention_fields(
     terms: Terms, deletion: Deletion, entry: Entry | None, now: datetime, at_least: timedelta
 ) -> dict[str, Any]:
+    """Return the fields that say when the deletion expires, and whether its files are then erased."""
     try:
         asked, readable = entry.asked_retention() if entry else None, True
     except BadInput:
@@ -289,6 +301,7 @@ def _retention_fields(
 
 
 def _replace_intent(earlier: Deletion, intent: Deletion) -> ChangeSet:
+    """Return the changes that write a new intent over an earlier attempt's unsettled record."""
     kept = ("id", "version", "state", "state_since", "closed_at")
     values = {name: value for name, value in intent.as_values().items() if name not in kept}
     return transition(earlier, Event.RETRY_DROP, intent.state_since, **values)
@@ -298,7 +311,10 @@ def _replace_intent(earlier: Deletion, intent: Deletion) -> ChangeSet:
 
 
 def _park(ledger: Ledger, catalog: Catalog, deletion: Deletion, *, certain: bool) -> None:
-    """A failure is not `certain` while an earlier attempt's rename may still land."""
+    """Rename the object to its parked name. If that fails, abort the drop, unless it may yet take effect.
+
+    A failure is not `certain` while an earlier attempt's rename may still land.
+    """
     try:
         park(catalog, deletion)
     except UpstreamRefused as refusal:
@@ -346,6 +362,7 @@ def mark_unsettled(failure: UpstreamDown, deletion: Deletion) -> None:
 
 
 def record_parked(ledger: Ledger, deletion: Deletion, entry: Entry | None) -> Deletion:
+    """Record that the drop took effect, and return the deletion, or the intent if the ledger is down."""
     try:
         written = ledger.transact(lambda tx: settle_parked(tx, deletion, entry))
         return written.one(Deletion) if written else ledger.current(deletion)
@@ -373,9 +390,10 @@ def _record_if_parked(ledger: Ledger, catalog: Catalog, deletion: Deletion) -> b
 def settle_parked(
     moment: Transaction, deletion: Deletion, entry: Entry | None, *, late: bool = False
 ) -> ChangeSet:
-    """The table is under its parked name. Its window starts now, however long that took to learn.
+    """Return the changes that record the object as parked, or none if the drop is settled already.
 
-    It is `late` if the request that asked for the drop did not see it take effect.
+    Its window starts now, however long that took to learn. It is `late` if the request that asked for the
+    drop did not see it take effect.
     """
     deletion = moment.current(deletion)
     if deletion.state not in UNSETTLED:
@@ -411,6 +429,8 @@ def settle_parked(
 
 
 def abort_drop(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain: bool = True) -> None:
+    """Record that the drop failed, unless a repeated request has taken it over."""
+
     def decide(transaction: Transaction) -> ChangeSet:
         if transaction.current(deletion).deleted_at != deletion.deleted_at:
             return NOTHING  # A repeat has taken over, and its rename may land.
@@ -422,6 +442,10 @@ def abort_drop(ledger: Ledger, deletion: Deletion, why: IcebinError, *, certain:
 def settle_aborted(
     moment: Transaction, deletion: Deletion, actor: str, why: str, *, certain: bool
 ) -> ChangeSet:
+    """Return the changes that abort an open intent.
+
+    Unless the failure is `certain`, the reconciler goes on looking for a late rename.
+    """
     deletion = moment.current(deletion)
     if deletion.state is not State.DROPPING:
         return NOTHING

@@ -53,7 +53,10 @@ def remove_namespace(ledger: Ledger, caller: Catalog, drop: Deletion) -> None:
 
 
 def is_superseded(ledger: Reader, deletion: Deletion) -> bool:
-    """Whether a later drop explains the namespace's absence, which is the only trace that a drop leaves."""
+    """Tell whether a later drop of this namespace explains its absence.
+
+    Absence is the only trace that a namespace's drop leaves at the upstream.
+    """
     later = select(Deletion.id).where(
         Deletion.namespace == deletion.namespace,
         Deletion.name == deletion.name,
@@ -66,7 +69,7 @@ def is_superseded(ledger: Reader, deletion: Deletion) -> bool:
 
 
 def _move_parked_to_vault(ledger: Ledger, service: Catalog, drop: Deletion) -> int | None:
-    """Move the parked objects to the vault, and count them. None if the namespace holds anything else."""
+    """Move the parked objects to the vault, and count them. Return None if anything else is there."""
     namespace = drop.table.levels
     try:
         parked = [

@@ -1,6 +1,8 @@
-"""Brings the ledger in line with the upstream: settles open intents, and compares all that is parked.
+"""Brings the ledger in line with the upstream.
 
-They differ after a very late rename, and after the ledger or the catalog went back to a backup.
+`reconcile` settles the drops and restores whose outcome was never recorded. `reconcile_inventory` compares
+all that is parked with all that the ledger retains. Those differ after a very late rename, and after the
+ledger or the catalog went back to a backup.
 """
 
 import logging
@@ -28,19 +30,22 @@ from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import ParkedEntry, find_parked, rename_parked
 
 log = logging.getLogger("workers.reconciler")
+inventory_log = logging.getLogger("workers.stocktaking")
+
 # An intent this young is left to the request that made it.
 INTENT_GRACE = timedelta(seconds=2)
 # How long a rename that was given up is still looked for.
 LATE_RENAME_WINDOW = timedelta(minutes=15)
-_UNANSWERED = "the upstream never carried out the rename"
-inventory_log = logging.getLogger("workers.stocktaking")
+# The `deleted_by` of a parked object that the ledger had no open record of.
 UNKNOWN_ACTOR = "unknown"
+# The `damage` of a retained deletion whose parked entry has gone.
 ENTRY_LOST = "the upstream no longer has it"
+_UNANSWERED = "the upstream never carried out the rename"
 _BATCH_SIZE = 500
 
 
 def reconcile(runtime: Runtime) -> int:
-    """Returns how many deletions it changed."""
+    """Settle the open intents and the renames in doubt, and return how many deletions changed."""
     ledger, changed = runtime.ledger, 0
     intents = select(Deletion).where(
         col(Deletion.state).in_([State.DROPPING, State.RESTORING]),
@@ -58,6 +63,7 @@ def reconcile(runtime: Runtime) -> int:
 
 
 def reconcile_deletion(runtime: Runtime, deletion: Deletion) -> bool:
+    """Ask the upstream what became of one drop or restore, record it, and return whether anything changed."""
     catalog = runtime.upstream.catalog(deletion.prefix)
     parked = find_parked(catalog, deletion)
     restored_as = None if parked else restore_outcomes.find_restored_name(runtime.ledger, catalog, deletion)
@@ -89,6 +95,7 @@ def _decide_outcome(
     *,
     overdue: bool,
 ) -> ChangeSet:
+    """Return the changes that follow from where the upstream has the object."""
     match deletion.state:
         case State.DROPPING | State.ABORTED if parked and not namespace_drops.is_superseded(
             transaction, deletion
@@ -108,7 +115,11 @@ def _decide_outcome(
 
 
 def reconcile_inventory(runtime: Runtime) -> int:
-    """Returns how many deletions it made or changed. It does all that it can before it reports a failure."""
+    """Compare each warehouse's parked objects with the ledger, and return how many deletions changed.
+
+    New deletions count too. It does all that it can before it reports a failure. Workers run it as often as
+    `jobs.take_stock_every` says.
+    """
     changed, failures = 0, []
     runtime.aliases.merge()
     for prefix, configured in warehouses.known_prefixes(runtime.ledger, runtime.upstream).items():
@@ -128,10 +139,13 @@ def reconcile_inventory(runtime: Runtime) -> int:
 
 @dataclass
 class _Inventory:
+    """One comparison of a warehouse's parked objects with its retained deletions."""
+
     runtime: Runtime
     catalog: Catalog
 
     def reconcile(self) -> Iterator[bool]:
+        """Repair each difference, and yield whether that changed a deletion."""
         ledger = self.runtime.ledger
         retained = (Deletion.state == State.RETAINED, Deletion.prefix == self.catalog.prefix)
         expected = set(ledger.all(select(Deletion.id).where(*retained, Deletion.kind != Kind.NAMESPACE)))
@@ -168,10 +182,14 @@ class _Inventory:
 
     @cached_property
     def _by_uuid(self) -> dict[str | None, TableName]:
-        """Loads everything, so it is asked for only when a retained table has newly gone missing."""
+        """Map each UUID in the warehouse to its present name.
+
+        It loads everything, so it is used only when a retained table has newly gone missing.
+        """
         return {entry.uuid: name for kind, name in self._listed if (entry := self.catalog.find(name, kind))}
 
     def _adopt(self, deletion_id: str, kind: Kind, name: TableName) -> bool:
+        """Give a retained deletion to a parked object that has none."""
         ledger = self.runtime.ledger
         record = ledger.get(Deletion, deletion_id)
         is_elsewhere = record is not None and record.prefix != self.catalog.prefix
@@ -201,6 +219,7 @@ class _Inventory:
         return is_default and self.catalog.vendor.is_gone(upstream.catalog(record.prefix))
 
     def _settle_missing(self, deletion: Deletion) -> bool:
+        """Record a deletion with no parked entry as restored if its table is found, or else as lost."""
         if (
             deletion.state is not State.RETAINED
             or deletion.damage in (ENTRY_LOST, ENTRY_REMOVED)
@@ -223,6 +242,7 @@ class _Inventory:
         return bool(self.runtime.ledger.transact(decide))
 
     def _mark_found(self, deletion: Deletion) -> bool:
+        """Take the mark off a lost deletion whose parked entry is back."""
         parked = find_parked(self.catalog, deletion)
         if parked is None or parked.entry.uuid not in (None, deletion.uuid):
             return False
@@ -239,7 +259,10 @@ class _Inventory:
 def _decide_adoption(
     transaction: Transaction, found: dict[str, Any], original_name: TableName, entry: Entry
 ) -> ChangeSet:
-    """It never expires: its policy, and whether anyone asked for a purge, are not known."""
+    """Return the changes that create a deletion for a parked object.
+
+    It never expires: its policy, and whether anyone asked for a purge, are not known.
+    """
     if transaction.get(Deletion, found["id"]):
         return NOTHING
     deletion = Deletion(

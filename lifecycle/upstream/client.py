@@ -29,6 +29,8 @@ _UNIT_SEPARATOR = "%1F"
 
 
 class Upstream:
+    """The catalog server behind Icebin, with what this process has learnt of its configuration."""
+
     def __init__(self, settings: UpstreamSettings) -> None:
         self.settings = settings
         self._http = HttpClient(settings)
@@ -41,10 +43,11 @@ class Upstream:
         self.some_warehouse = next(iter(settings.warehouses), None)
 
     def catalog(self, prefix: str, caller: Credentials | None = None) -> "Catalog":
-        """The catalog under a URL prefix, as the caller, or else with Icebin's service credential."""
+        """Return the catalog under a URL prefix, as the caller, or else with the service credential."""
         return Catalog(self, prefix, caller or self._service)
 
     def prefix_of(self, warehouse: str | None) -> str:
+        """Ask the upstream for a warehouse's URL prefix. None means its default warehouse."""
         return config_value(self._config(self._service, warehouse), "prefix").strip("/")
 
     def vendor_for(self, prefix: str, caller: Credentials | None = None) -> Vendor:
@@ -66,10 +69,14 @@ class Upstream:
         return Vendor()
 
     def learn_separator(self, config: dict[str, Any]) -> None:
+        """Remember the namespace separator from an answer to `/v1/config`."""
         self.separator = quote(config_value(config, "namespace-separator"), safe="%") or _UNIT_SEPARATOR
 
     def find_separator(self, credentials: Credentials) -> str:
-        """The spec has every server accept the unit separator too, but Jetty refuses it in a path."""
+        """Return what joins a namespace's levels in a URL, asking the upstream if it is not known.
+
+        The spec has every server accept the unit separator too, but Jetty refuses it in a path.
+        """
         if self.separator is None:
             with suppress(UpstreamRefused, UpstreamDown):
                 self._config(credentials, next(iter(self.settings.warehouses), None))
@@ -87,10 +94,11 @@ class Upstream:
 
     @cached_property
     def configured(self) -> dict[str, str]:
-        """The prefix of each warehouse that the settings name."""
+        """Return the prefix of each warehouse that the settings name."""
         return {name: self.prefix_of(name) for name in self.settings.warehouses}
 
     def call(self, credentials: Credentials, method: str, path: str, document: Any = None) -> bytes:
+        """Send a request to a path below the upstream's `/v1/`."""
         return self.request(credentials, method, f"{self.settings.url}/v1/{path}", document)
 
     def request(self, credentials: Credentials, method: str, url: str, document: Any = None) -> bytes:
@@ -107,6 +115,8 @@ class Upstream:
 
 @dataclass(frozen=True)
 class Catalog:
+    """One warehouse of the upstream, called with one set of credentials."""
+
     upstream: Upstream
     prefix: str
     credentials: Credentials
@@ -120,6 +130,7 @@ class Catalog:
         return replace(self, credentials=self.upstream.catalog(self.prefix).credentials)
 
     def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
+        """Load a table or view. Without `all_snapshots`, ask only for those of its branches and tags."""
         query = f"?snapshots={'all' if all_snapshots else 'refs'}" if kind is Kind.TABLE else ""
         try:
             return Entry.from_answer(self.fetch(self._entry_path(table, kind) + query))
@@ -130,10 +141,14 @@ class Catalog:
         return self.load(table, kind, all_snapshots=True)
 
     def fetch(self, path: str) -> dict[str, Any]:
+        """GET a path below the prefix, and return its JSON object."""
         return json_object(self._call("GET", path))
 
     def find(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry | None:
-        """None only if it certainly does not exist. One that is listed but does not load has `damage`."""
+        """Load a table or view, or return None if it certainly does not exist.
+
+        One that is listed but does not load comes back with `damage`.
+        """
         try:
             return self.load(table, kind, all_snapshots=all_snapshots)
         except UpstreamRefused as refusal:
@@ -161,11 +176,12 @@ class Catalog:
         return Entry.from_answer(json_object(answer))
 
     def drop_entry(self, table: TableName, kind: Kind = Kind.TABLE) -> None:
+        """Remove a table or view from the catalog, and leave its files."""
         # Some catalogs erase the whole directory when the flag is absent, a view's too.
         self._call("DELETE", self._entry_path(table, kind) + "?purgeRequested=false")
 
     def entries(self, namespace: Namespace, kind: Kind = Kind.TABLE) -> Iterator[TableName]:
-        """The tables or views of a namespace; none if the namespace does not exist."""
+        """Yield the tables or views of a namespace, or none if the namespace does not exist."""
         for identifier in self._pages(f"{self._namespace_path(namespace)}/{kind}s?", "identifiers"):
             try:
                 yield TableName.from_json(identifier)
@@ -173,7 +189,7 @@ class Catalog:
                 raise malformed_answer(f"a list of {kind}s ({error})") from None
 
     def entries_if_any(self, namespace: Namespace, kind: Kind) -> list[TableName]:
-        """Like `entries`, but a catalog that has no views need not have the route to list them."""
+        """List as `entries` does, but take a catalog with no route for views to have none."""
         try:
             return list(self.entries(namespace, kind))
         except UpstreamRefused as refusal:
@@ -182,6 +198,7 @@ class Catalog:
             raise
 
     def children(self, parent: Namespace) -> Iterator[Namespace]:
+        """Yield the namespaces directly below `parent`."""
         query = f"parent={self._encoded(parent)}&" if parent else ""
         for levels in self._pages(f"namespaces?{query}", "namespaces"):
             if not isinstance(levels, list) or not all(isinstance(level, str) for level in levels):
@@ -191,7 +208,7 @@ class Catalog:
                 yield tuple(levels)
 
     def namespaces(self) -> Iterator[Namespace]:
-        """Every namespace, at any depth."""
+        """Yield every namespace, at any depth."""
         waiting, seen = list(self.children(())), set()
         while waiting:
             if (namespace := waiting.pop()) not in seen:
@@ -281,12 +298,18 @@ class Catalog:
 
 
 def is_absence(refusal: UpstreamRefused) -> bool:
-    """A bare 404 may come from a proxy, and `NotFoundException` means that a metadata file is missing."""
+    """Tell whether the refusal proves that the object does not exist.
+
+    A bare 404 may come from a proxy, and `NotFoundException` means that a metadata file is missing.
+    """
     if vendors.is_missing_reference(refusal):
         return True
     return refusal.status == 404 and refusal.type.startswith("NoSuch") and "Warehouse" not in refusal.type
 
 
 def is_missing_metadata(refusal: UpstreamRefused) -> bool:
-    """Some catalogs read a table's metadata file before they rename it."""
+    """Tell whether the refusal says that a table's metadata file is missing.
+
+    Some catalogs read that file before they rename the table.
+    """
     return refusal.status == 404 and refusal.type == "NotFoundException"

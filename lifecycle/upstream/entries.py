@@ -12,7 +12,10 @@ from lifecycle.upstream.http import malformed_answer
 
 @dataclass(frozen=True)
 class Entry:
-    """Only chosen facts ever leave this object: an answer can hold credentials, and properties secrets."""
+    """A table or view as the upstream returned it.
+
+    Only chosen facts ever leave this object: an answer can hold credentials, and properties secrets.
+    """
 
     metadata_location: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -40,6 +43,7 @@ class Entry:
 
     @property
     def directories(self) -> list[str]:
+        """Return the directories in which its writers put files."""
         return write_directories(self.location, self.properties)
 
     @property
@@ -47,7 +51,7 @@ class Entry:
         return str(self.properties.get("gc.enabled", "true")).lower() == "true"
 
     def asked_retention(self) -> timedelta | None:
-        """The table's `icebin.retain`. Raises if it cannot be read: a guess could be too short."""
+        """Return the table's `icebin.retain`. Raise if it cannot be read: a guess could be too short."""
         if (asked := self.properties.get("icebin.retain")) is None:
             return None
         try:
@@ -56,7 +60,7 @@ class Entry:
             raise BadInput(f"The table property icebin.retain is wrong. {error}") from None
 
     def facts(self) -> dict[str, Any]:
-        """What a deletion records of it."""
+        """Return the fields that a deletion records of it."""
         if self.damage:
             return {"damage": self.damage}
         summary = self._current_summary()
@@ -74,7 +78,7 @@ class Entry:
         }
 
     def _current_summary(self) -> dict[str, Any] | None:
-        """None for a table with no data yet."""
+        """Return the current snapshot's summary, or None for a table with no data yet."""
         current, snapshots = self.metadata.get("current-snapshot-id"), self.metadata.get("snapshots")
         if "table-uuid" in self.metadata and current in (None, -1):
             return None

@@ -30,7 +30,7 @@ class UpstreamRefused(IcebinError):
 
 
 class UpstreamDown(Unavailable):
-    """No usable answer. If `sent`, the request may have taken effect, or may yet."""
+    """The upstream gave no usable answer. If `sent`, the request may have taken effect, or may yet."""
 
     code = "upstream-down"
 
@@ -40,6 +40,8 @@ class UpstreamDown(Unavailable):
 
 
 class HttpClient:
+    """A pool of connections to the upstream."""
+
     def __init__(self, settings: UpstreamSettings) -> None:
         seconds = settings.timeout.total_seconds()
         self._pool = urllib3.PoolManager(
@@ -50,6 +52,10 @@ class HttpClient:
         )
 
     def request(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> bytes:
+        """Send one request, and return the body of a 2xx answer.
+
+        It is never repeated here: only the caller knows whether that is safe.
+        """
         origin = "/".join(url.split("/")[:3])
         try:
             answer = self._pool.request(method, url, headers=headers, body=body, preload_content=False)
@@ -73,35 +79,13 @@ class HttpClient:
         raise UpstreamDown(message, sent=True, status=answer.status)
 
 
-def json_object(content: bytes) -> dict[str, Any]:
-    try:
-        document = orjson.loads(content)
-    except ValueError:
-        document = None
-    if not isinstance(document, dict):
-        raise malformed_answer("a JSON object")
-    return document
-
-
-def malformed_answer(expected: str) -> UpstreamDown:
-    return UpstreamDown(f"The upstream's answer is not {expected}.", sent=True)
-
-
-def _explanation(body: bytes) -> tuple[str, str]:
-    try:
-        error = orjson.loads(body)["error"]
-        if isinstance(error, str):
-            return error[:100], ""  # OAuth's shape
-        return str(error.get("type") or "")[:100], str(error.get("message") or "")[:500]
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return "", ""
-
-
 class Credentials(Protocol):
+    """Whose authority a call to the upstream carries."""
+
     def headers(self) -> Mapping[str, str]: ...
 
     def renew(self) -> bool:
-        """Called after a 401. True if another try could go differently."""
+        """Prepare for another try after a 401, and return whether that could go differently."""
 
 
 @dataclass(frozen=True)
@@ -149,9 +133,37 @@ class ClientCredentials:
 
 
 def service_credentials(http: HttpClient, settings: UpstreamSettings) -> Credentials:
+    """Return Icebin's own credentials for the upstream, as the settings give them."""
     if settings.credential:
         url = settings.oauth_url or f"{settings.url}/v1/oauth/tokens"
         return ClientCredentials(http, url, settings.credential.get_secret_value(), settings.oauth_scope)
     return StaticCredentials(
         {"Authorization": f"Bearer {settings.token.get_secret_value()}"} if settings.token else {}
     )
+
+
+def json_object(content: bytes) -> dict[str, Any]:
+    """Parse an answer's body. Raise `UpstreamDown` unless it is a JSON object."""
+    try:
+        document = orjson.loads(content)
+    except ValueError:
+        document = None
+    if not isinstance(document, dict):
+        raise malformed_answer("a JSON object")
+    return document
+
+
+def malformed_answer(expected: str) -> UpstreamDown:
+    """Return the error for an answer that is not what was `expected`."""
+    return UpstreamDown(f"The upstream's answer is not {expected}.", sent=True)
+
+
+def _explanation(body: bytes) -> tuple[str, str]:
+    """Return the type and the message in an error's body, or empty strings."""
+    try:
+        error = orjson.loads(body)["error"]
+        if isinstance(error, str):
+            return error[:100], ""  # OAuth's shape
+        return str(error.get("type") or "")[:100], str(error.get("message") or "")[:500]
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return "", ""

@@ -1,4 +1,4 @@
-"""Finding out whether the upstream ignores letter case in names, and if so, how it spells one.
+"""Finds out whether the upstream ignores letter case in names, and if so, how it spells one.
 
 The protocol says neither, and a loaded table does not carry its name. So each process tries another spelling
 once for each warehouse. Only a catalog that accepts it is ever asked for a listing.

@@ -12,14 +12,17 @@ from lifecycle.upstream.http import UpstreamRefused
 
 
 class ParkedEntry(NamedTuple):
+    """A parked object, with the hidden name under which it was found."""
+
     name: TableName
     entry: Entry
 
 
 def find_parked(catalog: Catalog, deletion: Deletion, *, all_snapshots: bool = False) -> ParkedEntry | None:
-    """Names are tried in the order that a table takes them, so one that moves meanwhile is still found.
+    """Find the deletion's object under its parked or sealed name, in its namespace or the vault.
 
-    A namespace cannot be renamed. Its record holds all there is of it, so it counts as parked while absent.
+    Names are tried in the order that a table takes them, so one that moves meanwhile is still found. A
+    namespace cannot be renamed. Its record holds all there is of it, so it counts as parked while absent.
     """
     if deletion.kind is Kind.NAMESPACE:
         absent = catalog.namespace_properties((deletion.restore_target or deletion.table).levels) is None
@@ -32,6 +35,7 @@ def find_parked(catalog: Catalog, deletion: Deletion, *, all_snapshots: bool = F
 
 
 def require_same_table(deletion: Deletion, parked: ParkedEntry) -> None:
+    """Raise if the parked object has another UUID than the one that was dropped."""
     if deletion.uuid and parked.entry.uuid and parked.entry.uuid != deletion.uuid:
         raise Refused(
             f"{parked.name} in the upstream has UUID {parked.entry.uuid}, but {deletion} had {deletion.uuid} "

@@ -1,4 +1,4 @@
-"""Warehouses: people know them by name, the protocol by URL prefix."""
+"""Maps between warehouses' names, which people use, and their URL prefixes, which the protocol uses."""
 
 from typing import ClassVar
 from urllib.parse import quote, unquote
@@ -26,7 +26,7 @@ class UsedPrefix(Row, table=True):
 
 
 def normalize_prefix(prefix: str) -> str:
-    """One spelling for `main|wh`, `main%7cwh` and `main%7Cwh`."""
+    """Return one spelling for the likes of `main|wh`, `main%7cwh` and `main%7Cwh`."""
     return "/".join(quote(unquote(segment), safe="") for segment in prefix.split("/"))
 
 
@@ -47,16 +47,19 @@ def canonical_name(upstream: Upstream, name: str) -> str:
 
 
 def record_used_prefix(ledger: Reader, prefix: str) -> ChangeSet:
+    """Return the changes that add the prefix to those in use, if it is new."""
     return NOTHING if prefix in used_prefixes(ledger) else create(UsedPrefix(id=prefix))
 
 
 def name_of(upstream: Upstream, prefix: str) -> str:
+    """Return the name of the warehouse under a prefix."""
     prefix = canonical_prefix(upstream, prefix)
     named = (name for name, its in upstream.configured.items() if canonical_prefix(upstream, its) == prefix)
     return next(named, unquote(prefix) or DEFAULT)
 
 
 def configured_prefixes(upstream: Upstream) -> list[str]:
+    """Return the prefixes of the warehouses in the settings, or else that of the upstream's default."""
     if upstream.settings.warehouses:
         return list(dict.fromkeys(canonical_prefix(upstream, its) for its in upstream.configured.values()))
     try:
@@ -68,6 +71,7 @@ def configured_prefixes(upstream: Upstream) -> list[str]:
 
 
 def used_prefixes(ledger: Reader) -> list[str]:
+    """Return the prefixes through which something was changed."""
     return ledger.cached(_read_used_prefixes)
 
 
@@ -76,13 +80,17 @@ def _read_used_prefixes(ledger: Reader) -> list[str]:
 
 
 def known_prefixes(ledger: Reader, upstream: Upstream) -> dict[str, bool]:
-    """Each with whether it is configured. One that is only used may be of a warehouse that is gone."""
+    """Return every configured or used prefix, each with whether it is configured.
+
+    One that is only used may be of a warehouse that is gone.
+    """
     configured = dict.fromkeys(configured_prefixes(upstream), True)
     used = (canonical_prefix(upstream, prefix) for prefix in used_prefixes(ledger))
     return configured | {prefix: False for prefix in used if prefix not in configured}
 
 
 def prefixes(ledger: Reader, upstream: Upstream, warehouse: str | None = None) -> list[str]:
+    """Return the known prefixes of one warehouse, or of all. Raise if there are none."""
     if not (known := known_prefixes(ledger, upstream)):
         raise BadInput(
             "The upstream has no default warehouse. Name yours in the setting upstream.warehouses."
