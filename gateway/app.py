@@ -27,6 +27,8 @@ _CLIENT_LEFT = 499
 
 
 class Gateway:
+    """The ASGI app that sends each request to the part of the gateway that serves it."""
+
     _catalog: CatalogFilter
 
     def __init__(self, runtime: Runtime, admin_token: str, tallies: SharedCounters | None = None) -> None:
@@ -55,7 +57,7 @@ class Gateway:
             await (await self._other(scope)).send_to(send)
 
     async def _call_with_metrics(self, app: App, scope: Scope, receive: Receive, send: Send) -> None:
-        """Gives the request an id, for the log and the answer, and notes how long it took."""
+        """Call an app with a request id for the log and the answer, and record how long it took."""
         given = header(scope, b"x-request-id")
         logs.request_id.set(
             request_id := given if given and _REQUEST_ID.fullmatch(given) else os.urandom(8).hex()

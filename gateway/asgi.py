@@ -1,4 +1,4 @@
-"""Requests and answers as plain values, straight from and to ASGI. A framework here costs milliseconds."""
+"""Reads requests and sends answers straight through ASGI. A framework here would cost milliseconds."""
 
 import io
 from collections.abc import Awaitable, Callable, MutableMapping
@@ -27,6 +27,8 @@ class Disconnected(Exception):
 
 @dataclass(frozen=True)
 class Answer:
+    """A whole HTTP response, held in memory."""
+
     status: int
     headers: Headers
     body: bytes = b""
@@ -46,10 +48,12 @@ def json_answer(status: int, document: Any, headers: Headers | None = None) -> A
 
 
 def header(scope: Scope, name: bytes) -> str | None:
+    """Return the first value of a request's header, whose name must be given in lower case."""
     return next((value.decode("latin-1") for key, value in scope["headers"] if key == name), None)
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
+    """Read a request's whole body. Raise `TooLarge` past `limit` bytes, or `Disconnected`."""
     if int(header(scope, b"content-length") or 0) > limit:
         raise TooLarge(limit)
     # Unlike joining the parts at the end, this never holds or copies a large body twice.

@@ -31,7 +31,10 @@ _WRITE_EVERY = timedelta(seconds=10)
 
 
 class Probe(Generic[T]):
-    """Callers share a question that is still open, so a hang costs one thread however often they ask."""
+    """Runs in a thread a call that may hang, such as a query of a database that never answers.
+
+    Callers share a call that is still running, so a hang costs one thread however often they ask.
+    """
 
     def __init__(self, question: Callable[[], T]) -> None:
         self._question = question
@@ -39,6 +42,7 @@ class Probe(Generic[T]):
         self._lock = threading.Lock()
 
     def ask(self) -> Future[T]:
+        """Return the future of the running call, and start one if there is none."""
         with self._lock:
             if self._open is None or self._open.done():
                 self._open = Future()
@@ -52,21 +56,9 @@ class Probe(Generic[T]):
             future.set_exception(error)
 
 
-def short_timeout_upstream(settings: UpstreamSettings) -> Upstream:
-    return Upstream(settings.model_copy(update={"timeout": min(settings.timeout, _PROBE_TIMEOUT)}))
-
-
-def ping_upstream(upstream: Upstream) -> None:
-    upstream.prefix_of(next(iter(upstream.settings.warehouses), None))
-
-
-def require_writable(ledger: Ledger) -> None:
-    """A standby, or a database on a full disk, answers every read and takes no drop."""
-    schema.require_current(ledger)
-    last_runs.record_run_if_due(ledger, "write-check", _WRITE_EVERY)
-
-
 class Health:
+    """Runs the checks behind `/readyz`."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._upstream = short_timeout_upstream(runtime.settings.upstream)
@@ -74,7 +66,10 @@ class Health:
         self._probes = {name: Probe(partial(_outcome, check)) for name, check in checks.items()}
 
     def readiness(self, *, strict: bool) -> Answer:
-        """Engines need neither broker nor workers, so trouble there fails only a strict check."""
+        """Check every part, and answer 200 if this gateway can serve engines, or else 503.
+
+        Engines need neither broker nor workers, so trouble there fails only a strict check.
+        """
         asked = {name: probe.ask() for name, probe in self._probes.items()}
         upstream, credential = self._upstream_and_credential()
         wait(asked.values(), _TIMEOUT_SECONDS)
@@ -113,6 +108,25 @@ class Health:
             raise Unavailable(f"No worker has swept since {format_time(swept)}.")
         if paused := current_pause(ledger):
             raise Unavailable(f"Purging has been paused since {format_time(paused.since)}.")
+
+
+def short_timeout_upstream(settings: UpstreamSettings) -> Upstream:
+    """Return a client of the upstream that gives up soon enough for a health check."""
+    return Upstream(settings.model_copy(update={"timeout": min(settings.timeout, _PROBE_TIMEOUT)}))
+
+
+def ping_upstream(upstream: Upstream) -> None:
+    """Ask the upstream for its config. Raise if it refuses or does not answer."""
+    upstream.prefix_of(next(iter(upstream.settings.warehouses), None))
+
+
+def require_writable(ledger: Ledger) -> None:
+    """Raise unless the ledger is at the newest revision and takes writes.
+
+    A standby, or a database on a full disk, answers every read and takes no drop.
+    """
+    schema.require_current(ledger)
+    last_runs.record_run_if_due(ledger, "write-check", _WRITE_EVERY)
 
 
 def _outcome(check: Callable[[], object]) -> str:

@@ -49,7 +49,10 @@ class _Row(ctypes.Structure):
 
 
 class SharedCounters:
-    """Make it before forking. A process that replaces a dead one goes on in its place."""
+    """Counters in memory that a gateway's processes share, so that any of them can report the sums.
+
+    Create it before forking. A process that replaces a dead one goes on with that one's counts.
+    """
 
     def __init__(self, processes: int = 1) -> None:
         table = _Row * _ROWS
@@ -57,11 +60,15 @@ class SharedCounters:
         self.write_as(0)
 
     def write_as(self, process: int) -> None:
-        """Each has a table of its own, which only its event loop writes, so there is no lock to die with."""
+        """Choose the table of counters that this process writes.
+
+        Each process has its own, which only its event loop writes, so there is no lock to die with.
+        """
         self._table = self._tables[process]
         self._cells = dict(_rows_of(self._table))
 
     def add(self, labels: Labels, amount: float = 1, *, cell: int = 0) -> None:
+        """Add to one cell of the row with these labels. New labels are ignored once the table is full."""
         if labels not in self._cells:
             if len(self._cells) == _ROWS:
                 return
@@ -72,7 +79,7 @@ class SharedCounters:
         self._cells[labels][cell] += amount
 
     def sums(self, first_label: str) -> dict[Labels, list[float]]:
-        """By the other labels."""
+        """Sum the rows with this first label over all processes, keyed by their other labels."""
         sums: dict[Labels, list[float]] = {}
         for table in self._tables:
             for labels, cells in _rows_of(table):
@@ -82,12 +89,9 @@ class SharedCounters:
         return sums
 
 
-def _rows_of(table: Any) -> Iterator[tuple[Labels, Any]]:
-    for row in takewhile(lambda row: row.used, table):
-        yield tuple(row.labels.decode().split()), row.cells
-
-
 class Metrics:
+    """Collects what `/metrics` reports."""
+
     def __init__(self, ledger: Ledger, tallies: SharedCounters, *others: Collector) -> None:
         self._ledger, self._counters, self._registry = ledger, tallies, CollectorRegistry()
         self._probe = Probe(lambda: list(self._from_ledger()))
@@ -95,6 +99,7 @@ class Metrics:
             self._registry.register(collector)
 
     def observe(self, route: str, status: int, seconds: float) -> None:
+        """Count one request in the histogram of durations."""
         labels = ("request", route, str(status))
         self._counters.add(labels, cell=bisect_left(_BUCKETS, seconds))
         self._counters.add(labels, seconds, cell=_SECONDS_CELL)
@@ -190,6 +195,11 @@ class Metrics:
         yield GaugeMetricFamily(
             "icebin_paused", "Whether purging is paused.", current_pause(ledger) is not None
         )
+
+
+def _rows_of(table: Any) -> Iterator[tuple[Labels, Any]]:
+    for row in takewhile(lambda row: row.used, table):
+        yield tuple(row.labels.decode().split()), row.cells
 
 
 def _with_samples(family: GaugeMetricFamily | CounterMetricFamily, numbers: dict[str, int]) -> Metric:

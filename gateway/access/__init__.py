@@ -1,1 +1,1 @@
-"""Who is calling one of Icebin's own routes, and what they may do. The upstream guards the catalog's."""
+"""Finds out who is calling one of Icebin's own routes. The upstream guards those of the catalog."""

@@ -1,4 +1,4 @@
-"""From an Authorization header to a caller."""
+"""Turns an Authorization header into a caller."""
 
 import hmac
 from dataclasses import replace
@@ -13,7 +13,7 @@ from lifecycle.runtime import Runtime
 
 
 class Authenticator:
-    """Its methods may wait for the ledger or the issuer, so call them in a thread."""
+    """Identifies callers. Its methods may wait for the ledger or the issuer, so call them in a thread."""
 
     def __init__(self, runtime: Runtime, admin_token: str) -> None:
         self._runtime, self._admin_token = runtime, admin_token.encode()
@@ -22,11 +22,14 @@ class Authenticator:
 
     @property
     def has_issuer(self) -> bool:
-        """Without one, `verified_subject` is always None and is not worth a thread."""
+        """Tell whether OIDC is set up. If not, `verified_subject` is None and not worth a thread."""
         return self._verifier is not None
 
     def identify(self, authorization: str | None) -> Caller:
-        """Callers are named `admin`, `token:NAME:ID` or `oidc:SUBJECT`, so none can pass as another."""
+        """Return the caller whose token the header holds, with their roles, or raise `Unauthorized`.
+
+        Callers are named `admin`, `token:NAME:ID` or `oidc:SUBJECT`, so none can pass as another.
+        """
         token = _bearer(authorization)
         # First, and with no I/O, so that it works whatever else is down.
         if token and hmac.compare_digest(token.encode("latin-1", "replace"), self._admin_token):
@@ -53,7 +56,10 @@ class Authenticator:
         return replace(caller, grants=tuple(dict.fromkeys((*caller.grants, *map(translated, caller.grants)))))
 
     def verified_subject(self, authorization: str | None) -> str | None:
-        """The `sub` of a valid JWT of the configured issuer. It never raises, and never reads the ledger."""
+        """Return the `sub` of a valid JWT of the configured issuer, or else None.
+
+        It never raises, and never reads the ledger.
+        """
         if self._verifier is None:
             return None
         try:

@@ -36,12 +36,15 @@ class IssuerDown(Unavailable):
 
 @dataclass(frozen=True)
 class SigningKey:
+    """A public key of the issuer, with the algorithms for which it may be used."""
+
     id: str | None
     algorithms: tuple[str, ...]
     public: Any
 
 
 def fetch_keys(settings: OidcSettings) -> list[SigningKey]:
+    """Fetch the issuer's usable signing keys. Raise `IssuerDown` if that fails or takes too long."""
     deadline = time.monotonic() + FETCH_SECONDS
     ca_file = str(settings.ca_file) if settings.ca_file else None
     with urllib3.PoolManager(retries=False, timeout=FETCH_SECONDS, ca_certs=ca_file) as http:
@@ -82,7 +85,10 @@ def _document(http: urllib3.PoolManager, url: str, deadline: float) -> dict[str,
 
 
 def _usable(listed: list[Any]) -> Iterator[SigningKey]:
-    """A set may hold keys for encryption, or of kinds yet to be invented, beside those that matter."""
+    """Yield the keys that may verify a token.
+
+    A set may also hold keys for encryption, or of unknown kinds.
+    """
     for jwk in listed:
         with suppress(jwt.PyJWTError, AttributeError, KeyError, TypeError, ValueError):
             fitting = _ALGORITHMS_FOR[jwk["kty"], jwk.get("crv")]

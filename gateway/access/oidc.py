@@ -29,75 +29,6 @@ MAX_TOKEN_LENGTH = 32_768
 _CLOCK_SKEW_SECONDS = 60
 
 
-@dataclass
-class _Fetch:
-    began: float
-    wait_until: float
-    keys: list[SigningKey] | None = None
-    over: threading.Event = field(default_factory=threading.Event)
-
-    def matching(self, key_id: str | None) -> list[SigningKey]:
-        return [key for key in self.keys or () if key_id in (None, key.id)]
-
-
-class Keyring:
-    """Keys are renewed in the background from half of `keep_seconds` on, and never used past all of it."""
-
-    def __init__(
-        self,
-        fetch: Callable[[], list[SigningKey]],
-        keep_seconds: float,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._fetch, self._keep_seconds, self._clock = fetch, keep_seconds, clock
-        self._lock = threading.Lock()
-        # The newest fetch, and the newest that succeeded.
-        self._latest = self._held = _Fetch(-math.inf, -math.inf, [])
-        self._last_search = -math.inf
-
-    def find(self, key_id: str | None) -> list[SigningKey]:
-        """The keys with this id, or all for None. Raises IssuerDown if that cannot be known."""
-        with self._lock:
-            now = self._clock()
-            age = now - self._held.began
-            found = self._held.matching(key_id) if age < self._keep_seconds else []
-            if age >= self._keep_seconds / 2:
-                self._begin_fetch(now)
-            elif not found and now - self._last_search >= PAUSE_SECONDS:
-                self._last_search = now
-                self._begin_fetch(now)
-            latest = self._latest
-        if found:
-            return found
-        latest.over.wait(max(0, latest.wait_until - now))
-        if latest.keys is None:
-            raise IssuerDown(
-                "The token cannot be checked, because the OIDC issuer's keys cannot be fetched. "
-                "The server's log says why."
-            )
-        return latest.matching(key_id)
-
-    def _begin_fetch(self, now: float) -> None:
-        last_failed = self._latest.keys is None
-        if last_failed and now - self._latest.began < max(FETCH_SECONDS, PAUSE_SECONDS):
-            return
-        self._latest = _Fetch(now, now + (_RETRY_WAIT_SECONDS if last_failed else FETCH_SECONDS))
-        threading.Thread(target=self._run, args=(self._latest,), name="oidc-keys", daemon=True).start()
-
-    def _run(self, fetch: _Fetch) -> None:
-        try:
-            keys = self._fetch()
-            with self._lock:
-                fetch.keys = keys
-                # A slow answer must not bring back a key that a later one has withdrawn.
-                if fetch.began >= self._held.began:
-                    self._held = fetch
-        except IssuerDown as error:
-            log.warning("Cannot fetch the OIDC issuer's keys: %s.", error)
-        finally:
-            fetch.over.set()
-
-
 @dataclass(frozen=True)
 class Identity:
     subject: str
@@ -105,12 +36,17 @@ class Identity:
 
 
 class Verifier:
+    """Checks the signature, issuer, audience and expiry of JWTs."""
+
     def __init__(self, settings: OidcSettings) -> None:
         self._settings = settings
         self._keyring = Keyring(partial(fetch_keys, settings), settings.keep_keys.total_seconds())
 
     def verify(self, token: str) -> Identity:
-        """Raises Unauthorized, in words that repeat nothing of the token, or IssuerDown."""
+        """Return the identity in a valid JWT.
+
+        Raise `Unauthorized`, in words that repeat nothing of the token, or `IssuerDown`.
+        """
         if len(token) > MAX_TOKEN_LENGTH:
             raise _refusal(f"is longer than {MAX_TOKEN_LENGTH:,} characters")
         try:
@@ -158,8 +94,83 @@ class Verifier:
         return claims
 
 
+@dataclass
+class _Fetch:
+    began: float
+    wait_until: float
+    keys: list[SigningKey] | None = None
+    over: threading.Event = field(default_factory=threading.Event)
+
+    def matching(self, key_id: str | None) -> list[SigningKey]:
+        return [key for key in self.keys or () if key_id in (None, key.id)]
+
+
+class Keyring:
+    """Caches the issuer's keys.
+
+    They are renewed in the background from half of `keep_seconds` on, and never used past all of it.
+    """
+
+    def __init__(
+        self,
+        fetch: Callable[[], list[SigningKey]],
+        keep_seconds: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._fetch, self._keep_seconds, self._clock = fetch, keep_seconds, clock
+        self._lock = threading.Lock()
+        # The newest fetch, and the newest that succeeded.
+        self._latest = self._held = _Fetch(-math.inf, -math.inf, [])
+        self._last_search = -math.inf
+
+    def find(self, key_id: str | None) -> list[SigningKey]:
+        """Return the keys with this id, or all for None. Raise `IssuerDown` if they cannot be known."""
+        with self._lock:
+            now = self._clock()
+            age = now - self._held.began
+            found = self._held.matching(key_id) if age < self._keep_seconds else []
+            if age >= self._keep_seconds / 2:
+                self._begin_fetch(now)
+            elif not found and now - self._last_search >= PAUSE_SECONDS:
+                self._last_search = now
+                self._begin_fetch(now)
+            latest = self._latest
+        if found:
+            return found
+        latest.over.wait(max(0, latest.wait_until - now))
+        if latest.keys is None:
+            raise IssuerDown(
+                "The token cannot be checked, because the OIDC issuer's keys cannot be fetched. "
+                "The server's log says why."
+            )
+        return latest.matching(key_id)
+
+    def _begin_fetch(self, now: float) -> None:
+        last_failed = self._latest.keys is None
+        if last_failed and now - self._latest.began < max(FETCH_SECONDS, PAUSE_SECONDS):
+            return
+        self._latest = _Fetch(now, now + (_RETRY_WAIT_SECONDS if last_failed else FETCH_SECONDS))
+        threading.Thread(target=self._run, args=(self._latest,), name="oidc-keys", daemon=True).start()
+
+    def _run(self, fetch: _Fetch) -> None:
+        try:
+            keys = self._fetch()
+            with self._lock:
+                fetch.keys = keys
+                # A slow answer must not bring back a key that a later one has withdrawn.
+                if fetch.began >= self._held.began:
+                    self._held = fetch
+        except IssuerDown as error:
+            log.warning("Cannot fetch the OIDC issuer's keys: %s.", error)
+        finally:
+            fetch.over.set()
+
+
 def groups_in(claims: dict[str, Any], claim: str) -> frozenset[str]:
-    """`claim` is a claim's whole name, which may be a URL, or else a path like `realm_access.roles`."""
+    """Return the groups that a JWT's claims list.
+
+    `claim` is a claim's whole name, which may be a URL, or else a path like `realm_access.roles`.
+    """
     value: Any = claims.get(claim)
     if value is None:
         with suppress(BadInput):

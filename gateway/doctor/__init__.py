@@ -1,1 +1,1 @@
-"""`icebin doctor`: an `examination` runs the checks of each part, with one set of settings."""
+"""The checks of `icebin doctor`. `runner` runs all of them, with one set of settings."""

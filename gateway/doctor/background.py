@@ -22,6 +22,7 @@ WAIT_SECONDS = 8.0
 
 
 def broker(patient: CheckContext) -> Findings:
+    """Check that the broker can be reached."""
     _require_broker(patient)
     brokers.require_reachable(patient.settings)
     yield ok(
@@ -30,6 +31,7 @@ def broker(patient: CheckContext) -> Findings:
 
 
 def workers(patient: CheckContext) -> Findings:
+    """Check that a worker takes a message from the broker."""
     _require_broker(patient)
     patient.require_probes()
     try:
@@ -51,6 +53,7 @@ def workers(patient: CheckContext) -> Findings:
 
 
 def beat(patient: CheckContext) -> Findings:
+    """Check that a sweep has run recently."""
     _require_broker(patient)
     every = patient.settings.jobs.sweep_every
     fix = "A sweep needs the beat, the broker and a worker. If the other two are well, run: icebin beat"
@@ -68,6 +71,7 @@ def beat(patient: CheckContext) -> Findings:
 
 
 def purging(patient: CheckContext) -> Findings:
+    """Check that purging is not paused, that no job is stuck, and that no erasure is overdue."""
     with patient.ledger() as ledger:
         paused = current_pause(ledger)
         [stuck] = ledger.all(select(func.count()).where(col(Job.state).in_(STUCK)))
@@ -97,7 +101,7 @@ def _require_broker(context: CheckContext) -> None:
 
 
 def _is_consumed(context: CheckContext) -> bool:
-    """Sends a message for a job that does not exist, and tells whether a worker takes that or an older one.
+    """Send a message for a job that does not exist, and tell whether a worker takes it or an older one.
 
     The queue need never be empty: the beat keeps adding to it, and sweeps pile up while no worker runs.
     """
@@ -118,7 +122,7 @@ def _purges_under_way(context: CheckContext) -> bool:
 
 
 def _has_started(context: CheckContext) -> bool:
-    """Before anything has ever run, a missing worker is only the next step."""
+    """Tell whether this installation has ever run. Until then, a missing worker is only the next step."""
     if not context.serving:
         with suppress(CannotCheck), context.ledger() as ledger:
             return last_runs.last_run(ledger, last_runs.SWEEP) is not None

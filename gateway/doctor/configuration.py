@@ -1,4 +1,4 @@
-"""Checks of what the settings alone show, and of what would keep `serve` from starting."""
+"""Checks what the settings alone show, and what would keep `serve` from starting."""
 
 import ipaddress
 import os
@@ -10,6 +10,7 @@ from lifecycle.errors import IcebinError
 
 
 def start(patient: CheckContext) -> Findings:
+    """Check that `serve` could write to its home and listen on its port, unless it is already running."""
     settings = patient.settings
     if patient.serving:
         return
@@ -28,6 +29,7 @@ def start(patient: CheckContext) -> Findings:
 
 
 def roots(patient: CheckContext) -> Findings:
+    """Check that there is a storage root, without which no purge deletes a file."""
     if patient.storage_settings.roots:
         return
     if patient.is_embedded:
@@ -40,6 +42,7 @@ def roots(patient: CheckContext) -> Findings:
 
 
 def spark(patient: CheckContext) -> Findings:
+    """Check that some defence is on against Spark's own deleting of files."""
     gateway = patient.settings.gateway
     if gateway.client_deletes != "allow":
         yield ok(
@@ -56,6 +59,7 @@ def spark(patient: CheckContext) -> Findings:
 
 
 def exposure(patient: CheckContext) -> Findings:
+    """Check that the embedded catalog, which has no authentication, listens only on loopback."""
     if not patient.is_embedded:
         return
     host = patient.settings.host

@@ -1,4 +1,4 @@
-"""Checks of the ledger and the event store. Neither is created or upgraded here."""
+"""Checks the ledger and the event store. Neither is created or upgraded here."""
 
 import os
 from contextlib import closing
@@ -33,6 +33,7 @@ _UPGRADE = "Run: icebin db upgrade"
 
 
 def ledger(patient: CheckContext) -> Findings:
+    """Check that the ledger exists, is at the newest revision, and can be written."""
     with closing(Ledger(patient.settings.ledger_url)) as ledger:
         if file := missing_sqlite_file(ledger.engine):
             yield _missing_ledger(patient, file)
@@ -66,6 +67,7 @@ def _write_lock(ledger: Ledger, revision: str) -> Finding:
 
 
 def ledger_clock(patient: CheckContext) -> Findings:
+    """Compare this machine's clock with that of the ledger's database server."""
     if patient.settings.ledger_url.startswith("sqlite"):
         return
     try:
@@ -82,6 +84,7 @@ def ledger_clock(patient: CheckContext) -> Findings:
 
 
 def event_store(patient: CheckContext) -> Findings:
+    """Check the event buffer's size, the store's version, and the deliveries to webhooks."""
     settings = patient.settings
     if (waiting := buffer.size_of(settings.home / "events")) > settings.events.max_buffer_bytes / 2:
         yield warning(

@@ -32,6 +32,7 @@ _MOST_FILES = 8
 
 
 def rename_and_drop(patient: CheckContext) -> Findings:
+    """Check that a table can be renamed, moved and dropped in each warehouse."""
     found = catalogs(patient)
     patient.require_probes()
     for catalog in found:
@@ -42,6 +43,8 @@ def rename_and_drop(patient: CheckContext) -> Findings:
 
 @dataclass
 class _ProbeRun:
+    """Tries a probe table in one catalog, and then removes all that it made."""
+
     context: CheckContext
     catalog: Catalog
     entry: Entry | None = None
@@ -148,7 +151,7 @@ class _ProbeRun:
 
 
 def own_directory(location: str, probe: str, uuid: str | None) -> str | None:
-    """The outermost one on the way to a probe table that is named after the probe, or after its UUID."""
+    """Return the outermost directory of a location that is named after the probe or its table's UUID."""
     for directory in ancestors(location):
         name = directory.rstrip("/").rpartition("/")[2]
         if probe in name or (uuid and len(uuid) == 36 and uuid in name):

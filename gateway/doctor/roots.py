@@ -1,4 +1,4 @@
-"""Checks of one storage root: what its bucket keeps, and Icebin's rights, tried on a file of its own."""
+"""Checks one storage root: what its bucket keeps, and Icebin's rights, tried on a file of its own."""
 
 import os
 from contextlib import suppress
@@ -28,6 +28,7 @@ _DELETE_RIGHTS = "s3:DeleteObject, and on a versioned bucket s3:DeleteObjectVers
 
 
 def rights(patient: CheckContext, root: Root) -> Findings:
+    """Check that Icebin can list, write, read and delete under a root, and warn of what its bucket keeps."""
     storage = Storage(patient.storage_settings)
     [directory] = storage.resolve([patient.probe_directory(root)])
     if _is_local(root) and not os.path.isdir(root.url):
@@ -107,7 +108,7 @@ def _write(context: CheckContext, root: Root, storage: Storage, path: str) -> Fi
 
 
 def _remove_probe(context: CheckContext, directory: str) -> list[Finding]:
-    """With its versions, whatever the settings say of those of tables."""
+    """Delete the probe file with its versions, whatever the settings say of those of tables."""
     settings = context.storage_settings
     for versions in dict.fromkeys(["delete", settings.versions]):
         storage = Storage(settings.model_copy(update={"versions": versions}))
@@ -177,6 +178,7 @@ class _Bucket:
 
 
 def clock(patient: CheckContext, root: Root) -> Findings:
+    """Compare this machine's clock with that of a root's S3 server."""
     from botocore.exceptions import ClientError
 
     bucket = keys.split(root.url)[0]

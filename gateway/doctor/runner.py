@@ -53,6 +53,7 @@ class Report(BaseModel):
 
 
 def run_checks(patient: CheckContext) -> Report:
+    """Run every check within the time limit, and return their findings with secrets redacted."""
     started_at, give_up_at = utc_now(), time.monotonic() + LIMIT_SECONDS
     checks = _checks(patient)
     found: list[list[Finding]] = [[] for _ in checks]

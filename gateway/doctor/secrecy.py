@@ -15,6 +15,7 @@ _BEARER = re.compile(r"(?<=Bearer )[\w.~+/=-]{12,}")
 
 
 def without_secrets(text: str, settings: Settings) -> str:
+    """Replace every secret of the settings, and any bearer token, in a text."""
     for secret in sorted(filter(None, _secrets_in(settings)), key=len, reverse=True):
         # A short one is blotted out only where it stands alone, or little of the text would be left.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"

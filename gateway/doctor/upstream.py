@@ -36,6 +36,7 @@ _EXAMPLES = 3
 
 
 def config(patient: CheckContext) -> Findings:
+    """Check that the upstream gives each warehouse's config, and lets Icebin list its namespaces."""
     upstream = patient.upstream()
     who = "The embedded catalog" if patient.is_embedded else upstream.settings.url
     for warehouse in upstream.settings.warehouses or [None]:
@@ -49,28 +50,8 @@ def config(patient: CheckContext) -> Findings:
             yield ok(f"{who} gives its config{where}, and lets Icebin list namespaces.")
 
 
-def _fix_for(refusal: UpstreamRefused, warehouse: str | None) -> str:
-    if refusal.status in (401, 403, 419) or refusal.type.startswith("invalid_"):
-        return "Set upstream.token or upstream.credential to one that may list, load, rename and drop tables."
-    if warehouse:
-        return "Check that name in upstream.warehouses, and that upstream.url ends before /v1."
-    return "Check that upstream.url ends before /v1. If it needs a warehouse, set upstream.warehouses."
-
-
-def catalogs(patient: CheckContext) -> list[Catalog]:
-    """Of the warehouses that answer. `config` reports the others."""
-    upstream, found = patient.upstream(), []
-    for warehouse in upstream.settings.warehouses or [None]:
-        with suppress(IcebinError):
-            catalog = upstream.catalog(warehouses.normalize_prefix(upstream.prefix_of(warehouse)))
-            next(catalog.children(()), None)
-            found.append(catalog)
-    if not found:
-        raise CannotCheck("This needs the upstream.")
-    return found
-
-
 def clock(patient: CheckContext) -> Findings:
+    """Compare this machine's clock with the upstream's."""
     if patient.is_embedded:
         return
     settings = patient.upstream().settings
@@ -92,6 +73,7 @@ def clock(patient: CheckContext) -> Findings:
 
 
 def tables(patient: CheckContext) -> Findings:
+    """Check that a sample of the tables load, and lie within the storage roots."""
     storage, upstream = Storage(patient.storage_settings), patient.upstream()
     places = [
         TableAddress(catalog.prefix, table) for catalog in catalogs(patient) for table in _sample(catalog)
@@ -119,18 +101,11 @@ def tables(patient: CheckContext) -> Findings:
         yield ok(f"A sample of {sample} lies within storage.roots." if places else "There is no table yet.")
 
 
-def _sample(catalog: Catalog) -> Iterator[TableName]:
-    real = (namespace for namespace in catalog.namespaces() if not namespace[0].startswith(PROBE_PREFIX))
-    for namespace in islice(real, _SAMPLED_NAMESPACES):
-        live = (table for table in catalog.entries(namespace) if not parked_id(table.name))
-        yield from islice(live, _TABLES_OF_EACH)
-
-
-def _examples(found: list[str], sample: list[TableAddress]) -> str:
-    return f"{len(found)} in a sample of {len(sample)}, such as {'; '.join(found[:_EXAMPLES])}"
-
-
 def warehouses_exist(patient: CheckContext) -> Findings:
+    """Check that each warehouse that a policy names exists.
+
+    A policy goes by its warehouse's name, which a change of the settings can take away.
+    """
     with patient.ledger() as ledger:
         policies = ledger.all(select(Policy))
         if all(policy.warehouse is None for policy in policies):
@@ -148,3 +123,35 @@ def warehouses_exist(patient: CheckContext) -> Findings:
         )
     else:
         yield ok("Each warehouse that a policy names exists.")
+
+
+def catalogs(patient: CheckContext) -> list[Catalog]:
+    """Return the catalogs of the warehouses that answer. `config` reports the others."""
+    upstream, found = patient.upstream(), []
+    for warehouse in upstream.settings.warehouses or [None]:
+        with suppress(IcebinError):
+            catalog = upstream.catalog(warehouses.normalize_prefix(upstream.prefix_of(warehouse)))
+            next(catalog.children(()), None)
+            found.append(catalog)
+    if not found:
+        raise CannotCheck("This needs the upstream.")
+    return found
+
+
+def _fix_for(refusal: UpstreamRefused, warehouse: str | None) -> str:
+    if refusal.status in (401, 403, 419) or refusal.type.startswith("invalid_"):
+        return "Set upstream.token or upstream.credential to one that may list, load, rename and drop tables."
+    if warehouse:
+        return "Check that name in upstream.warehouses, and that upstream.url ends before /v1."
+    return "Check that upstream.url ends before /v1. If it needs a warehouse, set upstream.warehouses."
+
+
+def _sample(catalog: Catalog) -> Iterator[TableName]:
+    real = (namespace for namespace in catalog.namespaces() if not namespace[0].startswith(PROBE_PREFIX))
+    for namespace in islice(real, _SAMPLED_NAMESPACES):
+        live = (table for table in catalog.entries(namespace) if not parked_id(table.name))
+        yield from islice(live, _TABLES_OF_EACH)
+
+
+def _examples(found: list[str], sample: list[TableAddress]) -> str:
+    return f"{len(found)} in a sample of {len(sample)}, such as {'; '.join(found[:_EXAMPLES])}"

@@ -1,4 +1,4 @@
-"""The metrics of the feed and the webhooks. All but those of the buffer come from the store."""
+"""Reports the metrics of the feed and the webhooks. All but those of the buffer come from the store."""
 
 from collections.abc import Iterator
 
@@ -25,6 +25,7 @@ class EventMetrics:
         self._probe = Probe(lambda: list(self._from_store()))
 
     def count_loss(self, reason: str) -> None:
+        """Count a request whose events reached no buffer."""
         self._counters.add(("lost", reason))
 
     def collect(self) -> Iterator[Metric]:

@@ -34,12 +34,81 @@ _MOST_VALUES = 100
 
 @dataclass(frozen=True)
 class Cursor:
+    """What a continuation token holds: a place in the feed, and the filters that led there."""
+
     position: int
     published_ms: int
     filters: Filters
 
 
+@dataclass(frozen=True)
+class QueryResult:
+    events: list[Json]
+    token: str
+    more: bool
+
+
+def query_feed(
+    feed: Feed, caller: Caller, filters: Filters, token: str | None, size: int, newest: int | None = None
+) -> QueryResult:
+    """Return the next page of the events that the caller may see, with a continuation token.
+
+    With `newest` and no token, the page starts so many events before the end.
+    """
+    scopes, after = caller.scopes(Right.VIEW), None
+    if not any(scope.overlaps(Scope(filters.warehouse)) for scope in scopes):
+        raise Forbidden(f"That needs a role in warehouse {filters.warehouse}, which {caller.name} lacks.")
+    key = feed.store.head().token_key
+    if token:
+        cursor = decrypt_cursor(key, caller, token)
+        _require_same(filters, cursor.filters)
+        require_same_history(feed.store, cursor.position, cursor.published_ms)
+        filters, after = cursor.filters, cursor.position
+    selection = Selection(filters, scopes)
+    if newest is not None and not token:
+        feed.catch_up()
+        after = position_before_newest(feed.store, selection, newest)
+    page = feed.read(selection, after, min(size, MAX_PAGE_SIZE))
+    following = encrypt_cursor(key, caller, Cursor(page.end, page.published_ms, filters))
+    return QueryResult(list(page.events.values()), following, page.more)
+
+
+def checked_filters(
+    *,
+    since_ms: int | None,
+    types: Sequence[str],
+    names: Sequence[Sequence[str]],
+    uuids: Sequence[str],
+    kinds: Sequence[str],
+    warehouse: str | None,
+    actor: str | None,
+    deletion_id: str | None,
+) -> Filters:
+    """Check a caller's filters, and put them in one spelling and order, to compare with a token's."""
+    if max(map(len, (types, names, uuids, kinds))) > _MOST_VALUES:
+        raise BadInput(f"A filter may have at most {_MOST_VALUES} values.")
+    if not all(names):
+        raise BadInput("A name in a filter needs at least one level.")
+    if deletion_id is not None and not re.fullmatch("[0-9a-f]{32}", deletion_id):
+        raise BadInput("The filter needs a deletion's whole id, of 32 hex digits. icebin show gives it.")
+    check_storable(*(level for name in names for level in name))
+    return Filters(
+        since_ms,
+        tuple(sorted(set(map(operation_type, types)))),
+        tuple(sorted(set(map(tuple, names)))),
+        tuple(sorted(set(map(_uuid, uuids)))),
+        tuple(sorted(set(map(_kind, kinds)))),
+        warehouse,
+        actor,
+        deletion_id,
+    )
+
+
 def encrypt_cursor(key: str, caller: Caller, place: Cursor) -> str:
+    """Return the continuation token of a cursor, for this caller.
+
+    It is encrypted, since a position tells how much happens out of sight.
+    """
     filters = {name: value for name, value in asdict(place.filters).items() if value not in (None, ())}
     plain = _NUMBERS.pack(place.position, place.published_ms) + orjson.dumps(
         [_caller_fingerprints(caller), filters]
@@ -49,6 +118,7 @@ def encrypt_cursor(key: str, caller: Caller, place: Cursor) -> str:
 
 
 def decrypt_cursor(key: str, caller: Caller, token: str) -> Cursor:
+    """Return the cursor in a continuation token. Raise unless this feed gave it to this caller."""
     try:
         raw = base64.urlsafe_b64decode(token + "==")
         version, nonce, sealed = raw[:1], raw[1 : 1 + _NONCE_BYTES], raw[1 + _NONCE_BYTES :]
@@ -74,78 +144,11 @@ def bad_token_error() -> BadInput:
     )
 
 
-def _caller_fingerprints(caller: Caller) -> list[str]:
-    """Either will do, so that a consumer keeps its place when its credential or its roles change."""
-    scopes = sorted(repr((scope.warehouse, scope.namespace)) for scope in set(caller.scopes(Right.VIEW)))
-    return [hashlib.sha256(orjson.dumps(mark)).hexdigest()[:16] for mark in (caller.name, scopes)]
-
-
-def _base64(raw: bytes) -> str:
-    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
-
-
-@dataclass(frozen=True)
-class QueryResult:
-    events: list[Json]
-    token: str
-    more: bool
-
-
-def checked_filters(
-    *,
-    since_ms: int | None,
-    types: Sequence[str],
-    names: Sequence[Sequence[str]],
-    uuids: Sequence[str],
-    kinds: Sequence[str],
-    warehouse: str | None,
-    actor: str | None,
-    deletion_id: str | None,
-) -> Filters:
-    """In one spelling and order, so that they can be compared with a token's."""
-    if max(map(len, (types, names, uuids, kinds))) > _MOST_VALUES:
-        raise BadInput(f"A filter may have at most {_MOST_VALUES} values.")
-    if not all(names):
-        raise BadInput("A name in a filter needs at least one level.")
-    if deletion_id is not None and not re.fullmatch("[0-9a-f]{32}", deletion_id):
-        raise BadInput("The filter needs a deletion's whole id, of 32 hex digits. icebin show gives it.")
-    check_storable(*(level for name in names for level in name))
-    return Filters(
-        since_ms,
-        tuple(sorted(set(map(operation_type, types)))),
-        tuple(sorted(set(map(tuple, names)))),
-        tuple(sorted(set(map(_uuid, uuids)))),
-        tuple(sorted(set(map(_kind, kinds)))),
-        warehouse,
-        actor,
-        deletion_id,
-    )
-
-
-def query_feed(
-    feed: Feed, caller: Caller, filters: Filters, token: str | None, size: int, newest: int | None = None
-) -> QueryResult:
-    """With `newest` and no token, it starts so many events before the end."""
-    scopes, after = caller.scopes(Right.VIEW), None
-    if not any(scope.overlaps(Scope(filters.warehouse)) for scope in scopes):
-        raise Forbidden(f"That needs a role in warehouse {filters.warehouse}, which {caller.name} lacks.")
-    key = feed.store.head().token_key
-    if token:
-        cursor = decrypt_cursor(key, caller, token)
-        _require_same(filters, cursor.filters)
-        require_same_history(feed.store, cursor.position, cursor.published_ms)
-        filters, after = cursor.filters, cursor.position
-    selection = Selection(filters, scopes)
-    if newest is not None and not token:
-        feed.catch_up()
-        after = position_before_newest(feed.store, selection, newest)
-    page = feed.read(selection, after, min(size, MAX_PAGE_SIZE))
-    following = encrypt_cursor(key, caller, Cursor(page.end, page.published_ms, filters))
-    return QueryResult(list(page.events.values()), following, page.more)
-
-
 def _require_same(given: Filters, held: Filters) -> None:
-    """The token has passed over what its own filters left out, so with others it would skip events."""
+    """Raise if the given filters are not the token's.
+
+    The token has passed over what its own filters left out, so with others it would skip events.
+    """
     if given.warehouse not in (None, held.warehouse):
         raise bad_token_error()
     for name in (field.name for field in fields(Filters) if field.name != "since_ms"):
@@ -154,6 +157,19 @@ def _require_same(given: Filters, held: Filters) -> None:
                 "The continuation token was made for other filters. Send it with the same ones or none, "
                 "or start again without it."
             )
+
+
+def _caller_fingerprints(caller: Caller) -> list[str]:
+    """Return digests of a caller's name and of its scopes, which tie a token to the caller.
+
+    Either will do, so that a consumer keeps its place when its credential or its roles change.
+    """
+    scopes = sorted(repr((scope.warehouse, scope.namespace)) for scope in set(caller.scopes(Right.VIEW)))
+    return [hashlib.sha256(orjson.dumps(mark)).hexdigest()[:16] for mark in (caller.name, scopes)]
+
+
+def _base64(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
 
 
 def _uuid(text: str) -> str:

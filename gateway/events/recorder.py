@@ -26,6 +26,8 @@ from lifecycle.names import Kind, TableName
 from lifecycle.runtime import Runtime
 from lifecycle.text.redaction import redacted_document
 
+log = logging.getLogger(__name__)
+
 # The most that an event holds of an operation's updates and requirements, or of its properties.
 MAX_DETAIL_BYTES = 128 << 10
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -39,7 +41,6 @@ _UPDATES_BY_LIST = (
 )
 # An operation, and what Icebin adds to it.
 OperationWithExtras = tuple[Json, Json]
-log = logging.getLogger(__name__)
 # A flush comes this long after a record, or at this size. The time is well within the feed's settling time.
 _FLUSH_SECONDS, _FLUSH_BYTES = 0.1, 1 << 20
 # How often an idle gateway looks for what a killed one left.
@@ -49,123 +50,9 @@ _WARN_EVERY_SECONDS = 60
 _CLOSE_TIMEOUT_SECONDS = 2
 
 
-def operations_of(request: Request, answer: bytes) -> list[OperationWithExtras]:
-    """`answer` is only the start of a long one."""
-    kind = request.route.kind
-    if request.route.action is Action.UNREGISTER:
-        return [(_operation("drop", kind, request.table(), _uuid_in(answer)) | {"purge": False}, {})]
-    body = request.document()
-    match request.route.action:
-        case Action.CREATE_NAMESPACE:
-            created = {"operation-type": "create-namespace", "namespace": _levels(body["namespace"])}
-            stored = _parsed(answer).get("properties")
-            properties = stored or body.get("properties") or {}
-            return [_with_details(created, abridged=not stored and ABRIDGED in body, properties=properties)]
-        case Action.CREATE if bodies.is_staged_create(body):
-            return []
-        case Action.CREATE | Action.REGISTER:
-            return [_create_or_register(request, TableName(request.namespace(), body["name"]), answer)]
-        case Action.RENAME:
-            ends = {end: TableName.from_json(body[end]).to_json() for end in ("source", "destination")}
-            return [({"operation-type": f"rename-{kind}", **ends, f"{kind}-uuid": UNKNOWN_UUID}, {})]
-        case Action.COMMIT:
-            return [_commit(kind, _committed_to(request, body), body, answer)]
-        case Action.TRANSACTION:
-            changes = body.get("table-changes") or ()
-            return [_commit(kind, TableName.from_json(each["identifier"]), each, b"") for each in changes]
-    asked = {"updated": list(body.get("updates") or ()), "removed": body.get("removals") or []}
-    done = asked | {field: keys for field, keys in _parsed(answer).items() if field in (*asked, "missing")}
-    changed = {"operation-type": "update-namespace-properties", "namespace": request.namespace()}
-    return [
-        _with_details(
-            changed, abridged=ABRIDGED in body, **{field: keys or [] for field, keys in done.items()}
-        )
-    ]
-
-
-def _create_or_register(request: Request, table: TableName, answer: bytes) -> OperationWithExtras:
-    kind, uuid = request.route.kind, _uuid_in(answer)
-    if request.route.action is Action.REGISTER and kind is Kind.TABLE:
-        return _operation("register", kind, table, uuid), {}
-    # The protocol has no operation for registering a view.
-    created = _operation("create", kind, table, uuid)
-    if not isinstance(metadata := _parsed(answer).get("metadata"), dict):
-        return created | {"updates": []}, {"truncated": True}
-    return _with_details(created, updates=list(_updates_that_build(metadata, uuid or UNKNOWN_UUID)))
-
-
-def _updates_that_build(metadata: Json, uuid: str) -> Iterator[Json]:
-    """The updates that lead from nothing to this metadata."""
-    yield {"action": "assign-uuid", "uuid": uuid}
-    yield {"action": "upgrade-format-version", "format-version": metadata.get("format-version")}
-    for field, add, item_field, choose, id_field in _UPDATES_BY_LIST:
-        items = metadata.get(field) or ()
-        yield from ({"action": add, item_field: item} for item in items)
-        # A view has no current schema: each of its versions names one.
-        if items and (field != "schemas" or "table-uuid" in metadata):
-            current = metadata.get("current-version-id", -1) if field == "versions" else -1
-            yield {"action": choose, id_field: current}
-    yield {"action": "set-location", "location": metadata.get("location")}
-    if properties := metadata.get("properties"):
-        yield {"action": "set-properties", "updates": properties}
-
-
-def _commit(kind: Kind, table: TableName, commit: Json, answer: bytes) -> OperationWithExtras:
-    updates, requirements = commit.get("updates") or [], commit.get("requirements") or []
-    asserted = {str(each.get("type")).lower(): each.get("uuid") for each in requirements}
-    assigned = (each.get("uuid") for each in updates if each.get("action") == "assign-uuid")
-    said = str(asserted.get(f"assert-{kind}-uuid") or next(assigned, None))
-    uuid = _uuid_in(answer) or (said.lower() if re.fullmatch(_UUID, said) else None)
-    abridged = ABRIDGED in commit
-    if "assert-create" in asserted:
-        return _with_details(_operation("create", kind, table, uuid), abridged=abridged, updates=updates)
-    return _with_details(
-        _operation("update", kind, table, uuid), abridged=abridged, updates=updates, requirements=requirements
-    )
-
-
-def _committed_to(request: Request, body: Json) -> TableName:
-    """A `+` in a path has two readings, and the body may say which is meant."""
-    readings = request.readings()
-    return next((table for table in readings if table.to_json() == body.get("identifier")), readings[0])
-
-
-def _operation(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
-    return {
-        "operation-type": f"{verb}-{kind}",
-        "identifier": table.to_json(),
-        f"{kind}-uuid": uuid or UNKNOWN_UUID,
-    }
-
-
-def _with_details(operation: Json, *, abridged: bool = False, **details: Any) -> OperationWithExtras:
-    """All that a client wrote freely passes through here. `abridged` details come from an outline."""
-    try:
-        if not abridged and len(orjson.dumps([[[[details]]]])) <= MAX_DETAIL_BYTES:
-            return operation | redacted_document(details), {}
-    except orjson.JSONEncodeError:
-        pass  # Nested too deeply, counting the levels that a record and a page put around it.
-    return operation | {name: type(value)() for name, value in details.items()}, {"truncated": True}
-
-
-def _levels(namespace: Any) -> list[str]:
-    return [str(level) for level in namespace]
-
-
-def _uuid_in(answer: bytes) -> str | None:
-    found = _UUID_FIELD.search(answer)
-    return found[1].decode().lower() if found else None
-
-
-def _parsed(answer: bytes) -> Json:
-    try:
-        document = orjson.loads(answer)
-    except ValueError:
-        return {}
-    return document if isinstance(document, dict) else {}
-
-
 class Recorder:
+    """Records one gateway process's events, and owns the thread that flushes them."""
+
     def __init__(self, runtime: Runtime, count_loss: Callable[[str], None]) -> None:
         self._ledger, self._feed, self._count_loss = runtime.ledger, runtime.feed, count_loss
         self._writer = Writer(self._feed.folder, runtime.settings.events.max_buffer_bytes)
@@ -176,7 +63,10 @@ class Recorder:
         self._flusher.start()
 
     def record_answer(self, request: Request, status: int, answer: Sequence[bytes]) -> None:
-        """Call it before the client has the answer, so that the event precedes whatever it does next."""
+        """Append the events of a forwarded change to the buffer, if it succeeded. Never raise.
+
+        Call it before the client has the answer, so that the event precedes whatever the client does next.
+        """
         if not (request.route.action in FORWARDED_CHANGES and 200 <= status < 300):
             return
         try:
@@ -194,7 +84,7 @@ class Recorder:
             self._urgent.set()
 
     def close(self) -> None:
-        """What cannot be flushed in a moment is left for the next start."""
+        """Flush once more and stop. What cannot be flushed quickly is left for the next start."""
         for signal in (self._closing, self._urgent, self._recorded):
             signal.set()
         self._flusher.join(_CLOSE_TIMEOUT_SECONDS)
@@ -249,8 +139,134 @@ class Recorder:
             log.warning("%s", message)
 
 
+def operations_of(request: Request, answer: bytes) -> list[OperationWithExtras]:
+    """Describe what an accepted request did, as the protocol's operations.
+
+    `answer` is the upstream's body, or only the start of a long one.
+    """
+    kind = request.route.kind
+    if request.route.action is Action.UNREGISTER:
+        return [(_operation("drop", kind, request.table(), _uuid_in(answer)) | {"purge": False}, {})]
+    body = request.document()
+    match request.route.action:
+        case Action.CREATE_NAMESPACE:
+            created = {"operation-type": "create-namespace", "namespace": _levels(body["namespace"])}
+            stored = _parsed(answer).get("properties")
+            properties = stored or body.get("properties") or {}
+            return [_with_details(created, abridged=not stored and ABRIDGED in body, properties=properties)]
+        case Action.CREATE if bodies.is_staged_create(body):
+            return []
+        case Action.CREATE | Action.REGISTER:
+            return [_create_or_register(request, TableName(request.namespace(), body["name"]), answer)]
+        case Action.RENAME:
+            ends = {end: TableName.from_json(body[end]).to_json() for end in ("source", "destination")}
+            return [({"operation-type": f"rename-{kind}", **ends, f"{kind}-uuid": UNKNOWN_UUID}, {})]
+        case Action.COMMIT:
+            return [_commit(kind, _committed_to(request, body), body, answer)]
+        case Action.TRANSACTION:
+            changes = body.get("table-changes") or ()
+            return [_commit(kind, TableName.from_json(each["identifier"]), each, b"") for each in changes]
+    asked = {"updated": list(body.get("updates") or ()), "removed": body.get("removals") or []}
+    done = asked | {field: keys for field, keys in _parsed(answer).items() if field in (*asked, "missing")}
+    changed = {"operation-type": "update-namespace-properties", "namespace": request.namespace()}
+    return [
+        _with_details(
+            changed, abridged=ABRIDGED in body, **{field: keys or [] for field, keys in done.items()}
+        )
+    ]
+
+
+def _create_or_register(request: Request, table: TableName, answer: bytes) -> OperationWithExtras:
+    kind, uuid = request.route.kind, _uuid_in(answer)
+    if request.route.action is Action.REGISTER and kind is Kind.TABLE:
+        return _operation("register", kind, table, uuid), {}
+    # The protocol has no operation for registering a view.
+    created = _operation("create", kind, table, uuid)
+    if not isinstance(metadata := _parsed(answer).get("metadata"), dict):
+        return created | {"updates": []}, {"truncated": True}
+    return _with_details(created, updates=list(_updates_that_build(metadata, uuid or UNKNOWN_UUID)))
+
+
+def _updates_that_build(metadata: Json, uuid: str) -> Iterator[Json]:
+    """Yield the updates that lead from nothing to this metadata."""
+    yield {"action": "assign-uuid", "uuid": uuid}
+    yield {"action": "upgrade-format-version", "format-version": metadata.get("format-version")}
+    for field, add, item_field, choose, id_field in _UPDATES_BY_LIST:
+        items = metadata.get(field) or ()
+        yield from ({"action": add, item_field: item} for item in items)
+        # A view has no current schema: each of its versions names one.
+        if items and (field != "schemas" or "table-uuid" in metadata):
+            current = metadata.get("current-version-id", -1) if field == "versions" else -1
+            yield {"action": choose, id_field: current}
+    yield {"action": "set-location", "location": metadata.get("location")}
+    if properties := metadata.get("properties"):
+        yield {"action": "set-properties", "updates": properties}
+
+
+def _commit(kind: Kind, table: TableName, commit: Json, answer: bytes) -> OperationWithExtras:
+    updates, requirements = commit.get("updates") or [], commit.get("requirements") or []
+    asserted = {str(each.get("type")).lower(): each.get("uuid") for each in requirements}
+    assigned = (each.get("uuid") for each in updates if each.get("action") == "assign-uuid")
+    said = str(asserted.get(f"assert-{kind}-uuid") or next(assigned, None))
+    uuid = _uuid_in(answer) or (said.lower() if re.fullmatch(_UUID, said) else None)
+    abridged = ABRIDGED in commit
+    if "assert-create" in asserted:
+        return _with_details(_operation("create", kind, table, uuid), abridged=abridged, updates=updates)
+    return _with_details(
+        _operation("update", kind, table, uuid), abridged=abridged, updates=updates, requirements=requirements
+    )
+
+
+def _committed_to(request: Request, body: Json) -> TableName:
+    """Return the table of a commit. A `+` in a path has two readings, and the body may say which."""
+    readings = request.readings()
+    return next((table for table in readings if table.to_json() == body.get("identifier")), readings[0])
+
+
+def _operation(verb: str, kind: Kind, table: TableName, uuid: str | None) -> Json:
+    return {
+        "operation-type": f"{verb}-{kind}",
+        "identifier": table.to_json(),
+        f"{kind}-uuid": uuid or UNKNOWN_UUID,
+    }
+
+
+def _with_details(operation: Json, *, abridged: bool = False, **details: Any) -> OperationWithExtras:
+    """Add details to an operation with their secrets redacted, or empty ones if they are too large.
+
+    All that a client wrote freely passes through here. `abridged` details come from an outline, and are left
+    out too.
+    """
+    try:
+        if not abridged and len(orjson.dumps([[[[details]]]])) <= MAX_DETAIL_BYTES:
+            return operation | redacted_document(details), {}
+    except orjson.JSONEncodeError:
+        pass  # Nested too deeply, counting the levels that a record and a page put around it.
+    return operation | {name: type(value)() for name, value in details.items()}, {"truncated": True}
+
+
+def _levels(namespace: Any) -> list[str]:
+    return [str(level) for level in namespace]
+
+
+def _uuid_in(answer: bytes) -> str | None:
+    found = _UUID_FIELD.search(answer)
+    return found[1].decode().lower() if found else None
+
+
+def _parsed(answer: bytes) -> Json:
+    try:
+        document = orjson.loads(answer)
+    except ValueError:
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
 def _id_of(request: Request) -> str:
-    """An upstream that honours keys answers a repeat as it did the first, and that must be one event."""
+    """Return a request's id, which is derived from its idempotency key if it has one.
+
+    An upstream that honours keys answers a repeat as it did the first, and that must be one event.
+    """
     if key := request.header(IDEMPOTENCY_KEY):
         # The gateway may give each try of a create another location, so that goes by its name.
         creates = request.route.action is Action.CREATE

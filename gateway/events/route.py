@@ -1,4 +1,4 @@
-"""`POST /v1/{prefix}/events`. It lies among the catalog's routes, but Icebin answers it and guards it."""
+"""Serves `POST /v1/{prefix}/events`. It lies among the catalog's routes, but Icebin answers and guards it."""
 
 import asyncio
 from dataclasses import replace
@@ -42,7 +42,7 @@ class _Body(BaseModel):
 
 
 def is_events_request(scope: Scope) -> bool:
-    """A commit to a table that is named `events` ends in the same way."""
+    """Tell whether a request is for the feed, and not a commit to a table named `events`."""
     return (
         scope["raw_path"].endswith(b"/events")
         and scope["method"] == "POST"
@@ -51,6 +51,8 @@ def is_events_request(scope: Scope) -> bool:
 
 
 class EventsRoute:
+    """The ASGI app of the events route."""
+
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._runtime, self._authenticator = runtime, authenticator
         self._threads = ThreadPool("feed", 16)
@@ -95,7 +97,10 @@ class EventsRoute:
         return json_answer(200, {"continuation-token": page.token, "events": page.events})
 
     def _require_known(self, warehouse: str | None) -> None:
-        """A consumer with a wrong prefix would take itself to have caught up, for ever."""
+        """Raise a 404 for an unknown warehouse.
+
+        A consumer with a wrong prefix would otherwise take itself to have caught up, for ever.
+        """
         try:
             warehouses.prefixes(self._runtime.ledger, self._runtime.upstream, warehouse)
         except (NotFound, BadInput):

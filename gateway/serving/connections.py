@@ -38,7 +38,7 @@ class ConnectionLimits:
         self.connections: OrderedDict[LimitedConnection, None] = OrderedDict()
 
     async def enforce(self) -> None:
-        """Closes the connections whose time is up, until it is cancelled.
+        """Close the connections whose time is up, until this is cancelled.
 
         It counts its own steps and reads no clock, so that no client is blamed while the server is held up.
         """
@@ -52,7 +52,7 @@ class ConnectionLimits:
             connection.charge(seconds)
 
     def admit(self, newcomer: "LimitedConnection") -> None:
-        """Adds a connection. If that is one too many, it closes the one whose client is silent longest."""
+        """Add a connection. If that is one too many, close the one whose client is silent longest."""
         self.connections[newcomer] = None
         if len(self.connections) > self.max_connections:
             evicted = next(each for each in self.connections if each.awaits_request or each is newcomer)
@@ -107,7 +107,7 @@ class LimitedConnection(HttpToolsProtocol):
 
     @property
     def awaits_request(self) -> bool:
-        """Tells whether the server has nothing to do on this connection until the client sends more."""
+        """Tell whether the server has nothing to do on this connection until the client sends more."""
         if self.pipeline or self.transport.get_write_buffer_size():
             return False
         if not self._is_answering:
@@ -116,7 +116,7 @@ class LimitedConnection(HttpToolsProtocol):
         return self._phase is _Phase.BODY and not held_back
 
     def charge(self, seconds: float) -> None:
-        """Counts time against the client if it is being waited for, and closes once it has none left."""
+        """Count time against the client if it is being waited for, and close once it has none left."""
         if self.transport.get_write_buffer_size():
             self._charge_reading(seconds)
             return
@@ -127,7 +127,7 @@ class LimitedConnection(HttpToolsProtocol):
                 self._time_out()
 
     def refuse(self, answer: Answer) -> None:
-        """Closes the connection, after sending this answer if the client expects one and has none."""
+        """Close the connection, after sending this answer if the client expects one and has none."""
         if self._phase is _Phase.BODY:
             expected = not self.cycle.response_started
         else:
@@ -135,7 +135,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._close(answer if expected else None)
 
     def cut_off(self) -> None:
-        """Closes the connection as the server stops, with an error for a request that has no answer yet."""
+        """Close the connection as the server stops, with an error for a request that has no answer yet."""
         stopped = "Icebin stopped before it had answered."
         if not self._is_answering or self.cycle.response_started or self.pipeline:
             self._close(None)
@@ -154,7 +154,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._phase, self._seconds_to_send = phase, seconds
 
     def _extended(self, seconds: float, progress: int) -> float:
-        """Adds the time that so many bytes earn. A fast start earns no long stall later."""
+        """Add the time that so many bytes earn. A fast start earns no long stall later."""
         return min(seconds + progress / MIN_BYTES_PER_SECOND, self._limits.client_seconds)
 
     def _time_out(self) -> None:
@@ -178,7 +178,7 @@ class LimitedConnection(HttpToolsProtocol):
             self._close(None)
 
     def _bytes_in_kernel(self) -> int:
-        """Returns the size of the socket's send queue, whose megabytes would hide a reader's progress."""
+        """Return the size of the socket's send queue, whose megabytes would hide a reader's progress."""
         with suppress(OSError):
             size = fcntl.ioctl(self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
             return int.from_bytes(size, sys.byteorder)

@@ -47,7 +47,7 @@ def serve(
     gateway_only: bool = False,
     invite: Callable[[str], None] | None = None,
 ) -> None:
-    """Run until a signal asks to stop.
+    """Start the gateway and the other services, and run them until a signal asks to stop.
 
     Once the port takes connections, `announce` is given its address, and `invite` the admin's sign-in link.
     """
@@ -103,7 +103,7 @@ def serve(
 
 
 def serve_catalog(settings: Settings, announce: Callable[[str], None]) -> None:
-    """The embedded catalog by itself, as an upstream for gateways and workers that run elsewhere."""
+    """Run only the embedded catalog, as an upstream for gateways and workers that run elsewhere."""
     prepare_process(settings)
     with _lock_home(settings.home) as lock, listen(settings.host, settings.port) as listener:
         warn_if_exposed(listener, settings.host)
@@ -113,6 +113,50 @@ def serve_catalog(settings: Settings, announce: Callable[[str], None]) -> None:
             "catalog", partial(run_catalog, settings, listener, drain), (listener,), drain=drain
         )
         Supervisor([catalog], [lock, listener]).run(lambda: announce(local_url(listener)))
+
+
+def with_embedded_catalog(settings: Settings, url: str) -> Settings:
+    """Return the settings with the embedded catalog as the upstream, and its warehouse as a root.
+
+    A local warehouse is created if it is missing.
+    """
+    warehouse = settings.embedded.warehouse or f"{settings.home / 'warehouse'}/"
+    roots = settings.storage.roots
+    if not any(warehouse.startswith(root.url) for root in roots):
+        roots += (Root(url=warehouse),)
+    if warehouse.startswith("/"):
+        try:
+            Path(warehouse).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise IcebinError(f"Cannot use {warehouse} as the warehouse: {error.strerror}.") from None
+    return settings.model_copy(
+        update={
+            "upstream": settings.upstream.model_copy(update={"url": url, "credential": None}),
+            "embedded": settings.embedded.model_copy(update={"warehouse": warehouse}),
+            "storage": settings.storage.model_copy(update={"roots": roots}),
+        }
+    )
+
+
+def warn_if_exposed(listener: socket.socket, host: str) -> None:
+    """Log a warning if the embedded catalog can be reached from other machines."""
+    if not is_loopback(listener):
+        _catalog_log.warning(
+            "Icebin listens beyond loopback, and its embedded catalog has no authentication: whoever "
+            "reaches %s can read, change and drop every table.",
+            host,
+        )
+
+
+def run_catalog(settings: Settings, listener: socket.socket, drain: timedelta = SHORT_DRAIN) -> None:
+    """Serve the embedded catalog in this process until it is told to stop."""
+    # Only this process needs PyIceberg, so it imports that while the others start.
+    from gateway.embedded.app import create_catalog_app
+
+    warehouse, storage = str(settings.embedded.warehouse), Storage(settings.storage)
+    config = _client_config(settings, warehouse)
+    app = create_catalog_app(settings.home / "catalog.db", warehouse, storage, client_config=config)
+    serve_app(app, listener, lifespan=False, client_timeout=settings.gateway.client_timeout, drain=drain)
 
 
 def _lock_home(home: Path) -> IO[str]:
@@ -142,7 +186,10 @@ def _check_external_upstream(settings: Settings) -> None:
 
 
 def _check_ledger(settings: Settings) -> None:
-    """Loads and commits need no ledger, so a gateway waits for it only if it has a pause to record."""
+    """Check the ledger of a gateway that runs alone, and only warn if it is down.
+
+    Loads and commits need no ledger, so a gateway waits for it only if it has a pause to record.
+    """
     if settings.start_paused:
         return wait_for_ledger(settings)
     try:
@@ -167,7 +214,7 @@ def _admin_token(settings: Settings) -> str:
 
 
 def _write_address(home: Path, url: str) -> None:
-    """Engines are served even from a full disk."""
+    """Leave the server's address for commands to find. Only warn on failure, as on a full disk."""
     try:
         write_home_file(home, ADDRESS, url)
     except OSError as error:
@@ -193,46 +240,8 @@ def _run_gateway(
     )
 
 
-def with_embedded_catalog(settings: Settings, url: str) -> Settings:
-    warehouse = settings.embedded.warehouse or f"{settings.home / 'warehouse'}/"
-    roots = settings.storage.roots
-    if not any(warehouse.startswith(root.url) for root in roots):
-        roots += (Root(url=warehouse),)
-    if warehouse.startswith("/"):
-        try:
-            Path(warehouse).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise IcebinError(f"Cannot use {warehouse} as the warehouse: {error.strerror}.") from None
-    return settings.model_copy(
-        update={
-            "upstream": settings.upstream.model_copy(update={"url": url, "credential": None}),
-            "embedded": settings.embedded.model_copy(update={"warehouse": warehouse}),
-            "storage": settings.storage.model_copy(update={"roots": roots}),
-        }
-    )
-
-
-def warn_if_exposed(listener: socket.socket, host: str) -> None:
-    if not is_loopback(listener):
-        _catalog_log.warning(
-            "Icebin listens beyond loopback, and its embedded catalog has no authentication: whoever "
-            "reaches %s can read, change and drop every table.",
-            host,
-        )
-
-
-def run_catalog(settings: Settings, listener: socket.socket, drain: timedelta = SHORT_DRAIN) -> None:
-    # Only this process needs PyIceberg, so it imports that while the others start.
-    from gateway.embedded.app import create_catalog_app
-
-    warehouse, storage = str(settings.embedded.warehouse), Storage(settings.storage)
-    config = _client_config(settings, warehouse)
-    app = create_catalog_app(settings.home / "catalog.db", warehouse, storage, client_config=config)
-    serve_app(app, listener, lifespan=False, client_timeout=settings.gateway.client_timeout, drain=drain)
-
-
 def _client_config(settings: Settings, warehouse: str) -> dict[str, str]:
-    """Where clients find the warehouse's S3 server. They bring their own credentials."""
+    """Return the config by which clients find the warehouse's S3 server. It holds no credentials."""
     roots = [root for root in settings.storage.roots if warehouse.startswith(root.url)]
     root, shared = max(roots, key=lambda root: len(root.url)), settings.storage.s3
     endpoint = settings.embedded.client_s3_endpoint or root.endpoint or shared.endpoint

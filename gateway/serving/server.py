@@ -31,6 +31,8 @@ _DEFAULTS = GatewaySettings()
 
 
 class Server(uvicorn.Server):
+    """Uvicorn's server, with limits on its clients and on the time that it takes to stop."""
+
     def __init__(self, app: App, *, lifespan: bool, client_seconds: float, drain_seconds: float) -> None:
         self._app, self._drain_seconds = app, drain_seconds
         self.limits = ConnectionLimits(client_seconds, _max_connections())
@@ -63,7 +65,7 @@ class Server(uvicorn.Server):
             enforcing.cancel()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Takes no more requests, and gives those under way the time of the drain."""
+        """Take no more requests, and give those under way the time of the drain."""
         end_of_drain = asyncio.get_running_loop().call_later(self._drain_seconds, self._cut_off)
         try:
             await super().shutdown(sockets)
@@ -86,21 +88,8 @@ class Server(uvicorn.Server):
             await self._app(scope, receive, send)
 
 
-def _max_connections() -> int:
-    """Raises the limit on descriptors as far as it may, and returns how many clients fit under it."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
-    if soft == resource.RLIM_INFINITY or soft >= wanted:
-        soft = wanted
-    else:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-            soft = wanted
-    # Each client may need a connection to the upstream too.
-    return max(soft - _RESERVED_DESCRIPTORS, soft // 2) // 2
-
-
 def listen(host: str, port: int) -> socket.socket:
+    """Return a socket that listens on this address, or raise an error that says why it cannot."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family, backlog=2048)
@@ -120,7 +109,7 @@ def is_loopback(listener: socket.socket) -> bool:
 
 
 def local_url(listener: socket.socket) -> str:
-    """The address at which this machine reaches the listener."""
+    """Return the URL at which this machine reaches the listener."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -134,7 +123,7 @@ def serve_app(
     client_timeout: timedelta = _DEFAULTS.client_timeout,
     drain: timedelta = SHORT_DRAIN,
 ) -> None:
-    """Serves the app until a signal asks to stop, and then lets requests finish for as long as `drain`."""
+    """Serve the app until a signal asks to stop, and then let requests finish for as long as `drain`."""
     server = Server(
         app,
         lifespan=lifespan,
@@ -144,3 +133,17 @@ def serve_app(
     if threading.current_thread() is threading.main_thread():
         signal.signal(LAST_STOP_SIGNAL, server.handle_exit)
     server.run([listener])
+
+
+def _max_connections() -> int:
+    """Raise the limit on descriptors as far as allowed, and return how many clients fit under it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        soft = wanted
+    else:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    # Each client may need a connection to the upstream too.
+    return max(soft - _RESERVED_DESCRIPTORS, soft // 2) // 2

@@ -35,6 +35,8 @@ class Closable(Protocol):
 
 @dataclass
 class Service:
+    """One process that the supervisor keeps running."""
+
     name: str
     run: Callable[[], int | None]
     # Which of the supervisor's files and sockets it uses. It closes the others.
@@ -48,6 +50,8 @@ class Service:
 
 
 class Supervisor:
+    """Starts, restarts and stops the services. `handles` are the files and sockets that they inherit."""
+
     def __init__(self, services: list[Service], handles: Iterable[Closable]) -> None:
         self._services, self._handles = services, list(handles)
         self._running: dict[int, Service] = {}
@@ -56,7 +60,7 @@ class Supervisor:
         self._signalled, self._signalled_end = os.pipe()
 
     def run(self, started: Callable[[], None]) -> None:
-        """Until a signal asks to stop."""
+        """Start the services, call `started`, and keep them running until a signal asks to stop."""
         os.set_blocking(self._signalled_end, False)
         signal.set_wakeup_fd(self._signalled_end)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -98,6 +102,7 @@ class Supervisor:
         self._running[pid] = service
 
     def _run_in_child(self, service: Service) -> NoReturn:
+        """Run a service in the newly forked process, with its own signals and handles, and exit."""
         status = 1
         try:
             die_with_parent(self._pid)
@@ -136,7 +141,7 @@ class Supervisor:
         self._start(service)
 
     def _stop(self, pids: list[int]) -> None:
-        """Asks these services to stop, and kills each whose time runs out. A second Ctrl-C kills at once."""
+        """Ask these services to stop, and kill each whose time runs out. A second Ctrl-C kills at once."""
         deadlines = {}
         for pid in pids:
             service = self._running[pid]

@@ -1,4 +1,4 @@
-"""Events from the audit log. They commit with the change that they tell of, so no crash loses one."""
+"""Derives events from the audit log. An entry commits with its change, so no crash loses such an event."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -41,6 +41,7 @@ class AuditBatch:
 
 
 def read_after(ledger: Reader, sequence: int, its_hash: str, since: datetime) -> AuditBatch:
+    """Return the events of the next batch of entries after this one, leaving out those before `since`."""
     [head] = ledger.all(select(Head))
     if head.hash == its_hash:
         return AuditBatch([], sequence, its_hash)
@@ -62,6 +63,7 @@ def read_after(ledger: Reader, sequence: int, its_hash: str, since: datetime) ->
 
 
 def event_of(entry: AuditEntry, deletion: Deletion | None) -> Event:
+    """Convert an audit entry into an event, whose id follows from the entry's hash."""
     content = entry.content
     details = content["details"]
     own = {"warehouse": details["warehouse"]}
@@ -92,7 +94,10 @@ def _operation(action: str, details: Json, deletion: Deletion | None) -> Json:
 
 
 def _subject(kind: Kind, named: Json, uuid: str | None) -> Json:
-    """What was adopted may be known only by its parked name, or only as lying in the vault."""
+    """Return the fields that name an event's object, without any parked name.
+
+    What was adopted may be known only by its parked name, or only as lying in the vault.
+    """
     namespace, name = named["namespace"] or [], named.get("name")
     if any(map(parked_id, namespace)):
         namespace = []

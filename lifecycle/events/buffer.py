@@ -24,11 +24,11 @@ _SUFFIX = ".v1"
 
 
 class BufferFull(Exception):
-    pass
+    """A record was refused, since the buffer has reached `events.max_buffer_bytes`."""
 
 
 def size_of(folder: Path) -> int:
-    """Segments of a format that only a newer Icebin can read count too."""
+    """Return the bytes in a buffer, counting segments of a format that only a newer Icebin can read."""
     size = 0
     for path in _list_files(folder):
         with suppress(OSError):
@@ -37,6 +37,8 @@ def size_of(folder: Path) -> int:
 
 
 class Writer:
+    """Appends one process's records to the segment that it has locked."""
+
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self._folder, self._max_bytes = folder, max_bytes
         self._lock = threading.Lock()
@@ -45,7 +47,7 @@ class Writer:
         self.in_segment = 0
 
     def append(self, record: Json) -> None:
-        """Once it returns, the record outlives this process. It does not wait for the disk."""
+        """Append a record. From then on it outlives this process, though it may not be on disk yet."""
         text = orjson.dumps(record)
         # The first line break ends whatever a full disk cut short.
         line = b"\n%08x %s\n" % (zlib.crc32(text), text)
@@ -60,6 +62,7 @@ class Writer:
                 raise OSError("the disk is full")
 
     def finish_segment(self, *, last: bool = False) -> None:
+        """Unlock the current segment so that a flush may remove it, and start another unless `last`."""
         following = None
         if not last:
             with suppress(OSError):  # The next append tries again, and reports it.
@@ -70,14 +73,14 @@ class Writer:
             os.close(finished)
 
     def measure(self) -> None:
-        """Learn what has been flushed, and what the other processes have added."""
+        """Measure the buffer again, to learn what was flushed and what other processes have added."""
         before = self.in_segment
         size = size_of(self._folder)
         with self._lock:
             self._in_folder = size + self.in_segment - before
 
     def sync(self) -> None:
-        """For records that have to stay a while."""
+        """Force the buffer to disk, for records that have to stay there a while."""
         for path in [*_list_files(self._folder), self._folder]:
             with suppress(OSError):
                 file = os.open(path, os.O_RDONLY)
@@ -103,6 +106,8 @@ class Writer:
 
 @dataclass
 class Segment:
+    """One file of the buffer, open for reading."""
+
     path: Path
     finished: bool
     _file: BinaryIO
@@ -110,6 +115,7 @@ class Segment:
     damaged: int = 0
 
     def records(self) -> Iterator[Json]:
+        """Yield the records whose checksums match, and count the others in `damaged`."""
         for line in self._file:
             checksum, _, text = line.rstrip(b"\n").partition(b" ")
             if text and checksum == b"%08x" % zlib.crc32(text):
@@ -119,7 +125,7 @@ class Segment:
 
 
 def segments(folder: Path) -> Iterator[Segment]:
-    """Oldest first. Several processes may be reading the same ones."""
+    """Yield the buffer's segments, oldest first. Several processes may be reading the same ones."""
     for path in _list_files(folder):
         if path.suffix != _SUFFIX:
             continue

@@ -1,4 +1,4 @@
-"""An event, as the protocol spells it. What the protocol has no field for goes under `x-icebin`."""
+"""Defines an event, as the protocol spells it. What the protocol has no field for goes under `x-icebin`."""
 
 import hashlib
 import time
@@ -20,6 +20,7 @@ def now_us() -> int:
 
 
 def derived_id(*parts: bytes) -> str:
+    """Return a UUID that depends only on these parts, so that a repeated event keeps its id."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(b"%d:" % len(part))
@@ -33,6 +34,8 @@ def levels_of(identifier: Json) -> Namespace:
 
 @dataclass(frozen=True)
 class Event:
+    """One event of the feed: its JSON document, and when it happened."""
+
     # Finer than the document's timestamp, since it orders what one client does within a millisecond.
     at_us: int
     document: Json
@@ -41,7 +44,7 @@ class Event:
     def of_request(
         cls, request_id: str, at_us: int, actor: Json, operations: list[tuple[Json, Json]]
     ) -> list[Self]:
-        """One for each operation, which comes with what Icebin adds to it."""
+        """Build a request's events, one for each pair of an operation and its `x-icebin` fields."""
         documents = (
             {
                 "event-id": derived_id(request_id.encode(), b"%d" % index),
@@ -73,18 +76,19 @@ class Event:
 
     @property
     def identifier(self) -> Json | None:
-        """After the operation. A namespace has none."""
+        """Return the object's name after the operation, or None for a namespace."""
         identifier: Json | None = self.operation.get("identifier") or self.operation.get("destination")
         return identifier
 
     @property
     def source(self) -> Json | None:
+        """Return the object's name before a rename, or None for any other operation."""
         source: Json | None = self.operation.get("source")
         return source
 
     @property
     def namespace(self) -> Namespace:
-        """The one that the object is in, or that it is."""
+        """Return the namespace that the object is in, or that it is."""
         return tuple((self.identifier or self.operation)["namespace"])
 
     def with_uuid(self, found: str) -> "Event":

@@ -28,11 +28,16 @@ _SETTLING_US = 400_000
 
 
 def record_of(prefix: str, events: list[Event]) -> Json:
-    """One request's events, for the buffer. Naming the warehouse can take a call, so that comes later."""
+    """Pack one request's events into a record for the buffer.
+
+    It holds the prefix, since naming the warehouse can take a call, which is left to the flush.
+    """
     return {"prefix": prefix, "at_us": events[0].at_us, "events": [event.document for event in events]}
 
 
 class Feed:
+    """The events feed: it publishes what the buffer and the audit log hold, and reads pages of the result."""
+
     def __init__(self, settings: Settings, ledger: Ledger, upstream: Upstream) -> None:
         self.store, self.folder = EventStore(store_url(settings)), settings.home / "events"
         self._ledger, self._upstream, self._retain = ledger, upstream, settings.events.retain
@@ -40,7 +45,10 @@ class Feed:
         self._settling_us = 0 if self.store.engine.name == "sqlite" else _SETTLING_US
 
     def read(self, selection: Selection, after: int | None, size: int) -> Page:
-        """A page with no `more` has all that this gateway and the ledger knew when it was asked for."""
+        """Read a page, and catch up if it reaches the end of the feed.
+
+        So a page with no `more` has all that this gateway and the ledger knew when it was asked for.
+        """
         page = read_page(self.store, selection, after, size)
         if page.more:
             return page
@@ -74,6 +82,7 @@ class Feed:
                 segment.path.unlink(missing_ok=True)
 
     def trim(self) -> None:
+        """Delete the events that are past their retention."""
         while self.store.trim(int((utc_now() - self._retain).timestamp() * 1000)):
             pass
 
@@ -89,7 +98,7 @@ class Feed:
             self.store.publish(events)
 
     def _read_audit_log(self) -> bool:
-        """True if there is more of it."""
+        """Copy the next batch of the audit log's events to the store. Return whether there are more."""
         head, since = self.store.head(), utc_now() - self._retain
         batch = audit_events.read_after(self._ledger, head.audit_sequence, head.audit_hash, since)
         if batch.hash != head.audit_hash:

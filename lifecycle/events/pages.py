@@ -22,7 +22,7 @@ _POSITION = EVENTS.c.position
 
 @dataclass(frozen=True)
 class Filters:
-    """An event must pass each one that is set, by matching any of its values."""
+    """What a reader asks for. An event must pass each filter that is set, by matching any of its values."""
 
     since_ms: int | None = None
     types: tuple[str, ...] = ()
@@ -37,16 +37,22 @@ class Filters:
 
 @dataclass(frozen=True)
 class Selection:
+    """The events that match some filters and lie in a reader's scopes."""
+
     filters: Filters = Filters()
     scopes: tuple[Scope, ...] = (EVERYWHERE,)
 
     @property
     def is_confined(self) -> bool:
-        """Whether a rename or a transaction can lie partly out of sight. Neither leaves its warehouse."""
+        """Tell whether a scope is narrower than a warehouse.
+
+        Only then can a rename or a transaction lie partly out of sight, since neither leaves its warehouse.
+        """
         return any(scope.namespace for scope in self.scopes)
 
     @cached_property
     def sees_object(self) -> ColumnElement[bool]:
+        """Return the SQL condition that an event's object lies in the scopes."""
         return self._within(EVENTS.c.namespace)
 
     @cached_property
@@ -55,6 +61,7 @@ class Selection:
 
     @cached_property
     def condition(self) -> ColumnElement[bool]:
+        """Return the SQL condition that an event is visible and passes the filters."""
         filters, columns = self.filters, EVENTS.c
         # A name out of sight must not match, or a filter could be used to guess it.
         conditions = [
@@ -77,7 +84,7 @@ class Selection:
         return and_(*conditions)
 
     def shown(self, document: Json) -> Json:
-        """Of a rename across the edge of the scopes, only the name that lies inside."""
+        """Return an event as this reader may see it. A rename across the scopes' edge keeps one name."""
         operation = dict(document["operation"])
         if "source" not in operation:
             return document
@@ -119,6 +126,8 @@ class EventsGone(Refused):
 
 @dataclass(frozen=True)
 class Page:
+    """A run of matching events, and the position from which to go on."""
+
     # By position, oldest first.
     events: dict[int, Json]
     # Where the next page starts. It passes over what did not match, so a quiet filter never falls behind.
@@ -129,7 +138,10 @@ class Page:
 
 
 def read_page(store: EventStore, selection: Selection, after: int | None, size: int) -> Page:
-    """Without `after`, from the oldest event that is kept."""
+    """Read up to `size` events after a position, or from the oldest that is kept if `after` is None.
+
+    Raise `EventsGone` if some that were asked for are past their retention.
+    """
     with store.transaction() as connection:
         head = head_of(connection)
         start = _start(connection, head, selection) if after is None else after
@@ -145,7 +157,10 @@ def read_page(store: EventStore, selection: Selection, after: int | None, size: 
 
 
 def require_same_history(store: EventStore, position: int, published_ms: int) -> None:
-    """A store that has come back from a backup gives the later positions out again, to other events."""
+    """Raise `EventsGone` if the store was put back from a backup that is older than this position.
+
+    Such a store gives the later positions out again, to other events.
+    """
     there = select(EVENTS.c.published_ms).where(position >= _POSITION).order_by(_POSITION.desc()).limit(1)
     with store.transaction() as connection:
         if position > head_of(connection).position or (connection.scalar(there) or 0) > published_ms:
@@ -156,7 +171,7 @@ def require_same_history(store: EventStore, position: int, published_ms: int) ->
 
 
 def position_before_newest(store: EventStore, selection: Selection, count: int) -> int | None:
-    """The position that so many matching events follow. None if there are no more than those."""
+    """Return the position before the newest `count` matching events, or None if no more match."""
     newest = select(_POSITION).where(selection.condition, _POSITION.is_not(None)).order_by(_POSITION.desc())
     with store.transaction() as connection:
         position: int | None = connection.scalar(newest.offset(count).limit(1))
@@ -172,7 +187,10 @@ def _start(connection: Connection, head: Row[Any], selection: Selection) -> int:
 
 
 def _rows(connection: Connection, selection: Selection, start: int, end: int, size: int) -> list[Row[Any]]:
-    """One more than a page, to tell whether there are more. Those past a page's bytes lack their document."""
+    """Fetch one row more than a page, to tell if more follow.
+
+    Those past a page's bytes lack their document.
+    """
     matching = select(_POSITION, EVENTS.c.size, EVENTS.c.document).where(
         _POSITION.between(start + 1, end), selection.condition
     )
@@ -196,7 +214,10 @@ def _require_kept(head: Row[Any], after: int | None, since_ms: int | None) -> No
 
 
 def _count_only_visible(connection: Connection, selection: Selection, documents: list[Json]) -> None:
-    """The true count would tell of changes out of sight, and leave a consumer waiting for them."""
+    """Lower each event's `request-event-count` to the events of its request that the reader sees.
+
+    The true count would tell of changes out of sight, and leave a consumer waiting for them.
+    """
     if shared := [document for document in documents if document["request-event-count"] > 1]:
         request = EVENTS.c.shared_request
         theirs = request.in_({document["request-id"] for document in shared})

@@ -60,7 +60,7 @@ HEAD = Table(
     "event_head",
     _tables,
     Column("version", Integer, primary_key=True, autoincrement=False),
-    # Seals continuation tokens. They carry no authority, so it is no credential.
+    # Encrypts continuation tokens. They carry no authority, so it is no credential.
     Column("token_key", Text, nullable=False),
     _number("position"),
     _number("published_ms"),
@@ -127,7 +127,137 @@ WEBHOOKS = Table(
 )
 
 
+_UNPUBLISHED = EVENTS.c.position.is_(None)
+_UPDATE_UNPUBLISHED = EVENTS.update().where(EVENTS.c.id == bindparam("event_id"), _UNPUBLISHED)
+
+
+class StoreDown(Unavailable):
+    code = "event-store-down"
+
+
+class EventStore:
+    """The database of the feed. Several processes may add and publish the same events at once."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self.engine = connect(url)
+        except BadInput as error:
+            raise BadInput(str(error).replace("database_url", "events.database_url")) from None
+        self.insert = sqlite.insert if self.engine.name == "sqlite" else postgresql.insert
+        self._checked = False
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """Yield a connection, and commit it afterwards. The first use creates any missing tables."""
+        try:
+            with self.engine.connect() as connection:
+                if not self._checked:
+                    create_if_missing(connection)
+                    self._checked = True
+                yield connection
+                connection.commit()
+        except DBAPIError as error:
+            self._checked = False
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise StoreDown(f"The event store is not available: {cause}.") from error
+        except TimeoutError as error:
+            raise StoreDown("The event store is not available: all connections to it are busy.") from error
+
+    def head(self) -> Row[Any]:
+        with self.transaction() as connection:
+            return head_of(connection)
+
+    def add(self, events: Sequence[Event]) -> None:
+        """Store events as unpublished. Those that the store has already are left as they are."""
+        if events:
+            with self.transaction() as connection:
+                adding = self.insert(EVENTS).on_conflict_do_nothing(index_elements=["id"])
+                connection.execute(adding, list(map(row_of, events)))
+
+    def note_audit(self, was: str, sequence: int, its_hash: str) -> None:
+        """Record how far the audit log has been read, unless someone has moved that on from `was`."""
+        moving = HEAD.update().where(HEAD.c.audit_hash == was)
+        with self.transaction() as connection:
+            connection.execute(moving.values(audit_sequence=sequence, audit_hash=its_hash))
+
+    def note_damage(self, records: int) -> None:
+        """Add to the count of damaged records that were skipped in a buffer."""
+        with self.transaction() as connection:
+            connection.execute(HEAD.update().values(damaged_records=HEAD.c.damaged_records + records))
+
+    def waiting(self, until_us: int, limit: int = BATCH) -> list[Event]:
+        """Return the oldest unpublished events up to this time, and any from a clock that is far ahead."""
+        due = (EVENTS.c.at_us <= until_us) | (EVENTS.c.at_us > now_us() + _MOST_SKEW_US)
+        query = select(EVENTS.c.at_us, EVENTS.c.document).where(_UNPUBLISHED, due)
+        with self.transaction() as connection:
+            rows = connection.execute(query.order_by(EVENTS.c.at_us, EVENTS.c.arrival).limit(limit))
+            return [Event(at_us, orjson.loads(document)) for at_us, document in rows]
+
+    def amend(self, event: Event) -> None:
+        """Replace a stored event, unless it has been published."""
+        with self.transaction() as connection:
+            connection.execute(_UPDATE_UNPUBLISHED, row_of(event) | {"event_id": event.document["event-id"]})
+
+    def publish(self, events: Sequence[Event]) -> None:
+        """Give the events the next positions, in this order.
+
+        One that somebody else has published meanwhile leaves a position unused.
+        """
+        if not events:
+            return
+        latest_ms = max(now_us(), *(event.at_us for event in events)) // 1000
+        taking = HEAD.update().values(
+            position=HEAD.c.position + len(events), published_ms=_at_least(HEAD.c.published_ms, latest_ms)
+        )
+        with self.transaction() as connection:
+            last, at_ms = connection.execute(taking.returning(HEAD.c.position, HEAD.c.published_ms)).one()
+            places = [
+                {"event_id": event.document["event-id"], "position": position, "published_ms": at_ms}
+                for position, event in enumerate(events, last - len(events) + 1)
+            ]
+            connection.execute(_UPDATE_UNPUBLISHED, places)
+
+    def trim(self, before_ms: int) -> bool:
+        """Delete a batch of the events published before this time. Return False if there were none."""
+        old = select(EVENTS.c.position, EVENTS.c.at_us).where(EVENTS.c.published_ms < before_ms)
+        batch = old.order_by(EVENTS.c.published_ms, EVENTS.c.position).limit(10 * BATCH).subquery()
+        with self.transaction() as connection:
+            last, at_us = connection.execute(select(*map(func.max, batch.c))).one()
+            if last is None:
+                return False
+            connection.execute(
+                HEAD.update().values(
+                    trimmed_position=_at_least(HEAD.c.trimmed_position, last),
+                    trimmed_ms=_at_least(HEAD.c.trimmed_ms, at_us // 1000),
+                )
+            )
+            connection.execute(EVENTS.delete().where(EVENTS.c.position <= last))
+            return True
+
+
+def store_url(settings: Settings) -> str:
+    """Return the URL of the store's database: its own setting, or else the ledger's or a file beside it."""
+    if settings.events.database_url:
+        return settings.events.database_url.get_secret_value()
+    if not settings.ledger_url.startswith("sqlite"):
+        return settings.ledger_url
+    # SQLite has one write lock for a whole file, and events must not take the ledger's.
+    ledger = Path(make_url(settings.ledger_url).database or "")
+    return f"sqlite:///{ledger.parent / ledger.stem}-events.db"
+
+
+def head_of(connection: Connection) -> Row[Any]:
+    """Read the store's head row. Raise if the store is too new."""
+    head = connection.execute(HEAD.select()).one()
+    require_known(head.version)
+    return head
+
+
 def create_if_missing(connection: Connection) -> None:
+    """Create the store's tables under a lock, unless they exist. Raise if they are too new."""
     if not inspect(connection).has_table(HEAD.name):
         if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -141,6 +271,7 @@ def create_if_missing(connection: Connection) -> None:
 
 
 def require_known(version: int) -> None:
+    """Raise if a newer Icebin wrote the store."""
     if version != VERSION:
         raise Unavailable(
             f"The event store is at version {version}, which a newer Icebin wrote; this one knows {VERSION}. "
@@ -149,23 +280,8 @@ def require_known(version: int) -> None:
         )
 
 
-def indexable(text: str) -> str:
-    """Itself, or a digest if a database might refuse it: one such event would hold up all the others."""
-    encoded = text.encode(errors="surrogatepass")
-    plain = len(encoded) <= _LONGEST_LEVEL and text.isprintable()
-    return text if plain else hashlib.sha256(encoded).hexdigest()
-
-
-def indexable_levels(levels: Iterable[str]) -> Namespace:
-    return tuple(map(indexable, levels))
-
-
-def stored_name(levels: Iterable[str]) -> Namespace:
-    name = indexable_levels(levels)
-    return name if len(name) <= _MOST_LEVELS else (*name[:_MOST_LEVELS], indexable(repr(name)))
-
-
 def row_of(event: Event) -> dict[str, Any]:
+    """Return an event's row: its document, and the columns by which it is found."""
     document, identifier, source = event.document, event.identifier, event.source
     text = orjson.dumps(document)
     return {
@@ -187,123 +303,24 @@ def row_of(event: Event) -> dict[str, Any]:
     }
 
 
-_UNPUBLISHED = EVENTS.c.position.is_(None)
-_UPDATE_UNPUBLISHED = EVENTS.update().where(EVENTS.c.id == bindparam("event_id"), _UNPUBLISHED)
+def indexable(text: str) -> str:
+    """Return the text, or its digest if a database might refuse to index it.
+
+    One event that cannot be stored would hold up all the others.
+    """
+    encoded = text.encode(errors="surrogatepass")
+    plain = len(encoded) <= _LONGEST_LEVEL and text.isprintable()
+    return text if plain else hashlib.sha256(encoded).hexdigest()
 
 
-class StoreDown(Unavailable):
-    code = "event-store-down"
+def indexable_levels(levels: Iterable[str]) -> Namespace:
+    return tuple(map(indexable, levels))
 
 
-def store_url(settings: Settings) -> str:
-    if settings.events.database_url:
-        return settings.events.database_url.get_secret_value()
-    if not settings.ledger_url.startswith("sqlite"):
-        return settings.ledger_url
-    # SQLite has one write lock for a whole file, and events must not take the ledger's.
-    ledger = Path(make_url(settings.ledger_url).database or "")
-    return f"sqlite:///{ledger.parent / ledger.stem}-events.db"
-
-
-def head_of(connection: Connection) -> Row[Any]:
-    head = connection.execute(HEAD.select()).one()
-    require_known(head.version)
-    return head
-
-
-class EventStore:
-    def __init__(self, url: str) -> None:
-        try:
-            self.engine = connect(url)
-        except BadInput as error:
-            raise BadInput(str(error).replace("database_url", "events.database_url")) from None
-        self.insert = sqlite.insert if self.engine.name == "sqlite" else postgresql.insert
-        self._checked = False
-
-    def close(self) -> None:
-        self.engine.dispose()
-
-    @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        """The first one creates the tables, if they are missing."""
-        try:
-            with self.engine.connect() as connection:
-                if not self._checked:
-                    create_if_missing(connection)
-                    self._checked = True
-                yield connection
-                connection.commit()
-        except DBAPIError as error:
-            self._checked = False
-            cause = str(error.orig).strip().partition("\n")[0]
-            raise StoreDown(f"The event store is not available: {cause}.") from error
-        except TimeoutError as error:
-            raise StoreDown("The event store is not available: all connections to it are busy.") from error
-
-    def head(self) -> Row[Any]:
-        with self.transaction() as connection:
-            return head_of(connection)
-
-    def add(self, events: Sequence[Event]) -> None:
-        """Those that it has already are left as they are."""
-        if events:
-            with self.transaction() as connection:
-                adding = self.insert(EVENTS).on_conflict_do_nothing(index_elements=["id"])
-                connection.execute(adding, list(map(row_of, events)))
-
-    def note_audit(self, was: str, sequence: int, its_hash: str) -> None:
-        moving = HEAD.update().where(HEAD.c.audit_hash == was)
-        with self.transaction() as connection:
-            connection.execute(moving.values(audit_sequence=sequence, audit_hash=its_hash))
-
-    def note_damage(self, records: int) -> None:
-        with self.transaction() as connection:
-            connection.execute(HEAD.update().values(damaged_records=HEAD.c.damaged_records + records))
-
-    def waiting(self, until_us: int, limit: int = BATCH) -> list[Event]:
-        """The oldest of those that have no position yet."""
-        due = (EVENTS.c.at_us <= until_us) | (EVENTS.c.at_us > now_us() + _MOST_SKEW_US)
-        query = select(EVENTS.c.at_us, EVENTS.c.document).where(_UNPUBLISHED, due)
-        with self.transaction() as connection:
-            rows = connection.execute(query.order_by(EVENTS.c.at_us, EVENTS.c.arrival).limit(limit))
-            return [Event(at_us, orjson.loads(document)) for at_us, document in rows]
-
-    def amend(self, event: Event) -> None:
-        with self.transaction() as connection:
-            connection.execute(_UPDATE_UNPUBLISHED, row_of(event) | {"event_id": event.document["event-id"]})
-
-    def publish(self, events: Sequence[Event]) -> None:
-        """In this order. One that somebody else has published meanwhile leaves a position unused."""
-        if not events:
-            return
-        latest_ms = max(now_us(), *(event.at_us for event in events)) // 1000
-        taking = HEAD.update().values(
-            position=HEAD.c.position + len(events), published_ms=_at_least(HEAD.c.published_ms, latest_ms)
-        )
-        with self.transaction() as connection:
-            last, at_ms = connection.execute(taking.returning(HEAD.c.position, HEAD.c.published_ms)).one()
-            places = [
-                {"event_id": event.document["event-id"], "position": position, "published_ms": at_ms}
-                for position, event in enumerate(events, last - len(events) + 1)
-            ]
-            connection.execute(_UPDATE_UNPUBLISHED, places)
-
-    def trim(self, before_ms: int) -> bool:
-        """Forget a batch of what was published before then. False once nothing of that is left."""
-        old = select(EVENTS.c.position, EVENTS.c.at_us).where(EVENTS.c.published_ms < before_ms)
-        batch = old.order_by(EVENTS.c.published_ms, EVENTS.c.position).limit(10 * BATCH).subquery()
-        with self.transaction() as connection:
-            last, at_us = connection.execute(select(*map(func.max, batch.c))).one()
-            if last is None:
-                return False
-            connection.execute(
-                HEAD.update().values(
-                    trimmed_position=_at_least(HEAD.c.trimmed_position, last),
-                    trimmed_ms=_at_least(HEAD.c.trimmed_ms, at_us // 1000),
-                )
-            )
-            connection.execute(EVENTS.delete().where(EVENTS.c.position <= last))
-            return True
+def stored_name(levels: Iterable[str]) -> Namespace:
+    """Return a name as the store indexes it, with a digest in place of any levels beyond the limit."""
+    name = indexable_levels(levels)
+    return name if len(name) <= _MOST_LEVELS else (*name[:_MOST_LEVELS], indexable(repr(name)))
 
 
 def _at_least(column: ColumnElement[int], value: int) -> ColumnElement[int]:

@@ -24,6 +24,7 @@ _MAX_STEPS = 20
 
 
 def lacks_uuid(event: Event) -> bool:
+    """Tell whether an event is of a forwarded change to a table or view whose UUID is not known."""
     return (
         event.identifier is not None
         and event.uuid is None
@@ -33,6 +34,8 @@ def lacks_uuid(event: Event) -> bool:
 
 @dataclass
 class UuidResolver:
+    """Finds missing UUIDs for one run of publishing."""
+
     store: EventStore
     ledger: Reader
     upstream: Upstream
@@ -40,6 +43,7 @@ class UuidResolver:
     _given_up: bool = False
 
     def uuid_of(self, event: Event) -> str | None:
+        """Return the UUID of an event's table or view, or None if it cannot be known for sure."""
         verb = _verb(event)
         if verb in ("rename", "update", "drop") and (found := self._from_earlier(event)):
             return found
@@ -63,7 +67,7 @@ class UuidResolver:
         return None
 
     def _nearest(self, event: Event, identifier: Json, *, later: bool) -> Event | None:
-        """The next or the previous change to what has that name."""
+        """Return the next or the previous change to whatever has that name."""
         name, at_us = stored_name(levels_of(identifier)), EVENTS.c.at_us
         changes = and_(
             EVENTS.c.warehouse == indexable(event.document[ICEBIN_FIELD]["warehouse"]),

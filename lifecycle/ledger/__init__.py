@@ -1,1 +1,1 @@
-"""The ledger: the one durable record of everything, written only through change sets."""
+"""The ledger is Icebin's durable record of everything. It is written only through change sets."""

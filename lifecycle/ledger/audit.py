@@ -1,4 +1,4 @@
-"""The audit chain. Each entry's hash covers its text and the hash before it."""
+"""The audit log's table, and how entries are added to it. Each entry's hash covers the hash before it."""
 
 import json
 import logging
@@ -27,7 +27,7 @@ _DEBUG_ACTIONS = (
 
 
 class AuditEntry(SQLModel, table=True):
-    """`text` is the entry, exactly as hashed. The other columns only help to find it."""
+    """One entry of the audit log. `text` is exactly what was hashed; the rest only helps to find it."""
 
     __tablename__ = "audit_entry"
     __table_args__ = (
@@ -65,7 +65,7 @@ class AuditEntry(SQLModel, table=True):
 def chain_entries(
     notes: Iterable[AuditNote], sequence: int, previous: str, now: datetime
 ) -> list[dict[str, Any]]:
-    """The rows of the entries that follow the one with this sequence number and hash."""
+    """Return the rows for these notes, chained after the entry with this sequence number and hash."""
     entries = []
     for number, note in enumerate(notes, sequence + 1):
         content = {
@@ -86,6 +86,7 @@ def chain_entries(
 
 
 def log_note(note: AuditNote) -> None:
+    """Write a committed audit entry to the process's log. Intermediate steps go to the debug level."""
     name = note.details.get("name")
     levels = [] if note.action.startswith("policy.") else [*(note.details.get("namespace") or ())]
     subject = f" {dotted(named)}" if (named := levels + ([name] if name else [])) else ""
@@ -95,12 +96,15 @@ def log_note(note: AuditNote) -> None:
 
 
 def timestamp(moment: datetime) -> str:
-    """RFC 3339 in UTC, always with microseconds, so that it also sorts as text."""
+    """Format a time as RFC 3339 in UTC, always with microseconds, so that it also sorts as text."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _round_tripped(content: dict[str, Any]) -> Any:
-    """What is hashed must survive being read and written again: keys become text, and jq writes 2.0 as 2."""
+    """Return the content as it would be after being written as JSON and read back.
+
+    What is hashed must survive that: keys become text, and jq writes 2.0 as 2.
+    """
     return json.loads(json.dumps(content, default=timestamp), parse_float=_plain_number)
 
 
@@ -114,7 +118,7 @@ def _search_columns(note: AuditNote) -> dict[str, Any]:
         namespace = (*(namespace or ()), name)
     elif warehouse is not None:
         namespace = namespace or ()
-    # An actor can be an unverified claim, and what PostgreSQL cannot store must not fail the change.
+    # An actor can come from an unverified JWT, and what PostgreSQL cannot store must not fail the change.
     actor = note.actor.replace("\0", "?").encode(errors="replace").decode()
     return {
         "actor": actor,

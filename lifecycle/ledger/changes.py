@@ -1,4 +1,4 @@
-"""Change sets: plain values that say what to write. Building one writes nothing."""
+"""Change sets are plain values that say what to write to the ledger. Building one writes nothing."""
 
 import hashlib
 import json
@@ -28,18 +28,19 @@ class Row(SQLModel):
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
-        """Made as the ORM makes a row that it has loaded, which is far quicker than the constructor."""
+        """Build a row as the ORM builds one that it has loaded, which is far quicker than the constructor."""
         row: Self = class_mapper(cls).class_manager.new_instance()
         vars(row).update(values)
         return row
 
     def changed(self, **values: Any) -> Self:
+        """Return a copy with these values. Nothing is written."""
         if unknown := values.keys() - type(self).model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no field {', '.join(unknown)}")
         return self.from_values(self.as_values() | values)
 
     def derived(self) -> dict[str, Any]:
-        """Columns that follow from the others. They are stored with every write, for an index to find."""
+        """Return the columns that follow from the others. Every write stores them, for an index to find."""
         return {}
 
     def as_values(self) -> dict[str, Any]:
@@ -52,12 +53,14 @@ def new_id() -> str:
 
 
 def id_from(*parts: object) -> str:
-    """For a row that is known by these values together, and so is never stored twice."""
+    """Derive an id from the values that identify a row, so that it can never be stored twice."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class Update:
+    """New values for a row, to be written only if it still has the version that was read."""
+
     row: Row
     values: Mapping[str, Any]
 
@@ -74,6 +77,8 @@ class AuditNote:
 
 @dataclass(frozen=True)
 class ChangeSet:
+    """Everything that one decision writes: rows, audit entries and totals. `+` joins two of them."""
+
     creates: tuple[Row, ...] = ()
     updates: tuple[Update, ...] = ()
     deletes: tuple[Row, ...] = ()
@@ -88,11 +93,13 @@ class ChangeSet:
 
     @property
     def outdates_caches(self) -> bool:
+        """Tell whether it changes a row that processes cache, such as a policy or a hold."""
         rows = (*self.creates, *self.deletes, *(update.row for update in self.updates))
         return any(row.seldom_changes for row in rows)
 
     @property
     def needs_audit(self) -> bool:
+        """Tell whether it is a lifecycle change, which the ledger refuses without an audit entry."""
         return any(row.audited for row in self.creates + self.deletes) or any(
             update.row.audited and not update.values.keys() <= update.row.bookkeeping
             for update in self.updates
@@ -123,15 +130,17 @@ def delete(*rows: Row) -> ChangeSet:
 
 
 def audit_note(action: str, actor: str, deletion_id: str | None = None, /, **details: Any) -> ChangeSet:
+    """Return a change set that appends one entry to the audit log."""
     return ChangeSet(notes=(AuditNote(action, actor, deletion_id, details),))
 
 
 def increment_totals(**amounts: int) -> ChangeSet:
+    """Return a change set that adds these amounts to the running totals of the same names."""
     return ChangeSet(counts=tuple(amounts.items()))
 
 
 def combine(change_sets: Iterable[ChangeSet]) -> ChangeSet:
-    """One change set that does all of them. Updates of one version of a row merge, later values winning."""
+    """Join change sets into one. Updates of one version of a row merge, and later values win."""
     parts = list(change_sets)
     updates: dict[tuple[type, str, int], Update] = {}
     for later in (update for part in parts for update in part.updates):

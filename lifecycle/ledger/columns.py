@@ -1,4 +1,4 @@
-"""Column types that mean the same on SQLite and PostgreSQL."""
+"""Defines column types and conditions that mean the same on SQLite and PostgreSQL."""
 
 from datetime import timedelta
 from enum import StrEnum
@@ -29,7 +29,7 @@ _LEVEL_END = "\x1f"
 
 
 class Levels(TypeDecorator[Namespace]):
-    """A namespace, stored so that it is a prefix of its children and of nothing else."""
+    """Stores a namespace as text that is a prefix of its children's, and of no other's."""
 
     impl = ORDERED_TEXT
     cache_ok = True
@@ -42,6 +42,8 @@ class Levels(TypeDecorator[Namespace]):
 
 
 class Milliseconds(TypeDecorator[timedelta]):
+    """Stores a duration as a whole number of milliseconds."""
+
     impl = BigInteger
     cache_ok = True
 
@@ -57,11 +59,15 @@ def _joined(namespace: Namespace) -> str:
 
 
 def starts_with(column: Any, prefix: str) -> ColumnElement[bool]:
-    """As a range, which an index serves on both databases; LIKE ignores case on SQLite."""
+    """Return the condition that a column starts with a prefix.
+
+    It is a range, which an index serves on both databases. LIKE would ignore case on SQLite.
+    """
     return and_(column >= prefix, column < prefix[:-1] + chr(ord(prefix[-1]) + 1))
 
 
 def at_or_below(column: Any, namespace: Namespace) -> ColumnElement[bool]:
+    """Return the condition that a namespace column holds this namespace or one below it."""
     return starts_with(column, _joined(namespace))
 
 
@@ -91,7 +97,7 @@ def duration_column() -> Any:
 
 
 def enum_column(choices: type[StrEnum], *, nullable: bool = False, **options: Any) -> Any:
-    """Stored as plain text, so that a new choice needs no migration."""
+    """Declare a column for an enum. It is stored as plain text, so a new choice needs no migration."""
     stored = Enum(choices, native_enum=False, length=32, values_callable=lambda e: [x.value for x in e])
     return Field(sa_column=Column(stored, nullable=nullable), **options)
 

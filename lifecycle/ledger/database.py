@@ -17,6 +17,7 @@ _NETWORK = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle":
 
 
 def connect(url: str) -> Engine:
+    """Return an engine for a SQLite or PostgreSQL URL. No connection is opened yet."""
     try:
         address = make_url(url.replace("postgres://", "postgresql://", 1))
     except (ArgumentError, ValueError):
@@ -52,7 +53,10 @@ def connect(url: str) -> Engine:
 
 
 def await_write_lock(connection: Connection) -> None:
-    """SQLite's own wait looks ever less often, so a busy process would starve the others for seconds."""
+    """Begin a write transaction on SQLite, polling for its lock. On PostgreSQL, do nothing.
+
+    SQLite's own wait looks ever less often, so a busy process would starve the others for seconds.
+    """
     if not isinstance(database := connection.connection.driver_connection, sqlite3.Connection):
         return
     give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS

@@ -20,47 +20,9 @@ _CHAIN_FIELDS = ("format", "sequence", "previous", "hash")
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
-def hash_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def export_line(text: str, its_hash: str) -> str:
-    """The entry as one line of an export. It is not parsed, so that even a damaged entry can be exported."""
-    return f'{text.removesuffix("}")},"hash":"{its_hash}"}}'
-
-
-def hash_as_exported(line: str) -> str | None:
-    """The hash of the text that `exported` would have made this line of, if it could have."""
-    text, _, rest = line.rstrip().rpartition(',"hash":"')
-    return hash_of(text + "}") if len(rest) == len(FIRST_HASH + '"}') and text.isascii() else None
-
-
-def receipt_from_entry(entry: dict[str, Any]) -> dict[str, Any]:
-    return {**entry["details"], **{key: entry[key] for key in _CHAIN_FIELDS}}
-
-
-def entry_from_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
-    """The inverse of `receipt_in`. Every field of the receipt ends up in the entry."""
-    return {
-        "action": RECEIPT_ACTION,
-        "actor": receipt.get("purged_by"),
-        "at": receipt.get("purged_at"),
-        "deletion_id": receipt.get("deletion_id"),
-        "details": {key: value for key, value in receipt.items() if key not in _CHAIN_FIELDS},
-        **{key: receipt.get(key) for key in _CHAIN_FIELDS},
-    }
-
-
-def scoped_copy(receipt: dict[str, Any]) -> dict[str, Any] | None:
-    """What a caller with a scope gets of a receipt that names other tables. It has a hash of its own."""
-    if (copy := without_other_tables(receipt)) == receipt:
-        return None
-    entry = entry_from_receipt(copy := copy | {"withheld": True})
-    del entry["hash"]
-    return dict(copy, hash=hash_of(canonical_json(entry)))
-
-
 class VerificationFailed(IcebinError):
+    """An audit log or a receipt is not as it was written."""
+
     code = "not-verified"
 
 
@@ -74,15 +36,72 @@ class ChainPosition:
 
 @dataclass(frozen=True)
 class VerifiedChain:
+    """What a log that passed `verify_chain` was found to hold."""
+
     last: ChainPosition
     # The number of the entry whose hash was given as the head.
     head: int | None
 
 
+class _InvalidEntry(Exception):
+    """A line or a receipt is wrong. The message is the end of a sentence about it."""
+
+
+def hash_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def export_line(text: str, its_hash: str) -> str:
+    """Return an entry and its hash as one line of an export.
+
+    The text is not parsed, so that even a damaged entry can be exported.
+    """
+    return f'{text.removesuffix("}")},"hash":"{its_hash}"}}'
+
+
+def hash_as_exported(line: str) -> str | None:
+    """Hash the text that `export_line` made this line from. Return None if it cannot have made it."""
+    text, _, rest = line.rstrip().rpartition(',"hash":"')
+    return hash_of(text + "}") if len(rest) == len(FIRST_HASH + '"}') and text.isascii() else None
+
+
+def receipt_from_entry(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return the receipt that a `purged` entry holds, with the entry's place in the chain."""
+    return {**entry["details"], **{key: entry[key] for key in _CHAIN_FIELDS}}
+
+
+def entry_from_receipt(receipt: dict[str, Any]) -> dict[str, Any]:
+    """Rebuild the audit entry of a receipt. Every field of the receipt ends up in the entry."""
+    return {
+        "action": RECEIPT_ACTION,
+        "actor": receipt.get("purged_by"),
+        "at": receipt.get("purged_at"),
+        "deletion_id": receipt.get("deletion_id"),
+        "details": {key: value for key, value in receipt.items() if key not in _CHAIN_FIELDS},
+        **{key: receipt.get(key) for key in _CHAIN_FIELDS},
+    }
+
+
+def scoped_copy(receipt: dict[str, Any]) -> dict[str, Any] | None:
+    """Return a receipt without the names of other tables, or None if it names none.
+
+    A caller with a scope gets this copy, which has a hash of its own.
+    """
+    if (copy := without_other_tables(receipt)) == receipt:
+        return None
+    entry = entry_from_receipt(copy := copy | {"withheld": True})
+    del entry["hash"]
+    return dict(copy, hash=hash_of(canonical_json(entry)))
+
+
 def verify_chain(
     lines: Iterable[str], head: str | None = None, receipt: ChainPosition | None = None
 ) -> VerifiedChain:
-    """Raises at the first line that is not the next entry, or if the chain lacks the head or the receipt."""
+    """Check that the lines of an export form one unbroken chain from its first entry.
+
+    Raise `VerificationFailed` at the first line that is not the next entry, or if the chain lacks the given
+    head or receipt.
+    """
     count, last, head_at, has_receipt = 0, FIRST_HASH, 0 if head == FIRST_HASH else None, False
     for number, line in enumerate(lines, 1):
         if line.isspace():
@@ -114,7 +133,7 @@ def verify_chain(
 
 
 def begins_receipt(line: str) -> bool:
-    """Whether a file with this first line is one receipt, perhaps indented, rather than an export."""
+    """Tell whether a file with this first line is one receipt, perhaps indented, and not an export."""
     try:
         return line.strip() == "{" or "purged_at" in _parse_object(line)
     except _InvalidEntry:
@@ -122,6 +141,7 @@ def begins_receipt(line: str) -> bool:
 
 
 def verify_receipt(text: str) -> ChainPosition:
+    """Check that a receipt matches its own hash, and return the place in the log that it states."""
     try:
         receipt = _parse_object(text)
         if "purged_at" not in receipt:
@@ -134,11 +154,8 @@ def verify_receipt(text: str) -> ChainPosition:
     return ChainPosition(receipt["sequence"], its_hash)
 
 
-class _InvalidEntry(Exception):
-    """The end of a sentence about a line or a receipt."""
-
-
 def _next_hash(line: str, sequence: int, previous: str) -> str:
+    """Check that a line is the entry with this number and follows this hash, and return its own hash."""
     entry = _parse_object(line)
     # A line that is still as it was exported need not be written out again, which saves half the time.
     if (its_hash := hash_as_exported(line)) is None or its_hash != entry.get("hash"):
@@ -154,6 +171,7 @@ def _next_hash(line: str, sequence: int, previous: str) -> str:
 
 
 def _verified_hash(entry: dict[str, Any]) -> str:
+    """Take the stated hash out of an entry, and return it if the rest matches it."""
     stated = entry.pop("hash", None)
     if not isinstance(stated, str):
         raise _InvalidEntry("has no hash")
@@ -175,7 +193,7 @@ def _hash_of_copy(entry: dict[str, Any]) -> str | None:
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of two values for one key, some readers would show the one that was not hashed."""
+    """Build a JSON object, refusing a repeated key: some readers would show the unhashed value."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
         raise _InvalidEntry("repeats a key, which no entry does")

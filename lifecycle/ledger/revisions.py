@@ -1,4 +1,4 @@
-"""Which versions of the ledger's tables this Icebin knows."""
+"""Lists the versions of the ledger's tables that this Icebin knows."""
 
 from pathlib import Path
 
@@ -10,7 +10,10 @@ REVISIONS = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("vers
 
 
 def require_known(found: str) -> None:
-    """A newer ledger can hold reasons not to purge that this code would not look for."""
+    """Raise if a newer Icebin wrote the ledger.
+
+    Such a ledger can hold reasons not to purge that this code would not look for.
+    """
     if found not in REVISIONS:
         raise Unavailable(
             f"The ledger is at revision {found}, which a newer Icebin wrote; this one knows up to "

@@ -25,11 +25,13 @@ def upgrade(ledger: Ledger) -> str | None:
 
 
 def revision_of(ledger: Ledger) -> str | None:
+    """Return the revision of the ledger's tables, or None if it has none. Raise if it is too new."""
     with translate_outages(), ledger.engine.connect() as connection:
         return _known_revision(connection)
 
 
 def require_current(ledger: Ledger) -> None:
+    """Raise unless the ledger's tables are at the newest revision."""
     if (found := revision_of(ledger)) != REVISIONS[-1]:
         state = f"is at revision {found}" if found else "is empty"
         raise IcebinError(f"The ledger {state}; this Icebin needs {REVISIONS[-1]}. Run: icebin db upgrade")

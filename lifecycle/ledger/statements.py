@@ -20,10 +20,21 @@ class StaleRow(Refused):
 
 
 class Statements(NamedTuple):
+    """The prepared statements of one table. `update` and `delete` match the row's version too."""
+
     get: Executable
     insert: Executable
     update: Executable
     delete: Executable
+
+
+class Total(SQLModel, table=True):
+    """A named running total, such as the number of files erased. The metrics report these."""
+
+    __tablename__ = "total"
+
+    id: str = key_column()
+    value: int = bigint_column()
 
 
 def table_of(model: type[SQLModel]) -> Table:
@@ -32,7 +43,10 @@ def table_of(model: type[SQLModel]) -> Table:
 
 @cache
 def statements_for(kind: type[Row]) -> Statements:
-    """Built once, because building one takes longer than running it, and most run under the lock."""
+    """Return the statements of a row's table.
+
+    They are cached, because building one takes longer than running it, and most run under the lock.
+    """
     table = table_of(kind)
     this_row = table.c.id == bindparam("row_id")
     unchanged = this_row & (table.c.version == bindparam("row_version"))
@@ -45,7 +59,10 @@ def statements_for(kind: type[Row]) -> Statements:
 
 
 def write_rows(connection: Connection, changes: ChangeSet) -> tuple[Row, ...]:
-    """Returns those created or updated, as they now stand."""
+    """Write a change set's rows, and return those created or updated, with their new values.
+
+    Raise `StaleRow` if a row to update or delete has changed since it was read.
+    """
     created = [_with_derived(row) for row in changes.creates]
     updated = []
     for row in changes.deletes:
@@ -61,6 +78,17 @@ def write_rows(connection: Connection, changes: ChangeSet) -> tuple[Row, ...]:
     return (*created, *updated)
 
 
+def add_to_totals(connection: Connection, counts: Iterable[tuple[str, int]]) -> None:
+    """Add each amount to the total of its name, which is created if it is new."""
+    sums = Counter[str]()
+    for name, amount in counts:
+        sums[name] += amount
+    for name, amount in (+sums).items():
+        added = table_of(Total).update().where(col(Total.id) == name).values(value=Total.value + amount)
+        if not connection.execute(added).rowcount:
+            connection.execute(table_of(Total).insert().values(id=name, value=amount))
+
+
 def _with_derived(row: Row) -> Row:
     return row.changed(**derived) if (derived := row.derived()) else row
 
@@ -71,20 +99,3 @@ def _execute_if_unchanged(
     result = connection.execute(statement, {**values, "row_id": row.id, "row_version": row.version})
     if result.rowcount != 1:
         raise StaleRow(f"The {type(row).__name__.lower()} {row.id} changed meanwhile. Try again.")
-
-
-class Total(SQLModel, table=True):
-    __tablename__ = "total"
-
-    id: str = key_column()
-    value: int = bigint_column()
-
-
-def add_to_totals(connection: Connection, counts: Iterable[tuple[str, int]]) -> None:
-    sums = Counter[str]()
-    for name, amount in counts:
-        sums[name] += amount
-    for name, amount in (+sums).items():
-        added = table_of(Total).update().where(col(Total.id) == name).values(value=Total.value + amount)
-        if not connection.execute(added).rowcount:
-            connection.execute(table_of(Total).insert().values(id=name, value=amount))

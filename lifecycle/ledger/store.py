@@ -25,6 +25,8 @@ R = TypeVar("R", bound=Row)
 
 
 class Head(SQLModel, table=True):
+    """The ledger's one head row. Updating it is the write lock, so there is one writer at a time."""
+
     __tablename__ = "head"
 
     id: int = Field(default=1, primary_key=True, sa_column_kwargs={"autoincrement": False})
@@ -35,11 +37,75 @@ class Head(SQLModel, table=True):
     hash: str
     # Keys the fingerprints of callers' tokens, so that they cannot be compared with another ledger's.
     salt: str
-    # Replaced whenever a row that seldom changes does. It is random, since a backup would repeat a count.
+    # The version of the cached rows (`Row.seldom_changes`), replaced whenever one of them changes.
+    # It is random, since a restored backup would repeat a count.
     edition: str
 
 
+_HEAD = table_of(Head)
+_UPDATE_HEAD, _ADD_ENTRY = _HEAD.update(), table_of(AuditEntry).insert()
+_SCHEMA_REVISION = literal_column("(SELECT version_num FROM alembic_version)", String)
+_TAKE_LOCK = (
+    _HEAD.update()
+    .values(revision=_HEAD.c.revision + 1)
+    .returning(_SCHEMA_REVISION, _HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _HEAD.c.edition)
+)
+_EDITION = select(Head.edition)
+_QUEUE_TIMEOUT_SECONDS = 30
+
+
+class LedgerDown(Unavailable):
+    code = "ledger-down"
+
+
+@dataclass(frozen=True)
+class WriteResult:
+    """The rows that a change set created or updated, with their new values. False if it was empty."""
+
+    rows: tuple[Row, ...] = ()
+    anything: bool = False
+
+    def __bool__(self) -> bool:
+        return self.anything
+
+    def every(self, kind: type[R]) -> list[R]:
+        """Return the written rows of this type."""
+        return [row for row in self.rows if isinstance(row, kind)]
+
+    def one(self, kind: type[R]) -> R:
+        """Return the written row of this type, of which there must be exactly one."""
+        [row] = self.every(kind)
+        return row
+
+
+@dataclass(eq=False)
+class _QueuedWrite:
+    """One call of `Ledger.transact`, and its outcome once some thread has run it."""
+
+    decide: Callable[[Transaction], ChangeSet]
+    changes: ChangeSet = NOTHING
+    written: WriteResult = field(default_factory=WriteResult)
+    error: BaseException | None = None
+
+    def make_decision(self, transaction: Transaction) -> None:
+        """Run `decide`, and keep its change set or its error for the thread that queued it."""
+        self.changes, self.written, self.error = NOTHING, WriteResult(), None
+        try:
+            changes = self.decide(transaction)
+            if changes.needs_audit and not changes.notes:
+                raise ValueError("a lifecycle change needs an audit entry in its change set")
+            self.changes = changes
+        except AuditedRefusal as refusal:
+            self.changes, self.error = refusal.record, refusal
+        except SQLAlchemyError:
+            raise  # It may have spoilt the transaction for the others.
+        except Exception as error:
+            self.error = error
+
+
 class GroupCommit(Generic[T]):
+    """Queues a process's writes. The first waiting thread commits all of them in one transaction."""
+
     def __init__(self, serve: Callable[[list[T]], None]) -> None:
         self._serve = serve
         self._changed = threading.Condition()
@@ -47,7 +113,10 @@ class GroupCommit(Generic[T]):
         self._committing: list[T] = []
 
     def submit(self, turn: T, patience: float) -> bool:
-        """Returns once it has been served, by this thread or another. False if it never will be."""
+        """Queue a write, and return True once this thread or another has handled it.
+
+        Return False if it was still queued after `patience` seconds. Then it will never be written.
+        """
         with self._changed:
             self._waiting.append(turn)
             self._changed.wait_for(lambda: not self._committing or turn not in self._waiting, patience)
@@ -66,73 +135,19 @@ class GroupCommit(Generic[T]):
         return True
 
 
-class LedgerDown(Unavailable):
-    code = "ledger-down"
-
-
-@dataclass(frozen=True)
-class WriteResult:
-    """The rows that a change set created or updated, as they now stand."""
-
-    rows: tuple[Row, ...] = ()
-    anything: bool = False
-
-    def __bool__(self) -> bool:
-        return self.anything
-
-    def every(self, kind: type[R]) -> list[R]:
-        return [row for row in self.rows if isinstance(row, kind)]
-
-    def one(self, kind: type[R]) -> R:
-        [row] = self.every(kind)
-        return row
-
-
-_HEAD = table_of(Head)
-_UPDATE_HEAD, _ADD_ENTRY = _HEAD.update(), table_of(AuditEntry).insert()
-_SCHEMA_REVISION = literal_column("(SELECT version_num FROM alembic_version)", String)
-_TAKE_LOCK = (
-    _HEAD.update()
-    .values(revision=_HEAD.c.revision + 1)
-    .returning(_SCHEMA_REVISION, _HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _HEAD.c.edition)
-)
-_EDITION = select(Head.edition)
-_QUEUE_TIMEOUT_SECONDS = 30
-
-
-@dataclass(eq=False)
-class _QueuedWrite:
-    decide: Callable[[Transaction], ChangeSet]
-    changes: ChangeSet = NOTHING
-    written: WriteResult = field(default_factory=WriteResult)
-    error: BaseException | None = None
-
-    def make_decision(self, transaction: Transaction) -> None:
-        self.changes, self.written, self.error = NOTHING, WriteResult(), None
-        try:
-            changes = self.decide(transaction)
-            if changes.needs_audit and not changes.notes:
-                raise ValueError("a lifecycle change needs an audit entry in its change set")
-            self.changes = changes
-        except AuditedRefusal as refusal:
-            self.changes, self.error = refusal.record, refusal
-        except SQLAlchemyError:
-            raise  # It may have spoilt the transaction for the others.
-        except Exception as error:
-            self.error = error
-
-
 class Ledger(Reader):
+    """The database that holds deletions, rules, jobs and the audit log. Threads share one instance."""
+
     def __init__(self, url: str) -> None:
         self.engine = connect(url)
         self._cache = {}
         self._group_commit = GroupCommit(self._commit_group)
 
     def transact(self, decide: Callable[[Transaction], ChangeSet]) -> WriteResult:
-        """Write all of the change set that `decide` returns, or none of it.
+        """Run `decide` under the write lock, and commit all of the change set that it returns, or none.
 
-        `decide` runs under the ledger-wide write lock, so it must do no network I/O of its own. It may run on
-        another writer's thread, and a second time if that writer's change set fails.
+        The lock is ledger-wide, so `decide` must do no network I/O of its own. It may run on another writer's
+        thread, and a second time if that writer's change set fails.
         """
         write = _QueuedWrite(decide)
         if not self._group_commit.submit(write, _QUEUE_TIMEOUT_SECONDS):
@@ -144,10 +159,11 @@ class Ledger(Reader):
         return write.written
 
     def write(self, changes: ChangeSet) -> WriteResult:
-        """For a change that depends on nothing but the rows it names."""
+        """Commit a ready-made change set. Use it only for one that depends on nothing but its own rows."""
         return self.transact(lambda _: changes)
 
     def revision(self) -> int:
+        """Return the number of change sets committed so far."""
         return self.all(select(Head.revision))[0]
 
     @cached_property
@@ -158,6 +174,7 @@ class Ledger(Reader):
         self.engine.dispose()
 
     def _commit_group(self, writes: list[_QueuedWrite]) -> None:
+        """Commit the writes together. If one of them spoils that, commit each by itself."""
         try:
             if not self._try_commit(writes):
                 for write in writes:
@@ -167,7 +184,10 @@ class Ledger(Reader):
                 write.changes, write.error = NOTHING, error
 
     def _try_commit(self, writes: list[_QueuedWrite]) -> bool:
-        """False, with nothing written, if one of several failed and must not take the others with it."""
+        """Take the write lock, and commit the writes in one transaction.
+
+        Return False, with nothing written, if one of several failed and must not take the others with it.
+        """
         with self._connection() as connection:
             await_write_lock(connection)
             tables_revision, *head = connection.execute(_TAKE_LOCK).one()
@@ -191,7 +211,10 @@ class Ledger(Reader):
         last_hash: str,
         edition: str,
     ) -> bool:
-        """Each decision sees what those before it wrote. Returns whether there is anything to commit."""
+        """Run each decision and write its changes, in order. Return whether there is anything to commit.
+
+        Each decision sees what those before it wrote.
+        """
         locked, entries, count = (revision, sequence, edition), [], 0
         for write in writes:
             transaction = Transaction(utc_now(), revision + count, connection, edition, self._cache)
@@ -223,6 +246,7 @@ class Ledger(Reader):
 
 @contextmanager
 def translate_outages() -> Iterator[None]:
+    """Raise `LedgerDown` for any error of the database inside, except a violated constraint."""
     try:
         yield
     except IntegrityError:

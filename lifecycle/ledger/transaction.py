@@ -1,4 +1,4 @@
-"""Reading the ledger: at any time, or as a decision sees it under the lock."""
+"""Reads the ledger: `Reader` at any time, and `Transaction` under the write lock."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,7 +20,7 @@ Cache = dict[object, tuple[str, Any]]
 
 
 class Reader(ABC):
-    """Rows come back detached: changing one changes nothing in the ledger."""
+    """Read access to the ledger. Rows come back detached, so changing one writes nothing."""
 
     _cache: Cache
 
@@ -31,7 +31,10 @@ class Reader(ABC):
     def _edition(self) -> str: ...
 
     def cached(self, load: Callable[["Reader"], T]) -> T:
-        """What `load` would return now. It may read only rows that seldom change."""
+        """Return the result of `load`, from this process's cache unless that is out of date.
+
+        `load` may read only rows with `seldom_changes`, since only a change to those invalidates the cache.
+        """
         edition = self._edition()
         if (known := self._cache.get(load)) is None or known[0] != edition:
             known = self._cache[load] = edition, load(self)
@@ -51,7 +54,7 @@ class Reader(ABC):
         return None if values is None else kind.from_values(dict(values))
 
     def current(self, row: R) -> R:
-        """The row as it is now."""
+        """Read a row again. Raise `StaleRow` if it is gone."""
         if (found := self.get(type(row), row.id)) is None:
             raise StaleRow(f"The {type(row).__name__.lower()} {row.id} is no longer in the ledger.")
         return found
@@ -59,7 +62,11 @@ class Reader(ABC):
 
 @dataclass(frozen=True)
 class Transaction(Reader):
-    """What a decision sees: the ledger with no other writer, one time, and its change set's revision."""
+    """The view of the ledger that a decision gets, under the write lock.
+
+    No other writer runs meanwhile. `now` is the one time for the whole decision, and `revision` is the number
+    that its change set will have.
+    """
 
     now: datetime
     revision: int

@@ -1,1 +1,1 @@
-"""What every long-running process needs: logging, threads, and children that end with it."""
+"""Provides what every long-running process needs: logging, threads, and children that end with it."""

@@ -1,4 +1,4 @@
-"""Logging for the long-running processes: one line a record, as text or JSON."""
+"""Sets up logging for the long-running processes: one line a record, as text or JSON."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ job_id: ContextVar[str | None] = ContextVar("job_id", default=None)
 
 
 class _Text(logging.Formatter):
-    """A table's name must not be able to forge a line of the log, or steer a terminal."""
+    """Formats a record as one escaped line, so that a name cannot forge a line or steer a terminal."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname} {record.message}"
@@ -39,6 +39,7 @@ class _Json(logging.Formatter):
 
 
 def set_up_logging(settings: LogSettings) -> None:
+    """Send all of this process's logging to standard error, in the configured format and level."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if settings.format == "json" else _Text())
     # The libraries stay at warnings whatever the level: below that, they print headers and credentials.

@@ -1,4 +1,4 @@
-"""Overlapping waits for storage and the upstream, without reading far ahead."""
+"""Overlaps waits for storage and the upstream, without reading far ahead."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
@@ -13,7 +13,7 @@ IN_FLIGHT = 4
 
 
 def map_in_threads(work: Callable[[T], R], items: Collection[T]) -> Iterator[tuple[T, R]]:
-    """Each item with its result, in order."""
+    """Run `work` on a few items at a time, and yield each item with its result, in order."""
     if len(items) < 2:
         yield from ((item, work(item)) for item in items)
         return

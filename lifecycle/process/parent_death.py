@@ -14,7 +14,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def die_with_parent(parent: int) -> None:
-    """Makes this newly forked process end as soon as `parent` has ended, or at once if it already has.
+    """Make this newly forked process end as soon as `parent` has ended, or at once if it already has.
 
     On Linux the kernel kills it, even if it hangs or is stopped. Elsewhere a thread watches the parent.
     """
@@ -26,7 +26,7 @@ def die_with_parent(parent: int) -> None:
 
 
 def kill_forks_on_exit() -> None:
-    """Applies `die_with_parent` to each process that a library forks from this one."""
+    """Apply `die_with_parent` to each process that a library forks from this one."""
     parent = os.getpid()
 
     def note_parent() -> None:

@@ -1,1 +1,1 @@
-"""Settings: where they come from (`sources`) and what they may be (`model`)."""
+"""Settings: `sources` gathers them, `model` defines them, and `loading` checks the one against the other."""

@@ -1,4 +1,4 @@
-"""The types of operation that the events feed tells of."""
+"""Lists the types of operation in the events feed."""
 
 from lifecycle.errors import BadInput
 
@@ -16,7 +16,10 @@ TYPES = (
 
 
 def operation_type(name: str) -> str:
-    """Refuses a misspelt type, which would match nothing for ever. Another vendor's is let through."""
+    """Return an operation type in lower case. Raise unless it is known, or is another vendor's.
+
+    A misspelt type would match nothing for ever.
+    """
     name = name.lower()
     is_foreign = name.startswith("x-") and not name.startswith("x-icebin") and name.isprintable()
     if name not in TYPES and not is_foreign:

@@ -1,4 +1,4 @@
-"""The kinds of value that settings have, and how each is read."""
+"""Defines the types of value that settings have, and how each is parsed."""
 
 import json
 from collections.abc import Callable
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def parse_field(parse: Callable[[str], T], text: str) -> T:
-    """Pydantic names the setting only for a ValueError."""
+    """Call a parser, and turn its `BadInput` into the ValueError for which pydantic names the setting."""
     try:
         return parse(text)
     except BadInput as error:
@@ -26,7 +26,7 @@ def parse_field(parse: Callable[[str], T], text: str) -> T:
 
 
 def split_http_url(url: str) -> SplitResult:
-    """No error quotes any of the URL, which may hold a credential."""
+    """Split an HTTP or HTTPS URL, or raise. The error quotes none of it: it may hold a credential."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -35,7 +35,7 @@ def split_http_url(url: str) -> SplitResult:
 
 
 def normalize_keys(table: dict[str, Any]) -> dict[str, Any]:
-    """For a table inside a list, whose keys `sources` has not seen."""
+    """Normalize the keys of a table inside a list, which `sources` does not look into."""
     return {normalize_name(name): item for name, item in table.items()}
 
 
@@ -47,7 +47,7 @@ def _interval(value: Any) -> timedelta:
 
 
 def _list(value: Any) -> Any:
-    """A variable holds a list as JSON or with commas between."""
+    """Parse a list from a variable, which holds it as JSON or with commas between the items."""
     if not isinstance(value, str):
         return value
     if value.startswith("["):
@@ -80,4 +80,6 @@ AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) 
 
 
 class Section(BaseModel):
+    """A group of settings. It refuses unknown keys, and its errors never quote a value."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)

@@ -13,6 +13,7 @@ from lifecycle.settings.sources import Key, RawSetting, gather_settings, home_of
 
 
 def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
+    """Gather the settings from flags, variables and the file, and check them."""
     given = gather_settings(flags)
     known = set(setting_keys())
     tree: dict[str, Any] = {}
@@ -35,6 +36,7 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
 
 
 def setting_keys(section: type[BaseModel] = Settings) -> Iterator[Key]:
+    """Yield the key of every setting in a section and in the sections below it."""
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             yield from ((name, *key) for key in setting_keys(type(field.default)))

@@ -31,7 +31,7 @@ from lifecycle.settings.field_types import (
 
 
 def _exact_url(url: str) -> str:
-    """Kept as written: some issuers end in a slash, and some key sets have a query."""
+    """Check a URL and keep it as written: some issuers end in a slash, and some key sets have a query."""
     if "@" in split_http_url(url).netloc:
         raise ValueError("the URL must hold no credentials")
     return url
@@ -42,6 +42,8 @@ _NonEmpty = Annotated[str, Field(min_length=1)]
 
 
 class OidcSettings(Section):
+    """The OpenID Connect provider with which callers may sign in."""
+
     issuer: _ExactUrl | None = None
     audience: Annotated[tuple[_NonEmpty, ...], Listed] = ()
     jwks_url: _ExactUrl | None = None
@@ -60,6 +62,7 @@ class OidcSettings(Section):
 
 
 def signing_key(secret: SecretStr) -> bytes:
+    """Decode a webhook's `whsec_` secret into its key. Raise ValueError if it is malformed or short."""
     try:
         key = base64.b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
     except ValueError:
@@ -88,6 +91,8 @@ def _check_type(name: str) -> str:
 
 
 class Webhook(Section):
+    """One receiver of the events feed, and the events that it is sent."""
+
     # Its place in the feed is kept under this name.
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")
     # Secret, since many receivers take their credential from the path or the query.
@@ -124,7 +129,7 @@ class EventSettings(Section):
 
 
 class S3Access(Section):
-    """What is unset here comes from the usual AWS chain."""
+    """How to reach S3. What is unset here comes from the usual AWS chain."""
 
     endpoint: HttpUrl | None = None
     region: str | None = None
@@ -210,6 +215,8 @@ class LogSettings(Section):
 
 
 class Settings(Section):
+    """All of Icebin's settings."""
+
     home: Path
     host: str = "127.0.0.1"
     port: int = Field(default=8181, ge=0, le=65535)

@@ -32,7 +32,10 @@ class RawSetting:
 
 
 def gather_settings(flags: Mapping[str, Any] | None = None) -> dict[Key, RawSetting]:
-    """Flags (keyed `a.b`, None when absent) beat variables, which beat the file."""
+    """Return every setting that was given. Flags beat variables, which beat the file.
+
+    A flag's key is dotted, as in `a.b`, and its value is None if it is absent.
+    """
     from_flags = {
         tuple(key.split(".")): RawSetting(value, "the command line")
         for key, value in (flags or {}).items()
@@ -43,6 +46,7 @@ def gather_settings(flags: Mapping[str, Any] | None = None) -> dict[Key, RawSett
 
 
 def home_of(given: Mapping[Key, RawSetting]) -> Path:
+    """Return the absolute path of Icebin's home folder."""
     home = given.get(("home",))
     return Path(os.path.expanduser(str(home.value) if home else "~/.icebin")).absolute()
 
@@ -62,7 +66,7 @@ def _is_setting(name: str, value: str) -> bool:
 
 
 def variable_for(name: str) -> str:
-    """Of a setting such as `storage.roots`."""
+    """Return the environment variable of a setting such as `storage.roots`."""
     return _PREFIX + name.replace(".", "__").upper()
 
 

@@ -1,1 +1,1 @@
-"""Durations, locations and other values as text: parsing, comparing, showing and redacting them."""
+"""Parses, compares, formats and redacts durations, locations and other values as text."""

@@ -1,4 +1,7 @@
-"""Durations as people write them. Anything ambiguous is refused: a silently short retention destroys data."""
+"""Parses and formats durations.
+
+An ambiguous one is refused, since a silently short retention destroys data.
+"""
 
 import math
 import re
@@ -31,7 +34,7 @@ _ISO = re.compile(f"p(?=.){_ISO_DATE}(?:t(?=.){_ISO_TIME})?")
 
 
 def parse_duration(text: str) -> timedelta:
-    """Read `30d`, `30 days`, `1h 30min`, `P30D`, `7y` or `0`."""
+    """Parse a duration such as `30d`, `30 days`, `1h 30min`, `P30D`, `7y` or `0`."""
     spelled = text.strip().lower()
     if spelled == "0":
         return timedelta(0)
@@ -44,7 +47,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def format_duration(duration: timedelta) -> str:
-    """The shortest exact spelling with one unit, which `parse_duration` reads back."""
+    """Return the shortest exact spelling with one unit, which `parse_duration` reads back."""
     milliseconds = round(duration / timedelta(milliseconds=1))
     for unit, size in (("d", _DAY * 1000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)):
         if milliseconds % size == 0 and milliseconds >= size:

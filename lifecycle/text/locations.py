@@ -1,4 +1,4 @@
-"""Comparing storage locations as text. Keys are opaque: nothing here decodes `%`, `?` or `#`."""
+"""Compares storage locations as text. Keys are opaque: nothing here decodes `%`, `?` or `#`."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ WRITE_PATH_PROPERTIES = (
 
 
 def canonical(location: str) -> str:
-    """`s3://bucket/key` for each S3 scheme, `/path` for a local file, and anything else as it came."""
+    """Return `s3://bucket/key` for each S3 scheme, `/path` for a local file, and anything else as it is."""
     if match := _S3.match(location):
         return "s3://" + location[match.end() :]
     if match := _FILE.match(location):
@@ -24,7 +24,7 @@ def canonical(location: str) -> str:
 
 
 def as_directory(location: str) -> str:
-    """The canonical form with one trailing slash, so that `t/` is no prefix of `t2/`."""
+    """Return the canonical form with one trailing slash, so that `t/` is no prefix of `t2/`."""
     return canonical(location).rstrip("/") + "/"
 
 
@@ -33,19 +33,19 @@ def parent(path: str) -> str:
 
 
 def ancestors(directory: str) -> Iterator[str]:
-    """Every directory that contains this one, outermost first, and then itself."""
+    """Yield every directory that contains this one, outermost first, and then the directory itself."""
     start = directory.index("://") + 3 if "://" in directory else 0
     return (directory[: i + 1] for i in range(start, len(directory)) if directory[i] == "/")
 
 
 def overlap(these: Iterable[str], those: Iterable[str]) -> bool:
-    """Whether a directory on one side is, or contains, a directory on the other."""
+    """Tell whether a directory on one side is, or contains, a directory on the other."""
     others = tuple(those)
     return any(a.startswith(b) or b.startswith(a) for a in these for b in others)
 
 
 def outermost(directories: Iterable[str]) -> list[str]:
-    """The directories, without those that lie in another."""
+    """Return the directories in order, without those that lie in another."""
     kept: list[str] = []
     for directory in sorted(set(directories)):
         if not kept or not directory.startswith(kept[-1]):
@@ -54,7 +54,7 @@ def outermost(directories: Iterable[str]) -> list[str]:
 
 
 def write_directories(location: str | None, properties: Mapping[str, object]) -> list[str]:
-    """Where the writers of a table put new files."""
+    """Return the directories in which the writers of a table put new files."""
     standard = [as_directory(location) + name for name in ("data/", "metadata/")] if location else []
     chosen = [properties.get(name) for name in WRITE_PATH_PROPERTIES]
     return outermost(standard + [as_directory(path) for path in chosen if isinstance(path, str) and path])

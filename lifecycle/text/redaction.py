@@ -21,7 +21,7 @@ _cached_key_search = lru_cache(1024)(_SECRET_KEY.search)
 
 
 def redacted(properties: Mapping[str, object]) -> dict[str, str | None]:
-    """With None in place of each value that looks like a secret, by its key or by itself."""
+    """Return the properties with None for each value that looks like a secret, by its key or by itself."""
     return {
         key: None if _SECRET_KEY.search(key) or _SECRET_VALUE.search(str(value)) else str(value)
         for key, value in properties.items()
@@ -30,7 +30,7 @@ def redacted(properties: Mapping[str, object]) -> dict[str, str | None]:
 
 
 def redacted_document(value: Any, *, secret: bool = False) -> Any:
-    """JSON of the same shape, with REDACTED for what looks like a secret or lies under a key that does."""
+    """Return JSON with REDACTED for each value that looks secret or lies under a key that does."""
     if isinstance(value, dict):
         return {
             key: redacted_document(item, secret=secret or _is_secret_key(key)) for key, item in value.items()

@@ -1,4 +1,4 @@
-"""What is said of one table's purge can name others, which a caller with a scope must not learn of."""
+"""Withholds the names of other tables, which a purge's messages can hold, from a caller with a scope."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ _WITHHELD = f"{ABOUT_OTHERS} Someone whose role has no scope can see more."
 
 @contextmanager
 def about_other_tables() -> Iterator[None]:
-    """Marks the message of whatever goes wrong inside."""
+    """Mark the message of any error raised inside as one that may name other tables."""
     try:
         yield
     except Exception as error:
@@ -21,7 +21,7 @@ def about_other_tables() -> Iterator[None]:
 
 
 def without_other_tables(document: Any) -> Any:
-    """Of JSON that may hold a marked message, or the account of what a purge kept."""
+    """Return JSON without its marked messages, and without the tables for which files were kept."""
     match document:
         case str() if ABOUT_OTHERS in document:
             return _WITHHELD

@@ -1,1 +1,1 @@
-"""Delivering the events feed to webhooks."""
+"""Delivers the events feed to webhooks."""

@@ -40,32 +40,37 @@ _PAGE = 100
 
 
 class NotDelivered(Exception):
-    """Its message never holds any part of the URL, or of the answer, which could repeat the URL."""
+    """A receiver did not accept an event.
+
+    The message never holds any part of the URL, or of the answer, which could repeat the URL.
+    """
 
     def __init__(self, cause: str, retry_after: timedelta = timedelta(0)) -> None:
         super().__init__(cause)
         self.retry_after = retry_after
 
 
-def payload_of(event: Json) -> bytes:
-    at = datetime.fromtimestamp(event["timestamp-ms"] / 1000, UTC)
-    return orjson.dumps(
-        {"type": event["operation"]["operation-type"], "timestamp": timestamp(at), "data": event}
-    )
+def deliver(
+    feed: Feed, settings: EventSettings, webhook: Webhook, should_stop: Callable[[], bool] = lambda: False
+) -> None:
+    """Send a webhook its events, until it has caught up or a delivery fails.
 
-
-def signed_headers(keys: Iterable[bytes], message_id: str, at: int, payload: bytes) -> dict[str, str]:
-    signed = f"{message_id}.{at}.".encode() + payload
-    signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys)
-    return {
-        "webhook-id": message_id,
-        "webhook-timestamp": str(at),
-        "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
-    }
+    Do nothing if another worker holds its lease, or if its last failure is too recent.
+    """
+    lease = _WebhookLease(feed, settings, webhook)
+    if state := lease.acquire():
+        try:
+            with Receiver(webhook, settings.webhook_timeout) as receiver:
+                lease.follow(state, receiver, should_stop)
+        finally:
+            lease.release()
 
 
 class Receiver:
-    """Through aiohttp, whose timeout covers a whole exchange, however slowly the answer drips."""
+    """Posts events to one webhook's URL.
+
+    It uses aiohttp, whose timeout covers a whole exchange, however slowly the answer drips.
+    """
 
     def __init__(self, webhook: Webhook, timeout: timedelta) -> None:
         self._url, self._keys = webhook.url, list(map(signing_key, webhook.secret))
@@ -82,6 +87,7 @@ class Receiver:
         self._loop.close()
 
     def send(self, event: Json) -> None:
+        """Post one event. Raise `NotDelivered` unless the answer is a 2xx."""
         try:
             status, retry_after = self._loop.run(self._post(event))
         except (aiohttp.ClientError, OSError, ValueError) as error:
@@ -106,36 +112,10 @@ class Receiver:
             return answer.status, answer.headers.get("retry-after", "")
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time (events.webhook_timeout)"
-    if isinstance(error, ssl.SSLError | ssl.CertificateError):
-        return "TLS failed; to trust a private authority, set SSL_CERT_FILE"
-    if isinstance(error, OSError) and (error.errno or 0) > 0:
-        return os.strerror(error.errno or 0).lower()
-    return type(error).__name__
-
-
-def backoff(first: timedelta, failures: int, asked: timedelta) -> timedelta:
-    doubled = min(min(first, _LONGEST_BACKOFF) * (1 << min(failures - 1, 20)), _LONGEST_BACKOFF)
-    return max(doubled * random.uniform(0.5, 1), min(asked, _LONGEST_RETRY_AFTER))
-
-
-def deliver(
-    feed: Feed, settings: EventSettings, webhook: Webhook, should_stop: Callable[[], bool] = lambda: False
-) -> None:
-    """Until it has caught up or fails. Nothing if another worker is at it, or a failure is too recent."""
-    lease = _WebhookLease(feed, settings, webhook)
-    if state := lease.acquire():
-        try:
-            with Receiver(webhook, settings.webhook_timeout) as receiver:
-                lease.follow(state, receiver, should_stop)
-        finally:
-            lease.release()
-
-
 @dataclass
 class _WebhookLease:
+    """One worker's hold on a webhook's row. Every write checks that the worker still has it."""
+
     feed: Feed
     settings: EventSettings
     webhook: Webhook
@@ -196,13 +176,47 @@ class _WebhookLease:
         log.warning("Webhook %s failed: %s. Trying again in %d s.", self.webhook.name, failure, seconds)
 
     def _write(self, **values: Any) -> bool:
-        """Also renews the lease. False, with nothing written, if another worker has taken over."""
+        """Update the row and renew the lease. Return False, with nothing written, if it was lost."""
         held = WEBHOOKS.update().where(WEBHOOKS.c.name == self.webhook.name, WEBHOOKS.c.holder == self.holder)
         with self.feed.store.transaction() as connection:
             return connection.execute(held.values({"free_at_ms": self._lease_end()} | values)).rowcount == 1
 
     def _lease_end(self) -> int:
         return _ms_from_now(self.settings.webhook_timeout + _LEASE_MARGIN)
+
+
+def backoff(first: timedelta, failures: int, asked: timedelta) -> timedelta:
+    """Return the wait after so many failures in a row, or the receiver's Retry-After if that is longer."""
+    doubled = min(min(first, _LONGEST_BACKOFF) * (1 << min(failures - 1, 20)), _LONGEST_BACKOFF)
+    return max(doubled * random.uniform(0.5, 1), min(asked, _LONGEST_RETRY_AFTER))
+
+
+def payload_of(event: Json) -> bytes:
+    at = datetime.fromtimestamp(event["timestamp-ms"] / 1000, UTC)
+    return orjson.dumps(
+        {"type": event["operation"]["operation-type"], "timestamp": timestamp(at), "data": event}
+    )
+
+
+def signed_headers(keys: Iterable[bytes], message_id: str, at: int, payload: bytes) -> dict[str, str]:
+    """Return the Standard Webhooks headers, with one signature for each key."""
+    signed = f"{message_id}.{at}.".encode() + payload
+    signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys)
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(at),
+        "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
+    }
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time (events.webhook_timeout)"
+    if isinstance(error, ssl.SSLError | ssl.CertificateError):
+        return "TLS failed; to trust a private authority, set SSL_CERT_FILE"
+    if isinstance(error, OSError) and (error.errno or 0) > 0:
+        return os.strerror(error.errno or 0).lower()
+    return type(error).__name__
 
 
 def _ms_from_now(span: timedelta = timedelta(0)) -> int:

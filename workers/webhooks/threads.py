@@ -1,7 +1,7 @@
-"""A worker's work on the feed.
+"""Runs a worker's work on the feed: tidying it, and delivering it to each webhook.
 
-Each work has a thread of its own, and the Celery task returns at once. So a receiver or a store that hangs
-takes no place in the pool from a purge or a sweep, and holds up no other work.
+Each has a thread of its own, and the Celery task returns at once. So a receiver or a store that hangs takes
+no place in the pool from a purge or a sweep, and holds up no other webhook.
 """
 
 import logging
@@ -20,17 +20,21 @@ _TIDY_SECONDS = 60
 
 
 class FeedThreads:
+    """Starts each piece of work on the feed in a thread, unless its last thread is still running."""
+
     def __init__(self, runtime: Runtime, should_stop: Callable[[], bool]) -> None:
         self._feed, self._settings, self._should_stop = runtime.feed, runtime.settings.events, should_stop
         self._threads: dict[str, threading.Thread] = {}
         self._tidy_at = 0.0
 
     def tidy_if_due(self) -> None:
+        """Start trimming the feed and catching it up, unless that was done recently."""
         if time.monotonic() >= self._tidy_at:
             self._tidy_at = time.monotonic() + min(_TIDY_SECONDS, self._settings.retain.total_seconds())
             self._start("Tidying the events feed", self._tidy)
 
     def deliver(self) -> None:
+        """Start a delivery to each webhook."""
         # A worker without webhooks is spared the import of an HTTP client.
         from workers.webhooks.delivery import deliver
 
