@@ -14,7 +14,8 @@ from lifecycle.states import State
 from tests.support.postgres import Postgres
 from tests.support.records import a_deletion
 from tests.support.stack import Stack
-from workers.jobs.job import Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import JobState
 from workers.tasks import run_periodic_tasks
 
 

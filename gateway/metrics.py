@@ -31,7 +31,8 @@ from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.states import State
 from workers.jobs import last_runs
-from workers.jobs.job import FINISHED, Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import FINISHED, JobState
 
 Labels = tuple[str, ...]
 CELLS = 16

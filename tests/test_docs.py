@@ -12,7 +12,7 @@ from gateway.management.api import ROOT, ManagementApi
 from lifecycle.settings.loading import load_settings, setting_keys
 from lifecycle.states import TRANSITIONS
 from tests.support.served import Served
-from workers.jobs.job import JOB_TRANSITIONS
+from workers.jobs.states import JOB_TRANSITIONS
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

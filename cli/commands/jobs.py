@@ -16,7 +16,7 @@ from cli.views import jobs
 from cli.views.effects import effect_lines
 from lifecycle.errors import BadInput, NotFound
 from lifecycle.text.formatting import format_relative
-from workers.jobs.job import JobState
+from workers.jobs.states import JobState
 
 app = typer.Typer()
 

@@ -15,7 +15,8 @@ from lifecycle.rules.pausing import current_pause
 from lifecycle.text.formatting import format_time
 from workers import broker as brokers
 from workers.jobs import last_runs
-from workers.jobs.job import STUCK, Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import STUCK, JobState
 
 # For a worker to take a message, and for the first sweep of a service that has only just started.
 WAIT_SECONDS = 8.0

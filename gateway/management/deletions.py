@@ -28,8 +28,9 @@ from lifecycle.service import deadlines, drops
 from lifecycle.service.targets import catalog_to_drop_from
 from lifecycle.text.durations import parse_duration
 from lifecycle.upstream.parking import find_parked, require_same_table
-from workers.jobs.job import FINISHED, STUCK, Job, latest_job, open_job
+from workers.jobs.job import Job, latest_job, open_job
 from workers.jobs.queue import LedgerJobQueue
+from workers.jobs.states import FINISHED, STUCK
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
 

@@ -11,7 +11,7 @@ from gateway.management.views import JobPage, JobView
 from lifecycle.access.roles import Right
 from lifecycle.idempotency.writes import NO_KEY
 from workers.jobs import queue
-from workers.jobs.job import JobState
+from workers.jobs.states import JobState
 
 router = APIRouter(tags=["jobs"])
 

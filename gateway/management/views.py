@@ -13,7 +13,8 @@ from lifecycle.names import Kind
 from lifecycle.references.restore_checks import Inspection
 from lifecycle.service.restores import RestoreResult
 from lifecycle.states import State
-from workers.jobs.job import Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import JobState
 from workers.planner.plan import Going, Kept
 from workers.purge.progress import Progress, Stop
 

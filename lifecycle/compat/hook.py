@@ -1,6 +1,6 @@
 """The import hook that finds a released module or name at its new place, with a DeprecationWarning.
 
-Nothing in the table is imported until a program uses its old name.
+The table is read only when an import or an attribute would otherwise fail.
 """
 
 import sys
@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from lifecycle.compat.table import MOVED, RENAMED_METHODS
+from lifecycle.compat.methods import RENAMED_METHODS
 
 _PACKAGES = ("lifecycle.", "workers.", "gateway.", "cli.")
 
@@ -26,9 +26,9 @@ class _Finder:
             if isinstance(spec.loader, SourceFileLoader) and not spec.submodule_search_locations:
                 spec.loader = _ForwardingLoader(name, spec.loader.path)
             return spec
-        if name in MOVED:
+        if name in _table():
             return ModuleSpec(name, _MovedLoader())  # type: ignore[arg-type]  # The ABC is slow to import.
-        if any(old.startswith(f"{name}.") for old in MOVED):
+        if any(old.startswith(f"{name}.") for old in _table()):
             return ModuleSpec(name, None, is_package=True)
         return None
 
@@ -50,7 +50,7 @@ class _MovedLoader:
         return _MovedModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        message = f"{module.__name__} has moved to {MOVED[module.__name__]}."
+        message = f"{module.__name__} has moved to {_table()[module.__name__]}."
         warnings.warn(message, DeprecationWarning, stacklevel=2)
 
 
@@ -71,8 +71,8 @@ class _MovedModule(ModuleType):
 
     def __dir__(self) -> list[str]:
         prefix = f"{self.__name__}:"
-        listed = {old.removeprefix(prefix) for old in MOVED if old.startswith(prefix)}
-        kept = vars(import_module(MOVED[self.__name__]))
+        listed = {old.removeprefix(prefix) for old in _table() if old.startswith(prefix)}
+        kept = vars(import_module(_table()[self.__name__]))
         return sorted(listed | {name for name in kept if not name.startswith("_")})
 
 
@@ -97,7 +97,7 @@ def _moved_name(module: str, name: str, stacklevel: int = 2) -> object:
 
 def _locate(module: str, name: str) -> tuple[ModuleType, str]:
     """Return the module that holds a released name today, and the name that it has there."""
-    if not name.startswith("__") and (new := MOVED.get(f"{module}:{name}") or MOVED.get(module)):
+    if not name.startswith("__") and (new := _table().get(f"{module}:{name}") or _table().get(module)):
         new_module, _, new_name = new.partition(":")
         return import_module(new_module), new_name or name
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
@@ -115,3 +115,9 @@ def _add_old_method(owner: type, old: str, new: str) -> None:
         return function(*args, **kwargs)
 
     setattr(owner, old, classmethod(call) if is_class_method else call)
+
+
+def _table() -> dict[str, str]:
+    from lifecycle.compat.table import MOVED
+
+    return MOVED

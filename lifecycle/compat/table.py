@@ -1,39 +1,5 @@
 """Where each released name is now. Add a line whenever a released module or name moves or is renamed."""
 
-# For each of today's modules: a class in it, a method's released name, and its name now.
-RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {
-    "cli.demo.sandbox": [("Sandbox", "go_on_serving", "serve_forever")],
-    "cli.demo.script": [("DemoScript", "tell", "run")],
-    "gateway.catalog.config": [("Config", "readdresser", "address_rewriter")],
-    "gateway.catalog.threads": [
-        ("LedgerBreaker", "briefly", "run_with_timeout"),
-        ("LedgerBreaker", "require_prompt", "fail_if_tripped"),
-    ],
-    "gateway.console.context": [("PageContext", "admit", "authenticate"), ("PageContext", "page", "render")],
-    "gateway.events.recorder": [("Recorder", "witness", "record_answer")],
-    "lifecycle.idempotency.writes": [("IdempotencyWithKey", "look", "load_key")],
-    "lifecycle.ledger.store": [("GroupCommit", "take", "submit")],
-    "lifecycle.references.dropped_tables": [
-        ("DroppedTables", "survey", "scan_pending"),
-        ("DroppedTables", "survey_damaged_again", "rescan_damaged"),
-    ],
-    "lifecycle.references.live_tables": [
-        ("LiveTables", "sight", "scan"),
-        ("LiveTables", "sight_all", "scan_all"),
-        ("LiveTables", "sight_one", "scan_one"),
-    ],
-    "lifecycle.references.scanner": [
-        ("ReferenceScanner", "reach", "find_reach"),
-        ("ReferenceScanner", "remember", "save_cache"),
-    ],
-    "lifecycle.storage.s3.listing": [("Listing", "among", "list_keys"), ("Listing", "below", "list_prefix")],
-    "workers.jobs.lease": [("Lease", "claim", "acquire")],
-    "workers.purge.planning": [
-        ("ActivePlan", "require_no_newcomer", "require_no_arriving_table"),
-        ("ActivePlan", "take_up", "record"),
-    ],
-}
-
 # A key is `module` or `module:name`, as released. A line for a name wins over the line for its module.
 MOVED = {
     "cli.audit_actions": "cli.commands.audit",
@@ -476,7 +442,6 @@ MOVED = {
     "workers.inspection:inspect": "lifecycle.references.restore_checks:inspect_files",
     "workers.jobs.decisions:call_off": "workers.jobs.decisions:cancel_open_job",
     "workers.jobs.decisions:resume": "lifecycle.compat.retired:resume_purging",
-    "workers.jobs.states": "workers.jobs.job",
     "workers.jobs.sweep:Swept": "workers.jobs.sweep:SweepCounts",
     "workers.last_runs": "workers.jobs.last_runs",
     "workers.last_runs:LONGEST_SILENCE": "workers.jobs.last_runs:MAX_SWEEP_GAP",

@@ -128,9 +128,10 @@ def test_the_shell_completes_commands_and_refs_but_no_name_that_needs_quoting(se
 @pytest.mark.parametrize("output", ["text", "json"])
 def test_operator_commands_import_nothing_heavy(server, dropped, ns, output):
     dropped()
-    light = {"errors", "names", "durations", "settings", "settings.sources", "settings.home", "words"}
+    light = {"errors", "names", "settings", "settings.sources", "settings.home"}
     light |= {"rules", "rules.choices", "settings.decoding", "settings.toml_lines"}
-    light |= {"rules.effect_words", "restore_words"}
+    light |= {"text", "text.durations", "text.formatting", "text.summaries"}
+    light |= {"compat", "compat.hook", "compat.methods"}
     heavy = {"pydantic", "sqlmodel", "sqlalchemy", "pyiceberg", "celery", "rich", "gateway"}
     for command in (["list", ns, "--limit", "5"], ["purge", f"{ns}.orders", "--early", "--yes"]):
         done = server.run(*command, "-o", output, env={"PYTHONPROFILEIMPORTTIME": "1"})

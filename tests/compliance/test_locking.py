@@ -19,7 +19,7 @@ class Terminal:
 @pytest.fixture
 def terminal(monkeypatch):
     monkeypatch.setattr(notices, "can_ask", lambda: True)
-    monkeypatch.setattr(notices, "ask", (user := Terminal()).ask)
+    monkeypatch.setattr(notices, "confirm", (user := Terminal()).ask)
     return user
 
 
@@ -84,7 +84,7 @@ def test_a_lock_that_purges_sooner_is_one_question(lake, set_policy, terminal, n
 def test_agreeing_to_a_lock_does_not_cover_what_was_dropped_meanwhile(
     lake, set_policy, policies, ns, monkeypatch
 ):
-    monkeypatch.setattr(notices, "ask", lambda _: bool(lake.dropped(lake.build(ns), f"{ns}.t")))
+    monkeypatch.setattr(notices, "confirm", lambda _: bool(lake.dropped(lake.build(ns), f"{ns}.t")))
     assert (set_policy("--erase-within", "1d", "--locked").status, policies()) == (11, [])
 
 

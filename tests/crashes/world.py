@@ -178,7 +178,7 @@ class Process:
     def __init__(self, world, life):
         self._world, settings = world, world.settings
         world.ledger.life = life
-        with mock.patch("lifecycle.upstream.client.Http", lambda _: MortalHttp(world.catalog, life)):
+        with mock.patch("lifecycle.upstream.client.HttpClient", lambda _: MortalHttp(world.catalog, life)):
             upstream = Upstream(settings.upstream)
         storage = Storage(
             settings.storage, lambda real: MortalBackend(real, life, lambda: world.clock.tick(_BATCH_TAKES))

@@ -7,7 +7,8 @@ from unittest import mock
 
 import pytest
 
-from lifecycle.compat.table import MOVED, RENAMED_METHODS
+from lifecycle.compat.methods import RENAMED_METHODS
+from lifecycle.compat.table import MOVED
 from lifecycle.runtime import Runtime
 from lifecycle.service import reconcile
 

@@ -45,7 +45,7 @@ def test_an_unanswered_drop_is_settled_after_its_branch_is_deleted(lake, monkeyp
     lake.wire.fail("POST", "/rename", status=503)
     assert lake.request("DELETE", table_path("db.t")).status >= 500
     lake.nessie.delete("dev")
-    monkeypatch.setattr(reconcile, "GRACE", -lake.settings.upstream.timeout - timedelta(seconds=1))
+    monkeypatch.setattr(reconcile, "INTENT_GRACE", -lake.settings.upstream.timeout - timedelta(seconds=1))
 
     assert reconcile.reconcile(lake.runtime) == 1
     assert in_the_bin(lake) == []

@@ -18,7 +18,8 @@ from lifecycle.ledger.changes import (
 )
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.settings.model import JobSettings
-from workers.jobs.job import STUCK, Job, JobEvent, JobState, move_job, open_job
+from workers.jobs.job import Job, move_job, open_job
+from workers.jobs.states import STUCK, JobEvent, JobState
 
 _MAX_BACKOFF = timedelta(minutes=15)
 _MAX_ERROR_LENGTH = 3000

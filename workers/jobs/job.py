@@ -1,7 +1,6 @@
-"""The purge job: its state machine, its row in the ledger, and finding a deletion's job."""
+"""The purge job: its row in the ledger, moving it to another state, and finding a deletion's job."""
 
 from datetime import datetime
-from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import CheckConstraint, Index
@@ -11,43 +10,7 @@ from lifecycle.ledger.changes import ChangeSet, Row, increment_totals, update
 from lifecycle.ledger.columns import bigint_column, enum_column, key_column, partial_index
 from lifecycle.ledger.transaction import Reader
 from lifecycle.states import next_state
-
-
-class JobState(StrEnum):
-    PENDING = "pending"
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    CANCELLED = "cancelled"
-    BLOCKED = "blocked"
-    FAILED = "failed"
-
-
-class JobEvent(StrEnum):
-    CLAIM = "claim"
-    SUCCEED = "succeed"
-    HAND_BACK = "hand-back"
-    BLOCK = "block"
-    FAIL = "fail"
-    CANCEL = "cancel"
-    REARM = "re-arm"
-
-
-JOB_TRANSITIONS = {
-    (JobState.PENDING, JobEvent.CLAIM): JobState.RUNNING,
-    (JobState.PENDING, JobEvent.CANCEL): JobState.CANCELLED,
-    (JobState.RUNNING, JobEvent.SUCCEED): JobState.SUCCEEDED,
-    (JobState.RUNNING, JobEvent.HAND_BACK): JobState.PENDING,  # after a slice, or to back off
-    (JobState.RUNNING, JobEvent.BLOCK): JobState.BLOCKED,
-    (JobState.RUNNING, JobEvent.FAIL): JobState.FAILED,
-    (JobState.RUNNING, JobEvent.CANCEL): JobState.CANCELLED,
-    (JobState.BLOCKED, JobEvent.REARM): JobState.PENDING,
-    (JobState.BLOCKED, JobEvent.CANCEL): JobState.CANCELLED,
-    (JobState.FAILED, JobEvent.REARM): JobState.PENDING,
-    (JobState.FAILED, JobEvent.CANCEL): JobState.CANCELLED,
-}
-
-FINISHED = frozenset({JobState.SUCCEEDED, JobState.CANCELLED})
-STUCK = frozenset({JobState.BLOCKED, JobState.FAILED})
+from workers.jobs.states import FINISHED, JOB_TRANSITIONS, STUCK, JobEvent, JobState
 
 
 class Job(Row, table=True):

@@ -10,7 +10,8 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, update
 from lifecycle.ledger.store import Ledger, LedgerDown, WriteResult
 from lifecycle.ledger.transaction import Transaction, utc_now
 from lifecycle.rules.pausing import current_pause
-from workers.jobs.job import Job, JobEvent, JobState, move_job
+from workers.jobs.job import Job, move_job
+from workers.jobs.states import JobEvent, JobState
 
 log = logging.getLogger(__name__)
 

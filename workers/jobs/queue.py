@@ -21,7 +21,8 @@ from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
 from lifecycle.service.reconcile import reconcile, reconcile_inventory
 from workers.jobs import decisions
-from workers.jobs.job import FINISHED, STUCK, Job, JobState, open_job
+from workers.jobs.job import Job, open_job
+from workers.jobs.states import FINISHED, STUCK, JobState
 from workers.jobs.sweep import SweepCounts, preview, send_due, sweep
 
 

@@ -21,7 +21,8 @@ from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
 from lifecycle.states import State
 from workers.jobs import decisions
-from workers.jobs.job import STUCK, Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import STUCK, JobState
 from workers.purge.progress import record_missed_stops
 
 R = TypeVar("R", bound=Row)

@@ -19,8 +19,9 @@ from lifecycle.storage.interface import Locked, StorageError
 from lifecycle.upstream.http import UpstreamRefused
 from lifecycle.upstream.parking import find_parked
 from workers.jobs import decisions
-from workers.jobs.job import Job, JobState
+from workers.jobs.job import Job
 from workers.jobs.lease import Lease, LeaseLost
+from workers.jobs.states import JobState
 from workers.purge.planning import remove_spools
 from workers.purge.progress import Progress, Stop, counted_progress, record_stop
 from workers.purge.steps import purge

@@ -29,7 +29,8 @@ from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import overlap
 from lifecycle.text.scope_filter import about_other_tables
-from workers.jobs.job import Job, JobState
+from workers.jobs.job import Job
+from workers.jobs.states import JobState
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
 from workers.planner.spool import Spool, is_spool_of

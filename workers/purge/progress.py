@@ -23,7 +23,8 @@ from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.registry import Storage
 from lifecycle.text.formatting import plural
-from workers.jobs.job import Job, JobState, latest_job
+from workers.jobs.job import Job, latest_job
+from workers.jobs.states import JobState
 from workers.planner.plan import Plan
 
 

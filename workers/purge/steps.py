@@ -7,7 +7,8 @@ from lifecycle.names import Kind
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError
 from lifecycle.states import Event, State
 from lifecycle.text.formatting import plural
-from workers.jobs.job import Job, JobEvent, move_job
+from workers.jobs.job import Job, move_job
+from workers.jobs.states import JobEvent
 from workers.planner.plan import Kept
 from workers.purge import erasing, receipt
 from workers.purge.planning import ActivePlan, open_plan

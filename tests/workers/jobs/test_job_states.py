@@ -6,7 +6,8 @@ import pytest
 from lifecycle.states import IllegalTransition
 from tests.support.records import NOON
 from workers.jobs.decisions import backoff
-from workers.jobs.job import Job, JobEvent, JobState, move_job
+from workers.jobs.job import Job, move_job
+from workers.jobs.states import JobEvent, JobState
 
 # Written out again, so that a change to the machine has to be made twice.
 LEGAL = {
