@@ -1,9 +1,12 @@
 """Released names that Icebin no longer needs, as thin wrappers. Only the hook imports this module."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from botocore.parsers import ResponseParserError, RestXMLParser
+from botocore.session import get_session
 from sqlalchemy import ColumnElement
 
 from gateway.asgi import Answer
@@ -38,6 +41,7 @@ from lifecycle.service.drops import DropResolver, drop_object
 from lifecycle.service.live_tables import TableChange
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
 from lifecycle.service.setup import SetupRun
+from lifecycle.storage.s3.connection import parse_timestamp
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions
 
@@ -45,6 +49,20 @@ from workers.jobs import decisions
 def outdate_plans(moment: Transaction, hold: Hold) -> ChangeSet:
     """Return the changes that running purges need for a new hold: none, since each batch checks the rules."""
     return NOTHING
+
+
+def parse_contents(
+    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object
+) -> None:
+    """Put the objects of an S3 listing into `customized_response_dict`, unless the answer is unusual."""
+    if response_dict["status_code"] != 200:
+        return
+    shape = get_session().get_service_model("s3").operation_model("ListObjectsV2").output_shape
+    with suppress(ResponseParserError, KeyError, ValueError):
+        listing = RestXMLParser(parse_timestamp).parse({"headers": {}} | response_dict, shape)
+        customized_response_dict["Contents"] = [
+            {name: item[name] for name in ("Key", "Size", "LastModified")} for item in listing["Contents"]
+        ]
 
 
 @dataclass(frozen=True)

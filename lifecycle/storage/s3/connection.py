@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,7 +16,6 @@ from pydantic import SecretStr
 
 from lifecycle.settings.model import S3Access
 from lifecycle.storage.interface import StorageError
-from lifecycle.storage.s3 import parsing
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -107,6 +107,20 @@ def content_md5(body: bytes) -> str:
     return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
 
 
+def parse_timestamp(text: str) -> datetime:
+    """Parse a time in an answer, as UTC unless it names a zone.
+
+    botocore's own parser would take most of a listing's time, so it gets only what is not ISO 8601.
+    """
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        from botocore import utils
+
+        parsed = utils.parse_timestamp(text)
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
 def _revealed(secret: SecretStr | None) -> str | None:
     return secret.get_secret_value() if secret else None
 
@@ -117,7 +131,7 @@ def _make_client(access: S3Access) -> Any:
     from botocore.config import Config
 
     core = botocore.session.get_session()
-    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parsing.timestamp)
+    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse_timestamp)
     session = boto3.Session(
         aws_access_key_id=access.access_key_id,
         aws_secret_access_key=_revealed(access.secret_access_key),
@@ -140,7 +154,6 @@ def _make_client(access: S3Access) -> Any:
     )
     client = session.client("s3", endpoint_url=access.endpoint, config=config)
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
-    client.meta.events.register("before-parse.s3.ListObjectsV2", parsing.parse_contents)
     return client
 
 
