@@ -1,6 +1,7 @@
 """Released names that Icebin no longer needs, as thin wrappers. Only the hook imports this module."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,19 @@ def parse_contents(
         customized_response_dict["Contents"] = [
             {name: item[name] for name in ("Key", "Size", "LastModified")} for item in listing["Contents"]
         ]
+
+
+def keys_with_lines(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
+    """Yield each key of a TOML text with its line. An array of tables is one key, set where it begins."""
+    table: tuple[str, ...] = ()
+    arrays = set()
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := re.match(r"""\s*+(\[\[?)?([\w\s."'-]+)(?(1)\]+\s*(#|$)|=)""", line):
+            names = tuple(name.strip().strip("\"'") for name in found[2].split("."))
+            table, key = (names, names) if found[1] else (table, table + names)
+            if found[1] != "[" and table not in arrays:
+                yield key, number
+            arrays |= {table} if found[1] == "[[" else set()
 
 
 @dataclass(frozen=True)

@@ -383,6 +383,7 @@ MOVED = {
     "lifecycle.settings.sources:Given": "lifecycle.settings.sources:RawSetting",
     "lifecycle.settings.sources:gather": "lifecycle.settings.sources:gather_settings",
     "lifecycle.settings.sources:spelled_plainly": "lifecycle.settings.sources:normalize_name",
+    "lifecycle.settings.toml_lines": "lifecycle.compat.retired",
     "lifecycle.siblings": "lifecycle.references.occupancy",
     "lifecycle.states:follow": "lifecycle.states:next_state",
     "lifecycle.upstream.credentials": "lifecycle.upstream.http",

@@ -13,7 +13,6 @@ from typing import Any
 
 from lifecycle.errors import BadInput
 from lifecycle.settings.decoding import as_text
-from lifecycle.settings.toml_lines import keys_with_lines
 
 MAX_FILE_BYTES = 1 << 20
 FILE_NAME = "icebin.toml"
@@ -79,30 +78,15 @@ def _settings_file(home: Path) -> Path | None:
 def _from_file(path: Path | None) -> dict[Key, RawSetting]:
     if path is None:
         return {}
-    text = _read(path)
-    lines: dict[Key, list[int]] = {}
-    for names, line in keys_with_lines(text):
-        lines.setdefault(_key(*names), []).append(line)
-
-    def twice(key: Key) -> BadInput:
-        at = lines.get(key, [])
-        on_lines = f", on lines {at[0]} and {at[1]}" if len(at) > 1 else ""
-        return BadInput(f"{path} sets {'.'.join(key)} twice{on_lines}. Remove one of them.")
-
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(_read(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        repeated = next((key for key in lines if len(lines[key]) > 1), None)
-        if repeated and "overwrite" in str(error):
-            raise twice(repeated) from None
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
     given: dict[Key, RawSetting] = {}
     for key, value in _flatten(document):
         if key in given:
-            raise twice(key)
-        # Within an inline table, it is the line of that table.
-        at = lines.get(key) or lines.get(key[:2]) or lines.get(_key(key[0]))
-        given[key] = RawSetting(value, f"{path}, line {at[0]}" if at else str(path))
+            raise BadInput(f"{path} sets {'.'.join(key)} twice. Remove one of them.")
+        given[key] = RawSetting(value, str(path))
     return given
 
 

@@ -73,12 +73,15 @@ def test_a_bad_variable_is_named_with_its_cause(monkeypatch, name, value, said):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ("[storage]\nroot = ['/a']", "line 2. Did you mean storage.roots"),
-        ("port = 1\r\n\r\n[ 'Jobs' ] # x\r\nSweep-Every = 30", "jobs.sweep_every .* line 4: .* no unit"),
-        ("port = 1\njobs = {slice = '1m'}", "jobs.slice .* line 2: .* minutes or months"),
-        ("\n[[storage.roots]]\nurl = '/a'\n[[storage.roots]]\nurl = 'b'", "storage.roots.1.url .* line 2"),
-        ("port = 1\nPort = 2", "sets port twice, on lines 1 and 2"),
-        ("[jobs]\nlease = '9s'\n\nlease = '5s'\n", "sets jobs.lease twice, on lines 2 and 4"),
+        ("[storage]\nroot = ['/a']", "'storage.root' in icebin.toml. Did you mean storage.roots"),
+        ("port = 1\r\n\r\n[ 'Jobs' ] # x\r\nSweep-Every = 30", "jobs.sweep_every in icebin.toml: .* no unit"),
+        ("port = 1\njobs = {slice = '1m'}", "jobs.slice in icebin.toml: .* minutes or months"),
+        (
+            "\n[[storage.roots]]\nurl = '/a'\n[[storage.roots]]\nurl = 'b'",
+            "storage.roots.1.url in icebin.toml",
+        ),
+        ("port = 1\nPort = 2", "icebin.toml sets port twice"),
+        ("[jobs]\nlease = '9s'\n\nlease = '5s'\n", "icebin.toml is not valid TOML: .* overwrite .* line 4"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * 2**21, "1 MiB"),
     ],
