@@ -1,5 +1,7 @@
 """Reads and writes the files that commands are given."""
 
+import io
+import json
 import os
 import sys
 import tempfile
@@ -9,7 +11,6 @@ from pathlib import Path
 from typing import TextIO
 
 from lifecycle.errors import BadInput, IcebinError
-from lifecycle.settings.decoding import as_text
 
 STANDARD_INPUT = "-"
 
@@ -21,10 +22,14 @@ def display_name(path: str) -> str:
 
 @contextmanager
 def open_text(path: str, errors: str = "strict") -> Iterator[TextIO]:
-    """Open a file, or standard input for `-`, as text. Raise `BadInput` if it cannot be read."""
+    """Open a file, or standard input for `-`, as text. Raise `BadInput` if it cannot be read.
+
+    It may have any line ends, and be in UTF-16, which PowerShell's `>` writes.
+    """
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as raw:
-            yield as_text(raw, errors)
+            buffered = io.BufferedReader(raw)  # type: ignore[type-var]
+            yield io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), errors)
     except OSError as error:
         raise BadInput(f"Cannot read {display_name(path)}: {error.strerror}.") from None
     except UnicodeError:

@@ -1,10 +1,12 @@
 """Released names that Icebin no longer needs, as thin wrappers. Only the hook imports this module."""
 
+import io
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from botocore.parsers import ResponseParserError, RestXMLParser
 from botocore.session import get_session
@@ -64,6 +66,12 @@ def parse_contents(
         customized_response_dict["Contents"] = [
             {name: item[name] for name in ("Key", "Size", "LastModified")} for item in listing["Contents"]
         ]
+
+
+def as_text(raw: BinaryIO, errors: str = "strict") -> TextIO:
+    """Return a stream of UTF-8 or UTF-16 as text."""
+    buffered = io.BufferedReader(raw)  # type: ignore[type-var]
+    return io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), errors)
 
 
 def keys_with_lines(text: str) -> Iterator[tuple[tuple[str, ...], int]]:

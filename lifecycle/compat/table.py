@@ -372,6 +372,7 @@ MOVED = {
     "lifecycle.rules.ties:rules_with_ties": "lifecycle.rules.subjects:rules_with_attachments",
     "lifecycle.rules.ties:tie": "lifecycle.rules.subjects:attach_rules",
     "lifecycle.scopes:within": "lifecycle.scopes:row_in_scopes",
+    "lifecycle.settings.decoding": "lifecycle.compat.retired",
     "lifecycle.settings.events": "lifecycle.settings.model",
     "lifecycle.settings.home:read_note": "lifecycle.settings.home:read_home_file",
     "lifecycle.settings.home:write_note": "lifecycle.settings.home:write_home_file",

@@ -4,6 +4,7 @@ Only the standard library is used here, because every operator command reads set
 """
 
 import io
+import json
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.errors import BadInput
-from lifecycle.settings.decoding import as_text
 
 MAX_FILE_BYTES = 1 << 20
 FILE_NAME = "icebin.toml"
@@ -91,12 +91,13 @@ def _from_file(path: Path | None) -> dict[Key, RawSetting]:
 
 
 def _read(path: Path) -> str:
+    """Return the file's text. It may have any line ends, and be in UTF-16, which PowerShell's `>` writes."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise BadInput(f"{path} is larger than the limit of 1 MiB.")
-        return as_text(io.BytesIO(content)).read()
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError as error:

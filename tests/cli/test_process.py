@@ -129,7 +129,7 @@ def test_the_shell_completes_commands_and_refs_but_no_name_that_needs_quoting(se
 def test_operator_commands_import_nothing_heavy(server, dropped, ns, output):
     dropped()
     light = {"errors", "names", "settings", "settings.sources", "settings.home"}
-    light |= {"rules", "rules.choices", "settings.decoding"}
+    light |= {"rules", "rules.choices"}
     light |= {"text", "text.durations", "text.formatting", "text.summaries"}
     light |= {"compat", "compat.hook", "compat.methods"}
     heavy = {"pydantic", "sqlmodel", "sqlalchemy", "pyiceberg", "celery", "rich", "gateway"}

@@ -93,6 +93,12 @@ def test_a_bad_file_is_refused_with_its_cause(folder, content, said):
         load_settings()
 
 
+def test_a_file_with_bad_bytes_is_named(folder):
+    (folder / "icebin.toml").write_bytes("# café\n".encode("latin-1"))
+    with pytest.raises(BadInput, match=r"icebin\.toml is not valid TOML: .* can't decode"):
+        load_settings()
+
+
 def test_variables_that_kubernetes_sets_are_ignored(monkeypatch):
     monkeypatch.setenv("ICEBIN_SERVICE_HOST", "127.0.0.2")
     monkeypatch.setenv("ICEBIN_PORT_8181_TCP_ADDR", "127.0.0.2")
