@@ -21,7 +21,7 @@ from cli.status import Result, Status, report_results, run_item
 from cli.views import purges
 from cli.views.purges import recovery_hints
 from lifecycle.errors import BadInput, IcebinError, Refused, Unavailable
-from lifecycle.text.formatting import format_relative, format_timestamp, plural
+from lifecycle.text.formatting import format_relative, plural
 
 _KEPT_FOR_OTHERS = ("shared", "orphans-not-swept")
 _KEPT_FOR_GC = ("gc-disabled", "branches")
@@ -206,8 +206,8 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
         plan = api.post(f"deletions/{deletions[-1]['id']}/purge", order | {"dry_run": True})
         if plan["refusal"]:
             raise Refused(plan["refusal"], code=plan["refusal_type"])
-    if not order["early"] and not any(map(_is_due, deletions)):
-        raise _not_due(deletions)
+    if not order["early"]:
+        _raise_if_not_due(api, deletions)
     if not notices.can_ask():
         if all(each["state"] not in ("retained", "purging", "purged") for each in deletions):
             _plan(api, order, deletions[0])  # It is refused, in the server's words.
@@ -218,19 +218,25 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
         raise IcebinError("Not confirmed, so nothing was purged.")
 
 
-def _is_due(deletion: Json) -> bool:
-    return bool(deletion["state"] != "retained" or deletion["expired"] or deletion["ordered_by"])
-
-
-def _not_due(deletions: list[Json]) -> Refused:
-    newest = deletions[-1]
-    until = f"until {format_timestamp(newest['expires_at'])}" if newest["expires_at"] else "for ever"
-    every = " --all-generations" if len(deletions) > 1 else ""
-    return Refused(
-        f"{name_of(newest)} is not due: it can be restored {until}. "
-        f"To purge it now: icebin purge {short_id(newest)}{every} --early",
-        code="not-due",
-    )
+def _raise_if_not_due(api: Client, deletions: list[Json]) -> None:
+    """Raise the server's refusal if it says that a generation is not due, and would purge no other."""
+    not_due = None
+    for deletion in deletions:
+        try:
+            # Keeping the files spares the server a plan, which can take minutes or be blocked.
+            preview = api.post(f"deletions/{deletion['id']}/purge", {"keep_files": True, "dry_run": True})
+        except Refused as refusal:
+            if refusal.code == "forbidden":
+                raise
+            return  # It is about the state, or about keeping the files, which the real order may not do.
+        if preview["refusal_type"] == "not-due":
+            not_due = preview["refusal"]
+        elif preview["refusal_type"] not in ("held", "minimum"):
+            return
+    if not_due:
+        if len(deletions) > 1:
+            not_due = f"{not_due.removesuffix(' --early')} --all-generations --early"
+        raise Refused(not_due, code="not-due")
 
 
 def _poll_purge(api: Client, ordered: Json) -> None:

@@ -41,6 +41,23 @@ def test_without_a_terminal_it_needs_yes_but_a_sure_refusal_comes_first(icebin, 
     assert files_of(table)
 
 
+def test_not_due_is_said_in_the_servers_words_even_if_the_purge_would_block(icebin, ns, repair):
+    unasked, ordered = icebin("purge", f"{ns}.orders"), icebin("purge", f"{ns}.orders", "--yes")
+    assert (unasked.status, "is not due" in unasked.err) == (11, True)
+    assert unasked.err == ordered.err
+
+
+def test_all_generations_is_refused_as_not_due_only_if_none_is_due(icebin, dropped, ns):
+    dropped(), dropped()
+    newest = icebin("list", ns, "-o", "json").json[0]["id"][:12]
+    ran = icebin("purge", f"{ns}.orders", "--all-generations")
+    assert (ran.status, ran.err.endswith(f"icebin purge {newest} --all-generations --early\n")) == (11, True)
+    icebin("policy", "set", "at-once", "--namespace", ns, "--retain", "0")
+    dropped()
+    ran = icebin("purge", f"{ns}.orders", "--all-generations")
+    assert (ran.status, "--yes" in ran.err) == (2, True)
+
+
 def test_a_dry_run_prints_the_plan_and_warns_that_it_is_not_due(icebin, dropped, ns):
     table = dropped()
     files = files_of(table)
