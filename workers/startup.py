@@ -3,7 +3,10 @@
 import logging
 import time
 from contextlib import closing
+from datetime import timedelta
+from itertools import count
 
+from lifecycle.backoff import backoff_delay
 from lifecycle.deletion import SYSTEM_ACTOR
 from lifecycle.errors import BadInput, IcebinError
 from lifecycle.events.store import EventStore, StoreDown, store_url
@@ -15,7 +18,7 @@ from lifecycle.settings.model import Settings
 
 log = logging.getLogger("workers.starting")
 
-_LONGEST_WAIT_SECONDS = 10
+_FIRST_WAIT, _LONGEST_WAIT = timedelta(seconds=1), timedelta(seconds=10)
 
 
 def prepare_process(settings: Settings) -> None:
@@ -60,14 +63,14 @@ def check_event_store(settings: Settings) -> None:
 
 def wait_for_ledger(settings: Settings) -> None:
     """Run `prepare_ledger` until the database answers, since a process may well be started before it."""
-    seconds = 1
-    while True:
+    for attempt in count(1):
+        seconds = backoff_delay(attempt, _FIRST_WAIT, _LONGEST_WAIT).seconds
         try:
-            return prepare_ledger(settings, upgrade=False)
+            prepare_ledger(settings, upgrade=False)
+            return
         except LedgerDown as outage:
             log.warning("%s Trying again in %d s.", outage, seconds)
         time.sleep(seconds)
-        seconds = min(2 * seconds, _LONGEST_WAIT_SECONDS)
 
 
 def warn_if_isolated(settings: Settings) -> None:

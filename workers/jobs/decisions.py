@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from sqlmodel import select
 
+from lifecycle.backoff import backoff_delay
 from lifecycle.deletion import SYSTEM_ACTOR, Deletion, audit_note_for
 from lifecycle.ledger.changes import (
     NOTHING,
@@ -94,8 +95,7 @@ def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
 
     The lower half is certain and the upper half jitter, so that jobs do not all retry together.
     """
-    ceiling: timedelta = min(first * 2 ** min(max(tries - 1, 0), 20), max(first, _MAX_BACKOFF))
-    return ceiling * (1 + chance) / 2
+    return backoff_delay(tries, first, max(first, _MAX_BACKOFF)) * (1 + chance) / 2
 
 
 def block(moment: Transaction, job: Job, reason: str) -> ChangeSet:

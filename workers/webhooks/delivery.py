@@ -21,6 +21,7 @@ import aiohttp
 import orjson
 from sqlalchemy import Row
 
+from lifecycle.backoff import backoff_delay
 from lifecycle.events.event import Json, now_us
 from lifecycle.events.feed import Feed
 from lifecycle.events.pages import EventsGone, Filters, Page, Selection
@@ -187,7 +188,7 @@ class _WebhookLease:
 
 def backoff(first: timedelta, failures: int, asked: timedelta) -> timedelta:
     """Return the wait after so many failures in a row, or the receiver's Retry-After if that is longer."""
-    doubled = min(min(first, _LONGEST_BACKOFF) * (1 << min(failures - 1, 20)), _LONGEST_BACKOFF)
+    doubled = backoff_delay(failures, first, _LONGEST_BACKOFF)
     return max(doubled * random.uniform(0.5, 1), min(asked, _LONGEST_RETRY_AFTER))
 
 

@@ -10,8 +10,10 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import NamedTuple
 
+from lifecycle.backoff import backoff_delay
 from lifecycle.storage.interface import Locked, StorageError, Undeletable
 from lifecycle.storage.s3 import keys
 from lifecycle.storage.s3.connection import Connection, S3ClientError, in_parallel
@@ -97,7 +99,8 @@ class Deleter:
             pending = [target for target in pending if target.key in again]
             if not pending:
                 break
-            time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
+            pause = backoff_delay(attempt, timedelta(seconds=_FIRST_PAUSE_SECONDS))
+            time.sleep(pause.total_seconds() * random.uniform(0.5, 1.5))
         return self._detect_locks(refusals, batch)
 
     def _send(self, batch: list[DeleteTarget]) -> list[tuple[str, S3ClientError]]:
