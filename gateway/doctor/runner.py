@@ -19,12 +19,12 @@ from gateway.doctor.checks import (
     failed,
     skipped,
 )
-from gateway.doctor.secrecy import without_secrets
 from gateway.health import Probe
 from lifecycle.errors import IcebinError
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.s3 import keys
+from lifecycle.text.redaction import redact_text, secrets_in
 
 # Longer than a writer waits for the ledger's lock, so that the ledger's own error is the one shown.
 LIMIT_SECONDS = 30.0
@@ -68,7 +68,7 @@ def run_checks(patient: CheckContext) -> Report:
         FindingView(
             check=check.name,
             status=finding.status,
-            message=without_secrets(finding.message, patient.settings),
+            message=redact_text(finding.message, secrets_in(patient.settings), spare_words=True),
             fix=finding.fix,
         )
         for check, future, findings in zip(checks, running, found, strict=True)

@@ -44,7 +44,9 @@ from lifecycle.service.drops import DropResolver, drop_object
 from lifecycle.service.live_tables import TableChange
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
 from lifecycle.service.setup import SetupRun
+from lifecycle.settings.model import Settings
 from lifecycle.storage.s3.connection import parse_timestamp
+from lifecycle.text.redaction import redact_text, secrets_in
 from lifecycle.upstream.client import Catalog
 from workers.jobs import decisions
 
@@ -85,6 +87,11 @@ def keys_with_lines(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
             if found[1] != "[" and table not in arrays:
                 yield key, number
             arrays |= {table} if found[1] == "[[" else set()
+
+
+def without_secrets(text: str, settings: Settings) -> str:
+    """Return the text without the secrets of the settings."""
+    return redact_text(text, secrets_in(settings), spare_words=True)
 
 
 @dataclass(frozen=True)

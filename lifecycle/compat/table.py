@@ -157,6 +157,7 @@ MOVED = {
     "gateway.doctor.patient:Patient": "gateway.doctor.checks:CheckContext",
     "gateway.doctor.patient:unmade_file": "gateway.doctor.checks:missing_sqlite_file",
     "gateway.doctor.policies": "gateway.doctor.upstream",
+    "gateway.doctor.secrecy": "lifecycle.compat.retired",
     "gateway.doctor.work": "gateway.doctor.background",
     "gateway.embedded.attachments": "gateway.embedded.models",
     "gateway.embedded.bodies:Transaction": "gateway.embedded.bodies:CommitTransaction",

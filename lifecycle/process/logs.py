@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from lifecycle.ledger.audit import timestamp
 from lifecycle.settings.model import LogSettings
+from lifecycle.text.formatting import escape_unprintable
 
 # What the present thread or task is working on.
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -19,7 +20,7 @@ class _Text(logging.Formatter):
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname} {record.message}"
-        return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        return escape_unprintable(line)
 
 
 class _Json(logging.Formatter):

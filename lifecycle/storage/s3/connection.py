@@ -16,6 +16,7 @@ from pydantic import SecretStr
 
 from lifecycle.settings.model import S3Access
 from lifecycle.storage.interface import StorageError
+from lifecycle.text.redaction import redact_text, secrets_in
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -87,11 +88,7 @@ class Connection:
         return S3ClientError(f"Cannot {what}: {code} ({reason}).", code, status, reason)
 
     def _redacted(self, text: str) -> str:
-        access = self._access
-        for secret in (_revealed(access.session_token), _revealed(access.secret_access_key)):
-            if secret:
-                text = text.replace(secret, "***")
-        return text.replace(access.access_key_id, "***") if access.access_key_id else text
+        return redact_text(text, [*secrets_in(self._access), self._access.access_key_id])
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

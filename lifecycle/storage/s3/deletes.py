@@ -18,6 +18,7 @@ from lifecycle.storage.interface import Locked, StorageError, Undeletable
 from lifecycle.storage.s3 import keys
 from lifecycle.storage.s3.connection import Connection, S3ClientError, in_parallel
 from lifecycle.storage.s3.protection import BucketProtection
+from lifecycle.text.formatting import escape_unprintable
 
 # The protocol's limit.
 KEYS_PER_REQUEST = 1_000
@@ -142,8 +143,7 @@ class Deleter:
         ]
 
     def _describe_delete(self, key: str) -> str:
-        path = keys.join(self.bucket, key)
-        return f"delete {path if path.isprintable() else ascii(path)}"
+        return f"delete {escape_unprintable(keys.join(self.bucket, key))}"
 
 
 @dataclass(frozen=True)
