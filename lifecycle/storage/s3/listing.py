@@ -131,7 +131,10 @@ class Listing:
         # boto3 makes an empty listing of any XML, such as a proxy's welcome page.
         if "IsTruncated" not in answer:
             raise StorageError(f"Cannot {what}: the answer is not a listing.")
-        page = _versions_page(answer) if self.with_versions else _objects_page(answer)
+        try:
+            page = _versions_page(answer) if self.with_versions else _objects_page(answer)
+        except KeyError as absent:
+            raise StorageError(f"Cannot {what}: an entry of the listing has no {absent}.") from None
         if not answer["IsTruncated"]:
             return _Page(page.entries, None)
         if not page.next_page or page.next_page == position:

@@ -48,7 +48,7 @@ def test_a_time_is_read_however_it_is_written_and_as_utc_by_default(s3_answers, 
 @pytest.mark.parametrize(("status", "body"), UNUSUAL)
 def test_an_unusual_answer_fails_before_any_of_its_files_is_reported(s3_answers, bucket, status, body):
     s3_answers["ListObjectsV2"] = status, body
-    with pytest.raises(StorageError if body.count("<Key>") == body.count("<Contents>") else KeyError):
+    with pytest.raises(StorageError):
         next(bucket.storage.scan(bucket.root))
 
 
