@@ -4,13 +4,14 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do $$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
+MAIN_SUITE := --ignore tests/production --ignore tests/engines
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 # Holds the built wheel and what it declares, and nothing else, so that no test tool can hide a missing dependency.
 WHEEL_ENV := build/wheel-env
 WHEEL_PIP := $(BIN)/pip --python $(WHEEL_ENV) install --quiet
 FROM_THE_WHEEL := TEST_WHEEL_ENV=$(abspath $(WHEEL_ENV))
 
-.PHONY: serve demo install wheel-env test test-production test-engines soak bench lint constraints
+.PHONY: serve demo install wheel-env test test-quick test-production test-engines soak bench lint constraints
 
 serve: install
 	@exec $(BIN)/icebin serve $(ARGS)
@@ -23,7 +24,10 @@ install: .venv/has-product
 # Tests start hundreds of processes, which must not each compile the source, and spend a while waiting for them.
 test: .venv/has-test
 	@$(BIN)/python -m compileall -q lifecycle workers gateway cli
-	$(PYTEST) --ignore tests/production --ignore tests/engines --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(MAIN_SUITE) --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-quick: .venv/has-test
+	$(PYTEST) $(MAIN_SUITE) $(IN_PARALLEL) --no-servers --quiet -r fE $(ARGS)
 
 test-production: wheel-env
 	$(FROM_THE_WHEEL) $(PYTEST) tests/production $(IN_PARALLEL) $(ARGS)

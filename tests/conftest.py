@@ -26,6 +26,7 @@ pytest_plugins = [
     "tests.support.leftovers",
     "tests.support.minio",
     "tests.support.postgres",
+    "tests.support.quick",
     "tests.support.redis",
     "tests.support.runtimes",
 ]
