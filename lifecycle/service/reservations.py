@@ -76,7 +76,7 @@ class OpenReservations:
             # Only the answer says where a staged table will write, so its client must not get that answer.
             if any(arrival.staged for arrival in self.arrivals.values()):
                 raise
-            log.warning("A claim stays open, which only makes purges more careful. %s", outage)
+            log.warning("A reservation stays open, which only makes purges more careful. %s", outage)
 
 
 def reserve(runtime: Runtime, prefix: str, arrivals: list[Arrival]) -> OpenReservations:
