@@ -79,10 +79,10 @@ def as_text(raw: BinaryIO, errors: str = "strict") -> TextIO:
 def keys_with_lines(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
     """Yield each key of a TOML text with its line. An array of tables is one key, set where it begins."""
     table: tuple[str, ...] = ()
-    arrays = set()
+    arrays, name = set(), r"""[\w-]++|"[^"]*+"|'[^']*+'"""
     for number, line in enumerate(text.split("\n"), 1):
-        if found := re.match(r"""\s*+(\[\[?)?([\w\s."'-]+)(?(1)\]+\s*(#|$)|=)""", line):
-            names = tuple(name.strip().strip("\"'") for name in found[2].split("."))
+        if found := re.match(rf"\s*+(\[\[?)?((?:{name}|[\s.])++)(?(1)\]+\s*(#|$)|=)", line):
+            names = tuple(each.strip("\"'") for each in re.findall(name, found[2]))
             table, key = (names, names) if found[1] else (table, table + names)
             if found[1] != "[" and table not in arrays:
                 yield key, number
