@@ -22,6 +22,17 @@ def is_due(deletion: Deletion, now: datetime) -> bool:
     return is_expired(deletion, now) and not is_purge_forbidden(deletion, now)
 
 
+def why_not_due(deletion: Deletion, now: datetime) -> str | None:
+    """Return the refusal of an order to purge that does not say `early`, or None if it need not say so."""
+    if deletion.state is not State.RETAINED or deletion.ordered_by or is_expired(deletion, now):
+        return None
+    until = f"until {format_time(deletion.deadline)}" if deletion.deadline else "for ever"
+    return (
+        f"{deletion} is not due: it can be restored {until}. "
+        f"To purge it now: icebin purge {deletion.ref} --early"
+    )
+
+
 def is_overdue(deletion: Deletion, now: datetime) -> bool:
     """Tell whether its files should be gone by now, and are not."""
     still_there = deletion.closed_at is None or has_kept_files(deletion)

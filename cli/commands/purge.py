@@ -206,8 +206,11 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
         plan = api.post(f"deletions/{deletions[-1]['id']}/purge", order | {"dry_run": True})
         if plan["refusal"]:
             raise Refused(plan["refusal"], code=plan["refusal_type"])
-    if not order["early"]:
-        _raise_if_not_due(api, deletions)
+    if not order["early"] and all(each.get("not_due") for each in deletions):
+        not_due = deletions[-1]["not_due"]
+        if len(deletions) > 1:
+            not_due = f"{not_due.removesuffix(' --early')} --all-generations --early"
+        raise Refused(not_due, code="not-due")
     if not notices.can_ask():
         if all(each["state"] not in ("retained", "purging", "purged") for each in deletions):
             _plan(api, order, deletions[0])  # It is refused, in the server's words.
@@ -216,27 +219,6 @@ def _confirm(api: Client, order: Json, deletions: list[Json]) -> None:
         notices.tell(*purges.plan(_plan(api, order, deletion, deletions).value), "")
     if not notices.confirm(f"This cannot be undone. Purge {name_of(deletions[0])}?"):
         raise IcebinError("Not confirmed, so nothing was purged.")
-
-
-def _raise_if_not_due(api: Client, deletions: list[Json]) -> None:
-    """Raise the server's refusal if it says that a generation is not due, and would purge no other."""
-    not_due = None
-    for deletion in deletions:
-        try:
-            # Keeping the files spares the server a plan, which can take minutes or be blocked.
-            preview = api.post(f"deletions/{deletion['id']}/purge", {"keep_files": True, "dry_run": True})
-        except Refused as refusal:
-            if refusal.code == "forbidden":
-                raise
-            return  # It is about the state, or about keeping the files, which the real order may not do.
-        if preview["refusal_type"] == "not-due":
-            not_due = preview["refusal"]
-        elif preview["refusal_type"] not in ("held", "minimum"):
-            return
-    if not_due:
-        if len(deletions) > 1:
-            not_due = f"{not_due.removesuffix(' --early')} --all-generations --early"
-        raise Refused(not_due, code="not-due")
 
 
 def _poll_purge(api: Client, ordered: Json) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from lifecycle.deletion import Deletion, Outcome, Phase
-from lifecycle.eligibility import has_kept_files, is_expired, is_overdue, is_restorable
+from lifecycle.eligibility import has_kept_files, is_expired, is_overdue, is_restorable, why_not_due
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind
 from lifecycle.references.restore_checks import Inspection
@@ -93,6 +93,8 @@ class DeletionView(BaseModel):
     # None never expires.
     expires_at: datetime | None
     expired: bool
+    # Why a purge of it needs `early`, if it does.
+    not_due: str | None = None
     restorable: bool
     held: bool
     # The end of its minimum. For a closed one, of the minimum under which it closed.
@@ -141,6 +143,7 @@ class DeletionView(BaseModel):
         derived = {
             "expired": deletion.state is State.RETAINED and is_expired(deletion, now),
             "expires_at": deletion.deadline,
+            "not_due": why_not_due(deletion, now),
             "purge_at": None if deletion.closed_at else deletion.purge_at,
             "files_kept_until": deletion.keep_until if has_kept_files(deletion) else None,
             "overdue": is_overdue(deletion, now),

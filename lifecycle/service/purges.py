@@ -7,10 +7,10 @@ from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion, audit_note_for, audited_refusal
 from lifecycle.eligibility import (
     has_kept_files,
-    is_expired,
     is_purge_forbidden,
     is_restorable,
     require_retained,
+    why_not_due,
 )
 from lifecycle.errors import BadInput, Refused
 from lifecycle.idempotency.writes import NO_KEY, Idempotency
@@ -107,14 +107,9 @@ def decide_order(
     elif deletion.state is not State.PURGING:
         require_retained(deletion, "purged")
     _require_no_hold_or_minimum(deletion, ruling, actor, now)
-    due = deletion.state is not State.RETAINED or deletion.ordered_by or is_expired(deletion, now)
-    if not due and not early:
-        until = f"until {format_time(deletion.deadline)}" if deletion.deadline else "for ever"
-        raise Refused(
-            f"{deletion} is not due: it can be restored {until}. "
-            f"To purge it now: icebin purge {deletion.ref} --early",
-            code="not-due",
-        )
+    not_due = why_not_due(deletion, now)
+    if not_due and not early:
+        raise Refused(not_due, code="not-due")
     if (
         (files := ruling.terms.files).value is Files.NEVER
         and ruling.terms.erase_after is None
@@ -122,7 +117,7 @@ def decide_order(
     ):
         message = (
             f"{_describe_files_never(deletion, files.policy)} To purge it and keep them: "
-            f"icebin purge {deletion.ref}{'' if due else ' --early'} --keep-files"
+            f"icebin purge {deletion.ref}{' --early' if not_due else ''} --keep-files"
         )
         raise audited_refusal(deletion, actor, "purge", "files-never", message)
     order = {"ordered_by": actor, "ordered_erase": not keep_files, "ordered_override_gc": override_gc}
