@@ -8,6 +8,7 @@ from gateway.asgi import Answer, json_answer
 from lifecycle.access.roles import Forbidden, Unauthorized
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused, Unavailable
 from lifecycle.idempotency.attempts import InFlight, KeyReused, Refusal, ReplayedRefusal
+from lifecycle.text.scope_filter import ERROR_FIELD, is_about_other_tables
 from lifecycle.upstream.http import UpstreamRefused
 
 _GONE = ("expired", "purging", "purged")
@@ -49,9 +50,8 @@ def answer_for(error: Exception) -> Answer:
         case Refused():
             return error_answer(410 if error.code in _GONE else 409, error.code, error)
         case UpstreamRefused() if error.status in (401, 403):
-            return error_answer(
-                502, error.code, f"{error}. Check the setting upstream.token or upstream.credential."
-            )
+            message = f"{error}. Check the setting upstream.token or upstream.credential."
+            return error_answer(502, error.code, message, quoting=error)
         case Unavailable():
             return error_answer(503, error.code, error)
         case IcebinError():
@@ -59,9 +59,13 @@ def answer_for(error: Exception) -> Answer:
     return error_answer(503, "storage", error)
 
 
-def error_answer(status: int, code: str, message: object, *headers: tuple[bytes, bytes]) -> Answer:
+def error_answer(
+    status: int, code: str, message: object, *headers: tuple[bytes, bytes], quoting: Exception | None = None
+) -> Answer:
     text = str(message).encode(errors="replace").decode()
     error = {"message": text, "type": code, "code": status}
     if isinstance(message, IcebinError) and message.unsettled:
         error["unsettled"] = True
+    if is_about_other_tables(message if isinstance(message, Exception) else quoting):
+        error[ERROR_FIELD] = True
     return json_answer(status, {"error": error}, list(headers))

@@ -7,7 +7,7 @@ from typing import Any
 from gateway.asgi import Answer, Send
 from lifecycle.access.roles import Caller, Right
 from lifecycle.scopes import Scope
-from lifecycle.text.scope_filter import without_other_tables
+from lifecycle.text.scope_filter import withhold_other_tables
 
 # Where a table went, which may be anywhere.
 _DESTINATIONS = ("restored_as", "to")
@@ -35,7 +35,7 @@ def filter_by_scope(send: Send, caller: Caller) -> Send:
 
 def _filtered_body(body: bytes, caller: Caller) -> bytes:
     # Not orjson, which refuses the broken Unicode that an audit entry may hold.
-    document = without_other_tables(json.loads(body))
+    document = withhold_other_tables(json.loads(body))
     return json.dumps(_without_destinations(document, caller), separators=(",", ":")).encode()
 
 

@@ -13,6 +13,7 @@ from lifecycle.names import Kind
 from lifecycle.references.restore_checks import Inspection
 from lifecycle.service.restores import RestoreResult
 from lifecycle.states import State
+from lifecycle.text.scope_filter import ERROR_FIELD
 from workers.jobs.job import Job
 from workers.jobs.states import JobState
 from workers.planner.plan import Going, Kept
@@ -64,6 +65,8 @@ class JobView(BaseModel):
     lease_until: datetime | None
     finished_at: datetime | None
     error: str | None
+    # Whether the error may name other tables, and so is withheld from a caller with a scope.
+    about_other_tables: bool = False
     # That of its deletion, while that is being purged.
     progress: ProgressView | None = None
 
@@ -183,7 +186,8 @@ class HistoryEntry(BaseModel):
     details: dict[str, Any]
 
     def in_brief(self) -> Self:
-        brief = {name: self.details[name] for name in ("to", "why", "case") if name in self.details}
+        shown = ("to", "why", "case", ERROR_FIELD)
+        brief = {name: self.details[name] for name in shown if name in self.details}
         return self.model_copy(update={"details": brief})
 
 
@@ -230,4 +234,6 @@ class PlanView(BaseModel):
     going: list[Going]
     kept: list[Kept]
     notes: list[str]
+    # The positions of the notes that may name other tables, and so are withheld from a caller with a scope.
+    notes_about_other_tables: list[int] = []
     directories: list[str]

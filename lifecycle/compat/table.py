@@ -256,6 +256,7 @@ MOVED = {
     "lifecycle.deletion:move": "lifecycle.deletion:transition",
     "lifecycle.deletion:note_on": "lifecycle.deletion:audit_note_for",
     "lifecycle.discretion": "lifecycle.text.scope_filter",
+    "lifecycle.discretion:without_other_tables": "lifecycle.text.scope_filter:withhold_in_older_record",
     "lifecycle.dropping": "lifecycle.service.drops",
     "lifecycle.dropping:Drop": "lifecycle.service.drops:DropRequest",
     "lifecycle.dropping:UNSETTLED": "lifecycle.states:UNSETTLED",

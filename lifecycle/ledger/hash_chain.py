@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.errors import IcebinError
-from lifecycle.text.scope_filter import without_other_tables
+from lifecycle.text.scope_filter import withhold_other_tables
 
 FORMAT = 1
 FIRST_HASH = "0" * 64
@@ -87,7 +87,7 @@ def scoped_copy(receipt: dict[str, Any]) -> dict[str, Any] | None:
 
     A caller with a scope gets this copy, which has a hash of its own.
     """
-    if (copy := without_other_tables(receipt)) == receipt:
+    if (copy := withhold_other_tables(receipt)) == receipt:
         return None
     entry = entry_from_receipt(copy := copy | {"withheld": True})
     del entry["hash"]

@@ -19,7 +19,7 @@ from lifecycle.ledger.changes import (
 )
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.settings.model import JobSettings
-from workers.jobs.job import Job, move_job, open_job
+from workers.jobs.job import Job, error_fields, move_job, open_job
 from workers.jobs.states import STUCK, JobEvent, JobState
 
 _MAX_BACKOFF = timedelta(minutes=15)
@@ -48,7 +48,13 @@ def retry(moment: Transaction, job: Job, actor: str) -> ChangeSet:
     if job.state is JobState.PENDING:
         return update(job, **at_once)
     rearmed = move_job(
-        job, JobEvent.REARM, moment.now, tries=0, error=None, armed_revision=moment.revision, **at_once
+        job,
+        JobEvent.REARM,
+        moment.now,
+        tries=0,
+        armed_revision=moment.revision,
+        **at_once,
+        **error_fields(None),
     )
     return rearmed + _audit_note(moment, job, "job.retried", actor)
 
@@ -75,18 +81,27 @@ def hand_back(moment: Transaction, job: Job) -> ChangeSet:
     """
     tries = max(job.tries - 1, 0)
     return move_job(
-        job, JobEvent.HAND_BACK, moment.now, due_at=moment.now, sent_at=None, tries=tries, error=None
+        job,
+        JobEvent.HAND_BACK,
+        moment.now,
+        due_at=moment.now,
+        sent_at=None,
+        tries=tries,
+        **error_fields(None),
     )
 
 
-def back_off(moment: Transaction, job: Job, error: str, settings: JobSettings) -> ChangeSet:
+def back_off(
+    moment: Transaction, job: Job, error: str, settings: JobSettings, *, about_other_tables: bool = False
+) -> ChangeSet:
     """Return the changes that delay a job after an error, or fail it if it has used up its tries."""
     if job.tries >= settings.max_attempts:
-        return _mark_stuck(moment, job, JobEvent.FAIL, "job.failed", error)
+        return _mark_stuck(moment, job, JobEvent.FAIL, "job.failed", error, about_other_tables)
     due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
     # Time passes before the next attempt, so that one surveys and plans afresh.
     fresh = {"armed_revision": moment.revision, "sent_at": None}
-    waiting = move_job(job, JobEvent.HAND_BACK, moment.now, due_at=due_at, error=_storable(error), **fresh)
+    failure = error_fields(_storable(error), about_other_tables=about_other_tables)
+    waiting = move_job(job, JobEvent.HAND_BACK, moment.now, due_at=due_at, **failure, **fresh)
     return waiting + increment_totals(job_retried=1)
 
 
@@ -98,24 +113,27 @@ def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
     return backoff_delay(tries, first, max(first, _MAX_BACKOFF)) * (1 + chance) / 2
 
 
-def block(moment: Transaction, job: Job, reason: str) -> ChangeSet:
+def block(moment: Transaction, job: Job, reason: str, *, about_other_tables: bool = False) -> ChangeSet:
     """Return the changes that stop a job until an operator retries it."""
-    return _mark_stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason)
+    return _mark_stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason, about_other_tables)
 
 
 def cancel(moment: Transaction, job: Job) -> ChangeSet:
     """Return the changes that cancel a job. A stuck one keeps its error."""
-    return move_job(job, JobEvent.CANCEL, moment.now, error=job.error if job.state in STUCK else None)
+    return move_job(job, JobEvent.CANCEL, moment.now, **({} if job.state in STUCK else error_fields(None)))
 
 
-def _mark_stuck(transaction: Transaction, job: Job, event: JobEvent, action: str, why: str) -> ChangeSet:
+def _mark_stuck(
+    transaction: Transaction, job: Job, event: JobEvent, action: str, why: str, about_other_tables: bool
+) -> ChangeSet:
     why = _storable(why)
-    return move_job(job, event, transaction.now, error=why) + _audit_note(
-        transaction, job, action, SYSTEM_ACTOR, why=why
+    stuck = move_job(job, event, transaction.now, **error_fields(why, about_other_tables=about_other_tables))
+    return stuck + _audit_note(
+        transaction, job, action, SYSTEM_ACTOR, why=why, about_other_tables=about_other_tables
     )
 
 
-def _audit_note(transaction: Transaction, job: Job, action: str, actor: str, **details: str) -> ChangeSet:
+def _audit_note(transaction: Transaction, job: Job, action: str, actor: str, **details: object) -> ChangeSet:
     if deletion := transaction.get(Deletion, job.deletion_id):
         return audit_note_for(deletion, action, actor, job=job.id, **details)
     return audit_note(action, actor, job.deletion_id, job=job.id, **details)

@@ -7,7 +7,7 @@ from sqlalchemy import CheckConstraint, Index
 from sqlmodel import col, select
 
 from lifecycle.ledger.changes import ChangeSet, Row, increment_totals, update
-from lifecycle.ledger.columns import bigint_column, enum_column, key_column, partial_index
+from lifecycle.ledger.columns import added_flag_column, bigint_column, enum_column, key_column, partial_index
 from lifecycle.ledger.transaction import Reader
 from lifecycle.states import next_state
 from workers.jobs.states import FINISHED, JOB_TRANSITIONS, STUCK, JobEvent, JobState
@@ -44,6 +44,13 @@ class Job(Row, table=True):
     # Only a survey begun at or after this revision of the ledger is fresh enough for it.
     armed_revision: int = bigint_column()
     error: str | None = None
+    # Whether the error may name other tables, which a caller with a scope must not learn of.
+    about_other_tables: bool = added_flag_column()
+
+
+def error_fields(message: str | None, *, about_other_tables: bool = False) -> dict[str, Any]:
+    """Return the values that replace a job's error. The flag must always change with the message."""
+    return {"error": message, "about_other_tables": about_other_tables}
 
 
 def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeSet:

@@ -93,6 +93,8 @@ class Plan(BaseModel):
     going: list[Going] = []
     kept: list[Kept] = []
     notes: list[str] = []
+    # The positions of the notes that may name other tables. Notes are only ever appended.
+    notes_about_other_tables: list[int] = []
     # The table's own directories inside the roots. Nothing is deleted anywhere else.
     directories: list[str] = []
     # Where orphans go too, if they were last modified before `cutoff`.

@@ -294,6 +294,7 @@ class Planner:
                 else ""
             )
             named = ", ".join(sharing_tables[:MAX_EXAMPLES]) + more
+            plan.notes_about_other_tables.append(len(plan.notes))
             plan.notes.append(f"{ABOUT_OTHERS} Orphans were not swept: the directories also hold {named}.")
         for group in plan.kept:
             if group.reason is Reason.ORPHANS_NOT_SWEPT:

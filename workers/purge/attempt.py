@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,6 +17,7 @@ from lifecycle.rules import assessment
 from lifecycle.runtime import Runtime
 from lifecycle.states import Event, State
 from lifecycle.storage.interface import Locked, StorageError
+from lifecycle.text.scope_filter import is_about_other_tables
 from lifecycle.upstream.http import UpstreamRefused
 from lifecycle.upstream.parking import find_parked
 from workers.jobs import decisions
@@ -63,16 +65,17 @@ def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) 
     except NoLongerDue:
         return decisions.cancel
     except Exception as error:
-        message = str(error)
+        message, is_marked = str(error), is_about_other_tables(error)
         if _needs_operator(error):
-            return _with_return_to_bin(runtime, lease, lambda tx, job: decisions.block(tx, job, message))
+            block = partial(decisions.block, reason=message, about_other_tables=is_marked)
+            return _with_return_to_bin(runtime, lease, block)
         if not isinstance(error, IcebinError | StorageError):
             log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_log_fields(lease.job))
             message = f"{type(error).__name__}: {error}"
         settings = runtime.settings.jobs
 
         def back_off(transaction: Transaction, job: Job) -> ChangeSet:
-            return decisions.back_off(transaction, job, message, settings)
+            return decisions.back_off(transaction, job, message, settings, about_other_tables=is_marked)
 
         # After any other failure a request may still be on its way, so the purge cannot be given up.
         is_refused_for_good = isinstance(error, UpstreamRefused) and lease.job.tries >= settings.max_attempts

@@ -215,7 +215,14 @@ def dry_run(runtime: Runtime, deletion: Deletion, *, erases_files: bool, overrid
     deletion = refreshed_from_upstream(catalog, deletion)
     if not deletion.erases_files or deletion.kind is not Kind.TABLE:
         kept, notes = receipt.count_kept_files(runtime.storage, deletion, lambda: None)
-        return Plan(id="", metadata_location=deletion.metadata_location, kept=kept, notes=notes)
+        marked = Progress.of(deletion).positions_of_marked(notes) if notes else []
+        return Plan(
+            id="",
+            metadata_location=deletion.metadata_location,
+            kept=kept,
+            notes=notes,
+            notes_about_other_tables=marked,
+        )
     with scratch_spool() as spool:
         return _make_plan(runtime, deletion, spool, lambda: None, None)
 

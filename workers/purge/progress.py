@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import orjson
 import zstandard
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 from sqlalchemy import exists
 from sqlmodel import col, select
 
@@ -23,7 +23,8 @@ from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.registry import Storage
 from lifecycle.text.formatting import plural
-from workers.jobs.job import Job, latest_job
+from lifecycle.text.scope_filter import NOTES_FIELD, withhold_in_older_record
+from workers.jobs.job import Job, error_fields, latest_job
 from workers.jobs.states import JobState
 from workers.planner.plan import Plan
 
@@ -98,6 +99,21 @@ class Progress(BaseModel):
     @classmethod
     def of(cls, deletion: Deletion) -> Self:
         return cls.model_validate(deletion.progress)
+
+    @field_validator("plan", mode="before")
+    @classmethod
+    def _mark_older_notes(cls, plan: Any) -> Any:
+        """Give a plan that the first release stored the field that says which notes name other tables."""
+        match plan:
+            case {"notes": list(notes)} if NOTES_FIELD not in plan:
+                marked = [i for i, note in enumerate(notes) if withhold_in_older_record(note) != note]
+                return plan | {NOTES_FIELD: marked}
+        return plan
+
+    def positions_of_marked(self, notes: list[str]) -> list[int]:
+        """Return the positions of those among these notes that its plan marks as about other tables."""
+        marked = [self.plan.notes[i] for i in self.plan.notes_about_other_tables] if self.plan else []
+        return [position for position, note in enumerate(notes) if note in marked]
 
     @property
     def erased(self) -> tuple[int, int]:
@@ -188,7 +204,8 @@ def record_stop(
     if progress.stopped_by in (Stop.HOLD, Stop.MINIMUM) and (job := latest_job(transaction, deletion.id)):
         unsure = f", and up to {progress.files_in_flight:,} more" if progress.files_in_flight else ""
         how_far = f"{plural(files, 'file')} of {progress.files_total:,}{unsure}"
-        changes += update(job, error=f"Stopped by {_CAUSES[progress.stopped_by]} after erasing {how_far}.")
+        message = f"Stopped by {_CAUSES[progress.stopped_by]} after erasing {how_far}."
+        changes += update(job, **error_fields(message))
     return changes
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Any
 
-from pydantic import BaseModel, SerializerFunctionWrapHandler, field_serializer
+from pydantic import BaseModel, SerializerFunctionWrapHandler, field_serializer, model_serializer
 from sqlmodel import col, select
 
 from lifecycle.deletion import ENTRY_REMOVED, SYSTEM_ACTOR, Deletion, Outcome, transition
@@ -22,7 +22,7 @@ from lifecycle.storage.interface import FileKind, StorageError, StoredFile
 from lifecycle.storage.registry import Storage
 from lifecycle.text.formatting import format_size, plural
 from lifecycle.text.locations import outermost, parent
-from lifecycle.text.scope_filter import ABOUT_OTHERS
+from lifecycle.text.scope_filter import ABOUT_OTHERS, NOTES_FIELD
 from workers.planner.plan import MAX_EXAMPLES, Kept, Reason, kept_group
 from workers.purge.progress import Progress
 
@@ -44,6 +44,8 @@ class Receipt(BaseModel):
     bytes_deleted: int
     kept: list[Kept]
     notes: list[str]
+    # The positions of the notes that may name other tables. The first release's receipts lack it.
+    notes_about_other_tables: list[int] | None = None
     policy: str | None
     purge_requested: bool
     deleted_at: datetime
@@ -73,16 +75,24 @@ class ChainedReceipt(Receipt):
         # Without a return type, the API's description keeps each field's own.
         return timestamp(value) if isinstance(value, datetime) else serialize(value)
 
+    @model_serializer(mode="wrap")
+    def _without_unhashed_field(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        fields = serialize(self)
+        if self.notes_about_other_tables is None:
+            fields.pop(NOTES_FIELD, None)
+        return fields
+
 
 def close_with_receipt(
     deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], moment: Transaction
 ) -> ChangeSet:
     """Return the changes that write the receipt and close the deletion, and each whose files it took over."""
-    taken_over = _taken_over(moment, progress)
+    taken_over, marked = _taken_over(moment, progress), progress.positions_of_marked(notes)
     if taken_over:
         names = ", ".join(map(deletion_label, taken_over))
+        marked.append(len(notes))
         notes = [*notes, f"{ABOUT_OTHERS} It had taken over the files kept of {names}."]
-    return _close_one(deletion, progress, kept, notes, moment) + combine(
+    return _close_one(deletion, progress, kept, notes, marked, moment) + combine(
         _close_taken_over(earlier, deletion, progress, kept, moment) for earlier in taken_over
     )
 
@@ -155,12 +165,18 @@ def _close_taken_over(
     notes = [f"{ABOUT_OTHERS} Its files were taken over by {deletion_label(by)}, whose receipt counts them."]
     begun = transition(earlier, Event.BEGIN_PURGE, transaction.now)
     erased = Progress(started_at=progress.started_at, plan=progress.plan, has_deleted=True)
-    return begun + _close_one(earlier.changed(state=State.PURGING), erased, kept, notes, transaction)
+    return begun + _close_one(earlier.changed(state=State.PURGING), erased, kept, notes, [0], transaction)
 
 
 def _close_one(
-    deletion: Deletion, progress: Progress, kept: list[Kept], notes: list[str], transaction: Transaction
+    deletion: Deletion,
+    progress: Progress,
+    kept: list[Kept],
+    notes: list[str],
+    marked: list[int],
+    transaction: Transaction,
 ) -> ChangeSet:
+    """Close one deletion with its receipt. `marked` has the positions of the notes about other tables."""
     if deletion.outcome:
         notes = [*notes, _total_so_far(receipts_of(transaction, deletion), progress)]
     # Once its data is gone, there is none that other purges could take for orphans.
@@ -175,7 +191,7 @@ def _close_one(
     receipt = Receipt.model_validate(
         deletion.as_values()
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})
-        | {"deletion_id": deletion.id, "outcome": outcome, "kept": kept, "notes": notes}
+        | {"deletion_id": deletion.id, "outcome": outcome, "kept": kept, "notes": notes, NOTES_FIELD: marked}
         | {
             "expires_at": deletion.deadline,
             "purge_started_at": progress.started_at,

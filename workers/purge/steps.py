@@ -7,7 +7,7 @@ from lifecycle.names import Kind
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError
 from lifecycle.states import Event, State
 from lifecycle.text.formatting import plural
-from workers.jobs.job import Job, move_job
+from workers.jobs.job import Job, error_fields, move_job
 from workers.jobs.states import JobEvent
 from workers.planner.plan import Kept
 from workers.purge import erasing, receipt
@@ -126,7 +126,7 @@ def _begin(control: PurgeControl, plan: ActivePlan | None) -> None:
 
 def _close(control: PurgeControl, progress: Progress, kept: list[Kept], notes: list[str]) -> None:
     def decide(transaction: Transaction, deletion: Deletion, job: Job) -> ChangeSet:
-        succeeded = move_job(job, JobEvent.SUCCEED, transaction.now, error=None)
+        succeeded = move_job(job, JobEvent.SUCCEED, transaction.now, **error_fields(None))
         all_notes = notes + notes_on_stops(progress)
         closed = receipt.close_with_receipt(
             deletion, progress.but(stopped_by=None), kept, all_notes, transaction
