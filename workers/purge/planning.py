@@ -189,7 +189,10 @@ def open_plan(control: PurgeControl) -> Iterator[ActivePlan]:
 def preview_order(
     runtime: Runtime, jobs: JobQueue, caller: Caller, deletion: Deletion, request: PurgeRequest
 ) -> PurgePreview:
-    """Check an order to purge and make its plan, without recording or deleting anything."""
+    """Check an order to purge and make its plan, without recording the order or deleting anything.
+
+    Planning an erasure still stores its survey of the other tables in the ledger.
+    """
     caller.require(Right.OPERATE, deletion.scope)
     refusal = None
     try:
