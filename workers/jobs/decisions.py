@@ -19,6 +19,7 @@ from lifecycle.ledger.changes import (
 )
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.settings.model import JobSettings
+from lifecycle.text.scope_filter import ABOUT_OTHERS
 from workers.jobs.job import Job, error_fields, move_job, open_job
 from workers.jobs.states import STUCK, JobEvent, JobState
 
@@ -92,9 +93,15 @@ def hand_back(moment: Transaction, job: Job) -> ChangeSet:
 
 
 def back_off(
-    moment: Transaction, job: Job, error: str, settings: JobSettings, *, about_other_tables: bool = False
+    moment: Transaction,
+    job: Job,
+    error: str,
+    settings: JobSettings,
+    *,
+    about_other_tables: bool | None = None,
 ) -> ChangeSet:
     """Return the changes that delay a job after an error, or fail it if it has used up its tries."""
+    about_other_tables = _is_marked(error, about_other_tables)
     if job.tries >= settings.max_attempts:
         return _mark_stuck(moment, job, JobEvent.FAIL, "job.failed", error, about_other_tables)
     due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
@@ -113,14 +120,20 @@ def backoff(tries: int, first: timedelta, chance: float) -> timedelta:
     return backoff_delay(tries, first, max(first, _MAX_BACKOFF)) * (1 + chance) / 2
 
 
-def block(moment: Transaction, job: Job, reason: str, *, about_other_tables: bool = False) -> ChangeSet:
+def block(moment: Transaction, job: Job, reason: str, *, about_other_tables: bool | None = None) -> ChangeSet:
     """Return the changes that stop a job until an operator retries it."""
+    about_other_tables = _is_marked(reason, about_other_tables)
     return _mark_stuck(moment, job, JobEvent.BLOCK, "job.blocked", reason, about_other_tables)
 
 
 def cancel(moment: Transaction, job: Job) -> ChangeSet:
     """Return the changes that cancel a job. A stuck one keeps its error."""
     return move_job(job, JobEvent.CANCEL, moment.now, **({} if job.state in STUCK else error_fields(None)))
+
+
+def _is_marked(message: str, about_other_tables: bool | None) -> bool:
+    """Tell whether a message may name other tables. The first release's callers say so only in its text."""
+    return ABOUT_OTHERS in message if about_other_tables is None else about_other_tables
 
 
 def _mark_stuck(

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,13 @@ from lifecycle.ledger import schema
 from lifecycle.ledger.changes import audit_note, update
 from lifecycle.ledger.hash_chain import scoped_copy, verify_chain, verify_receipt
 from lifecycle.ledger.store import Ledger
+from lifecycle.settings.model import JobSettings
 from lifecycle.text.scope_filter import ABOUT_OTHERS, about_other_tables, is_about_other_tables
 from tests.gateway.access.callers import holding
 from tests.upgrade import snapshots
+from workers.jobs import decisions
 from workers.jobs.job import Job
+from workers.jobs.lease import Lease
 from workers.purge.progress import Progress
 from workers.purge.receipt import receipts_of
 
@@ -192,3 +196,15 @@ def test_the_released_function_still_goes_by_the_sentence():
     from lifecycle.discretion import without_other_tables
 
     assert without_other_tables({"any": [f"{ABOUT_OTHERS} secret"]}) == {"any": [WITHHELD]}
+
+
+@pytest.mark.parametrize("end", [decisions.block, partial(decisions.back_off, settings=JobSettings())])
+def test_a_job_that_is_ended_with_the_released_arguments_is_withheld_by_its_sentence(stack, end):
+    stack.create("sales.orders")
+    deletion_id, ledger = stack.drop("sales.orders"), stack.runtime.ledger
+    stack.order_purge(deletion_id).ok()
+    lease = Lease.acquire(ledger, stack.job(deletion_id).id, JobSettings().lease)
+    lease.transact(lambda moment, job: end(moment, job, f"{ABOUT_OTHERS} secret"))
+    assert "secret" in stack.job(deletion_id).error
+    for path in ("/jobs", "/audit"):
+        assert b"secret" not in scoped(stack)("GET", path).body
