@@ -1,9 +1,12 @@
 """A client that sends exactly the bytes that a test gives it, when it gives them."""
 
+import fcntl
 import http.client
 import json
 import select
 import socket
+import termios
+import time
 
 HALF_HEADERS = b"GET /v1/config HTTP/1.1\r\nhost: icebin\r\nx-padding: "
 
@@ -43,6 +46,12 @@ class RawClient(socket.socket):
         error = json.loads(body)["error"]
         assert error["code"] == status
         return status, error["type"], error["message"]
+
+    def buffer_is_full(self):
+        """Whether nothing more has arrived during a wait that outlasts a delayed acknowledgement."""
+        before = fcntl.ioctl(self, termios.FIONREAD, bytes(4))
+        time.sleep(0.3)
+        return fcntl.ioctl(self, termios.FIONREAD, bytes(4)) == before
 
     def rest(self):
         """Returns all that comes until the server closes."""

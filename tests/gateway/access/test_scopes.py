@@ -25,6 +25,8 @@ SCOPES = {
 LISTINGS = ("deletions", "jobs", "holds", "audit", "events")
 ABSENT = "f" * 32
 HOLD = {"case": "A", "reason": "why"}
+# As fields, and inside the sentence that says why a deletion is not due.
+NEW_IDS_AND_TIMES = re.compile(rb'"[0-9a-f]{32}"|"\d{4}-\d\d-\d\dT[^"]*"|[\d :-]{20}UTC|[0-9a-f]{12} --early')
 
 
 def fill(stack, warehouse, namespace, mark):
@@ -79,7 +81,7 @@ def answers(caller, outside):
     for method, path, body in questions(outside):
         reply = caller(method, path, body and body | {"dry_run": True})
         # A dry run makes up an id and takes the time anew, and a continuation token is opaque.
-        shown = re.sub(rb'"[0-9a-f]{32}"|"\d{4}-\d\d-\d\dT[^"]*"', b"_", reply.body) if body else reply.body
+        shown = NEW_IDS_AND_TIMES.sub(b"_", reply.body) if body else reply.body
         found[f"{method} {path} {body}"] = reply.status, re.sub(rb'"next": ?"[^"]*"', b"_", shown)
     return found
 

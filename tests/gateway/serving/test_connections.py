@@ -158,6 +158,8 @@ def test_time_that_the_server_takes_is_not_the_clients(running, start, later, si
 def test_a_client_that_never_reads_its_answer_is_closed(running, path, connection):
     client = running.connect(head("GET", path, 0, f"connection: {connection}"))
     wait_for(lambda: client.has_news, "the answer to begin")
+    # The kernel fills the client's buffer in real time, and that counts as the client's progress.
+    wait_for(client.buffer_is_full, "the client's buffer to fill")
     running.pass_time(2 * LIMIT)
     assert (len(running.server.server_state.connections), len(client.rest()) < LARGE) == (1, True)
     wait_for(lambda: not running.server.server_state.tasks, "the app to end")
