@@ -23,6 +23,7 @@ from lifecycle.runtime import Runtime
 from lifecycle.service.reconcile import reconcile, reconcile_inventory
 from lifecycle.settings.model import Settings
 from workers import broker
+from workers.indexing import IndexingThread
 from workers.jobs import last_runs
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
@@ -50,6 +51,10 @@ def run_worker(settings: Settings) -> int:
     def chores() -> FeedThreads:
         return FeedThreads(runtime(), should_stop=lambda: bool(stopping[0]))
 
+    @cache
+    def indexing() -> IndexingThread:
+        return IndexingThread(runtime(), should_stop=lambda: bool(stopping[0]))
+
     def purge_task(job_id: str) -> None:
         working_on = logs.job_id.set(job_id)
         try:
@@ -65,6 +70,7 @@ def run_worker(settings: Settings) -> int:
         if settings.events.webhooks:
             broker.send_webhooks_task(app)
         chores().tidy_if_due()
+        indexing().start_pass()
         try:
             run_periodic_tasks(runtime())
         except IcebinError as error:

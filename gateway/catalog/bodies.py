@@ -68,6 +68,13 @@ def commits(request: Request, document: dict[str, Any]) -> Iterator[tuple[list[T
             yield [_require_not_parked(TableName.from_json(change.get("identifier")), kind)], change
 
 
+def committed_tables(request: Request) -> list[TableName]:
+    """Return each name that a table which this commit or transaction changes may have."""
+    if request.route.action is Action.COMMIT:
+        return request.readings()
+    return [name for names, _ in commits(request, request.document()) for name in names]
+
+
 def write_paths(properties: dict[str, Any]) -> dict[str, str]:
     """Return those of a table's properties that say where it writes files."""
     paths = {name: properties.get(name) for name in WRITE_PATH_PROPERTIES}

@@ -3,9 +3,12 @@
 Parked names are hidden by their pattern, so loads, listings and ordinary commits need no ledger.
 """
 
+import asyncio
 import logging
 import re
+from collections.abc import MutableMapping
 from dataclasses import replace
+from typing import Any
 from urllib.parse import unquote
 
 from gateway.access.authentication import Authenticator
@@ -33,6 +36,8 @@ from gateway.catalog.signing import S3Request, SigningGuard
 from gateway.catalog.threads import LedgerBreaker, ThreadPool
 from lifecycle.idempotency.attempts import parse_key
 from lifecycle.names import Kind
+from lifecycle.references.changes import ChangeLog
+from lifecycle.references.index import TableAddress
 from lifecycle.runtime import Runtime
 from lifecycle.service.live_tables import RuleEnforcer, TableChange
 from lifecycle.service.reservations import Arrival, reserve
@@ -48,6 +53,8 @@ class CatalogFilter:
     """An ASGI app for the paths under `/v1/`. Create it inside the event loop."""
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator, witness: AnswerObserver) -> None:
+        self._changes = ChangeLog(runtime.ledger)
+        self._changes.start()
         self._runtime, self._settings = runtime, runtime.settings.gateway
         self._proxy, self._observer = Proxy(runtime.settings.upstream, witness), witness
         self._authenticator, self._config = authenticator, Config(runtime)
@@ -60,6 +67,7 @@ class CatalogFilter:
 
     async def close(self) -> None:
         await self._proxy.close()
+        await asyncio.to_thread(self._changes.close)
         for pool in (self._threads, self._aside, self._outlining, self._bulk, self._signing):
             pool.close()
 
@@ -72,7 +80,11 @@ class CatalogFilter:
                 body = await read_body(scope, counted, self._settings.max_body_bytes)
                 request = Request(scope, path, route, body)
                 screen(request, self._settings)
-                answer = await self._answer(await self._prepared(request), send)
+                request = await self._prepared(request)
+                if route.action in routes.COMMITS and route.kind is Kind.TABLE:
+                    answer = await self._answer_commit(request, send)
+                else:
+                    answer = await self._answer(request, send)
         except Disconnected:
             return
         except AnswerTruncated as error:
@@ -103,6 +115,34 @@ class CatalogFilter:
         upstream, caller = self._runtime.upstream, StaticCredentials(request.caller_headers())
         separator = upstream.separator or await self._threads.run(upstream.find_separator, caller)
         return replace(request, separator=unquote(separator))
+
+    async def _answer_commit(self, request: Request, send: Send) -> Answer | None:
+        """Answer as `_answer` does, and note the tables for the reference index unless the commit is refused.
+
+        They are noted before the client hears of it, so a purge that begins later is sure to read them again.
+        """
+        tables, is_decided = (
+            await self._bulk.run_if(request.is_bulky, bodies.committed_tables, request),
+            False,
+        )
+
+        def note(status: int) -> None:
+            nonlocal is_decided
+            if not is_decided and not 400 <= status < 500:
+                self._changes.note(TableAddress(request.route.prefix, table) for table in tables)
+            is_decided = True
+
+        async def noting(message: MutableMapping[str, Any]) -> None:
+            if message["type"] == "http.response.start":
+                note(message["status"])
+            await send(message)
+
+        try:
+            if answer := await self._answer(request, noting):
+                note(answer.status)
+            return answer
+        finally:
+            note(500)  # Without an answer, it may have landed.
 
     async def _answer(self, request: Request, send: Send) -> Answer | None:
         """Carry out the request and return its answer, or None if that has been sent already."""

@@ -22,7 +22,8 @@ from lifecycle.errors import IcebinError
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.process.parallel import map_in_threads
-from lifecycle.references.live_tables import TableAddress, load_entry
+from lifecycle.references.index import TableAddress
+from lifecycle.references.live_tables import load_entry
 from lifecycle.references.scanner import is_excused
 from lifecycle.rules.policies import Policy
 from lifecycle.storage.registry import Storage

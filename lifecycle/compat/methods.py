@@ -19,7 +19,6 @@ RENAMED_METHODS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "lifecycle.references.live_tables": [
         ("LiveTables", "sight", "scan"),
-        ("LiveTables", "sight_all", "scan_all"),
         ("LiveTables", "sight_one", "scan_one"),
     ],
     "lifecycle.references.scanner": [

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TextIO
 from botocore.parsers import ResponseParserError, RestXMLParser
 from botocore.session import get_session
 from sqlalchemy import ColumnElement
+from sqlmodel import select
 
 from gateway.asgi import Answer
 from gateway.catalog.aliases import resolve_for_rules
@@ -33,6 +34,11 @@ from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
 from lifecycle.queries.lookup import deletion_in_scopes
+from lifecycle.references.full_scan import FullScan, begin_scan
+from lifecycle.references.index import IndexedTable
+from lifecycle.references.indexer import Indexer
+from lifecycle.references.live_tables import LiveTables
+from lifecycle.references.scanner import ScannedTable
 from lifecycle.rules import pausing
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.policy_changes import PolicyChange
@@ -205,3 +211,12 @@ def resume_purging(moment: Transaction, actor: str) -> ChangeSet:
 
 def new_link(ledger: Ledger, token: str) -> LinkView:
     return LinkView.of(issue_sign_in_link(ledger, token))
+
+
+class ListingLiveTables(LiveTables):
+    """Scans live tables, and can also find them all."""
+
+    def sight_all(self) -> list[ScannedTable]:
+        """Scan the whole catalog into the reference index, and return every live table."""
+        FullScan(indexer := Indexer(self.upstream, self.looker), begin_scan(indexer)).run()
+        return [ScannedTable.from_json(row.facts) for row in self.looker.ledger.all(select(IndexedTable))]

@@ -12,16 +12,18 @@ R = TypeVar("R")
 IN_FLIGHT = 4
 
 
-def map_in_threads(work: Callable[[T], R], items: Collection[T]) -> Iterator[tuple[T, R]]:
-    """Run `work` on a few items at a time, and yield each item with its result, in order."""
+def map_in_threads(
+    work: Callable[[T], R], items: Collection[T], width: int = IN_FLIGHT
+) -> Iterator[tuple[T, R]]:
+    """Run `work` on `width` items at a time, and yield each item with its result, in order."""
     if len(items) < 2:
         yield from ((item, work(item)) for item in items)
         return
-    with ThreadPoolExecutor(IN_FLIGHT) as pool:
+    with ThreadPoolExecutor(width) as pool:
         running: deque[tuple[T, Future[R]]] = deque()
         for item in items:
             running.append((item, pool.submit(work, item)))
-            if len(running) > IN_FLIGHT:
+            if len(running) > width:
                 oldest, future = running.popleft()
                 yield oldest, future.result()
         yield from ((item, future.result()) for item, future in running)

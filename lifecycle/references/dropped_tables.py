@@ -171,7 +171,7 @@ def _find_if_still_parked(upstream: Upstream, deletion: Deletion) -> ParkedEntry
     if deletion.state is State.PURGED:
         return None
     try:
-        return find_parked(upstream.catalog(deletion.prefix), deletion, all_snapshots=True)
+        return find_parked(upstream.catalog(deletion.prefix).thorough(), deletion, all_snapshots=True)
     except UpstreamRefused as refusal:
         if refusal.status != 403 and refusal.type != "NoSuchWarehouseException":
             raise

@@ -1,5 +1,6 @@
 """Scans the tables that appear or move during a survey or a purge, and that a listing may have missed."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,15 +12,18 @@ from lifecycle.deletion import Deletion
 from lifecycle.iceberg.reader import TableReader, ignore_all
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind
+from lifecycle.process.parallel import map_in_threads
 from lifecycle.references import reservations
 from lifecycle.references.dropped_tables import DroppedTables, deletions_pointing_into
-from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, LiveTables, TableAddress
+from lifecycle.references.index import TableAddress
+from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, LiveTables
 from lifecycle.references.reservations import Reservation
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
 from lifecycle.states import State
 from lifecycle.text.locations import overlap
 from lifecycle.upstream.client import Upstream
-from lifecycle.upstream.http import UpstreamRefused
+
+_LOADS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class _Move(NamedTuple):
     # In the order that the table takes them.
     addresses: list[TableAddress]
     is_a_restore: bool = False
+    has_landed: bool = False
 
 
 def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion: str) -> CatchUpResult:
@@ -52,8 +57,8 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
     """
     ledger = live.looker.ledger
     caught_up = ledger.revision()
-    scanned_tables, followed = list[ScannedTable](), set[tuple[str, int]]()
-    just_scanned: set[TableAddress] | None = None
+    scanned_tables, followed = list[ScannedTable](), Counter[tuple[str, int]]()
+    arrived_at: set[TableAddress] | None = None
     for _ in range(MAX_ROUNDS):
         # In the order that a table goes from one to the next.
         dropping = ledger.all(
@@ -61,15 +66,21 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
         )
         unreadable = DroppedTables(live.upstream, live.looker).scan_pending(but=for_deletion)
         unseen = reservations.unseen_by_listing(ledger, revision, listed_at)
-        moves = [*map(_move_of_drop, dropping), *map(_move_of_reservation, unseen)]
-        moves = [m for m in moves if m.source not in followed and _may_hide_a_table(m, just_scanned)]
+        moves = [*map(_move_of_drop, dropping), *(_move_of_reservation(r) for r in unseen if not r.is_staged)]
+        # One that has yet to land may do so at any time, so it is followed a second time.
+        moves = [
+            m for m in moves if followed[m.source] < 2 - m.has_landed and _may_hide_a_table(m, arrived_at)
+        ]
         if not moves:
             still_open = tuple(reservation for reservation in unseen if not reservation.landed)
             return CatchUpResult(caught_up, scanned_tables, still_open, tuple(unreadable))
         followed.update(move.source for move in moves)
-        addresses = [address for move in moves for address in move.addresses]
-        scanned_tables += filter(None, (_scan_if_exists(live, address) for address in addresses))
-        just_scanned = set(addresses)
+        # Sources first, so that a table which moves between the two looks is seen by the second.
+        sources = {address for move in moves for address in move.addresses[:-1]}
+        arrived_at = {address for move in moves for address in move.addresses[1:] or move.addresses}
+        for addresses in (sources, arrived_at):
+            found = map_in_threads(live.scan_if_exists, addresses, _LOADS_AT_ONCE)
+            scanned_tables += [scanned for _, scanned in found if scanned]
     raise CatalogUnstableError
 
 
@@ -110,21 +121,19 @@ def _move_of_drop(deletion: Deletion) -> _Move:
 
 def _move_of_reservation(reservation: Reservation) -> _Move:
     addresses = [TableAddress(reservation.prefix, name) for name in reservation.tables]
-    return _Move((reservation.id, reservation.version), addresses, reservation.is_of_a_restore)
+    return _Move(
+        (reservation.id, reservation.version), addresses, reservation.is_of_a_restore, reservation.landed
+    )
 
 
-def _may_hide_a_table(move: _Move, just_scanned: set[TableAddress] | None) -> bool:
-    """Tell whether the move may have hidden a table from the listing, or from the last round of scans."""
-    return just_scanned is None or move.is_a_restore or not just_scanned.isdisjoint(move.addresses)
+def _may_hide_a_table(move: _Move, arrived_at: set[TableAddress] | None) -> bool:
+    """Tell whether the move may have hidden a table from the listing, or from the last round of scans.
 
-
-def _scan_if_exists(live: LiveTables, address: TableAddress) -> ScannedTable | None:
-    try:
-        return live.scan_one(address)
-    except UpstreamRefused as refusal:
-        if refusal.type == "NoSuchWarehouseException":
-            return None  # A reservation is made before the upstream has checked anything.
-        raise
+    After the first round, only a move away from where a followed table arrived can. So the rounds end with
+    the longest chain of renames, however often the same names are used again.
+    """
+    is_a_departure = len(move.addresses) > 1 and move.addresses[0] in (arrived_at or ())
+    return arrived_at is None or move.is_a_restore or is_a_departure
 
 
 def _will_point_into(scanner: ReferenceScanner, reservation: Reservation, directories: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from lifecycle.ledger.columns import ORDERED_TEXT, bigint_column, json_column, k
 
 
 class StoredSurvey(Row, table=True):
-    """The newest finished survey of the live tables."""
+    """The last survey that the first release made. It helps to find twins until a first scan has ended."""
 
     __tablename__ = "survey"
 

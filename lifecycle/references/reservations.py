@@ -65,6 +65,11 @@ class Reservation(Row, table=True):
         return self.tables[-1]
 
     @property
+    def is_staged(self) -> bool:
+        """Tell whether the upstream has answered a staged create. Its commit makes another reservation."""
+        return self.version > 0 and not self.landed and self.metadata_location is None
+
+    @property
     def is_of_a_restore(self) -> bool:
         """Tell whether a restore made this. Any other reservation learns its directories with its UUID."""
         return self.landed and self.uuid is not None and not self.directories

@@ -16,7 +16,8 @@ from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, igno
 from lifecycle.iceberg.walk import FileRole, Walk
 from lifecycle.ledger.transaction import Reader
 from lifecycle.names import TableName, parked_id
-from lifecycle.references.live_tables import TableAddress
+from lifecycle.references import index
+from lifecycle.references.index import TableAddress
 from lifecycle.references.records import StoredSurvey
 from lifecycle.references.reservations import Reservation
 from lifecycle.references.scanner import table_files_of
@@ -95,7 +96,7 @@ def find_live_twin(
 ) -> TableName | None:
     """Find a live table with the deletion's UUID that passes `is_twin`.
 
-    It looks where the last survey, or a reservation since, saw that UUID, and follows renames from there.
+    It looks where the reference index, or a reservation, has seen that UUID, and follows renames from there.
     """
     if deletion.uuid is None:
         return None
@@ -105,6 +106,7 @@ def find_live_twin(
         for scanned in (survey.sightings if survey else ())
         if scanned["uuid"] == deletion.uuid
     }
+    addresses |= set(map(index.address_of, index.rows_with_uuid(ledger, deletion.uuid)))
     addresses |= {
         TableAddress(c.prefix, c.owner)
         for c in ledger.all(select(Reservation).where(Reservation.uuid == deletion.uuid))

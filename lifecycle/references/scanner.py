@@ -1,7 +1,10 @@
 """Scans one table for the directories that it points into, and says which read errors are ignored."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 from lifecycle.deletion import Deletion, Phase
@@ -14,10 +17,11 @@ from lifecycle.iceberg.reader import (
     ignore_in_dropped_table,
     ignore_in_other_table,
 )
-from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, update
+from lifecycle.ledger.statements import table_of
 from lifecycle.ledger.store import Ledger
-from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
+from lifecycle.references import index
+from lifecycle.references.excuses import Excuses
 from lifecycle.references.reach import Reach, ReachFinder, digest
 from lifecycle.references.records import ManifestCache
 from lifecycle.settings.model import StorageSettings
@@ -26,6 +30,8 @@ from lifecycle.storage.registry import Storage
 from lifecycle.upstream.entries import Entry
 
 _SAVE_EVERY = 200
+# Tables whose manifests are read at once. Each holds a few whole files in memory.
+_MAX_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,13 @@ class ScannedTable:
     read_in_full: bool = False
     # Why its reach is not known.
     unreadable: str | None = None
+    # Whether an excuse covered it, so that errors in reading it were ignored.
+    excused: bool = False
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Tell whether it may point into directories that its reach lacks."""
+        return bool(self.unreadable) or (self.excused and not self.read_in_full)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"table": self.table.to_json()}
@@ -62,6 +75,15 @@ class ReferenceScanner:
     settings: StorageSettings
     pulse: Callable[[], None]
     _to_remember: dict[str, list[tuple[list[str], list[str]]]] = field(default_factory=dict)
+    _readers: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_MAX_READERS))
+
+    @cached_property
+    def excuses(self) -> Excuses:
+        return Excuses.load(self.ledger, self.settings)
+
+    def is_settled(self, scanned: ScannedTable) -> bool:
+        """Tell whether a table that is in doubt needs no other look, because an excuse covers it."""
+        return self.excuses.covers_table(scanned.prefix, scanned.table)
 
     def find_reach(
         self, table: TableFiles, metadata_location: str | None, forgive: IgnoreError
@@ -72,7 +94,8 @@ class ReferenceScanner:
         reader = TableReader(self.storage, forgive)
         finder = ReachFinder(reader, self._cached(key) if deep and table.snapshots else {}, self.pulse)
         try:
-            return finder.find(table, metadata_location, deep=deep), deep and not reader.passed_over
+            with self._readers if deep and table.snapshots else nullcontext():
+                return finder.find(table, metadata_location, deep=deep), deep and not reader.passed_over
         finally:
             if finder.learnt and table.uuid:
                 self._to_remember[key] = finder.groups()
@@ -84,8 +107,13 @@ class ReferenceScanner:
         """
         if len(self._to_remember) >= (1 if now else _SAVE_EVERY):
             self.pulse()
-            keys = list(self._to_remember)
-            self.ledger.transact(lambda tx: combine(self._cache_changes(tx, key) for key in keys))
+            revision = self.ledger.revision()
+            caches = [
+                {"id": key, "version": 0, "revision": revision, "groups": self._to_remember.pop(key)}
+                for key in list(self._to_remember)
+            ]
+            with index.writing(self.ledger) as connection:
+                index.upsert(connection, table_of(ManifestCache), caches, "revision", "groups")
 
     def _cached(self, key: str) -> dict[str, Reach]:
         """Return the cached reach of each of a table's manifests and lists.
@@ -97,13 +125,6 @@ class ReferenceScanner:
             cache = self.ledger.get(ManifestCache, key)
             groups = cache.groups if cache else []
         return {file: tuple(reach) for reach, files in groups for file in files}
-
-    def _cache_changes(self, transaction: Transaction, key: str) -> ChangeSet:
-        if (groups := self._to_remember.pop(key, None)) is None:
-            return NOTHING
-        if cache := transaction.get(ManifestCache, key):
-            return update(cache, groups=groups, revision=transaction.revision)
-        return create(ManifestCache(id=key, groups=groups, revision=transaction.revision))
 
 
 def table_files_of(entry: Entry) -> TableFiles:

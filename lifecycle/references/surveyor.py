@@ -1,138 +1,361 @@
-"""Surveys the whole catalog. One survey serves every job that was waiting when it began."""
+"""Tells a purge which tables point into its directories, from an index that it first catches up.
 
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+The answer covers every commit that a gateway had acknowledged when the question was asked, and every change
+by other ways up to the last full scan.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
-from sqlmodel import col, select
+from sqlmodel import select
 
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.changes import NOTHING, ChangeSet, create, delete, new_id
+from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger
-from lifecycle.ledger.transaction import Transaction, utc_now
-from lifecycle.references.dropped_tables import DroppedTables
-from lifecycle.references.live_tables import LiveTables, TableAddress
+from lifecycle.ledger.transaction import utc_now
+from lifecycle.names import fold_case
+from lifecycle.references import index
+from lifecycle.references.changes import raise_barrier, wait_for_gateways
+from lifecycle.references.dropped_tables import DroppedTables, deletions_pointing_into
+from lifecycle.references.full_scan import (
+    BLIND,
+    SMALL_CATALOG,
+    FullScan,
+    UnlistedNamespace,
+    begin_scan,
+    is_leased,
+    newest_scan,
+)
+from lifecycle.references.index import CatalogScan, IndexedTable, TableAddress
+from lifecycle.references.indexer import Indexer, Outcome
+from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, LiveTables
 from lifecycle.references.moving_tables import catch_up
-from lifecycle.references.records import ManifestCache, StoredSurvey
 from lifecycle.references.reservations import Reservation
-from lifecycle.references.scanner import ReferenceScanner, ScannedTable, manifest_cache_key, settings_digest
+from lifecycle.references.scanner import ReferenceScanner, ScannedTable
 from lifecycle.settings.model import StorageSettings
+from lifecycle.states import State
+from lifecycle.storage.interface import StorageError
 from lifecycle.storage.registry import Storage
+from lifecycle.text.locations import overlap
 from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.parking import find_parked
 
-# An ordinary commit leaves no reservation, so what it points to is only learnt by a new survey.
+# Where each purge needs a scan of its own, one serves all the jobs that were waiting for this long.
 MAX_SURVEY_AGE = timedelta(minutes=5)
-_MAX_EVICTIONS = 2000
+# After a scan has found a change that bypassed the gateways, each purge needs its own scan for this long.
+BYPASS_WARINESS = timedelta(days=7)
+# How often the background scans where purges bring their own, so that operators hear of trouble early.
+_DEFAULT_RESCAN = timedelta(hours=1)
+# The background begins the next scan when this share of the interval is over, so that no purge waits for it.
+_HEAD_START = 0.8
+_WAIT_SECONDS = 0.5
+
+
+class ScanUnderWay(Unavailable):
+    """Someone else is running the long scan that a purge needs."""
+
+    code = "scan-under-way"
 
 
 @dataclass(frozen=True)
 class Survey:
-    """A scan of every live table, and of what has been reserved since it began."""
+    """The other tables that matter to one purge."""
 
+    # The ledger's revision when the index was asked, and the time up to which every table is known.
     revision: int
     began_at: datetime
     ended_at: datetime
+    # Those that point into the directories, and those that may point anywhere and are not excused.
     sightings: dict[tuple[TableAddress, str | None], ScannedTable]
     # The revision up to which reservations are accounted for.
     caught_up: int
     # Reservations whose owner may not exist yet, though it may already write.
     open_claims: tuple[Reservation, ...] = ()
     unreadable_deletions: tuple[tuple[Deletion, str], ...] = ()
+    # Every table that could not be read in full, excused or not.
+    in_doubt: tuple[ScannedTable, ...] = ()
+    # Every namespace that could not be listed, excused or not.
+    unlisted: tuple[UnlistedNamespace, ...] = ()
 
 
 class Surveyor:
-    """Runs surveys one at a time, and shares the newest with other processes through the ledger."""
+    """Keeps the reference index up to date, and asks it."""
 
     def __init__(
         self, ledger: Ledger, upstream: Upstream, storage: Storage, settings: StorageSettings
     ) -> None:
         self._ledger, self._upstream, self._storage, self._settings = ledger, upstream, storage, settings
-        self._scope = settings_digest(storage, settings)
-        self._last: Survey | None = None
-        self._lock = threading.Lock()
 
-    def survey(self, since_revision: int | None, for_deletion: str, pulse: Callable[[], None]) -> Survey:
-        """Return a survey begun at that revision or later, caught up with the reservations made since.
+    def survey(
+        self,
+        since_revision: int | None,
+        for_deletion: str,
+        pulse: Callable[[], None],
+        directories: Sequence[str] | None = None,
+    ) -> Survey:
+        """Return the tables that point into the directories, or all tables if none are given.
 
-        A recent one is reused, unless `since_revision` is None.
+        Where a purge needs a scan of its own, that is one begun at `since_revision` or later. None means now.
         """
-        with self._lock:
-            scanner = ReferenceScanner(self._ledger, self._storage, self._settings, pulse)
-            survey = self._last
-            if since_revision is None:
-                survey = self._run_survey(scanner, for_deletion)
-            elif not survey or not _is_fresh(survey.revision, survey.ended_at, since_revision):
-                survey = self._load_stored(since_revision) or self._run_survey(scanner, for_deletion)
-            self._last = survey = self._catch_up(survey, scanner, for_deletion)
-            scanner.save_cache(now=True)
-            return survey
+        since = self._ledger.revision() if since_revision is None else since_revision
+        indexer = self._indexer(pulse)
+        newer_than = self._new_ticket() if since_revision is None else 0
+        is_recent = partial(self._is_recent, since_revision=since, newer_than=newer_than)
+        return self._ask_until_answered(indexer, for_deletion, directories, is_recent)
 
-    def _load_stored(self, since_revision: int) -> Survey | None:
-        stored = self._ledger.first(select(StoredSurvey).where(StoredSurvey.revision >= since_revision))
-        if not stored or stored.scope != self._scope or not _is_fresh(stored.revision, stored.ended_at, 0):
+    def survey_again(
+        self, for_deletion: str, pulse: Callable[[], None], directories: Sequence[str]
+    ) -> Survey:
+        """Return the same for a purge that has its plan. The age of the last scan no longer matters to it."""
+        return self._ask_until_answered(self._indexer(pulse), for_deletion, directories, None)
+
+    def prepare(self, since_revision: int, pulse: Callable[[], None]) -> None:
+        """Get ready for a purge's survey. Raises `ScanUnderWay` if it would have to wait for a long scan.
+
+        The gateways are alerted now, so that they answer at once when the survey asks them.
+        """
+        raise_barrier(self._ledger)
+        indexer = self._indexer(pulse)
+        last = self._last_scan(indexer)
+        if not (last and self._is_recent(last, since_revision)) and (running := self._long_scan(indexer)):
+            raise ScanUnderWay(
+                f"It waits for a scan of the catalog, which has read {running.tables_read:,} tables."
+            )
+
+    def keep_current(self, pulse: Callable[[], None], *, check_gateways: bool) -> None:
+        """Do the background's work: scan when that is due, and read the changed and dropped tables."""
+        indexer = self._indexer(pulse)
+        if check_gateways:
+            wait_for_gateways(self._ledger, pulse)
+        every = (self._settings.rescan_every or _DEFAULT_RESCAN) * _HEAD_START
+        last, running = self._last_scan(indexer), newest_scan(self._ledger, indexer.scope, ended=False)
+        if not (last and abs(utc_now() - last.began_at) < every) and not (running and is_leased(running)):
+            self._scan(indexer, "", lambda scan: utc_now() - scan.began_at < timedelta(days=1))
+        indexer.read_changed(all_of_them=False)
+        DroppedTables(self._upstream, indexer.scanner).scan_pending(but="")
+        indexer.scanner.save_cache(now=True)
+
+    def _ask_until_answered(
+        self,
+        indexer: Indexer,
+        for_deletion: str,
+        directories: Sequence[str] | None,
+        is_recent: Callable[[CatalogScan], bool] | None,
+    ) -> Survey:
+        for _ in range(MAX_ROUNDS):
+            if survey := self._ask(indexer, for_deletion, directories, is_recent):
+                return survey
+        raise CatalogUnstableError
+
+    def _ask(
+        self,
+        indexer: Indexer,
+        for_deletion: str,
+        directories: Sequence[str] | None,
+        is_recent: Callable[[CatalogScan], bool] | None,
+    ) -> Survey | None:
+        """Catch the index up and ask it. Return None if that has shown a new scan to be needed.
+
+        A table that stays where it is after `revision` is in the index by the time that it is asked. One that
+        moves has left a reservation or a deletion, and is followed afterwards.
+        """
+        ledger, scanner, began_at = self._ledger, indexer.scanner, utc_now()
+        scan, is_own = self._require_scan(indexer, for_deletion, is_recent or (lambda _: True))
+        revision = ledger.revision()
+        wait_for_gateways(ledger, scanner.pulse)
+        if scan.ticket < index.state(ledger).rescan_after:
             return None
-        return _to_survey(stored, [ScannedTable.from_json(scanned) for scanned in stored.sightings])
-
-    def _run_survey(self, scanner: ReferenceScanner, for_deletion: str) -> Survey:
-        began_at, revision = utc_now(), self._ledger.revision()
-        previous = self._ledger.first(select(StoredSurvey).where(StoredSurvey.scope == self._scope))
-        earlier = map(ScannedTable.from_json, previous.sightings if previous else ())
-        scanned_tables = LiveTables(self._upstream, scanner, {_version(s): s for s in earlier}).scan_all()
-        DroppedTables(self._upstream, scanner).rescan_damaged(but=for_deletion)
-        stored = StoredSurvey(
-            id=new_id(),
-            revision=revision,
-            began_at=began_at,
-            ended_at=utc_now(),
-            scope=self._scope,
-            sightings=[scanned.to_json() for scanned in scanned_tables],
+        unlisted = [UnlistedNamespace.from_json(each) for each in scan.unlisted]
+        if not is_own:
+            unlisted = self._list_again(indexer, scan, unlisted)
+        if is_recent and not is_own and not unlisted:
+            unlisted = self._check_listing(for_deletion)
+        failures = indexer.read_changed(all_of_them=True)
+        before = self._rows(directories) | self._unexcused(scanner, index.rows_in_doubt(ledger))
+        # Read again, since the index does not hear of a drop, nor of a repair in storage.
+        outcomes = indexer.read(a for a, row in before.items() if not (is_own and row.ticket > scan.ticket))
+        failures = {a: e for a, e in failures.items() if a not in outcomes}
+        failures |= {a: e for a, e in outcomes.items() if isinstance(e, Exception)}
+        in_doubt = self._excused_failures(scanner, failures)
+        doubted = index.rows_in_doubt(ledger)
+        rows = self._rows(directories) | self._unexcused(scanner, doubted)
+        moved = catch_up(LiveTables(self._upstream, scanner, {}), revision, scan.began_at, for_deletion)
+        scanner.save_cache(now=True)
+        tables = [ScannedTable.from_json(row.facts) for row in rows.values()]
+        tables += [
+            s
+            for s in moved.sightings
+            if directories is None or s.is_in_doubt or overlap(s.reach, directories)
+        ]
+        if directories and self._has_lost_track(
+            before, outcomes, tables + moved.sightings, directories, for_deletion
+        ):
+            self._require_rescan()
+            return None
+        return Survey(
+            revision,
+            began_at if self._trusts_the_index(scan) else scan.began_at,
+            utc_now(),
+            {(TableAddress(each.prefix, each.table), each.uuid): each for each in tables},
+            moved.revision,
+            moved.open_claims,
+            moved.unreadable_deletions,
+            (*in_doubt, *(ScannedTable.from_json(row.facts) for row in doubted)),
+            tuple(unlisted),
         )
-        scanner.pulse()
-        self._ledger.transact(lambda tx: _replace_stored(tx, stored, scanned_tables))
-        return _to_survey(stored, scanned_tables)
 
-    def _catch_up(self, survey: Survey, scanner: ReferenceScanner, for_deletion: str) -> Survey:
-        live = LiveTables(self._upstream, scanner, {_version(s): s for s in survey.sightings.values()})
-        found = catch_up(live, survey.caught_up, survey.began_at, for_deletion)
-        return replace(
-            survey,
-            sightings=survey.sightings | _by_address(found.sightings),
-            caught_up=found.revision,
-            open_claims=found.open_claims,
-            unreadable_deletions=found.unreadable_deletions,
+    def _indexer(self, pulse: Callable[[], None]) -> Indexer:
+        return Indexer(self._upstream, ReferenceScanner(self._ledger, self._storage, self._settings, pulse))
+
+    def _new_ticket(self) -> int:
+        with index.writing(self._ledger) as connection:
+            return index.take_ticket(connection)
+
+    def _require_rescan(self) -> None:
+        with index.writing(self._ledger) as connection:
+            index.require_rescan(connection)
+
+    def _last_scan(self, indexer: Indexer) -> CatalogScan | None:
+        """Return the newest scan that has ended, unless changes may have been lost since it began."""
+        last = newest_scan(self._ledger, indexer.scope, ended=True)
+        return last if last and last.ticket > index.state(self._ledger).rescan_after else None
+
+    def _is_recent(self, scan: CatalogScan, since_revision: int, newer_than: int = 0) -> bool:
+        """Tell whether a scan that has ended, or would end now, is recent enough for a purge."""
+        age = abs(utc_now() - scan.ended_at) if scan.ended_at else timedelta(0)
+        if self._trusts_the_index(scan):
+            return age < self._settings.rescan_every
+        return scan.revision >= since_revision and scan.ticket > newer_than and age < MAX_SURVEY_AGE
+
+    def _trusts_the_index(self, scan: CatalogScan) -> bool:
+        """Tell whether a purge may do without a scan that began after its job was made."""
+        bypassed_at = index.state(self._ledger).bypassed_at
+        is_wary = bypassed_at is not None and utc_now() - bypassed_at < BYPASS_WARINESS
+        return bool(self._settings.rescan_every) and scan.tables_listed > SMALL_CATALOG and not is_wary
+
+    def _require_scan(
+        self, indexer: Indexer, for_deletion: str, is_recent: Callable[[CatalogScan], bool]
+    ) -> tuple[CatalogScan, bool]:
+        """Wait for a scan that is recent enough or run one. Return it, and whether this call ran it."""
+        while not ((last := self._last_scan(indexer)) and is_recent(last)):
+            if not self._long_scan(indexer):
+                return self._scan(indexer, for_deletion, is_recent), True
+            indexer.scanner.pulse()
+            time.sleep(_WAIT_SECONDS)
+        return last, False
+
+    def _long_scan(self, indexer: Indexer) -> CatalogScan | None:
+        """Return the scan that someone is running, if the catalog is too large to begin another beside it."""
+        running = newest_scan(self._ledger, indexer.scope, ended=False)
+        if running is None or not is_leased(running):
+            return None
+        last = newest_scan(self._ledger, indexer.scope, ended=True)
+        return (
+            running if max(running.tables_listed, last.tables_listed if last else 0) > SMALL_CATALOG else None
         )
 
+    def _scan(
+        self, indexer: Indexer, for_deletion: str, is_recent: Callable[[CatalogScan], bool]
+    ) -> CatalogScan:
+        """Go on with a long scan that was cut short, if it would do, or else run a new one."""
+        left = newest_scan(self._ledger, indexer.scope, ended=False)
+        is_worth_resuming = (
+            left
+            and left.tables_listed > SMALL_CATALOG
+            and left.ticket > index.state(self._ledger).rescan_after
+            and abs(utc_now() - left.began_at) < timedelta(days=1)
+            and is_recent(left)
+        )
+        return FullScan(
+            indexer, left if left and is_worth_resuming else begin_scan(indexer), for_deletion
+        ).run()
 
-def _is_fresh(revision: int, ended_at: datetime, since_revision: int) -> bool:
-    return revision >= since_revision and utc_now() - ended_at < MAX_SURVEY_AGE
+    def _list_again(
+        self, indexer: Indexer, scan: CatalogScan, unlisted: list[UnlistedNamespace]
+    ) -> list[UnlistedNamespace]:
+        """Try the namespaces again that the scan could not list, and return those that are still unknown."""
+        excuses = indexer.scanner.excuses
+        wanted = [each for each in unlisted if not excuses.covers_namespace(each.prefix, each.namespace)]
+        if any(each.cause == BLIND for each in wanted):
+            self._require_rescan()  # Only a whole scan can tell that its listings have become whole.
+            return unlisted
+        return FullScan(indexer, scan).list_again(wanted) if wanted else unlisted
 
+    def _check_listing(self, deletion_id: str) -> list[UnlistedNamespace]:
+        """Return the purged table's namespace if the listings that lead to its parked name are blind."""
+        deletion = self._ledger.get(Deletion, deletion_id)
+        if deletion is None or deletion.state is not State.RETAINED:
+            return []
+        catalog = self._upstream.catalog(deletion.prefix).thorough()
+        if not (parked := find_parked(catalog, deletion)):
+            return []
+        levels = parked.name.namespace
+        is_shown = all(
+            fold_case(levels[: depth + 1]) in map(fold_case, catalog.children(levels[:depth]))
+            for depth in range(len(levels))
+        ) and parked.name.name in (table.name for table in catalog.entries(levels))
+        if is_shown or find_parked(catalog, deletion) != parked:
+            return []
+        self._require_rescan()
+        return [UnlistedNamespace(deletion.prefix, levels, BLIND)]
 
-def _version(scanned: ScannedTable) -> tuple[str | None, str | None]:
-    return scanned.metadata_location, scanned.uuid
+    def _rows(self, directories: Sequence[str] | None) -> dict[TableAddress, IndexedTable]:
+        everything = directories is None
+        rows = (
+            self._ledger.all(select(IndexedTable))
+            if everything
+            else index.rows_pointing_into(self._ledger, directories or ())
+        )
+        return {index.address_of(row): row for row in rows}
 
+    @staticmethod
+    def _unexcused(scanner: ReferenceScanner, rows: list[IndexedTable]) -> dict[TableAddress, IndexedTable]:
+        """Return those of the rows in doubt that need another look, since no excuse covers them."""
+        return {
+            index.address_of(row): row
+            for row in rows
+            if not scanner.is_settled(ScannedTable.from_json(row.facts))
+        }
 
-def _to_survey(stored: StoredSurvey, scanned_tables: list[ScannedTable]) -> Survey:
-    by_address = _by_address(scanned_tables)
-    return Survey(stored.revision, stored.began_at, stored.ended_at, by_address, caught_up=stored.revision)
+    @staticmethod
+    def _excused_failures(
+        scanner: ReferenceScanner, failures: dict[TableAddress, Exception]
+    ) -> list[ScannedTable]:
+        """Return the excused tables that could not be reached, and raise the error of any other."""
+        for address, error in failures.items():
+            if not scanner.excuses.covers_table(*address):
+                if isinstance(error, StorageError):
+                    raise error
+                error.args = (f"{address.table} could not be read. {error}",)
+                raise error
+        return [ScannedTable(*address, unreadable=str(error)) for address, error in failures.items()]
 
+    def _has_lost_track(
+        self,
+        before: dict[TableAddress, IndexedTable],
+        outcomes: dict[TableAddress, Outcome],
+        found: list[ScannedTable],
+        directories: Sequence[str],
+        for_deletion: str,
+    ) -> bool:
+        """Tell whether a table that pointed into the directories has left its name, and is not found.
 
-def _by_address(scanned_tables: list[ScannedTable]) -> dict[tuple[TableAddress, str | None], ScannedTable]:
-    return {(TableAddress(s.prefix, s.table), s.uuid): s for s in scanned_tables}
-
-
-def _replace_stored(
-    transaction: Transaction, survey: StoredSurvey, scanned_tables: list[ScannedTable]
-) -> ChangeSet:
-    """Return the changes that store a survey, unless a newer one is there, and evict unused caches."""
-    older = transaction.all(select(StoredSurvey))
-    if any(other.revision > survey.revision for other in older):
-        return NOTHING
-    just_dropped = transaction.all(select(Deletion).where(col(Deletion.unsurveyed_since).is_not(None)))
-    in_use = {manifest_cache_key(s.uuid) for s in scanned_tables} | {
-        manifest_cache_key(d.uuid) for d in just_dropped
-    }
-    cached = transaction.all(select(ManifestCache.id).where(ManifestCache.revision <= survey.revision))
-    unused = [key for key in cached if key not in in_use][:_MAX_EVICTIONS]
-    evicted = transaction.all(select(ManifestCache).where(col(ManifestCache.id).in_(unused)))
-    return delete(*older, *evicted) + create(survey)
+        Someone may have renamed it without going through Icebin.
+        """
+        left = {
+            before[address].uuid
+            for address, now in outcomes.items()
+            if overlap(before[address].facts["reach"], directories)
+            and not isinstance(now, Exception)
+            and (now is None or now.uuid != before[address].uuid)
+        } - {None, *(each.uuid for each in found)}
+        if not left:
+            return False
+        dropped = [
+            self._ledger.get(Deletion, for_deletion),
+            *deletions_pointing_into(self._ledger, directories),
+        ]
+        return bool(left - {each.uuid for each in dropped if each})

@@ -39,8 +39,12 @@ def normalize_keys(table: dict[str, Any]) -> dict[str, Any]:
     return {normalize_name(name): item for name, item in table.items()}
 
 
+def _duration(value: Any) -> timedelta:
+    return value if isinstance(value, timedelta) else parse_field(parse_duration, str(value))
+
+
 def _interval(value: Any) -> timedelta:
-    duration = value if isinstance(value, timedelta) else parse_field(parse_duration, str(value))
+    duration = _duration(value)
     if duration <= timedelta(0):
         raise ValueError("it must be longer than zero")
     return duration
@@ -72,6 +76,7 @@ def _directory(url: str) -> str:
     return directory
 
 
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Interval = Annotated[timedelta, BeforeValidator(_interval)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Directory = Annotated[str, AfterValidator(_directory)]

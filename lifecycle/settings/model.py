@@ -20,6 +20,7 @@ from lifecycle.settings.event_types import operation_type
 from lifecycle.settings.field_types import (
     AnyCase,
     Directory,
+    Duration,
     HttpUrl,
     Interval,
     Listed,
@@ -156,6 +157,7 @@ class StorageSettings(Section):
     versions: Annotated[Literal["delete", "keep"], AnyCase] = "delete"
     protect: Annotated[Literal["all", "neighbours"], AnyCase] = "all"
     excused: Annotated[tuple[str, ...], Listed] = ()
+    rescan_every: Duration = timedelta(hours=1)
 
 
 class UpstreamSettings(Section):

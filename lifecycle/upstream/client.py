@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote, unquote
@@ -23,9 +23,11 @@ from lifecycle.upstream.http import (
     malformed_answer,
     service_credentials,
 )
+from lifecycle.upstream.pacing import with_retries
 from lifecycle.upstream.vendors import Vendor, config_value
 
 _UNIT_SEPARATOR = "%1F"
+_MAX_LISTING_PASSES = 3
 
 
 class Upstream:
@@ -41,6 +43,11 @@ class Upstream:
         self.known_vendor: Vendor | None = None
         # One that the upstream is known to have: from the settings, or else from a client's prefix.
         self.some_warehouse = next(iter(settings.warehouses), None)
+        # Counts the thorough reads that were throttled or failed in passing.
+        self.setbacks = 0
+
+    def count_setback(self) -> None:
+        self.setbacks += 1
 
     def catalog(self, prefix: str, caller: Credentials | None = None) -> "Catalog":
         """Return the catalog under a URL prefix, as the caller, or else with the service credential."""
@@ -120,6 +127,7 @@ class Catalog:
     upstream: Upstream
     prefix: str
     credentials: Credentials
+    is_thorough: bool = field(default=False, kw_only=True)
 
     @property
     def vendor(self) -> Vendor:
@@ -128,6 +136,13 @@ class Catalog:
     def as_service(self) -> Self:
         """Return the same catalog, called with Icebin's own credential."""
         return replace(self, credentials=self.upstream.catalog(self.prefix).credentials)
+
+    def thorough(self) -> Self:
+        """Return the same catalog for work in the background, where being right counts for more than speed.
+
+        It repeats a read that fails in passing, and checks that a listing's pages have skipped nothing.
+        """
+        return replace(self, is_thorough=True)
 
     def load(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry:
         """Load a table or view. Without `all_snapshots`, ask only for those of its branches and tags."""
@@ -142,6 +157,8 @@ class Catalog:
 
     def fetch(self, path: str) -> dict[str, Any]:
         """GET a path below the prefix, and return its JSON object."""
+        if self.is_thorough:
+            return json_object(with_retries(lambda: self._call("GET", path), self.upstream.count_setback))
         return json_object(self._call("GET", path))
 
     def find(self, table: TableName, kind: Kind = Kind.TABLE, *, all_snapshots: bool = False) -> Entry | None:
@@ -255,25 +272,64 @@ class Catalog:
     def drop_namespace(self, namespace: Namespace) -> None:
         self._call("DELETE", self._namespace_path(namespace))
 
-    def _pages(self, path: str, field: str) -> Iterator[Any]:
+    def _pages(self, path: str, member: str) -> Iterator[Any]:
+        """Yield the items of a listing.
+
+        A page token can be an offset. Then removing an item while the pages are read forwards skips another,
+        and adding one does so while they are read backwards. So a thorough listing goes both ways, and again
+        for as long as that turns up more.
+        """
+        if not self.is_thorough:
+            yield from (item for _, items in self._pages_in_order(path, member) for item in items)
+            return
+        seen = set[bytes]()
+
+        def unseen(items: list[Any]) -> Iterator[Any]:
+            for item in items:
+                if (key := orjson.dumps(item)) not in seen:
+                    seen.add(key)
+                    yield item
+
+        for _ in range(_MAX_LISTING_PASSES):
+            tokens = []
+            for token, items in self._pages_in_order(path, member):
+                tokens.append(token)
+                yield from unseen(items)
+            forwards = len(seen)
+            try:
+                for token in reversed(tokens[:-1]):
+                    yield from unseen(self._page(path, member, token)[0])
+            except UpstreamRefused as refusal:
+                if refusal.status not in (400, 404, 410):
+                    raise
+                return  # A token that serves only once is a cursor, and no offset.
+            if len(seen) == forwards:
+                return
+
+    def _pages_in_order(self, path: str, member: str) -> Iterator[tuple[str, list[Any]]]:
+        """Yield each page's token and items."""
         token, seen = "", set()
         while token not in seen:
             seen.add(token)
-            try:
-                page = self.fetch(f"{path}pageToken={quote(token, safe='')}")
-            except UpstreamRefused as refusal:
-                if refusal.status == 404 and refusal.type == "NoSuchNamespaceException":
-                    return
-                if vendors.is_missing_reference(refusal):
-                    return
-                raise
-            items = page.get(field)
-            if "error" in page or not isinstance(items, list | None):
-                raise malformed_answer("a listing")
-            yield from items or ()
-            if not (token := str(page.get("next-page-token") or "")):
+            items, following = self._page(path, member, token)
+            yield token, items
+            if not (token := following):
                 return
         raise malformed_answer("a listing that ends")
+
+    def _page(self, path: str, member: str, token: str) -> tuple[list[Any], str]:
+        """Return one page's items, and the next page's token. What does not exist has an empty page."""
+        try:
+            page = self.fetch(f"{path}pageToken={quote(token, safe='')}")
+        except UpstreamRefused as refusal:
+            is_gone = refusal.status == 404 and refusal.type == "NoSuchNamespaceException"
+            if is_gone or vendors.is_missing_reference(refusal):
+                return [], ""
+            raise
+        items = page.get(member)
+        if "error" in page or not isinstance(items, list | None):
+            raise malformed_answer("a listing")
+        return items or [], str(page.get("next-page-token") or "")
 
     def _encoded(self, levels: Namespace) -> str:
         separator = self.upstream.find_separator(self.credentials) if len(levels) > 1 else ""

@@ -26,6 +26,7 @@ class UpstreamRefused(IcebinError):
     def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         self.status, self.headers, self.body = status, headers, body
         self.type, self.reason = _explanation(body)
+        self.retry_after = _retry_after(headers)
         super().__init__(f"The upstream catalog refused: {status} {self.type} {self.reason}".strip())
 
 
@@ -37,6 +38,7 @@ class UpstreamDown(Unavailable):
     def __init__(self, message: str, *, sent: bool, status: int | None = None, timed_out: bool = False):
         super().__init__(message)
         self.sent, self.status, self.timed_out = sent, status, timed_out
+        self.retry_after: float | None = None
 
 
 class HttpClient:
@@ -76,7 +78,17 @@ class HttpClient:
             raise UpstreamRefused(answer.status, answer.headers, content)
         explanation = " ".join(_explanation(content))
         message = f"The upstream at {origin} failed: {answer.status} {explanation}".strip()
-        raise UpstreamDown(message, sent=True, status=answer.status)
+        failure = UpstreamDown(message, sent=True, status=answer.status)
+        failure.retry_after = _retry_after(answer.headers)
+        raise failure
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds for which the upstream asks to be left alone, if it says."""
+    try:
+        return urllib3.Retry().parse_retry_after(headers["Retry-After"])
+    except (KeyError, HTTPError):
+        return None
 
 
 class Credentials(Protocol):

@@ -289,6 +289,10 @@ class Stack:
             if run_job(self.runtime, self.woken.pop(0)):
                 send_due(self.runtime)
 
+    def index(self):
+        """What a worker's background does for the reference index."""
+        self.runtime.surveyor.keep_current(lambda: None, check_gateways=True)
+
     def tick(self):
         """What one beat leads to."""
         reconcile(self.runtime)

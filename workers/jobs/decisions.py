@@ -24,6 +24,7 @@ from workers.jobs.job import Job, error_fields, move_job, open_job
 from workers.jobs.states import STUCK, JobEvent, JobState
 
 _MAX_BACKOFF = timedelta(minutes=15)
+_POSTPONEMENT = timedelta(seconds=1)
 _MAX_ERROR_LENGTH = 3000
 
 
@@ -90,6 +91,12 @@ def hand_back(moment: Transaction, job: Job) -> ChangeSet:
         tries=tries,
         **error_fields(None),
     )
+
+
+def postpone(transaction: Transaction, job: Job) -> ChangeSet:
+    """Return the changes that leave a job to the next sweep, since it waits for a scan. That is no try."""
+    waiting = {"due_at": transaction.now + _POSTPONEMENT, "sent_at": None, "tries": max(job.tries - 1, 0)}
+    return move_job(job, JobEvent.HAND_BACK, transaction.now, **waiting, **error_fields(None))
 
 
 def back_off(

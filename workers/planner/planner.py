@@ -175,7 +175,7 @@ class Planner:
     ) -> tuple[Survey, OtherTables]:
         """Mark the files that other tables use. If one has moved, start again with a new survey."""
         for _ in range(MAX_ROUNDS):
-            survey = self.runtime.surveyor.survey(since_revision, self.deletion.id, self.pulse)
+            survey = self.runtime.surveyor.survey(since_revision, self.deletion.id, self.pulse, directories)
             others = OtherTables(self.runtime, self.deletion, directories, self.spool, self.pulse)
             try:
                 others.guard(survey)
@@ -183,6 +183,7 @@ class Planner:
             except TableMoved:
                 self.spool.query("DELETE FROM guarded")
                 self.spool.query("DELETE FROM apart")
+                self.spool.query("DELETE FROM checked")
                 since_revision = None
         raise CatalogUnstableError
 

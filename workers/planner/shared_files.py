@@ -8,14 +8,20 @@ from sqlmodel import select
 
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_purge_forbidden, protects_its_files
+from lifecycle.errors import Unavailable
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles
 from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, ignore_all
 from lifecycle.iceberg.walk import Walk
+from lifecycle.ledger.changes import new_id
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.references import dropped_tables, reservations
-from lifecycle.references.live_tables import TableAddress, load_entry
+from lifecycle.references.excuses import Excuses
+from lifecycle.references.full_scan import UnlistedNamespace
+from lifecycle.references.index import TableAddress
+from lifecycle.references.live_tables import load_entry
+from lifecycle.references.reach import digest
 from lifecycle.references.reservations import Reservation
 from lifecycle.references.scanner import (
     ScannedTable,
@@ -67,11 +73,29 @@ class OtherTables:
         Raises `TableMoved` if the survey is out of date, and `Blocked` if a table is unreadable and not
         excused.
         """
-        for scanned in survey.sightings.values():
-            if scanned.unreadable or overlap(scanned.reach, self.directories):
-                self._guard_scanned(scanned)
+        self.guard_changes(survey)
         for reservation in survey.open_claims:
             self._guard_reserved(reservation)
+        for other in self.runtime.ledger.all(select(Deletion).where(Deletion.state == State.PURGING)):
+            if other.id != self.deletion.id and not protects_its_files(other):
+                self._leave_to_its_purge(other)
+
+    def guard_changes(self, survey: Survey) -> bool:
+        """Mark the files of the live and dropped tables that the spool does not account for yet.
+
+        Returns whether there were any, and raises as `guard` does.
+        """
+        for namespace in survey.unlisted:
+            self._require_excused(namespace)
+        checked = self.spool.checked()
+        live = {
+            version: scanned
+            for scanned in survey.sightings.values()
+            if (version := _version_of(scanned)) not in checked
+            and (scanned.unreadable or overlap(scanned.reach, self.directories))
+        }
+        for scanned in live.values():
+            self._guard_scanned(scanned)
         for other, cause in survey.unreadable_deletions:
             self._block_unless_excused(other, cause)
         others = dropped_tables.deletions_pointing_into(self.runtime.ledger, self.directories)
@@ -82,12 +106,23 @@ class OtherTables:
             for reservation in reservations.changed_since(self.runtime.ledger, survey.caught_up)
         ):
             raise TableMoved
-        for other in others:
-            if other.id != self.deletion.id:
-                self._guard_dropped(other)
-        for other in self.runtime.ledger.all(select(Deletion).where(Deletion.state == State.PURGING)):
-            if other.id != self.deletion.id and not protects_its_files(other):
-                self._leave_to_its_purge(other)
+        dropped = [other for other in others if other.id != self.deletion.id and other.id not in checked]
+        for other in dropped:
+            self._guard_dropped(other)
+        self.spool.add_checked([*live, *(other.id for other in dropped)])
+        return bool(live or dropped)
+
+    def _require_excused(self, namespace: UnlistedNamespace) -> None:
+        """Raise for a namespace whose tables are not known, unless it is excused."""
+        excuses = Excuses.load(self.runtime.ledger, self.runtime.settings.storage)
+        if excuses.covers_namespace(namespace.prefix, namespace.namespace):
+            return
+        message = (
+            f"It is not known whether tables in {namespace} use files of {self.deletion}: {namespace.cause}."
+        )
+        if namespace.is_passing:
+            raise Unavailable(message)
+        raise Blocked(f"{message} Let Icebin's service credential list it.")
 
     def _leave_to_its_purge(self, other: Deletion) -> None:
         """Set apart the files of a table that another purge is erasing. Its own receipt accounts for them."""
@@ -255,3 +290,13 @@ class OtherTables:
             f"It is not known whether {label} uses files of {self.deletion}: {cause}. Repair that table, "
             f"{remedy} it with --keep-files, or add {name} to the setting storage.excused."
         )
+
+
+def _version_of(scanned: ScannedTable) -> str:
+    """Return a key that changes whenever the files of a live table may have."""
+    return digest(
+        scanned.prefix,
+        scanned.uuid or scanned.table,
+        scanned.metadata_location or new_id(),
+        scanned.unreadable,
+    )

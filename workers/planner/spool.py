@@ -32,6 +32,8 @@ CREATE TABLE staying (reason TEXT, path TEXT, owner TEXT, rank INT, size INT);
 -- Written last: the plan whose lists these are.
 CREATE TABLE finished (plan_id TEXT);
 """
+# The versions of other tables, and the deletions, that `guarded` accounts for. Older spools lack it.
+_CHECKED = "CREATE TABLE IF NOT EXISTS checked (version TEXT PRIMARY KEY) WITHOUT ROWID"
 IS_CHECKSUM = "path GLOB '*/.*.crc'"
 
 # One statement takes this many rows, and with that up to 32,000 of the 32,766 values that SQLite allows.
@@ -64,6 +66,7 @@ class Spool:
         self._db.create_function("checked_by", 1, _checked_by, deterministic=True)
         if new:
             self._db.executescript(_SCHEMA)
+        self._db.execute(_CHECKED)
 
     def close(self) -> None:
         self._inserter.shutdown()
@@ -98,6 +101,17 @@ class Spool:
     def add_guarded(self, paths: Iterable[str], owner: str) -> None:
         """Record files that another table, the `owner`, uses."""
         self._insert("guarded {}", ((path, owner) for path in paths))
+
+    def checked(self) -> set[str]:
+        """Return the versions of other tables whose files have been recorded as theirs."""
+        return {version for (version,) in self.query("SELECT version FROM checked")}
+
+    def add_checked(self, versions: Iterable[str]) -> None:
+        self._insert("checked {}", zip(versions))
+
+    def deletes_a_guarded_file(self) -> bool:
+        """Tell whether a file that is to go has since been recorded as another table's."""
+        return self.query("SELECT 1 FROM going JOIN guarded USING (path) LIMIT 1").fetchone() is not None
 
     def set_apart(self, paths: Iterable[str]) -> None:
         """Record files that are not orphans of the table, and that do not stop the removal of its orphans."""

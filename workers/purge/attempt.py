@@ -13,6 +13,7 @@ from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.statements import StaleRow
 from lifecycle.ledger.transaction import Transaction
+from lifecycle.references.surveyor import ScanUnderWay
 from lifecycle.rules import assessment
 from lifecycle.runtime import Runtime
 from lifecycle.states import Event, State
@@ -62,6 +63,8 @@ def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) 
         raise
     except SliceEnded:
         return decisions.hand_back
+    except ScanUnderWay:
+        return decisions.postpone
     except NoLongerDue:
         return decisions.cancel
     except Exception as error:
@@ -136,7 +139,7 @@ def _with_stop_recorded(runtime: Runtime, lease: Lease, ending: JobEnding) -> Jo
         counted = counted_progress(runtime.ledger, runtime.storage, deletion)
     except ValidationError:
         return ending  # The job's error says that its progress is unreadable.
-    cause = None if ending in (decisions.hand_back, decisions.cancel) else Stop.ERROR
+    cause = None if ending in (decisions.hand_back, decisions.postpone, decisions.cancel) else Stop.ERROR
     return lambda tx, job: ending(tx, job) + record_stop(tx, deletion, counted, cause)
 
 

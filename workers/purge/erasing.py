@@ -31,6 +31,7 @@ def delete_files(control: PurgeControl, plan: ActivePlan) -> Progress:
             _checkpoint(control, plan, progress, advanced)
             raise SliceEnded
         progress = plan.require_no_arriving_table(control, progress)
+        plan.look_for_new_references(control)
         rank, paths, size = files
         first, last = paths[0], paths[-1]
         kept_among = plan.spool.kept_between(rank, first, last)

@@ -2,6 +2,7 @@
 
 import sqlite3
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ from workers.jobs.job import Job
 from workers.jobs.states import JobState
 from workers.planner.plan import Plan
 from workers.planner.planner import Planner
+from workers.planner.shared_files import OtherTables, TableMoved
 from workers.planner.spool import Spool, is_spool_of
 from workers.purge import receipt
 from workers.purge.progress import Batch, Progress, count_gone
@@ -40,6 +42,8 @@ from workers.purge.stop_checks import PlanOutdated, PurgeControl, outdate_plan
 from workers.purge.upstream_steps import is_newly_branched, refreshed_from_upstream, require_on_no_branch
 
 _OVERRIDE_NOTE = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
+# A look for new commits comes before each batch if it is this quick, and else takes this share of the time.
+_QUICK_LOOK_SECONDS, _MAX_SHARE_OF_LOOKING = 1.0, 0.2
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class ActivePlan:
     table: Deletion | None = None
     # The number and size of what storage had lost of an unfinished batch, when the planning began.
     gone: tuple[int, int] | None = None
+    # On the monotonic clock: before then, a look for new commits would cost too much of the deleting time.
+    _next_look_at: float = 0
 
     def require_current(self, ledger: Reader, deletion: Deletion) -> None:
         """Raise `PlanOutdated` if a table or a rule that has come since may need the plan's files."""
@@ -83,6 +89,30 @@ class ActivePlan:
         if revision is None:
             self.discard(control)
         return progress.but(clear_up_to=revision)
+
+    def require_no_new_reference(self, control: PurgeControl) -> None:
+        """Discard the plan if another table has come to use a file that it deletes.
+
+        This sees every commit that a gateway had acknowledged when it was called.
+        """
+        runtime, deletion, began = control.runtime, control.deletion, time.monotonic()
+        directories = tuple(self.summary.directories)
+        others = OtherTables(runtime, deletion, directories, self.spool, control.pulse)
+        with about_other_tables():
+            survey = runtime.surveyor.survey_again(deletion.id, control.pulse, directories)
+            try:
+                is_outdated = others.guard_changes(survey) and self.spool.deletes_a_guarded_file()
+            except TableMoved:
+                is_outdated = True
+        if is_outdated:
+            self.discard(control)
+        took = time.monotonic() - began
+        self._next_look_at = began + took / _MAX_SHARE_OF_LOOKING if took > _QUICK_LOOK_SECONDS else 0
+
+    def look_for_new_references(self, control: PurgeControl) -> None:
+        """Call `require_no_new_reference` between two batches, unless that is slow and was just done."""
+        if time.monotonic() >= self._next_look_at:
+            self.require_no_new_reference(control)
 
     def keeps_released_files(self, transaction: Transaction) -> bool:
         """Return whether it keeps files for a deletion that has given them up since.
@@ -177,6 +207,7 @@ def open_plan(control: PurgeControl) -> Iterator[ActivePlan]:
         with open_spool(file, new=False) as spool:
             yield ActivePlan(plan, spool)
         return
+    runtime.surveyor.prepare(job.armed_revision, control.pulse)
     remove_spools(runtime, control.lease.job)
     attempt = control.lease.job.attempt
     gone = count_gone(runtime.ledger, runtime.storage, control.deletion)
@@ -244,7 +275,7 @@ def _make_plan(
 def _is_recent(plan: Plan, made_at: datetime | None) -> bool:
     """Return whether the plan is young enough to reuse.
 
-    Only a new survey learns of ordinary commits. A plan that was slow to make lasts longer.
+    Only a new plan asks for a recent scan. One that was slow to make lasts longer.
     """
     max_age = max(MAX_SURVEY_AGE, timedelta(seconds=10 * plan.seconds))
     return made_at is not None and utc_now() - made_at < max_age

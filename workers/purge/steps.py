@@ -43,6 +43,8 @@ def _erase_files(control: PurgeControl) -> None:
             if control.deletion.metadata_location != plan.summary.metadata_location:
                 raise PlanOutdated
         if control.deletion.phase is Phase.SEALED:
+            # While the purge can still be given up. Each batch then looks for later commits.
+            plan.require_no_new_reference(control)
             # Until now a branch could copy the entry, and a twin could leave shared files to this purge.
             may_be_copied = plan.summary.echoed or control.deletion.branched
             drop_entry(control, lambda tx: may_be_copied or plan.keeps_released_files(tx))

@@ -39,7 +39,7 @@ class PurgeControl:
         self._should_stop = should_stop
         self._began = time.monotonic()
         self.deletion = self._load_if_due(lease.job.deletion_id)
-        self.catalog = runtime.upstream.catalog(self.deletion.prefix)
+        self.catalog = runtime.upstream.catalog(self.deletion.prefix).thorough()
 
     @property
     def progress(self) -> Progress:

@@ -15,7 +15,8 @@ from tests.support.keys import order as keyed
 from tests.support.stack import TOKEN
 
 # A purge's plan saves what its survey has read, for the next one. That is a cache, and counts as a write.
-SURVEY_TABLES = {"survey", "dropped_reach", "head"}
+SURVEY_TABLES = {"survey", "dropped_reach", "head", "manifest_memory", "catalog_scan", "changed_table"}
+SURVEY_TABLES |= {"index_state", "indexed_table", "indexed_directory", "gateway_watermark"}
 SURVEY_COLUMNS = {"deletion.unsurveyed_since", "deletion.version"}
 
 

@@ -1,0 +1,56 @@
+"""Keeps the reference index current from a worker's background thread.
+
+A scan can take minutes, so it takes no place in the pool from a purge or a sweep.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from lifecycle.errors import IcebinError
+from lifecycle.runtime import Runtime
+from lifecycle.storage.interface import StorageError
+
+log = logging.getLogger(__name__)
+
+# How soon a killed gateway is noticed if no purge asks it for its changes.
+_CHECK_GATEWAYS_SECONDS = 60
+_PAUSE_AFTER_ERROR_SECONDS = 60
+
+
+class _Stopping(Exception):
+    """The worker is shutting down."""
+
+
+class IndexingThread:
+    """Runs one pass over the index at a time."""
+
+    def __init__(self, runtime: Runtime, should_stop: Callable[[], bool]) -> None:
+        self._runtime, self._should_stop = runtime, should_stop
+        self._thread: threading.Thread | None = None
+        self._not_before = self._check_gateways_at = 0.0
+
+    def start_pass(self) -> None:
+        """Start a pass, unless the last one is still running or has just failed."""
+        is_idle = self._thread is None or not self._thread.is_alive()
+        # Without a root no purge erases a file, so none asks the index.
+        if is_idle and self._runtime.storage.roots and time.monotonic() >= self._not_before:
+            self._thread = threading.Thread(target=self._run, name="indexing", daemon=True)
+            self._thread.start()
+
+    def _run(self) -> None:
+        if check_gateways := time.monotonic() >= self._check_gateways_at:
+            self._check_gateways_at = time.monotonic() + _CHECK_GATEWAYS_SECONDS
+        try:
+            self._runtime.surveyor.keep_current(self._pulse, check_gateways=check_gateways)
+        except _Stopping:
+            pass
+        except Exception as error:
+            self._not_before = time.monotonic() + _PAUSE_AFTER_ERROR_SECONDS
+            is_expected = isinstance(error, IcebinError | StorageError)
+            log.warning("Indexing the catalog was left for later. %s", error, exc_info=not is_expected)
+
+    def _pulse(self) -> None:
+        if self._should_stop():
+            raise _Stopping
