@@ -72,3 +72,17 @@ def upgrade() -> None:
         sa.Column("id", ORDERED_TEXT, primary_key=True),
         sa.Column("barrier", sa.BigInteger(), nullable=False),
     )
+    op.create_table(
+        "excuse",
+        sa.Column("id", ORDERED_TEXT, primary_key=True),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.String(32), nullable=False),
+        sa.Column("warehouse", sa.String()),
+        sa.Column("prefix", sa.String()),
+        sa.Column("namespace", ORDERED_TEXT, nullable=False),
+        sa.Column("name", sa.String()),
+        sa.Column("bucket", sa.String()),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("added_at", TIME, nullable=False),
+        sa.Column("added_by", sa.String(), nullable=False),
+    )
