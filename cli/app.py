@@ -14,7 +14,9 @@ from cli.commands import (
     deletions,
     doctor,
     events,
+    excuses,
     holds,
+    index,
     jobs,
     policies,
     processes,
@@ -67,10 +69,12 @@ app.command(rich_help_panel=_PROCESSES)(processes.beat)
 app.command(rich_help_panel=_PROCESSES)(processes.catalog)
 app.add_typer(processes.db, name="db", rich_help_panel=_PROCESSES)
 app.command(rich_help_panel=_SERVICE)(doctor.doctor)
+app.command(rich_help_panel=_SERVICE)(index.index)
 app.command(rich_help_panel=_SERVICE)(jobs.pause)
 app.command(rich_help_panel=_SERVICE)(jobs.resume)
 app.command(rich_help_panel=_SERVICE)(jobs.sweep)
 app.add_typer(jobs.app, name="jobs", rich_help_panel=_SERVICE)
+app.add_typer(excuses.app, name="excuse", rich_help_panel=_SERVICE)
 app.add_typer(events.app, name="events", rich_help_panel=_SERVICE)
 app.add_typer(access.token_app, name="token", rich_help_panel=_SERVICE)
 app.add_typer(access.role_app, name="role", rich_help_panel=_SERVICE)

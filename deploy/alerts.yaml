@@ -50,6 +50,25 @@ groups:
         for: 1d
         labels: {severity: ticket}
         annotations: {summary: "Purging has been paused for a day."}
+      - alert: IcebinScanOverdue
+        expr: last_over_time(max(icebin_index_scan_overdue)[1d:1m]) == 1
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "No scan of the catalog has ended for too long, so purges have to wait for one."}
+      - alert: IcebinTablesUnreadable
+        expr: last_over_time(max(icebin_index_problems{effect="blocking"})[1d:1m]) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "A table cannot be read or a namespace listed, which can block purges."}
+      - alert: IcebinTablesUnreachable
+        expr: last_over_time(max(icebin_index_problems{effect="passing"})[1d:1m]) > 0
+        for: 2h
+        labels: {severity: ticket}
+        annotations: {summary: "Reads of tables or namespaces have been failing for two hours, so purges wait."}
+      - alert: IcebinBypassed
+        expr: last_over_time(max(icebin_index_bypassed)[1d:1m]) == 1
+        labels: {severity: ticket}
+        annotations: {summary: "In the last week, a table has changed without going through Icebin."}
       - alert: IcebinEventStoreDown
         expr: min(icebin_event_store_up) == 0
         for: 10m

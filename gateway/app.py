@@ -40,7 +40,9 @@ class Gateway:
         self._health = Health(runtime)
         self._events = EventsRoute(runtime, self._authenticator)
         self._event_metrics = EventMetrics(runtime, tallies)
-        self._metrics = Metrics(runtime.ledger, tallies, self._event_metrics)
+        self._metrics = Metrics(
+            runtime.ledger, tallies, self._event_metrics, storage=runtime.settings.storage
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

@@ -21,14 +21,17 @@ from sqlmodel import col, func, select
 
 from gateway.asgi import Answer
 from gateway.health import Probe, require_writable
+from gateway.index_metrics import index_metrics
 from lifecycle.deletion import Deletion, Outcome
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.statements import Total
 from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import utc_now
+from lifecycle.references.status import read_status
 from lifecycle.rules import overdue
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.rulebook import rulebook
+from lifecycle.settings.model import StorageSettings
 from lifecycle.states import State
 from workers.jobs import last_runs
 from workers.jobs.job import Job
@@ -93,7 +96,14 @@ class SharedCounters:
 class Metrics:
     """Collects what `/metrics` reports."""
 
-    def __init__(self, ledger: Ledger, tallies: SharedCounters, *others: Collector) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        tallies: SharedCounters,
+        *others: Collector,
+        storage: StorageSettings | None = None,
+    ) -> None:
+        self._storage = storage or StorageSettings()
         self._ledger, self._counters, self._registry = ledger, tallies, CollectorRegistry()
         self._probe = Probe(lambda: list(self._from_ledger()))
         for collector in (self, *others):
@@ -196,6 +206,7 @@ class Metrics:
         yield GaugeMetricFamily(
             "icebin_paused", "Whether purging is paused.", current_pause(ledger) is not None
         )
+        yield from index_metrics(read_status(ledger, self._storage))
 
 
 def _rows_of(table: Any) -> Iterator[tuple[Labels, Any]]:

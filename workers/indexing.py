@@ -10,7 +10,9 @@ from collections.abc import Callable
 
 from lifecycle.errors import IcebinError
 from lifecycle.runtime import Runtime
+from lifecycle.service.excuses import resume_after_repair
 from lifecycle.storage.interface import StorageError
+from workers.jobs.queue import LedgerJobQueue
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class IndexingThread:
             self._check_gateways_at = time.monotonic() + _CHECK_GATEWAYS_SECONDS
         try:
             self._runtime.surveyor.keep_current(self._pulse, check_gateways=check_gateways)
+            resume_after_repair(self._runtime, LedgerJobQueue(self._runtime))
         except _Stopping:
             pass
         except Exception as error:

@@ -23,7 +23,7 @@ ACTIONS = (
     *("purge.entry-dropped", "purge.no-entry", "purge.halted", "purge.stopped", "purge.given-up", "purged"),
     *("extended", "adopted", "lost", "found", "erase.overdue", "paused", "resumed"),
     *("drop.clearing", "entry.removing", "entry.removed", "entry.kept"),
-    *("job.blocked", "job.failed", "job.retried"),
+    *("job.blocked", "job.failed", "job.retried", "excuse.added", "excuse.removed"),
     *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),
     *("token.created", "token.revoked", "role.bound", "role.unbound", "warehouses.merged"),
 )

@@ -16,6 +16,7 @@ from cli.output import notices
 from cli.output.formatting import format_size, is_future, name_of, short_id
 from cli.output.renderers import View
 from cli.output.terminal import Line
+from cli.scan_watch import ScanWatch
 from cli.session import Session
 from cli.status import Result, Status, report_results, run_item
 from cli.views import purges
@@ -225,12 +226,13 @@ def _poll_purge(api: Client, ordered: Json) -> None:
     deletion = ordered
     asked_at, last_worked_on = 0.0, time.monotonic()
     told: set[str] = set()
+    scan = ScanWatch(api)
     with progress_bar() as show_progress:
         # One that had kept its files is `purged` from the start. Only the receipt clears the order.
         while deletion["state"] != "purged" or deletion["ordered_by"]:
             now, job = time.monotonic(), deletion["job"]
             _raise_if_stopped(deletion, job)
-            if job and (job["state"] == "running" or _is_backing_off(job)):
+            if scan.is_waiting(job) or (job and (job["state"] == "running" or _is_backing_off(job))):
                 last_worked_on = now
             if (warning := _waiting_warning(job, now - last_worked_on)) and warning not in told:
                 told.add(warning)

@@ -14,7 +14,18 @@ from starlette.routing import Route
 from gateway.asgi import App, Disconnected, Receive, Scope, Send, header
 from gateway.console.client import PageError
 from gateway.console.context import PageContext, PageHandler
-from gateway.console.pages import audit, bin, deletions, holds, jobs, policies, purges, restores, sessions
+from gateway.console.pages import (
+    audit,
+    bin,
+    deletions,
+    holds,
+    index,
+    jobs,
+    policies,
+    purges,
+    restores,
+    sessions,
+)
 from gateway.console.rendering import HOME, serve_asset
 from lifecycle.errors import Unavailable
 from lifecycle.runtime import Runtime
@@ -23,7 +34,7 @@ log = logging.getLogger(__name__)
 
 ROUTES = {
     route: handler
-    for pages in (sessions, bin, deletions, restores, purges, jobs, holds, policies, audit)
+    for pages in (sessions, bin, deletions, restores, purges, jobs, index, holds, policies, audit)
     for route, handler in pages.ROUTES.items()
 }
 _CONTENT_SECURITY_POLICY = (

@@ -154,6 +154,7 @@ _TEMPLATES.filters |= {
     "split_command": split_command,
     "at_once": summaries.describe_purged_at_once,
     "unprotected": summaries.describe_unprotected,
+    "scan_progress": summaries.describe_scan_progress,
     "not_shown": summaries.describe_not_shown,
 }
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from gateway.doctor import background, configuration, databases, probe_table, roots, upstream
+from gateway.doctor import background, configuration, databases, index, probe_table, roots, upstream
 from gateway.doctor.checks import (
     CannotCheck,
     Check,
@@ -104,6 +104,7 @@ def _checks(context: CheckContext) -> list[Check]:
             for root in {root.url: root for root in each_root}.values()
         ),
         Check("tables", partial(upstream.tables, context), _UPSTREAM),
+        Check("index", partial(index.index, context), _DATABASE),
         Check("policies", partial(upstream.warehouses_exist, context), _UPSTREAM),
         Check("spark", partial(configuration.spark, context), _SETTINGS),
         Check("exposure", partial(configuration.exposure, context), _SETTINGS),

@@ -22,9 +22,9 @@ from lifecycle.errors import IcebinError
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.process.parallel import map_in_threads
+from lifecycle.references.excuses import Excuses
 from lifecycle.references.index import TableAddress
 from lifecycle.references.live_tables import load_entry
-from lifecycle.references.scanner import is_excused
 from lifecycle.rules.policies import Policy
 from lifecycle.storage.registry import Storage
 from lifecycle.text.formatting import plural
@@ -79,18 +79,18 @@ def tables(patient: CheckContext) -> Findings:
     places = [
         TableAddress(catalog.prefix, table) for catalog in catalogs(patient) for table in _sample(catalog)
     ]
-    unloadable, outside = [], []
-    for (_, table), entry in map_in_threads(lambda place: load_entry(upstream, place), places):
+    unloadable, outside, excuses = [], [], _excuses(patient)
+    for (prefix, table), entry in map_in_threads(lambda place: load_entry(upstream, place), places):
         if entry is None:
             continue
-        if entry.damage and not is_excused(patient.settings.storage, table):
+        if entry.damage and not excuses.covers_table(prefix, table):
             unloadable.append(f"{table}: {entry.damage}")
         if strays := [found for found in storage.resolve(entry.directories) if not storage.in_roots(found)]:
             outside.append(f"{table} in {strays[0]}")
     if unloadable:
         yield warning(
             f"Tables that do not load, and can block others' purges: {_examples(unloadable, places)}.",
-            "Let the service credential load every table, repair these, or name them in storage.excused.",
+            "Let the service credential load every table, repair these, or see: icebin excuse add --help",
         )
     if outside:
         yield warning(
@@ -145,6 +145,12 @@ def _fix_for(refusal: UpstreamRefused, warehouse: str | None) -> str:
     if warehouse:
         return "Check that name in upstream.warehouses, and that upstream.url ends before /v1."
     return "Check that upstream.url ends before /v1. If it needs a warehouse, set upstream.warehouses."
+
+
+def _excuses(context: CheckContext) -> Excuses:
+    with suppress(CannotCheck), context.ledger() as ledger:
+        return Excuses.load(ledger, context.settings.storage)
+    return Excuses(frozenset(context.settings.storage.excused))
 
 
 def _sample(catalog: Catalog) -> Iterator[TableName]:

@@ -20,8 +20,10 @@ from gateway.management import (
     deletions,
     doctor,
     events,
+    excuses,
     explanations,
     holds,
+    index,
     jobs,
     policies,
     purges,
@@ -60,6 +62,8 @@ _ROUTES = (
     access,
     setup,
     scheduler,
+    index,
+    excuses,
     doctor,
 )
 

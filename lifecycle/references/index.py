@@ -59,6 +59,8 @@ class IndexState(SQLModel, table=True):
     # When a scan last found a change that no gateway had reported, and to which table.
     bypassed_at: datetime | None = None
     bypassed_by: str | None = None
+    # How many tables and namespaces blocked purges when the background last looked.
+    blockers_seen: int = bigint_column()
 
 
 class IndexedTable(SQLModel, table=True):

@@ -35,6 +35,7 @@ from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, L
 from lifecycle.references.moving_tables import catch_up
 from lifecycle.references.reservations import Reservation
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
+from lifecycle.references.unreadable_deletions import record_unreadable
 from lifecycle.settings.model import StorageSettings
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
@@ -48,7 +49,7 @@ MAX_SURVEY_AGE = timedelta(minutes=5)
 # After a scan has found a change that bypassed the gateways, each purge needs its own scan for this long.
 BYPASS_WARINESS = timedelta(days=7)
 # How often the background scans where purges bring their own, so that operators hear of trouble early.
-_DEFAULT_RESCAN = timedelta(hours=1)
+DEFAULT_RESCAN = timedelta(hours=1)
 # The background begins the next scan when this share of the interval is over, so that no purge waits for it.
 _HEAD_START = 0.8
 _WAIT_SECONDS = 0.5
@@ -130,12 +131,12 @@ class Surveyor:
         indexer = self._indexer(pulse)
         if check_gateways:
             wait_for_gateways(self._ledger, pulse)
-        every = (self._settings.rescan_every or _DEFAULT_RESCAN) * _HEAD_START
+        every = (self._settings.rescan_every or DEFAULT_RESCAN) * _HEAD_START
         last, running = self._last_scan(indexer), newest_scan(self._ledger, indexer.scope, ended=False)
         if not (last and abs(utc_now() - last.began_at) < every) and not (running and is_leased(running)):
             self._scan(indexer, "", lambda scan: utc_now() - scan.began_at < timedelta(days=1))
         indexer.read_changed(all_of_them=False)
-        DroppedTables(self._upstream, indexer.scanner).scan_pending(but="")
+        record_unreadable(self._ledger, DroppedTables(self._upstream, indexer.scanner).scan_pending(but=""))
         indexer.scanner.save_cache(now=True)
 
     def _ask_until_answered(

@@ -24,5 +24,8 @@ class JobQueue(Protocol):
     def is_stuck(self, ledger: Reader, deletion_id: str) -> bool:
         """Return whether the deletion's job is blocked or has failed."""
 
+    def stopped_by_other_tables(self, ledger: Reader) -> list[str]:
+        """Return the ids of the deletions whose job is blocked, failed or delayed on account of others."""
+
     def send_due(self) -> int:
         """Wake a worker for each job that is due, and return how many. Call it after the commit."""

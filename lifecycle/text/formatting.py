@@ -64,7 +64,7 @@ def audit_subject(entry: dict[str, Any]) -> str:
     details = entry["details"]
     levels, name = details.get("namespace") or [], details.get("name")
     if name is None:
-        return str(details.get("token_name") or dotted(levels))
+        return str(details.get("token_name") or details.get("bucket") or dotted(levels))
     if entry["action"].startswith("policy."):
         return f"{name} ({dotted(levels)})" if levels else str(name)
     return dotted([*levels, name])

@@ -50,3 +50,21 @@ def describe_left_in_bin(left: dict[str, Any]) -> str:
     what = " and ".join(plural(count, noun) for noun, count in counts.items())
     verb, pronoun = ("is", "it") if sum(counts.values()) == 1 else ("are", "them")
     return f"{what} from this namespace {verb} still in the bin. To restore {pronoun}: {left['command']}"
+
+
+def describe_scan_progress(read: int | None, expected: int | None) -> str:
+    """Say how far a running scan has got, as in `has read 500 of about 2,000 tables`."""
+    if read is None:
+        return "is under way"
+    if expected is None or expected < read:
+        return f"has read {plural(read, 'table')} so far"
+    return f"has read {read:,} of about {plural(expected, 'table')}"
+
+
+def describe_problem(kind: str, name: str, deletion_id: str | None) -> str:
+    """Say what the reference index could not read, as the start of a sentence."""
+    if kind == "namespace":
+        return f"{f'The namespace {name}' if name else 'The top level of a warehouse'} cannot be listed"
+    if deletion_id:
+        return f"The dropped table {name} (deletion {deletion_id[:12]}) cannot be read"
+    return f"The table {name} cannot be read"

@@ -115,3 +115,25 @@ def test_an_erasure_of_kept_files_that_is_called_off_does_not_pass_for_done(comm
     script(impostor, ordered, ordered | {"ordered_by": None}, RECEIPT)
     ran = command(*PURGE)
     assert (ran.status, ran.out) == (11, "")
+
+
+def test_it_says_once_that_the_purge_waits_for_a_scan_and_blames_no_worker(command, impostor, monkeypatch):
+    monkeypatch.setattr("cli.scan_watch.ASK_EVERY_SECONDS", 0)
+    monkeypatch.setattr("cli.commands.purge.NO_WORKER_SECONDS", 1e-9)
+    (postponed := deletion())["job"]["attempt"] = 1
+    scans = [
+        {"ready": True, "running_scan": {"active": True, "tables_read": read, "tables_expected": 9000}}
+        for read in (500, 1000)
+    ]
+    script(impostor, postponed, scans[0], postponed, scans[1], PURGED, RECEIPT)
+    ran = command(*PURGE)
+    assert (ran.status, ran.json, len(ran.err.splitlines())) == (0, RECEIPT, 1)
+    assert "has read 500 of about 9,000 tables" in ran.err
+
+
+def test_a_server_without_the_index_route_does_not_end_the_wait(command, impostor, monkeypatch):
+    monkeypatch.setattr("cli.scan_watch.ASK_EVERY_SECONDS", 0)
+    (running := deletion(job="running"))["job"]["attempt"] = 1
+    script(impostor, running, error(404, "bad-route"), PURGED, RECEIPT)
+    ran = command(*PURGE)
+    assert (ran.status, ran.err) == (0, "")

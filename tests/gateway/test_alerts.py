@@ -23,6 +23,10 @@ GAUGES = {
     "IcebinPurgeOverdue": ("icebin_oldest_overdue_purge_seconds", 21601),
     "IcebinErasureOverdue": ("icebin_overdue_erasures", 1),
     "IcebinPaused": ("icebin_paused", 1),
+    "IcebinScanOverdue": ("icebin_index_scan_overdue", 1),
+    "IcebinTablesUnreadable": ('icebin_index_problems{effect="blocking"}', 1),
+    "IcebinTablesUnreachable": ('icebin_index_problems{effect="passing"}', 1),
+    "IcebinBypassed": ("icebin_index_bypassed", 1),
     "IcebinWebhookStuck": ("icebin_oldest_refused_event_seconds", 901),
 }
 
@@ -122,4 +126,14 @@ def test_a_refused_webhook_stays_stuck_while_no_worker_tries_it(check):
         },
         {"IcebinWebhookStuck": {0: True, 1: True, 2: False}},
         every="2m",
+    )
+
+
+def test_neither_an_excused_table_nor_a_short_outage_raises_an_alert(check):
+    check(
+        {
+            'icebin_index_problems{effect="excused"}': [5, 5, 5, 5],
+            'icebin_index_problems{effect="passing"}': [1, 1, 0, 1],
+        },
+        {"IcebinTablesUnreadable": {3: False}, "IcebinTablesUnreachable": {1: False, 3: False}},
     )

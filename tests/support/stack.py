@@ -26,11 +26,13 @@ from lifecycle.ledger import schema
 from lifecycle.ledger.store import Ledger
 from lifecycle.names import TableName
 from lifecycle.runtime import Runtime
+from lifecycle.service.excuses import resume_after_repair
 from lifecycle.service.reconcile import reconcile
 from lifecycle.settings.model import Settings
 from lifecycle.storage.registry import Storage
 from lifecycle.upstream.client import Upstream
 from workers.jobs.job import latest_job
+from workers.jobs.queue import LedgerJobQueue
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
 
@@ -292,6 +294,7 @@ class Stack:
     def index(self):
         """What a worker's background does for the reference index."""
         self.runtime.surveyor.keep_current(lambda: None, check_gateways=True)
+        resume_after_repair(self.runtime, LedgerJobQueue(self.runtime))
 
     def tick(self):
         """What one beat leads to."""

@@ -20,6 +20,7 @@ from lifecycle.rules.effects import AffectedDeletion
 from lifecycle.rules.pausing import current_pause
 from lifecycle.runtime import Runtime
 from lifecycle.service.reconcile import reconcile, reconcile_inventory
+from lifecycle.text.scope_filter import ABOUT_OTHERS
 from workers.jobs import decisions
 from workers.jobs.job import Job, open_job
 from workers.jobs.states import FINISHED, STUCK, JobState
@@ -55,6 +56,12 @@ class LedgerJobQueue:
     def is_stuck(self, ledger: Reader, deletion_id: str) -> bool:
         job = open_job(ledger, deletion_id)
         return job is not None and job.state in STUCK
+
+    def stopped_by_other_tables(self, ledger: Reader) -> list[str]:
+        # The first release marked such an error only in its text.
+        is_marked = col(Job.about_other_tables) | col(Job.error).contains(ABOUT_OTHERS)
+        is_stopped = col(Job.state).in_([*STUCK, JobState.PENDING])
+        return ledger.all(select(Job.deletion_id).where(is_stopped, is_marked))
 
     def send_due(self) -> int:
         return send_due(self.runtime)

@@ -13,6 +13,7 @@ from lifecycle.errors import IcebinError, Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.statements import StaleRow
 from lifecycle.ledger.transaction import Transaction
+from lifecycle.references.excuses import Excuses
 from lifecycle.references.surveyor import ScanUnderWay
 from lifecycle.rules import assessment
 from lifecycle.runtime import Runtime
@@ -55,7 +56,9 @@ def run_job(runtime: Runtime, job_id: str, should_stop: Callable[[], bool] = lam
 
 def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) -> JobEnding | None:
     """Run the purge, and return how its job is to end. None means that it is complete, and the job ended."""
+    excuses = None
     try:
+        excuses = Excuses.load(runtime.ledger, runtime.settings.storage)
         runtime.aliases.merge()
         purge(PurgeControl(runtime, lease, should_stop))
         return None
@@ -71,7 +74,8 @@ def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) 
         message, is_marked = str(error), is_about_other_tables(error)
         if _needs_operator(error):
             block = partial(decisions.block, reason=message, about_other_tables=is_marked)
-            return _with_return_to_bin(runtime, lease, block)
+            ending = _with_return_to_bin(runtime, lease, block)
+            return _unless_excused_since(runtime, excuses, ending) if is_marked and excuses else ending
         if not isinstance(error, IcebinError | StorageError):
             log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_log_fields(lease.job))
             message = f"{type(error).__name__}: {error}"
@@ -83,6 +87,17 @@ def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) 
         # After any other failure a request may still be on its way, so the purge cannot be given up.
         is_refused_for_good = isinstance(error, UpstreamRefused) and lease.job.tries >= settings.max_attempts
         return _with_return_to_bin(runtime, lease, back_off) if is_refused_for_good else back_off
+
+
+def _unless_excused_since(runtime: Runtime, before: Excuses, ending: JobEnding) -> JobEnding:
+    """Make the job run again instead if an excuse has come, which resumes only jobs that have stopped."""
+
+    def end(transaction: Transaction, job: Job) -> ChangeSet:
+        now = Excuses.load(transaction, runtime.settings.storage)
+        added = {each.key for each in now.stored} - {each.key for each in before.stored}
+        return decisions.hand_back(transaction, job) if added else ending(transaction, job)
+
+    return end
 
 
 def _with_return_to_bin(runtime: Runtime, lease: Lease, ending: JobEnding) -> JobEnding:

@@ -70,6 +70,10 @@ ROUTES = {
     "POST /setup": Call(COMPLIANCE, "/setup", {"policies": [{"name": "new", "retain": "9d"} | IN_SALES]}),
     "POST /sweep": Call(OPERATOR, "/sweep", {}, unscoped=True),
     "POST /doctor": Call(ADMIN, "/doctor", {}, unscoped=True),
+    "GET /index": Call(ROLES, "/index", listing=True),
+    "GET /excuses": Call(ROLES, "/excuses", listing=True),
+    "POST /excuses": Call(ADMIN, "/excuses", {"table": "sales.live", "reason": "why"}, unscoped=True),
+    "DELETE /excuses": Call(ADMIN, "/excuses?table=sales.excused", unscoped=True),
     "GET /pause": Call(ROLES, "/pause", listing=True),
     "POST /pause": Call(OPERATOR | COMPLIANCE, "/pause", {}, unscoped=True),
     "POST /resume": Call(ADMIN, "/resume", {}, unscoped=True),
@@ -93,6 +97,7 @@ def world(tmp_path_factory):
         ids["hold"] = stack.api("POST", "/holds", {"target": ids["held"], "case": "A", "reason": "why"}).ok()[
             "id"
         ]
+        stack.api("POST", "/excuses", {"table": "sales.excused", "reason": "why"}).ok()
         new_token(stack, "viewer", name="old", namespaces=["sales"])
         stack.api("POST", "/bindings", {"role": "viewer", "group": "old"} | SALES).ok()
         callers = {(NO_ROLE, "everywhere"): calling(stack, issuer.token())}

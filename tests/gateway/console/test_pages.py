@@ -28,6 +28,7 @@ def crawled(shared):
     pages = [admin.submit(purge, "/purge", name=f"{SHOWN}.{SHOWN}")]
     shared.work()
     shared.api("POST", "/holds", {"target": ids[1], "case": AWKWARD, "reason": AWKWARD}).ok()
+    shared.api("POST", "/excuses", {"table": name, "reason": AWKWARD}).ok()
     shared.api("POST", "/pause", {"reason": AWKWARD}).ok()
     pages.append(admin.force("/icebin/restore", id=ids))
     pages.append(admin.get("/icebin/restore?id=" + "&id=".join(ids)))

@@ -66,6 +66,10 @@ CHANGES = {
         f"/holds/{lake.hold(live(lake, ns)).ok()['id']}/release",
         {"reason": "why"},
     ),
+    "POST /excuses": lambda lake, ns: ("/excuses", {"namespace": ns, "reason": "why"}),
+    "DELETE /excuses": lambda lake, ns: after(
+        lake.api("POST", "/excuses", {"namespace": ns, "reason": "why"}), ("/excuses", {"namespace": ns})
+    ),
     "POST /tokens": lambda lake, ns: ("/tokens", {"name": ns, "roles": ["viewer"]}),
     "POST /tokens/revoke": lambda lake, ns: after(
         lake.api("POST", "/tokens", {"name": ns, "roles": ["viewer"]}), ("/tokens/revoke", {"ref": ns})

@@ -20,10 +20,11 @@ def upgrade() -> None:
         sa.Column("rescan_after", sa.BigInteger(), nullable=False),
         sa.Column("bypassed_at", TIME),
         sa.Column("bypassed_by", sa.String()),
+        sa.Column("blockers_seen", sa.BigInteger(), nullable=False),
     )
     op.execute(
-        "INSERT INTO index_state (id, ticket, barrier, reservations_seen, rescan_after) "
-        "SELECT 1, 0, 0, revision, 0 FROM head"
+        "INSERT INTO index_state (id, ticket, barrier, reservations_seen, rescan_after, blockers_seen) "
+        "SELECT 1, 0, 0, revision, 0, 0 FROM head"
     )
     op.create_table(
         "indexed_table",
@@ -71,6 +72,11 @@ def upgrade() -> None:
         "gateway_watermark",
         sa.Column("id", ORDERED_TEXT, primary_key=True),
         sa.Column("barrier", sa.BigInteger(), nullable=False),
+    )
+    op.create_table(
+        "unreadable_deletion",
+        sa.Column("id", ORDERED_TEXT, primary_key=True),
+        sa.Column("cause", sa.String(), nullable=False),
     )
     op.create_table(
         "excuse",
