@@ -11,7 +11,7 @@ BENCHMARKS = {
     "purge-local": "purges:local",
     "purge-s3": "purges:on_minio",
     "purge-million": "scale:million_files",
-    "survey": "scale:among_many_tables",
+    "large-catalog": "large_catalog:run",
     "pass-through": "pass_through:run",
     "large-requests": "large_requests:run",
     "drops": "drops:run",

@@ -1,4 +1,4 @@
-"""How a purge grows with its table, and with the catalog around it."""
+"""How a purge grows with its table."""
 
 from bench.measuring import peak_memory, seconds
 from bench.tables import Client, table_of, timed_purge
@@ -21,27 +21,3 @@ def million_files():
         "1,000,000 files: the largest process",
         f"{large_peak:.0f} MB ({large_peak / small_peak:.2f} x 100,000)",
     )
-
-
-def among_many_tables():
-    with Served() as served:
-        client = Client(served.url, served.token)
-
-        def small():
-            return table_of(10, 2, 2, served.home / "warehouse")
-
-        timed_purge(served, client, small())
-        alone = timed_purge(served, client, small())
-        live = [small() for _ in range(1000)]
-        for table in live:
-            client.register(table)
-        first = timed_purge(served, client, small())
-        # A survey that read one of these again would block the purge.
-        for table in live:
-            for manifest in table.manifests:
-                with open(manifest, "wb") as file:
-                    file.write(b"not to be read")
-        second = timed_purge(served, client, small())
-    yield "a small table alone", seconds(alone)
-    yield "among 1,000 live tables, first survey", seconds(first, alone, "alone")
-    yield "second survey, which reads no manifest again", seconds(second, alone, "alone")
