@@ -31,7 +31,7 @@ from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
 from lifecycle.upstream.parking import ParkedEntry, find_parked
 
-_BATCH_SIZE = 200
+_BATCH_SIZE, _SCANS_AT_ONCE = 200, 16
 _NOT_READ_IN_FULL = ""
 
 
@@ -90,7 +90,7 @@ class DroppedTables:
         for start in range(0, len(ids), _BATCH_SIZE):
             batch = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _BATCH_SIZE]))
             guarding = [d for d in self.looker.ledger.all(batch) if d.id != but and protects_its_files(d)]
-            yield list(map_in_threads(self._find_reach, guarding))
+            yield list(map_in_threads(self._find_reach, guarding, _SCANS_AT_ONCE))
 
     def _find_reach(self, deletion: Deletion) -> Reach | str:
         """Return a dropped table's reach, or why it cannot be read."""

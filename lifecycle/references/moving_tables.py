@@ -46,6 +46,8 @@ class _Move(NamedTuple):
     addresses: list[TableAddress]
     is_a_restore: bool = False
     has_landed: bool = False
+    # A rename that the upstream has confirmed, so that the table is not at the first address.
+    has_left: bool = False
 
 
 def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion: str) -> CatchUpResult:
@@ -76,7 +78,7 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
             return CatchUpResult(caught_up, scanned_tables, still_open, tuple(unreadable))
         followed.update(move.source for move in moves)
         # Sources first, so that a table which moves between the two looks is seen by the second.
-        sources = {address for move in moves for address in move.addresses[:-1]}
+        sources = {address for move in moves if not move.has_left for address in move.addresses[:-1]}
         arrived_at = {address for move in moves for address in move.addresses[1:] or move.addresses}
         for addresses in (sources, arrived_at):
             found = map_in_threads(live.scan_if_exists, addresses, _LOADS_AT_ONCE)
@@ -89,15 +91,13 @@ def last_safe_revision(
 ) -> int | None:
     """Return a revision up to which no table that came after `revision` points into the directories.
 
-    Returns None if one may. A table that arrives with snapshots must be scanned for this, since its
-    reservation does not show where those point.
+    Returns None if one may. A table that is registered or restored must be scanned for this, since its
+    reservation does not show where its snapshots point. One that a commit creates is left to the index.
     """
     ledger = looker.ledger
     newest = reservations.changed_since(ledger, revision)
     arrivals = [
-        reservation
-        for reservation in newest
-        if reservation.metadata_location or (reservation.landed and reservation.uuid)
+        reservation for reservation in newest if reservation.metadata_location or reservation.is_of_a_restore
     ]
     if arrivals:
         found = catch_up(LiveTables(upstream, looker, {}), revision, utc_now(), for_deletion)
@@ -121,9 +121,9 @@ def _move_of_drop(deletion: Deletion) -> _Move:
 
 def _move_of_reservation(reservation: Reservation) -> _Move:
     addresses = [TableAddress(reservation.prefix, name) for name in reservation.tables]
-    return _Move(
-        (reservation.id, reservation.version), addresses, reservation.is_of_a_restore, reservation.landed
-    )
+    is_renamed = reservation.landed and reservation.uuid is None and not reservation.directories
+    source = reservation.id, reservation.version
+    return _Move(source, addresses, reservation.is_of_a_restore, reservation.landed, is_renamed)
 
 
 def _may_hide_a_table(move: _Move, arrived_at: set[TableAddress] | None) -> bool:

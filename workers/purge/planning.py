@@ -43,7 +43,7 @@ from workers.purge.upstream_steps import is_newly_branched, refreshed_from_upstr
 
 _OVERRIDE_NOTE = "An admin ordered the files erased whatever gc.enabled says (--override-gc)."
 # A look for new commits comes before each batch if it is this quick, and else takes this share of the time.
-_QUICK_LOOK_SECONDS, _MAX_SHARE_OF_LOOKING = 1.0, 0.2
+_QUICK_LOOK_SECONDS, _MAX_SHARE_OF_LOOKING = 0.25, 0.2
 
 
 @dataclass(frozen=True)
