@@ -10,6 +10,8 @@ BENCHMARKS = {
     "commands": "commands:run",
     "purge-local": "purges:local",
     "purge-s3": "purges:on_minio",
+    "purge-streaming": "purges:streaming",
+    "purge-distant": "purges:distant",
     "purge-million": "scale:million_files",
     "large-catalog": "large_catalog:run",
     "pass-through": "pass_through:run",

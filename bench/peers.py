@@ -14,9 +14,10 @@ def rm_rf(table):
 
 
 @contextmanager
-def warm_java(minio=None):
+def warm_java(minio=None, endpoint=None):
     """Gives a function that runs CatalogUtil.dropTableData in one lasting JVM, and returns its own timing."""
-    command = java_command("icebin.TimedDrops", "-", *s3_arguments(minio))
+    access = s3_arguments(minio)
+    command = java_command("icebin.TimedDrops", "-", *([endpoint, *access[1:]] if endpoint else access))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, text=True, **pipes) as jvm:
 

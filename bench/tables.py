@@ -57,8 +57,12 @@ class Client:
 
 
 def timed_purge(served, client, table):
+    return timed_purge_of(served, client.drop(client.register(table)), table)
+
+
+def timed_purge_of(served, ref, table):
     """The seconds that the whole command takes. Its receipt must count every file."""
-    ref, receipts = client.drop(client.register(table)), []
+    receipts = []
     took = timed(lambda: receipts.append(served.json("purge", ref, "--early", "--yes")))
     assert (receipts[0]["outcome"], receipts[0]["files_deleted"]) == ("erased", len(table.files)), receipts
     return took
