@@ -1,7 +1,9 @@
 """Asks storage about a plan's files while the table can still be restored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 
+from lifecycle.process.parallel import IN_FLIGHT, map_in_threads
 from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import outermost
 from workers.planner.plan import MAX_EXAMPLES, Kept, Plan, Reason, kept_group
@@ -12,10 +14,18 @@ _UNCHECKED = "Replication could not be checked, so replicas may remain."
 
 def require_deletable(storage: Storage, spool: Spool, plan: Plan, pulse: Callable[[], None]) -> None:
     """Raise `Undeletable` if storage is known to refuse the delete of a file that is to go."""
-    position, limit = 0, min(map(storage.batch_size_for, plan.directories), default=1)
+    pages = _pages_to_go(spool, min(map(storage.batch_size_for, plan.directories), default=1))
+    # Local files are checked without any wait that threads could hide.
+    width = 1 if any(directory.startswith("/") for directory in plan.directories) else IN_FLIGHT
+    while some := list(islice(pages, width)):
+        for _ in map_in_threads(storage.check_deletable, some):
+            pulse()
+
+
+def _pages_to_go(spool: Spool, limit: int) -> Iterator[list[str]]:
+    position = 0
     while page := spool.query("SELECT path FROM going WHERE rowid > ? LIMIT ?", [position, limit]).fetchall():
-        pulse()
-        storage.check_deletable([path for (path,) in page])
+        yield [path for (path,) in page]
         position += len(page)
 
 

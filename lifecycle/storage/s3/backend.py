@@ -67,10 +67,11 @@ class S3Backend:
                 yield files
 
     def find(self, paths: Sequence[str]) -> list[StoredFile]:
+        # Mostly this verifies deletes.
         return [
             file
             for bucket, wanted in keys.group_by_bucket(paths).items()
-            for file in self._describe(bucket, self._listing(bucket).list_keys(wanted))
+            for file in self._describe(bucket, self._listing(bucket).list_keys(wanted, likely_gone=True))
         ]
 
     def delete(self, paths: Sequence[str]) -> None:

@@ -11,6 +11,8 @@ from lifecycle.storage.interface import StorageError
 from lifecycle.storage.s3 import keys
 from lifecycle.storage.s3.connection import Connection, S3ClientError
 
+_SHORT_PAGE = {"MaxKeys": 100}
+
 
 class Version(NamedTuple):
     id: str
@@ -72,12 +74,16 @@ class Listing:
                 yield list(entries.values())
             entries = {unfinished.key: unfinished} if unfinished else {}
 
-    def list_keys(self, wanted: Sequence[str], reached: str = "") -> list[ListedKey]:
+    def list_keys(
+        self, wanted: Sequence[str], reached: str = "", *, likely_gone: bool = False
+    ) -> list[ListedKey]:
         """Return those of the keys, which must be sorted and distinct, that the bucket lists.
 
         A listing never starts inside a subdirectory of its prefix: told to start in `a/`, MinIO counts the
         keys of `a-b/` against the page and then silently skips as many. So it starts at the subdirectory, and
         if a page has already ended in there (at the key `reached`), the prefix is narrowed instead.
+
+        If they are `likely_gone`, the first page is short: one key beyond them is then enough to settle all.
         """
         found: dict[str, ListedKey] = {}
         settled = 0
@@ -90,11 +96,19 @@ class Listing:
                 settled += len(inside)
             else:
                 begin = subdirectory or keys.plain_part(wanted[settled])
-                settled, reached = self._read(prefix, begin, wanted, settled, found)
+                settled, reached = self._read(prefix, begin, wanted, settled, found, short=likely_gone)
+                likely_gone = False
         return list(found.values())
 
     def _read(
-        self, prefix: str, begin: str, wanted: Sequence[str], first: int, found: dict[str, ListedKey]
+        self,
+        prefix: str,
+        begin: str,
+        wanted: Sequence[str],
+        first: int,
+        found: dict[str, ListedKey],
+        *,
+        short: bool,
     ) -> tuple[int, str]:
         """Read from `begin` while that beats seeking. Returns the count settled and the last key read."""
         after = keys.listing_start(begin)
@@ -105,7 +119,8 @@ class Listing:
         settled = first
         last = ""
         while True:
-            entries, next_page = self._page(prefix, position)
+            entries, next_page = self._page(prefix, position, short=short)
+            short = False
             last = max(entries, default=last)
             before, settled = settled, bisect_right(wanted, last, settled)
             for key in wanted[max(first, before - 1) : settled]:
@@ -123,11 +138,11 @@ class Listing:
                 return settled, last
             position = next_page
 
-    def _page(self, prefix: str, position: dict[str, str]) -> _Page:
+    def _page(self, prefix: str, position: dict[str, str], *, short: bool = False) -> _Page:
         what = f"list {'the versions in ' if self.with_versions else ''}{keys.join(self.bucket, prefix)}"
         with self.connection.attempting(what) as client:
             request = client.list_object_versions if self.with_versions else client.list_objects_v2
-            answer = request(Bucket=self.bucket, Prefix=prefix, **position)
+            answer = request(Bucket=self.bucket, Prefix=prefix, **position, **(_SHORT_PAGE if short else {}))
         # boto3 makes an empty listing of any XML, such as a proxy's welcome page.
         if "IsTruncated" not in answer:
             raise StorageError(f"Cannot {what}: the answer is not a listing.")

@@ -157,6 +157,18 @@ def test_finding_thousands_of_files_that_are_gone_takes_one_listing(bucket):
     assert bucket.listings() == 1
 
 
+@pytest.mark.parametrize("kind", ["bucket", "versioned"])
+def test_find_lists_few_keys_beyond_files_that_are_gone_and_still_misses_none(request, kind):
+    bucket, listed = request.getfixturevalue(kind), []
+    paths = bucket.put(*(f"t/b{i:03}" for i in range(130)))
+    for operation, field in (("ListObjectsV2", "Contents"), ("ListObjectVersions", "Versions")):
+        bucket.after(operation, lambda answer, field=field: listed.append(len(answer.get(field, ()))))
+    gone = [bucket.root + "t/0", bucket.root + "t/a"]
+    assert (bucket.storage.find(gone), listed) == ([], [100])
+    for left in ([paths[99]], [paths[100]], [paths[-1]], paths):
+        assert [file.path for file in bucket.storage.find(gone + left)] == left
+
+
 @pytest.mark.parametrize("lost", ["NextContinuationToken", "IsTruncated"])
 def test_a_listing_that_cannot_be_finished_is_an_error(bucket, lost):
     bucket.put("a", "b")
