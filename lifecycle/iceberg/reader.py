@@ -1,6 +1,7 @@
 """Reads a table's files from storage, and decides which read errors may be ignored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
@@ -11,6 +12,7 @@ from lifecycle.iceberg.errors import EmptyFile, Unreadable
 from lifecycle.iceberg.manifests import MAX_MANIFEST_BYTES, Manifest, read_manifest, read_manifest_list
 from lifecycle.iceberg.metadata import MAX_METADATA_BYTES, TableFiles, read_metadata
 from lifecycle.storage.interface import MissingFile, StorageError, TooLarge, UnknownScheme
+from lifecycle.storage.read_ahead import ReadAhead, read_ahead
 from lifecycle.storage.registry import Storage
 
 T = TypeVar("T")
@@ -88,6 +90,21 @@ class TableReader:
     passed_over: dict[str, ReadFailure] = field(default_factory=dict)
     # Whether any read error was ignored, in that version or an earlier one.
     has_gaps: bool = False
+    _ahead: list[ReadAhead] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    @contextmanager
+    def reading_ahead(self, sizes: Mapping[str, int | None]) -> Iterator[None]:
+        """Fetch early the files that the block will read in this order, each with its size if known."""
+        if len(sizes) < 2:
+            yield
+            return
+        paths = self.storage.resolve(list(sizes))
+        with read_ahead(self.storage, dict(zip(paths, sizes.values(), strict=True))) as ahead:
+            self._ahead.append(ahead)
+            try:
+                yield
+            finally:
+                self._ahead.remove(ahead)
 
     def metadata(self, location: str, *, historic: bool = False) -> TableFiles | None:
         """Read a metadata file. Returns None if that fails and the error is ignored."""
@@ -113,8 +130,9 @@ class TableReader:
         self, location: str, limit: int, parse: Callable[[bytes], T], historic: bool, older: bool = False
     ) -> T | None:
         [path] = self.storage.resolve([location])
+        source = next((ahead for ahead in tuple(self._ahead) if ahead.expects(path)), self.storage)
         try:
-            return parse(self.storage.read(path, limit))
+            return parse(source.read(path, limit))
         except MissingFile:
             failure, cause = ReadFailure.MISSING, "it is missing"
         except TooLarge:

@@ -1,6 +1,6 @@
 """Walks every file that a table reaches, parents before their children. Each file is read once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
@@ -81,9 +81,7 @@ class Walk:
         while unread := sorted(named - seen):
             seen.update(unread)
             named, ours, rank = set(), [], rank - 1
-            for location, version in map_in_threads(
-                lambda old: self._reader.metadata(old, historic=True), unread
-            ):
+            for location, version in self._read_all(self._read_version, dict.fromkeys(unread)):
                 if version and not self._is_in_its_past(version):
                     continue
                 ours.append(location)
@@ -96,10 +94,11 @@ class Walk:
         """Yield all the files that the metadata files name. Run `versions` to its end first."""
         yield ReachedFiles(FileRole.STATISTICS, LIST_RANK, list(self._statistics))
         yield ReachedFiles(FileRole.MANIFEST_LIST, LIST_RANK, list(self._lists))
-        for (_, (_, age)), manifests in map_in_threads(self._read_list, self._lists.items()):
-            self._note_manifests(manifests, age)
+        for location, manifests in self._read_all(self._read_list, dict.fromkeys(self._lists)):
+            self._note_manifests(manifests, self._lists[location][1])
         yield ReachedFiles(FileRole.MANIFEST, MANIFEST_RANK, list(self._manifests))
-        for _, paths in map_in_threads(self._read_manifest, self._manifests.values()):
+        lengths = {location: manifest.length for location, (manifest, _) in self._manifests.items()}
+        for _, paths in self._read_all(self._read_manifest, lengths):
             yield ReachedFiles(FileRole.DATA, LEAF_RANK, paths)
 
     def _is_in_its_past(self, version: TableFiles) -> bool:
@@ -116,22 +115,33 @@ class Walk:
             [as_directory(version.location), *write_directories(None, version.properties)]
         )
         self._statistics.update(version.statistics)
+        earlier = _Age.EARLIER_VERSION if historic else None
         for snapshot in version.snapshots:
-            age = _Age.EARLIER_VERSION if historic else _Age(snapshot.is_older)
+            age = earlier or _Age(snapshot.is_older)
             if location := snapshot.manifest_list:
                 _keep_youngest(self._lists, location, snapshot.total_files, age)
-            self._note_manifests([Manifest(path, None, None) for path in snapshot.manifests], age)
+            if snapshot.manifests:
+                self._note_manifests([Manifest(path, None, None) for path in snapshot.manifests], age)
 
     def _note_manifests(self, manifests: list[Manifest], age: _Age) -> None:
         for manifest in manifests:
             _keep_youngest(self._manifests, manifest.path, manifest, age)
 
-    def _read_list(self, item: tuple[str, tuple[int | None, _Age]]) -> list[Manifest]:
-        location, (total_files, age) = item
+    def _read_all(self, read: Callable[[str], T], sizes: dict[str, int | None]) -> Iterator[tuple[str, T]]:
+        """Yield each location with what `read` makes of it. Many are fetched at once, and a few parsed."""
+        with self._reader.reading_ahead(sizes):
+            yield from map_in_threads(read, sizes)
+
+    def _read_version(self, location: str) -> TableFiles | None:
+        return self._reader.metadata(location, historic=True)
+
+    def _read_list(self, location: str) -> list[Manifest]:
+        total_files, age = self._lists[location]
         return self._reader.manifest_list(location, total_files, **age.flags)
 
-    def _read_manifest(self, item: tuple[Manifest, _Age]) -> list[str]:
-        return self._reader.manifest(item[0], **item[1].flags)
+    def _read_manifest(self, location: str) -> list[str]:
+        manifest, age = self._manifests[location]
+        return self._reader.manifest(manifest, **age.flags)
 
 
 def _keep_youngest(known: dict[str, tuple[T, _Age]], location: str, facts: T, age: _Age) -> None:

@@ -68,8 +68,11 @@ class ReachFinder:
         named = [*filter(None, [metadata_location]), *table.previous, *table.statistics]
         reach = set(self._directories_of(named))
         # The current snapshot comes first, or an error in its manifests could be ignored as an older one's.
-        for snapshot in sorted(table.snapshots, key=attrgetter("is_older")) if deep else ():
-            reach.update(self._reach_of_snapshot(snapshot))
+        snapshots = sorted(table.snapshots, key=attrgetter("is_older")) if deep else []
+        lists = filter(None, (snapshot.manifest_list for snapshot in snapshots))
+        with self.reader.reading_ahead({each: None for each in lists if self._cached(digest(each)) is None}):
+            for snapshot in snapshots:
+                reach.update(self._reach_of_snapshot(snapshot))
         return coarsen(reach)
 
     def groups(self) -> list[tuple[list[str], list[str]]]:
@@ -95,9 +98,10 @@ class ReachFinder:
 
     def _reach_of_manifests(self, manifests: list[Manifest], older: bool) -> Reach:
         unread = [manifest for manifest in manifests if self._cached(digest(*manifest)) is None]
-        for manifest, paths in map_in_threads(partial(self.reader.manifest, older=older), unread):
-            self.pulse()
-            self._cache(digest(*manifest), self._directories_of([manifest.path, *paths]), [manifest.path])
+        with self.reader.reading_ahead({manifest.path: manifest.length for manifest in unread}):
+            for manifest, paths in map_in_threads(partial(self.reader.manifest, older=older), unread):
+                self.pulse()
+                self._cache(digest(*manifest), self._directories_of([manifest.path, *paths]), [manifest.path])
         return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})
 
     def _directories_of(self, locations: list[str]) -> Reach:

@@ -61,16 +61,16 @@ def tables_sharing_directories(
 def find_unknown_metadata(storage: Storage, spool: Spool, pulse: Callable[[], None]) -> list[UnknownMetadata]:
     """Read the metadata files that no table names. Stubs and empty ones are left out, as ordinary orphans."""
     candidates = spool.query(
-        "SELECT path, nature FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
+        "SELECT path, nature, size FROM found WHERE path LIKE '%.metadata.json%' AND path NOT LIKE '%.crc'"
         f" AND nature != {FileKind.VERSIONS_ONLY:d}"
         " AND path NOT IN (SELECT path FROM reached) AND path NOT IN (SELECT path FROM guarded)"
         " AND path NOT IN (SELECT path FROM apart)"
     ).fetchall()
     reader = TableReader(storage, ignore_all)
 
-    def describe(file: tuple[str, int]) -> UnknownMetadata | None:
+    def describe(file: tuple[str, int, int]) -> UnknownMetadata | None:
         pulse()
-        path, kind = file
+        path, kind, _ = file
         if kind == FileKind.SPECIAL:
             return UnknownMetadata(path)
         if (version := reader.metadata(path)) is None:
@@ -85,7 +85,8 @@ def find_unknown_metadata(storage: Storage, spool: Spool, pulse: Callable[[], No
             path, version.uuid, version.last_updated_ms / 1000, parent, unused_at=unused_at
         )
 
-    return [unknown for _, unknown in map_in_threads(describe, candidates) if unknown]
+    with reader.reading_ahead({path: size for path, kind, size in candidates if kind != FileKind.SPECIAL}):
+        return [unknown for _, unknown in map_in_threads(describe, candidates) if unknown]
 
 
 def block_if_in_another_catalog(

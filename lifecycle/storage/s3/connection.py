@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 # More gains little, and invites throttling.
 IN_FLIGHT = 4
+# The small files that one process may be fetching before they are asked for.
+MAX_READS_AHEAD = 64
 _TRANSIENT_CODES = re.compile(
     "SlowDown|Throttl|TooManyRequests|RequestLimitExceeded|InternalError|ServiceUnavailable"
     "|RequestTimeout|OperationAborted"
@@ -144,7 +146,8 @@ def _make_client(access: S3Access) -> Any:
         read_timeout=60,
         # The job retries too, with longer pauses.
         retries={"mode": "standard", "total_max_attempts": 4},
-        max_pool_connections=4 * IN_FLIGHT,
+        # A connection is opened only when all others are busy.
+        max_pool_connections=MAX_READS_AHEAD + 4 * IN_FLIGHT,
         # Many servers other than Amazon's reject the optional checksums.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",

@@ -1,6 +1,7 @@
 """What a purge costs: counted in reads, requests, batches and bytes, never in time."""
 
 import os
+import threading
 import tracemalloc
 
 import psutil
@@ -116,3 +117,24 @@ def test_many_manifests_and_batches_share_a_few_connections(s3):
     s3.tap.instead["delete"] = lambda real, paths: (real(paths), used.update(connections()))
     assert s3.purge(deletion)["outcome"] == "erased"
     assert len(s3.tap.batches) > 15 and len(used - idle) <= 8
+
+
+def test_a_long_history_is_read_many_files_at_once_and_each_only_once(s3):
+    table = s3.build("t", 0)
+    for _ in range(9):
+        table.commit(1)
+    deletion = s3.dropped(table)
+    # Each lets its reads go on only when eight of them are under way.
+    waits = {}
+    for files in (table.metadata_files[:8], table.manifest_lists[:8], table.manifests[:8]):
+        waits |= dict.fromkeys(files, threading.Barrier(8, timeout=30))
+
+    def read(real, path, limit):
+        if path in waits:
+            waits.pop(path).wait()
+        return real(path, limit)
+
+    s3.tap.reads.clear()
+    s3.tap.instead["read"] = read
+    assert s3.purge(deletion)["files_deleted"] == len(table.files)
+    assert s3.tap.reads == dict.fromkeys([*table.metadata_files, *table.manifest_lists, *table.manifests], 1)
