@@ -25,6 +25,11 @@ _PLAN_COLUMNS = (
     Column("FILES", lambda group: format_count(group["files"]), right=True),
     Column("SIZE", lambda group: format_size(group["bytes"]), right=True),
 )
+_NOT_CHECKED = (
+    ("tables_unchecked", "other table", "that could not be read"),
+    ("tables_excused", "excused table", "that could not be read"),
+    ("namespaces_excused", "excused namespace", "that could not be listed"),
+)
 
 
 def plan(plan: Json) -> Iterator[Line]:
@@ -117,4 +122,7 @@ def _kept(verb: str, result: Json) -> Iterator[Line]:
         yield from (Styled(f"    {example}", "dim") for example in group["examples"])
         if group["examples"] and (more := group["files"] - len(group["examples"])) > 0:
             yield Styled(f"    and {more:,} more", "dim")
+    for name, noun, why in _NOT_CHECKED:
+        if number := result.get(name):
+            yield f"Not checked for shared files: {plural(number, noun)} {why}."
     yield from (f"Note: {note}" for note in result["notes"])

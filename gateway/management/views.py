@@ -236,4 +236,8 @@ class PlanView(BaseModel):
     notes: list[str]
     # The positions of the notes that may name other tables, and so are withheld from a caller with a scope.
     notes_about_other_tables: list[int] = []
+    # Other tables that could not be read, and namespaces that could not be listed, which block nothing.
+    tables_unchecked: int = 0
+    tables_excused: int = 0
+    namespaces_excused: int = 0
     directories: list[str]

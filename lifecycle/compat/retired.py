@@ -26,6 +26,13 @@ from gateway.management.setup import Applied, SetupOrder
 from gateway.management.views import RestoreView
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
+from lifecycle.iceberg.reader import (
+    IgnoreError,
+    ignore_all,
+    ignore_in_dropped_table,
+    ignore_in_other_table,
+    ignore_unless_refused,
+)
 from lifecycle.idempotency.attempts import Attempt, Key, Refusal
 from lifecycle.idempotency.drops import DropKey
 from lifecycle.idempotency.evidence import RequestOutcome
@@ -34,10 +41,12 @@ from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
 from lifecycle.queries.lookup import deletion_in_scopes
+from lifecycle.references.excuses import Excuses
 from lifecycle.references.full_scan import FullScan, begin_scan
 from lifecycle.references.index import IndexedTable
 from lifecycle.references.indexer import Indexer
 from lifecycle.references.live_tables import LiveTables
+from lifecycle.references.other_table_reader import has_left_the_catalog
 from lifecycle.references.scanner import ScannedTable
 from lifecycle.rules import pausing
 from lifecycle.rules.holds import Hold
@@ -50,7 +59,8 @@ from lifecycle.service.drops import DropResolver, drop_object
 from lifecycle.service.live_tables import TableChange
 from lifecycle.service.reservations import Arrival, OpenReservations, reserve
 from lifecycle.service.setup import SetupRun
-from lifecycle.settings.model import Settings
+from lifecycle.settings.model import Settings, StorageSettings
+from lifecycle.storage.registry import Storage
 from lifecycle.storage.s3.connection import parse_timestamp
 from lifecycle.text.redaction import redact_text, secrets_in
 from lifecycle.upstream.client import Catalog
@@ -220,3 +230,23 @@ class ListingLiveTables(LiveTables):
         """Scan the whole catalog into the reference index, and return every live table."""
         FullScan(indexer := Indexer(self.upstream, self.looker), begin_scan(indexer)).run()
         return [ScannedTable.from_json(row.facts) for row in self.looker.ledger.all(select(IndexedTable))]
+
+
+def forgiveness_for(settings: StorageSettings, other: TableName | Deletion) -> IgnoreError:
+    """Return the function that decides which read errors in another table a purge ignores."""
+    if is_excused(settings, other):
+        return ignore_all
+    if isinstance(other, Deletion):
+        return ignore_unless_refused if has_left_the_catalog(other) else ignore_in_dropped_table
+    return ignore_in_other_table
+
+
+def is_excused(settings: StorageSettings, other: TableName | Deletion) -> bool:
+    """Tell whether `storage.excused` names the table."""
+    excuses = Excuses(frozenset(settings.excused))
+    return excuses.covers_deletion(other) if isinstance(other, Deletion) else excuses.covers_table("", other)
+
+
+def may_write_in_roots(storage: Storage, writes: Sequence[str]) -> bool:
+    """Tell whether a table with these write directories, or with none known, may write in a storage root."""
+    return not writes or any(map(storage.in_roots, writes))

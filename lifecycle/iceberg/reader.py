@@ -28,6 +28,8 @@ class ReadFailure(Enum):
     UNREACHABLE = auto()
     # It is there and has nothing to say: it has no bytes, or is a stub.
     EMPTY = auto()
+    # Storage will not hand it out until a person acts: it is forbidden, say, or archived.
+    REFUSED = auto()
 
 
 class DamagedFile(Exception):
@@ -58,8 +60,8 @@ def ignore_in_half_purged_table(damage: DamagedFile) -> bool:
 
 
 def ignore_in_other_table(damage: DamagedFile) -> bool:
-    """Ignore, in a live table, damage to its history and to files outside the storage roots."""
-    return damage.is_lost_history or damage.historic or not damage.in_roots
+    """Ignore, in a live table, lost snapshots and the files of earlier versions."""
+    return damage.is_lost_history or damage.historic
 
 
 def ignore_in_dropped_table(damage: DamagedFile) -> bool:
@@ -68,6 +70,14 @@ def ignore_in_dropped_table(damage: DamagedFile) -> bool:
     No commit can explain a missing file here, and an engine's own purge leaves many such tables.
     """
     return ignore_in_other_table(damage) or damage.harm is ReadFailure.MISSING
+
+
+def ignore_unless_refused(damage: DamagedFile) -> bool:
+    """Ignore all but a refusal, behind which the table may well be whole.
+
+    This is for a table that has left the catalog, as a broken one is meant to, or has yet to enter it.
+    """
+    return damage.historic or damage.harm is not ReadFailure.REFUSED
 
 
 def ignore_all(_: DamagedFile) -> bool:
@@ -98,8 +108,9 @@ class TableReader:
         if len(sizes) < 2:
             yield
             return
-        paths = self.storage.resolve(list(sizes))
-        with read_ahead(self.storage, dict(zip(paths, sizes.values(), strict=True))) as ahead:
+        resolved = zip(self.storage.resolve(list(sizes)), sizes.values(), strict=True)
+        readable = {path: size for path, size in resolved if self.storage.can_read(path)}
+        with read_ahead(self.storage, readable) as ahead:
             self._ahead.append(ahead)
             try:
                 yield
@@ -130,9 +141,8 @@ class TableReader:
         self, location: str, limit: int, parse: Callable[[bytes], T], historic: bool, older: bool = False
     ) -> T | None:
         [path] = self.storage.resolve([location])
-        source = next((ahead for ahead in tuple(self._ahead) if ahead.expects(path)), self.storage)
         try:
-            return parse(source.read(path, limit))
+            return parse(self._fetch(path, limit))
         except MissingFile:
             failure, cause = ReadFailure.MISSING, "it is missing"
         except TooLarge:
@@ -148,12 +158,20 @@ class TableReader:
                 ReadFailure.UNREACHABLE,
                 "it lies outside storage.roots" if known else UNKNOWN_SCHEME,
             )
-        except StorageError:
-            if self.storage.in_roots(path):
-                raise  # It may be an outage, which says nothing about the file.
-            failure, cause = ReadFailure.UNREACHABLE, "it lies outside storage.roots, and storage refused"
+        except StorageError as error:
+            failure, cause = self._judge(path, error)
         self.report(location, failure, cause, historic=historic, older=older)
         return None
+
+    def _fetch(self, path: str, limit: int) -> bytes:
+        source = next((ahead for ahead in tuple(self._ahead) if ahead.expects(path)), self.storage)
+        return source.read(path, limit)
+
+    def _judge(self, path: str, error: StorageError) -> tuple[ReadFailure, str]:
+        """Return what an error of storage means for the file, or raise it if it says nothing about that."""
+        if self.storage.in_roots(path):
+            raise error  # It may be an outage.
+        return ReadFailure.UNREACHABLE, "it lies outside storage.roots, and storage refused"
 
     def report(
         self, location: str, harm: ReadFailure, cause: str, *, historic: bool, older: bool = False

@@ -3,36 +3,36 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from sqlmodel import col, or_, select
+from sqlmodel import and_, col, or_, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import protects_its_files
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles
-from lifecycle.iceberg.reader import DamagedFile, TableReader
+from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete, new_id, update
 from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.transaction import Reader, Transaction
 from lifecycle.process.parallel import map_in_threads
+from lifecycle.references.other_table_reader import OtherTableReader, is_on_other_storage
 from lifecycle.references.reach import Reach, coarsen
 from lifecycle.references.records import DroppedReach
-from lifecycle.references.scanner import (
-    ReferenceScanner,
-    errors_to_ignore,
-    is_excused,
-    may_write_in_roots,
-    settings_digest,
-    table_files_of,
-)
+from lifecycle.references.scanner import ReferenceScanner, settings_digest, table_files_of
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import ancestors
 from lifecycle.upstream.client import Upstream
-from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import ParkedEntry, find_parked
 
 _BATCH_SIZE, _SCANS_AT_ONCE = 200, 16
+# Stored among a table's directories. None ends in a slash, so none can be taken for one.
 _NOT_READ_IN_FULL = ""
+# Besides that one: why the table blocks nothing although it may point elsewhere too.
+_EXCUSED, _UNCHECKED = "excused", "unchecked"
+# And that an error was ignored which may pass, so that the next survey tries again.
+_INTERRUPTED = "interrupted"
+_MARKERS = frozenset({_NOT_READ_IN_FULL, _EXCUSED, _UNCHECKED, _INTERRUPTED})
 
 
 def load_last_version(
@@ -60,11 +60,9 @@ class DroppedTables:
         """Record the reach of each that lacks one. Returns those that cannot be read, with the cause."""
         ledger, unreadable = self.looker.ledger, []
         ids = ledger.all(select(Deletion.id).where(col(Deletion.unsurveyed_since).is_not(None)))
-        ids += ledger.all(
-            select(DroppedReach.deletion_id).where(
-                DroppedReach.directory == _NOT_READ_IN_FULL, DroppedReach.scope != self._scope
-            )
-        )
+        is_outdated = and_(DroppedReach.directory == _NOT_READ_IN_FULL, DroppedReach.scope != self._scope)
+        is_due = or_(is_outdated, DroppedReach.directory == _INTERRUPTED)
+        ids += ledger.all(select(DroppedReach.deletion_id).where(is_due).distinct())
         for outcomes in self._scan_in_batches(ids, but):
             unreadable += [(deletion, cause) for deletion, cause in outcomes if isinstance(cause, str)]
             self._store({d.id: reach for d, reach in outcomes if not isinstance(reach, str)})
@@ -96,20 +94,27 @@ class DroppedTables:
         """Return a dropped table's reach, or why it cannot be read."""
         scanner, storage = self.looker, self.looker.storage
         scanner.pulse()
-        writes, ignore = storage.resolve(deletion.directories), errors_to_ignore(scanner.settings, deletion)
-        excused = is_excused(scanner.settings, deletion)
+        known = (*storage.resolve(deletion.directories), *imported_directories(deletion), _NOT_READ_IN_FULL)
+        reader = scanner.reader_for(deletion, deletion.metadata_location)
         try:
-            table, location = load_last_version(self.upstream, TableReader(storage, ignore), deletion)
-            if table:
-                reach, in_full = scanner.find_reach(table, location, ignore)
-                return reach if in_full else (*reach, *imported_directories(deletion), _NOT_READ_IN_FULL)
+            table, location = load_last_version(self.upstream, reader, deletion)
+            if table is None:
+                return (*known, *(_markers_for(reader) if location else [_UNCHECKED]))
+            reach, in_full = scanner.read_reach(table, location, reader)
         except (Unreadable, DamagedFile) as error:
-            if not excused and may_write_in_roots(storage, writes):
-                return str(error)
+            if reader.is_excused:
+                return (*known, _EXCUSED)
+            return (*known, _UNCHECKED) if lies_on_other_storage(deletion, storage.roots) else str(error)
+        except (UpstreamDown, UpstreamRefused) as error:
+            if reader.is_excused:
+                return (*known, _EXCUSED, _INTERRUPTED)
+            error.args = (f"{deletion_label(deletion)} could not be read. {error}",)
+            raise
         except StorageError as error:
-            if not excused:
-                raise StorageError(f"{deletion_label(deletion)} could not be surveyed. {error}") from error
-        return (*writes, *imported_directories(deletion), _NOT_READ_IN_FULL)
+            raise StorageError(f"{deletion_label(deletion)} could not be surveyed. {error}") from error
+        if in_full:
+            return reach
+        return (*reach, *imported_directories(deletion), _NOT_READ_IN_FULL, *_markers_for(reader))
 
     def _store(self, reaches: dict[str, Reach]) -> None:
         def stored(transaction: Transaction, deletion_id: str) -> ChangeSet:
@@ -117,7 +122,15 @@ class DroppedTables:
             # Its own purge may have ended meanwhile, and recorded what is left of it.
             if deletion is None or not protects_its_files(deletion):
                 return NOTHING
-            return record_reach(transaction, deletion, reaches[deletion_id], self._scope)
+            reach = set(reaches[deletion_id])
+            rows = transaction.all(select(DroppedReach).where(DroppedReach.deletion_id == deletion_id))
+            earlier = {row.directory for row in rows}
+            if _NOT_READ_IN_FULL in reach:  # What could be read of it before is still true.
+                reach |= earlier - _MARKERS
+            is_same = rows and all(row.scope == self._scope for row in rows) and reach == earlier
+            if is_same and deletion.unsurveyed_since is None:
+                return NOTHING
+            return record_reach(transaction, deletion, reach, self._scope)
 
         if reaches:
             self.looker.pulse()
@@ -125,12 +138,18 @@ class DroppedTables:
 
     @property
     def _scope(self) -> str:
-        return settings_digest(self.looker.storage, self.looker.settings)
+        return settings_digest(self.looker.storage, self.looker.settings, self.looker.excuses)
 
 
 def imported_directories(deletion: Deletion) -> list[str]:
     """List the directories besides its own in which a purge of it has left files that it had imported."""
     return list((deletion.progress.get("plan") or {}).get("imported_from", ()))
+
+
+def lies_on_other_storage(deletion: Deletion, directories: Iterable[str]) -> bool:
+    """Tell whether all that is known of a dropped table lies on other kinds of storage than these."""
+    known = [deletion.metadata_location, *deletion.directories, *imported_directories(deletion)]
+    return is_on_other_storage(known, directories)
 
 
 def deletion_label(deletion: Deletion) -> str:
@@ -141,7 +160,7 @@ def deletion_label(deletion: Deletion) -> str:
 def reach_rows(deletion: Deletion, reach: Iterable[str], scope: str = "") -> list[DroppedReach]:
     """Return the rows that store a dropped table's reach."""
     directories = set(reach)
-    stored = [*coarsen(directories - {_NOT_READ_IN_FULL}), *(directories & {_NOT_READ_IN_FULL})]
+    stored = [*coarsen(directories - _MARKERS), *(directories & _MARKERS)]
     return [DroppedReach(id=new_id(), deletion_id=deletion.id, directory=d, scope=scope) for d in stored]
 
 
@@ -165,6 +184,22 @@ def deletions_pointing_into(ledger: Reader, directories: Iterable[str]) -> list[
         return []
     owners = select(DroppedReach.deletion_id).where(or_(*overlapping))
     return ledger.all(select(Deletion).where(col(Deletion.id).in_(owners)))
+
+
+def ids_in_doubt(ledger: Reader) -> tuple[set[str], set[str]]:
+    """Return the dropped tables that were stored although unreadable: those unchecked, and those excused."""
+    marked = select(DroppedReach.deletion_id).join(Deletion, col(Deletion.id) == DroppedReach.deletion_id)
+    marked = marked.where(col(Deletion.state).not_in([State.ABORTED, State.RESTORED]))
+    unchecked, excused = (marked.where(DroppedReach.directory == each) for each in (_UNCHECKED, _EXCUSED))
+    return set(ledger.all(unchecked)), set(ledger.all(excused))
+
+
+def _markers_for(reader: OtherTableReader) -> list[str]:
+    """Return what to store of the errors that a reader has ignored. Nothing is read through a lost file."""
+    if reader.used_excuse:
+        return [_EXCUSED, _INTERRUPTED] if reader.outages else [_EXCUSED]
+    is_only_lost = set(reader.passed_over.values()) <= {ReadFailure.MISSING, ReadFailure.EMPTY}
+    return [] if is_only_lost else [_UNCHECKED]
 
 
 def _find_if_still_parked(upstream: Upstream, deletion: Deletion) -> ParkedEntry | None:

@@ -12,13 +12,8 @@ from lifecycle.iceberg.reader import DamagedFile
 from lifecycle.ledger.transaction import Reader
 from lifecycle.process.parallel import map_in_threads
 from lifecycle.references.index import TableAddress
-from lifecycle.references.scanner import (
-    ReferenceScanner,
-    ScannedTable,
-    errors_to_ignore,
-    may_write_in_roots,
-    table_files_of,
-)
+from lifecycle.references.reach import coarsen
+from lifecycle.references.scanner import ReferenceScanner, ScannedTable, table_files_of
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.upstream.client import Upstream
@@ -73,7 +68,10 @@ class LiveTables:
             if (entry := load_entry(self.upstream, place)) is None:
                 return None
             # A missing manifest may only mean that its snapshot has just expired, so it is loaded again.
-            if not (scanned := self._scan_entry(place, entry)).unreadable:
+            if scanned and entry.metadata_location and entry.metadata_location == scanned.metadata_location:
+                break
+            scanned = self._scan_entry(place, entry)
+            if not scanned.unreadable or scanned.is_on_other_storage(self.looker.storage.roots):
                 break
         return scanned
 
@@ -91,21 +89,28 @@ class LiveTables:
         if known and known.metadata_location and known.read_in_full:
             return replace(known, prefix=address.prefix, table=address.table)
         writes = tuple(self.looker.storage.resolve(entry.directories))
-        excused = self.looker.excuses.covers_table(*address)
-        scanned = ScannedTable(*address, entry.uuid, entry.metadata_location, writes, writes, excused=excused)
-        ignore = errors_to_ignore(self.looker.settings, address.table)
+        scanned = ScannedTable(*address, entry.uuid, entry.metadata_location, writes, writes)
+        reader = self.looker.reader_for(address, entry.metadata_location)
         try:
-            reach, in_full = self.looker.find_reach(table_files_of(entry), entry.metadata_location, ignore)
-        except Unreadable as error:
-            matters = may_write_in_roots(self.looker.storage, writes)
-            return replace(scanned, unreadable=str(error)) if matters else scanned
-        except DamagedFile as damage:
-            return replace(scanned, unreadable=str(damage))
+            reach, in_full = self.looker.read_reach(table_files_of(entry), entry.metadata_location, reader)
+            scanned = replace(scanned, reach=reach, read_in_full=in_full, excused=reader.used_excuse)
+        except (Unreadable, DamagedFile) as error:
+            scanned = replace(scanned, unreadable=str(error), excused=reader.is_excused)
         except StorageError as error:
-            if not excused:
-                raise StorageError(f"{address.table} could not be surveyed. {error}") from error
-            return replace(scanned, unreadable=str(error))
-        return replace(scanned, reach=reach, read_in_full=in_full)
+            raise StorageError(f"{address.table} could not be surveyed. {error}") from error
+        if not scanned.is_in_doubt:
+            return scanned
+        is_settled = scanned.excused and not reader.outages
+        return replace(
+            scanned,
+            reach=coarsen([*scanned.reach, *self._earlier_reach(scanned)]),
+            excused_under=self.looker.excuses.digest if is_settled else None,
+        )
+
+    def _earlier_reach(self, scanned: ScannedTable) -> list[str]:
+        """Return where the table pointed when it was last read, since it may well still point there."""
+        same = (each for each in self.earlier.values() if each.uuid and each.uuid == scanned.uuid)
+        return [directory for each in same for directory in each.reach]
 
 
 def recorded_deletions(ledger: Reader, prefix: str, deletion_ids: list[str]) -> set[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
-from lifecycle.iceberg.reader import TableReader, ignore_all
+from lifecycle.iceberg.reader import DamagedFile, ignore_unless_refused
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind
 from lifecycle.process.parallel import map_in_threads
@@ -17,6 +17,7 @@ from lifecycle.references import reservations
 from lifecycle.references.dropped_tables import DroppedTables, deletions_pointing_into
 from lifecycle.references.index import TableAddress
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, LiveTables
+from lifecycle.references.other_table_reader import OtherTableReader
 from lifecycle.references.reservations import Reservation
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
 from lifecycle.states import State
@@ -140,5 +141,9 @@ def _will_point_into(scanner: ReferenceScanner, reservation: Reservation, direct
     """Tell whether a register that the upstream has yet to answer names files in the directories."""
     if reservation.landed or not (location := reservation.metadata_location):
         return False
-    table = TableReader(scanner.storage, ignore_all).metadata(location)
-    return table is not None and overlap(scanner.find_reach(table, location, ignore_all)[0], directories)
+    reader = OtherTableReader(scanner.storage, ignore_unless_refused, excuses=scanner.excuses)
+    try:
+        table = reader.metadata(location)
+        return table is not None and overlap(scanner.read_reach(table, location, reader)[0], directories)
+    except DamagedFile:
+        return True

@@ -1,31 +1,25 @@
-"""Scans one table for the directories that it points into, and says which read errors are ignored."""
+"""Scans one table for the directories that it points into."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-from lifecycle.deletion import Deletion, Phase
+from lifecycle.deletion import Deletion
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles, table_files
-from lifecycle.iceberg.reader import (
-    IgnoreError,
-    TableReader,
-    ignore_all,
-    ignore_in_dropped_table,
-    ignore_in_other_table,
-)
+from lifecycle.iceberg.reader import IgnoreError, TableReader
 from lifecycle.ledger.statements import table_of
 from lifecycle.ledger.store import Ledger
 from lifecycle.names import TableName
 from lifecycle.references import index
 from lifecycle.references.excuses import Excuses
+from lifecycle.references.other_table_reader import OtherTableReader, is_on_other_storage, reader_for
 from lifecycle.references.reach import Reach, ReachFinder, digest
 from lifecycle.references.records import ManifestCache
 from lifecycle.settings.model import StorageSettings
-from lifecycle.states import State
 from lifecycle.storage.registry import Storage
 from lifecycle.upstream.entries import Entry
 
@@ -48,13 +42,19 @@ class ScannedTable:
     read_in_full: bool = False
     # Why its reach is not known.
     unreadable: str | None = None
-    # Whether an excuse covered it, so that errors in reading it were ignored.
+    # Whether it could not be read in full, and an excuse covered that.
     excused: bool = False
+    # The digest of the excuses under which that was so. None after an error that may pass.
+    excused_under: str | None = None
 
     @property
     def is_in_doubt(self) -> bool:
         """Tell whether it may point into directories that its reach lacks."""
-        return bool(self.unreadable) or (self.excused and not self.read_in_full)
+        return bool(self.unreadable) or self.excused
+
+    def is_on_other_storage(self, directories: Iterable[str]) -> bool:
+        """Tell whether all that is known of it lies on other kinds of storage than these directories."""
+        return is_on_other_storage([self.metadata_location, *self.reach], directories)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"table": self.table.to_json()}
@@ -82,16 +82,30 @@ class ReferenceScanner:
         return Excuses.load(self.ledger, self.settings)
 
     def is_settled(self, scanned: ScannedTable) -> bool:
-        """Tell whether a table that is in doubt needs no other look, because an excuse covers it."""
-        return self.excuses.covers_table(scanned.prefix, scanned.table)
+        """Tell whether a table that is in doubt needs no other look before a purge.
+
+        That is so if its excuse still stands, or if no root is on its kind of storage.
+        """
+        return scanned.excused_under == self.excuses.digest or scanned.is_on_other_storage(self.storage.roots)
+
+    def reader_for(
+        self, other: index.TableAddress | Deletion, metadata_location: str | None
+    ) -> OtherTableReader:
+        """Return a reader that knows which errors to ignore in this live or dropped table."""
+        return reader_for(self.storage, self.excuses, other, metadata_location)
 
     def find_reach(
         self, table: TableFiles, metadata_location: str | None, forgive: IgnoreError
     ) -> tuple[Reach, bool]:
         """Return a table's reach, and whether every manifest was read."""
+        return self.read_reach(table, metadata_location, OtherTableReader(self.storage, forgive))
+
+    def read_reach(
+        self, table: TableFiles, metadata_location: str | None, reader: TableReader
+    ) -> tuple[Reach, bool]:
+        """Do as `find_reach` does, with a reader that the caller can then ask what it has ignored."""
         deep = self.settings.protect == "all"
         key = manifest_cache_key(table.uuid)
-        reader = TableReader(self.storage, forgive)
         finder = ReachFinder(reader, self._cached(key) if deep and table.snapshots else {}, self.pulse)
         try:
             with self._readers if deep and table.snapshots else nullcontext():
@@ -134,39 +148,12 @@ def table_files_of(entry: Entry) -> TableFiles:
     return table_files(entry.metadata)
 
 
-def settings_digest(storage: Storage, settings: StorageSettings) -> str:
-    """Return a digest of the settings that decide how deeply a scan reads."""
-    return digest(settings.protect, sorted(storage.roots), sorted(settings.excused))
+def settings_digest(storage: Storage, settings: StorageSettings, excuses: Excuses | None = None) -> str:
+    """Return a digest of the settings and excuses that decide how deeply a scan reads."""
+    excuses = excuses or Excuses(frozenset(settings.excused))
+    return digest(settings.protect, sorted(storage.roots), excuses.digest)
 
 
 def manifest_cache_key(uuid: str | None) -> str:
     """Return the id of a table's `ManifestCache` row."""
     return digest(uuid)
-
-
-def errors_to_ignore(settings: StorageSettings, other: TableName | Deletion) -> IgnoreError:
-    """Return the function that decides which read errors in another table a purge ignores."""
-    if is_excused(settings, other):
-        return ignore_all
-    if isinstance(other, Deletion):
-        return ignore_all if has_left_the_catalog(other) else ignore_in_dropped_table
-    return ignore_in_other_table
-
-
-def is_excused(settings: StorageSettings, other: TableName | Deletion) -> bool:
-    """Tell whether `storage.excused` names the table, so that it blocks no purge when it is unreadable.
-
-    A name also covers its dropped generations, so that dropping an excused table changes nothing.
-    """
-    names = [str(other), other.id, other.ref] if isinstance(other, Deletion) else [str(other)]
-    return any(name in settings.excused for name in names)
-
-
-def has_left_the_catalog(deletion: Deletion) -> bool:
-    """Tell whether the upstream's entry is gone. Anyone may have changed such a table's files since."""
-    return deletion.state is State.PURGED or deletion.phase is Phase.DROPPED
-
-
-def may_write_in_roots(storage: Storage, writes: Sequence[str]) -> bool:
-    """Tell whether a table with these write directories, or with none known, may write in a storage root."""
-    return not writes or any(map(storage.in_roots, writes))

@@ -3,7 +3,7 @@
 It asks only the ledger. Its cost grows with the number of tables in trouble, not with the catalog.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -91,7 +91,7 @@ def read_status(ledger: Reader, settings: StorageSettings) -> IndexStatus:
     is_scanning = running is not None and is_leased(running)
     # A scan under other settings means that they have changed since the last one.
     ready = last is not None and last.ticket > state.rescan_after and (running or last).scope == last.scope
-    problems = find_problems(ledger, Excuses.load(ledger, settings))
+    problems = find_problems(ledger, Excuses.load(ledger, settings), [root.url for root in settings.roots])
     was_bypassed = state.bypassed_at is not None and now - state.bypassed_at < BYPASS_WARINESS
     return IndexStatus(
         ready=ready,
@@ -108,19 +108,27 @@ def read_status(ledger: Reader, settings: StorageSettings) -> IndexStatus:
     )
 
 
-def find_problems(ledger: Reader, excuses: Excuses) -> list[Problem]:
-    """Return all that the index could not read, each with whether these excuses cover it."""
+def find_problems(ledger: Reader, excuses: Excuses, roots: Sequence[str] = ()) -> list[Problem]:
+    """Return all that the index could not read, each with whether these excuses cover it.
+
+    A table on a kind of storage that none of the given roots is on is left out, since it blocks no purge.
+    """
     # A table with a failed mark and an unreadable row counts once, as the row.
-    live = {(p.prefix, p.target): p for p in (*_unreachable(ledger, excuses), *_unreadable(ledger, excuses))}
+    found = (*_unreachable(ledger, excuses), *_unreadable(ledger, excuses, roots))
+    live = {(p.prefix, p.target): p for p in found}
     return [*live.values(), *_dropped(ledger, excuses), *_unlisted(ledger, excuses)]
 
 
-def _unreadable(ledger: Reader, excuses: Excuses) -> Iterator[Problem]:
+def _unreadable(ledger: Reader, excuses: Excuses, roots: Sequence[str]) -> Iterator[Problem]:
     for facts in ledger.all(select(IndexedTable.facts).where(text("in_doubt"))):  # As in the partial index.
         scanned = ScannedTable.from_json(dict(facts))
-        cause, excused = (
-            scanned.unreadable or _READ_IN_PART,
-            excuses.covers_table(scanned.prefix, scanned.table),
+        if roots and scanned.is_on_other_storage(roots):
+            continue
+        cause = scanned.unreadable or _READ_IN_PART
+        excused = (
+            excuses.covers_table(scanned.prefix, scanned.table)
+            or excuses.covers_path(scanned.metadata_location or "")
+            or scanned.excused_under == excuses.digest
         )
         yield _of_table(scanned.prefix, scanned.table, cause, excused, is_passing=False)
 
@@ -139,7 +147,8 @@ def _dropped(ledger: Reader, excuses: Excuses) -> Iterator[Problem]:
     recorded = select(Deletion).where(col(Deletion.id).in_(select(UnreadableDeletion.id)))
     for each in filter(protects_its_files, ledger.all(recorded) if causes else ()):
         if cause := causes.get(each.id):
-            place, excused = (each.prefix, each.namespace, each.name), excuses.covers_deletion(each)
+            place = each.prefix, each.namespace, each.name
+            excused = excuses.covers_deletion(each) or excuses.covers_path(each.metadata_location or "")
             yield Problem(ProblemKind.DROPPED_TABLE, *place, cause, excused, deletion_id=each.id)
 
 

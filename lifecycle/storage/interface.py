@@ -45,6 +45,19 @@ class Replication(NamedTuple):
 class StorageError(Exception):
     """Storage failed or refused. The message names the path. A later attempt may work."""
 
+    @property
+    def is_lasting(self) -> bool:
+        """Tell whether it is known to recur until a person changes something, as an outage does not."""
+        return False
+
+
+class Inaccessible(StorageError):
+    """A right or a credential is lacking, or the path is not one that can be read."""
+
+    @property
+    def is_lasting(self) -> bool:
+        return True
+
 
 class MissingFile(StorageError):
     """Storage says for certain that there is no such file."""

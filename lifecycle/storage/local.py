@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from lifecycle.storage import local_paths
 from lifecycle.storage.interface import (
     FileKind,
+    Inaccessible,
     MissingFile,
     Replication,
     StorageError,
@@ -31,6 +32,7 @@ _UNLINK_THREADS = 4
 _PATHS_PER_THREAD = 250
 # Reading this much of a directory costs less than looking up one name.
 _DIRECTORY_BYTES_PER_LOOKUP = 512
+_LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
 # What to do about each way in which the kernel forbids a delete.
 _REMEDIES = {
     errno.EACCES: "Let the user that Icebin runs as write to its directory.",
@@ -192,7 +194,8 @@ def _printable(path: str) -> str:
 
 def _failure(verb: str, path: str, cause: object) -> StorageError:
     reason = str(getattr(cause, "strerror", None) or cause).rstrip(".")
-    return StorageError(_printable(f"Cannot {verb} {path}: {reason}."))
+    is_lasting = not isinstance(cause, OSError) or cause.errno in _LASTING_ERRORS
+    return (Inaccessible if is_lasting else StorageError)(_printable(f"Cannot {verb} {path}: {reason}."))
 
 
 @contextmanager

@@ -35,6 +35,9 @@ class Storage:
         self._prefixes = tuple(self.roots)
         self._local = wrap(LocalBackend(self.roots))
         self._s3_routes = _s3_routes(settings, wrap)
+        # An installation that has been told nothing of S3 does not contact it.
+        uses_s3 = self._s3_routes or settings.s3 != S3Access()
+        self._default_s3 = wrap(S3Backend(settings.s3, delete_versions=False)) if uses_s3 else None
 
     def knows_scheme(self, path: str) -> bool:
         return path.startswith(("/", "s3://"))
@@ -52,6 +55,12 @@ class Storage:
 
     def read(self, path: str, limit: int) -> bytes:
         return self._backend(path).read(path, limit)
+
+    def read_from_any_bucket(self, path: str, limit: int) -> bytes:
+        """Read a file as `read` does, and with the settings `storage.s3` if no root is in its bucket."""
+        if self._default_s3 and path.startswith("s3://") and not self.can_read(path):
+            return self._default_s3.read(path, limit)
+        return self.read(path, limit)
 
     def write(self, path: str, content: bytes) -> None:
         self._backend(path).write(path, content)

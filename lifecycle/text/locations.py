@@ -23,6 +23,15 @@ def canonical(location: str) -> str:
     return location
 
 
+def storage_kind(location: str) -> str | None:
+    """Return `file`, `s3` or another scheme, or None for a relative path, which could be anywhere."""
+    path = canonical(location)
+    if path.startswith("/"):
+        return "file"
+    scheme, separator, _ = path.partition(":/")
+    return scheme.lower() if separator else None
+
+
 def as_directory(location: str) -> str:
     """Return the canonical form with one trailing slash, so that `t/` is no prefix of `t2/`."""
     return canonical(location).rstrip("/") + "/"

@@ -1,7 +1,7 @@
 """Decides what becomes of a job. Each decision is a change set, which the caller writes."""
 
 import random
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlmodel import select
 
@@ -24,6 +24,8 @@ from workers.jobs.job import Job, error_fields, move_job, open_job
 from workers.jobs.states import STUCK, JobEvent, JobState
 
 _MAX_BACKOFF = timedelta(minutes=15)
+# Long enough for a failed job to be noticed, and for an outage to cost few attempts.
+_PAUSE_AFTER_OUTAGE = timedelta(hours=1)
 _POSTPONEMENT = timedelta(seconds=1)
 _MAX_ERROR_LENGTH = 3000
 
@@ -106,11 +108,16 @@ def back_off(
     settings: JobSettings,
     *,
     about_other_tables: bool | None = None,
+    may_pass: bool = False,
 ) -> ChangeSet:
-    """Return the changes that delay a job after an error, or fail it if it has used up its tries."""
+    """Return the changes that delay a job after an error, or fail it if it has used up its tries.
+
+    If the error may pass, a sweep runs the failed job again after a long pause.
+    """
     about_other_tables = _is_marked(error, about_other_tables)
     if job.tries >= settings.max_attempts:
-        return _mark_stuck(moment, job, JobEvent.FAIL, "job.failed", error, about_other_tables)
+        retry_at = moment.now + _PAUSE_AFTER_OUTAGE if may_pass else None
+        return _mark_stuck(moment, job, JobEvent.FAIL, "job.failed", error, about_other_tables, retry_at)
     due_at = moment.now + backoff(job.tries, settings.backoff, random.random())
     # Time passes before the next attempt, so that one surveys and plans afresh.
     fresh = {"armed_revision": moment.revision, "sent_at": None}
@@ -144,10 +151,17 @@ def _is_marked(message: str, about_other_tables: bool | None) -> bool:
 
 
 def _mark_stuck(
-    transaction: Transaction, job: Job, event: JobEvent, action: str, why: str, about_other_tables: bool
+    transaction: Transaction,
+    job: Job,
+    event: JobEvent,
+    action: str,
+    why: str,
+    about_other_tables: bool,
+    retry_at: datetime | None = None,
 ) -> ChangeSet:
     why = _storable(why)
-    stuck = move_job(job, event, transaction.now, **error_fields(why, about_other_tables=about_other_tables))
+    failure = error_fields(why, about_other_tables=about_other_tables)
+    stuck = move_job(job, event, transaction.now, retry_at=retry_at, **failure)
     return stuck + _audit_note(
         transaction, job, action, SYSTEM_ACTOR, why=why, about_other_tables=about_other_tables
     )

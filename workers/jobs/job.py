@@ -43,6 +43,8 @@ class Job(Row, table=True):
     tries: int = 0
     # Only a survey begun at or after this revision of the ledger is fresh enough for it.
     armed_revision: int = bigint_column()
+    # For a job that an outage has failed: when the sweep runs it again.
+    retry_at: datetime | None = None
     error: str | None = None
     # Whether the error may name other tables, which a caller with a scope must not learn of.
     about_other_tables: bool = added_flag_column()
@@ -57,7 +59,8 @@ def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeS
     """Return the changes that apply an event to a job. This is the only way that its state changes."""
     state = next_state(JOB_TRANSITIONS, job.state, event, f"Job {job.id}")
     finished_at = now if state in FINISHED else None
-    moved = update(job, **({"state": state, "finished_at": finished_at, "lease_until": None} | values))
+    reset = {"state": state, "finished_at": finished_at, "lease_until": None, "retry_at": None}
+    moved = update(job, **(reset | values))
     return moved + increment_totals(**{f"job_{state}": 1}) if state in FINISHED | STUCK else moved
 
 

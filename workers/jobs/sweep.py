@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import exists
 from sqlmodel import and_, col, func, or_, select
 
-from lifecycle.deletion import Deletion
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion
 from lifecycle.eligibility import needs_purge_work
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, delete, update
 from lifecycle.ledger.store import Ledger
@@ -44,7 +44,8 @@ class SweepCounts:
 def sweep(runtime: Runtime) -> SweepCounts:
     """Take back expired leases, cancel needless jobs, create missing ones, and send those that are due.
 
-    It also updates assessments, reports overdue deletions and removes outdated reservations.
+    It also retries the jobs that an outage has failed, updates assessments, reports overdue deletions and
+    removes outdated reservations.
     """
     ledger, jobs = runtime.ledger, runtime.settings.jobs
     lost = "Its worker stopped without a word: it crashed, was killed, or lost the ledger."
@@ -59,6 +60,7 @@ def sweep(runtime: Runtime) -> SweepCounts:
         ledger, _with_expired_lease, lambda tx, job: decisions.back_off(tx, job, lost, jobs)
     )
     cancelled = _update_in_batches(ledger, _no_longer_needed, decisions.cancel)
+    _update_in_batches(ledger, _failed_by_an_outage, lambda tx, job: decisions.retry(tx, job, SYSTEM_ACTOR))
     created = [
         row for row in _update_in_batches(ledger, _lacking_a_job, _job_if_needed) if isinstance(row, Job)
     ]
@@ -77,7 +79,8 @@ def preview(runtime: Runtime) -> SweepCounts:
     unsent = partial(_due, resend_after=runtime.settings.jobs.lease)
     finders = (_with_expired_lease, _no_longer_needed, _lacking_a_job, unsent)
     expired, cancelled, created, due = (len(find(runtime.ledger, utc_now(), limit=None)) for find in finders)
-    return SweepCounts(expired, cancelled, created, created + due)
+    retried = len(_failed_by_an_outage(runtime.ledger, utc_now(), limit=None))
+    return SweepCounts(expired, cancelled, created, created + retried + due)
 
 
 def send_due(runtime: Runtime) -> int:
@@ -156,6 +159,13 @@ def _with_expired_lease(ledger: Reader, now: datetime, limit: int | None = _BATC
     return ledger.all(
         select(Job).where(Job.state == JobState.RUNNING, col(Job.lease_until) <= now).limit(limit)
     )
+
+
+def _failed_by_an_outage(ledger: Reader, now: datetime, limit: int | None = _BATCH_SIZE) -> list[Job]:
+    """Return the failed jobs whose time to run again has come."""
+    if current_pause(ledger):
+        return []
+    return ledger.all(select(Job).where(Job.state == JobState.FAILED, col(Job.retry_at) <= now).limit(limit))
 
 
 def _due(

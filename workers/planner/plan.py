@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from lifecycle.errors import Refused
 
 MAX_EXAMPLES = 5
+# The fields in which a plan and a receipt count what could not be checked.
+UNCHECKED_COUNTS = ("tables_unchecked", "tables_excused", "namespaces_excused")
 
 
 class Blocked(Refused):
@@ -114,7 +116,18 @@ class Plan(BaseModel):
     imported_from: list[str] = []
     # The parked table also shows under another prefix, which is either an alias or a branch.
     echoed: bool = False
+    # Other tables that could not be read, and blocked nothing: for lying on other storage or being closed,
+    # or by an excuse. And the excused namespaces that could not be listed.
+    tables_unchecked: int = 0
+    tables_excused: int = 0
+    namespaces_excused: int = 0
     seconds: float = 0
+
+    def raise_counts(self, tables_unchecked: int, tables_excused: int, namespaces_excused: int) -> None:
+        """Keep the higher of each count, since files may have been deleted while either held."""
+        self.tables_unchecked = max(self.tables_unchecked, tables_unchecked)
+        self.tables_excused = max(self.tables_excused, tables_excused)
+        self.namespaces_excused = max(self.namespaces_excused, namespaces_excused)
 
     @property
     def files(self) -> int:

@@ -25,7 +25,7 @@ from lifecycle.storage.interface import StorageError, Undeletable
 from lifecycle.text.locations import as_directory, outermost, overlap, parent, write_directories
 from lifecycle.text.scope_filter import ABOUT_OTHERS, about_other_tables
 from workers.planner import keep_or_delete, preflight, unreferenced_files
-from workers.planner.plan import MAX_EXAMPLES, Blocked, Kept, Plan, Reason, kept_group
+from workers.planner.plan import MAX_EXAMPLES, UNCHECKED_COUNTS, Blocked, Kept, Plan, Reason, kept_group
 from workers.planner.shared_files import OtherTables, TableMoved
 from workers.planner.spool import Spool
 
@@ -239,6 +239,9 @@ class Planner:
             imported_from=self._imported_from(),
             echoed=others.echoed,
         )
+        others.add_counts_to(plan)
+        if self.earlier:
+            plan.raise_counts(**self.earlier.model_dump(include=set(UNCHECKED_COUNTS)))
         plan.exclusive = _exclusive_directories(plan, location)
         self._add_explanations(plan, sharing_tables)
         return plan

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from sqlmodel import select
 
@@ -11,37 +12,36 @@ from lifecycle.eligibility import is_purge_forbidden, protects_its_files
 from lifecycle.errors import Unavailable
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles
-from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, ignore_all
+from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, ignore_all, ignore_unless_refused
 from lifecycle.iceberg.walk import Walk
 from lifecycle.ledger.changes import new_id
 from lifecycle.ledger.transaction import utc_now
-from lifecycle.names import TableName, parked_id
+from lifecycle.names import Namespace, parked_id
 from lifecycle.references import dropped_tables, reservations
 from lifecycle.references.excuses import Excuses
 from lifecycle.references.full_scan import UnlistedNamespace
 from lifecycle.references.index import TableAddress
 from lifecycle.references.live_tables import load_entry
+from lifecycle.references.other_table_reader import OtherTableReader, has_left_the_catalog, reader_for
 from lifecycle.references.reach import digest
 from lifecycle.references.reservations import Reservation
-from lifecycle.references.scanner import (
-    ScannedTable,
-    errors_to_ignore,
-    has_left_the_catalog,
-    is_excused,
-    table_files_of,
-)
+from lifecycle.references.scanner import ScannedTable, table_files_of
+from lifecycle.references.status import Problem, ProblemKind
 from lifecycle.references.surveyor import Survey
 from lifecycle.rules import kept_files
 from lifecycle.rules.assessment import assess
 from lifecycle.runtime import Runtime
+from lifecycle.service.index_status import excuse_command
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import overlap, write_directories
 from lifecycle.upstream import warehouses
-from workers.planner.plan import Blocked
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from workers.planner.plan import Blocked, Plan
 from workers.planner.spool import Spool
 
 _FAILURES = (Unreadable, DamagedFile, StorageError)
+_UPSTREAM_FAILURES = (UpstreamDown, UpstreamRefused)
 
 
 class TableMoved(Exception):
@@ -66,6 +66,18 @@ class OtherTables:
     has_live_twin: bool = False
     echoed: bool = False
     taken_over: dict[str, list[str]] = field(default_factory=dict)
+    # The tables that could not be read and did not block, by address or by the id of their deletion.
+    _unchecked: set[TableAddress | str] = field(default_factory=set)
+    _excused: set[TableAddress | str] = field(default_factory=set)
+    _excused_namespaces: int = 0
+
+    @cached_property
+    def _excuses(self) -> Excuses:
+        return Excuses.load(self.runtime.ledger, self.runtime.settings.storage)
+
+    def add_counts_to(self, plan: Plan) -> None:
+        """Raise the plan's counts of what could not be checked to those found here."""
+        plan.raise_counts(len(self._unchecked - self._excused), len(self._excused), self._excused_namespaces)
 
     def guard(self, survey: Survey) -> None:
         """Mark the files that live, reserved and dropped tables use in the purge's directories.
@@ -87,17 +99,20 @@ class OtherTables:
         """
         for namespace in survey.unlisted:
             self._require_excused(namespace)
+        self._count_in_doubt(survey)
         checked = self.spool.checked()
         live = {
             version: scanned
             for scanned in survey.sightings.values()
             if (version := _version_of(scanned)) not in checked
-            and (scanned.unreadable or overlap(scanned.reach, self.directories))
+            and (self._blocks(scanned) or overlap(scanned.reach, self.directories))
         }
         for scanned in live.values():
             self._guard_scanned(scanned)
         for other, cause in survey.unreadable_deletions:
-            self._block_unless_excused(other, cause)
+            if not dropped_tables.lies_on_other_storage(other, self.directories):
+                raise self._error_for(other, cause)
+            self._unchecked.add(other.id)
         others = dropped_tables.deletions_pointing_into(self.runtime.ledger, self.directories)
         # One that was restored since the survey caught up is neither among its live tables nor guarded here.
         restored = {other.uuid for other in others if other.state is State.RESTORED}
@@ -112,17 +127,39 @@ class OtherTables:
         self.spool.add_checked([*live, *(other.id for other in dropped)])
         return bool(live or dropped)
 
+    def _count_in_doubt(self, survey: Survey) -> None:
+        """Note the tables and namespaces that the survey could not read, and that do not block."""
+        self._excused_namespaces = len(survey.unlisted)
+        for scanned in (*survey.in_doubt, *survey.sightings.values()):
+            if scanned.is_in_doubt:
+                address = TableAddress(scanned.prefix, scanned.table)
+                (self._excused if self._is_excused(scanned) else self._unchecked).add(address)
+        unchecked, excused = dropped_tables.ids_in_doubt(self.runtime.ledger)
+        self._unchecked |= unchecked - {self.deletion.id}
+        self._excused |= excused - {self.deletion.id}
+
+    def _is_excused(self, scanned: ScannedTable) -> bool:
+        is_covered = self._excuses.covers_table(scanned.prefix, scanned.table)
+        return is_covered or scanned.excused
+
+    def _blocks(self, scanned: ScannedTable) -> bool:
+        """Tell whether a table cannot be read, and nothing lets this purge go on regardless."""
+        if not scanned.unreadable or self._is_excused(scanned):
+            return False
+        return not scanned.is_on_other_storage(self.directories)
+
     def _require_excused(self, namespace: UnlistedNamespace) -> None:
         """Raise for a namespace whose tables are not known, unless it is excused."""
-        excuses = Excuses.load(self.runtime.ledger, self.runtime.settings.storage)
-        if excuses.covers_namespace(namespace.prefix, namespace.namespace):
+        if self._excuses.covers_namespace(namespace.prefix, namespace.namespace):
             return
         message = (
             f"It is not known whether tables in {namespace} use files of {self.deletion}: {namespace.cause}."
         )
         if namespace.is_passing:
             raise Unavailable(message)
-        raise Blocked(f"{message} Let Icebin's service credential list it.")
+        command = _command_to_excuse(namespace.namespace, None)
+        excuse = f", or excuse it with `{command}`" if command else ""
+        raise Blocked(f"{message} Let Icebin's service credential list it{excuse}.")
 
     def _leave_to_its_purge(self, other: Deletion) -> None:
         """Set apart the files of a table that another purge is erasing. Its own receipt accounts for them."""
@@ -148,11 +185,11 @@ class OtherTables:
             self._block_if_restrained_under(scanned.prefix, label)
         elif scanned.uuid and scanned.uuid == self.deletion.uuid:
             self.has_live_twin = True
-        if scanned.unreadable and not self._is_listed(scanned):
-            raise TableMoved
-        if scanned.unreadable:
-            self._block_unless_excused(scanned.table, scanned.unreadable)
-        if scanned.unreadable or not self._guard_live(label, scanned):
+        if self._blocks(scanned):
+            if not self._is_listed(scanned):
+                raise TableMoved
+            raise self._error_for(TableAddress(scanned.prefix, scanned.table), str(scanned.unreadable))
+        if not self._guard_live(label, scanned):
             self._guard_directories(label, scanned.writes)
 
     def _block_if_restrained_under(self, prefix: str, label: str) -> None:
@@ -178,22 +215,28 @@ class OtherTables:
     def _guard_live(self, label: str, scanned: ScannedTable) -> bool:
         """Guard the files that a live table reaches, and return whether all of it could be read."""
         address, tried = TableAddress(scanned.prefix, scanned.table), list[str | None]()
-        while (entry := load_entry(self.runtime.upstream, address)) and (
-            entry.damage or entry.uuid == scanned.uuid
-        ):
-            reader = self._reader_for(scanned.table)
+        while True:
+            reader = reader_for(self.runtime.storage, self._excuses, address, scanned.metadata_location)
+            try:
+                entry = load_entry(self.runtime.upstream, address)
+            except _UPSTREAM_FAILURES as error:
+                self._raise_unless_excused(address, reader, error)
+                return False
+            if not entry or not (entry.damage or entry.uuid == scanned.uuid):
+                raise TableMoved
             try:
                 self._guard_files(label, reader, table_files_of(entry), entry.metadata_location)
+                if reader.used_excuse:
+                    self._excused.add(address)
                 # A second try is enough here: a busy table would have moved on before each further one.
                 if not reader.passed_over or tried:
                     return not reader.passed_over
             except _FAILURES as error:
                 if entry.metadata_location in tried:
-                    self._block_unless_excused(scanned.table, error)
+                    self._raise_unless_excused(address, reader, error)
                     return False
             # After a commit, the missing file may only be that of a snapshot which has just expired.
             tried.append(entry.metadata_location)
-        raise TableMoved
 
     def _guard_reserved(self, reservation: Reservation) -> None:
         """Guard the directories, and any files, of a table that is being created or registered."""
@@ -205,9 +248,13 @@ class OtherTables:
         directories = storage.resolve(reservation.directories)
         self.writes += [(directory, label) for directory in directories]
         if reservation.metadata_location:
-            reader = TableReader(storage, ignore_all)
-            if table := reader.metadata(reservation.metadata_location):
-                self._guard_files(label, reader, table, reservation.metadata_location)
+            reader = OtherTableReader(storage, ignore_unless_refused, excuses=self._excuses)
+            try:
+                if table := reader.metadata(reservation.metadata_location):
+                    self._guard_files(label, reader, table, reservation.metadata_location)
+            except DamagedFile as damage:
+                # It does not block, since the reservation ends by itself.
+                raise StorageError(f"{label} could not be read. {damage}.") from None
 
     def _guard_dropped(self, other: Deletion) -> None:
         """Guard the files of a dropped table, if they must stay and this purge does not take them over."""
@@ -240,22 +287,21 @@ class OtherTables:
 
     def _guard_last_version(self, label: str, other: Deletion, *, by_rule: bool) -> bool:
         """Guard what it reaches, and return whether it can use no file but those that could be read."""
-        reader = self._reader_for(other)
+        reader = reader_for(self.runtime.storage, self._excuses, other, other.metadata_location)
         try:
             table, location = dropped_tables.load_last_version(self.runtime.upstream, reader, other)
             if table:
                 self._guard_files(label, reader, table, location)
-        except _FAILURES as error:
-            self._block_unless_excused(other, error)
+        except (*_FAILURES, *_UPSTREAM_FAILURES) as error:
+            self._raise_unless_excused(other, reader, error)
             return False
         failures = set(reader.passed_over.values())
+        if reader.used_excuse:
+            self._excused.add(other.id)
         if other.state is State.PURGED and not by_rule and other.uuid != self.deletion.uuid:
             # Someone has cleaned up after it. Only a twin goes on to use the same files in a later version.
             return failures <= {ReadFailure.MISSING}
         return table is not None and not failures
-
-    def _reader_for(self, other: TableName | Deletion) -> TableReader:
-        return TableReader(self.runtime.storage, errors_to_ignore(self.runtime.settings.storage, other))
 
     def _guard_files(self, label: str, reader: TableReader, table: TableFiles, location: str | None) -> None:
         storage = self.runtime.storage
@@ -276,20 +322,37 @@ class OtherTables:
             if overlap([directory], self.directories):
                 self.spool.guard_all_below(directory, label, written_by)
 
-    def _block_unless_excused(self, other: TableName | Deletion, cause: str | Exception) -> None:
-        """Raise for a table that could not be read, unless `storage.excused` names it."""
-        if is_excused(self.runtime.settings.storage, other):
-            return
+    def _raise_unless_excused(
+        self, other: TableAddress | Deletion, reader: OtherTableReader, error: Exception
+    ) -> None:
+        """Raise for a table that could not be read, or count it if it is excused."""
+        if not reader.is_excused:
+            raise self._error_for(other, error)
+        self._excused.add(other.id if isinstance(other, Deletion) else other)
+
+    def _error_for(self, other: TableAddress | Deletion, cause: str | Exception) -> Exception:
+        """Return the error that names a table which could not be read: `Blocked`, unless it may pass."""
         if isinstance(other, Deletion):
-            label, name, remedy = dropped_tables.deletion_label(other), other.ref, "purge"
+            label, setting = dropped_tables.deletion_label(other), other.ref
         else:
-            label, name, remedy = str(other), str(other), "drop and purge"
+            label = setting = str(other.table)
+        if isinstance(cause, _UPSTREAM_FAILURES):
+            cause.args = (f"{label} could not be read. {cause}",)
+            return cause
         if isinstance(cause, StorageError):
-            raise StorageError(f"{label} could not be read. {cause}") from cause  # It may be an outage.
-        raise Blocked(
+            return StorageError(f"{label} could not be read. {cause}")
+        command = _command_to_excuse(other.table.namespace, other.table.name)
+        return Blocked(
             f"It is not known whether {label} uses files of {self.deletion}: {cause}. Repair that table, "
-            f"{remedy} it with --keep-files, or add {name} to the setting storage.excused."
+            f"excuse it with `{command}` (or its bucket, with --bucket), "
+            f"or add {setting} to the setting storage.excused."
         )
+
+
+def _command_to_excuse(namespace: Namespace, name: str | None) -> str | None:
+    """Return the command that excuses a table, or without a name its namespace, if there is one."""
+    kind = ProblemKind.TABLE if name else ProblemKind.NAMESPACE
+    return excuse_command(Problem(kind, "", namespace, name, cause="", excused=False))
 
 
 def _version_of(scanned: ScannedTable) -> str:

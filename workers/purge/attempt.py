@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from lifecycle.deletion import SYSTEM_ACTOR, Deletion, Phase, audit_note_for, transition
-from lifecycle.errors import IcebinError, Refused
+from lifecycle.errors import IcebinError, Refused, Unavailable
 from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.statements import StaleRow
 from lifecycle.ledger.transaction import Transaction
@@ -21,6 +21,7 @@ from lifecycle.states import Event, State
 from lifecycle.storage.interface import Locked, StorageError
 from lifecycle.text.scope_filter import is_about_other_tables
 from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.upstream.pacing import is_passing
 from lifecycle.upstream.parking import find_parked
 from workers.jobs import decisions
 from workers.jobs.job import Job
@@ -79,10 +80,12 @@ def _run_slice(runtime: Runtime, lease: Lease, should_stop: Callable[[], bool]) 
         if not isinstance(error, IcebinError | StorageError):
             log.exception("Job %s failed unexpectedly.", lease.job.id, extra=_log_fields(lease.job))
             message = f"{type(error).__name__}: {error}"
-        settings = runtime.settings.jobs
+        settings, may_pass = runtime.settings.jobs, _may_pass(error)
 
         def back_off(transaction: Transaction, job: Job) -> ChangeSet:
-            return decisions.back_off(transaction, job, message, settings, about_other_tables=is_marked)
+            return decisions.back_off(
+                transaction, job, message, settings, about_other_tables=is_marked, may_pass=may_pass
+            )
 
         # After any other failure a request may still be on its way, so the purge cannot be given up.
         is_refused_for_good = isinstance(error, UpstreamRefused) and lease.job.tries >= settings.max_attempts
@@ -162,6 +165,13 @@ def _needs_operator(error: Exception) -> bool:
     if isinstance(error, UpstreamRefused):
         return error.status in (400, 403, 405, 406, 501)
     return isinstance(error, Refused | Locked) and not isinstance(error, StaleRow)
+
+
+def _may_pass(error: Exception) -> bool:
+    """Tell whether the error may be an outage of storage, the upstream or the ledger."""
+    if isinstance(error, StorageError):
+        return not error.is_lasting
+    return isinstance(error, Unavailable) or is_passing(error)
 
 
 def _log_fields(job: Job) -> dict[str, str]:

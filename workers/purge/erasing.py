@@ -32,6 +32,7 @@ def delete_files(control: PurgeControl, plan: ActivePlan) -> Progress:
             raise SliceEnded
         progress = plan.require_no_arriving_table(control, progress)
         plan.look_for_new_references(control)
+        progress = progress.but(plan=plan.summary)  # That look may have raised its counts.
         rank, paths, size = files
         first, last = paths[0], paths[-1]
         kept_among = plan.spool.kept_between(rank, first, last)

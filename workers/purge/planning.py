@@ -106,6 +106,7 @@ class ActivePlan:
                 is_outdated = True
         if is_outdated:
             self.discard(control)
+        others.add_counts_to(self.summary)
         took = time.monotonic() - began
         self._next_look_at = began + took / _MAX_SHARE_OF_LOOKING if took > _QUICK_LOOK_SECONDS else 0
 

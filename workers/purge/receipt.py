@@ -23,7 +23,7 @@ from lifecycle.storage.registry import Storage
 from lifecycle.text.formatting import format_size, plural
 from lifecycle.text.locations import outermost, parent
 from lifecycle.text.scope_filter import ABOUT_OTHERS, NOTES_FIELD
-from workers.planner.plan import MAX_EXAMPLES, Kept, Reason, kept_group
+from workers.planner.plan import MAX_EXAMPLES, UNCHECKED_COUNTS, Kept, Reason, kept_group
 from workers.purge.progress import Progress
 
 
@@ -46,6 +46,10 @@ class Receipt(BaseModel):
     notes: list[str]
     # The positions of the notes that may name other tables. The first release's receipts lack it.
     notes_about_other_tables: list[int] | None = None
+    # Other tables that could not be read, and namespaces that could not be listed. Those lack these too.
+    tables_unchecked: int | None = None
+    tables_excused: int | None = None
+    namespaces_excused: int | None = None
     policy: str | None
     purge_requested: bool
     deleted_at: datetime
@@ -76,10 +80,11 @@ class ChainedReceipt(Receipt):
         return timestamp(value) if isinstance(value, datetime) else serialize(value)
 
     @model_serializer(mode="wrap")
-    def _without_unhashed_field(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    def _without_unhashed_fields(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
         fields = serialize(self)
-        if self.notes_about_other_tables is None:
-            fields.pop(NOTES_FIELD, None)
+        for name in (NOTES_FIELD, *UNCHECKED_COUNTS):
+            if getattr(self, name) is None:
+                fields.pop(name, None)
         return fields
 
 
@@ -188,8 +193,10 @@ def _close_one(
         # Other purges need to know of it from now on only if it has left files, which a hold may yet cover.
         left_in = [*deletion.directories, *(progress.plan.imported_from if progress.plan else ())]
         reach = record_reach(transaction, deletion, left_in if kept or not gc_enabled else [])
+    followed = progress.plan if deletion.erases_files or progress.has_deleted else None
     receipt = Receipt.model_validate(
         deletion.as_values()
+        | {name: getattr(followed, name) if followed else 0 for name in UNCHECKED_COUNTS}
         | progress.model_dump(include={"files_deleted", "bytes_deleted"})
         | {"deletion_id": deletion.id, "outcome": outcome, "kept": kept, "notes": notes, NOTES_FIELD: marked}
         | {

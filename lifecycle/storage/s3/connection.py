@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from pydantic import SecretStr
 
 from lifecycle.settings.model import S3Access
-from lifecycle.storage.interface import StorageError
+from lifecycle.storage.interface import Inaccessible, StorageError
 from lifecycle.text.redaction import redact_text, secrets_in
 
 Item = TypeVar("Item")
@@ -29,6 +29,8 @@ _TRANSIENT_CODES = re.compile(
     "SlowDown|Throttl|TooManyRequests|RequestLimitExceeded|InternalError|ServiceUnavailable"
     "|RequestTimeout|OperationAborted"
 )
+# Refusals that end when credentials are renewed or a clock is set, which often needs nobody.
+_STALE_REQUEST_CODES = ("ExpiredToken", "TokenRefreshRequired", "RequestTimeTooSkewed", "RequestExpired")
 
 
 class S3ClientError(StorageError):
@@ -44,6 +46,10 @@ class S3ClientError(StorageError):
     def may_pass(self) -> bool:
         """Tell whether the server is only busy or failing, so that the same request may work later."""
         return self.status in (408, 429, 500, 502, 503, 504) or _TRANSIENT_CODES.search(self.code) is not None
+
+    @property
+    def is_lasting(self) -> bool:
+        return 300 <= self.status < 500 and not self.may_pass and self.code not in _STALE_REQUEST_CODES
 
 
 class Connection:
@@ -77,11 +83,16 @@ class Connection:
         except exceptions.ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             raise self.refusal(what, error.response.get("Error", {}), status) from None
+        except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
+            where = "Set them in storage.s3, or where the AWS tools look for them"
+            raise Inaccessible(f"Cannot {what}: Unable to locate credentials. {where}.") from None
         except (exceptions.BotoCoreError, HTTPError, OSError, ValueError) as error:
             # These two can quote a request header, or the output of a credential process.
             quotes = type(error) in (exceptions.HTTPClientError, exceptions.CredentialRetrievalError)
             cause = type(error).__name__ if quotes else self._redacted(str(error))
-            raise StorageError(f"Cannot {what}: {cause.rstrip('.')}.") from None
+            is_lasting = isinstance(error, exceptions.ProfileNotFound | exceptions.ParamValidationError)
+            failure = Inaccessible if is_lasting else StorageError
+            raise failure(f"Cannot {what}: {cause.rstrip('.')}.") from None
 
     def refusal(self, what: str, error: dict[str, str], status: int = 0) -> S3ClientError:
         """Return the exception for an error that the server sent, with credentials redacted."""

@@ -276,7 +276,9 @@ def test_a_neighbour_whose_manifests_are_out_of_reach_keeps_all_in_its_directori
     neighbour = local.borrower(table.data_files[:1], properties={"write.data.path": local.at("pool")})
     unknown_scheme_of_a_manifest_list(local, neighbour)
     local.publish("db.live", neighbour)
-    assert kept(local.purge(local.dropped(table))) == {"shared": 3}
+    assert "db.live" in local.blocked(deletion := local.dropped(table))
+    local.configure(excused=("db.live",))
+    assert kept(local.purge(deletion)) == {"shared": 3}
 
 
 @pytest.mark.parametrize("state", ["live", "retained"])

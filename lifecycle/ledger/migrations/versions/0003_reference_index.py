@@ -11,6 +11,7 @@ TIME = sa.DateTime(timezone=True)
 
 
 def upgrade() -> None:
+    op.add_column("purge_job", sa.Column("retry_at", TIME))
     op.create_table(
         "index_state",
         sa.Column("id", sa.Integer(), autoincrement=False, primary_key=True),
