@@ -1,6 +1,7 @@
 """The storage interface in terms of S3 requests."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from lifecycle.settings.model import S3Access
@@ -67,11 +68,10 @@ class S3Backend:
                 yield files
 
     def find(self, paths: Sequence[str]) -> list[StoredFile]:
-        # Mostly this verifies deletes.
         return [
             file
             for bucket, wanted in keys.group_by_bucket(paths).items()
-            for file in self._describe(bucket, self._listing(bucket).list_keys(wanted, likely_gone=True))
+            for file in self._describe(bucket, self._look_up(bucket, wanted))
         ]
 
     def delete(self, paths: Sequence[str]) -> None:
@@ -151,6 +151,20 @@ class S3Backend:
     def _listing(self, bucket: str) -> Listing:
         with_versions = self._delete_versions and self._protection.is_versioned(bucket)
         return Listing(self.connection, bucket, with_versions)
+
+    def _look_up(self, bucket: str, wanted: list[str]) -> list[ListedKey]:
+        """List these keys, which as a rule have just been deleted.
+
+        Versioning must be asked about again after each delete. While that answer is under way, the keys are
+        listed as if it were still off.
+        """
+        if self._delete_versions and self._protection.is_probably_unversioned(bucket):
+            with ThreadPoolExecutor(1) as pool:
+                plain = Listing(self.connection, bucket, with_versions=False)
+                listed = pool.submit(plain.list_keys, wanted, likely_gone=True)
+                if not self._protection.is_versioned(bucket):
+                    return listed.result()
+        return self._listing(bucket).list_keys(wanted, likely_gone=True)
 
     def _targets(self, bucket: str, wanted: list[str]) -> list[DeleteTarget]:
         """Return what must be deleted to erase these keys: the objects, or each of their versions."""

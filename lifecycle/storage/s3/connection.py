@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 IN_FLIGHT = 4
 # The small files that one process may be fetching before they are asked for.
 MAX_READS_AHEAD = 64
+_HTTP_DATE = re.compile(r"\w{3}, \d\d \w{3} [12]\d{3} \d\d:\d\d:\d\d GMT")
 _TRANSIENT_CODES = re.compile(
     "SlowDown|Throttl|TooManyRequests|RequestLimitExceeded|InternalError|ServiceUnavailable"
     "|RequestTimeout|OperationAborted"
@@ -120,10 +122,11 @@ def content_md5(body: bytes) -> str:
 def parse_timestamp(text: str) -> datetime:
     """Parse a time in an answer, as UTC unless it names a zone.
 
-    botocore's own parser would take most of a listing's time, so it gets only what is not ISO 8601.
+    botocore's own parser would take most of a listing's time and a tenth of a read's, so it gets only what is
+    neither ISO 8601 nor a header's date.
     """
     try:
-        parsed = datetime.fromisoformat(text)
+        parsed = parsedate_to_datetime(text) if _HTTP_DATE.fullmatch(text) else datetime.fromisoformat(text)
     except ValueError:
         from botocore import utils
 

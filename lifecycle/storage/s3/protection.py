@@ -1,5 +1,6 @@
 """Finds out how a bucket protects data from a delete: versioning, MFA Delete, object lock, replication."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -34,7 +35,13 @@ class BucketProtection:
         return self._cached(bucket, "versioning", self._ask_versioning)
 
     def forget_versioning(self, bucket: str) -> None:
-        self._answers.pop((bucket, "versioning"), None)
+        if known := self._answers.get((bucket, "versioning")):
+            self._answers[bucket, "versioning"] = (-math.inf, known[1])
+
+    def is_probably_unversioned(self, bucket: str) -> bool:
+        """Tell whether the bucket had no versions when last asked, and `is_versioned` would ask again."""
+        known = self._answers.get((bucket, "versioning"))
+        return known is not None and not known[1] and time.monotonic() - known[0] >= _CACHE_SECONDS
 
     def has_mfa_delete(self, bucket: str) -> bool:
         return self._versioning(bucket).get("MFADelete") == "Enabled"

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lifecycle.storage.interface import StorageError
+from lifecycle.storage.s3.connection import parse_timestamp
 from tests.lifecycle.storage.backends import scanned
 
 ISO = "2026-01-02T03:04:05.678Z"
@@ -43,6 +44,10 @@ def test_a_listing_reads_as_it_does_with_botocore_alone(bucket, minio):
 def test_a_time_is_read_however_it_is_written_and_as_utc_by_default(s3_answers, bucket, written):
     s3_answers["ListObjectsV2"] = 200, listing(WHOLE.replace(ISO, written))
     assert [file.modified for file in scanned(bucket.storage, bucket.root)] == [MODIFIED.timestamp()]
+
+
+def test_the_date_of_a_header_is_read_as_utc():
+    assert parse_timestamp("Fri, 02 Jan 2026 03:04:05 GMT") == MODIFIED.replace(microsecond=0)
 
 
 @pytest.mark.parametrize(("status", "body"), UNUSUAL)
