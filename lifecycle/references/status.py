@@ -17,9 +17,11 @@ from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.transaction import Reader, utc_now
 from lifecycle.names import Namespace, TableName, dotted
 from lifecycle.references import index
+from lifecycle.references.dropped_tables import ids_in_doubt
 from lifecycle.references.excuses import Excuses
 from lifecycle.references.full_scan import UnlistedNamespace, is_leased
 from lifecycle.references.index import CatalogScan, ChangedTable, IndexedTable
+from lifecycle.references.records import DroppedReach
 from lifecycle.references.scanner import ScannedTable
 from lifecycle.references.surveyor import BYPASS_WARINESS, DEFAULT_RESCAN
 from lifecycle.references.unreadable_deletions import UnreadableDeletion
@@ -27,6 +29,7 @@ from lifecycle.settings.model import StorageSettings
 
 # A new installation has this long to begin its first scan, and any scan may be this late.
 _GRACE = timedelta(minutes=10)
+_IDS_AT_ONCE = 500
 _READ_IN_PART = "not all of its files were read"
 
 
@@ -108,7 +111,7 @@ def read_status(ledger: Reader, settings: StorageSettings) -> IndexStatus:
     )
 
 
-def find_problems(ledger: Reader, excuses: Excuses, roots: Sequence[str] = ()) -> list[Problem]:
+def find_problems(ledger: Reader, excuses: Excuses, roots: Sequence[str]) -> list[Problem]:
     """Return all that the index could not read, each with whether these excuses cover it.
 
     A table on a kind of storage that none of the given roots is on is left out, since it blocks no purge.
@@ -127,7 +130,8 @@ def _unreadable(ledger: Reader, excuses: Excuses, roots: Sequence[str]) -> Itera
         cause = scanned.unreadable or _READ_IN_PART
         excused = (
             excuses.covers_table(scanned.prefix, scanned.table)
-            or excuses.covers_path(scanned.metadata_location or "")
+            or _is_in_excused_bucket(excuses, scanned.metadata_location, cause)
+            or (not scanned.unreadable and any(map(excuses.covers_path, scanned.reach)))
             or scanned.excused_under == excuses.digest
         )
         yield _of_table(scanned.prefix, scanned.table, cause, excused, is_passing=False)
@@ -143,13 +147,27 @@ def _of_table(prefix: str, table: TableName, cause: str, excused: bool, *, is_pa
 
 
 def _dropped(ledger: Reader, excuses: Excuses) -> Iterator[Problem]:
-    causes = {row.id: row.cause for row in ledger.all(select(UnreadableDeletion))}
-    recorded = select(Deletion).where(col(Deletion.id).in_(select(UnreadableDeletion.id)))
-    for each in filter(protects_its_files, ledger.all(recorded) if causes else ()):
-        if cause := causes.get(each.id):
-            place = each.prefix, each.namespace, each.name
-            excused = excuses.covers_deletion(each) or excuses.covers_path(each.metadata_location or "")
+    _, read_under_an_excuse = ids_in_doubt(ledger)
+    causes = dict.fromkeys(read_under_an_excuse, _READ_IN_PART)
+    causes |= {row.id: row.cause for row in ledger.all(select(UnreadableDeletion))}
+    in_order = sorted(causes)
+    for start in range(0, len(in_order), _IDS_AT_ONCE):
+        ids = in_order[start : start + _IDS_AT_ONCE]
+        rows = ledger.all(select(DroppedReach).where(col(DroppedReach.deletion_id).in_(ids)))
+        in_excused_bucket = {row.deletion_id for row in rows if excuses.covers_path(row.directory)}
+        for each in filter(protects_its_files, ledger.all(select(Deletion).where(col(Deletion.id).in_(ids)))):
+            place, cause = (each.prefix, each.namespace, each.name), causes[each.id]
+            excused = (
+                excuses.covers_deletion(each)
+                or _is_in_excused_bucket(excuses, each.metadata_location, cause)
+                or (cause == _READ_IN_PART and each.id in in_excused_bucket)
+            )
             yield Problem(ProblemKind.DROPPED_TABLE, *place, cause, excused, deletion_id=each.id)
+
+
+def _is_in_excused_bucket(excuses: Excuses, metadata_location: str | None, cause: str) -> bool:
+    """Tell whether a bucket's excuse covers the table's metadata, or the file that the cause begins with."""
+    return excuses.covers_path(metadata_location or "") or excuses.covers_path(cause)
 
 
 def _unlisted(ledger: Reader, excuses: Excuses) -> Iterator[Problem]:

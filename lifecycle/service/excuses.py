@@ -14,7 +14,7 @@ from lifecycle.names import TableName, check_storable, parse_dotted
 from lifecycle.references import index
 from lifecycle.references.excuses import Excuse, ExcuseKind, Excuses
 from lifecycle.references.index import STATE
-from lifecycle.references.status import find_problems
+from lifecycle.references.status import Problem, find_problems
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 from lifecycle.service.holds import require_text
@@ -92,7 +92,7 @@ def add_excuse(
         excuse = excuse.changed(
             warehouse=target.warehouse, prefix=_prefix_of(runtime, caller, target.warehouse)
         )
-    covers = sum(problem.excused for problem in find_problems(ledger, Excuses(frozenset(), (excuse,))))
+    covers = sum(problem.excused for problem in _problems(runtime, Excuses(frozenset(), (excuse,))))
 
     def outcome(reader: Reader) -> dict[str, Any]:
         same = _find_same(runtime, reader, excuse)
@@ -149,7 +149,7 @@ def remove_excuse(
     gone = {each.id for each in removed}
     after = replace(before, stored=tuple(each for each in before.stored if each.id not in gone))
     excused_before, excused_after = (
-        sum(problem.excused for problem in find_problems(ledger, excuses)) for excuses in (before, after)
+        sum(problem.excused for problem in _problems(runtime, excuses)) for excuses in (before, after)
     )
     outcome = {
         "excuses": [each.model_dump(mode="json") for each in removed],
@@ -186,7 +186,7 @@ def resume_after_repair(runtime: Runtime, jobs: JobQueue) -> None:
     Only a fall in that number does it, so a job that stops again is left alone until the next repair.
     """
     ledger = runtime.ledger
-    problems = find_problems(ledger, Excuses.load(ledger, runtime.settings.storage))
+    problems = _problems(runtime, Excuses.load(ledger, runtime.settings.storage))
     blockers, seen = sum(problem.blocks for problem in problems), index.state(ledger).blockers_seen
 
     def decide(transaction: Transaction) -> ChangeSet:
@@ -198,6 +198,10 @@ def resume_after_repair(runtime: Runtime, jobs: JobQueue) -> None:
     if blockers != seen:  # Last, so that a crash repeats the jobs rather than forgets them.
         with index.writing(ledger) as connection:
             connection.execute(STATE.update().values(blockers_seen=blockers))
+
+
+def _problems(runtime: Runtime, excuses: Excuses) -> list[Problem]:
+    return find_problems(runtime.ledger, excuses, runtime.storage.roots)
 
 
 def _parse(target: ExcuseTarget) -> Excuse:
@@ -223,7 +227,7 @@ def _parse(target: ExcuseTarget) -> Excuse:
 
 def _prefix_of(runtime: Runtime, caller: Caller, warehouse: str) -> str:
     """Return a warehouse's prefix. Scans also reach Nessie's branches, which may be unknown otherwise."""
-    for prefix in {problem.prefix for problem in find_problems(runtime.ledger, Excuses(frozenset()))}:
+    for prefix in {problem.prefix for problem in _problems(runtime, Excuses(frozenset()))}:
         if warehouses.name_of(runtime.upstream, prefix) == warehouse:
             return prefix
     return next(iter(candidate_warehouses(runtime, caller, Right.ADMINISTER, (), warehouse)))

@@ -19,6 +19,7 @@ from tests.support.keys import order as keyed
 from tests.support.records import clock_at
 from tests.support.stack import TOKEN
 from tests.workers.purge.test_damage import corrupt_manifest
+from tests.workers.purge.test_unreadable import in_another_bucket
 
 
 @pytest.fixture(params=["small catalog", "large catalog"])
@@ -258,7 +259,9 @@ def test_trouble_shows_everywhere_before_any_purge_and_the_command_given_ends_it
         code, out, err = icebin(*shlex.split(command)[1:])
         assert (command in shown, code, err, "a purge can delete files" in out) == (True, 0, "", True)
     assert_found(run_doctor(local.settings, "index"), "ok: of 1 table")
+    local.index()
     assert gauges(local)["icebin_index_problems excused table"] == 1
+    assert gauges(local)["icebin_index_problems dropped-table excused"] == 1
     assert name in icebin("excuse")[1] and "TEXT" in Visitor(local).get("/icebin/index").text
     assert "block purges: 1" in icebin("excuse", "remove", "--", name)[1]
     assert icebin("excuse", "add", "--reason", "why")[0] == 2
@@ -304,3 +307,51 @@ def test_a_running_scan_shows_its_progress(local, icebin):
     rescan(local)
     assert ["has read 0 of about 1 table" in text for text in seen] == [True, True]
     assert (status(local)["running_scan"], status(local)["ready"]) == (None, True)
+
+
+def test_it_all_works_on_postgresql(open_lake, postgres):
+    lake = open_lake(database_url=postgres.make_database())
+    broken(lake, "hr.live"), broken(lake, "hr.gone"), lake.drop("hr.gone")
+    deletion = lake.dropped(lake.build("t"))
+    lake.index(), lake.blocked(deletion)
+    assert (status(lake)["blocking"], excuse(lake, namespace="hr").ok()["jobs_resumed"]) == (2, 1)
+    lake.work(), lake.index()
+    assert (lake.job(deletion).state, status(lake)["excused"]) == ("succeeded", 2)
+    assert lake.api("DELETE", "/excuses?namespace=hr").ok()["uncovered"] == 2
+
+
+def test_the_purge_command_waits_through_someone_elses_long_scan(local, icebin, monkeypatch):
+    deletion, polls = local.dropped(local.build("t")), iter(range(10**9))
+    full_scan.begin_scan(local.runtime.surveyor._indexer(lambda: None))
+
+    def set_scan(**values):
+        with index.writing(local.ledger) as connection:
+            connection.execute(index.SCANS.update().values(values))
+
+    def work_between_polls(*_):
+        if next(polls) == 4:
+            set_scan(lease_until=None)
+        local.recover(deletion)
+
+    set_scan(tables_listed=900, tables_read=500)
+    monkeypatch.setattr("cli.scan_watch.ASK_EVERY_SECONDS", 0)
+    monkeypatch.setattr("cli.commands.purge._WAIT_SECONDS", 0)
+    monkeypatch.setattr("cli.commands.purge._waiting_warning", work_between_polls)
+    code, _, err = icebin("purge", deletion, "--early", "--yes")
+    assert (code, err.count("has read 500 tables so far"), local.files()) == (0, 1, set())
+
+
+@pytest.mark.parametrize("state", ["live", "dropped"])
+def test_the_status_follows_the_excuse_of_a_bucket(s3, minio, state):
+    table = s3.publish("hr.far", in_another_bucket(minio))
+    if state == "dropped":
+        s3.drop("hr.far")
+    bucket = table.metadata_location.split("/")[2]
+    minio.client.put_object(
+        Bucket=bucket, Key=table.metadata["snapshots"][-1]["manifest-list"].split("/", 3)[3], Body=b"junk"
+    )
+    s3.index()
+    assert (status(s3)["blocking"], excuse(s3, bucket=f"s3://{bucket}").ok()["covers"]) == (1, 1)
+    rescan(s3)
+    excuse(s3, table="some.other").ok()
+    assert (status(s3)["blocking"], status(s3)["excused"]) == (0, 1)
