@@ -130,6 +130,7 @@ def wait_for_gateways(ledger: Ledger, pulse: Callable[[], None]) -> None:
 
 def _give_up_on_gateways(ledger: Ledger, barrier: int) -> None:
     with index.writing(ledger) as connection:
+        index.take_ticket(connection)  # Every writer locks the counters first, or three could deadlock.
         if lost := connection.execute(WATERMARKS.delete().where(WATERMARKS.c.barrier < barrier)).rowcount:
             index.require_rescan(connection)
     if lost:

@@ -47,6 +47,8 @@ BLIND = "the listing lacks a table in the bin that the upstream loads, so it may
 _MAX_MISSES = 3
 # So many of the tables in the bin, the oldest, test whether the listings are whole.
 _MAX_WITNESSES = 1000
+# A commit shows in the upstream a little before its gateway has the answer, and notes it.
+SECOND_LOOK_SECONDS = 1.0
 
 
 class UnlistedNamespace(NamedTuple):
@@ -61,6 +63,10 @@ class UnlistedNamespace(NamedTuple):
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(stored["prefix"], tuple(stored["namespace"]), stored["cause"], stored["is_passing"])
+
+    def holds(self, prefix: str, namespace: Namespace) -> bool:
+        """Tell whether that namespace is this one, or lies below it."""
+        return prefix == self.prefix and namespace[: len(self.namespace)] == self.namespace
 
     def __str__(self) -> str:
         if self.namespace:
@@ -249,37 +255,45 @@ class FullScan:
         found = {
             a: s for a, s in outcomes.items() if isinstance(s, ScannedTable) and not parked_id(a.table.name)
         }
-        if not (surprises := _surprises(ledger, found)):
+        if not (unreported := self._unreported(found)):
             return
-        wait_for_gateways(ledger, self._pulse)
-        self.indexer.mark_reserved()
-        ids = [index.row_id(address) for address in surprises]
-        reported = {
-            mark.address for mark in ledger.all(select(ChangedTable).where(col(ChangedTable.id).in_(ids)))
-        }
-        reported |= self._reserved()
-        # The rows are read again, and last, since whoever clears a mark has stored its table by then.
-        unreported = _surprises(ledger, {a: found[a] for a in surprises if a not in reported})
+        time.sleep(SECOND_LOOK_SECONDS)
+        unreported = self._unreported({address: found[address] for address in unreported})
         if unreported and index.state(ledger).rescan_after < self.scan.ticket:
             self._looks_for_bypass, name = False, escape_unprintable(str(unreported[0].table))
             log.warning("%s has changed without going through Icebin.", name)
             with index.writing(ledger) as connection:
                 connection.execute(STATE.update().values(bypassed_at=utc_now(), bypassed_by=name))
 
+    def _unreported(self, found: dict[TableAddress, ScannedTable]) -> list[TableAddress]:
+        """Return the tables that differ from their rows, although nothing says that they have changed."""
+        ledger = self.indexer.ledger
+        if not (surprises := _surprises(ledger, found)):
+            return []
+        wait_for_gateways(ledger, self._pulse)
+        self.indexer.mark_reserved()
+        ids = [index.row_id(address) for address in surprises]
+        reported = {
+            mark.address for mark in ledger.all(select(ChangedTable).where(col(ChangedTable.id).in_(ids)))
+        }
+        unexplained = self._unexplained([address for address in surprises if address not in reported])
+        # The rows are read again, and last, since whoever clears a mark has stored its table by then.
+        return _surprises(ledger, {address: found[address] for address in unexplained})
+
     def _reserved(self) -> set[TableAddress]:
         """Return the names that have been, or may yet be, taken or left through Icebin during the scan."""
         unseen = reservations.unseen_by_listing(self.indexer.ledger, self.scan.revision, self.scan.began_at)
         return {TableAddress(each.prefix, table) for each in unseen for table in each.tables}
 
-    def _unexplained(self, missing: list[TableAddress]) -> list[TableAddress]:
-        """Return those of the listed tables that are gone although Icebin has not renamed or dropped them."""
-        if not missing:
+    def _unexplained(self, tables: list[TableAddress]) -> list[TableAddress]:
+        """Return those of the tables that Icebin has not created, renamed or dropped during the scan."""
+        if not tables:
             return []
         is_recent = or_(col(Deletion.state_since) >= self.scan.began_at, Deletion.state == State.DROPPING)
-        named = col(Deletion.name).in_({address.table.name for address in missing[:BATCH_SIZE]})
+        named = col(Deletion.name).in_({address.table.name for address in tables[:BATCH_SIZE]})
         dropped = self.indexer.ledger.all(select(Deletion).where(named, is_recent))
         explained = self._reserved() | {TableAddress(each.prefix, each.table) for each in dropped}
-        return [address for address in missing if address not in explained]
+        return [address for address in tables if address not in explained]
 
     def _unseen_witnesses(self, prefixes: Collection[str]) -> dict[str, UnlistedNamespace]:
         """Return the namespace of each table in the bin that exists and yet was not listed, by its id."""
@@ -292,8 +306,8 @@ class FullScan:
         ledger, unseen = self.indexer.ledger, dict[str, UnlistedNamespace]()
         witnesses = ledger.all(parked.order_by(col(Deletion.state_since)).limit(_MAX_WITNESSES))
         for deletion in witnesses + ledger.all(parked.where(Deletion.id == self.for_deletion)):
-            places = [(each.prefix, each.namespace) for each in (*self._unlisted, *unseen.values())]
-            is_known = any(p == deletion.prefix and deletion.namespace[: len(n)] == n for p, n in places)
+            known = (*self._unlisted, *unseen.values())
+            is_known = any(each.holds(deletion.prefix, deletion.namespace) for each in known)
             if deletion.id not in self._parked_ids and not is_known:
                 self._pulse()
                 with suppress(UpstreamRefused):

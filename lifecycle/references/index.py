@@ -69,6 +69,7 @@ class IndexedTable(SQLModel, table=True):
     __tablename__ = "indexed_table"
     __table_args__ = (
         Index("indexed_table_by_uuid", "uuid"),
+        Index("indexed_table_by_scope", "scope"),
         partial_index("indexed_table_in_doubt", "id", where="in_doubt"),
     )
 
@@ -269,6 +270,13 @@ def rows_pointing_into(ledger: Reader, directories: Iterable[str]) -> list[Index
 def rows_in_doubt(ledger: Reader) -> list[IndexedTable]:
     """Return the tables that could not be read, or only with errors ignored."""
     return ledger.all(select(IndexedTable).where(text("in_doubt")))  # Spelt as in the partial index.
+
+
+def rows_of_other_scopes(ledger: Reader, scope: str) -> list[IndexedTable]:
+    """Return the tables that were last read under other settings, and so perhaps less deeply."""
+    # Two ranges, since no index serves `!=`.
+    ranges = (IndexedTable.scope < scope, IndexedTable.scope > scope)
+    return [row for each in ranges for row in ledger.all(select(IndexedTable).where(each))]
 
 
 def rows_with_uuid(ledger: Reader, uuid: str) -> list[IndexedTable]:

@@ -65,10 +65,12 @@ class Indexer:
         """Mark the tables that have been created, registered, renamed or restored since the last time."""
         if changed := reservations.changed_since(self.ledger, index.state(self.ledger).reservations_seen):
             newest = changed[-1].revision
+            # A staged create makes no table until its commit, which is noted like any other.
+            named = [TableAddress(r.prefix, table) for r in changed if not r.is_staged for table in r.tables]
             with index.writing(self.ledger) as connection:
                 behind = STATE.update().where(STATE.c.reservations_seen < newest)
                 connection.execute(behind.values(reservations_seen=newest))
-                index.mark_changed(connection, (TableAddress(r.prefix, t) for r in changed for t in r.tables))
+                index.mark_changed(connection, named)
 
     def read(
         self, addresses: Iterable[TableAddress], marks: Iterable[ChangedTable] = ()

@@ -1,12 +1,13 @@
 """Loads live tables from the upstream, and scans each for its reach."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.errors import Unavailable
+from lifecycle.errors import BadInput, Unavailable
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.reader import DamagedFile
 from lifecycle.ledger.transaction import Reader
@@ -34,8 +35,15 @@ class CatalogUnstableError(Unavailable):
 
 def load_entry(upstream: Upstream, place: TableAddress) -> Entry | None:
     """Load a table with all its snapshots, or return None if it is missing. A 403 counts as damage."""
+    catalog = upstream.catalog(place.prefix).thorough()
     try:
-        return upstream.catalog(place.prefix).thorough().find(place.table, all_snapshots=True)
+        return catalog.find(place.table, all_snapshots=True)
+    except BadInput as error:
+        # No URL can name it. A request's body can, whether or not there is such a table.
+        with suppress(BadInput):
+            if place.table in catalog.entries(place.table.namespace):
+                return Entry(damage=str(error).rstrip("."))
+        return None
     except UpstreamRefused as refusal:
         if refusal.status != 403:
             raise

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlmodel import select
+from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.iceberg.reader import DamagedFile, ignore_unless_refused
-from lifecycle.ledger.transaction import utc_now
-from lifecycle.names import Kind
+from lifecycle.ledger.transaction import Reader, utc_now
+from lifecycle.names import Kind, Namespace, fold_case
 from lifecycle.process.parallel import map_in_threads
 from lifecycle.references import reservations
 from lifecycle.references.dropped_tables import DroppedTables, deletions_pointing_into
@@ -61,19 +61,15 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
     ledger = live.looker.ledger
     caught_up = ledger.revision()
     scanned_tables, followed = list[ScannedTable](), Counter[tuple[str, int]]()
-    arrived_at: set[TableAddress] | None = None
+    watched: set[Namespace] | None = None
     for _ in range(MAX_ROUNDS):
         # In the order that a table goes from one to the next.
-        dropping = ledger.all(
-            select(Deletion).where(Deletion.state == State.DROPPING, Deletion.kind == Kind.TABLE)
-        )
+        dropping = _unsettled_drops(ledger)
         unreadable = DroppedTables(live.upstream, live.looker).scan_pending(but=for_deletion)
         unseen = reservations.unseen_by_listing(ledger, revision, listed_at)
         moves = [*map(_move_of_drop, dropping), *(_move_of_reservation(r) for r in unseen if not r.is_staged)]
         # One that has yet to land may do so at any time, so it is followed a second time.
-        moves = [
-            m for m in moves if followed[m.source] < 2 - m.has_landed and _may_hide_a_table(m, arrived_at)
-        ]
+        moves = [m for m in moves if followed[m.source] < 2 - m.has_landed and _may_hide_a_table(m, watched)]
         if not moves:
             still_open = tuple(reservation for reservation in unseen if not reservation.landed)
             return CatchUpResult(caught_up, scanned_tables, still_open, tuple(unreadable))
@@ -81,6 +77,7 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
         # Sources first, so that a table which moves between the two looks is seen by the second.
         sources = {address for move in moves if not move.has_left for address in move.addresses[:-1]}
         arrived_at = {address for move in moves for address in move.addresses[1:] or move.addresses}
+        watched = set(map(_in_any_case, arrived_at))
         for addresses in (sources, arrived_at):
             found = map_in_threads(live.scan_if_exists, addresses, _LOADS_AT_ONCE)
             scanned_tables += [scanned for _, scanned in found if scanned]
@@ -115,6 +112,14 @@ def last_safe_revision(
     return max((reservation.revision for reservation in newest), default=revision)
 
 
+def _unsettled_drops(ledger: Reader) -> list[Deletion]:
+    """Return the drops of tables that are under way, or were given up and may still take effect."""
+    tables = select(Deletion).where(Deletion.kind == Kind.TABLE)
+    under_way = tables.where(Deletion.state == State.DROPPING)
+    in_doubt = tables.where(col(Deletion.doubted_at).is_not(None), Deletion.state == State.ABORTED)
+    return ledger.all(under_way) + ledger.all(in_doubt)
+
+
 def _move_of_drop(deletion: Deletion) -> _Move:
     addresses = [TableAddress(deletion.prefix, name) for name in (deletion.table, deletion.parked)]
     return _Move((deletion.id, deletion.version), addresses)
@@ -127,14 +132,18 @@ def _move_of_reservation(reservation: Reservation) -> _Move:
     return _Move(source, addresses, reservation.is_of_a_restore, reservation.landed, is_renamed)
 
 
-def _may_hide_a_table(move: _Move, arrived_at: set[TableAddress] | None) -> bool:
+def _may_hide_a_table(move: _Move, watched: set[Namespace] | None) -> bool:
     """Tell whether the move may have hidden a table from the listing, or from the last round of scans.
 
     After the first round, only a move away from where a followed table arrived can. So the rounds end with
     the longest chain of renames, however often the same names are used again.
     """
-    is_a_departure = len(move.addresses) > 1 and move.addresses[0] in (arrived_at or ())
-    return arrived_at is None or move.is_a_restore or is_a_departure
+    is_a_departure = len(move.addresses) > 1 and _in_any_case(move.addresses[0]) in (watched or ())
+    return watched is None or move.is_a_restore or is_a_departure
+
+
+def _in_any_case(address: TableAddress) -> Namespace:
+    return fold_case((address.prefix, *address.table.levels))
 
 
 def _will_point_into(scanner: ReferenceScanner, reservation: Reservation, directories: Sequence[str]) -> bool:

@@ -134,7 +134,7 @@ class Surveyor:
         every = (self._settings.rescan_every or DEFAULT_RESCAN) * _HEAD_START
         last, running = self._last_scan(indexer), newest_scan(self._ledger, indexer.scope, ended=False)
         if not (last and abs(utc_now() - last.began_at) < every) and not (running and is_leased(running)):
-            self._scan(indexer, "", lambda scan: utc_now() - scan.began_at < timedelta(days=1))
+            self._scan(indexer, "", lambda _: True)
         indexer.read_changed(all_of_them=False)
         record_unreadable(self._ledger, DroppedTables(self._upstream, indexer.scanner).scan_pending(but=""))
         indexer.scanner.save_cache(now=True)
@@ -158,7 +158,7 @@ class Surveyor:
         directories: Sequence[str] | None,
         is_recent: Callable[[CatalogScan], bool] | None,
     ) -> Survey | None:
-        """Catch the index up and ask it. Return None if that has shown a new scan to be needed.
+        """Catch the index up and ask it. Return None if it must be asked again, perhaps after a new scan.
 
         A table that stays where it is after `revision` is in the index by the time that it is asked. One that
         moves has left a reservation or a deletion, and is followed afterwards.
@@ -172,17 +172,20 @@ class Surveyor:
         unlisted = [UnlistedNamespace.from_json(each) for each in scan.unlisted]
         if not is_own:
             unlisted = self._list_again(indexer, scan, unlisted)
-        if is_recent and not is_own and not unlisted:
-            unlisted = self._check_listing(for_deletion)
+        if is_recent and not is_own:
+            unlisted += self._check_listing(for_deletion, unlisted)
         failures = indexer.read_changed(all_of_them=True)
         before = self._rows(directories) | self._unexcused(scanner, index.rows_in_doubt(ledger))
         # Read again, since the index does not hear of a drop, nor of a repair in storage.
-        outcomes = indexer.read(a for a, row in before.items() if not (is_own and row.ticket > scan.ticket))
+        stale = [a for a, row in before.items() if not (is_own and row.ticket > scan.ticket)]
+        outcomes = indexer.read([*stale, *self._read_under_other_settings(indexer)])
         failures = {a: e for a, e in failures.items() if a not in outcomes}
         failures |= {a: e for a, e in outcomes.items() if isinstance(e, Exception)}
         in_doubt = self._excused_failures(scanner, failures)
         doubted = index.rows_in_doubt(ledger)
         rows = self._rows(directories) | self._unexcused(scanner, doubted)
+        if self._read_under_other_settings(indexer) - failures.keys():
+            return None
         moved = catch_up(LiveTables(self._upstream, scanner, {}), revision, scan.began_at, for_deletion)
         scanner.save_cache(now=True)
         tables = [ScannedTable.from_json(row.facts) for row in rows.values()]
@@ -267,7 +270,8 @@ class Surveyor:
             left
             and left.tables_listed > SMALL_CATALOG
             and left.ticket > index.state(self._ledger).rescan_after
-            and abs(utc_now() - left.began_at) < timedelta(days=1)
+            # What it read before it stopped would pass for recent once it has ended.
+            and abs(utc_now() - left.began_at) < max(self._settings.rescan_every, DEFAULT_RESCAN)
             and is_recent(left)
         )
         return FullScan(
@@ -285,7 +289,7 @@ class Surveyor:
             return unlisted
         return FullScan(indexer, scan).list_again(wanted) if wanted else unlisted
 
-    def _check_listing(self, deletion_id: str) -> list[UnlistedNamespace]:
+    def _check_listing(self, deletion_id: str, unlisted: list[UnlistedNamespace]) -> list[UnlistedNamespace]:
         """Return the purged table's namespace if the listings that lead to its parked name are blind."""
         deletion = self._ledger.get(Deletion, deletion_id)
         if deletion is None or deletion.state is not State.RETAINED:
@@ -294,6 +298,8 @@ class Surveyor:
         if not (parked := find_parked(catalog, deletion)):
             return []
         levels = parked.name.namespace
+        if any(each.holds(deletion.prefix, levels) for each in unlisted):
+            return []
         is_shown = all(
             fold_case(levels[: depth + 1]) in map(fold_case, catalog.children(levels[:depth]))
             for depth in range(len(levels))
@@ -311,6 +317,10 @@ class Surveyor:
             else index.rows_pointing_into(self._ledger, directories or ())
         )
         return {index.address_of(row): row for row in rows}
+
+    def _read_under_other_settings(self, indexer: Indexer) -> set[TableAddress]:
+        """Return the tables that a process with other settings has read last, as during a rollout."""
+        return set(map(index.address_of, index.rows_of_other_scopes(self._ledger, indexer.scope)))
 
     @staticmethod
     def _unexcused(scanner: ReferenceScanner, rows: list[IndexedTable]) -> dict[TableAddress, IndexedTable]:
@@ -349,7 +359,8 @@ class Surveyor:
         left = {
             before[address].uuid
             for address, now in outcomes.items()
-            if overlap(before[address].facts["reach"], directories)
+            if address in before
+            and overlap(before[address].facts["reach"], directories)
             and not isinstance(now, Exception)
             and (now is None or now.uuid != before[address].uuid)
         } - {None, *(each.uuid for each in found)}

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.workers.purge.indexed_lake import indexed  # noqa: F401
 from tests.workers.purge.lake import Lake
 
 

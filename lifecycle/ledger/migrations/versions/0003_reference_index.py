@@ -38,6 +38,7 @@ def upgrade() -> None:
         sa.Column("read_at", TIME, nullable=False),
     )
     op.create_index("indexed_table_by_uuid", "indexed_table", ["uuid"])
+    op.create_index("indexed_table_by_scope", "indexed_table", ["scope"])
     in_doubt = sa.text("in_doubt")
     op.create_index(
         "indexed_table_in_doubt", "indexed_table", ["id"], sqlite_where=in_doubt, postgresql_where=in_doubt

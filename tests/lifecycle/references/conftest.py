@@ -1,0 +1,1 @@
+from tests.workers.purge.indexed_lake import indexed  # noqa: F401
