@@ -19,7 +19,7 @@ from tests.support.keys import order as keyed
 from tests.support.records import clock_at
 from tests.support.stack import TOKEN
 from tests.workers.purge.test_damage import corrupt_manifest
-from tests.workers.purge.test_unreadable import in_another_bucket
+from tests.workers.purge.test_unreadable import anywhere, in_another_bucket  # noqa: F401
 
 
 @pytest.fixture(params=["small catalog", "large catalog"])
@@ -342,7 +342,8 @@ def test_the_purge_command_waits_through_someone_elses_long_scan(local, icebin, 
 
 
 @pytest.mark.parametrize("state", ["live", "dropped"])
-def test_the_status_follows_the_excuse_of_a_bucket(s3, minio, state):
+def test_the_status_follows_the_excuse_of_a_bucket(anywhere, open_lake, minio, state):  # noqa: F811
+    s3 = open_lake(minio=minio)
     table = s3.publish("hr.far", in_another_bucket(minio))
     if state == "dropped":
         s3.drop("hr.far")
