@@ -243,7 +243,9 @@ def _worth_looking_up(dir_fd: int, names: list[str]) -> list[str]:
     except PermissionError:
         return names
     try:
-        return sorted(set(names).intersection(os.listdir(readable)))
+        # Entry by entry, since on some file systems a directory's size says little about their number.
+        with os.scandir(readable) as entries:
+            return sorted(set(names).intersection(entry.name for entry in entries))
     finally:
         os.close(readable)
 
