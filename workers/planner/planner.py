@@ -17,6 +17,7 @@ from lifecycle.iceberg.reader import (
 )
 from lifecycle.iceberg.walk import FileRole, ReachedFiles, Walk
 from lifecycle.ledger.changes import new_id
+from lifecycle.references.changes import raise_barrier
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError
 from lifecycle.references.reach import coarsen
 from lifecycle.references.surveyor import Survey
@@ -75,6 +76,8 @@ class Planner:
             directories = self._walk(reader, table)
         except DamagedFile as damage:
             raise Blocked(f"{damage}.") from None
+        # A long walk outlasts the gateways' alert. Alerted again now, they answer the survey at once.
+        raise_barrier(self.runtime.ledger)
         listed_after = unreferenced_files.last_audit_sequence(self.runtime.ledger)
         # Listed before other tables are read, so whatever they had committed by then is known as theirs.
         for directory in directories:
