@@ -19,7 +19,7 @@ from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 
 MAX_ROUNDS = 25
 _MAX_LOADS = 3
@@ -91,6 +91,15 @@ class LiveTables:
             if refusal.type == "NoSuchWarehouseException":
                 return None
             raise
+
+    def scan_or_excuse(self, address: TableAddress) -> ScannedTable | None:
+        """Scan one table as `scan_if_exists` does, but let no error of the upstream stop an excused one."""
+        try:
+            return self.scan_if_exists(address)
+        except (UpstreamDown, UpstreamRefused) as error:
+            if not self.looker.excuses.covers_table(*address):
+                raise
+            return ScannedTable(*address, unreadable=str(error), excused=True)
 
     def _scan_entry(self, address: TableAddress, entry: Entry) -> ScannedTable:
         known = self.earlier.get((entry.metadata_location, entry.uuid))

@@ -5,6 +5,7 @@ There is one backend for local files, and one for each set of S3 credentials. A 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from lifecycle.settings.model import Root, S3Access, StorageSettings
 from lifecycle.storage import local_paths
@@ -34,10 +35,15 @@ class Storage:
         self.roots = list(dict.fromkeys(local_paths.resolve([root.url for root in settings.roots])))
         self._prefixes = tuple(self.roots)
         self._local = wrap(LocalBackend(self.roots))
-        self._s3_routes = _s3_routes(settings, wrap)
+        urls = [root.url for root in settings.roots if root.url.startswith("s3://")]
+
+        @cache
+        def s3_backend(access: S3Access) -> Backend:
+            return wrap(S3Backend(access, delete_versions=settings.versions == "delete", roots=urls))
+
+        self._s3_routes = _s3_routes(settings, s3_backend)
         # An installation that has been told nothing of S3 does not contact it.
-        uses_s3 = self._s3_routes or settings.s3 != S3Access()
-        self._default_s3 = wrap(S3Backend(settings.s3, delete_versions=False)) if uses_s3 else None
+        self._default_s3 = s3_backend(settings.s3) if urls or settings.s3 != S3Access() else None
 
     def knows_scheme(self, path: str) -> bool:
         return path.startswith(("/", "s3://"))
@@ -175,18 +181,11 @@ def access_for(root: Root, shared: S3Access) -> S3Access:
     return S3Access(**(inherited | own))
 
 
-def _s3_routes(settings: StorageSettings, wrap: Callable[[Backend], Backend]) -> list[tuple[str, Backend]]:
+def _s3_routes(
+    settings: StorageSettings, backend_for: Callable[[S3Access], Backend]
+) -> list[tuple[str, Backend]]:
     """Return each S3 prefix with its backend, in the order to try: the roots, longest first, then buckets."""
     roots = [root for root in settings.roots if root.url.startswith("s3://")]
-    urls = [root.url for root in roots]
-    backends: dict[S3Access, Backend] = {}
-    routes = []
-    for root in roots:
-        access = access_for(root, settings.s3)
-        if access not in backends:
-            backends[access] = wrap(
-                S3Backend(access, delete_versions=settings.versions == "delete", roots=urls)
-            )
-        routes.append((root.url, backends[access]))
+    routes = [(root.url, backend_for(access_for(root, settings.s3))) for root in roots]
     buckets = [(keys.join(keys.split(url)[0], ""), backend) for url, backend in routes]
     return sorted(routes, key=lambda route: -len(route[0])) + buckets

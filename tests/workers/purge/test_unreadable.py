@@ -17,6 +17,7 @@ from lifecycle.settings.model import StorageSettings
 from lifecycle.storage.interface import Inaccessible, UnknownScheme
 from lifecycle.storage.registry import Storage
 from lifecycle.storage.s3.connection import S3ClientError
+from tests.gateway.console.visitor import Visitor
 from tests.support import stack
 from tests.support.minio import s3_error
 from tests.support.synthetic import SyntheticTable, put_local
@@ -220,6 +221,19 @@ def test_an_excused_table_that_answers_503_stops_nothing(local, state, failing, 
     assert (receipt["outcome"], counts(receipt)) == ("erased", (0, 1, 0))
 
 
+def test_an_excused_table_that_arrives_during_a_purge_and_answers_503_stops_nothing(local):
+    local.tap.batch_size = 2
+    local.configure(excused=(OTHER,))
+    deletion, other = local.dropped(local.build("t", 6)), local.build("other")
+
+    def arrive():
+        local.publish(OTHER, other)
+        local.wire.fail("GET", "/tables/other?", status=503, times=999)
+
+    local.tap.before("delete", arrive)
+    assert counts(local.purge(deletion)) == (0, 1, 0)
+
+
 def test_an_excused_table_is_read_again_once_its_outage_is_over(local, state, either_path):
     old = local.build("old")
     add(local, new := outside_the_roots(local, old.data_files), state)
@@ -307,7 +321,10 @@ def test_a_closed_table_that_is_corrupt_counts_as_unchecked(local):
     theirs = add(local, other := local.build("other"), "dropped")
     corrupt(local, other)
     local.purge(theirs, keep_files=True)
-    assert counts(local.purge(local.dropped(local.build("t")))) == (1, 0, 0)
+    deletion, said = local.dropped(local.build("t")), "1 other table that could not be read"
+    assert said in Visitor(local).get(f"/icebin/deletions/{deletion}/purge").text
+    assert counts(local.purge(deletion)) == (1, 0, 0)
+    assert said in Visitor(local).get(f"/icebin/deletions/{deletion}/receipt").text
 
 
 # Another kind of storage.
