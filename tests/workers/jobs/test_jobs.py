@@ -139,8 +139,9 @@ def test_a_job_that_kills_each_worker_fails_instead_of_looping(stack, job):
 
 
 def test_a_failed_attempt_waits_out_its_backoff(stack, job):
-    stack.wire.fail("GET", "icebin_", status=503)
+    stack.wire.fail("GET", "icebin_", status=503, times=99)
     run_job(stack.runtime, job.id)
+    stack.wire.faults.clear()
     waiting = stack.ledger.current(job)
     assert (waiting.state, waiting.tries) == ("pending", 1)
     assert "503" in waiting.error
