@@ -4,11 +4,18 @@ The recorded data is never edited. If a test here fails, a user's upgrade would 
 """
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from sqlmodel import select
 
 from cli.main import run
+from lifecycle.ledger.changes import update
+from lifecycle.ledger.transaction import utc_now
+from lifecycle.references.index import CatalogScan
+from lifecycle.upstream import pacing
+from lifecycle.upstream.http import UpstreamDown
 from tests.support.events import ask, feed_of, told
 from tests.support.stack import TOKEN, Stack
 from tests.upgrade import snapshots
@@ -129,6 +136,28 @@ def test_it_shows_the_same_facts_and_honours_what_the_release_handed_out(upgrade
     buffered = ask(upgraded, continuation_token=facts["events"]["continuation-token"]).ok()["events"]
     assert told(buffered) == ["create-namespace unflushed", "create-table unflushed.orders"]
     assert_same_facts(feed_of(upgraded), old_events + buffered, "the events feed")
+
+
+def test_it_erases_nothing_before_its_first_scan_is_complete(upgraded, icebin, monkeypatch):
+    monkeypatch.setattr(pacing, "FIRST_PAUSE", timedelta(0))
+    before, deletion_id = upgraded.files(), upgraded.ids["sales.retained"]
+    assert not upgraded.ledger.all(select(CatalogScan))
+    outage = upgraded.wire.fail("GET", "/namespaces?pageToken", status=503, times=1000)
+    with pytest.raises(UpstreamDown):
+        upgraded.index()
+    icebin("resume")
+    upgraded.order_purge(deletion_id).ok()
+    upgraded.tick()
+    assert upgraded.files() == before
+    assert upgraded.show("sales.retained")["restorable"]
+
+    outage.times = 0
+    upgraded.index()
+    assert any(scan.ended_at for scan in upgraded.ledger.all(select(CatalogScan)))
+    upgraded.ledger.write(update(upgraded.job(deletion_id), due_at=utc_now()))
+    upgraded.tick()
+    assert upgraded.receipt(deletion_id)["outcome"] == "erased"
+    assert upgraded.rows("sales.twin") == ROWS
 
 
 def test_it_restores_and_finishes_what_the_release_began(upgraded, icebin):
