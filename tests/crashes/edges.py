@@ -11,9 +11,11 @@ from gateway.embedded.errors import CatalogError
 from gateway.embedded.handlers import Handlers
 from gateway.embedded.routing import Request
 from lifecycle.ledger.store import Ledger, LedgerDown
+from lifecycle.references import changes
 from lifecycle.storage.interface import StorageError
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from tests.crashes.mishaps import Effect, Life, Step, insist
+from tests.support.imperfect import offset_page, split_page_token
 
 
 class MortalLedger(Ledger):
@@ -30,10 +32,10 @@ class MortalLedger(Ledger):
         lost, begun = LedgerDown("The connection to the ledger broke."), []
 
         def decide_and_begin(moment):
-            if changes := decide(moment):
-                step = Step(Effect.WRITE, tuple(note.action for note in changes.notes))
+            if decided := decide(moment):
+                step = Step(Effect.WRITE, tuple(note.action for note in decided.notes))
                 begun.extend([step, self.life.begin(step, lost)])
-            return changes
+            return decided
 
         written = super().transact(decide_and_begin)
         if begun:
@@ -51,9 +53,21 @@ class EmbeddedCatalog:
         self.database.execute("PRAGMA synchronous = OFF")
         # Each is told of every change that took effect, with its method, path and body.
         self.observers = []
+        # With a size, listings come in pages whose tokens are offsets. Every so many reads get a 429.
+        self.page_size, self.throttle_every, self._reads = None, None, 0
 
     def request(self, method, url, body=None):
+        self._reads += method == "GET"
+        if method == "GET" and self.throttle_every and self._reads % self.throttle_every == 0:
+            raise UpstreamRefused(429, {"Retry-After": "0"}, b"")
         address = urlsplit(url)
+        query, offset = split_page_token(address.query)
+        if self.page_size and offset is not None:
+            whole = self._handle(method, address._replace(query=query), body)
+            return orjson.dumps(offset_page(whole, offset, self.page_size))
+        return self._handle(method, address, body)
+
+    def _handle(self, method, address, body):
         try:
             handler, names = self._router.find(method, address.path.encode())
             answer = handler(Request(names, address.query.encode(), {}, body or b""))
@@ -118,6 +132,20 @@ class MortalBackend:
 
     def prune(self, directory, *limits):
         self._life.take(Step(Effect.PRUNE, (directory,)), lambda: self._backend.prune(directory, *limits))
+
+
+class ChangeLogWithoutThread(changes.ChangeLog):
+    """A gateway's own, which flushes only when it is asked to."""
+
+    def start(self):
+        changes._LOCAL.add(self)
+        self.wake()
+
+    def wake(self):
+        self._poll(is_idle=False, is_last=False)
+
+    def kill(self):
+        changes._LOCAL.discard(self)
 
 
 class NoThreads(nullcontext):

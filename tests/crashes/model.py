@@ -6,6 +6,7 @@ It reads none of Icebin's records and uses none of its rules.
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
 WINDOW, SECOND_CHANCE = timedelta(days=7), timedelta(days=1)
 NEVER = datetime(8000, 1, 1, tzinfo=UTC)
@@ -25,6 +26,8 @@ class Drop:
     # An operator's standing order: "erase" or "keep".
     order: str | None = None
     sealed: bool = False
+    # Later drops have higher numbers.
+    number: int = field(default_factory=count().__next__)
 
     def is_due(self, now):
         return bool(self.order) or now >= self.deadline
@@ -54,11 +57,16 @@ class Model:
     now: object
     tables: list = field(default_factory=list)
     paused: bool = False
+    # By the content of a table, the files of others that it has imported.
+    imports: dict = field(default_factory=dict)
     # The table that each drop was meant for, and whether it asked for a purge.
     intended: dict = field(default_factory=dict)
 
     def named(self, name):
         return next((table for table in self.tables if table.name == name), None)
+
+    def needed_by(self, table):
+        return table.files | self.imports.get(table.content, set())
 
     def live(self):
         return [table for table in self.tables if not table.drop]
@@ -78,16 +86,23 @@ class Model:
     def check_delete(self, paths):
         assert not self.paused
         for path in paths:
-            users = [table for table in self.tables if path in table.files]
+            users = [table for table in self.tables if path in self.needed_by(table)]
             assert any(self._is_erasable(table) and not table.name for table in users), (
                 f"nobody gave up {path}"
             )
+            for table in users:
+                table.forfeited = table.forfeited or any(self._takes_over(by, table) for by in users)
             assert all(self._is_erasable(table) or table.forfeited for table in users), f"{path} is in use"
             for table in users:
                 self.note_purge(table)
 
     def note_purge(self, table):
         table.forfeited = table.forfeited or self._is_erasable(table)
+
+    def _takes_over(self, by, table):
+        """The files that a purge kept pass to the same table, if that is dropped again later."""
+        is_later_twin = by.content is table.content and not table.name and by.drop
+        return bool(is_later_twin and by.drop.number > table.drop.number and self._is_erasable(by))
 
     def _is_erasable(self, table):
         return table.drop and table.drop.is_due(self.now()) and table.drop.wants_erasing()

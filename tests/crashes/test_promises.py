@@ -5,8 +5,12 @@ THOROUGH=1 runs it for far longer, from a random seed. It then needs --timeout=0
 
 import os
 import sys
+from contextlib import ExitStack
 from datetime import timedelta
+from types import SimpleNamespace
+from unittest import mock
 
+import orjson
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -20,11 +24,17 @@ from hypothesis.stateful import (
 from sqlalchemy import text
 
 from lifecycle.ledger.transaction import utc_now
+from lifecycle.names import TableName
+from lifecycle.references import changes, surveyor
+from lifecycle.references.index import TableAddress
+from lifecycle.upstream import pacing
 from tests.crashes.books import audited, receipts
+from tests.crashes.edges import ChangeLogWithoutThread
 from tests.crashes.mishaps import POSSIBLE, Effect, Life
 from tests.crashes.model import NEVER, SECOND_CHANCE, Model, Table
 from tests.crashes.world import LEASE, SECRET, Process
 from tests.support.synthetic import put_local
+from tests.workers.purge.indexed_lake import as_a_large_catalog
 
 THOROUGH = bool(os.environ.get("THOROUGH"))
 DAY = timedelta(days=1)
@@ -32,6 +42,7 @@ DAY = timedelta(days=1)
 names = st.sampled_from(["sales.a", "sales.b", "hr.a", "hr.b"])
 directories = st.sampled_from(["t", "t2", "t/nested", "u"])
 picks = st.integers(0, 11)
+early_steps = st.none() | st.integers(0, 15)
 waits = st.sampled_from([timedelta(seconds=3), timedelta(minutes=1), LEASE, 4 * DAY, 8 * DAY])
 
 
@@ -65,9 +76,25 @@ class Promises(RuleBasedStateMachine):
         self.delayed, self.purge_began, self.deleted = [], set(), set()
         # The size of each batch of deletes that a mishap has left unconfirmed.
         self.interrupted, self.sent_for_deletion = {}, 0
+        self.exits, self.throttle_every = ExitStack(), None
+        for patched in (
+            (changes, "PATIENCE_SECONDS", 0),
+            (pacing, "FIRST_PAUSE", timedelta(0)),
+            # The lease of a dead worker's scan runs out only if the clock moves.
+            (surveyor, "time", SimpleNamespace(sleep=lambda _: world.clock.tick(timedelta(minutes=1)))),
+            (world.catalog, "page_size", None),
+        ):
+            self.exits.enter_context(mock.patch.object(*patched))
+        self.start_gateway()
 
-    def live(self, mishap, act, *, in_worker=False):
+    def start_gateway(self):
+        self.gateway = ChangeLogWithoutThread(self.world.ledger)
+        self.gateway.start()
+        self.exits.callback(self.gateway.kill)
+
+    def live(self, mishap, act, *, in_worker=False, meanwhile=lambda step: None):
         def watch(step):
+            meanwhile(step)
             if step.effect is Effect.DELETE:
                 assert in_worker, "a request deletes nothing"
                 self.model.check_delete(step.what)
@@ -75,7 +102,8 @@ class Promises(RuleBasedStateMachine):
 
         life = Life(*mishap or (), watch=watch)
         files = self.world.files()
-        answer = self.world.attempt(life, act)
+        with mock.patch.object(self.world.catalog, "throttle_every", in_worker and self.throttle_every):
+            answer = self.world.attempt(life, act)
         self.deleted |= files - self.world.files()
         self.delayed += life.delayed
         for deletion in self.world.deletions() if in_worker and life.struck else ():
@@ -92,14 +120,24 @@ class Promises(RuleBasedStateMachine):
     # Clients.
 
     @initialize(
-        places=st.lists(directories, min_size=3, max_size=3), twins=st.booleans(), purge=st.booleans()
+        places=st.lists(directories, min_size=3, max_size=3),
+        twins=st.booleans(),
+        purge=st.booleans(),
+        large=st.booleans(),
+        page_size=st.sampled_from([None, 2]),
+        throttle_every=st.sampled_from([None, 7]),
     )
-    def begin(self, places, twins, purge):
+    def begin(self, places, twins, purge, large, page_size, throttle_every):
+        if large:
+            self.exits.enter_context(as_a_large_catalog())
+        self.world.catalog.page_size, self.throttle_every = page_size, throttle_every
         self.create("sales.a", places[0], False)
         self.create("hr.a", places[1], False)
         self.register_twin("sales.b", 0) if twins else self.create("sales.b", places[2], False)
         self.create("hr.b", "v", False)
         self.drop(0, purge, None)
+        if large:
+            self.the_background_indexes(None)
 
     @rule(name=names, directory=directories, adds_a_file=st.booleans())
     def create(self, name, directory, adds_a_file):
@@ -116,7 +154,7 @@ class Promises(RuleBasedStateMachine):
         self._register(name, self.pick(self._whole_contents(), number))
 
     def _whole_contents(self):
-        return [table.content for table in self.model.tables if self.deleted.isdisjoint(table.files)]
+        return [t.content for t in self.model.tables if self.deleted.isdisjoint(self.model.needed_by(t))]
 
     def _register(self, name, content):
         _, done = self.live(None, lambda process: process.register(name, content) or True)
@@ -160,6 +198,54 @@ class Promises(RuleBasedStateMachine):
         life, answer = self.live(mishap, lambda process: process.drop_namespace(namespace))
         assert life.struck or bool(answer) == could
         assert not answer or namespace not in self.world.catalog.namespaces()
+
+    @rule(number=picks, source=picks, way=st.sampled_from(["gateway", "gateway", "killed", "bypass"]))
+    def add_files(self, number, source, way):
+        if self._import(number, self.pick(self.model.tables, source), through_gateway=way != "bypass"):
+            if way == "killed":
+                self.a_gateway_is_killed()
+            if way == "bypass":  # Nothing is promised until a scan is due.
+                self.world.clock.tick(self.world.settings.storage.rescan_every)
+
+    @precondition(lambda self: self.model.dropped())
+    @rule(
+        number=picks,
+        importer=picks,
+        at=early_steps,
+        killed=st.booleans(),
+        then=in_a_worker,
+    )
+    def add_files_as_a_purge_sets_out(self, number, importer, at, killed, then):
+        """At that step of the worker, or else at the last moment: as it records that the purge begins."""
+        source, steps = self.pick(self.model.dropped(), number), iter(range(10**6))
+
+        def meanwhile(step):
+            is_now = next(steps) == at or (at is None and "purge.begun" in step.what)
+            if is_now and self._import(importer, source) and killed:
+                self.gateway.kill()
+
+        self.order_purge(number, "early", None)
+        self.live(then, Process.work, in_worker=True, meanwhile=meanwhile)
+        if killed:
+            self.a_gateway_is_killed()
+
+    def _import(self, number, source, *, through_gateway=True):
+        """Has a live table import a file of `source`, unless a purge has begun. Returns whether it did."""
+        contents = [table.content for table in self.model.tables]
+        importers = [t for t in self.model.live() if contents.count(t.content) == 1 and t is not source]
+        files = sorted(source.files & set(source.content.data_files) & self.world.files())
+        if not importers or not files or any(d.state == "purging" for d in self.world.deletions()):
+            return False
+        table = self.pick(importers, number)
+        content, name = table.content, TableName.parse(table.name)
+        content.commit(files[:1], write_files=False)
+        # The catalog moves on to that version, as in a commit, which makes no reservation.
+        body = {"name": name.name, "metadata-location": content.metadata_location, "overwrite": True}
+        self.world.catalog.request("POST", f"/v1/namespaces/{name.namespace[0]}/register", orjson.dumps(body))
+        if through_gateway:
+            self.gateway.note([TableAddress("", name)])
+        self.model.imports.setdefault(content, set()).add(files[0])
+        return True
 
     # Operators.
 
@@ -300,6 +386,15 @@ class Promises(RuleBasedStateMachine):
         life, _ = self.live(mishap, Process.beat, in_worker=True)
         assert not self.model.paused or all(s.effect in (Effect.WRITE, Effect.LOOK) for s in life.begun)
 
+    @rule(mishap=mishaps(LOOK=8))
+    def the_background_indexes(self, mishap):
+        self.live(mishap, Process.index, in_worker=True)
+
+    @rule()
+    def a_gateway_is_killed(self):
+        self.gateway.kill()
+        self.start_gateway()
+
     @precondition(lambda self: self.delayed)
     @rule(number=picks)
     def a_delayed_rename_arrives(self, number):
@@ -327,7 +422,7 @@ class Promises(RuleBasedStateMachine):
         for table in self.model.tables:
             can_come_back = not table.drop or self.state_of(table) not in ("purging", "purged")
             if can_come_back or not table.forfeited:
-                assert table.files <= files, f"{table.name} has lost files"
+                assert self.model.needed_by(table) <= files, f"{table.name} has lost files"
 
     def a_purge_that_has_begun_has_won(self):
         states = {deletion.id: deletion.state for deletion in self.world.deletions()}
@@ -353,6 +448,7 @@ class Promises(RuleBasedStateMachine):
         while self.delayed:
             self.a_delayed_rename_arrives(0)
         self.pause_or_resume(False)
+        self.throttle_every = None
         for _ in range(3):
             self.beat(LEASE, None)
         # A restore's rename that lands after its purge began blocks that purge until a person looks.
@@ -375,8 +471,9 @@ class Promises(RuleBasedStateMachine):
         self.check()
 
     def teardown(self):
-        if sys.exc_info()[0] is None:
-            self.in_the_end_all_that_was_due_is_done_and_the_rest_comes_back()
+        with self.exits:
+            if sys.exc_info()[0] is None:
+                self.in_the_end_all_that_was_due_is_done_and_the_rest_comes_back()
 
 
 def test_the_promises_hold_whatever_happens_in_whatever_order(world):

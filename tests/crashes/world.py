@@ -257,6 +257,9 @@ class Process:
             if run_job(self.runtime, woken.pop(0)):
                 send_due(self.runtime)
 
+    def index(self):
+        self.runtime.surveyor.keep_current(lambda: None, check_gateways=True)
+
     def beat(self):
         run_periodic_tasks(self.runtime)
         self.work()

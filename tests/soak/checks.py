@@ -81,7 +81,7 @@ def _receipt_problems(story, state, receipts, must_erase):
             yield f"{story.name}: {len(left)} files are left, and the receipt does not say so"
         # Among a neighbour's files nobody can tell whose an uncommitted one is.
         excused = story.files.keys() - story.table.files.keys() if story.neighbour else set()
-        if must_erase and left - story.untouchable.keys() - excused:
+        if must_erase and left - story.untouchable.keys() - story.imported_late - excused:
             yield f"{story.name} ({story.layout}): {len(left)} files kept needlessly: {receipt['kept']}"
 
 

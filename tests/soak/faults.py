@@ -9,7 +9,7 @@ import psutil
 
 
 class Faults:
-    def __init__(self, cluster, seed, lease_seconds):
+    def __init__(self, cluster, seed, lease_seconds, await_import):
         self._cluster, self._rng, self._lease_seconds = cluster, random.Random(seed), lease_seconds
         self._deck, self._frozen = [], {}
         self.struck = Counter()
@@ -18,7 +18,8 @@ class Faults:
             "worker's process killed": self._kill_pool,
             "worker frozen past its lease": self._freeze_worker,
             "worker shut down": self._shut_down_worker,
-            "gateway killed": lambda: self._restart(self._ready(cluster.gateways)),
+            # If it can be, one that has just acknowledged an import and has yet to flush that.
+            "gateway killed": lambda: self._restart(await_import() or self._ready(cluster.gateways)),
             "beat killed": lambda: self._restart(cluster.beats[0]),
             "catalog killed": lambda: self._restart(cluster.catalog),
             "Redis flushed": cluster.redis.flush,

@@ -4,10 +4,12 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tests.soak import checks
 from tests.soak.faults import Faults
+from tests.soak.imperfect_upstream import imperfect_upstream
 from tests.soak.stories import Clients
 from tests.support.cluster import Cluster
 
@@ -18,6 +20,7 @@ _SETTINGS = {
     "ICEBIN_JOBS__SWEEP_EVERY": "500ms",
     "ICEBIN_JOBS__BACKOFF": "250ms",
     "ICEBIN_JOBS__TAKE_STOCK_EVERY": "10s",
+    "ICEBIN_STORAGE__RESCAN_EVERY": "20s",
     # Also how long the reconciler waits before it gives a rename up.
     "ICEBIN_UPSTREAM__TIMEOUT": "5s",
 }
@@ -32,13 +35,22 @@ class Soaked:
     answers: Counter
 
 
+@contextmanager
 def new_cluster(folder=None):
-    return Cluster(folder, gateways=2, workers=3, env=_SETTINGS)
+    with (
+        Cluster(folder, gateways=2, workers=0, env=_SETTINGS) as cluster,
+        imperfect_upstream(cluster.catalog.url) as upstream,
+    ):
+        for worker in [cluster.add_worker({"ICEBIN_UPSTREAM": upstream}) for _ in range(3)]:
+            worker.wait_until_ready()
+        yield cluster
 
 
 def soak(cluster, drops, seed, seconds, tell=lambda _line: None):
     """The seed fixes the tables, their plots and the order of the faults, but not where each one lands."""
-    clients, faults = Clients(cluster, seed), Faults(cluster, seed, _LEASE_SECONDS)
+    # Once a bypass is noticed, each purge has a scan of its own. Until then, purges rely on the index.
+    clients = Clients(cluster, seed, bypass_from=drops * 3 // 4)
+    faults = Faults(cluster, seed, _LEASE_SECONDS, clients.await_import)
     deadline, told = time.monotonic() + seconds, []
 
     def wait_until(condition, pause=0.05):

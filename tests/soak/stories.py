@@ -3,11 +3,18 @@
 import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from queue import Empty, SimpleQueue
 from threading import Event, Lock
 from uuid import uuid4
 
+import psycopg
+
+from lifecycle.references.full_scan import SMALL_CATALOG
 from tests.support.cluster import NoAnswer
+from tests.support.imports import import_commit
 from tests.support.stack import table_path
 from tests.support.synthetic import PLACEHOLDER, SyntheticTable, put_local
 
@@ -29,7 +36,15 @@ PLOTS = {
     "hold against expiry": (5, {"purged"}),
 }
 # Where its live neighbour is, if it has one, and how often.
-LAYOUTS = {"alone": 70, "same directory": 12, "inside it": 5, "longer name": 5, "shares a data file": 8}
+LAYOUTS = {
+    "alone": 50,
+    "same directory": 12,
+    "inside it": 5,
+    "longer name": 5,
+    "shares a data file": 8,
+    "imports a data file": 25,
+}
+_SCANNED_SINCE = "SELECT 1 FROM catalog_scan WHERE began_at > %s AND ended_at IS NOT NULL"
 
 
 class GaveUp(Exception):
@@ -47,6 +62,8 @@ class Story:
     neighbour: SyntheticTable | None = None
     # Those that a purge of it must leave: its neighbour's, and one outside the storage roots.
     untouchable: dict = field(default_factory=dict)
+    # What its neighbour imported after its purge had begun, which may go or stay.
+    imported_late: set = field(default_factory=set)
     # Whether its requests carry an Idempotency-Key.
     keyed: bool = False
     # The state in which an answer has promised that it ends, whatever its plot.
@@ -68,8 +85,10 @@ class Story:
 class Clients:
     """As patient as a scheduler: whatever gets no answer, or a 502 to 504, is sent again."""
 
-    def __init__(self, cluster, seed):
-        self._cluster, self._seed = cluster, seed
+    def __init__(self, cluster, seed, bypass_from):
+        self._cluster, self._seed, self._bypass_from = cluster, seed, bypass_from
+        # Takes the gateway of each import that is acknowledged.
+        self._importers = SimpleQueue()
         self.stop, self.answers, self._lock = Event(), Counter(), Lock()
 
     def prepare(self):
@@ -79,6 +98,17 @@ class Clients:
         gateway.api(
             "POST", "/policies", {"name": "brief", "namespace": BRIEF, "retain": f"{_BRIEF_SECONDS}s"}
         ).ok()
+        gateway.request("POST", "/v1/namespaces", {"namespace": ["idle"]}).ok()
+        for number in range(SMALL_CATALOG + 1):
+            table = {"name": f"t{number}", "schema": {"type": "struct", "fields": []}}
+            gateway.request("POST", "/v1/namespaces/idle/tables", table).ok()
+
+    def await_import(self):
+        """The gateway that acknowledges the next import, if one comes soon."""
+        self._importers = SimpleQueue()
+        with suppress(Empty):
+            return self._importers.get(timeout=2)
+        return None
 
     def tell(self, number):
         rng = random.Random(f"{self._seed}/{number}")
@@ -86,8 +116,50 @@ class Clients:
         self._register(story.name, story.table)
         if story.neighbour:
             self._register(f"{story.name}_neighbour", story.neighbour)
-        self._act(story, self._drop(story), rng)
+        imports = story.layout == "imports a data file"
+        if bypasses := imports and number >= self._bypass_from and number % 2 == 0:
+            self._import_behind_the_gateways(story)
+        deletion_id, delay = self._drop(story), rng.expovariate(3)
+        with ThreadPoolExecutor(1) as racer:
+            importing = imports and not bypasses and racer.submit(self._import, story, deletion_id, delay)
+            self._act(story, deletion_id, rng)
+        if importing:
+            importing.result()
         return story
+
+    def _import(self, story, deletion_id, delay):
+        """The file must stay if the purge had not begun when the commit was acknowledged."""
+        self._pause(delay)
+        wanted = self._commit_import(story, self._cluster.gateways)
+        if self._show(deletion_id)["state"] in ("purging", "purged"):
+            story.imported_late.add(wanted)
+        else:
+            story.untouchable[wanted] = len(PLACEHOLDER)
+
+    def _import_behind_the_gateways(self, story):
+        """The file must stay once a scan has begun since, and ended."""
+        story.untouchable[self._commit_import(story, [self._cluster.catalog])] = len(PLACEHOLDER)
+        since = datetime.now(UTC)
+        while True:
+            with suppress(psycopg.OperationalError):
+                if self._cluster.sql(_SCANNED_SINCE, since):
+                    return
+            self._pause(0.5)
+
+    def _commit_import(self, story, servers):
+        """Commits until a server acknowledges it, and returns the imported file."""
+        wanted, path = story.table.data_files[0], table_path(f"{story.name}_neighbour")
+
+        def commit(_):
+            # A new snapshot each time, since an earlier one may have landed without an answer.
+            server = random.choice(servers)
+            reply = server.request("POST", path, import_commit(story.neighbour, [wanted]))
+            if reply.status == 200 and server in self._cluster.gateways:
+                self._importers.put(server)
+            return reply
+
+        story.neighbour.metadata_location = self._send(commit, {200}).json["metadata-location"]
+        return wanted
 
     def _write_files(self, number, rng):
         [plot] = rng.choices(list(PLOTS), [weight for weight, _ in PLOTS.values()])

@@ -10,9 +10,9 @@ from tests.support.vendors import Vendor, error
 
 def split_page_token(query):
     """Returns a query without its page token, and that token as an offset. It is None if there is none."""
-    if "pageToken=" not in query:
+    [token] = parse_qs(query, keep_blank_values=True).get("pageToken", [None])
+    if token is None or not (token or "0").isdigit():
         return query, None
-    [token] = parse_qs(query, keep_blank_values=True)["pageToken"]
     return "&".join(part for part in query.split("&") if not part.startswith("pageToken=")), int(token or 0)
 
 
