@@ -3,6 +3,7 @@
 A scan can take minutes, so it takes no place in the pool from a purge or a sweep.
 """
 
+import fcntl
 import logging
 import threading
 import time
@@ -45,9 +46,13 @@ class IndexingThread:
         if check_gateways := time.monotonic() >= self._check_gateways_at:
             self._check_gateways_at = time.monotonic() + _CHECK_GATEWAYS_SECONDS
         try:
-            self._runtime.surveyor.keep_current(self._pulse, check_gateways=check_gateways)
-            resume_after_repair(self._runtime, LedgerJobQueue(self._runtime))
-        except _Stopping:
+            with (self._runtime.settings.home / "indexing.lock").open("a") as lock:
+                # A worker's processes would otherwise all read the same tables. A POSIX lock, since a fork
+                # would inherit any other kind.
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._runtime.surveyor.keep_current(self._pulse, check_gateways=check_gateways)
+                resume_after_repair(self._runtime, LedgerJobQueue(self._runtime))
+        except (_Stopping, BlockingIOError):
             pass
         except Exception as error:
             self._not_before = time.monotonic() + _PAUSE_AFTER_ERROR_SECONDS
