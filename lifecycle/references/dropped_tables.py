@@ -1,6 +1,6 @@
 """Scans dropped tables, which the ledger knows even after the upstream has forgotten them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlmodel import and_, col, or_, select
@@ -9,7 +9,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import protects_its_files
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles
-from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader
+from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, ignore_all
 from lifecycle.ledger.changes import NOTHING, ChangeSet, combine, create, delete, new_id, update
 from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.transaction import Reader, Transaction
@@ -84,6 +84,17 @@ class DroppedTables:
                 {d.id: r for d, r in outcomes if not isinstance(r, str) and _NOT_READ_IN_FULL not in r}
             )
 
+    def can_pass_over(self, deletion: Deletion, directories: Sequence[str]) -> bool:
+        """Tell whether a damaged table, and all that can be read of it, is on other storage than these."""
+        if not lies_on_other_storage(deletion, directories):
+            return False
+        reader = OtherTableReader(self.looker.storage, ignore_all)
+        try:
+            table, location = load_last_version(self.upstream, reader, deletion)
+        except Unreadable:
+            return True
+        return table is None or is_on_other_storage(self.looker.readable_reach(table, location), directories)
+
     def _scan_in_batches(self, ids: list[str], but: str) -> Iterator[list[tuple[Deletion, Reach | str]]]:
         for start in range(0, len(ids), _BATCH_SIZE):
             batch = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _BATCH_SIZE]))
@@ -104,7 +115,7 @@ class DroppedTables:
         except (Unreadable, DamagedFile) as error:
             if reader.is_excused:
                 return (*known, _EXCUSED)
-            return (*known, _UNCHECKED) if lies_on_other_storage(deletion, storage.roots) else str(error)
+            return (*known, _UNCHECKED) if self.can_pass_over(deletion, storage.roots) else str(error)
         except (UpstreamDown, UpstreamRefused) as error:
             if reader.is_excused:
                 return (*known, _EXCUSED, _INTERRUPTED)

@@ -113,6 +113,11 @@ class LiveTables:
             scanned = replace(scanned, reach=reach, read_in_full=in_full, excused=reader.used_excuse)
         except (Unreadable, DamagedFile) as error:
             scanned = replace(scanned, unreadable=str(error), excused=reader.is_excused)
+            may_be_passed_over = any(scanned.is_on_other_storage([r]) for r in self.looker.storage.roots)
+            if isinstance(error, DamagedFile) and may_be_passed_over:
+                # Its other manifests may name files on the storage whose purges would pass it over.
+                reach = self.looker.readable_reach(table_files_of(entry), entry.metadata_location)
+                scanned = replace(scanned, reach=coarsen([*writes, *reach]))
         except StorageError as error:
             raise StorageError(f"{address.table} could not be surveyed. {error}") from error
         if not scanned.is_in_doubt:

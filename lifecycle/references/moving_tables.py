@@ -89,14 +89,13 @@ def last_safe_revision(
 ) -> int | None:
     """Return a revision up to which no table that came after `revision` points into the directories.
 
-    Returns None if one may. A table that is registered or restored must be scanned for this, since its
-    reservation does not show where its snapshots point. One that a commit creates is left to the index.
+    Returns None if one may. A table that is registered or restored, or whose purge stops erasing, must be
+    scanned for this, since its reservation does not show where its snapshots point. One that a commit creates
+    is left to the index.
     """
     ledger = looker.ledger
     newest = reservations.changed_since(ledger, revision)
-    arrivals = [
-        reservation for reservation in newest if reservation.metadata_location or reservation.is_of_a_restore
-    ]
+    arrivals = [r for r in newest if r.metadata_location or r.is_of_a_restore or r.is_of_a_stopped_purge]
     if arrivals:
         found = catch_up(LiveTables(upstream, looker, {}), revision, utc_now(), for_deletion)
         uuids = {reservation.uuid for reservation in arrivals}

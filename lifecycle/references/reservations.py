@@ -17,7 +17,7 @@ from lifecycle.errors import Refused
 from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, delete, new_id, update
 from lifecycle.ledger.columns import bigint_column, json_column, key_column
 from lifecycle.ledger.transaction import Reader, Transaction
-from lifecycle.names import TableName
+from lifecycle.names import TableName, parked_id
 from lifecycle.states import State
 from lifecycle.text.locations import overlap
 
@@ -73,6 +73,11 @@ class Reservation(Row, table=True):
     def is_of_a_restore(self) -> bool:
         """Tell whether a restore made this. Any other reservation learns its directories with its UUID."""
         return self.landed and self.uuid is not None and not self.directories
+
+    @property
+    def is_of_a_stopped_purge(self) -> bool:
+        """Tell whether `reserve_again` made this. No client can reserve a parked name."""
+        return parked_id(self.owner.name) is not None
 
 
 def reserve(

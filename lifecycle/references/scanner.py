@@ -10,7 +10,7 @@ from typing import Any, Self
 from lifecycle.deletion import Deletion
 from lifecycle.iceberg.errors import Unreadable
 from lifecycle.iceberg.metadata import TableFiles, table_files
-from lifecycle.iceberg.reader import IgnoreError, TableReader
+from lifecycle.iceberg.reader import IgnoreError, TableReader, ignore_all
 from lifecycle.ledger.statements import table_of
 from lifecycle.ledger.store import Ledger
 from lifecycle.names import TableName
@@ -113,6 +113,10 @@ class ReferenceScanner:
         finally:
             if finder.learnt and table.uuid:
                 self._to_remember[key] = finder.groups()
+
+    def readable_reach(self, table: TableFiles, metadata_location: str | None) -> Reach:
+        """Return where a damaged table points, as far as its other files tell."""
+        return self.find_reach(table, metadata_location, ignore_all)[0]
 
     def save_cache(self, *, now: bool) -> None:
         """Save what was learnt of manifests to the ledger, if `now` or if enough has gathered.

@@ -41,7 +41,9 @@ from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
 from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import overlap
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Upstream
+from lifecycle.upstream.http import UpstreamRefused
 from lifecycle.upstream.parking import find_parked
 
 # Where each purge needs a scan of its own, one serves all the jobs that were waiting for this long.
@@ -139,6 +141,11 @@ class Surveyor:
         record_unreadable(self._ledger, DroppedTables(self._upstream, indexer.scanner).scan_pending(but=""))
         indexer.scanner.save_cache(now=True)
 
+    def require_rescan(self) -> None:
+        """Make every survey wait for a scan that begins after this, since the index may lack a table."""
+        with index.writing(self._ledger) as connection:
+            index.require_rescan(connection)
+
     def _ask_until_answered(
         self,
         indexer: Indexer,
@@ -172,13 +179,15 @@ class Surveyor:
         unlisted = [UnlistedNamespace.from_json(each) for each in scan.unlisted]
         if not is_own:
             unlisted = self._list_again(indexer, scan, unlisted)
+        echoes = []
         if is_recent and not is_own:
             unlisted += self._check_listing(for_deletion, unlisted)
+            echoes = self._find_echoes(for_deletion)
         failures = indexer.read_changed(all_of_them=True)
         before = self._rows(directories) | self._unexcused(scanner, index.rows_in_doubt(ledger))
         # Read again, since the index does not hear of a drop, nor of a repair in storage.
         stale = [a for a, row in before.items() if not (is_own and row.ticket > scan.ticket)]
-        outcomes = indexer.read([*stale, *self._read_under_other_settings(indexer)])
+        outcomes = indexer.read([*stale, *echoes, *self._read_under_other_settings(indexer)])
         failures = {a: e for a, e in failures.items() if a not in outcomes}
         failures |= {a: e for a, e in outcomes.items() if isinstance(e, Exception)}
         in_doubt = self._excused_failures(scanner, failures)
@@ -197,7 +206,7 @@ class Surveyor:
         if directories and self._has_lost_track(
             before, outcomes, tables + moved.sightings, directories, for_deletion
         ):
-            self._require_rescan()
+            self.require_rescan()
             return None
         return Survey(
             revision,
@@ -217,10 +226,6 @@ class Surveyor:
     def _new_ticket(self) -> int:
         with index.writing(self._ledger) as connection:
             return index.take_ticket(connection)
-
-    def _require_rescan(self) -> None:
-        with index.writing(self._ledger) as connection:
-            index.require_rescan(connection)
 
     def _last_scan(self, indexer: Indexer) -> CatalogScan | None:
         """Return the newest scan that has ended, unless changes may have been lost since it began."""
@@ -285,7 +290,7 @@ class Surveyor:
         excuses = indexer.scanner.excuses
         wanted = [each for each in unlisted if not excuses.covers_namespace(each.prefix, each.namespace)]
         if any(each.cause == BLIND for each in wanted):
-            self._require_rescan()  # Only a whole scan can tell that its listings have become whole.
+            self.require_rescan()  # Only a whole scan can tell that its listings have become whole.
             return unlisted
         return FullScan(indexer, scan).list_again(wanted) if wanted else unlisted
 
@@ -306,8 +311,23 @@ class Surveyor:
         ) and parked.name.name in (table.name for table in catalog.entries(levels))
         if is_shown or find_parked(catalog, deletion) != parked:
             return []
-        self._require_rescan()
+        self.require_rescan()
         return [UnlistedNamespace(deletion.prefix, levels, BLIND)]
+
+    def _find_echoes(self, deletion_id: str) -> list[TableAddress]:
+        """Return where other prefixes show the purged table's parked entry, which no gateway reports."""
+        if (deletion := self._ledger.get(Deletion, deletion_id)) is None:
+            return []
+        echoes = []
+        for prefix in warehouses.known_prefixes(self._ledger, self._upstream).keys() - {deletion.prefix}:
+            try:
+                if parked := find_parked(self._upstream.catalog(prefix).thorough(), deletion):
+                    echoes.append(TableAddress(prefix, parked.name))
+            except UpstreamRefused as refusal:
+                # The scan has judged a warehouse that is gone or forbidden.
+                if refusal.status != 403 and refusal.type != "NoSuchWarehouseException":
+                    raise
+        return echoes
 
     def _rows(self, directories: Sequence[str] | None) -> dict[TableAddress, IndexedTable]:
         everything = directories is None

@@ -25,7 +25,7 @@ from lifecycle.references.live_tables import load_entry
 from lifecycle.references.other_table_reader import OtherTableReader, has_left_the_catalog, reader_for
 from lifecycle.references.reach import digest
 from lifecycle.references.reservations import Reservation
-from lifecycle.references.scanner import ScannedTable, table_files_of
+from lifecycle.references.scanner import ReferenceScanner, ScannedTable, table_files_of
 from lifecycle.references.status import Problem, ProblemKind
 from lifecycle.references.surveyor import Survey
 from lifecycle.rules import kept_files
@@ -110,7 +110,7 @@ class OtherTables:
         for scanned in live.values():
             self._guard_scanned(scanned)
         for other, cause in survey.unreadable_deletions:
-            if not dropped_tables.lies_on_other_storage(other, self.directories):
+            if not self._can_pass_over(other):
                 raise self._error_for(other, cause)
             self._unchecked.add(other.id)
         others = dropped_tables.deletions_pointing_into(self.runtime.ledger, self.directories)
@@ -126,6 +126,11 @@ class OtherTables:
             self._guard_dropped(other)
         self.spool.add_checked([*live, *(other.id for other in dropped)])
         return bool(live or dropped)
+
+    def _can_pass_over(self, other: Deletion) -> bool:
+        runtime = self.runtime
+        scanner = ReferenceScanner(runtime.ledger, runtime.storage, runtime.settings.storage, self.pulse)
+        return dropped_tables.DroppedTables(runtime.upstream, scanner).can_pass_over(other, self.directories)
 
     def _count_in_doubt(self, survey: Survey) -> None:
         """Note the tables and namespaces that the survey could not read, and that do not block."""
@@ -186,7 +191,7 @@ class OtherTables:
         elif scanned.uuid and scanned.uuid == self.deletion.uuid:
             self.has_live_twin = True
         if self._blocks(scanned):
-            if not self._is_listed(scanned):
+            if self._has_left_its_name(scanned):
                 raise TableMoved
             raise self._error_for(TableAddress(scanned.prefix, scanned.table), str(scanned.unreadable))
         if not self._guard_live(label, scanned):
@@ -209,8 +214,13 @@ class OtherTables:
         unsettled = (State.DROPPING, State.ABORTED, State.RESTORED)
         return other is not None and other.prefix == scanned.prefix and other.state not in unsettled
 
-    def _is_listed(self, scanned: ScannedTable) -> bool:
-        return scanned.table in self.runtime.upstream.catalog(scanned.prefix).entries(scanned.table.namespace)
+    def _has_left_its_name(self, scanned: ScannedTable) -> bool:
+        """Tell whether a new survey would lack the table. One that is only unlisted stays in the index."""
+        upstream = self.runtime.upstream
+        if scanned.table in upstream.catalog(scanned.prefix).entries(scanned.table.namespace):
+            return False
+        entry = load_entry(upstream, TableAddress(scanned.prefix, scanned.table))
+        return not entry or not (entry.damage or entry.uuid == scanned.uuid)
 
     def _guard_live(self, label: str, scanned: ScannedTable) -> bool:
         """Guard the files that a live table reaches, and return whether all of it could be read."""

@@ -92,6 +92,8 @@ def seal(control: PurgeControl) -> None:
                 raise
         parked = find_parked_entry(catalog, deletion)
     if parked is None:
+        if deletion.kind is Kind.TABLE and deletion.erases_files:
+            control.runtime.surveyor.require_rescan()
         _record_phase(control, Phase.DROPPED, "purge.no-entry", {}, outdate_plan)
         return
     facts = parked.entry.facts()
@@ -122,6 +124,9 @@ def drop_entry(
         in_doubt = (
             not has_dropped or bool(restored) or restore_outcomes.exists_as(catalog, deletion, deletion.table)
         )
+        if in_doubt or deletion.branched:
+            # No gateway has reported where the entry went or was copied, so only a scan can find it.
+            control.runtime.surveyor.require_rescan()
 
     def outdate_if_needed(transaction: Transaction, current: Deletion, job: Job) -> ChangeSet:
         return outdate_plan(transaction, current, job) if in_doubt or needs_new_plan(transaction) else NOTHING

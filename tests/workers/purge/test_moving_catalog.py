@@ -15,7 +15,7 @@ from lifecycle.service.reconcile import reconcile_deletion
 from lifecycle.storage.registry import Storage
 from lifecycle.upstream import warehouses
 from tests.support.stack import table_path
-from tests.workers.purge.lake import kept, kept_for
+from tests.workers.purge.lake import Crash, crash, kept, kept_for
 
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
 
@@ -352,3 +352,44 @@ def test_a_table_that_a_branch_still_has_keeps_its_files(open_lake, tmp_path, br
     body = {"name": name, "metadata-location": table.metadata_location}
     lake.behind_the_gateway("POST", "/v1/second/namespaces/db/register", body)
     assert (kept(lake.purge(deletion)), lake.files()) == ({"shared": len(table.files)}, set(table.files))
+
+
+def test_an_alias_is_noticed_though_the_last_scan_was_before_the_drop(open_lake, tmp_path, catalog_size):
+    lake = with_second_prefix(open_lake, tmp_path, own_tables=False)
+    lake.live("db.t", "t")
+    lake.index()
+    deletion = lake.drop("db.t")
+    assert "under another prefix" in lake.dry_run(deletion).ok()["notes"][-1]
+
+
+def test_a_copy_of_the_entry_that_a_branch_made_since_the_last_scan_keeps_its_files(
+    open_lake, tmp_path, catalog_size
+):
+    lake = with_second_prefix(open_lake, tmp_path, own_tables=True)
+    lake.live("db.bystander", "bystander")
+    deletion = lake.dropped(table := lake.build("t"))
+    lake.index()
+    lake.behind_the_gateway("POST", "/v1/second/namespaces", {"namespace": ["db"]})
+    body = {"name": lake.deletion(deletion).parked.name, "metadata-location": table.metadata_location}
+    lake.behind_the_gateway("POST", "/v1/second/namespaces/db/register", body)
+    assert (kept(lake.purge(deletion)), lake.files("t/")) == ({"shared": len(table.files)}, set(table.files))
+
+
+@pytest.mark.parametrize("stop", ["hold", "keep-files"])
+def test_a_purge_that_stops_erasing_keeps_what_its_table_imported_from_one_under_way(local, table, stop):
+    def stop_theirs():
+        if stop == "hold":
+            local.api("POST", "/holds", {"target": theirs, "case": "C-1", "reason": "suit"}).ok()
+        else:
+            local.order_purge(theirs, keep_files=True).ok()
+
+    wanted = max(table.data_files)
+    theirs = local.dropped(local.borrower([wanted]))
+    local.index()
+    local.tap.before("delete", crash)
+    with pytest.raises(Crash):
+        local.attempt(theirs)
+    local.tap.batch_size = 1
+    local.tap.before("delete", stop_theirs)
+    local.attempt(local.dropped(table))
+    assert wanted in local.files()

@@ -9,6 +9,14 @@ from tests.workers.purge.lake import Crash, crash, kept
 PROTECTED = {"status": 409, "error_type": "ProtectedTabularDeletionWithoutForce", "times": 1000}
 
 
+@pytest.fixture
+def scanned(local, catalog_size):
+    """A lake whose catalog has been scanned, with one table in it."""
+    local.live("db.bystander", "bystander")
+    local.index()
+    return local
+
+
 def shown(lake, deletion):
     return lake.api("GET", f"/deletions/{deletion}").ok()
 
@@ -85,57 +93,57 @@ def test_a_purge_that_is_given_up_forgets_a_course_that_only_a_policy_set(local)
 
 
 @pytest.mark.parametrize("name", ["t", "elsewhere"])
-def test_a_rename_that_outlives_the_seal_costs_the_table_no_file(local, name):
-    table = local.build("t")
-    deletion = local.dropped(table, "db.t")
+def test_a_rename_that_outlives_the_seal_costs_the_table_no_file(scanned, name):
+    table = scanned.build("t")
+    deletion = scanned.dropped(table, "db.t")
     sealed = f"icebin_{deletion}_sealed"
-    local.wire.fail("DELETE", sealed, before=lambda: rename_behind_the_gateway(local, sealed, name))
-    local.attempt(deletion)
-    local.assert_whole(f"db.{name}", table)
+    scanned.wire.fail("DELETE", sealed, before=lambda: rename_behind_the_gateway(scanned, sealed, name))
+    scanned.attempt(deletion)
+    scanned.assert_whole(f"db.{name}", table)
 
 
-def test_nor_does_one_that_lands_before_the_drop_is_sent(local):
-    table = local.build("t")
-    deletion = local.dropped(table, "db.t")
+def test_nor_does_one_that_lands_before_the_drop_is_sent(scanned):
+    table = scanned.build("t")
+    deletion = scanned.dropped(table, "db.t")
     sealed = f"icebin_{deletion}_sealed"
-    local.wire.fail("GET", sealed)  # The load that confirms the seal.
-    local.wire.fail("GET", sealed, before=lambda: rename_behind_the_gateway(local, sealed, "t"))
-    assert kept(local.purge(deletion)) == {"shared": len(table.files)}
-    local.assert_whole("db.t", table)
+    scanned.wire.fail("GET", sealed)  # The load that confirms the seal.
+    scanned.wire.fail("GET", sealed, before=lambda: rename_behind_the_gateway(scanned, sealed, "t"))
+    assert kept(scanned.purge(deletion)) == {"shared": len(table.files)}
+    scanned.assert_whole("db.t", table)
 
 
-def test_nor_does_an_entry_that_is_left_under_the_old_name(local):
-    table = local.build("t")
-    deletion = local.dropped(table, "db.t")
-    local.wire.fail("DELETE", "_sealed", before=lambda: local.point_at("db.t", table))
-    assert kept(local.purge(deletion)) == {"shared": len(table.files)}
-    local.assert_whole("db.t", table)
+def test_nor_does_an_entry_that_is_left_under_the_old_name(scanned):
+    table = scanned.build("t")
+    deletion = scanned.dropped(table, "db.t")
+    scanned.wire.fail("DELETE", "_sealed", before=lambda: scanned.point_at("db.t", table))
+    assert kept(scanned.purge(deletion)) == {"shared": len(table.files)}
+    scanned.assert_whole("db.t", table)
 
 
-def test_a_restore_that_was_given_up_and_lands_after_the_seal_wins(local):
-    table = local.build("t")
-    deletion = local.dropped(table, "db.t")
-    tried = update(local.deletion(deletion), restore_namespace=("db",), restore_name="back")
-    local.ledger.write(tried + audit_note("restore.given-up", "test"))
+def test_a_restore_that_was_given_up_and_lands_after_the_seal_wins(scanned):
+    table = scanned.build("t")
+    deletion = scanned.dropped(table, "db.t")
+    tried = update(scanned.deletion(deletion), restore_namespace=("db",), restore_name="back")
+    scanned.ledger.write(tried + audit_note("restore.given-up", "test"))
     sealed = f"icebin_{deletion}_sealed"
-    local.wire.fail("DELETE", sealed, before=lambda: rename_behind_the_gateway(local, sealed, "back"))
-    local.attempt(deletion)
-    local.tick()
-    assert (shown(local, deletion)["state"], local.job(deletion).state) == ("restored", "cancelled")
-    local.assert_whole("db.back", table)
+    scanned.wire.fail("DELETE", sealed, before=lambda: rename_behind_the_gateway(scanned, sealed, "back"))
+    scanned.attempt(deletion)
+    scanned.tick()
+    assert (shown(scanned, deletion)["state"], scanned.job(deletion).state) == ("restored", "cancelled")
+    scanned.assert_whole("db.back", table)
 
 
-def test_a_crash_after_the_drop_does_not_skip_the_look_for_a_live_entry(local):
-    table = local.build("t")
-    deletion = local.dropped(table, "db.t")
+def test_a_crash_after_the_drop_does_not_skip_the_look_for_a_live_entry(scanned):
+    table = scanned.build("t")
+    deletion = scanned.dropped(table, "db.t")
 
     def leave_an_entry():
-        local.point_at("db.t", table)
-        local.tap.before("scan", crash)
+        scanned.point_at("db.t", table)
+        scanned.tap.before("scan", crash)
 
-    local.wire.fail("DELETE", "_sealed", before=leave_an_entry)
+    scanned.wire.fail("DELETE", "_sealed", before=leave_an_entry)
     with pytest.raises(Crash):
-        local.attempt(deletion)
-    assert local.recover(deletion).state == "succeeded"
-    assert local.request("GET", table_path("db.t")).status == 200
-    local.assert_whole("db.t", table)
+        scanned.attempt(deletion)
+    assert scanned.recover(deletion).state == "succeeded"
+    assert scanned.request("GET", table_path("db.t")).status == 200
+    scanned.assert_whole("db.t", table)

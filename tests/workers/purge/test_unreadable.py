@@ -371,6 +371,27 @@ def test_a_table_that_is_known_to_have_imported_from_the_purged_tables_storage_b
     assert OTHER in s3.blocked(s3.dropped(old))
 
 
+@pytest.mark.parametrize("roots", ["s3", "both"])
+def test_so_does_one_whose_readable_manifests_show_that_at_its_first_scan(s3, state, roots):
+    if roots == "both":
+        s3.configure(roots=StorageSettings(roots=[s3.root, f"{s3.folder}/disk"]).roots)
+    old = s3.build("old")
+    new = with_commits(SyntheticTable(put_local, f"{s3.folder}/disk/other"), old.data_files)
+    put_local(new.commit(1).manifests[-1], b"not Avro")
+    add(s3, new, state)
+    assert OTHER in s3.blocked(s3.dropped(old))
+
+
+def test_a_table_that_is_hidden_from_listings_and_refused_blocks_by_name(local, either_path):
+    add(local, local.build("other"), "live")
+    local.index()
+    local.behind_the_gateway("DELETE", stack.table_path(OTHER))
+    local.live("db.bystander", "bystander")
+    local.wire.fail("GET", "/tables/other?", status=403, error_type="ForbiddenException", times=999)
+    local.runtime.surveyor.require_rescan()
+    assert f"icebin excuse add {OTHER}" in local.blocked(local.dropped(local.build("t")))
+
+
 def test_a_table_that_becomes_unreadable_between_batches_is_counted(local):
     local.tap.batch_size = 2
     local.configure(excused=(OTHER,))
