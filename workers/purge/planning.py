@@ -67,6 +67,7 @@ class ActivePlan:
     gone: tuple[int, int] | None = None
     # On the monotonic clock: before then, a look for new commits would cost too much of the deleting time.
     _next_look_at: float = 0
+    _has_looked: bool = False
 
     def require_current(self, ledger: Reader, deletion: Deletion) -> None:
         """Raise `PlanOutdated` if a table or a rule that has come since may need the plan's files."""
@@ -101,11 +102,15 @@ class ActivePlan:
         with about_other_tables():
             survey = runtime.surveyor.survey_again(deletion.id, control.pulse, directories)
             try:
-                is_outdated = others.guard_changes(survey) and self.spool.deletes_a_guarded_file()
+                # An earlier slice may have guarded a file, and been stopped before it could discard the plan.
+                is_resumed = self.made_for is None and not self._has_looked
+                may_differ = others.guard_changes(survey) or is_resumed
+                is_outdated = may_differ and self.spool.deletes_a_guarded_file()
             except TableMoved:
                 is_outdated = True
         if is_outdated:
             self.discard(control)
+        self._has_looked = True
         others.add_counts_to(self.summary)
         took = time.monotonic() - began
         self._next_look_at = began + took / _MAX_SHARE_OF_LOOKING if took > _QUICK_LOOK_SECONDS else 0

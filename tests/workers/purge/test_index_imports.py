@@ -159,6 +159,25 @@ def test_an_import_is_not_forgotten_when_purging_is_paused_just_as_it_is_found(
     indexed.assert_import_is_spared(receipt=indexed.receipt(indexed.deletion_id))
 
 
+@in_a_large_catalog
+def test_nor_when_the_pause_ends_before_the_job_is_handed_back(indexed, after_the_plan, monkeypatch):
+    def discarding_in_a_pause(self, control):
+        monkeypatch.setattr(planning.ActivePlan, "discard", discard)
+        indexed.api("POST", "/pause", {}).ok()
+        try:
+            discard(self, control)
+        finally:
+            indexed.api("POST", "/resume", {}).ok()
+
+    discard = planning.ActivePlan.discard
+    monkeypatch.setattr(planning.ActivePlan, "discard", discarding_in_a_pause)
+    indexed.index()
+    after_the_plan(indexed.imports)
+    indexed.attempt(indexed.deletion_id)
+    indexed.tick()
+    indexed.assert_import_is_spared(receipt=indexed.receipt(indexed.deletion_id))
+
+
 @in_both_modes_and_on_postgresql
 def test_a_gateway_that_is_killed_with_changes_unflushed_makes_a_scan_due(
     indexed, after_the_plan, monkeypatch
