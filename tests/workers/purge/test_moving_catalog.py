@@ -118,8 +118,9 @@ def test_a_table_that_is_restored_during_the_survey_is_found(
     # It lies inside the table's location, so it is loaded again for the plan.
     local.live("db.nested", "t/nested", 0)
     if when == "a claim is followed":
-        create(local, "staged", **{"stage-create": True}).ok()
-    target = "/tables/staged?" if when == "a claim is followed" else "/tables/nested?"
+        local.wire.fail("POST", "/db/tables", status=503)
+        create(local, "unanswered")
+    target = "/tables/unanswered?" if when == "a claim is followed" else "/tables/nested?"
     local.wire.fail("GET", target, times=when == "neighbours are read")
     local.wire.fail("GET", target, before=lambda: local.restore(theirs).ok())
     assert kept(local.dry_run(deletion).ok()) == {"shared": 1}
