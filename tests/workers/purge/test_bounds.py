@@ -11,7 +11,8 @@ from tests.support.stack import table_path
 
 
 def surveys(lake):
-    return sum(target.startswith("/v1/namespaces?pageToken") for _, target, _ in lake.wire.requests)
+    """Counts full scans, since only they look for namespaces below `db`."""
+    return sum(target.startswith("/v1/namespaces?parent=db&") for _, target, _ in lake.wire.requests)
 
 
 def test_a_second_survey_reads_only_new_manifests_even_on_another_worker(local):
