@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import orjson
 
 from lifecycle.errors import BadInput
-from lifecycle.names import Kind, Namespace, TableName
+from lifecycle.names import Kind, Namespace, TableName, fold_case
 from lifecycle.settings.model import UpstreamSettings
 from lifecycle.upstream import vendors
 from lifecycle.upstream.entries import Entry
@@ -178,7 +178,11 @@ class Catalog:
             if failure.status != 500:
                 raise
             damage = f"the upstream cannot load it ({failure})"
-        listed = any(name == table for name in self.entries(table.namespace, kind))
+        # A catalog that ignores letter case lists a table in another spelling than a client may have used.
+        listed = any(
+            name == table or (self.is_thorough and fold_case(name.levels) == fold_case(table.levels))
+            for name in self.entries(table.namespace, kind)
+        )
         return Entry(damage=damage.replace("\0", "")) if listed else None
 
     def rename(self, source: TableName, destination: TableName, kind: Kind = Kind.TABLE) -> None:

@@ -181,15 +181,31 @@ def test_a_purge_ends_though_a_table_is_swapped_at_each_read_of_it(indexed):
     indexed.assert_import_is_spared(receipt=indexed.receipt(indexed.deletion_id))
 
 
-@in_a_large_catalog
-def test_a_table_is_followed_through_renames_that_spell_it_in_another_case(indexed, monkeypatch):
+@pytest.fixture
+def ignoring_case(monkeypatch):
     def in_lower_case(self, call):
-        return answer(
-            self, replace(call, path=call.path.lower(), body=call.body.replace(b"SECOND", b"second"))
-        )
+        body = call.body.replace(b"SECOND", b"second")
+        return answer(self, replace(call, path=call.path.lower(), body=body))
 
     answer = Imperfect.answer
     monkeypatch.setattr(Imperfect, "answer", in_lower_case)
+
+
+@in_a_large_catalog
+@pytest.mark.usefixtures("ignoring_case")
+def test_a_commit_in_another_case_is_not_forgotten_when_its_load_fails(indexed):
+    indexed.read_changed()
+    indexed.index()
+    indexed.imports("db.NEW")
+    outage = indexed.wire.fail("GET", "/tables/NEW?", status=500, times=1000)
+    indexed.read_changed()
+    outage.times = 0
+    indexed.assert_import_is_spared()
+
+
+@in_a_large_catalog
+@pytest.mark.usefixtures("ignoring_case")
+def test_a_table_is_followed_through_renames_that_spell_it_in_another_case(indexed):
     indexed.index()
     indexed.imports()
     indexed.wire.fail("GET", "/tables/new?", before=lambda: indexed.rename("db.new", "db.second").ok())

@@ -253,3 +253,32 @@ def test_an_unanswered_commit_to_an_impossible_name_stops_no_purge(indexed, name
     change = {"identifier": {"namespace": ["db"], "name": name}, "requirements": [], "updates": []}
     indexed.request("POST", "/v1/transactions/commit", {"table-changes": [change]})
     assert indexed.purge(indexed.deletion_id)["outcome"] == "erased"
+
+
+@in_both_modes
+@pytest.mark.parametrize("status", [403, 503])
+@pytest.mark.parametrize("when", ["sealed", "erasing"])
+def test_a_look_that_fails_after_the_purge_has_begun_stops_it_until_it_can_look(
+    indexed, monkeypatch, when, status
+):
+    def import_unseen():
+        indexed.imports()
+        indexed.wire.fail("GET", "/tables/new?", status=status, times=1000)
+
+    monkeypatch.setattr(planning, "_QUICK_LOOK_SECONDS", 3600)
+    indexed.index()
+    indexed.tap.batch_size = 1
+    if when == "sealed":
+        indexed.wire.fail("POST", "/tables/rename", before=import_unseen)
+    else:
+        indexed.tap.before("delete", import_unseen)
+    job = indexed.attempt(indexed.deletion_id)
+    assert job.state == ("blocked" if status == 403 else "pending")
+    assert "db.new" in job.error
+    assert len(indexed.tap.batches) == (when == "erasing")
+    is_given_up = (when, status) == ("sealed", 403)
+    assert indexed.deletion(indexed.deletion_id).state == ("retained" if is_given_up else "purging")
+    indexed.wire.faults.clear()
+    indexed.api("POST", f"/jobs/{job.id}/retry")
+    assert indexed.recover(indexed.deletion_id).state == "succeeded"
+    indexed.assert_import_is_spared(receipt=indexed.receipt(indexed.deletion_id))
