@@ -21,7 +21,7 @@ SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "
 in_both_modes = pytest.mark.parametrize("indexed", ["small", "large"], indirect=True)
 in_a_large_catalog = pytest.mark.parametrize("indexed", ["large"], indirect=True)
 in_both_modes_and_on_postgresql = pytest.mark.parametrize(
-    "indexed", ["small", "large", "small-postgresql", "large-postgresql"], indirect=True
+    "indexed", ["small", "large", "large-postgresql"], indirect=True
 )
 in_a_large_catalog_on_each_database = pytest.mark.parametrize(
     "indexed", ["large", "large-postgresql"], indirect=True

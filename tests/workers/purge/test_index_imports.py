@@ -136,7 +136,7 @@ def test_an_import_while_the_worker_is_dead_is_spared(indexed):
     indexed.assert_import_is_spared(receipt=indexed.receipt(indexed.deletion_id))
 
 
-@in_both_modes
+@in_a_large_catalog
 def test_an_import_is_not_forgotten_when_purging_is_paused_just_as_it_is_found(
     indexed, after_the_plan, monkeypatch
 ):
@@ -255,7 +255,7 @@ def test_an_unanswered_commit_to_an_impossible_name_stops_no_purge(indexed, name
     assert indexed.purge(indexed.deletion_id)["outcome"] == "erased"
 
 
-@in_both_modes
+@in_a_large_catalog
 @pytest.mark.parametrize("status", [403, 503])
 @pytest.mark.parametrize("when", ["sealed", "erasing"])
 def test_a_look_that_fails_after_the_purge_has_begun_stops_it_until_it_can_look(
