@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import signal
 
@@ -36,6 +37,14 @@ def pytest_collection_finish():
     """Spares each garbage collection the libraries and test items, which stay until the end."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def _no_log_handler_outlives_its_stream():
+    """A command that runs in this process sets up logging to the stream that its test has captured."""
+    yield
+    root = logging.getLogger()
+    root.handlers[:] = [each for each in root.handlers if type(each) is not logging.StreamHandler]
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Requests that carry an Idempotency-Key, and what a killed gateway leaves of one."""
 
+import threading
 import uuid
 from datetime import timedelta
 
@@ -65,4 +66,6 @@ class Outage:
             raise LedgerDown("The ledger is not available: injected.")
 
     def _commit(self, _):
-        self._left -= 1
+        # The gateway's reports to the reference index come at any time.
+        if threading.current_thread().name != "changes":
+            self._left -= 1

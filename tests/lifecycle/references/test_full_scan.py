@@ -179,14 +179,14 @@ def test_a_scan_that_is_out_of_date_is_not_resumed(indexed, monkeypatch, since):
     if since == "hours have passed":
         indexed.age_scans(timedelta(hours=2))
     else:
-        indexed.runtime.surveyor._require_rescan()
+        indexed.runtime.surveyor.require_rescan()
     indexed.assert_import_is_spared()
 
 
 @in_a_large_catalog_on_each_database
 def test_a_scan_that_ends_after_a_later_one_does_not_take_its_place(indexed):
     slow = someone_elses_scan(indexed)
-    indexed.runtime.surveyor._require_rescan()
+    indexed.runtime.surveyor.require_rescan()
     later = someone_elses_scan(indexed).run()
     slow.run()
     assert full_scan.newest_scan(indexed.ledger, later.scope, ended=True).ticket == later.ticket
