@@ -66,18 +66,19 @@ class ChangeLog:
         self._thread.join(PATIENCE_SECONDS)
 
     def _run(self) -> None:
-        alert, is_failing, is_last = 0, False, False
+        alert, is_failing, is_last, is_woken = 0, False, False, False
         while not is_last:
             is_last = self._closing
             try:
                 answered = self._poll(is_idle=not alert, is_last=is_last)
-                alert, is_failing = _ALERT_POLLS if answered else max(alert - 1, 0), False
+                # Whoever has woken it will do so again, so only another process's barrier alerts it.
+                alert, is_failing = _ALERT_POLLS if answered and not is_woken else max(alert - 1, 0), False
             except Exception as error:
                 if not is_failing:
                     log.warning("Commits cannot be reported to the reference index for now. %s", error)
                 alert, is_failing = 0, True
             self._tried.set()
-            if not is_last and self._woken.wait(_ALERT_POLL_SECONDS if alert else POLL_SECONDS):
+            if is_woken := not is_last and self._woken.wait(_ALERT_POLL_SECONDS if alert else POLL_SECONDS):
                 self._woken.clear()
 
     def _poll(self, *, is_idle: bool, is_last: bool) -> bool:

@@ -29,7 +29,7 @@ from lifecycle.references.full_scan import (
     is_leased,
     newest_scan,
 )
-from lifecycle.references.index import CatalogScan, IndexedTable, TableAddress
+from lifecycle.references.index import CatalogScan, ChangedTable, IndexedTable, TableAddress
 from lifecycle.references.indexer import Indexer, Outcome
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, LiveTables
 from lifecycle.references.moving_tables import catch_up
@@ -82,6 +82,8 @@ class Survey:
     in_doubt: tuple[ScannedTable, ...] = ()
     # Every namespace that could not be listed, excused or not.
     unlisted: tuple[UnlistedNamespace, ...] = ()
+    # The index's ticket just before it was asked. Any later write to the index raises it.
+    ticket: int | None = None
 
 
 class Surveyor:
@@ -114,6 +116,13 @@ class Surveyor:
     ) -> Survey:
         """Return the same for a purge that has its plan. The age of the last scan no longer matters to it."""
         return self._ask_until_answered(self._indexer(pulse), for_deletion, directories, None)
+
+    def has_news_since(self, survey: Survey, pulse: Callable[[], None]) -> bool:
+        """Tell whether a gateway has acknowledged a commit, or the index has changed, since this survey."""
+        wait_for_gateways(self._ledger, pulse)
+        # The marks first, since whoever clears one has raised the ticket by then.
+        is_marked = self._ledger.first(select(ChangedTable.id)) is not None
+        return is_marked or index.state(self._ledger).ticket != survey.ticket
 
     def prepare(self, since_revision: int, pulse: Callable[[], None]) -> None:
         """Get ready for a purge's survey. Raises `ScanUnderWay` if it would have to wait for a long scan.
@@ -191,6 +200,7 @@ class Surveyor:
         failures = {a: e for a, e in failures.items() if a not in outcomes}
         failures |= {a: e for a, e in outcomes.items() if isinstance(e, Exception)}
         in_doubt = self._excused_failures(scanner, failures)
+        ticket = index.state(ledger).ticket
         doubted = index.rows_in_doubt(ledger)
         rows = self._rows(directories) | self._unexcused(scanner, doubted)
         if self._read_under_other_settings(indexer) - failures.keys():
@@ -218,6 +228,7 @@ class Surveyor:
             moved.unreadable_deletions,
             (*in_doubt, *(ScannedTable.from_json(row.facts) for row in doubted)),
             tuple(unlisted),
+            ticket,
         )
 
     def _indexer(self, pulse: Callable[[], None]) -> Indexer:

@@ -20,7 +20,7 @@ from lifecycle.names import Kind
 from lifecycle.references import moving_tables, reservations
 from lifecycle.references.dropped_tables import deletions_pointing_into, reach_rows
 from lifecycle.references.scanner import ReferenceScanner
-from lifecycle.references.surveyor import MAX_SURVEY_AGE
+from lifecycle.references.surveyor import MAX_SURVEY_AGE, Survey
 from lifecycle.rules import kept_files
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
@@ -67,7 +67,7 @@ class ActivePlan:
     gone: tuple[int, int] | None = None
     # On the monotonic clock: before then, a look for new commits would cost too much of the deleting time.
     _next_look_at: float = 0
-    _has_looked: bool = False
+    _last_look: Survey | None = None
 
     def require_current(self, ledger: Reader, deletion: Deletion) -> None:
         """Raise `PlanOutdated` if a table or a rule that has come since may need the plan's files."""
@@ -103,21 +103,27 @@ class ActivePlan:
             survey = runtime.surveyor.survey_again(deletion.id, control.pulse, directories)
             try:
                 # An earlier slice may have guarded a file, and been stopped before it could discard the plan.
-                is_resumed = self.made_for is None and not self._has_looked
+                is_resumed = self.made_for is None and self._last_look is None
                 may_differ = others.guard_changes(survey) or is_resumed
                 is_outdated = may_differ and self.spool.deletes_a_guarded_file()
             except TableMoved:
                 is_outdated = True
         if is_outdated:
             self.discard(control)
-        self._has_looked = True
+        self._last_look = survey
         others.add_counts_to(self.summary)
         took = time.monotonic() - began
         self._next_look_at = began + took / _MAX_SHARE_OF_LOOKING if took > _QUICK_LOOK_SECONDS else 0
 
     def look_for_new_references(self, control: PurgeControl) -> None:
-        """Call `require_no_new_reference` between two batches, unless that is slow and was just done."""
-        if time.monotonic() >= self._next_look_at:
+        """Call `require_no_new_reference` between two batches, if anything has been committed since.
+
+        A slow look is not repeated at once.
+        """
+        surveyor, last = control.runtime.surveyor, self._last_look
+        if time.monotonic() < self._next_look_at:
+            return
+        if last is None or surveyor.has_news_since(last, control.pulse):
             self.require_no_new_reference(control)
 
     def keeps_released_files(self, transaction: Transaction) -> bool:
