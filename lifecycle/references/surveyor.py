@@ -33,7 +33,7 @@ from lifecycle.references.index import CatalogScan, ChangedTable, IndexedTable, 
 from lifecycle.references.indexer import Indexer, Outcome
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, LiveTables
 from lifecycle.references.moving_tables import catch_up
-from lifecycle.references.reservations import Reservation
+from lifecycle.references.reservations import Reservation, changed_since
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
 from lifecycle.references.unreadable_deletions import record_unreadable
 from lifecycle.settings.model import StorageSettings
@@ -118,11 +118,12 @@ class Surveyor:
         return self._ask_until_answered(self._indexer(pulse), for_deletion, directories, None)
 
     def has_news_since(self, survey: Survey, pulse: Callable[[], None]) -> bool:
-        """Tell whether a gateway has acknowledged a commit, or the index has changed, since this survey."""
+        """Tell whether a table has been committed to, reserved or indexed since this survey."""
         wait_for_gateways(self._ledger, pulse)
         # The marks first, since whoever clears one has raised the ticket by then.
         is_marked = self._ledger.first(select(ChangedTable.id)) is not None
-        return is_marked or index.state(self._ledger).ticket != survey.ticket
+        is_indexed = index.state(self._ledger).ticket != survey.ticket
+        return is_marked or is_indexed or bool(changed_since(self._ledger, survey.revision))
 
     def prepare(self, since_revision: int, pulse: Callable[[], None]) -> None:
         """Get ready for a purge's survey. Raises `ScanUnderWay` if it would have to wait for a long scan.
