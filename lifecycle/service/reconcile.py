@@ -124,7 +124,7 @@ def reconcile_inventory(runtime: Runtime) -> int:
     runtime.aliases.merge()
     for prefix, configured in warehouses.known_prefixes(runtime.ledger, runtime.upstream).items():
         try:
-            changed += sum(_Inventory(runtime, runtime.upstream.catalog(prefix)).reconcile())
+            changed += sum(_Inventory(runtime, runtime.upstream.catalog(prefix).thorough()).reconcile())
         except IcebinError as error:
             if not configured and isinstance(error, UpstreamRefused) and error.status in (400, 404):
                 inventory_log.warning(

@@ -172,3 +172,10 @@ def test_a_sweep_that_could_not_check_everything_fails_and_adopts_the_rest(stack
 def test_a_warehouse_that_was_used_once_and_is_gone_fails_no_sweep(stack, ledger_file):
     stack.ledger.transact(lambda moment: warehouses.record_used_prefix(moment, "gone"))
     assert reconcile_inventory(stack.runtime) == 0
+
+
+@pytest.mark.parametrize("path", ["/namespaces?", "/sales/tables?"])
+def test_a_throttled_listing_is_repeated(stack, ledger_file, path):
+    stack.drop("sales.orders")
+    fault = stack.wire.fail("GET", path, status=429, error_type="TooManyRequestsException")
+    assert (reconcile_inventory(stack.runtime), fault.times) == (0, 0)
