@@ -21,6 +21,9 @@ Namespace = Annotated[
     str | None, typer.Option(metavar="NS", help="A namespace, with all that lies below it.")
 ]
 Bucket = Annotated[str | None, typer.Option(metavar="URL", help="A bucket: s3://BUCKET.")]
+TopLevel = Annotated[
+    str | None, typer.Option(metavar="WAREHOUSE", help="The listing of a warehouse's top level, and no more.")
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -42,6 +45,7 @@ def add(
     table: Table = None,
     namespace: Namespace = None,
     bucket: Bucket = None,
+    top_level: TopLevel = None,
     warehouse: Warehouse = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -54,7 +58,8 @@ def add(
       icebin excuse add --namespace hr --reason "Has its own bucket"
       icebin excuse add --bucket s3://partner --reason "Another account"
     """
-    session, target = Session.of(context), _target(table, namespace, bucket, warehouse)
+    session = Session.of(context)
+    target = _target(warehouse, table=table, namespace=namespace, bucket=bucket, top_level=top_level)
     added = session.api.post("excuses", target | {"reason": reason, "dry_run": dry_run})
     notices.warn_all(added["warnings"])
     session.renderer.one(added, partial(excuses.added, dry_run=dry_run))
@@ -66,6 +71,7 @@ def remove(
     table: Table = None,
     namespace: Namespace = None,
     bucket: Bucket = None,
+    top_level: TopLevel = None,
     warehouse: Warehouse = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -75,7 +81,8 @@ def remove(
       icebin excuse remove hr.salaries
       icebin excuse remove --bucket s3://partner
     """
-    session, target = Session.of(context), _target(table, namespace, bucket, warehouse)
+    session = Session.of(context)
+    target = _target(warehouse, table=table, namespace=namespace, bucket=bucket, top_level=top_level)
     removed = session.api.delete("excuses", dry_run=dry_run, **target)
     notices.warn_all(removed["warnings"])
     session.renderer.one(removed, partial(excuses.removed, dry_run=dry_run))
@@ -92,7 +99,7 @@ def list_excuses(context: typer.Context) -> None:
     session.renderer.one(session.api.get("excuses"), excuses.listing)
 
 
-def _target(table: str | None, namespace: str | None, bucket: str | None, warehouse: str | None) -> Json:
-    if sum(each is not None for each in (table, namespace, bucket)) != 1:
-        raise BadInput("Give exactly one of TABLE, --namespace and --bucket.")
-    return {"table": table, "namespace": namespace, "bucket": bucket, "warehouse": warehouse}
+def _target(warehouse: str | None, **named: str | None) -> Json:
+    if sum(each is not None for each in named.values()) != 1:
+        raise BadInput("Give exactly one of TABLE, --namespace, --bucket and --top-level.")
+    return named | {"warehouse": warehouse}

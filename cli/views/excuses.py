@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from cli.client import Json
 from cli.output.terminal import Column, Line, Span, Styled, table
 from lifecycle.text.formatting import format_relative, plural
+from lifecycle.text.summaries import describe_excused
 
 _COLUMNS = (
     Column("KIND", lambda excuse: excuse["kind"]),
@@ -41,5 +42,6 @@ def removed(outcome: Json, dry_run: bool) -> Iterator[Line]:
 
 
 def _target(excuse: Json) -> list[Span]:
-    where = f" in the warehouse {excuse['warehouse']}" if excuse["warehouse"] else ""
-    return [f"the {excuse['kind']} ", Styled(excuse["target"], "bold"), where]
+    is_in_one = excuse["warehouse"] and excuse["kind"] != "top-level"
+    where = f" in the warehouse {excuse['warehouse']}" if is_in_one else ""
+    return [f"the {describe_excused(excuse['kind'])} ", Styled(excuse["target"], "bold"), where]

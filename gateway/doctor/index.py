@@ -1,10 +1,14 @@
 """Checks the reference index: that scans end, nothing bypasses Icebin, and every table can be read."""
 
+from contextlib import suppress
+
 from gateway.doctor.checks import CannotCheck, CheckContext, Finding, Findings, as_sentence, ok, warning
+from lifecycle.errors import IcebinError
 from lifecycle.references.status import IndexStatus, Problem, read_status
 from lifecycle.service.index_status import excuse_command
 from lifecycle.text.formatting import format_time, plural
 from lifecycle.text.summaries import describe_problem, describe_scan_progress
+from lifecycle.upstream import warehouses
 
 _MAX_NAMED = 5
 
@@ -24,7 +28,7 @@ def index(context: CheckContext) -> Findings:
             "Point every engine at Icebin, and let only Icebin reach the upstream.",
         )
     unexcused = [problem for problem in status.problems if not problem.excused]
-    yield from map(_problem_finding, unexcused[:_MAX_NAMED])
+    yield from (_problem_finding(context, problem) for problem in unexcused[:_MAX_NAMED])
     if more := unexcused[_MAX_NAMED:]:
         yield warning(f"More tables or namespaces that cannot be read: {len(more):,}.", "See: icebin index")
 
@@ -49,13 +53,14 @@ def _scan_finding(status: IndexStatus) -> Finding:
     return ok(said)
 
 
-def _problem_finding(problem: Problem) -> Finding:
+def _problem_finding(context: CheckContext, problem: Problem) -> Finding:
     effect = "purges wait" if problem.is_passing else "it can block purges"
     said = (
         f"{describe_problem(problem.kind, problem.target, problem.deletion_id)}, so {effect}: {problem.cause}"
     )
     repair = "Repair it" if problem.name else "Let Icebin's service credential list it"
-    command = excuse_command(problem)
-    return warning(
-        as_sentence(said), f"{repair}, or have an admin run: {command}" if command else f"{repair}."
-    )
+    warehouse = None
+    if not problem.target:
+        with suppress(CannotCheck, IcebinError):
+            warehouse = warehouses.name_of(context.upstream(), problem.prefix)
+    return warning(as_sentence(said), f"{repair}, or have an admin run: {excuse_command(problem, warehouse)}")

@@ -20,6 +20,7 @@ class ExcuseOrder(Order):
     table: str | None = Field(default=None, description="NAMESPACE.TABLE, with its dropped generations.")
     namespace: str | None = Field(default=None, description="With all that lies below it.")
     bucket: str | None = Field(default=None, description="s3://BUCKET")
+    top_level: str | None = Field(default=None, description="A warehouse, for the listing of its top level.")
     warehouse: str | None = Field(default=None, description="Null is every warehouse.")
     reason: str
 
@@ -66,12 +67,12 @@ def list_excuses(runtime: RuntimeDep, caller: CallerDep) -> ExcuseListView:
 def add_excuse(
     runtime: RuntimeDep, caller: CallerDep, order: ExcuseOrder, once: IdempotencyDep = NO_KEY
 ) -> AddedExcuseView:
-    """Let purges go on although a table, a namespace or a bucket cannot be read."""
+    """Let purges go on although a table, a namespace, a bucket or a top level cannot be read."""
     added = excuses.add_excuse(
         runtime,
         LedgerJobQueue(runtime),
         caller,
-        ExcuseTarget(order.table, order.namespace, order.bucket, order.warehouse),
+        ExcuseTarget(order.table, order.namespace, order.bucket, order.warehouse, order.top_level),
         reason=order.reason,
         dry_run=order.dry_run,
         idempotency=once,
@@ -86,11 +87,12 @@ def remove_excuse(
     table: str | None = None,
     namespace: str | None = None,
     bucket: str | None = None,
+    top_level: str | None = None,
     warehouse: str | None = None,
     dry_run: bool = False,
     once: IdempotencyDep = NO_KEY,
 ) -> RemovedExcusesView:
-    """Remove the excuse of a table, a namespace or a bucket: in one warehouse, or else in all."""
-    target = ExcuseTarget(table, namespace, bucket, warehouse)
+    """Remove the excuse of exactly this target: in one warehouse, or else in all."""
+    target = ExcuseTarget(table, namespace, bucket, warehouse, top_level)
     removed = excuses.remove_excuse(runtime, caller, target, dry_run=dry_run, idempotency=once)
     return RemovedExcusesView.model_validate(removed, from_attributes=True)

@@ -21,10 +21,12 @@ class ExcuseKind(StrEnum):
     TABLE = "table"
     NAMESPACE = "namespace"
     BUCKET = "bucket"
+    # The listing of one warehouse's outermost namespaces.
+    TOP_LEVEL = "top-level"
 
 
 class Excuse(Row, table=True):
-    """An admin's decision that a table, a namespace or a bucket may be unreadable without blocking purges."""
+    """An admin's decision that a part of the catalog or storage may be unreadable without blocking purges."""
 
     __tablename__ = "excuse"
     audited: ClassVar[bool] = True
@@ -46,6 +48,8 @@ class Excuse(Row, table=True):
     @property
     def target(self) -> str:
         """Return the name of what is excused, as people write it."""
+        if self.kind is ExcuseKind.TOP_LEVEL:
+            return self.warehouse or ""
         return self.bucket or dotted([*self.namespace, *filter(None, [self.name])])
 
     @property
@@ -86,7 +90,12 @@ class Excuses:
         return is_named or self.covers_table(deletion.prefix, deletion.table)
 
     def covers_namespace(self, prefix: str, namespace: Namespace) -> bool:
-        """Tell whether this namespace or one above it is excused, so that it need not be listed."""
+        """Tell whether this namespace or one above it is excused, so that it need not be listed.
+
+        The empty one is a warehouse's top level. Its excuse covers nothing below it.
+        """
+        if not namespace:
+            return self._has(ExcuseKind.TOP_LEVEL, prefix, (), None)
         depths = range(1, len(namespace) + 1)
         return any(self._has(ExcuseKind.NAMESPACE, prefix, namespace[:depth], None) for depth in depths)
 

@@ -201,7 +201,7 @@ class FullScan:
         if may_be_gone and isinstance(error, UpstreamRefused) and error.type == "NoSuchWarehouseException":
             return
         is_refusal = not is_passing(error) and getattr(error, "status", None) not in (401, 419)
-        if not namespace and not is_refusal:
+        if not (namespace or is_refusal or self.indexer.scanner.excuses.covers_namespace(prefix, ())):
             raise error
         self._unlisted.append(
             UnlistedNamespace(prefix, namespace, escape_unprintable(str(error)), not is_refusal)

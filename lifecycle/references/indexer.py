@@ -1,11 +1,12 @@
 """Reads tables into the reference index: those that are marked as changed, or any that it is given."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from sqlmodel import select
+from sqlmodel import col, select
 
+from lifecycle.deletion import Deletion
 from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import parked_id
@@ -58,7 +59,7 @@ class Indexer:
         marks = self.ledger.all(select(ChangedTable))
         if not all_of_them:
             marks = self._without_recently_read(marks)
-        outcomes = self.read([mark.address for mark in marks], marks)
+        outcomes = self.read([*(mark.address for mark in marks), *self._dropped_in_doubt()], marks)
         return {address: error for address, error in outcomes.items() if isinstance(error, Exception)}
 
     def mark_reserved(self) -> None:
@@ -138,6 +139,21 @@ class Indexer:
             for prefix in {address.prefix for address in parked}
         }
         return [address for address, found in parked.items() if found in recorded[address.prefix]]
+
+    def _dropped_in_doubt(self) -> Iterator[TableAddress]:
+        """Yield the tables in doubt that have been dropped since they were read, which would count twice."""
+        rows = index.rows_in_doubt(self.ledger)
+        for start in range(0, len(rows), BATCH_SIZE):
+            read_at = {index.address_of(row): row.read_at for row in rows[start : start + BATCH_SIZE]}
+            namesakes = select(Deletion).where(
+                col(Deletion.namespace).in_({address.table.namespace for address in read_at}),
+                col(Deletion.name).in_({address.table.name for address in read_at}),
+                Deletion.state_since > min(read_at.values()),
+            )
+            for deletion in self.ledger.all(namesakes):
+                address = TableAddress(deletion.prefix, deletion.table)
+                if address in read_at and deletion.state_since > read_at[address]:
+                    yield address
 
     def _without_recently_read(self, marks: list[ChangedTable]) -> list[ChangedTable]:
         rows, recently = (

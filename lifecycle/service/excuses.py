@@ -21,6 +21,7 @@ from lifecycle.service.holds import require_text
 from lifecycle.service.jobs import JobQueue
 from lifecycle.service.targets import candidate_warehouses
 from lifecycle.text.locations import as_directory
+from lifecycle.text.summaries import describe_excused
 from lifecycle.upstream import warehouses
 
 _BUCKET = re.compile(r"s3://[A-Za-z0-9][A-Za-z0-9._-]{0,254}/")
@@ -31,18 +32,22 @@ _RISKS = {
     f"listed or read, {_LOSS.format('they have')}",
     ExcuseKind.BUCKET: "This covers every table with metadata in it, future ones too. While they cannot be "
     f"read, {_LOSS.format('they have')}",
+    ExcuseKind.TOP_LEVEL: "While it cannot be listed, scans find no table there that is new to Icebin, "
+    f"and {_LOSS.format('such a table has')}",
 }
 
 
 @dataclass(frozen=True)
 class ExcuseTarget:
-    """What a request names: exactly one of a table, a namespace and a bucket."""
+    """What a request names: exactly one of a table, a namespace, a bucket and a warehouse's top level."""
 
     table: str | None = None
     namespace: str | None = None
     bucket: str | None = None
     # None is every warehouse.
     warehouse: str | None = None
+    # The name of a warehouse.
+    top_level: str | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ def add_excuse(
     dry_run: bool = False,
     idempotency: Idempotency = NO_KEY,
 ) -> AddedExcuse:
-    """Excuse a table, a namespace or a bucket, and run the jobs again that other tables have stopped.
+    """Excuse the target, and run the jobs again that other tables have stopped.
 
     It weakens every purge, so it needs an admin without a scope. If it is excused already, nothing changes.
     """
@@ -88,10 +93,8 @@ def add_excuse(
         return _as_added(idempotency.earlier.facts["outcome"])
     require_text(reason=reason)
     ledger, excuse = runtime.ledger, _parse(target).changed(reason=reason, added_by=caller.name)
-    if target.warehouse is not None:
-        excuse = excuse.changed(
-            warehouse=target.warehouse, prefix=_prefix_of(runtime, caller, target.warehouse)
-        )
+    if excuse.warehouse is not None:
+        excuse = excuse.changed(prefix=_prefix_of(runtime, caller, excuse.warehouse))
     covers = sum(problem.excused for problem in _problems(runtime, Excuses(frozenset(), (excuse,))))
 
     def outcome(reader: Reader) -> dict[str, Any]:
@@ -145,7 +148,8 @@ def remove_excuse(
         if named.kind is ExcuseKind.TABLE and named.target in before.names:
             raise BadInput(f"{named.target} is excused by the setting storage.excused. Take it out there.")
         where = f" for the warehouse {target.warehouse}" if target.warehouse else ""
-        raise NotFound(f"The {named.kind} {named.target} has no excuse{where}. See: icebin excuse list")
+        what = f"{describe_excused(named.kind)} {named.target}"
+        raise NotFound(f"The {what} has no excuse{where}. See: icebin excuse list")
     gone = {each.id for each in removed}
     after = replace(before, stored=tuple(each for each in before.stored if each.id not in gone))
     excused_before, excused_after = (
@@ -205,12 +209,20 @@ def _problems(runtime: Runtime, excuses: Excuses) -> list[Problem]:
 
 
 def _parse(target: ExcuseTarget) -> Excuse:
-    """Return an excuse on the target in every warehouse, as yet without a reason or an author."""
-    if sum(each is not None for each in (target.table, target.namespace, target.bucket)) != 1:
-        raise BadInput("Name exactly one of a table, a namespace and a bucket.")
-    check_storable(target.warehouse or "")
+    """Return an excuse on the target, as yet without a prefix, a reason or an author."""
+    if (
+        sum(each is not None for each in (target.table, target.namespace, target.bucket, target.top_level))
+        != 1
+    ):
+        raise BadInput("Name exactly one of a table, a namespace, a bucket and a warehouse's top level.")
+    warehouse = target.top_level or target.warehouse
+    check_storable(warehouse or "")
     place: dict[str, Any]
-    if target.table is not None:
+    if target.top_level is not None:
+        if not target.top_level or target.warehouse is not None:
+            raise BadInput("A top level is named by its warehouse alone, as in --top-level=default.")
+        place = {"kind": ExcuseKind.TOP_LEVEL}
+    elif target.table is not None:
         table = TableName.parse(target.table)
         place = {"kind": ExcuseKind.TABLE, "namespace": table.namespace, "name": table.name}
     elif target.namespace is not None:
@@ -222,7 +234,7 @@ def _parse(target: ExcuseTarget) -> Excuse:
     else:
         # Not quoted, since a mistaken URL may hold a key.
         raise BadInput("That is not a bucket. Write it as s3://BUCKET, with nothing after its name.")
-    return Excuse(id=new_id(), reason="", added_at=utc_now(), added_by="", **place)
+    return Excuse(id=new_id(), warehouse=warehouse, reason="", added_at=utc_now(), added_by="", **place)
 
 
 def _prefix_of(runtime: Runtime, caller: Caller, warehouse: str) -> str:
@@ -252,8 +264,8 @@ def _as_added(outcome: dict[str, Any]) -> AddedExcuse:
     excuse, warnings = Excuse.model_validate(outcome["excuse"]), []
     if outcome["changed"] and not outcome["covers"]:
         warnings.append(
-            f"The {excuse.kind} {excuse.target} matches nothing that the index has found unreadable. "
-            "Check its spelling and letter case. See: icebin index"
+            f"The {describe_excused(excuse.kind)} {excuse.target} matches nothing that the index has found "
+            "unreadable. Check its spelling and letter case. See: icebin index"
         )
     counts = outcome["covers"], outcome["jobs_resumed"]
     return AddedExcuse(excuse, outcome["changed"], _RISKS[excuse.kind], *counts, warnings)

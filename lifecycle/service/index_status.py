@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from datetime import datetime
+from urllib.parse import unquote
 
 from lifecycle.access.roles import Caller, Right
 from lifecycle.names import Namespace
@@ -90,11 +91,20 @@ def report_index(runtime: Runtime, caller: Caller, limit: int) -> IndexReport:
 
 
 def excuse_command(problem: Problem, warehouse: str | None = None) -> str | None:
-    """Return the command that excuses this, or None if it is excused or is a warehouse's top level."""
-    if problem.excused or not problem.target:
+    """Return the command that excuses this, or None if it is excused.
+
+    Without the warehouse's name it applies in all. A top level needs one, so there the prefix stands in.
+    """
+    if problem.excused:
         return None
     where = [] if warehouse in (None, warehouses.DEFAULT) else [f"--warehouse={warehouse}"]
-    if problem.name is None:
+    if not problem.target:
+        words = [
+            f"--top-level={warehouse or unquote(problem.prefix) or warehouses.DEFAULT}",
+            "--reason",
+            "TEXT",
+        ]
+    elif problem.name is None:
         words = [f"--namespace={problem.target}", *where, "--reason", "TEXT"]
     elif problem.target.startswith("-"):
         words = [*where, "--reason", "TEXT", "--", problem.target]

@@ -61,6 +61,11 @@ def describe_scan_progress(read: int | None, expected: int | None) -> str:
     return f"has read {read:,} of about {plural(expected, 'table')}"
 
 
+def describe_excused(kind: str) -> str:
+    """Return the words that come between "the" and the target of an excuse of this kind."""
+    return "top level of the warehouse" if kind == "top-level" else kind
+
+
 def describe_problem(kind: str, name: str, deletion_id: str | None) -> str:
     """Say what the reference index could not read, as the start of a sentence."""
     if kind == "namespace":

@@ -100,6 +100,43 @@ def test_a_namespace_that_cannot_be_listed_is_shown_and_can_be_excused(local, an
     assert (local.job(deletion).state, status(local)["blocking"]) == ("succeeded", 0)
 
 
+def test_a_top_level_that_cannot_be_listed_can_be_excused_by_the_command_shown(local, any_size, icebin):
+    old, command = local.build("t"), "icebin excuse add --top-level=default --reason TEXT"
+    local.publish("hr.borrower", local.borrower(old.data_files[:1]))
+    deletion = local.dropped(old)
+    local.wire.fail("GET", "/namespaces?pageToken", status=403, error_type="ForbiddenException", times=999)
+    local.index()
+    assert [each["command"] for each in status(local)["problems"]] == [command]
+    assert command in run_doctor(local.settings, "index")[-1].fix
+    assert "top level" in local.blocked(deletion)
+
+    code, out, err = icebin(*shlex.split(command)[1:])
+    assert (code, err, "Excused the top level of the warehouse default." in out) == (0, "", True)
+    local.work()
+    assert (local.receipt(deletion)["namespaces_excused"], status(local)["blocking"]) == (1, 0)
+    assert local.files("t/") == set(old.data_files[:1])
+    assert "block purges: 1" in icebin("excuse", "remove", "--top-level=default")[1]
+    assert "has no excuse" in icebin("excuse", "remove", "--top-level=default")[2]
+
+
+def test_the_excuse_of_a_top_level_covers_nothing_below_it_nor_another_warehouse(local):
+    excuse(local, top_level="default").ok()
+    excuses = Excuses.load(local.ledger, local.settings.storage)
+    places = [("", ()), ("", ("hr",)), ("other", ())]
+    assert [excuses.covers_namespace(*place) for place in places] == [True, False, False]
+    assert not excuses.covers_table("", TableName(("hr",), "t"))
+
+
+def test_an_excused_table_that_is_then_dropped_counts_once(local, any_size):
+    broken(local)
+    excuse(local, table="hr.eu.broken").ok()
+    deletion = local.dropped(local.build("t"))
+    assert local.purge(local.dropped(local.build("first")))["tables_excused"] == 1
+    local.drop("hr.eu.broken")
+    assert local.purge(deletion)["tables_excused"] == 1
+    assert [each["kind"] for each in status(local)["problems"]] == ["dropped-table"]
+
+
 @pytest.mark.parametrize("target", [{"table": "hr.eu.Broken"}, {"namespace": "h"}, {"bucket": "s3://other"}])
 def test_an_excuse_for_something_else_warns_and_frees_nothing(local, target):
     broken(local)
@@ -205,10 +242,13 @@ def test_a_bad_excuse_is_refused(local):
         {"bucket": "s3://lake/folder"},
         {"bucket": "s3://key:secret@lake"},
         {"bucket": "s3://lake", "warehouse": "default"},
+        {"top_level": ""},
+        {"top_level": "default", "warehouse": "default"},
     ):
         reply = excuse(local, **target)
         assert (reply.status, b"secret" in reply.body) == (400, False), target
     assert excuse(local, table="a.b", warehouse="nowhere").status == 404
+    assert excuse(local, top_level="nowhere").status == 404
     assert local.api("DELETE", "/excuses?table=a.b").status == 404
     assert actions(local) == []
 
