@@ -4,6 +4,7 @@ import os
 import shutil
 from contextlib import contextmanager
 from datetime import timedelta
+from types import SimpleNamespace
 from unittest import mock
 
 import orjson
@@ -47,6 +48,9 @@ def a_world(folder, database_url=None):
     with (
         clock_at(utc_now() + timedelta(days=1)) as clock,
         mock.patch("lifecycle.process.parallel.ThreadPoolExecutor", NoThreads),
+        # Nothing else runs while a drop waits for another, or a scan for a gateway.
+        mock.patch("lifecycle.service.concurrent_drops.time", SimpleNamespace(sleep=lambda _: None)),
+        mock.patch("lifecycle.references.full_scan.SECOND_LOOK_SECONDS", 0),
     ):
         world = World(folder, database_url, clock)
         try:
