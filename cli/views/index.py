@@ -16,7 +16,7 @@ def status(report: Json) -> Iterator[Line]:
     yield from labelled_values(
         ("Index", _state(report)),
         ("Last scan", _last_scan(last) if last else "none yet"),
-        ("Next scan", _running_scan(running) if running else None),
+        ("Current scan", _running_scan(running) if running else None),
         ("To read again", _marks(report)),
         ("Bypassed", _bypass(bypass) if bypass else None),
         ("Unreadable", ", ".join(counts) or "nothing found"),
