@@ -39,6 +39,20 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_ledger_waits_for_the_disk():
+    """Only a power cut could tell the difference. Ledgers in other processes are left as they are."""
+    from lifecycle.ledger import database
+
+    def without_syncing(connection, record, make_durable=database._make_durable):
+        make_durable(connection, record)
+        connection.execute("PRAGMA synchronous = OFF")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(database, "_make_durable", without_syncing)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _no_log_handler_outlives_its_stream():
     """A command that runs in this process sets up logging to the stream that its test has captured."""

@@ -50,7 +50,7 @@ _TAKE_LOCK = (
     .values(revision=_HEAD.c.revision + 1)
     .returning(_SCHEMA_REVISION, _HEAD.c.revision, _HEAD.c.sequence, _HEAD.c.hash, _HEAD.c.edition)
 )
-_EDITION = select(Head.edition)
+_EDITION, _REVISION = select(_HEAD.c.edition), select(_HEAD.c.revision)
 _QUEUE_TIMEOUT_SECONDS = 30
 
 
@@ -164,7 +164,8 @@ class Ledger(Reader):
 
     def revision(self) -> int:
         """Return the number of change sets committed so far."""
-        return self.all(select(Head.revision))[0]
+        with self._connection() as connection:
+            return int(connection.execute(_REVISION).scalar_one())
 
     @cached_property
     def salt(self) -> str:
@@ -236,7 +237,8 @@ class Ledger(Reader):
         return count > 0
 
     def _edition(self) -> str:
-        return self.all(_EDITION)[0]
+        with self._connection() as connection:
+            return str(connection.execute(_EDITION).scalar_one())
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Index, false
+from sqlalchemy import Index, bindparam, false
 from sqlmodel import and_, col, or_, select
 
 from lifecycle.deletion import Deletion
@@ -78,6 +78,14 @@ class Reservation(Row, table=True):
     def is_of_a_stopped_purge(self) -> bool:
         """Tell whether `reserve_again` made this. No client can reserve a parked name."""
         return parked_id(self.owner.name) is not None
+
+
+# Built once, since a purge asks it several times for each batch.
+_CHANGED_SINCE = (
+    select(Reservation)
+    .where(col(Reservation.revision) > bindparam("since"))
+    .order_by(col(Reservation.revision))
+)
 
 
 def reserve(
@@ -154,9 +162,7 @@ def withdraw(ledger: Reader, *claim_ids: str) -> ChangeSet:
 
 def changed_since(ledger: Reader, revision: int) -> list[Reservation]:
     """Return the reservations made or changed after a revision of the ledger, oldest first."""
-    return ledger.all(
-        select(Reservation).where(Reservation.revision > revision).order_by(col(Reservation.revision))
-    )
+    return ledger.all(_CHANGED_SINCE, since=revision)
 
 
 def unseen_by_listing(ledger: Reader, revision: int, begun_at: datetime) -> list[Reservation]:

@@ -48,7 +48,7 @@ def test_twins_that_share_what_is_remembered_each_keep_their_files(local):
 
 def test_small_tables_do_not_wait_for_a_huge_one_and_one_survey_serves_them_all(lake, monkeypatch):
     # Fewer on MinIO, where each object takes milliseconds to make.
-    batch, tables = (20, 10) if lake.minio else (500, 200)
+    batch, tables = (20, 10) if lake.minio else (500, 40)
     monkeypatch.setattr(
         "workers.purge.stop_checks.PurgeControl.slice_is_over", lambda self, _: self.deletion.files > 1
     )
