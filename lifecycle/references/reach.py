@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter
+from itertools import chain
 
 from lifecycle.iceberg.manifests import Manifest
 from lifecycle.iceberg.metadata import Snapshot, TableFiles
@@ -20,6 +20,8 @@ _MAX_DIRECTORIES = 64
 _MAX_DIRECTORY_LENGTH = 500
 # How many cached files that the table has stopped naming are tolerated, before they are all evicted.
 _MAX_STALE_ENTRIES = 10_000
+# Manifest lists that are held in memory while their manifests are read.
+_LISTS_AT_ONCE = 250
 
 
 def digest(*parts: object) -> str:
@@ -68,11 +70,10 @@ class ReachFinder:
         named = [*filter(None, [metadata_location]), *table.previous, *table.statistics]
         reach = set(self._directories_of(named))
         # The current snapshot comes first, or an error in its manifests could be ignored as an older one's.
-        snapshots = sorted(table.snapshots, key=attrgetter("is_older")) if deep else []
-        lists = filter(None, (snapshot.manifest_list for snapshot in snapshots))
-        with self.reader.reading_ahead({each: None for each in lists if self._cached(digest(each)) is None}):
-            for snapshot in snapshots:
-                reach.update(self._reach_of_snapshot(snapshot))
+        for older in (False, True) if deep else ():
+            snapshots = [snapshot for snapshot in table.snapshots if snapshot.is_older == older]
+            for start in range(0, len(snapshots), _LISTS_AT_ONCE):
+                reach.update(self._reach_of_snapshots(snapshots[start : start + _LISTS_AT_ONCE], older))
         return coarsen(reach)
 
     def groups(self) -> list[tuple[list[str], list[str]]]:
@@ -84,25 +85,32 @@ class ReachFinder:
                 groups[reach].append(key)
         return [(list(reach), keys) for reach, keys in groups.items()]
 
-    def _reach_of_snapshot(self, snapshot: Snapshot) -> Reach:
-        older = snapshot.is_older
-        inline = self._reach_of_manifests([Manifest(path, None, None) for path in snapshot.manifests], older)
-        if not (location := snapshot.manifest_list):
-            return inline
-        if (reach := self._cached(digest(location))) is None:
-            self.pulse()
-            manifests = self.reader.manifest_list(location, snapshot.total_files, older=older)
-            directories = [*self._directories_of([location]), *self._reach_of_manifests(manifests, older)]
-            reach = self._cache(digest(location), directories, [location, *(m.path for m in manifests)])
-        return reach + inline
+    def _reach_of_snapshots(self, snapshots: list[Snapshot], older: bool) -> set[str]:
+        """Read the lists that are not cached, and then all their new manifests together."""
+        totals = {each.manifest_list: each.total_files for each in snapshots if each.manifest_list}
+        unread = dict.fromkeys(location for location in totals if self._cached(digest(location)) is None)
+        inline = [Manifest(path, None, None) for each in snapshots for path in each.manifests]
+        # A manifest is in many lists, and each of them gets the same object for it.
+        distinct, lists = {manifest: manifest for manifest in inline}, dict[str, list[Manifest]]()
+        with self.reader.reading_ahead(unread):
+            for location in unread:
+                self.pulse()
+                named = self.reader.manifest_list(location, totals[location], older=older)
+                lists[location] = [distinct.setdefault(manifest, manifest) for manifest in named]
+        reach_of = self._reach_of_manifests(distinct, older)
+        for location, manifests in lists.items():
+            reaches = {self._directories_of([location]), *map(reach_of.__getitem__, manifests)}
+            self._cache(digest(location), chain(*reaches), [location, *(each.path for each in manifests)])
+        return set(chain(*map(reach_of.__getitem__, inline), *(self._used[digest(each)] for each in totals)))
 
-    def _reach_of_manifests(self, manifests: list[Manifest], older: bool) -> Reach:
-        unread = [manifest for manifest in manifests if self._cached(digest(*manifest)) is None]
+    def _reach_of_manifests(self, manifests: Iterable[Manifest], older: bool) -> dict[Manifest, Reach]:
+        keys = {manifest: digest(*manifest) for manifest in manifests}
+        unread = [manifest for manifest, key in keys.items() if self._cached(key) is None]
         with self.reader.reading_ahead({manifest.path: manifest.length for manifest in unread}):
             for manifest, paths in map_in_threads(partial(self.reader.manifest, older=older), unread):
                 self.pulse()
-                self._cache(digest(*manifest), self._directories_of([manifest.path, *paths]), [manifest.path])
-        return tuple({directory for manifest in manifests for directory in self._used[digest(*manifest)]})
+                self._cache(keys[manifest], self._directories_of([manifest.path, *paths]), [manifest.path])
+        return {manifest: self._used[key] for manifest, key in keys.items()}
 
     def _directories_of(self, locations: list[str]) -> Reach:
         """Return the table's write directories, and those of any of these files that lie elsewhere."""
@@ -119,7 +127,7 @@ class ReachFinder:
         return self._used.get(key)
 
     def _cache(self, key: str, directories: Iterable[str], sources: list[str]) -> Reach:
-        if any(source in self.reader.passed_over for source in sources):
+        if not self.reader.passed_over.keys().isdisjoint(sources):
             self._doubtful.add(key)
         else:
             self.learnt = True

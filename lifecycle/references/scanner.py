@@ -106,7 +106,7 @@ class ReferenceScanner:
         """Do as `find_reach` does, with a reader that the caller can then ask what it has ignored."""
         deep = self.settings.protect == "all"
         key = manifest_cache_key(table.uuid)
-        finder = ReachFinder(reader, self._cached(key) if deep and table.snapshots else {}, self.pulse)
+        finder = ReachFinder(reader, self._cached(table.uuid) if deep and table.snapshots else {}, self.pulse)
         try:
             with self._readers if deep and table.snapshots else nullcontext():
                 return finder.find(table, metadata_location, deep=deep), deep and not reader.passed_over
@@ -133,16 +133,22 @@ class ReferenceScanner:
             with index.writing(self.ledger) as connection:
                 index.upsert(connection, table_of(ManifestCache), caches, "revision", "groups")
 
-    def _cached(self, key: str) -> dict[str, Reach]:
-        """Return the cached reach of each of a table's manifests and lists.
+    def _cached(self, uuid: str | None) -> dict[str, Reach]:
+        unsaved = self._to_remember.get(manifest_cache_key(uuid))
+        return cached_reaches(self.ledger, uuid) if unsaved is None else _by_file(unsaved)
 
-        Tables with one UUID share a key. That is safe, since a reach holds all of a file's paths whoever
-        found it.
-        """
-        if (groups := self._to_remember.get(key)) is None:
-            cache = self.ledger.get(ManifestCache, key)
-            groups = cache.groups if cache else []
-        return {file: tuple(reach) for reach, files in groups for file in files}
+
+def cached_reaches(ledger: Ledger, uuid: str | None) -> dict[str, Reach]:
+    """Return the cached reach of each of a table's manifests and lists.
+
+    Tables with one UUID share a row. That is safe, since a reach covers a file's paths whoever found it.
+    """
+    cache = ledger.get(ManifestCache, manifest_cache_key(uuid))
+    return _by_file(cache.groups if cache else [])
+
+
+def _by_file(groups: list[tuple[list[str], list[str]]]) -> dict[str, Reach]:
+    return {file: tuple(reach) for reach, files in groups for file in files}
 
 
 def table_files_of(entry: Entry) -> TableFiles:

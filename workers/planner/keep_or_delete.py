@@ -75,7 +75,13 @@ def classify_files(spool: Spool, grounds: KeepCriteria) -> None:
         )
     spool.query("INSERT INTO staying (reason, path) SELECT reason, path FROM outside")
     # Each batch asks what stays among its files.
-    spool.query("CREATE INDEX staying_in_order ON staying (rank, path) WHERE rank IS NOT NULL")
+    spool.query("CREATE INDEX IF NOT EXISTS staying_in_order ON staying (rank, path) WHERE rank IS NOT NULL")
+
+
+def everything_goes(spool: Spool) -> bool:
+    """Tell whether each listed file is to be deleted, and none was set apart."""
+    is_whole = "(SELECT count(*) FROM going) = (SELECT count(*) FROM found)"
+    return bool(spool.query(f"SELECT {is_whole} AND NOT EXISTS (SELECT 1 FROM apart)").fetchone()[0])
 
 
 def summarize_going(spool: Spool) -> list[Going]:

@@ -1,8 +1,8 @@
 """Makes the plan of a purge. A dry run and a real purge both call this, and nothing else decides."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 
@@ -20,6 +20,7 @@ from lifecycle.ledger.changes import new_id
 from lifecycle.references.changes import raise_barrier
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError
 from lifecycle.references.reach import coarsen
+from lifecycle.references.scanner import cached_reaches
 from lifecycle.references.surveyor import Survey
 from lifecycle.runtime import Runtime
 from lifecycle.storage.interface import StorageError, Undeletable
@@ -27,6 +28,7 @@ from lifecycle.text.locations import as_directory, outermost, overlap, parent, w
 from lifecycle.text.scope_filter import ABOUT_OTHERS, about_other_tables
 from workers.planner import keep_or_delete, preflight, unreferenced_files
 from workers.planner.plan import MAX_EXAMPLES, UNCHECKED_COUNTS, Blocked, Kept, Plan, Reason, kept_group
+from workers.planner.self_contained import NotSelfContained, SelfContainedCheck, has_long_history
 from workers.planner.shared_files import OtherTables, TableMoved
 from workers.planner.spool import Spool
 
@@ -60,6 +62,8 @@ class Planner:
     pulse: Callable[[], None]
     # Plan as if gc.enabled were true, because an admin has ordered the data erased after all.
     override_gc: bool = False
+    # Allows a plan from a listing, which has the right totals but cannot tell a data file from an orphan.
+    may_skip_reading: bool = False
 
     def plan(self, since_revision: int | None) -> Plan:
         """Fill the spool and return its summary. Raises `Blocked` if a person must act first."""
@@ -71,23 +75,24 @@ class Planner:
     def _plan(self, since_revision: int | None) -> Plan:
         began, storage = time.monotonic(), self.runtime.storage
         reader = TableReader(storage, ignore_in_half_purged_table if self.earlier else ignore_in_own_table)
-        try:
+        with _blocking_on_damage():
             table = self._current_version(reader)
+        plan = self._plan_from_listing(table, since_revision)
+        plan = plan or self._plan_from_walk(reader, table, since_revision)
+        preflight.require_deletable(storage, self.spool, plan, self.pulse)
+        preflight.report_replicas(storage, self.spool, plan, self.earlier)
+        plan.seconds = time.monotonic() - began
+        self.spool.finish(plan.id)
+        return plan
+
+    def _plan_from_walk(
+        self, reader: TableReader, table: TableFiles | None, since_revision: int | None
+    ) -> Plan:
+        """Plan from every file that the table names."""
+        with _blocking_on_damage():
             directories = self._walk(reader, table)
-        except DamagedFile as damage:
-            raise Blocked(f"{damage}.") from None
-        # A long walk outlasts the gateways' alert. Alerted again now, they answer the survey at once.
-        raise_barrier(self.runtime.ledger)
-        listed_after = unreferenced_files.last_audit_sequence(self.runtime.ledger)
-        # Listed before other tables are read, so whatever they had committed by then is known as theirs.
-        for directory in directories:
-            for files in storage.scan(directory):
-                self.pulse()
-                self.spool.add_found(files)
-        with about_other_tables():
-            survey, others = self._guard_other_tables(directories, since_revision)
-        if others.beside_a_purge or unreferenced_files.purge_ended_since(self.runtime.ledger, listed_after):
-            unreferenced_files.forget_deleted_files(storage, self.spool, self.pulse)
+        listed_after = self._list(directories)
+        survey, others = self._check_other_tables(directories, since_revision, listed_after)
         # What an earlier pass kept, if it has also deleted some of the files that named those.
         kept_before = self.earlier.kept if self.earlier and reader.has_gaps else []
         if not reader.passed_over:  # Only older files are gone, which expiring snapshots also explains.
@@ -97,11 +102,75 @@ class Planner:
         plan = self._classify(table, directories, survey, others, kept_before, lost_history=lost_history)
         plan.notes += [_LOST_HISTORY] if lost_history else []
         plan.kept = self._with_earlier(plan, kept_before)
-        preflight.require_deletable(storage, self.spool, plan, self.pulse)
-        preflight.report_replicas(storage, self.spool, plan, self.earlier)
-        plan.seconds = time.monotonic() - began
-        self.spool.finish(plan.id)
         return plan
+
+    def _plan_from_listing(self, table: TableFiles | None, since_revision: int | None) -> Plan | None:
+        """Plan for a table that is alone in its location and has nothing elsewhere, or else return None.
+
+        Its data files and manifests count as orphans, and the plan stands only if every listed file goes even
+        so. It therefore deletes nothing that a walk would have kept.
+        """
+        location = self._location(table)
+        if not (table and location and (check := self._self_contained_check(table, location))):
+            return None
+        with suppress(NotSelfContained):
+            check.check_current_version()
+            listed_after = self._list([location])
+            check.check_history(self.spool)
+            survey, others = self._check_other_tables((location,), since_revision, listed_after)
+            plan = self._classify(table, (location,), survey, others, [], lost_history=False)
+            if plan.swept and keep_or_delete.everything_goes(self.spool):
+                return plan
+        self.spool.clear()
+        return None
+
+    def _self_contained_check(self, table: TableFiles, location: str) -> SelfContainedCheck | None:
+        """Return the check of a table for which a plan from a listing is allowed, and worth trying."""
+        runtime, deletion = self.runtime, self.deletion
+        standard = self._standard_directories(location)
+        if not (
+            self.may_skip_reading
+            and has_long_history(table)
+            and not self.earlier
+            and self._is_gc_enabled(table)
+            and runtime.storage.in_roots(location)
+            and len(standard) == 2
+        ):
+            return None
+        runtime.storage.check_supported(location)
+        return SelfContainedCheck(
+            runtime.storage,
+            table,
+            deletion.metadata_location or "",
+            (standard[0], standard[1]),
+            cached_reaches(runtime.ledger, table.uuid),
+            self.pulse,
+        )
+
+    def _list(self, directories: Sequence[str]) -> int:
+        """Spool what storage holds in the directories, and return the last audit entry before that."""
+        # Long reading outlasts the gateways' alert. Alerted again now, they answer the survey at once.
+        raise_barrier(self.runtime.ledger)
+        listed_after = unreferenced_files.last_audit_sequence(self.runtime.ledger)
+        for directory in directories:
+            for files in self.runtime.storage.scan(directory):
+                self.pulse()
+                self.spool.add_found(files)
+        return listed_after
+
+    def _check_other_tables(
+        self, directories: tuple[str, ...], since_revision: int | None, listed_after: int
+    ) -> tuple[Survey, OtherTables]:
+        """Mark the listed files that other tables use, and forget those that other purges have deleted.
+
+        It comes after the listing, so whatever those tables had committed by then is known as theirs.
+        """
+        runtime = self.runtime
+        with about_other_tables():
+            survey, others = self._guard_other_tables(directories, since_revision)
+        if others.beside_a_purge or unreferenced_files.purge_ended_since(runtime.ledger, listed_after):
+            unreferenced_files.forget_deleted_files(runtime.storage, self.spool, self.pulse)
+        return survey, others
 
     def _current_version(self, reader: TableReader) -> TableFiles | None:
         """Read the table's current metadata. Returns None if an earlier pass has deleted even that."""
@@ -208,8 +277,7 @@ class Planner:
         ours = standard + storage.resolve(write_directories(None, table.properties if table else {}))
         nearby = {directory for directory, _ in others.writes if overlap([directory], own)}
         sharing_tables = self._tables_among_orphans(location, standard, others)
-        # Some catalogs set the property only in their answers, to say that they look after the files.
-        gc_enabled = self.override_gc or (self.deletion.gc_enabled and (table is None or table.gc_enabled))
+        gc_enabled = self._is_gc_enabled(table)
         criteria = keep_or_delete.KeepCriteria(
             gc_enabled=gc_enabled,
             standard=standard,
@@ -248,6 +316,10 @@ class Planner:
         plan.exclusive = _exclusive_directories(plan, location)
         self._add_explanations(plan, sharing_tables)
         return plan
+
+    def _is_gc_enabled(self, table: TableFiles | None) -> bool:
+        # Some catalogs set the property only in their answers, to say that they look after the files.
+        return self.override_gc or (self.deletion.gc_enabled and (table is None or table.gc_enabled))
 
     def _imported_from(self) -> list[str]:
         """Sum up where its outside files lie. Once its manifests are gone, only this can protect them."""
@@ -324,6 +396,14 @@ class Planner:
             if group.reason in hidden and group.files > found_again:
                 groups[group.reason] = group
         return list(groups.values())
+
+
+@contextmanager
+def _blocking_on_damage() -> Iterator[None]:
+    try:
+        yield
+    except DamagedFile as damage:
+        raise Blocked(f"{damage}.") from None
 
 
 def _now_shared(group: Kept, plan: Plan, earlier: list[Kept]) -> Kept:

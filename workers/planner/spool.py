@@ -73,6 +73,11 @@ class Spool:
         self._db.commit()
         self._db.close()
 
+    def clear(self) -> None:
+        """Empty the spool, for another try at the plan."""
+        for (table,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            self.query(f"DELETE FROM {table}")
+
     def query(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> sqlite3.Cursor:
         """Run a statement, once all pending inserts are done."""
         self._wait_for_inserts()

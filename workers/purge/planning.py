@@ -277,7 +277,11 @@ def _make_plan(
     runtime: Runtime, deletion: Deletion, spool: Spool, pulse: Callable[[], None], since_revision: int | None
 ) -> Plan:
     require_on_no_branch(runtime.upstream.catalog(deletion.prefix), deletion)
-    planner = Planner(runtime, deletion, spool, _earlier_plan(deletion), pulse, deletion.overrides_gc)
+    # A dry run, which has no job and so no revision, shows how many files there are of each kind.
+    is_dry_run = since_revision is None
+    planner = Planner(
+        runtime, deletion, spool, _earlier_plan(deletion), pulse, deletion.overrides_gc, not is_dry_run
+    )
     plan = planner.plan(since_revision)
     if deletion.overrides_gc:
         plan.notes.append(_OVERRIDE_NOTE)
