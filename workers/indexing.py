@@ -8,11 +8,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from lifecycle.errors import IcebinError
 from lifecycle.runtime import Runtime
 from lifecycle.service.excuses import resume_after_repair
 from lifecycle.storage.interface import StorageError
+from workers.jobs.job import running_purges
 from workers.jobs.queue import LedgerJobQueue
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,11 @@ class IndexingThread:
                 # A worker's processes would otherwise all read the same tables. A POSIX lock, since a fork
                 # would inherit any other kind.
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._runtime.surveyor.keep_current(self._pulse, check_gateways=check_gateways)
+                self._runtime.surveyor.keep_current(
+                    self._pulse,
+                    check_gateways=check_gateways,
+                    being_purged=partial(running_purges, self._runtime.ledger),
+                )
                 resume_after_repair(self._runtime, LedgerJobQueue(self._runtime))
         except (_Stopping, BlockingIOError):
             pass

@@ -1,7 +1,7 @@
 """Scans dropped tables, which the ledger knows even after the upstream has forgotten them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from sqlmodel import and_, col, or_, select
 
@@ -55,17 +55,20 @@ class DroppedTables:
 
     upstream: Upstream
     looker: ReferenceScanner
+    # Those whose reach `scan_pending` has recorded for the first time.
+    newly_scanned: list[Deletion] = field(default_factory=list)
 
-    def scan_pending(self, *, but: str) -> list[tuple[Deletion, str]]:
+    def scan_pending(self, *, but: str, postponed: Collection[str] = ()) -> list[tuple[Deletion, str]]:
         """Record the reach of each that lacks one. Returns those that cannot be read, with the cause."""
         ledger, unreadable = self.looker.ledger, []
         ids = ledger.all(select(Deletion.id).where(col(Deletion.unsurveyed_since).is_not(None)))
         is_outdated = and_(DroppedReach.directory == _NOT_READ_IN_FULL, DroppedReach.scope != self._scope)
         is_due = or_(is_outdated, DroppedReach.directory == _INTERRUPTED)
         ids += ledger.all(select(DroppedReach.deletion_id).where(is_due).distinct())
-        for outcomes in self._scan_in_batches(ids, but):
+        for outcomes in self._scan_in_batches([each for each in ids if each not in postponed], but):
             unreadable += [(deletion, cause) for deletion, cause in outcomes if isinstance(cause, str)]
             self._store({d.id: reach for d, reach in outcomes if not isinstance(reach, str)})
+            self.newly_scanned += [d for d, r in outcomes if d.unsurveyed_since and not isinstance(r, str)]
         return unreadable
 
     def rescan_damaged(self, *, but: str) -> None:

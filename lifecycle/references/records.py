@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, Index
-from sqlmodel import Field
+from sqlalchemy import Column, Index, LargeBinary
+from sqlmodel import Field, SQLModel
 
 from lifecycle.ledger.changes import Row
 from lifecycle.ledger.columns import ORDERED_TEXT, bigint_column, json_column, key_column
@@ -34,6 +34,29 @@ class ManifestCache(Row, table=True):
     revision: int = bigint_column()
     # Pairs of some directories and the digests of the files that point into just those.
     groups: list[tuple[list[str], list[str]]] = json_column()
+
+
+class Fingerprint(SQLModel, table=True):
+    """Hashes of the paths that one version of a table reaches. Tables with one UUID take turns at a row."""
+
+    __tablename__ = "fingerprint"
+
+    id: str = key_column()
+    revision: int = bigint_column()
+    # None in the empty row of a table that must be read in full.
+    metadata_location: str | None = None
+    # Its write directories as it spells them, and directories that hold all of its paths.
+    writes: list[str] = json_column(default_factory=list)
+    reach: list[str] = json_column(default_factory=list)
+    # Where each local directory that it names led, once links were resolved.
+    resolved: dict[str, str] = json_column(default_factory=dict)
+    # The joined hashes of the paths that it reaches, and of those that it may have stopped reaching.
+    sure: bytes = Field(default=b"", sa_column=Column(LargeBinary, nullable=False))
+    unsure: bytes = Field(default=b"", sa_column=Column(LargeBinary, nullable=False))
+    # Past this size of `unsure`, the next update starts afresh.
+    max_unsure_bytes: int = bigint_column(default=0)
+    # What its manifest lists and manifests name, and which metadata files have been read. Compressed JSON.
+    contents: bytes = Field(default=b"", sa_column=Column(LargeBinary, nullable=False))
 
 
 class DroppedReach(Row, table=True):

@@ -5,7 +5,7 @@ by other ways up to the last full scan.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -17,7 +17,7 @@ from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import fold_case
-from lifecycle.references import index
+from lifecycle.references import fingerprints, index
 from lifecycle.references.changes import raise_barrier, wait_for_gateways
 from lifecycle.references.dropped_tables import DroppedTables, deletions_pointing_into
 from lifecycle.references.full_scan import (
@@ -35,7 +35,8 @@ from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, L
 from lifecycle.references.moving_tables import catch_up
 from lifecycle.references.reservations import Reservation, changed_since
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
-from lifecycle.references.unreadable_deletions import record_unreadable
+from lifecycle.references.shared_write_paths import SharedWritePaths, fingerprint_neighbours
+from lifecycle.references.unreadable_deletions import UnreadableDeletion, record_unreadable
 from lifecycle.settings.model import StorageSettings
 from lifecycle.states import State
 from lifecycle.storage.interface import StorageError
@@ -103,13 +104,16 @@ class Surveyor:
     ) -> Survey:
         """Return the tables that point into the directories, or all tables if none are given.
 
-        Where a purge needs a scan of its own, that is one begun at `since_revision` or later. None means now.
+        Where a purge needs a scan of its own, that is one begun at `since_revision` or later. None means now,
+        and also that every table which points into the directories is loaded again.
         """
         since = self._ledger.revision() if since_revision is None else since_revision
         indexer = self._indexer(pulse)
         newer_than = self._new_ticket() if since_revision is None else 0
         is_recent = partial(self._is_recent, since_revision=since, newer_than=newer_than)
-        return self._ask_until_answered(indexer, for_deletion, directories, is_recent)
+        return self._ask_until_answered(
+            indexer, for_deletion, directories, is_recent, reload_all=since_revision is None
+        )
 
     def survey_again(
         self, for_deletion: str, pulse: Callable[[], None], directories: Sequence[str]
@@ -138,8 +142,17 @@ class Surveyor:
                 f"It waits for a scan of the catalog, which has read {running.tables_read:,} tables."
             )
 
-    def keep_current(self, pulse: Callable[[], None], *, check_gateways: bool) -> None:
-        """Do the background's work: scan when that is due, and read the changed and dropped tables."""
+    def keep_current(
+        self,
+        pulse: Callable[[], None],
+        *,
+        check_gateways: bool,
+        being_purged: Callable[[], Collection[str]] = tuple,
+    ) -> None:
+        """Do the background's work: scan when that is due, and read the changed and dropped tables.
+
+        Deletions that are `being_purged` are left for later, or for another purge that needs them.
+        """
         indexer = self._indexer(pulse)
         if check_gateways:
             wait_for_gateways(self._ledger, pulse)
@@ -148,8 +161,12 @@ class Surveyor:
         if not (last and abs(utc_now() - last.began_at) < every) and not (running and is_leased(running)):
             self._scan(indexer, "", lambda _: True)
         indexer.read_changed(all_of_them=False)
-        record_unreadable(self._ledger, DroppedTables(self._upstream, indexer.scanner).scan_pending(but=""))
+        dropped = DroppedTables(self._upstream, indexer.scanner)
+        # One that is known to be unreadable would pass for repaired if it were left out.
+        postponed = set(being_purged()).difference(self._ledger.all(select(UnreadableDeletion.id)))
+        record_unreadable(self._ledger, dropped.scan_pending(but="", postponed=postponed))
         indexer.scanner.save_cache(now=True)
+        fingerprint_neighbours(self._upstream, indexer.scanner, dropped.newly_scanned)
 
     def require_rescan(self) -> None:
         """Make every survey wait for a scan that begins after this, since the index may lack a table."""
@@ -162,9 +179,11 @@ class Surveyor:
         for_deletion: str,
         directories: Sequence[str] | None,
         is_recent: Callable[[CatalogScan], bool] | None,
+        *,
+        reload_all: bool = False,
     ) -> Survey:
         for _ in range(MAX_ROUNDS):
-            if survey := self._ask(indexer, for_deletion, directories, is_recent):
+            if survey := self._ask(indexer, for_deletion, directories, is_recent, reload_all=reload_all):
                 return survey
         raise CatalogUnstableError
 
@@ -174,6 +193,8 @@ class Surveyor:
         for_deletion: str,
         directories: Sequence[str] | None,
         is_recent: Callable[[CatalogScan], bool] | None,
+        *,
+        reload_all: bool,
     ) -> Survey | None:
         """Catch the index up and ask it. Return None if it must be asked again, perhaps after a new scan.
 
@@ -197,6 +218,9 @@ class Surveyor:
         before = self._rows(directories) | self._unexcused(scanner, index.rows_in_doubt(ledger))
         # Read again, since the index does not hear of a drop, nor of a repair in storage.
         stale = [a for a, row in before.items() if not (is_own and row.ticket > scan.ticket)]
+        if directories and not reload_all and self._trusts_the_index(scan):
+            unchanged = self._fingerprinted(before, for_deletion, directories) - failures.keys()
+            stale = [address for address in stale if address not in unchanged]
         outcomes = indexer.read([*stale, *echoes, *self._read_under_other_settings(indexer)])
         failures = {a: e for a, e in failures.items() if a not in outcomes}
         failures |= {a: e for a, e in outcomes.items() if isinstance(e, Exception)}
@@ -231,6 +255,14 @@ class Surveyor:
             tuple(unlisted),
             ticket,
         )
+
+    def _fingerprinted(
+        self, rows: dict[TableAddress, IndexedTable], deletion_id: str, directories: Sequence[str]
+    ) -> set[TableAddress]:
+        """Return the tables that only share a write path with the purge, and need not be loaded again."""
+        if not rows or (deletion := self._ledger.get(Deletion, deletion_id)) is None:
+            return set()
+        return SharedWritePaths.of(self._storage, deletion, directories).unchanged(self._ledger, rows)
 
     def _indexer(self, pulse: Callable[[], None]) -> Indexer:
         return Indexer(self._upstream, ReferenceScanner(self._ledger, self._storage, self._settings, pulse))
@@ -291,9 +323,10 @@ class Surveyor:
             and abs(utc_now() - left.began_at) < max(self._settings.rescan_every, DEFAULT_RESCAN)
             and is_recent(left)
         )
-        return FullScan(
-            indexer, left if left and is_worth_resuming else begin_scan(indexer), for_deletion
-        ).run()
+        scan = left if left and is_worth_resuming else begin_scan(indexer)
+        ended = FullScan(indexer, scan, for_deletion).run()
+        fingerprints.remove_unused(self._ledger, ended.revision)
+        return ended
 
     def _list_again(
         self, indexer: Indexer, scan: CatalogScan, unlisted: list[UnlistedNamespace]

@@ -64,6 +64,11 @@ def move_job(job: Job, event: JobEvent, now: datetime, **values: Any) -> ChangeS
     return moved + increment_totals(**{f"job_{state}": 1}) if state in FINISHED | STUCK else moved
 
 
+def running_purges(ledger: Reader) -> list[str]:
+    """Return the ids of the deletions whose jobs are leased to a worker."""
+    return ledger.all(select(Job.deletion_id).where(Job.state == JobState.RUNNING))
+
+
 def open_job(ledger: Reader, deletion_id: str) -> Job | None:
     """Return the deletion's unfinished job, of which there is at most one."""
     return ledger.first(select(Job).where(Job.deletion_id == deletion_id, col(Job.finished_at).is_(None)))

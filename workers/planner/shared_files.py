@@ -19,13 +19,16 @@ from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Namespace, parked_id
 from lifecycle.references import dropped_tables, reservations
 from lifecycle.references.excuses import Excuses
+from lifecycle.references.fingerprints import Fingerprints, split_hashes
 from lifecycle.references.full_scan import UnlistedNamespace
 from lifecycle.references.index import TableAddress
 from lifecycle.references.live_tables import load_entry
 from lifecycle.references.other_table_reader import OtherTableReader, has_left_the_catalog, reader_for
 from lifecycle.references.reach import digest
+from lifecycle.references.records import Fingerprint
 from lifecycle.references.reservations import Reservation
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable, table_files_of
+from lifecycle.references.shared_write_paths import SharedWritePaths
 from lifecycle.references.status import Problem, ProblemKind
 from lifecycle.references.surveyor import Survey
 from lifecycle.rules import kept_files
@@ -74,6 +77,14 @@ class OtherTables:
     @cached_property
     def _excuses(self) -> Excuses:
         return Excuses.load(self.runtime.ledger, self.runtime.settings.storage)
+
+    @cached_property
+    def _fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.runtime.ledger, self.runtime.storage, self.pulse)
+
+    @cached_property
+    def _write_paths(self) -> SharedWritePaths:
+        return SharedWritePaths.of(self.runtime.storage, self.deletion, self.directories)
 
     def add_counts_to(self, plan: Plan) -> None:
         """Raise the plan's counts of what could not be checked to those found here."""
@@ -225,6 +236,11 @@ class OtherTables:
     def _guard_live(self, label: str, scanned: ScannedTable) -> bool:
         """Guard the files that a live table reaches, and return whether all of it could be read."""
         address, tried = TableAddress(scanned.prefix, scanned.table), list[str | None]()
+        if is_admitted := self._write_paths.admit(scanned):
+            self.pulse()
+            known = self._fingerprints.find(scanned.uuid, scanned.metadata_location)
+            if known and not self._is_ambiguous(known) and self._guard_matches(label, known):
+                return True
         while True:
             reader = reader_for(self.runtime.storage, self._excuses, address, scanned.metadata_location)
             try:
@@ -235,7 +251,10 @@ class OtherTables:
             if not entry or not (entry.damage or entry.uuid == scanned.uuid):
                 raise TableMoved
             try:
-                self._guard_files(label, reader, table_files_of(entry), entry.metadata_location)
+                table, location = table_files_of(entry), entry.metadata_location
+                if is_admitted and not tried and self._guard_by_fingerprint(label, table, location):
+                    return True
+                self._guard_files(label, reader, table, location)
                 if reader.used_excuse:
                     self._excused.add(address)
                 # A second try is enough here: a busy table would have moved on before each further one.
@@ -300,7 +319,10 @@ class OtherTables:
         reader = reader_for(self.runtime.storage, self._excuses, other, other.metadata_location)
         try:
             table, location = dropped_tables.load_last_version(self.runtime.upstream, reader, other)
-            if table:
+            # Once a table has left the catalog, it matters which of its files are still there.
+            if table and (
+                has_left_the_catalog(other) or not self._guard_by_fingerprint(label, table, location)
+            ):
                 self._guard_files(label, reader, table, location)
         except (*_FAILURES, *_UPSTREAM_FAILURES) as error:
             self._raise_unless_excused(other, reader, error)
@@ -312,6 +334,33 @@ class OtherTables:
             # Someone has cleaned up after it. Only a twin goes on to use the same files in a later version.
             return failures <= {ReadFailure.MISSING}
         return table is not None and not failures
+
+    def _guard_by_fingerprint(self, label: str, table: TableFiles, location: str | None) -> bool:
+        """Guard a table's files by its updated fingerprint. Return False if it must be read in full."""
+        writes = self.runtime.storage.resolve(write_directories(table.location, table.properties))
+        if not self._write_paths.are_all_it_shares(writes, writes):
+            return False
+        fingerprint = self._fingerprints.update(table, location)
+        if fingerprint and self._is_ambiguous(fingerprint):
+            fingerprint = self._fingerprints.update(table, location, afresh=True)
+        return fingerprint is not None and self._guard_matches(label, fingerprint)
+
+    def _is_ambiguous(self, fingerprint: Fingerprint) -> bool:
+        """Tell whether storage listed a file that the table may have stopped reaching.
+
+        Taken for that table's, it would be missing from the receipt.
+        """
+        return bool(fingerprint.unsure) and self.spool.lists_any(split_hashes(fingerprint.unsure))
+
+    def _guard_matches(self, label: str, fingerprint: Fingerprint) -> bool:
+        """Guard the listed files that match, unless the table may share more than a write path."""
+        writes = self.runtime.storage.resolve(fingerprint.writes)
+        if not self._write_paths.are_all_it_shares(writes, fingerprint.reach):
+            return False
+        if not self.spool.guard_by_hash(split_hashes(fingerprint.sure), label):
+            return False
+        self.writes += [(directory, label) for directory in writes]
+        return True
 
     def _guard_files(self, label: str, reader: TableReader, table: TableFiles, location: str | None) -> None:
         storage = self.runtime.storage

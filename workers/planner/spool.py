@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.iceberg.walk import FileRole
+from lifecycle.references.fingerprints import hash_path
 from lifecycle.storage.interface import FileKind, StoredFile
 from lifecycle.text.locations import outermost
 from workers.planner.plan import Reason
@@ -35,6 +36,18 @@ CREATE TABLE finished (plan_id TEXT);
 # The versions of other tables, and the deletions, that `guarded` accounts for. Older spools lack it.
 _CHECKED = "CREATE TABLE IF NOT EXISTS checked (version TEXT PRIMARY KEY) WITHOUT ROWID"
 IS_CHECKSUM = "path GLOB '*/.*.crc'"
+# The listing by hash, made when a fingerprint is first matched. A checksum file's fate follows that of its
+# file, even a missing one. `needs_proof` marks the table's own files, and links, which may lead to those.
+_HASH_THE_LISTING = (
+    "DROP TABLE IF EXISTS hashed",
+    "CREATE TABLE IF NOT EXISTS matched (path TEXT, needs_proof INT)",
+    "CREATE TABLE hashed AS SELECT hash_path(path) AS hash, path,"
+    f" role IS NOT NULL OR nature = {FileKind.SPECIAL:d} AS needs_proof FROM found"
+    " UNION ALL SELECT hash_path(checked_by(path)), checked_by(path),"
+    f" checked_by(path) IN (SELECT path FROM reached) FROM found WHERE {IS_CHECKSUM}",
+    # Last, since it shows that the others have run.
+    "CREATE INDEX by_hash ON hashed (hash)",
+)
 
 # One statement takes this many rows, and with that up to 32,000 of the 32,766 values that SQLite allows.
 _ROWS_AT_ONCE = 8000
@@ -64,6 +77,7 @@ class Spool:
             " PRAGMA page_size = 16384;"
         )
         self._db.create_function("checked_by", 1, _checked_by, deterministic=True)
+        self._db.create_function("hash_path", 1, hash_path, deterministic=True)
         if new:
             self._db.executescript(_SCHEMA)
         self._db.execute(_CHECKED)
@@ -75,6 +89,7 @@ class Spool:
 
     def clear(self) -> None:
         """Empty the spool, for another try at the plan."""
+        self.query("DROP TABLE IF EXISTS hashed")  # Emptied, it would pass for that of the next listing.
         for (table,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             self.query(f"DELETE FROM {table}")
 
@@ -106,6 +121,33 @@ class Spool:
     def add_guarded(self, paths: Iterable[str], owner: str) -> None:
         """Record files that another table, the `owner`, uses."""
         self._insert("guarded {}", ((path, owner) for path in paths))
+
+    def lists_any(self, hashes: Iterable[bytes]) -> bool:
+        """Tell whether storage listed a file whose path has one of these hashes."""
+        self._match(hashes)
+        return self.query("SELECT 1 FROM matched LIMIT 1").fetchone() is not None
+
+    def guard_by_hash(self, hashes: Iterable[bytes], owner: str) -> bool:
+        """Record the listed files whose paths have these hashes as the owner's, and return True.
+
+        If one is a link or a file that the table reaches, record none and return False.
+        """
+        self._match(hashes)
+        if self.query("SELECT 1 FROM matched WHERE needs_proof LIMIT 1").fetchone():
+            return False
+        self.query("INSERT OR IGNORE INTO guarded SELECT path, ? FROM matched ORDER BY path", [owner])
+        return True
+
+    def _match(self, hashes: Iterable[bytes]) -> None:
+        """Fill `matched` with the listed files whose paths have these hashes."""
+        if not self.query("SELECT 1 FROM sqlite_master WHERE name = 'by_hash'").fetchone():
+            for statement in _HASH_THE_LISTING:
+                self.query(statement)
+        self.query("DELETE FROM matched")
+        # CROSS JOIN keeps SQLite from going through the whole listing for each table.
+        self._insert(
+            "matched SELECT path, needs_proof FROM ({}) CROSS JOIN hashed ON hash = column1", zip(hashes)
+        )
 
     def checked(self) -> set[str]:
         """Return the versions of other tables whose files have been recorded as theirs."""

@@ -16,7 +16,7 @@ from tests.support.stack import TOKEN
 
 # A purge's plan saves what its survey has read, for the next one. That is a cache, and counts as a write.
 SURVEY_TABLES = {"survey", "dropped_reach", "head", "manifest_memory", "catalog_scan", "changed_table"}
-SURVEY_TABLES |= {"index_state", "indexed_table", "indexed_directory", "gateway_watermark"}
+SURVEY_TABLES |= {"index_state", "indexed_table", "indexed_directory", "gateway_watermark", "fingerprint"}
 SURVEY_COLUMNS = {"deletion.unsurveyed_since", "deletion.version"}
 
 

@@ -76,6 +76,19 @@ def upgrade() -> None:
         sa.Column("barrier", sa.BigInteger(), nullable=False),
     )
     op.create_table(
+        "fingerprint",
+        sa.Column("id", ORDERED_TEXT, primary_key=True),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("metadata_location", sa.String()),
+        sa.Column("writes", sa.JSON(), nullable=False),
+        sa.Column("reach", sa.JSON(), nullable=False),
+        sa.Column("resolved", sa.JSON(), nullable=False),
+        sa.Column("sure", sa.LargeBinary(), nullable=False),
+        sa.Column("unsure", sa.LargeBinary(), nullable=False),
+        sa.Column("max_unsure_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("contents", sa.LargeBinary(), nullable=False),
+    )
+    op.create_table(
         "unreadable_deletion",
         sa.Column("id", ORDERED_TEXT, primary_key=True),
         sa.Column("cause", sa.String(), nullable=False),
