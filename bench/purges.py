@@ -41,7 +41,8 @@ def local():
 
         contenders = {
             "rm -rf": peers.rm_rf,
-            "icebin purge": lambda t: timed_purge(served, client, t),
+            "straight after the drop": lambda t: timed_purge(served, client, t),
+            "once it is indexed": lambda t: _timed_purge_once_indexed(served, client, t),
             "Java": java,
         }
         times = _in_turns(contenders, table, 3)
@@ -139,6 +140,12 @@ def _far_away(title, shape, counted):
     for name, (took, requests) in medians.items():
         yield f"{title}: {name}", seconds(took, medians["Java"][0], "Java")
         yield "  requests", requests
+
+
+def _timed_purge_once_indexed(served, client, table):
+    ref = client.drop(client.register(table))
+    _wait_until_indexed(served)
+    return timed_purge_of(served, ref, table)
 
 
 def _wait_until_indexed(served):

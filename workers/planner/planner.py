@@ -28,7 +28,7 @@ from lifecycle.text.locations import as_directory, outermost, overlap, parent, w
 from lifecycle.text.scope_filter import ABOUT_OTHERS, about_other_tables
 from workers.planner import keep_or_delete, preflight, unreferenced_files
 from workers.planner.plan import MAX_EXAMPLES, UNCHECKED_COUNTS, Blocked, Kept, Plan, Reason, kept_group
-from workers.planner.self_contained import NotSelfContained, SelfContainedCheck, has_long_history
+from workers.planner.self_contained import NotSelfContained, SelfContainedCheck
 from workers.planner.shared_files import OtherTables, TableMoved
 from workers.planner.spool import Spool
 
@@ -62,8 +62,8 @@ class Planner:
     pulse: Callable[[], None]
     # Plan as if gc.enabled were true, because an admin has ordered the data erased after all.
     override_gc: bool = False
-    # Allows a plan from a listing, which has the right totals but cannot tell a data file from an orphan.
-    may_skip_reading: bool = False
+    # Whether the plan must tell data files and manifests from orphans, even where all of them go.
+    needs_roles: bool = True
 
     def plan(self, since_revision: int | None) -> Plan:
         """Fill the spool and return its summary. Raises `Blocked` if a person must act first."""
@@ -107,13 +107,13 @@ class Planner:
     def _plan_from_listing(self, table: TableFiles | None, since_revision: int | None) -> Plan | None:
         """Plan for a table that is alone in its location and has nothing elsewhere, or else return None.
 
-        Its data files and manifests count as orphans, and the plan stands only if every listed file goes even
-        so. It therefore deletes nothing that a walk would have kept.
+        Files whose role is not known count as orphans, and the plan stands only if every listed file goes
+        even so. It therefore deletes nothing that a walk would have kept.
         """
         location = self._location(table)
         if not (table and location and (check := self._self_contained_check(table, location))):
             return None
-        with suppress(NotSelfContained):
+        with suppress(NotSelfContained, DamagedFile):  # The walk then says what the damage is.
             check.check_current_version()
             listed_after = self._list([location])
             check.check_history(self.spool)
@@ -129,23 +129,23 @@ class Planner:
         runtime, deletion = self.runtime, self.deletion
         standard = self._standard_directories(location)
         if not (
-            self.may_skip_reading
-            and has_long_history(table)
-            and not self.earlier
+            not self.earlier
             and self._is_gc_enabled(table)
             and runtime.storage.in_roots(location)
             and len(standard) == 2
         ):
             return None
         runtime.storage.check_supported(location)
-        return SelfContainedCheck(
+        check = SelfContainedCheck(
             runtime.storage,
             table,
             deletion.metadata_location or "",
             (standard[0], standard[1]),
             cached_reaches(runtime.ledger, table.uuid),
             self.pulse,
+            self.needs_roles,
         )
+        return check if check.is_worthwhile() else None
 
     def _list(self, directories: Sequence[str]) -> int:
         """Spool what storage holds in the directories, and return the last audit entry before that."""

@@ -9,30 +9,28 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lifecycle.iceberg.metadata import Snapshot, TableFiles
-from lifecycle.iceberg.reader import DamagedFile, TableReader, ignore_in_own_table
-from lifecycle.iceberg.walk import CURRENT_RANK, LIST_RANK, MANIFEST_RANK, FileRole, ReachedFiles
-from lifecycle.references.reach import Reach, ReachFinder
+from lifecycle.iceberg.reader import TableReader, ignore_in_own_table
+from lifecycle.iceberg.walk import CURRENT_RANK, LIST_RANK, MANIFEST_RANK, FileRole, ReachedFiles, Walk
+from lifecycle.references.reach import Reach, ReachFinder, digest
 from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import write_directories
-from workers.planner.spool import Spool, sql_path_below
+from workers.planner.spool import IS_CHECKSUM, Spool, sql_path_below
 
 # A table with fewer snapshots and fewer earlier versions than this is read in a few round trips anyway.
 LONG_HISTORY = 50
+# From this many files, not reading the manifests again saves more than the check costs.
+MANY_FILES = 5_000
 # How writers begin the name of a manifest list.
 _LIST_PREFIX = "snap-"
 
 
 class NotSelfContained(Exception):
-    """The table may have files elsewhere, or is damaged, so all of it must be read."""
-
-
-def has_long_history(table: TableFiles) -> bool:
-    return max(len(table.snapshots), len(table.previous)) >= LONG_HISTORY
+    """The table may have files elsewhere, so all of it must be read."""
 
 
 @dataclass
 class SelfContainedCheck:
-    """Checks one table. Its methods raise `NotSelfContained`."""
+    """Checks one table. Its checks raise `NotSelfContained` or `DamagedFile`."""
 
     storage: Storage
     table: TableFiles
@@ -42,12 +40,24 @@ class SelfContainedCheck:
     # What the index has cached of its manifests and manifest lists.
     cached: dict[str, Reach]
     pulse: Callable[[], None]
+    # Whether to read the manifests all the same, so that data files can be told from orphans.
+    needs_roles: bool
     # The files in its metadata/.
     _listed: set[str] = field(default_factory=set)
 
     @cached_property
     def _finder(self) -> ReachFinder:
         return ReachFinder(TableReader(self.storage, ignore_in_own_table), self.cached, self.pulse)
+
+    def is_worthwhile(self) -> bool:
+        """Tell whether the table has a long history, or many files in manifests that the index has read."""
+        snapshots = self.table.snapshots
+        if max(len(snapshots), len(self.table.previous)) >= LONG_HISTORY:
+            return True
+        return not self.needs_roles and any(
+            (each.total_files or 0) >= MANY_FILES and digest(each.manifest_list) in self.cached
+            for each in snapshots
+        )
 
     def check_current_version(self) -> None:
         """Require that the current version is whole, and points nowhere else."""
@@ -68,6 +78,21 @@ class SelfContainedCheck:
             f" rank = coalesce((SELECT rank FROM reached WHERE path = found.path), {MANIFEST_RANK})"
             f" WHERE {in_metadata}"
         )
+        if self.needs_roles:
+            self._assign_roles(spool)
+
+    def _assign_roles(self, spool: Spool) -> None:
+        """Give each file its role in the current version, and require that no earlier one can add any."""
+        reader = self._finder.reader
+        for reached in Walk(reader, self.table, self.metadata_location, history=False):
+            self.pulse()
+            spool.add_reached(self.storage.resolve(reached.locations), reached.role, reached.rank)
+        spool.query(
+            "UPDATE found SET (role, rank) = (SELECT role, rank FROM reached WHERE path = found.path)"
+        )
+        unexplained = f"role IS NULL AND {sql_path_below(self.standard[1:])} AND NOT {IS_CHECKSUM}"
+        if reader.passed_over or spool.query(f"SELECT 1 FROM found WHERE {unexplained} LIMIT 1").fetchone():
+            raise NotSelfContained
 
     def _versions(self) -> Iterator[ReachedFiles]:
         """Yield the listed metadata files of its history, one log at a time."""
@@ -81,10 +106,7 @@ class SelfContainedCheck:
 
     def _read_earlier_version(self, path: str) -> TableFiles:
         self.pulse()
-        try:
-            version = self._finder.reader.metadata(path)
-        except DamagedFile:
-            raise NotSelfContained from None
+        version = self._finder.reader.metadata(path)
         if (
             version is None
             or version.uuid != self.table.uuid
@@ -102,7 +124,7 @@ class SelfContainedCheck:
         named = [snapshot.manifest_list or "" for snapshot in self.table.snapshots]
         current = set(self.storage.resolve(named))
         listed = {path for path in self._listed if self._is_a_list(path)}
-        if not current <= listed:
+        if not current <= listed or (self.needs_roles and current != listed):
             raise NotSelfContained
         # Spelt as the table spells its lists, since that is how the cache knows them.
         spelling = named[0].rpartition("/")[0] + "/" if named else self.standard[1]
@@ -125,10 +147,7 @@ class SelfContainedCheck:
             raise NotSelfContained
 
     def _check_reach(self, version: TableFiles) -> None:
-        try:
-            reach = self._finder.find(version, self.metadata_location, deep=True)
-        except DamagedFile:
-            raise NotSelfContained from None
+        reach = self._finder.find(version, self.metadata_location, deep=True)
         if not all(directory.startswith(self.standard) for directory in reach):
             raise NotSelfContained
 

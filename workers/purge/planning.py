@@ -280,7 +280,7 @@ def _make_plan(
     # A dry run, which has no job and so no revision, shows how many files there are of each kind.
     is_dry_run = since_revision is None
     planner = Planner(
-        runtime, deletion, spool, _earlier_plan(deletion), pulse, deletion.overrides_gc, not is_dry_run
+        runtime, deletion, spool, _earlier_plan(deletion), pulse, deletion.overrides_gc, is_dry_run
     )
     plan = planner.plan(since_revision)
     if deletion.overrides_gc:

@@ -1,4 +1,4 @@
-"""A table of many commits is planned from a listing where that gives what a walk would, and only there."""
+"""A large table is planned from a listing where that gives what a walk would, and only there."""
 
 import json
 import os
@@ -31,9 +31,11 @@ def long_table(lake, **properties):
     return table
 
 
-def as_the_dry_run(lake, deletion_id):
-    """Purges, and checks the receipt against the dry run, which always reads the whole table."""
-    plan = lake.dry_run(deletion_id).ok()
+def as_a_walk_would(lake, deletion_id):
+    """Checks a dry run, and then the purge's receipt, against the plan that reading all files gives."""
+    with mock.patch.object(self_contained.SelfContainedCheck, "is_worthwhile", return_value=False):
+        plan = lake.dry_run(deletion_id).ok()
+    assert lake.dry_run(deletion_id).ok() == plan
     receipt = lake.purge(deletion_id)
     assert (receipt["files_deleted"], receipt["bytes_deleted"]) == (plan["files"], plan["bytes"])
     assert (receipt["kept"], receipt["notes"]) == (plan["kept"], plan["notes"])
@@ -46,12 +48,25 @@ def test_an_indexed_table_is_read_one_metadata_file_in_a_hundred(local):
     deletion_id = local.dropped(table)
     local.index()
     local.tap.reads.clear()
+    hops = {*table.metadata_files[::-100], table.metadata_files[0]}
+    assert local.dry_run(deletion_id).ok()["files"] == len(table.files)
+    assert set(local.tap.reads) == {*hops, *table.manifest_lists, *table.manifests}
+    local.tap.reads.clear()
     assert (local.purge(deletion_id)["outcome"], local.files(), local.directories()) == (
         "erased",
         set(),
         set(),
     )
-    assert set(local.tap.reads) == {*table.metadata_files[::-100], table.metadata_files[0]}
+    assert set(local.tap.reads) == hops
+
+
+def test_the_manifests_of_a_large_table_are_not_read_again_once_it_is_indexed(local):
+    table = local.build("t", self_contained.MANY_FILES)
+    deletion_id = local.dropped(table)
+    local.index()
+    local.tap.reads.clear()
+    assert (local.purge(deletion_id)["outcome"], local.files()) == ("erased", set())
+    assert set(local.tap.reads) == set(table.metadata_files)
 
 
 @pytest.mark.usefixtures("short_is_long")
@@ -106,7 +121,7 @@ class TestWithAShortLog:
         table.commit(1, keep_previous_manifests=False)
         table.expire_snapshots()
         commit(table, 6)
-        assert (as_the_dry_run(lake, lake.dropped(table))["outcome"], lake.files()) == ("erased", set())
+        assert (as_a_walk_would(lake, lake.dropped(table))["outcome"], lake.files()) == ("erased", set())
 
     @pytest.mark.parametrize("expired", [False, True])
     def test_an_import_is_reported_even_if_only_skipped_versions_name_it(self, local, expired):
@@ -118,12 +133,12 @@ class TestWithAShortLog:
         commit(table, 8)
         deletion_id = local.dropped(table)
         local.index()
-        assert kept(as_the_dry_run(local, deletion_id)) == {"outside-table": 1}
+        assert kept(as_a_walk_would(local, deletion_id)) == {"outside-table": 1}
 
     def test_a_file_that_another_table_has_imported_stays_and_no_other(self, lake):
         table = long_table(lake)
         borrower = lake.publish("db.borrower", lake.borrower(table.data_files[:1]))
-        assert kept(as_the_dry_run(lake, lake.dropped(table))) == {"shared": 1}
+        assert kept(as_a_walk_would(lake, lake.dropped(table))) == {"shared": 1}
         lake.assert_whole("db.borrower", borrower)
 
     def test_a_file_that_is_imported_during_the_purge_stays(self, local):
@@ -135,7 +150,7 @@ class TestWithAShortLog:
 
     def test_a_table_of_another_catalog_in_its_location_loses_nothing(self, local):
         table, stranger = long_table(local), local.build("t")
-        as_the_dry_run(local, local.dropped(table))
+        as_a_walk_would(local, local.dropped(table))
         assert local.files() == set(stranger.files)
 
     def test_a_commit_in_another_catalog_blocks(self, local):
@@ -161,12 +176,12 @@ class TestWithAShortLog:
         oldest = table.metadata["metadata-log"][0]["metadata-file"]
         other = {"table-uuid": "00000000-0000-4000-8000-000000000000"}
         local.put(oldest, json.dumps(json.loads(local.get(oldest)) | other).encode())
-        as_the_dry_run(local, local.dropped(table))
+        as_a_walk_would(local, local.dropped(table))
         assert oldest in local.files()
 
     def test_data_stays_with_gc_disabled(self, local):
         table = long_table(local, **{"gc.enabled": "false"})
-        as_the_dry_run(local, local.dropped(table))
+        as_a_walk_would(local, local.dropped(table))
         assert local.files() == set(table.data_files)
 
     def test_its_own_file_goes_even_if_storage_dates_it_after_the_purge(self, local):
@@ -186,14 +201,15 @@ CHANGES = {
         table.commit(1),
         table.set_properties({"write.data.path": None}),
     ),
-    "orphan": lambda lake, table: lake.add(f"t/data/{len(table.files)}", "t/metadata/snap-1-x.avro"),
+    "orphan": lambda lake, table: lake.add(f"t/data/{len(table.files)}"),
+    "half a list": lambda lake, table: lake.add("t/metadata/snap-1-x.avro"),
     "stray": lambda lake, table: lake.add("t/README"),
 }
 
 
 @settings(max_examples=15, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(sorted(CHANGES)), max_size=5), st.integers(0, 9), st.booleans())
-def test_any_history_purges_as_its_dry_run_says(tmp_path_factory, changes, later_commits, is_indexed):
+def test_any_history_purges_as_a_walk_would(tmp_path_factory, changes, later_commits, is_indexed):
     with (
         mock.patch.object(self_contained, "LONG_HISTORY", 1),
         Lake(tmp_path_factory.mktemp("lake").resolve()) as lake,
@@ -205,4 +221,4 @@ def test_any_history_purges_as_its_dry_run_says(tmp_path_factory, changes, later
         deletion_id = lake.dropped(table)
         if is_indexed:
             lake.index()
-        as_the_dry_run(lake, deletion_id)
+        as_a_walk_would(lake, deletion_id)
