@@ -569,7 +569,7 @@ MOVED = {
     "workers.survey.sighting:memory_key": "lifecycle.references.scanner:manifest_cache_key",
     "workers.survey.sighting:scope_of": "lifecycle.references.scanner:settings_digest",
     "workers.survey.surveyor": "lifecycle.references.surveyor",
-    "workers.survey.surveyor:GOOD_FOR": "lifecycle.references.surveyor:MAX_SURVEY_AGE",
+    "workers.survey.surveyor:GOOD_FOR": "lifecycle.references.scan_schedule:MAX_SURVEY_AGE",
     "workers.survey.twins": "lifecycle.references.restore_checks",
     "workers.survey.twins:live_twin": "lifecycle.references.restore_checks:find_live_twin",
     "workers.tasks:upkeep": "workers.tasks:run_periodic_tasks",

@@ -4,36 +4,37 @@ The answer covers every commit that a gateway had acknowledged when the question
 by other ways up to the last full scan.
 """
 
-import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from sqlmodel import select
 
 from lifecycle.deletion import Deletion
-from lifecycle.errors import Unavailable
 from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import fold_case
-from lifecycle.references import fingerprints, index
+from lifecycle.references import index
 from lifecycle.references.changes import raise_barrier, wait_for_gateways
 from lifecycle.references.dropped_tables import DroppedTables, deletions_pointing_into
 from lifecycle.references.full_scan import (
     BLIND,
-    SMALL_CATALOG,
     FullScan,
     UnlistedNamespace,
-    begin_scan,
-    is_leased,
-    newest_scan,
 )
 from lifecycle.references.index import CatalogScan, ChangedTable, IndexedTable, TableAddress
 from lifecycle.references.indexer import Indexer, Outcome
 from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, LiveTables
 from lifecycle.references.moving_tables import catch_up
 from lifecycle.references.reservations import Reservation, changed_since
+from lifecycle.references.scan_schedule import (
+    BYPASS_WARINESS,
+    DEFAULT_RESCAN,
+    MAX_SURVEY_AGE,
+    ScanSchedule,
+    ScanUnderWay,
+)
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
 from lifecycle.references.shared_write_paths import SharedWritePaths, fingerprint_neighbours
 from lifecycle.references.unreadable_deletions import UnreadableDeletion, record_unreadable
@@ -47,21 +48,7 @@ from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamRefused
 from lifecycle.upstream.parking import find_parked
 
-# Where each purge needs a scan of its own, one serves all the jobs that were waiting for this long.
-MAX_SURVEY_AGE = timedelta(minutes=5)
-# After a scan has found a change that bypassed the gateways, each purge needs its own scan for this long.
-BYPASS_WARINESS = timedelta(days=7)
-# How often the background scans where purges bring their own, so that operators hear of trouble early.
-DEFAULT_RESCAN = timedelta(hours=1)
-# The background begins the next scan when this share of the interval is over, so that no purge waits for it.
-_HEAD_START = 0.8
-_WAIT_SECONDS = 0.5
-
-
-class ScanUnderWay(Unavailable):
-    """Someone else is running the long scan that a purge needs."""
-
-    code = "scan-under-way"
+__all__ = ["BYPASS_WARINESS", "DEFAULT_RESCAN", "MAX_SURVEY_AGE", "ScanUnderWay", "Survey", "Surveyor"]
 
 
 @dataclass(frozen=True)
@@ -110,7 +97,7 @@ class Surveyor:
         since = self._ledger.revision() if since_revision is None else since_revision
         indexer = self._indexer(pulse)
         newer_than = self._new_ticket() if since_revision is None else 0
-        is_recent = partial(self._is_recent, since_revision=since, newer_than=newer_than)
+        is_recent = partial(ScanSchedule(indexer).is_recent, since_revision=since, newer_than=newer_than)
         return self._ask_until_answered(
             indexer, for_deletion, directories, is_recent, reload_all=since_revision is None
         )
@@ -135,12 +122,7 @@ class Surveyor:
         The gateways are alerted now, so that they answer at once when the survey asks them.
         """
         raise_barrier(self._ledger)
-        indexer = self._indexer(pulse)
-        last = self._last_scan(indexer)
-        if not (last and self._is_recent(last, since_revision)) and (running := self._long_scan(indexer)):
-            raise ScanUnderWay(
-                f"It waits for a scan of the catalog, which has read {running.tables_read:,} tables."
-            )
+        ScanSchedule(self._indexer(pulse)).require_no_long_wait(since_revision)
 
     def keep_current(
         self,
@@ -156,10 +138,7 @@ class Surveyor:
         indexer = self._indexer(pulse)
         if check_gateways:
             wait_for_gateways(self._ledger, pulse)
-        every = (self._settings.rescan_every or DEFAULT_RESCAN) * _HEAD_START
-        last, running = self._last_scan(indexer), newest_scan(self._ledger, indexer.scope, ended=False)
-        if not (last and abs(utc_now() - last.began_at) < every) and not (running and is_leased(running)):
-            self._scan(indexer, "", lambda _: True)
+        ScanSchedule(indexer).scan_if_due()
         indexer.read_changed(all_of_them=False)
         dropped = DroppedTables(self._upstream, indexer.scanner)
         # One that is known to be unreadable would pass for repaired if it were left out.
@@ -202,7 +181,8 @@ class Surveyor:
         moves has left a reservation or a deletion, and is followed afterwards.
         """
         ledger, scanner, began_at = self._ledger, indexer.scanner, utc_now()
-        scan, is_own = self._require_scan(indexer, for_deletion, is_recent or (lambda _: True))
+        schedule = ScanSchedule(indexer)
+        scan, is_own = schedule.require_scan(for_deletion, is_recent or (lambda _: True))
         revision = ledger.revision()
         wait_for_gateways(ledger, scanner.pulse)
         if scan.ticket < index.state(ledger).rescan_after:
@@ -218,7 +198,7 @@ class Surveyor:
         before = self._rows(directories) | self._unexcused(scanner, index.rows_in_doubt(ledger))
         # Read again, since the index does not hear of a drop, nor of a repair in storage.
         stale = [a for a, row in before.items() if not (is_own and row.ticket > scan.ticket)]
-        if directories and not reload_all and self._trusts_the_index(scan):
+        if directories and not reload_all and schedule.trusts_the_index(scan):
             unchanged = self._fingerprinted(before, for_deletion, directories) - failures.keys()
             stale = [address for address in stale if address not in unchanged]
         outcomes = indexer.read([*stale, *echoes, *self._read_under_other_settings(indexer)])
@@ -245,7 +225,7 @@ class Surveyor:
             return None
         return Survey(
             revision,
-            began_at if self._trusts_the_index(scan) else scan.began_at,
+            began_at if schedule.trusts_the_index(scan) else scan.began_at,
             utc_now(),
             {(TableAddress(each.prefix, each.table), each.uuid): each for each in tables},
             moved.revision,
@@ -270,63 +250,6 @@ class Surveyor:
     def _new_ticket(self) -> int:
         with index.writing(self._ledger) as connection:
             return index.take_ticket(connection)
-
-    def _last_scan(self, indexer: Indexer) -> CatalogScan | None:
-        """Return the newest scan that has ended, unless changes may have been lost since it began."""
-        last = newest_scan(self._ledger, indexer.scope, ended=True)
-        return last if last and last.ticket > index.state(self._ledger).rescan_after else None
-
-    def _is_recent(self, scan: CatalogScan, since_revision: int, newer_than: int = 0) -> bool:
-        """Tell whether a scan that has ended, or would end now, is recent enough for a purge."""
-        age = abs(utc_now() - scan.ended_at) if scan.ended_at else timedelta(0)
-        if self._trusts_the_index(scan):
-            return age < self._settings.rescan_every
-        return scan.revision >= since_revision and scan.ticket > newer_than and age < MAX_SURVEY_AGE
-
-    def _trusts_the_index(self, scan: CatalogScan) -> bool:
-        """Tell whether a purge may do without a scan that began after its job was made."""
-        bypassed_at = index.state(self._ledger).bypassed_at
-        is_wary = bypassed_at is not None and utc_now() - bypassed_at < BYPASS_WARINESS
-        return bool(self._settings.rescan_every) and scan.tables_listed > SMALL_CATALOG and not is_wary
-
-    def _require_scan(
-        self, indexer: Indexer, for_deletion: str, is_recent: Callable[[CatalogScan], bool]
-    ) -> tuple[CatalogScan, bool]:
-        """Wait for a scan that is recent enough or run one. Return it, and whether this call ran it."""
-        while not ((last := self._last_scan(indexer)) and is_recent(last)):
-            if not self._long_scan(indexer):
-                return self._scan(indexer, for_deletion, is_recent), True
-            indexer.scanner.pulse()
-            time.sleep(_WAIT_SECONDS)
-        return last, False
-
-    def _long_scan(self, indexer: Indexer) -> CatalogScan | None:
-        """Return the scan that someone is running, if the catalog is too large to begin another beside it."""
-        running = newest_scan(self._ledger, indexer.scope, ended=False)
-        if running is None or not is_leased(running):
-            return None
-        last = newest_scan(self._ledger, indexer.scope, ended=True)
-        return (
-            running if max(running.tables_listed, last.tables_listed if last else 0) > SMALL_CATALOG else None
-        )
-
-    def _scan(
-        self, indexer: Indexer, for_deletion: str, is_recent: Callable[[CatalogScan], bool]
-    ) -> CatalogScan:
-        """Go on with a long scan that was cut short, if it would do, or else run a new one."""
-        left = newest_scan(self._ledger, indexer.scope, ended=False)
-        is_worth_resuming = (
-            left
-            and left.tables_listed > SMALL_CATALOG
-            and left.ticket > index.state(self._ledger).rescan_after
-            # What it read before it stopped would pass for recent once it has ended.
-            and abs(utc_now() - left.began_at) < max(self._settings.rescan_every, DEFAULT_RESCAN)
-            and is_recent(left)
-        )
-        scan = left if left and is_worth_resuming else begin_scan(indexer)
-        ended = FullScan(indexer, scan, for_deletion).run()
-        fingerprints.remove_unused(self._ledger, ended.revision)
-        return ended
 
     def _list_again(
         self, indexer: Indexer, scan: CatalogScan, unlisted: list[UnlistedNamespace]

@@ -25,7 +25,7 @@ from sqlalchemy import text
 
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName
-from lifecycle.references import changes, surveyor
+from lifecycle.references import changes, scan_schedule
 from lifecycle.references.index import TableAddress
 from lifecycle.upstream import pacing
 from tests.crashes.books import audited, receipts
@@ -81,7 +81,7 @@ class Promises(RuleBasedStateMachine):
             (changes, "PATIENCE_SECONDS", 0),
             (pacing, "FIRST_PAUSE", timedelta(0)),
             # The lease of a dead worker's scan runs out only if the clock moves.
-            (surveyor, "time", SimpleNamespace(sleep=lambda _: world.clock.tick(timedelta(minutes=1)))),
+            (scan_schedule, "time", SimpleNamespace(sleep=lambda _: world.clock.tick(timedelta(minutes=1)))),
             (world.catalog, "page_size", None),
         ):
             self.exits.enter_context(mock.patch.object(*patched))

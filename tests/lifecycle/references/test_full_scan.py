@@ -8,6 +8,7 @@ from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName
 from lifecycle.references import changes, full_scan, index
 from lifecycle.references.full_scan import FullScan, begin_scan
+from lifecycle.references.scan_schedule import ScanSchedule
 from tests.workers.purge.indexed_lake import (
     in_a_large_catalog,
     in_a_large_catalog_on_each_database,
@@ -161,8 +162,7 @@ def test_in_a_small_catalog_it_does_so_anyway(indexed):
 def test_a_scan_that_is_cut_short_resumes_without_reading_tables_again(indexed, monkeypatch):
     left = cut_a_scan_short(indexed, monkeypatch)
     indexed.create_empty("db.later", base=indexed.upstream_url)
-    scan = indexed.runtime.surveyor._scan
-    reads = indexed.reads_during(lambda: scan(indexed.indexer(), "", lambda _: True))
+    reads = indexed.reads_during(lambda: ScanSchedule(indexed.indexer())._scan("", lambda _: True))
     assert [target for target in reads if "/tables/" in target] == [
         "/v1/namespaces/db/tables/later?snapshots=all"
     ]

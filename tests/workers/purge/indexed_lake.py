@@ -8,7 +8,7 @@ import pytest
 from sqlmodel import select
 
 from lifecycle.names import TableName
-from lifecycle.references import changes, full_scan, index, surveyor
+from lifecycle.references import changes, full_scan, index
 from lifecycle.upstream import pacing
 from tests.support.imperfect import Imperfect
 from tests.support.imports import add_files
@@ -30,7 +30,7 @@ in_a_large_catalog_on_each_database = pytest.mark.parametrize(
 
 @contextmanager
 def as_a_large_catalog():
-    with mock.patch.object(full_scan, "SMALL_CATALOG", 0), mock.patch.object(surveyor, "SMALL_CATALOG", 0):
+    with mock.patch.object(full_scan, "SMALL_CATALOG", 0):
         yield
 
 
@@ -40,7 +40,6 @@ def indexed(request, tmp_path, monkeypatch):
     monkeypatch.setattr(pacing, "FIRST_PAUSE", timedelta(milliseconds=1))
     if request.param.startswith("large"):
         monkeypatch.setattr(full_scan, "SMALL_CATALOG", 0)
-        monkeypatch.setattr(surveyor, "SMALL_CATALOG", 0)
     on_postgres = request.param.endswith("postgresql")
     url = request.getfixturevalue("postgres").make_database() if on_postgres else None
     with IndexedLake(tmp_path.resolve(), wrap_upstream=Imperfect, database_url=url) as lake:

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from cli.main import run
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName
-from lifecycle.references import full_scan, index, surveyor
+from lifecycle.references import full_scan, index
 from lifecycle.references.excuses import Excuses
 from tests.gateway.access.callers import audit_entries, holding
 from tests.gateway.console.visitor import Visitor
@@ -25,8 +25,7 @@ from tests.workers.purge.test_unreadable import anywhere, in_another_bucket  # n
 @pytest.fixture(params=["small catalog", "large catalog"])
 def any_size(request, monkeypatch):
     if request.param == "large catalog":
-        for module in (full_scan, surveyor):
-            monkeypatch.setattr(module, "SMALL_CATALOG", 0)
+        monkeypatch.setattr(full_scan, "SMALL_CATALOG", 0)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from cli.views import purges
 from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import audit_note, create, new_id, update
 from lifecycle.ledger.transaction import utc_now
-from lifecycle.references import full_scan, surveyor
+from lifecycle.references import full_scan
 from lifecycle.references.excuses import Excuse, ExcuseKind
 from lifecycle.settings.model import StorageSettings
 from lifecycle.storage.interface import Inaccessible, UnknownScheme
@@ -35,8 +35,7 @@ def state(request):
 def either_path(request, monkeypatch):
     """With a scan for each purge, as in a small catalog, and with the index alone."""
     if request.param == "index":
-        for module in (full_scan, surveyor):
-            monkeypatch.setattr(module, "SMALL_CATALOG", 0)
+        monkeypatch.setattr(full_scan, "SMALL_CATALOG", 0)
 
 
 @pytest.fixture
