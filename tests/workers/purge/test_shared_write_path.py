@@ -8,7 +8,7 @@ import pytest
 from sqlmodel import select
 
 from lifecycle.ledger.transaction import utc_now
-from lifecycle.references import fingerprints
+from lifecycle.references import fingerprints, index
 from lifecycle.references.records import Fingerprint
 from lifecycle.references.shared_write_paths import SharedWritePaths
 from lifecycle.storage.interface import FileKind, StorageError, StoredFile
@@ -41,6 +41,8 @@ class Pool(Lake):
         table = self.member(path)
         deletion_id = self.dropped(table)
         self.index()
+        # A mark that the background has put off would have its table loaded, whatever else the purge does.
+        self.runtime.surveyor._indexer(lambda: None).read_changed(all_of_them=True)
         return table, deletion_id
 
     def imports(self, table, files, name="db.n"):
@@ -90,7 +92,6 @@ def test_the_cost_of_a_purge_does_not_grow_with_the_number_of_neighbours(pool):
         neighbours |= {f"db.n{n}": pool.neighbour(f"n{n}") for n in range(len(neighbours), count)}
         pool.runtime.surveyor.require_rescan()
         _, first = pool.victim(f"first{count}")
-        pool.runtime.surveyor._indexer(lambda: None).read_changed(all_of_them=True)
         costs.append(pool.cost_of_purge(first))
         costs.append(pool.cost_of_purge(pool.dropped(pool.member(f"second{count}"))))
     assert not [files for files, _ in costs if files]
@@ -250,6 +251,8 @@ def test_a_neighbour_that_has_left_its_name_is_not_taken_from_its_old_row(pool, 
         pool.rename("db.n", "db.m").ok()
     assert kept(pool.purge(deletion_id)) == ({"unreferenced": 2} if fate == "purged" else {})
     assert set(neighbour.files) <= pool.files()
+    names = [str(index.address_of(row).table) for row in index.rows_with_uuid(pool.ledger, neighbour.uuid)]
+    assert names == ([] if fate in ("dropped", "purged") else ["db.m"])
 
 
 def test_checksums_strays_and_orphans_are_judged_as_by_a_full_read(pool):
@@ -349,7 +352,7 @@ def test_a_scan_removes_the_fingerprints_of_tables_that_are_gone(pool):
 
 
 def test_the_background_leaves_a_table_to_its_running_purge(pool):
-    def index():
+    def background():
         pool.runtime.surveyor.keep_current(
             lambda: None, check_gateways=False, being_purged=lambda: running_purges(pool.ledger)
         )
@@ -357,6 +360,6 @@ def test_the_background_leaves_a_table_to_its_running_purge(pool):
 
     pool.index()
     pending, deletion_id = [], pool.dropped(pool.member("t"))
-    pool.tap.before("scan", index)
+    pool.tap.before("scan", background)
     assert pool.purge(deletion_id)["outcome"] == "erased"
     assert pending[0] is not None
