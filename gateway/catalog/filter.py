@@ -121,15 +121,14 @@ class CatalogFilter:
 
         They are noted before the client hears of it, so a purge that begins later is sure to read them again.
         """
-        tables, is_decided = (
-            await self._bulk.run_if(request.is_bulky, bodies.committed_tables, request),
-            False,
-        )
+        tables = await self._bulk.run_if(request.is_bulky, bodies.committed_tables, request)
+        since, is_decided = self._changes.position, False
 
         def note(status: int) -> None:
             nonlocal is_decided
             if not is_decided and not 400 <= status < 500:
-                self._changes.note(TableAddress(request.route.prefix, table) for table in tables)
+                addresses = (TableAddress(request.route.prefix, table) for table in tables)
+                self._changes.note(addresses, since, is_acknowledged=status < 400)
             is_decided = True
 
         async def noting(message: MutableMapping[str, Any]) -> None:

@@ -67,7 +67,7 @@ class DroppedTables:
         ids += ledger.all(select(DroppedReach.deletion_id).where(is_due).distinct())
         for outcomes in self._scan_in_batches([each for each in ids if each not in postponed], but):
             unreadable += [(deletion, cause) for deletion, cause in outcomes if isinstance(cause, str)]
-            self._store({d.id: reach for d, reach in outcomes if not isinstance(reach, str)})
+            self._store([(d, reach) for d, reach in outcomes if not isinstance(reach, str)])
             self.newly_scanned += [d for d, r in outcomes if d.unsurveyed_since and not isinstance(r, str)]
         return unreadable
 
@@ -84,7 +84,7 @@ class DroppedTables:
         )
         for outcomes in self._scan_in_batches(self.looker.ledger.all(still_open), but):
             self._store(
-                {d.id: r for d, r in outcomes if not isinstance(r, str) and _NOT_READ_IN_FULL not in r}
+                [(d, r) for d, r in outcomes if not isinstance(r, str) and _NOT_READ_IN_FULL not in r]
             )
 
     def can_pass_over(self, deletion: Deletion, directories: Sequence[str]) -> bool:
@@ -130,25 +130,30 @@ class DroppedTables:
             return reach
         return (*reach, *imported_directories(deletion), _NOT_READ_IN_FULL, *_markers_for(reader))
 
-    def _store(self, reaches: dict[str, Reach]) -> None:
-        def stored(transaction: Transaction, deletion_id: str) -> ChangeSet:
-            deletion = transaction.get(Deletion, deletion_id)
+    def _store(self, reaches: list[tuple[Deletion, Reach]]) -> None:
+        def stored(transaction: Transaction, as_scanned: Deletion, found: Reach) -> ChangeSet:
+            deletion = transaction.get(Deletion, as_scanned.id)
             # Its own purge may have ended meanwhile, and recorded what is left of it.
             if deletion is None or not protects_its_files(deletion):
                 return NOTHING
-            reach = set(reaches[deletion_id])
-            rows = transaction.all(select(DroppedReach).where(DroppedReach.deletion_id == deletion_id))
+            reach = set(found)
+            rows = transaction.all(select(DroppedReach).where(DroppedReach.deletion_id == deletion.id))
             earlier = {row.directory for row in rows}
-            if _NOT_READ_IN_FULL in reach:  # What could be read of it before is still true.
+            # A commit that raced with the drop may have landed since, and asked for another scan.
+            is_overtaken = deletion.unsurveyed_since != as_scanned.unsurveyed_since
+            if is_overtaken or _NOT_READ_IN_FULL in reach:  # What could be read of it before is still true.
                 reach |= earlier - _MARKERS
             is_same = rows and all(row.scope == self._scope for row in rows) and reach == earlier
             if is_same and deletion.unsurveyed_since is None:
                 return NOTHING
-            return record_reach(transaction, deletion, reach, self._scope)
+            still_due = (
+                update(deletion, unsurveyed_since=deletion.unsurveyed_since) if is_overtaken else NOTHING
+            )
+            return combine([record_reach(transaction, deletion, reach, self._scope), still_due])
 
         if reaches:
             self.looker.pulse()
-            self.looker.ledger.transact(lambda tx: combine(stored(tx, key) for key in reaches))
+            self.looker.ledger.transact(lambda tx: combine(stored(tx, *each) for each in reaches))
 
     @property
     def _scope(self) -> str:

@@ -108,6 +108,8 @@ class ChangedTable(SQLModel, table=True):
     # When and why the last read of it failed, if it did.
     failed_at: datetime | None = None
     error: str | None = None
+    # Only requests that the upstream never confirmed have named it, so even its prefix may not exist.
+    is_unconfirmed: bool = False
 
     @property
     def address(self) -> TableAddress:
@@ -140,6 +142,8 @@ class GatewayWatermark(SQLModel, table=True):
 
     id: str = key_column()
     barrier: int = bigint_column()
+    # When it failed to answer a barrier. It has ended, or is cut off from the ledger and still takes commits.
+    lost_at: datetime | None = None
 
 
 class TableRead(NamedTuple):
@@ -152,6 +156,7 @@ class TableRead(NamedTuple):
 
 STATE, TABLES, DIRECTORIES = table_of(IndexState), table_of(IndexedTable), table_of(IndexedDirectory)
 CHANGES, SCANS, WATERMARKS = table_of(ChangedTable), table_of(CatalogScan), table_of(GatewayWatermark)
+_THE_STATE = select(IndexState)
 
 
 def row_id(address: TableAddress) -> str:
@@ -168,18 +173,28 @@ def writing(ledger: Ledger) -> Iterator[Connection]:
         connection.commit()
 
 
-def upsert(connection: Connection, table: Any, rows: list[dict[str, Any]], *replaced: str) -> None:
-    """Insert rows, and for one whose id exists already replace only these columns."""
+def upsert(
+    connection: Connection,
+    table: Any,
+    rows: list[dict[str, Any]],
+    *replaced: str,
+    both_true: Sequence[str] = (),
+) -> None:
+    """Insert rows, and for one whose id exists already replace only these columns.
+
+    A flag in `both_true` stays set only if the new row has it too.
+    """
     if rows:
         insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
         replacing = {name: insert.excluded[name] for name in replaced}
+        replacing |= {name: table.c[name] & insert.excluded[name] for name in both_true}
         # In one order everywhere, so that two writers cannot each wait for the other.
         in_order = sorted(rows, key=lambda row: str(row["id"]))
         connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=replacing), in_order)
 
 
 def state(ledger: Reader) -> IndexState:
-    return ledger.all(select(IndexState))[0]
+    return ledger.all(_THE_STATE)[0]
 
 
 def take_ticket(connection: Connection) -> int:
@@ -193,9 +208,13 @@ def require_rescan(connection: Connection) -> None:
     connection.execute(STATE.update().values(ticket=STATE.c.ticket + 1, rescan_after=STATE.c.ticket + 1))
 
 
-def mark_changed(connection: Connection, addresses: Iterable[TableAddress]) -> None:
-    """Mark these tables as changed."""
-    upsert(connection, CHANGES, [_mark(address) for address in set(addresses)], "token")
+def mark_changed(
+    connection: Connection, addresses: Iterable[TableAddress], unconfirmed: Iterable[TableAddress] = ()
+) -> None:
+    """Mark these tables as changed, and those that may have been. A mark that is confirmed stays so."""
+    marks = {address: _mark(address) | {"is_unconfirmed": True} for address in unconfirmed}
+    marks |= {address: _mark(address) for address in addresses}
+    upsert(connection, CHANGES, list(marks.values()), "token", both_true=["is_unconfirmed"])
 
 
 def mark_failed(connection: Connection, errors: Mapping[TableAddress, str]) -> None:
@@ -297,4 +316,5 @@ def _mark(address: TableAddress) -> dict[str, Any]:
         "prefix": address.prefix,
         "name": address.table.to_json(),
         "token": new_id(),
+        "is_unconfirmed": False,
     }

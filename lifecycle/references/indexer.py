@@ -12,11 +12,13 @@ from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import parked_id
 from lifecycle.references import index, reservations
 from lifecycle.references.index import STATE, ChangedTable, IndexedTable, TableAddress, TableRead
+from lifecycle.references.late_commits import require_another_scan
 from lifecycle.references.live_tables import LISTED_BUT_MISSING, LiveTables, recorded_deletions
 from lifecycle.references.reach import digest
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.formatting import escape_unprintable
+from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.pacing import Pace
@@ -59,6 +61,7 @@ class Indexer:
         marks = self.ledger.all(select(ChangedTable))
         if not all_of_them:
             marks = self._without_recently_read(marks)
+        require_another_scan(self.ledger, self._in_the_bin(mark.address for mark in marks))
         outcomes = self.read([*(mark.address for mark in marks), *self._dropped_in_doubt()], marks)
         return {address: error for address, error in outcomes.items() if isinstance(error, Exception)}
 
@@ -67,11 +70,13 @@ class Indexer:
         if changed := reservations.changed_since(self.ledger, index.state(self.ledger).reservations_seen):
             newest = changed[-1].revision
             # A staged create makes no table until its commit, which is noted like any other.
-            named = [TableAddress(r.prefix, table) for r in changed if not r.is_staged for table in r.tables]
+            named = [
+                (TableAddress(r.prefix, t), r.landed) for r in changed if not r.is_staged for t in r.tables
+            ]
             with index.writing(self.ledger) as connection:
                 behind = STATE.update().where(STATE.c.reservations_seen < newest)
                 connection.execute(behind.values(reservations_seen=newest))
-                index.mark_changed(connection, named)
+                index.mark_changed(connection, (a for a, landed in named if landed), (a for a, _ in named))
 
     def read(
         self, addresses: Iterable[TableAddress], marks: Iterable[ChangedTable] = ()
@@ -81,6 +86,7 @@ class Indexer:
         outcomes: dict[TableAddress, Outcome] = {}
         for start in range(0, len(wanted), BATCH_SIZE):
             ticket, batch = self.load(wanted[start : start + BATCH_SIZE])
+            batch |= dict.fromkeys(self._in_no_warehouse(batch, by_address))
             self.store(ticket, batch, by_address)
             outcomes |= batch
         return outcomes
@@ -131,6 +137,32 @@ class Indexer:
         except (UpstreamDown, UpstreamRefused, StorageError) as error:
             return error
 
+    def _in_no_warehouse(
+        self, outcomes: Mapping[TableAddress, Outcome], marks: Mapping[TableAddress, ChangedTable]
+    ) -> list[TableAddress]:
+        """Return the tables that do not load, and of whose prefix only unconfirmed requests have told.
+
+        Catalogs refuse a prefix that does not exist in many ways, and such a mark would fail for ever.
+        """
+        unloaded = [
+            address
+            for address, outcome in outcomes.items()
+            if address in marks and marks[address].is_unconfirmed and _did_not_load(outcome)
+        ]
+        if not unloaded:
+            return []
+        indexed = index.rows_at(self.ledger, unloaded)
+        try:
+            known = warehouses.known_prefixes(self.ledger, self.upstream)
+            return [
+                address
+                for address in unloaded
+                if address not in indexed
+                and warehouses.canonical_prefix(self.upstream, address.prefix) not in known
+            ]
+        except (UpstreamDown, UpstreamRefused):
+            return []
+
     def _in_the_bin(self, addresses: Iterable[TableAddress]) -> list[TableAddress]:
         """Return the parked names that the ledger accounts for. Their deletions guard them, not the index."""
         parked = {address: found for address in addresses if (found := parked_id(address.table.name))}
@@ -163,6 +195,12 @@ class Indexer:
         tried_at = {address: row.read_at for address, row in rows.items()}
         tried_at |= {mark.address: mark.failed_at for mark in marks if mark.failed_at}
         return [mark for mark in marks if tried_at.get(mark.address, recently) <= recently]
+
+
+def _did_not_load(outcome: Outcome) -> bool:
+    if isinstance(outcome, ScannedTable):
+        return bool(outcome.unreadable) and not (outcome.uuid or outcome.metadata_location)
+    return isinstance(outcome, UpstreamDown | UpstreamRefused)
 
 
 def _as_read(scanned: ScannedTable) -> TableRead:

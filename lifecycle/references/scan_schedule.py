@@ -7,6 +7,7 @@ from datetime import timedelta
 from lifecycle.errors import Unavailable
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.references import fingerprints, full_scan, index
+from lifecycle.references.changes import is_any_gateway_lost
 from lifecycle.references.full_scan import FullScan, begin_scan, is_leased, newest_scan
 from lifecycle.references.index import CatalogScan
 from lifecycle.references.indexer import Indexer
@@ -65,9 +66,8 @@ class ScanSchedule:
         """Tell whether a purge may do without a scan that began after its job was made."""
         bypassed_at = index.state(self._ledger).bypassed_at
         is_wary = bypassed_at is not None and utc_now() - bypassed_at < BYPASS_WARINESS
-        return (
-            bool(self._settings.rescan_every) and scan.tables_listed > full_scan.SMALL_CATALOG and not is_wary
-        )
+        is_large = bool(self._settings.rescan_every) and scan.tables_listed > full_scan.SMALL_CATALOG
+        return is_large and not is_wary and not is_any_gateway_lost(self._ledger)
 
     def require_scan(
         self, for_deletion: str, is_recent: Callable[[CatalogScan], bool]

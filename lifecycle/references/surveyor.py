@@ -45,7 +45,7 @@ from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import overlap
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Upstream
-from lifecycle.upstream.http import UpstreamRefused
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import find_parked
 
 __all__ = ["BYPASS_WARINESS", "DEFAULT_RESCAN", "MAX_SURVEY_AGE", "ScanUnderWay", "Survey", "Surveyor"]
@@ -193,7 +193,7 @@ class Surveyor:
         echoes = []
         if is_recent and not is_own:
             unlisted += self._check_listing(for_deletion, unlisted)
-            echoes = self._find_echoes(for_deletion)
+            echoes = self._find_echoes(for_deletion, unlisted)
         failures = indexer.read_changed(all_of_them=True)
         before = self._rows(directories) | self._unexcused(scanner, index.rows_in_doubt(ledger))
         # Read again, since the index does not hear of a drop, nor of a repair in storage.
@@ -282,18 +282,26 @@ class Surveyor:
         self.require_rescan()
         return [UnlistedNamespace(deletion.prefix, levels, BLIND)]
 
-    def _find_echoes(self, deletion_id: str) -> list[TableAddress]:
+    def _find_echoes(self, deletion_id: str, unlisted: list[UnlistedNamespace]) -> list[TableAddress]:
         """Return where other prefixes show the purged table's parked entry, which no gateway reports."""
         if (deletion := self._ledger.get(Deletion, deletion_id)) is None:
             return []
-        echoes = []
+        # A warehouse that cannot be listed either blocks the purge or is excused.
+        echoes, closed = [], {each.prefix for each in unlisted if not each.namespace}
         for prefix in warehouses.known_prefixes(self._ledger, self._upstream).keys() - {deletion.prefix}:
             try:
                 if parked := find_parked(self._upstream.catalog(prefix).thorough(), deletion):
                     echoes.append(TableAddress(prefix, parked.name))
             except UpstreamRefused as refusal:
                 # The scan has judged a warehouse that is gone or forbidden.
-                if refusal.status != 403 and refusal.type != "NoSuchWarehouseException":
+                if (
+                    refusal.status != 403
+                    and refusal.type != "NoSuchWarehouseException"
+                    and prefix not in closed
+                ):
+                    raise
+            except UpstreamDown:
+                if prefix not in closed:
                     raise
         return echoes
 

@@ -132,10 +132,12 @@ class OtherTables:
             for reservation in reservations.changed_since(self.runtime.ledger, survey.caught_up)
         ):
             raise TableMoved
-        dropped = [other for other in others if other.id != self.deletion.id and other.id not in checked]
-        for other in dropped:
+        # By version, since a commit that raced with the drop has the table scanned again.
+        versions = {f"{other.id}.{other.version}": other for other in others if other.id != self.deletion.id}
+        dropped = {version: other for version, other in versions.items() if version not in checked}
+        for other in dropped.values():
             self._guard_dropped(other)
-        self.spool.add_checked([*live, *(other.id for other in dropped)])
+        self.spool.add_checked([*live, *dropped])
         return bool(live or dropped)
 
     def _can_pass_over(self, other: Deletion) -> bool:
@@ -173,9 +175,9 @@ class OtherTables:
         )
         if namespace.is_passing:
             raise Unavailable(message)
-        command = _command_to_excuse(namespace.namespace, None)
-        excuse = f", or excuse it with `{command}`" if command else ""
-        raise Blocked(f"{message} Let Icebin's service credential list it{excuse}.")
+        top_of = None if namespace.namespace else warehouses.name_of(self.runtime.upstream, namespace.prefix)
+        command = _command_to_excuse(namespace.namespace, None, top_of)
+        raise Blocked(f"{message} Let Icebin's service credential list it, or excuse it with `{command}`.")
 
     def _leave_to_its_purge(self, other: Deletion) -> None:
         """Set apart the files of a table that another purge is erasing. Its own receipt accounts for them."""
@@ -408,10 +410,10 @@ class OtherTables:
         )
 
 
-def _command_to_excuse(namespace: Namespace, name: str | None) -> str | None:
-    """Return the command that excuses a table, or without a name its namespace, if there is one."""
+def _command_to_excuse(namespace: Namespace, name: str | None, warehouse: str | None = None) -> str | None:
+    """Return the command that excuses a table, or without a name its namespace or a top level."""
     kind = ProblemKind.TABLE if name else ProblemKind.NAMESPACE
-    return excuse_command(Problem(kind, "", namespace, name, cause="", excused=False))
+    return excuse_command(Problem(kind, "", namespace, name, cause="", excused=False), warehouse)
 
 
 def _version_of(scanned: ScannedTable) -> str:

@@ -1,5 +1,7 @@
 """Readers of the index may stall anywhere, and still no change is lost."""
 
+from sqlalchemy import event
+from sqlalchemy.exc import OperationalError
 from sqlmodel import select
 
 from lifecycle.names import TableName
@@ -54,3 +56,19 @@ def test_a_gateway_that_shuts_down_flushes_and_makes_no_scan_due(indexed):
     other.close()
     assert list(marks(indexed)) == [NEW]
     assert index.state(indexed.ledger).rescan_after == 0
+
+
+@in_a_large_catalog
+def test_a_gateway_that_starts_without_the_ledger_reports_its_commits_once_it_can(indexed, caplog):
+    def refuse(*_):
+        raise OperationalError("", {}, ConnectionError("The ledger is down."))
+
+    indexed.read_changed()
+    other = changes.ChangeLog(indexed.ledger)
+    event.listen(indexed.ledger.engine, "before_cursor_execute", refuse)
+    other.start()
+    other.note([NEW])
+    event.remove(indexed.ledger.engine, "before_cursor_execute", refuse)
+    other.close()
+    assert list(marks(indexed)) == [NEW]
+    assert "such as db.new, were reported late" in caplog.text

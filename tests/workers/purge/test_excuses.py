@@ -12,6 +12,7 @@ from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName
 from lifecycle.references import full_scan, index
 from lifecycle.references.excuses import Excuses
+from lifecycle.upstream.warehouses import record_used_prefix
 from tests.gateway.access.callers import audit_entries, holding
 from tests.gateway.console.visitor import Visitor
 from tests.gateway.doctor.harness import assert_found, run_doctor
@@ -107,7 +108,7 @@ def test_a_top_level_that_cannot_be_listed_can_be_excused_by_the_command_shown(l
     local.index()
     assert [each["command"] for each in status(local)["problems"]] == [command]
     assert command in run_doctor(local.settings, "index")[-1].fix
-    assert "top level" in local.blocked(deletion)
+    assert command in local.blocked(deletion)
 
     code, out, err = icebin(*shlex.split(command)[1:])
     assert (code, err, "Excused the top level of the warehouse default." in out) == (0, "", True)
@@ -116,6 +117,17 @@ def test_a_top_level_that_cannot_be_listed_can_be_excused_by_the_command_shown(l
     assert local.files("t/") == set(old.data_files[:1])
     assert "block purges: 1" in icebin("excuse", "remove", "--top-level=default")[1]
     assert "has no excuse" in icebin("excuse", "remove", "--top-level=default")[2]
+
+
+def test_another_warehouse_that_refuses_everything_is_named_and_can_be_excused(local, any_size):
+    deletion = local.dropped(local.build("t"))
+    local.ledger.transact(lambda tx: record_used_prefix(tx, "gone"))
+    local.wire.fail("GET", "/v1/gone/", status=400, error_type="BadRequestException", times=999)
+    local.index()
+    assert "icebin excuse add --top-level=gone --reason TEXT" in local.blocked(deletion)
+    excuse(local, top_level="gone").ok()
+    local.work()
+    assert local.receipt(deletion)["namespaces_excused"] == 1
 
 
 def test_the_excuse_of_a_top_level_covers_nothing_below_it_nor_another_warehouse(local):

@@ -1,6 +1,7 @@
 """A commit that Icebin acknowledged before a purge began is always seen."""
 
 import threading
+from datetime import timedelta
 
 import pytest
 from sqlalchemy import event
@@ -9,9 +10,12 @@ from sqlmodel import select
 
 from lifecycle.deletion import Deletion
 from lifecycle.errors import Unavailable
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.references import changes, index
+from lifecycle.references.dropped_tables import DroppedTables
 from lifecycle.service.drops import abort_drop
 from tests.support.imports import add_files, add_files_in_a_transaction
+from tests.support.records import clock_at
 from tests.workers.purge.indexed_lake import (
     in_a_large_catalog,
     in_a_large_catalog_on_each_database,
@@ -194,6 +198,111 @@ def test_a_gateway_that_is_killed_with_changes_unflushed_makes_a_scan_due(
     assert not indexed.is_wary
 
 
+@pytest.fixture
+def reconnect(indexed, monkeypatch):
+    """Cuts the gateway off from the ledger until a scan has followed that, and gives the way back."""
+    indexed.index()
+    indexed.read_changed()
+    with monkeypatch.context() as cut:
+        cut.setattr(changes, "PATIENCE_SECONDS", 0.02)
+        cut.setattr(indexed.change_log, "_poll", lambda **_: False)
+        indexed.read_changed()
+        indexed.index()
+        yield cut.undo
+
+
+@in_a_large_catalog_on_each_database
+def test_an_import_through_a_gateway_that_is_cut_off_from_the_ledger_is_spared(indexed, reconnect):
+    indexed.imports()
+    indexed.assert_import_is_spared()
+
+
+@in_a_large_catalog_on_each_database
+def test_a_lost_gateway_that_comes_back_reports_its_commits_and_ends_the_extra_scans(
+    indexed, reconnect, caplog
+):
+    indexed.imports()
+    reconnect()
+    indexed.change_log._poll(is_idle=True, is_last=False)
+    assert "db.new" in caplog.text
+    scans = indexed.scans()
+    indexed.assert_import_is_spared()
+    assert indexed.scans() == scans
+
+
+@in_a_large_catalog_on_each_database
+def test_a_gateway_that_stays_lost_costs_one_last_scan(indexed, reconnect):
+    indexed.imports()
+    with clock_at(utc_now() + changes.LOST_GATEWAY_WARINESS - timedelta(minutes=1)):
+        indexed.read_changed()
+        assert changes.is_any_gateway_lost(indexed.ledger)
+    with clock_at(utc_now() + changes.LOST_GATEWAY_WARINESS):
+        indexed.read_changed()
+    indexed.index()
+    scans = indexed.scans()
+    indexed.assert_import_is_spared()
+    assert (indexed.scans(), indexed.is_wary) == (scans, False)
+
+
+@in_a_large_catalog_on_each_database
+@pytest.mark.parametrize("move", ["renamed twice", "renamed and replaced", "dropped", "restored"])
+def test_an_import_that_lands_after_its_table_has_moved_is_spared(indexed, move):
+    """A catalog that commits by id finds the table first, and writes to it later under whatever name."""
+
+    def move_and_land():
+        name = "db.moved"
+        if move.startswith("renamed"):
+            indexed.rename("db.new", "db.between").ok(), indexed.rename("db.between", name).ok()
+        elif (theirs := indexed.drop("db.new")) and move == "restored":
+            indexed.restore(theirs, **{"as": name}).ok()
+        else:
+            name = str(indexed.deletion(theirs).parked)
+        if move == "renamed and replaced":
+            indexed.create_empty("db.new")
+        indexed.read_changed()
+        indexed.index()
+        indexed.imports(name, base=indexed.upstream_url)
+
+    indexed.index()
+    indexed.wire.fail("POST", "/tables/NEW", before=move_and_land, status=200)
+    indexed.request("POST", "/v1/namespaces/db/tables/NEW", {"requirements": [], "updates": []})
+    indexed.assert_import_is_spared("db.new" if move == "dropped" else "db.moved")
+
+
+def land_in_the_bin(lake, deletion_id):
+    """Imports into a dropped table as a commit would that was in flight during the drop."""
+    parked = lake.deletion(deletion_id).parked
+    lake.imports(str(parked), base=lake.upstream_url)
+    lake.change_log.note([index.TableAddress("", parked)])
+
+
+@in_a_large_catalog
+def test_a_stalled_scan_of_a_dropped_table_does_not_hide_a_late_import(indexed, monkeypatch):
+    def stalling(self, deletion):
+        reach = find_reach(self, deletion)
+        monkeypatch.setattr(DroppedTables, "_find_reach", find_reach)
+        land_in_the_bin(indexed, deletion.id)
+        indexed.read_changed()
+        return reach
+
+    indexed.index()
+    indexed.drop("db.new")
+    find_reach = DroppedTables._find_reach
+    monkeypatch.setattr(DroppedTables, "_find_reach", stalling)
+    indexed.index()
+    indexed.assert_import_is_spared()
+
+
+@in_a_large_catalog
+def test_a_late_import_by_a_dropped_table_that_the_plan_has_read_is_spared(indexed, after_the_plan):
+    add_files(indexed, "db.new", indexed.new, [first := min(indexed.old.data_files)]).ok()
+    theirs = indexed.drop("db.new")
+    indexed.index()
+    after_the_plan(lambda: land_in_the_bin(indexed, theirs))
+    indexed.purge(indexed.deletion_id)
+    assert indexed.files("old/") == {first, indexed.wanted}
+
+
 @in_a_large_catalog_on_each_database
 def test_commits_go_on_while_the_ledger_is_down_and_are_noted_afterwards(indexed):
     refused = threading.Event()
@@ -253,6 +362,31 @@ def test_an_unanswered_commit_to_an_impossible_name_stops_no_purge(indexed, name
     change = {"identifier": {"namespace": ["db"], "name": name}, "requirements": [], "updates": []}
     indexed.request("POST", "/v1/transactions/commit", {"table-changes": [change]})
     assert indexed.purge(indexed.deletion_id)["outcome"] == "erased"
+
+
+def commit_under_another_prefix(lake, answer, load):
+    lake.wire.fail("POST", "/elsewhere/", status=answer)
+    lake.wire.fail("GET", "/elsewhere/", status=load, error_type="RESTException", times=1000)
+    lake.request("POST", "/v1/elsewhere/namespaces/db/tables/t", {"requirements": [], "updates": []})
+
+
+@in_a_large_catalog
+@pytest.mark.parametrize("load", [400, 403, 404, 500])
+def test_an_unanswered_commit_under_a_prefix_that_does_not_exist_stops_no_purge(indexed, load):
+    indexed.index()
+    commit_under_another_prefix(indexed, 503, load)
+    assert indexed.purge(indexed.deletion_id)["outcome"] == "erased"
+    assert indexed.api("GET", "/index").ok()["problems"] == []
+
+
+@in_a_large_catalog_on_each_database
+@pytest.mark.parametrize("answers", [(200, 503), (503, 200)])
+def test_but_an_acknowledged_one_under_an_unknown_prefix_does(indexed, answers):
+    indexed.index()
+    for answer in answers:
+        commit_under_another_prefix(indexed, answer, 404)
+        changes.wait_for_gateways(indexed.ledger, lambda: None)
+    assert "db.t could not be read" in indexed.attempt(indexed.deletion_id).error
 
 
 @in_a_large_catalog

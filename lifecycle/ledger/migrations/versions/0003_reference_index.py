@@ -57,6 +57,7 @@ def upgrade() -> None:
         sa.Column("token", sa.String(), nullable=False),
         sa.Column("failed_at", TIME),
         sa.Column("error", sa.String()),
+        sa.Column("is_unconfirmed", sa.Boolean(), nullable=False),
     )
     op.create_table(
         "catalog_scan",
@@ -74,6 +75,7 @@ def upgrade() -> None:
         "gateway_watermark",
         sa.Column("id", ORDERED_TEXT, primary_key=True),
         sa.Column("barrier", sa.BigInteger(), nullable=False),
+        sa.Column("lost_at", TIME),
     )
     op.create_table(
         "fingerprint",
