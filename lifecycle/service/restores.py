@@ -40,7 +40,7 @@ from lifecycle.text.formatting import plural
 from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Catalog, Upstream, is_missing_metadata
 from lifecycle.upstream.entries import Entry
-from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+from lifecycle.upstream.http import Credentials, UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import ParkedEntry, find_parked, rename_parked, require_same_table, unpark
 
 # The least time for which a table that a restore displaces stays restorable: nobody asked to be rid of it.
@@ -58,6 +58,8 @@ class RestoreRequest:
     # What to do if the name is taken. Replacing drops what has it into the bin.
     on_conflict: Literal["fail", "skip", "replace"] = "fail"
     dry_run: bool = False
+    # With which the upstream is called. None is Icebin's own.
+    credentials: Credentials | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,8 @@ def restore(
 def _restore(
     runtime: Runtime, caller: Caller, deletion: Deletion, request: RestoreRequest, idempotency: Idempotency
 ) -> RestoreResult:
-    ledger, catalog, actor = runtime.ledger, runtime.upstream.catalog(deletion.prefix), caller.name
+    ledger, actor = runtime.ledger, caller.name
+    catalog = runtime.upstream.catalog(deletion.prefix, request.credentials)
     target = _target(deletion, request.new_name)
     caller.require(Right.OPERATE, _scope_as(deletion, target))
 
