@@ -26,6 +26,7 @@ from gateway.catalog import (
     rules,
 )
 from gateway.catalog.answers import settle_reservations
+from gateway.catalog.bin_namespace import BinNamespace
 from gateway.catalog.config import Config
 from gateway.catalog.errors import answer_for, internal_error_answer, no_such
 from gateway.catalog.proxy import AnswerObserver, AnswerTruncated, Proxy
@@ -64,11 +65,12 @@ class CatalogFilter:
         # Each of the first waits for a child process. The second is single, since more would share the GIL.
         self._outlining, self._bulk = ThreadPool("outlining", 32), ThreadPool("bulk", 1)
         self._budget = BodyBudget(max(self._settings.max_buffered_bytes, self._settings.max_body_bytes))
+        self._bin = BinNamespace(runtime, self._proxy, self._config, self._with_subject)
 
     async def close(self) -> None:
         await self._proxy.close()
         await asyncio.to_thread(self._changes.close)
-        for pool in (self._threads, self._aside, self._outlining, self._bulk, self._signing):
+        for pool in (self._threads, self._aside, self._outlining, self._bulk, self._signing, self._bin):
             pool.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -81,7 +83,9 @@ class CatalogFilter:
                 request = Request(scope, path, route, body)
                 screen(request, self._settings)
                 request = await self._prepared(request)
-                if route.action in routes.COMMITS and route.kind is Kind.TABLE:
+                if await self._bin.concerns(request):
+                    answer: Answer | None = await self._bin.answer(request)
+                elif route.action in routes.COMMITS and route.kind is Kind.TABLE:
                     answer = await self._answer_commit(request, send)
                 else:
                     answer = await self._answer(request, send)

@@ -33,11 +33,15 @@ from lifecycle.errors import BadInput
 from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader
 from lifecycle.iceberg.walk import Walk
 from lifecycle.ledger.store import LedgerDown
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind, TableName, parked_id
+from lifecycle.queries.lookup import IS_OPEN
 from lifecycle.references import occupancy
 from lifecycle.references.reach import coarsen
 from lifecycle.references.reservations import Reservation
+from lifecycle.rules.assessment import assess_all
 from lifecycle.runtime import Runtime
+from lifecycle.service.bin_namespace import is_offered
 from lifecycle.storage.interface import StorageError
 from lifecycle.text.locations import as_directory, overlap, parent
 from lifecycle.upstream.http import UpstreamRefused
@@ -59,6 +63,7 @@ class S3Request:
     deletes: bool
     # The buckets of a bulk delete whose keys the client has not shown.
     buckets: frozenset[str] = frozenset()
+    only_reads: bool = False
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
@@ -82,7 +87,7 @@ class S3Request:
         keys = _keys_in(str(document["body"])) if in_bulk else query.get("prefix", [])[:1]
         paths |= {f"s3://{bucket}/{key[:_LONGEST_PATH]}" for bucket in buckets for key in keys}
         usable = (path for path in paths if _OBJECT.fullmatch(path))
-        return cls(frozenset(usable), in_bulk or method == "DELETE")
+        return cls(frozenset(usable), in_bulk or method == "DELETE", only_reads=method in ("GET", "HEAD"))
 
 
 class SigningGuard:
@@ -103,7 +108,10 @@ class SigningGuard:
         self._checks.close()
 
     async def check(self, request: Request, asked: S3Request) -> None:
-        """Raise if the request is for a parked table or for one of its files."""
+        """Raise if the request is for a parked table or for one of its files, and is no read from the bin."""
+        may_be_from_bin = asked.only_reads and self._runtime.settings.gateway.bin_namespace
+        if may_be_from_bin and await _unless_down(self._by_index, self._bin_offers_all, request, asked):
+            return
         if request.route.action is Action.VENDOR_SIGN and (table_id := _table_id(request)):
             await _unless_down(self._by_index, drops.refuse_signing_if_dropped, self._runtime, table_id)
         if asked.buckets:
@@ -116,6 +124,13 @@ class SigningGuard:
         tables = {deletion.id: deletion for deletion in found if deletion.kind is Kind.TABLE}
         if parked := list(tables.values()):
             await self._checks.run(self._refuse_unless_shared, request, asked, parked)
+
+    def _bin_offers_all(self, request: Request, asked: S3Request) -> bool:
+        """Tell whether each parked table that the request is about can be read in the bin's namespace."""
+        ledger, found = self._runtime.ledger, self._located_at(asked) if asked.paths else []
+        if request.route.action is Action.VENDOR_SIGN and (table_id := _table_id(request)):
+            found += ledger.all(select(Deletion).where(Deletion.uuid == table_id, IS_OPEN))
+        return not found or all(map(is_offered, assess_all(ledger, found, utc_now())))
 
     def _refuse_unseen_keys(self, asked: S3Request) -> None:
         if occupancy.find_overlapping(self._runtime.ledger, asked.buckets, kept=False):

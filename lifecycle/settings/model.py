@@ -1,6 +1,7 @@
 """Defines every setting, with its type, its default and what it means."""
 
 import base64
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -15,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from lifecycle.names import Namespace, parse_dotted
+from lifecycle.names import Namespace, parked_id, parse_dotted
 from lifecycle.settings.event_types import operation_type
 from lifecycle.settings.field_types import (
     AnyCase,
@@ -172,6 +173,14 @@ class UpstreamSettings(Section):
     timeout: Interval = timedelta(seconds=30)
 
 
+def _check_bin_name(name: str) -> str:
+    if not re.fullmatch("[a-z][a-z0-9_]{0,63}", name) or parked_id(name):
+        raise ValueError(
+            "it must be a name like recycle_bin: up to 64 of a-z, 0-9 and _, with a letter first"
+        )
+    return name
+
+
 class GatewaySettings(Section):
     processes: int = Field(default=1, ge=1, le=256)
     public_url: HttpUrl | None = None
@@ -190,6 +199,9 @@ class GatewaySettings(Section):
     # Longer lets a client retry later, and keeps more keys in the ledger.
     key_lifetime: Interval = timedelta(minutes=30)
     advertise_keys: bool = True
+    bin_namespace: Annotated[str, AfterValidator(_check_bin_name)] | None = None
+    # Showing what is only listable spares two loads a table, and is safe if a listing hides what is denied.
+    bin_shows: Annotated[Literal["loadable", "listable"], AnyCase] = "loadable"
 
 
 class EmbeddedSettings(Section):
