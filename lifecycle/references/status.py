@@ -22,8 +22,8 @@ from lifecycle.references.excuses import Excuses
 from lifecycle.references.full_scan import UnlistedNamespace, is_leased
 from lifecycle.references.index import CatalogScan, ChangedTable, IndexedTable
 from lifecycle.references.records import DroppedReach
+from lifecycle.references.scan_schedule import BYPASS_WARINESS, DEFAULT_RESCAN
 from lifecycle.references.scanner import ScannedTable
-from lifecycle.references.surveyor import BYPASS_WARINESS, DEFAULT_RESCAN
 from lifecycle.references.unreadable_deletions import UnreadableDeletion
 from lifecycle.settings.model import StorageSettings
 

@@ -29,11 +29,7 @@ from lifecycle.references.live_tables import MAX_ROUNDS, CatalogUnstableError, L
 from lifecycle.references.moving_tables import catch_up
 from lifecycle.references.reservations import Reservation, changed_since
 from lifecycle.references.scan_schedule import (
-    BYPASS_WARINESS,
-    DEFAULT_RESCAN,
-    MAX_SURVEY_AGE,
     ScanSchedule,
-    ScanUnderWay,
 )
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable
 from lifecycle.references.shared_write_paths import SharedWritePaths, fingerprint_neighbours
@@ -47,8 +43,6 @@ from lifecycle.upstream import warehouses
 from lifecycle.upstream.client import Upstream
 from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
 from lifecycle.upstream.parking import find_parked
-
-__all__ = ["BYPASS_WARINESS", "DEFAULT_RESCAN", "MAX_SURVEY_AGE", "ScanUnderWay", "Survey", "Surveyor"]
 
 
 @dataclass(frozen=True)

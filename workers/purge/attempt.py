@@ -14,7 +14,7 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet
 from lifecycle.ledger.statements import StaleRow
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.references.excuses import Excuses
-from lifecycle.references.surveyor import ScanUnderWay
+from lifecycle.references.scan_schedule import ScanUnderWay
 from lifecycle.rules import assessment
 from lifecycle.runtime import Runtime
 from lifecycle.states import Event, State

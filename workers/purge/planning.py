@@ -19,8 +19,9 @@ from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import Kind
 from lifecycle.references import moving_tables, reservations
 from lifecycle.references.dropped_tables import deletions_pointing_into, reach_rows
+from lifecycle.references.scan_schedule import MAX_SURVEY_AGE
 from lifecycle.references.scanner import ReferenceScanner
-from lifecycle.references.surveyor import MAX_SURVEY_AGE, Survey
+from lifecycle.references.surveyor import Survey
 from lifecycle.rules import kept_files
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
