@@ -7,11 +7,13 @@ metadata files only the oldest in each log is, since that one's log names all th
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 from lifecycle.iceberg.metadata import Snapshot, TableFiles
 from lifecycle.iceberg.reader import TableReader, ignore_in_own_table
 from lifecycle.iceberg.walk import CURRENT_RANK, LIST_RANK, MANIFEST_RANK, FileRole, ReachedFiles, Walk
 from lifecycle.references.reach import Reach, ReachFinder, digest
+from lifecycle.storage.interface import FileKind
 from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import write_directories
 from workers.planner.spool import IS_CHECKSUM, Spool, sql_path_below
@@ -42,8 +44,8 @@ class SelfContainedCheck:
     pulse: Callable[[], None]
     # Whether to read the manifests all the same, so that data files can be told from orphans.
     needs_roles: bool
-    # The files in its metadata/.
-    _listed: set[str] = field(default_factory=set)
+    # When each file in its metadata/ was written, without those that are empty or behind a delete marker.
+    _listed: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def _finder(self) -> ReachFinder:
@@ -69,17 +71,26 @@ class SelfContainedCheck:
     def check_history(self, spool: Spool) -> None:
         """Require the same of earlier versions, and give the listed metadata its order of deletion."""
         in_metadata = sql_path_below(self.standard[1:])
-        self._listed = {path for (path,) in spool.query(f"SELECT path FROM found WHERE {in_metadata}")}
+        has_content = f"size > 0 AND nature != {FileKind.VERSIONS_ONLY:d}"
+        self._listed = dict(
+            spool.query(f"SELECT path, modified FROM found WHERE {in_metadata} AND {has_content}")
+        )
+        self._check_current_manifests()
         for reached in (*self._versions(), self._manifest_lists()):
             spool.add_reached(reached.locations, reached.role, reached.rank)
-        # All other files count as orphans. The manifests among them go after the data files.
-        spool.query(
-            "UPDATE found SET role = (SELECT role FROM reached WHERE path = found.path),"
-            f" rank = coalesce((SELECT rank FROM reached WHERE path = found.path), {MANIFEST_RANK})"
-            f" WHERE {in_metadata}"
-        )
+        # None gets a role, since a name does not prove whose a file is. What is not ranked may be a manifest.
+        rank = f"coalesce((SELECT rank FROM reached WHERE path = found.path), {MANIFEST_RANK})"
+        spool.query(f"UPDATE found SET rank = {rank} WHERE {in_metadata}")
         if self.needs_roles:
             self._assign_roles(spool)
+
+    def _check_current_manifests(self) -> None:
+        """Require that the current snapshot has lost no manifest since the index read it."""
+        for snapshot in self.table.snapshots:
+            if snapshot.manifest_list and not snapshot.is_older:
+                named = self._finder.reader.manifest_list(snapshot.manifest_list, snapshot.total_files)
+                if not self._listed.keys() >= set(self.storage.resolve([each.path for each in named])):
+                    raise NotSelfContained
 
     def _assign_roles(self, spool: Spool) -> None:
         """Give each file its role in the current version, and require that no earlier one can add any."""
@@ -96,13 +107,22 @@ class SelfContainedCheck:
 
     def _versions(self) -> Iterator[ReachedFiles]:
         """Yield the listed metadata files of its history, one log at a time."""
-        current = self.storage.resolve([self.metadata_location])
-        yield ReachedFiles(FileRole.METADATA, CURRENT_RANK, current)
-        unseen, version, rank = self._listed - set(current), self.table, CURRENT_RANK
+        log = self.storage.resolve([self.metadata_location])
+        yield ReachedFiles(FileRole.METADATA, CURRENT_RANK, log)
+        unseen, version, rank, newer = self._listed.keys() - log, self.table, CURRENT_RANK, log[0]
         while log := [path for path in self.storage.resolve(version.previous) if path in unseen]:
             unseen.difference_update(log)
-            version, rank = self._read_earlier_version(log[0]), rank - 1
+            self._check_overwritten([*log[1:], newer])
+            version, rank, newer = self._read_earlier_version(log[0]), rank - 1, log[0]
             yield ReachedFiles(FileRole.METADATA, rank, log)
+
+    def _check_overwritten(self, versions: list[str]) -> None:
+        """Read each version that was written after the next one, since it may be another table's now."""
+        written = self._listed
+        late = {path: None for path, newer in pairwise(versions) if written[path] > written.get(newer, 0)}
+        with self._finder.reader.reading_ahead(late):
+            for path in late:
+                self._read_earlier_version(path)
 
     def _read_earlier_version(self, path: str) -> TableFiles:
         self.pulse()

@@ -21,6 +21,11 @@ def short_is_long(monkeypatch):
     monkeypatch.setattr(self_contained, "LONG_HISTORY", 3)
 
 
+@pytest.fixture
+def versioned(open_lake, minio):
+    return open_lake(minio=minio, bucket=minio.make_bucket(versioned=True))
+
+
 def commit(table, times):
     return [table.commit(1) for _ in range(times)]
 
@@ -57,7 +62,7 @@ def test_an_indexed_table_is_read_one_metadata_file_in_a_hundred(local):
         set(),
         set(),
     )
-    assert set(local.tap.reads) == hops
+    assert set(local.tap.reads) == {*hops, table.manifest_lists[-1]}
 
 
 def test_the_manifests_of_a_large_table_are_not_read_again_once_it_is_indexed(local):
@@ -66,7 +71,7 @@ def test_the_manifests_of_a_large_table_are_not_read_again_once_it_is_indexed(lo
     local.index()
     local.tap.reads.clear()
     assert (local.purge(deletion_id)["outcome"], local.files()) == ("erased", set())
-    assert set(local.tap.reads) == set(table.metadata_files)
+    assert set(local.tap.reads) == {*table.metadata_files, *table.manifest_lists}
 
 
 @pytest.mark.usefixtures("short_is_long")
@@ -159,12 +164,48 @@ class TestWithAShortLog:
         commit(table, 2)
         assert "lives on in another" in local.blocked(deletion_id)
 
-    def test_a_missing_list_of_the_current_version_blocks(self, local):
+    @pytest.mark.parametrize("damage", ["missing", "empty"])
+    @pytest.mark.parametrize("kind", ["manifest_lists", "manifests"])
+    def test_a_file_that_the_current_snapshot_has_lost_since_it_was_indexed_blocks(self, local, kind, damage):
         table = long_table(local)
-        deletion_id = local.dropped(table)
+        deletion_id, lost = local.dropped(table), getattr(table, kind)[-1]
         local.index()
-        local.remove(table.manifest_lists[-1])
-        assert "it is missing" in local.blocked(deletion_id)
+        local.remove(lost) if damage == "missing" else local.put(lost, b"")
+        assert lost in local.blocked(deletion_id)
+
+    def test_a_file_behind_a_delete_marker_is_lost(self, versioned):
+        table = long_table(versioned)
+        deletion_id = versioned.dropped(table)
+        versioned.index()
+        versioned.remove(table.manifests[0])
+        assert "it is missing" in versioned.blocked(deletion_id)
+
+    def test_versions_behind_delete_markers_do_not_make_it_read_the_table(self, versioned):
+        table = long_table(versioned, **{"write.metadata.delete-after-commit.enabled": "true"})
+        deletion_id = versioned.dropped(table)
+        versioned.index()
+        versioned.tap.reads.clear()
+        assert versioned.attempt(deletion_id).state == "succeeded"
+        assert not versioned.tap.reads.keys() & set(table.manifests)
+        assert "Versions" not in versioned.minio.client.list_object_versions(Bucket=versioned.bucket)
+
+    def test_a_manifest_list_that_is_newer_than_the_purge_stays(self, local):
+        table, newer = long_table(local), local.at("t/metadata/snap-1-of-another-catalog.avro")
+        local.put(newer, local.get(table.manifest_lists[0]))
+        os.utime(newer, (time.time() + 3600,) * 2)
+        assert kept(as_a_walk_would(local, local.dropped(table))) == {"newer-than-purge": 1}
+
+    def test_a_skipped_version_that_another_table_has_overwritten_stays(self, local):
+        table = long_table(local)
+        reused = table.metadata_files[-3]
+        commit(table, 1)
+        stranger = SyntheticTable(put_local, local.at("t"))
+        stranger.commit(1)
+        for path in stranger.metadata_files:
+            os.replace(path, reused)
+        local.touch([reused])
+        as_a_walk_would(local, local.dropped(table))
+        assert local.files() == {reused, *stranger.files} - set(stranger.metadata_files)
 
     def test_a_corrupt_manifest_that_the_index_has_not_read_blocks(self, local):
         table = long_table(local)
