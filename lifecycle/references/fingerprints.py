@@ -30,8 +30,8 @@ from lifecycle.storage.interface import StorageError
 from lifecycle.storage.registry import Storage
 from lifecycle.text.locations import parent, storage_kind, write_directories
 
-# A table with more paths and manifest entries is read in full. Each costs 16 bytes in its row, and about
-# 150 bytes of memory while that is updated.
+# A table with more paths, or more entries in its manifests and their lists, is read in full. Each costs up to
+# 16 bytes in its row, and about 150 bytes of memory while that is updated.
 MAX_PATHS = 1_000_000
 # How many paths that the table may have stopped reaching are tolerated, besides as many as it reaches.
 _MAX_STALE_PATHS = 10_000
@@ -75,15 +75,15 @@ class Fingerprints:
         earlier = self._load(table.uuid)
         if earlier and earlier.metadata_location is None:
             return None
-        if earlier and (afresh or not self._is_valid(earlier)):
+        if afresh or not (earlier and self._is_valid(earlier)):
             earlier = None
-        if earlier and earlier.metadata_location == metadata_location:
+        elif earlier.metadata_location == metadata_location:
             return earlier
-        if earlier and len(earlier.unsure) > earlier.max_unsure_bytes:
+        elif len(earlier.unsure) > earlier.max_unsure_bytes:
             earlier = None
         row = Fingerprint(id=digest(table.uuid), revision=self.ledger.revision())
         try:
-            _fill(row, _HashingReader.resuming(self.storage, earlier), table, metadata_location, self.pulse)
+            self._fill(row, earlier, table, metadata_location)
         except (DamagedFile, StorageError):
             return None
         except _Unsuitable:
@@ -93,6 +93,50 @@ class Fingerprints:
             values = row.model_dump()
             index.upsert(connection, _ROWS, [values], *(values.keys() - {"id"}))
         return row if row.metadata_location else None
+
+    def _fill(self, row: Fingerprint, earlier: Fingerprint | None, table: TableFiles, location: str) -> None:
+        """Walk the table and put its fingerprint into the row, which stays empty if this raises."""
+        if any((snapshot.total_files or 0) > MAX_PATHS for snapshot in table.snapshots):
+            raise _Unsuitable
+        reader = _HashingReader.resuming(self.storage, earlier)
+        writes = write_directories(table.location, table.properties)
+        reader.writes = tuple(self.storage.resolve(writes))
+        present, past, lists = set[bytes](), set[bytes](), list[str]()
+        for reached in Walk(reader, table, location, history=False):
+            self.pulse()
+            present.update(reader.hashes_of(reached.locations))
+            lists += reached.locations if reached.role is FileRole.MANIFEST_LIST else []
+        manifests = set(reader.visited)
+        for manifest in manifests:
+            present.update(split_hashes(reader.manifests[manifest]))
+
+        versions = set[str]()
+        for reached in Walk(reader, table, location):
+            self.pulse()
+            past.update(reader.hashes_of(reached.locations))
+            versions.update(reached.locations if reached.role is FileRole.METADATA else ())
+        for manifest in reader.visited - manifests:
+            past.update(split_hashes(reader.manifests[manifest]))
+        present.update(reader.hashes_of(list(versions.intersection(table.previous))))
+        # The current file has not been read: the upstream's answer stood for it.
+        reader.versions.update(map(digest, versions - reader.missing - {location}))
+
+        if earlier:
+            past.update(split_hashes(earlier.sure), split_hashes(earlier.unsure))
+            # The files through which earlier versions reached these may have been removed since.
+            sure, unsure = present, past - present
+        else:
+            sure, unsure = present | past, set()
+        if len(sure) + len(unsure) > MAX_PATHS:
+            raise _Unsuitable
+        row.sure, row.unsure = b"".join(sure), b"".join(unsure)
+        row.max_unsure_bytes = max(
+            len(row.sure) * 2 + _MAX_STALE_PATHS * _HASH_BYTES, earlier.max_unsure_bytes if earlier else 0
+        )
+        row.contents = reader.pack(lists, manifests)
+        row.writes, row.resolved = writes, reader.resolved
+        row.reach = list(coarsen([*reader.writes, *reader.directories]))
+        row.metadata_location = location
 
     def _load(self, uuid: str) -> Fingerprint | None:
         return self.ledger.first(select(Fingerprint).where(Fingerprint.id == digest(uuid)))
@@ -146,15 +190,16 @@ def _ignore_removed_history(damage: DamagedFile) -> bool:
 class _HashingReader(OtherTableReader):
     """Fetches no file twice. It hashes a manifest's paths, and returns none of them."""
 
-    earlier: Fingerprint | None = None
     lists: dict[str, list[Manifest]] = field(default_factory=dict)
     manifests: dict[Manifest, bytes] = field(default_factory=dict)
-    # The digests of earlier metadata files whose paths are all among the hashes of `earlier`.
+    # A manifest is in many lists, and each of them gets the same object for it.
+    distinct: dict[Manifest, Manifest] = field(default_factory=dict)
+    # The digests of the metadata files whose paths are all among the earlier fingerprint's hashes.
     versions: set[str] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)
     # The manifests that have been asked for.
     visited: set[Manifest] = field(default_factory=set)
-    # About how many paths `manifests` holds. Threads may lose a count, which only delays giving up.
+    # About how many entries `lists` and `manifests` hold. Threads may lose a count, which does no harm.
     entries: int = 0
     writes: tuple[str, ...] = ()
     directories: set[str] = field(default_factory=set)
@@ -163,13 +208,14 @@ class _HashingReader(OtherTableReader):
     @classmethod
     def resuming(cls, storage: Storage, earlier: Fingerprint | None) -> "_HashingReader":
         """Return a reader that knows what was read for the earlier fingerprint."""
-        reader = cls(storage, _ignore_removed_history, earlier=earlier)
+        reader = cls(storage, _ignore_removed_history)
         if earlier:
             stored = json.loads(zlib.decompress(earlier.contents))
             named = [Manifest(*fields) for fields in stored["manifests"]]
             reader.lists = {location: [named[i] for i in each] for location, each in stored["lists"].items()}
             reader.manifests = {named[i]: bytes.fromhex(hashes) for i, hashes in stored["hashes"]}
             reader.entries = sum(map(len, reader.manifests.values())) // _HASH_BYTES
+            reader.entries += sum(map(len, reader.lists.values()))
             reader.versions = set(stored["versions"])
             reader.directories, reader.resolved = set(earlier.reach), dict(earlier.resolved)
         return reader
@@ -202,7 +248,8 @@ class _HashingReader(OtherTableReader):
         if location not in self.lists:
             manifests = super().manifest_list(location, total_files, historic=historic, older=older)
             if location not in self.missing:
-                self.lists[location] = manifests
+                self._count(len(manifests))
+                self.lists[location] = [self.distinct.setdefault(each, each) for each in manifests]
         return self.lists.get(location, [])
 
     def manifest(self, manifest: Manifest, *, historic: bool = False, older: bool = False) -> list[str]:
@@ -210,12 +257,15 @@ class _HashingReader(OtherTableReader):
             paths = super().manifest(manifest, historic=historic, older=older)
             if manifest.path in self.missing:
                 return []
+            self._count(len(paths))
             self.manifests[manifest] = b"".join(self.hashes_of(paths))
-            self.entries += len(paths)
-            if self.entries > MAX_PATHS:
-                raise _Unsuitable
         self.visited.add(manifest)
         return []
+
+    def _count(self, entries: int) -> None:
+        self.entries += entries
+        if self.entries > MAX_PATHS:
+            raise _Unsuitable
 
     def report(
         self, location: str, harm: ReadFailure, cause: str, *, historic: bool, older: bool = False
@@ -235,49 +285,3 @@ class _HashingReader(OtherTableReader):
         paths += aliases
         self.directories.update({parent(path) for path in paths if not path.startswith(self.writes)})
         return [hash_path(path) for path in paths]
-
-
-def _fill(
-    row: Fingerprint, reader: _HashingReader, table: TableFiles, location: str, pulse: Callable[[], None]
-) -> None:
-    """Walk the table and put its fingerprint into the row, which stays empty if this raises."""
-    if any((snapshot.total_files or 0) > MAX_PATHS for snapshot in table.snapshots):
-        raise _Unsuitable
-    writes = write_directories(table.location, table.properties)
-    reader.writes = tuple(reader.storage.resolve(writes))
-    present, past, lists = set[bytes](), set[bytes](), list[str]()
-    for reached in Walk(reader, table, location, history=False):
-        pulse()
-        present.update(reader.hashes_of(reached.locations))
-        lists += reached.locations if reached.role is FileRole.MANIFEST_LIST else []
-    manifests = set(reader.visited)
-    for manifest in manifests:
-        present.update(split_hashes(reader.manifests[manifest]))
-
-    versions = set[str]()
-    for reached in Walk(reader, table, location):
-        pulse()
-        past.update(reader.hashes_of(reached.locations))
-        versions.update(reached.locations if reached.role is FileRole.METADATA else ())
-    for manifest in reader.visited - manifests:
-        past.update(split_hashes(reader.manifests[manifest]))
-    present.update(reader.hashes_of(list(versions.intersection(table.previous))))
-    # The current file has not been read: the upstream's answer stood for it.
-    reader.versions.update(map(digest, versions - reader.missing - {location}))
-
-    if earlier := reader.earlier:
-        past.update(split_hashes(earlier.sure), split_hashes(earlier.unsure))
-        # The files through which earlier versions reached these may have been removed since they were read.
-        sure, unsure = present, past - present
-    else:
-        sure, unsure = present | past, set()
-    if len(sure) + len(unsure) > MAX_PATHS:
-        raise _Unsuitable
-    row.sure, row.unsure = b"".join(sure), b"".join(unsure)
-    row.max_unsure_bytes = max(
-        len(row.sure) * 2 + _MAX_STALE_PATHS * _HASH_BYTES, earlier.max_unsure_bytes if earlier else 0
-    )
-    row.contents = reader.pack(lists, manifests)
-    row.writes, row.resolved = writes, reader.resolved
-    row.reach = list(coarsen([*reader.writes, *reader.directories]))
-    row.metadata_location = location

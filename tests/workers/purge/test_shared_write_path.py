@@ -326,6 +326,20 @@ def test_a_table_over_the_limit_is_read_in_full(pool, monkeypatch):
     assert set(neighbour.manifests) <= pool.cost_of_purge(deletion_id)[0]
 
 
+def test_the_entries_of_manifest_lists_count_toward_the_limit(pool, monkeypatch):
+    """Where manifests are never merged, they grow with the square of the commits."""
+    monkeypatch.setattr(fingerprints, "MAX_PATHS", 200)
+    neighbour = pool.member("near/n")
+    for _ in range(30):
+        neighbour.commit(1)
+    pool.publish("db.n", neighbour)
+    _, deletion_id = pool.victim()
+    assert len(neighbour.files) < fingerprints.MAX_PATHS
+    assert pool.fingerprinted() == {None}
+    assert pool.purge(deletion_id)["outcome"] == "erased"
+    pool.assert_whole("db.n", neighbour)
+
+
 def test_an_outage_while_fingerprinting_does_not_stop_indexing(pool):
     def failing(real, path, limit):
         if path in neighbour.files:
