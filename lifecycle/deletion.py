@@ -89,7 +89,7 @@ class Deletion(Row, table=True):
     state: State = enum_column(State)
     state_since: datetime
     closed_at: datetime | None = None
-    # Set while a rename that was given up may still land.
+    # Set while a rename or a register that was given up may still land.
     doubted_at: datetime | None = None
 
     deleted_at: datetime
@@ -143,6 +143,7 @@ class Deletion(Row, table=True):
     phase: Phase | None = enum_column(Phase, nullable=True, default=None)
     # The purge's cursor and counts. They live here, not on the job, so that losing a job loses nothing.
     progress: dict[str, Any] = json_column(default_factory=dict)
+    # That of its last purge. It stays set during a later purge, and during a restore from its files.
     outcome: Outcome | None = enum_column(Outcome, nullable=True, default=None)
 
     @property
@@ -221,9 +222,8 @@ class Deletion(Row, table=True):
 def transition(deletion: Deletion, event: Event, now: datetime, **values: Any) -> ChangeSet:
     """Return the update that `event` makes to a deletion's state. Nothing else changes that state."""
     state = next_state(TRANSITIONS, deletion.state, event, str(deletion))
-    return update(
-        deletion, state=state, state_since=now, closed_at=now if state in CLOSED else None, **values
-    )
+    closed = {"closed_at": now if state in CLOSED else None}
+    return update(deletion, state=state, state_since=now, **(closed | values))
 
 
 def audit_note_for(deletion: Deletion, action: str, actor: str, /, **details: Any) -> ChangeSet:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from lifecycle.deletion import Deletion, Outcome, Phase
 from lifecycle.errors import Refused
+from lifecycle.names import Kind
 from lifecycle.states import State
 from lifecycle.text.formatting import format_time
 
@@ -48,6 +49,14 @@ def has_kept_files(deletion: Deletion) -> bool:
     return deletion.state is State.PURGED and deletion.outcome is not Outcome.ERASED
 
 
+def is_restorable_from_files(deletion: Deletion, now: datetime) -> bool:
+    """Tell whether it has expired or been purged, and can still come back because all its files stay."""
+    if deletion.state is State.RETAINED:
+        is_whole_table = deletion.kind is Kind.TABLE and not deletion.branched and not deletion.damage
+        return is_whole_table and is_due(deletion, now) and not deletion.erases_files
+    return deletion.state is State.PURGED and _why_files_are_no_use(deletion, now) is None
+
+
 def is_purge_eligible(deletion: Deletion, now: datetime) -> bool:
     """Tell whether a purge may begin, by an operator's order or by expiry."""
     if deletion.ordered_by:
@@ -74,18 +83,46 @@ def protects_its_files(deletion: Deletion) -> bool:
     return deletion.state is not State.PURGED or deletion.outcome is Outcome.FILES_KEPT
 
 
-def require_restorable(deletion: Deletion, now: datetime) -> None:
-    """Raise unless the deletion is retained and not yet due."""
+def require_restorable(deletion: Deletion, now: datetime, *, even_if_expired: bool = False) -> None:
+    """Raise unless the deletion is retained and not yet due. `even_if_expired` counts if its files stay."""
     require_retained(deletion, "restored")
-    if is_due(deletion, now):
+    files_stay = is_restorable_from_files(deletion, now)
+    if not is_due(deletion, now) or (even_if_expired and files_stay):
+        return
+    if files_stay:
+        way_out = f"Its files are kept. {_from_files_advice(deletion)}"
+    elif deletion.erase_from and now >= deletion.erase_from:
+        way_out = f"The policy {deletion.erase_policy} has its files erased."
+    else:
         way_out = (
-            f"The policy {deletion.erase_policy} has its files erased."
-            if deletion.erase_from and now >= deletion.erase_from
-            else f"Its purge has not begun, so you can first run: icebin extend {deletion.ref} --by 1d"
+            "Its purge can begin at any moment. "
+            f"Only until then, you can first run: icebin extend {deletion.ref} --by 1d"
         )
+    raise Refused(
+        f"{deletion} expired at {format_time(deletion.deadline)}, so it cannot be restored. {way_out}",
+        code="expired",
+    )
+
+
+def require_restorable_from_files(deletion: Deletion, now: datetime) -> None:
+    """Raise unless the deletion is closed, and no purge can have taken a file of its table."""
+    if deletion.state is not State.PURGED:
+        try:
+            require_retained(deletion, "restored from its files")
+        except Refused as refusal:
+            refusal.unsettled = deletion.state is State.RESTORING
+            raise
+    if why := _why_files_are_no_use(deletion, now):
+        raise Refused(f"{deletion} cannot be restored from its files: {why}", code="purged")
+
+
+def require_no_register_in_doubt(deletion: Deletion, in_order_to: str) -> None:
+    """Raise if a restore from its files may yet take effect. `in_order_to` is such as "be purged"."""
+    if deletion.state is State.PURGED and deletion.doubted_at:
         raise Refused(
-            f"{deletion} expired at {format_time(deletion.deadline)}, so it cannot be restored. {way_out}",
-            code="expired",
+            f"A restore of {deletion} got no answer and may yet take effect, so it cannot {in_order_to} for "
+            f"up to an hour. See: icebin show {deletion.ref}",
+            code="restoring",
         )
 
 
@@ -93,6 +130,8 @@ def require_retained(deletion: Deletion, in_order_to_be: str) -> None:
     """Raise unless the deletion is retained. `in_order_to_be` completes the message, as "restored" does."""
     cannot = f"so it cannot be {in_order_to_be}"
     match deletion.state:
+        case State.PURGED if _why_files_are_no_use(deletion, deletion.state_since) is None:
+            message = f"{deletion} was purged, {cannot}. Its files were kept. {_from_files_advice(deletion)}"
         case State.PURGED:
             message = f"{deletion} was purged, {cannot}. See: icebin receipt {deletion.ref}"
         case State.PURGING:
@@ -106,3 +145,21 @@ def require_retained(deletion: Deletion, in_order_to_be: str) -> None:
         case State.RETAINED:
             return
     raise Refused(message, code=deletion.state.value)
+
+
+def _why_files_are_no_use(closed: Deletion, now: datetime) -> str | None:
+    """Return why a purged deletion cannot be registered again, or None if only its files can tell."""
+    if closed.kind is not Kind.TABLE:
+        return f"it is a {closed.kind}, and only a table can be. Create it again."
+    if closed.outcome is not Outcome.FILES_KEPT:
+        which = "them" if closed.outcome is Outcome.ERASED else "some of them, or left them to other tables"
+        return f"a purge has erased {which}. See: icebin receipt {closed.ref}"
+    if closed.branched:
+        return "its catalog has branches, which share them. Bring it back from the catalog's own history."
+    if closed.damage or closed.metadata_location is None:
+        return f"its last metadata file is not known for sure, since {closed.damage or 'none was named'}."
+    return None
+
+
+def _from_files_advice(deletion: Deletion) -> str:
+    return f"To bring it back from them: icebin restore {deletion.ref} --from-files"

@@ -27,6 +27,8 @@ class Event(StrEnum):
     BEGIN_RESTORE = "begin-restore"
     GIVE_UP_RESTORE = "give-up-restore"
     RESTORE = "restore"
+    BEGIN_REGISTER = "begin-register"
+    GIVE_UP_REGISTER = "give-up-register"
     BEGIN_PURGE = "begin-purge"
     GIVE_UP_PURGE = "give-up-purge"
     PURGE = "purge"
@@ -45,7 +47,10 @@ TRANSITIONS = {
     (State.RETAINED, Event.BEGIN_PURGE): State.PURGING,
     (State.PURGING, Event.GIVE_UP_PURGE): State.RETAINED,  # blocked while the upstream still has the entry
     (State.PURGING, Event.PURGE): State.PURGED,
-    (State.PURGED, Event.BEGIN_PURGE): State.PURGING,  # an operator erases what a purge kept
+    (State.PURGED, Event.BEGIN_PURGE): State.PURGING,  # what a purge kept is erased after all
+    (State.PURGED, Event.BEGIN_REGISTER): State.RESTORING,  # a restore from the files that a purge kept
+    (State.RESTORING, Event.GIVE_UP_REGISTER): State.PURGED,
+    (State.PURGED, Event.RESTORE): State.RESTORED,  # the register landed after it was given up
 }
 
 CLOSED = frozenset({State.ABORTED, State.RESTORED, State.PURGED})

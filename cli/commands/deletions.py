@@ -48,12 +48,16 @@ def list_deletions(
     deleted_by: DeletedBy = None,
     warehouse: Warehouse = None,
     limit: Limit = None,
+    files_kept: Annotated[
+        bool, typer.Option("--files-kept", help="Only tables that have left the bin with their files kept.")
+    ] = False,
 ) -> None:
     """List what is in the bin, newest first.
 
     Examples:
       icebin list
       icebin list sales --since 2h --deleted-by etl
+      icebin list --files-kept
       icebin list --all --output json
     """
     filters = {
@@ -67,10 +71,16 @@ def list_deletions(
     }
     where = f" in the namespace {namespace}" if namespace else ""
     empty = f"Nothing in the bin matches{where}." if any(filters.values()) else "The bin is empty."
-    if not closed_too and not overdue:
+    if files_kept:
+        empty = f"No table whose files were kept matches{where}."
+    elif not closed_too and not overdue:
         empty += " To see what was restored or purged, add --all."
-    query = filters | {"all": closed_too}
-    show_listing(Session.of(context), "deletions", query, deletions.listing, limit, empty)
+    session, query = Session.of(context), filters | {"all": closed_too, "files_kept": files_kept or None}
+    show_listing(session, "deletions", query, deletions.listing, limit, empty)
+    if files_kept and isinstance(session.renderer, TextRenderer):
+        total = session.api.get("deletions", limit=1, **query)["total"]
+        if total["deletions"]:
+            notices.tell(deletions.kept_total(total))
 
 
 def show(context: typer.Context, ref: Ref, warehouse: Warehouse = None) -> None:

@@ -75,12 +75,16 @@ def restore(
     deleted_by: DeletedBy = None,
     warehouse: Warehouse = None,
     dry_run: DryRun = False,
+    from_files: Annotated[
+        bool, typer.Option("--from-files", help="Also once it has expired, if its files were kept.")
+    ] = False,
 ) -> Status:
     """Bring dropped tables back, with their UUIDs and snapshots.
 
     Examples:
       icebin restore sales.orders
       icebin restore 3f9c2a --as orders_before
+      icebin restore sales.orders --from-files
       icebin restore --namespace sales hr --since 2h --deleted-by etl --dry-run
     """
     refs = refs or []
@@ -98,19 +102,24 @@ def restore(
         raise BadInput("--as renames one table, so it takes one REF.")
 
     session = Session.of(context)
-    work = partial(_restore, session.api, {"as": new_name, "on_conflict": on_conflict, "dry_run": dry_run})
+    body = {"as": new_name, "on_conflict": on_conflict, "dry_run": dry_run}
+    work = partial(_restore, session.api, body | {"from_files": True} if from_files else body)
+    resolve = partial(
+        session.resolve, verb="restore-from-files" if from_files else "restore", warehouse=warehouse
+    )
     results: Iterator[Result]
     if namespaces:
         _require_namespaces(session.api, refs)
-        chosen = _select(session.api, filters | {"namespace": namespaces + refs, "warehouse": warehouse})
+        query = filters | {"namespace": namespaces + refs, "warehouse": warehouse}
+        chosen = _select(session.api, query, from_files)
         # What was in each namespace follows it, or was left out by a filter.
         results = (
             _with_left_in_bin(each, None) for each in _restore_parents_first(work, chosen, _CONCURRENCY)
         )
     elif len(refs) > 1:
-        results = _restore_refs(session, work, refs, warehouse)
+        results = _restore_refs(session, work, refs, resolve)
     else:
-        result = work(session.resolve(refs[0], "restore", warehouse))
+        result = work(resolve(refs[0]))
         session.renderer.one(result.value, deletions.restored)
         return Status.DONE if dry_run else result.status
     status = report_results(session.renderer, _with_summary(results, dry_run), deletions.restored)
@@ -125,11 +134,13 @@ def _restore(api: Client, body: Json, deletion: Json) -> Result:
     return Result(restored, Status.DONE if whole else Status.PARTLY_DONE)
 
 
-def _restore_refs(session: Session, work: Work, refs: list[str], warehouse: str | None) -> Iterator[Result]:
+def _restore_refs(
+    session: Session, work: Work, refs: list[str], resolve: Callable[[str], Json]
+) -> Iterator[Result]:
     found = {}
     for ref in refs:
         try:
-            deletion = session.resolve(ref, "restore", warehouse)
+            deletion = resolve(ref)
             found[deletion["id"]] = deletion
         except (BadInput, NotFound) as error:
             yield failed_result({"ref": ref}, error)
@@ -168,11 +179,11 @@ def _require_namespaces(api: Client, words: list[str]) -> None:
             )
 
 
-def _select(api: Client, query: Json) -> list[Json]:
+def _select(api: Client, query: Json, from_files: bool) -> list[Json]:
     """Return the newest retained deletion of each name, unless a newer one is already back under that name.
 
     So a second run finishes what the first left. It never puts an older generation in a newer one's place,
-    nor brings back what the first one displaced.
+    nor brings back what the first one displaced. With `from_files`, a table whose files were kept counts too.
     """
     newest: dict[tuple[str, str, bool], Json] = {}
     purged = set()
@@ -181,7 +192,8 @@ def _select(api: Client, query: Json) -> list[Json]:
     for deletion in api.pages("deletions", all=True, **query):
         name, restored_as = name_of(deletion), deletion["restored_as"]
         key = (deletion["warehouse"], name, deletion["kind"] == "namespace")
-        if deletion["state"] in _MAY_BE_RETAINED or (restored_as and name_of(restored_as) == name):
+        is_kept = from_files and deletion["restorable_from_files"]
+        if deletion["state"] in _MAY_BE_RETAINED or is_kept or (restored_as and name_of(restored_as) == name):
             newest.setdefault(key, deletion)
             alike[name.casefold()].add(deletion["id"])
         elif deletion["state"] in ("purging", "purged"):

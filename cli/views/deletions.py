@@ -18,7 +18,7 @@ from cli.output.terminal import Column, Line, Span, Styled, heading, labelled_va
 from cli.views import jobs
 from cli.views.purges import recovery_hints
 from lifecycle.text.formatting import format_relative, format_timestamp, plural
-from lifecycle.text.summaries import describe_deadline, describe_left_in_bin
+from lifecycle.text.summaries import describe_deadline, describe_kept_state, describe_left_in_bin
 
 _COLOURS = {"retained": "green", "held": "cyan", "purged": "dim", "restored": "dim", "aborted": "dim"}
 _OUTCOMES = {"erased": "erased", "partial": "some erased, some kept", "files-kept": "kept"}
@@ -33,7 +33,7 @@ _RESULTS = {
 
 
 def _state(deletion: Json) -> Styled:
-    state = deletion["state"]
+    state = describe_kept_state(deletion) or deletion["state"]
     if state == "retained":
         state = "ordered" if deletion["ordered_by"] else state if deletion["restorable"] else "expired"
     if deletion["held"]:
@@ -76,6 +76,14 @@ def listing(deletions: list[Json]) -> Iterator[Line]:
     return table([*columns, _STATE, _ROWS, _SIZE, _DROPPED, _BY, _EXPIRES], deletions)
 
 
+def kept_total(total: Json) -> str:
+    """Sum up a listing of the tables whose files were kept."""
+    return (
+        f"In all: {plural(total['deletions'], 'table')}, with {format_size(total['bytes'])} in current "
+        "snapshots. Older snapshots take more."
+    )
+
+
 def chosen_generation(chosen: Json, others: list[Json]) -> Iterator[Line]:
     """Say which generation a name was taken to mean, and list the others."""
     yield f"Taking {name_of(chosen)} to mean {short_id(chosen)}. Its other generations:"
@@ -112,8 +120,13 @@ def next_steps(deletion: Json) -> list[str]:
         ]
     if deletion["restorable"]:
         return [f"To bring it back: icebin restore {ref}"]
+    if deletion["restorable_from_files"]:
+        return [
+            f"To bring it back: icebin restore {ref} --from-files",
+            f"To erase its files: icebin purge {ref}",
+        ]
     if deletion["expired"] and not deletion["erase_by"]:
-        return [f"To make it restorable again: icebin extend {ref} --by 1d"]
+        return [f"To make it restorable again, if its purge has not begun: icebin extend {ref} --by 1d"]
     return [f"For what was erased and kept: icebin receipt {ref}"] if deletion["outcome"] else []
 
 
@@ -173,7 +186,10 @@ def _facts(deletion: Json) -> Iterator[Line]:
         ("Expires", _expires(deletion) if state == "retained" else None),
         *_rules(deletion),
         ("Ordered by", deletion["ordered_by"]),
-        (state.capitalize(), closed_at and format_time(closed_at)),
+        (
+            "Closed" if describe_kept_state(deletion) else state.capitalize(),
+            closed_at and format_time(closed_at),
+        ),
         ("Restored as", deletion["restored_as"] and name_of(deletion["restored_as"])),
         ("Files", files),
         ("Contents", contents(deletion)),

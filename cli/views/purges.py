@@ -103,6 +103,8 @@ def recovery_hints(deletion: Json, job: Json | None) -> list[str]:
     hints.append(f"To close it and keep its files: icebin purge {ref}{early} --keep-files")
     if deletion["restorable"]:
         hints.append(f"To have it back instead: icebin restore {ref}")
+    elif deletion["restorable_from_files"]:
+        hints.append(f"To have it back instead: icebin restore {ref} --from-files")
     elif deletion["expired"]:
         hints.append(f"To have it back instead: icebin extend {ref} --by 1d && icebin restore {ref}")
     return hints

@@ -73,6 +73,8 @@ def state_label(deletion: Json) -> Label:
     """Return the badge for a deletion's state."""
     if deletion["overdue"]:
         return Label("Overdue, held" if deletion["held"] else "Overdue", "bad")
+    if kept := summaries.describe_kept_state(deletion):
+        return Label(kept.capitalize(), "warn")
     if deletion["held"] and deletion["state"] != "purged":
         return Label("Held" if deletion["state"] == "retained" else f"Held, {deletion['state']}", "held")
     match deletion["state"]:

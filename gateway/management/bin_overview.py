@@ -8,17 +8,11 @@ from pydantic import BaseModel
 
 from gateway.management.context import CallerDep, RuntimeDep, deletion_by_id
 from gateway.management.deletions import list_views
-from gateway.management.views import DeletionPage
+from gateway.management.views import Amount, DeletionPage
 from lifecycle.access.roles import Right
-from lifecycle.queries.bin_search import Search, bin_totals, search_conditions, search_page
+from lifecycle.queries.bin_search import Search, bin_totals, kept_files_total, search_conditions, search_page
 
 router = APIRouter(prefix="/bin", tags=["deletions"])
-
-
-class Amount(BaseModel):
-    deletions: int
-    # Of their current snapshots, as far as that is known.
-    bytes: int
 
 
 class Day(Amount):
@@ -33,6 +27,8 @@ class Overview(BaseModel):
     held: Amount
     # Those that have no deadline.
     never: Amount
+    # Not part of the total: the tables that have left the bin, and whose files are all still in storage.
+    files_kept: Amount = Amount(deletions=0, bytes=0)
 
 
 @router.get("")
@@ -41,13 +37,15 @@ def overview(runtime: RuntimeDep, caller: CallerDep) -> Overview:
 
     Each is in exactly one part of the total.
     """
-    totals = bin_totals(runtime.ledger, caller.scopes(Right.VIEW))
+    visible = caller.scopes(Right.VIEW)
+    totals = bin_totals(runtime.ledger, visible)
     return Overview(
         total=Amount(**totals.total._asdict()),
         days=[Day(day=day, **total._asdict()) for day, total in totals.days.items()],
         later=Amount(**totals.later._asdict()),
         held=Amount(**totals.held._asdict()),
         never=Amount(**totals.never._asdict()),
+        files_kept=Amount(**kept_files_total(runtime.ledger, visible)._asdict()),
     )
 
 

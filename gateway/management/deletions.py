@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BaseModel
 
 from gateway.management.context import CallerDep, DeletionDep, Order, RuntimeDep, deletion_by_id
 from gateway.management.idempotency import IdempotencyDep, UnreadIdempotencyDep
-from gateway.management.views import DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
+from gateway.management.views import Amount, DeletionPage, DeletionView, HistoryEntry, HoldMention, Resolved
 from lifecycle.access.roles import Right
 from lifecycle.deletion import Deletion
 from lifecycle.idempotency.drops import DropKey
@@ -79,6 +79,7 @@ def list_deletions(
     overdue: Annotated[bool, Query(description="Only those that have outlived their erase-within.")] = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: str | None = None,
+    files_kept: Annotated[bool, Query(description="Only tables whose purge kept every file.")] = False,
 ) -> DeletionPage:
     """List deletions, newest first."""
     namespaces = tuple(map(parse_dotted, namespace or ()))
@@ -96,13 +97,18 @@ def list_deletions(
         spellings=tuple(
             each for ns in namespaces for each in namespace_spellings(runtime.ledger, runtime.upstream, ns)
         ),
+        kept_all_files=files_kept,
     )
     last = deletion_by_id(runtime, caller, after) if after else None
     found = lookup.list_page(runtime.ledger, selection, limit + 1, last)
-    return DeletionPage(
+    page = DeletionPage(
         deletions=list_views(runtime.ledger, found[:limit]),
         next=found[limit - 1].id if len(found) > limit else None,
     )
+    if files_kept and last is None:
+        count, size = lookup.count_and_size(runtime.ledger, selection)
+        page.total = Amount(deletions=count, bytes=size)
+    return page
 
 
 @router.get("/resolve")

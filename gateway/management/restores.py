@@ -10,6 +10,7 @@ from gateway.management.idempotency import IdempotencyDep
 from gateway.management.views import RestoreView
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.service import restores
+from lifecycle.service.restore_from_files import restore_from_files
 from lifecycle.service.restores import RestoreRequest
 
 router = APIRouter(prefix="/deletions", tags=["deletions"])
@@ -18,6 +19,7 @@ router = APIRouter(prefix="/deletions", tags=["deletions"])
 class RestoreOrder(Order):
     new_name: str | None = Field(default=None, alias="as", description="NAME or NAMESPACE.NAME")
     on_conflict: Literal["fail", "skip", "replace"] = "fail"
+    from_files: bool = Field(default=False, description="Restore an expired table whose files were kept.")
 
 
 @router.post("/{deletion_id}/restore")
@@ -31,6 +33,8 @@ def restore(
     """Restore a table or a view, or a namespace without its contents, which `left_in_bin` counts.
 
     A damaged table is restored too, since it would otherwise expire. `inspection` says what is missing.
+    With `from_files`, a table that has left the bin is registered again only if it can be read.
     """
     request = RestoreRequest(order.new_name, order.on_conflict, order.dry_run)
-    return RestoreView.of_result(restores.restore(runtime, caller, deletion, request, once))
+    use_case = restore_from_files if order.from_files else restores.restore
+    return RestoreView.of_result(use_case(runtime, caller, deletion, request, once))

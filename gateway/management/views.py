@@ -7,7 +7,14 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from lifecycle.deletion import Deletion, Outcome, Phase
-from lifecycle.eligibility import has_kept_files, is_expired, is_overdue, is_restorable, why_not_due
+from lifecycle.eligibility import (
+    has_kept_files,
+    is_expired,
+    is_overdue,
+    is_restorable,
+    is_restorable_from_files,
+    why_not_due,
+)
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind
 from lifecycle.references.restore_checks import Inspection
@@ -99,6 +106,8 @@ class DeletionView(BaseModel):
     # Why a purge of it needs `early`, if it does.
     not_due: str | None = None
     restorable: bool
+    # Whether it is past that, and a restore with `from_files` can be tried.
+    restorable_from_files: bool = False
     held: bool
     # The end of its minimum. For a closed one, of the minimum under which it closed.
     keep_until: datetime | None
@@ -151,6 +160,7 @@ class DeletionView(BaseModel):
             "files_kept_until": deletion.keep_until if has_kept_files(deletion) else None,
             "overdue": is_overdue(deletion, now),
             "restorable": is_restorable(deletion, now),
+            "restorable_from_files": is_restorable_from_files(deletion, now),
             "erases_files": deletion.erases_files,
             "restored_as": target.to_json() if target and deletion.state is State.RESTORED else None,
             "progress": progress,
@@ -159,10 +169,18 @@ class DeletionView(BaseModel):
         return cls.model_validate(deletion.as_values() | derived | more)
 
 
+class Amount(BaseModel):
+    deletions: int
+    # Of their current snapshots, as far as that is known.
+    bytes: int
+
+
 class DeletionPage(BaseModel):
     deletions: list[DeletionView]
     # Pass it as `after` for the next page.
     next: str | None
+    # Of all the pages. Only the first page of a listing with `files_kept` has it.
+    total: Amount | None = None
 
 
 class JobPage(BaseModel):

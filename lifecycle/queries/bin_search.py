@@ -33,7 +33,7 @@ from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import Reader, utc_now
 from lifecycle.names import Kind, parse_dotted
 from lifecycle.queries.generations import namespace_spellings
-from lifecycle.queries.lookup import IS_OPEN, deletion_in_scopes
+from lifecycle.queries.lookup import IS_OPEN, KEPT_ALL_FILES, deletion_in_scopes
 from lifecycle.scopes import Scope
 from lifecycle.states import State
 from lifecycle.upstream.client import Upstream
@@ -73,6 +73,7 @@ class Status(StrEnum):
     NO_DEADLINE = "no-deadline"
     RESTORED = "restored"
     PURGED = "purged"
+    FILES_KEPT = "files-kept"
     ALL = "all"
 
 
@@ -116,6 +117,7 @@ _STATUSES: dict[Status, tuple[ColumnElement[bool], ...]] = {
     Status.NO_DEADLINE: (IS_OPEN, col(Deletion.held).is_(False), col(Deletion.due_at).is_(None)),
     Status.RESTORED: (col(Deletion.state) == State.RESTORED,),
     Status.PURGED: (col(Deletion.state) == State.PURGED,),
+    Status.FILES_KEPT: KEPT_ALL_FILES,
     Status.ALL: (),
 }
 
@@ -183,6 +185,16 @@ def bin_totals(ledger: Reader, visible: Sequence[Scope]) -> Totals:
     for number, count, total in rows:
         parts[number] = Total(count, min(int(total or 0), 2**59))
     return Totals(dict(zip(days[:_DAYS], parts, strict=False)), parts[_LATER], parts[_HELD], parts[_NEVER])
+
+
+def kept_files_total(ledger: Reader, visible: Sequence[Scope]) -> Total:
+    """Count the tables in `visible` whose purge kept every file, and add up their sizes."""
+    query: Any = select(func.count(), func.sum(cast(Deletion.bytes, Float)))
+    rows: list[tuple[int, float | None]] = ledger.all(
+        query.where(*KEPT_ALL_FILES, deletion_in_scopes(visible))
+    )
+    [(count, size)] = rows
+    return Total(count, min(int(size or 0), 2**59))
 
 
 def count_retained(ledger: Reader, upstream: Upstream, dropped: Deletion) -> Counter[Kind]:

@@ -7,9 +7,9 @@ from datetime import datetime
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, false, text, true, tuple_
+from sqlalchemy import ColumnElement, false, literal_column, text, true, tuple_
 from sqlmodel import and_, col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
@@ -29,6 +29,13 @@ R = TypeVar("R", bound=Row)
 
 # The condition that a deletion is still in the bin.
 IS_OPEN = col(Deletion.closed_at).is_(None)
+# And that it is a table whose purge kept every file. The text lets SQLite use its partial index.
+KEPT_ALL_FILES: tuple[ColumnElement[bool], ...] = (
+    literal_column("outcome IN ('partial', 'files-kept')"),
+    col(Deletion.outcome) == Outcome.FILES_KEPT,
+    col(Deletion.kind) == Kind.TABLE,
+    ~IS_OPEN,
+)
 ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
 _NEWEST_FIRST = (col(Deletion.deleted_at).desc(), col(Deletion.id).desc())
 
@@ -36,6 +43,7 @@ _NEWEST_FIRST = (col(Deletion.deleted_at).desc(), col(Deletion.id).desc())
 class Verb(StrEnum):
     SHOW = "show"
     RESTORE = "restore"
+    RESTORE_FROM_FILES = "restore-from-files"
     EXTEND = "extend"
     PURGE = "purge"
     RECEIPT = "receipt"
@@ -62,6 +70,8 @@ class DeletionFilter:
     kept_files: bool = False
     # Other spellings of `namespaces`, each with the prefix of a catalog that ignores case.
     spellings: tuple[tuple[str, Namespace], ...] = ()
+    # Only the tables whose purge kept every file.
+    kept_all_files: bool = False
 
 
 def _may_be_retained(deletion: Deletion) -> bool:
@@ -72,14 +82,23 @@ def _may_be_retained(deletion: Deletion) -> bool:
     return deletion.state in (State.DROPPING, State.RETAINED, State.RESTORING)
 
 
+def _may_still_have_all_files(deletion: Deletion) -> bool:
+    """Tell whether it is in the bin or its purge kept every file."""
+    return deletion.closed_at is None or deletion.outcome is Outcome.FILES_KEPT
+
+
 # A name means the newest deletion that passes the first test that any passes.
 _PREFERRED: dict[Verb, tuple[Callable[[Deletion], bool], ...]] = {
     Verb.SHOW: (),
     Verb.RESTORE: (_may_be_retained,),
+    Verb.RESTORE_FROM_FILES: (_may_still_have_all_files,),
     Verb.EXTEND: (_may_be_retained,),
     Verb.PURGE: (lambda d: _may_be_retained(d) or d.state is State.PURGING, has_kept_files),
     Verb.RECEIPT: (lambda d: d.outcome is not None,),
 }
+
+# The verbs that must not take an older generation for want of knowing whether letter case matters.
+_EXACTING = (Verb.RESTORE, Verb.RESTORE_FROM_FILES, Verb.PURGE)
 
 
 def resolve(
@@ -130,6 +149,15 @@ def list_page(
 ) -> list[Deletion]:
     """Return up to `size` matching deletions, newest first, starting behind `after`."""
     return list(islice(_matching(ledger, selection, size, after), size))
+
+
+def count_and_size(ledger: Reader, selection: DeletionFilter) -> tuple[int, int]:
+    """Count the matching deletions, and add up their sizes as far as those are known."""
+    query: Any = select(Deletion.name, Deletion.bytes).where(_query(selection).whereclause)  # type: ignore[arg-type]
+    rows: list[tuple[str, int | None]] = ledger.all(query)
+    sizes = [size or 0 for name, size in rows if fnmatchcase(name, selection.match or "*")]
+    # A table's writers report its size, so the sum could be made too large for JSON.
+    return len(sizes), min(sum(sizes), 2**59)
 
 
 def get_by_id_prefix(ledger: Reader, among: SelectOfScalar[R], kind: type[R], ref: str, see: str) -> R:
@@ -200,7 +228,7 @@ def _generations_in_any_case(
     for other in others:
         if ignoring[other.prefix]:
             named.append(other)
-        elif ignoring[other.prefix] is None and verb in (Verb.RESTORE, Verb.PURGE) and _is_parked(other):
+        elif ignoring[other.prefix] is None and verb in _EXACTING and _is_parked(other):
             raise BadInput(
                 f"{other} is in the bin ({other.id}), and the upstream did not show whether that is the same "
                 f"name as {table}. Give the id. See: icebin list",
@@ -256,11 +284,13 @@ def _query(selection: DeletionFilter) -> SelectOfScalar[Deletion]:
             for prefix, each in selection.spellings
         )
         query = query.where(or_(*as_given, *respelt))
+    if selection.kept_all_files:
+        query = query.where(*KEPT_ALL_FILES)
     if selection.overdue_at:
         query = query.where(text(STILL_TO_ERASE), col(Deletion.erase_by) <= selection.overdue_at)
     elif selection.kept_files:
         query = query.where(Deletion.state == State.PURGED, Deletion.outcome != Outcome.ERASED)
-    elif not selection.closed_too:
+    elif not selection.closed_too and not selection.kept_all_files:
         query = query.where(col(Deletion.closed_at).is_(None))
     if selection.since:
         query = query.where(Deletion.deleted_at >= selection.since)

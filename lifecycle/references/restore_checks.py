@@ -12,6 +12,7 @@ from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.iceberg.errors import Unreadable
+from lifecycle.iceberg.metadata import TableFiles
 from lifecycle.iceberg.reader import DamagedFile, ReadFailure, TableReader, ignore_in_own_table
 from lifecycle.iceberg.walk import FileRole, Walk
 from lifecycle.ledger.transaction import Reader
@@ -63,6 +64,18 @@ class TwinCheck:
 def inspect_files(storage: Storage, entry: Entry) -> Inspection:
     """Check that a table's files are still there, so that a broken table is not handed back as sound."""
     found = Inspection()
+    if entry.damage:
+        found.add(entry.damage)
+        return found
+    try:
+        check_files(storage, table_files_of(entry), found, entry.metadata_location)
+    except (Unreadable, StorageError) as error:
+        found.unchecked = str(error)
+    return found
+
+
+def check_files(storage: Storage, table: TableFiles, found: Inspection, location: str | None = None) -> None:
+    """Add to `found` what is missing of a table, and of its metadata file at `location`. An outage raises."""
 
     def note(damage: DamagedFile) -> bool:
         if damage.harm is ReadFailure.UNREACHABLE:
@@ -71,20 +84,13 @@ def inspect_files(storage: Storage, entry: Entry) -> Inspection:
             found.add(str(damage))
         return True
 
-    if entry.damage:
-        found.add(entry.damage)
-        return found
-    try:
-        reader = TableReader(storage, note, live_only=True)
-        if entry.metadata_location:
-            reader.metadata(entry.metadata_location)
-        walk = Walk(reader, table_files_of(entry), None, history=False)
-        # The other kinds are checked by being read.
-        for paths in _in_batches(r.locations for r in walk if r.role in (FileRole.DATA, FileRole.STATISTICS)):
-            _check_exist(storage, storage.resolve(sorted(paths)), found)
-    except (Unreadable, StorageError) as error:
-        found.unchecked = str(error)
-    return found
+    reader = TableReader(storage, note, live_only=True)
+    if location:
+        reader.metadata(location)
+    walk = Walk(reader, table, None, history=False)
+    # The other kinds are checked by being read.
+    for paths in _in_batches(r.locations for r in walk if r.role in (FileRole.DATA, FileRole.STATISTICS)):
+        _check_exist(storage, storage.resolve(sorted(paths)), found)
 
 
 def find_live_twin(

@@ -172,7 +172,8 @@ def _assessed_fields(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
     terms, dropped_at = ruling.terms, deletion.deleted_at
     minimum, within, after = terms.minimum, terms.erase_within, terms.erase_after
     found = {"held": bool(ruling.holds), "keep_until": dropped_at + minimum.value if minimum else None}
-    if deletion.closed_at:
+    # A restore from its files may fail, and must then leave the terms under which it closed.
+    if deletion.closed_at or (deletion.outcome and deletion.state is State.RESTORING):
         return found
     return found | {
         "erase_by": dropped_at + within.value if within else None,

@@ -9,6 +9,7 @@ from lifecycle.eligibility import (
     has_kept_files,
     is_purge_forbidden,
     is_restorable,
+    require_no_register_in_doubt,
     require_retained,
     why_not_due,
 )
@@ -104,6 +105,7 @@ def decide_order(
         # Keeping the files is news only as the way out of an order to erase them that cannot be met.
         if (keep_files and not deletion.ordered_by) or not has_kept_files(deletion):
             return NOTHING
+        require_no_register_in_doubt(deletion, "be purged")
     elif deletion.state is not State.PURGING:
         require_retained(deletion, "purged")
     _require_no_hold_or_minimum(deletion, ruling, actor, now)

@@ -20,7 +20,7 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, create, new_id, update
 from lifecycle.ledger.transaction import Transaction, utc_now
 from lifecycle.names import Kind, TableName, parked_id, parked_name, sealed_name
 from lifecycle.runtime import Runtime
-from lifecycle.service import drops, namespace_drops, restore_outcomes
+from lifecycle.service import drops, namespace_drops, register_outcomes, restore_outcomes
 from lifecycle.service.concurrent_drops import settle_unless_duplicate
 from lifecycle.states import UNSETTLED, State
 from lifecycle.upstream import warehouses
@@ -65,9 +65,11 @@ def reconcile(runtime: Runtime) -> int:
 def reconcile_deletion(runtime: Runtime, deletion: Deletion) -> bool:
     """Ask the upstream what became of one drop or restore, record it, and return whether anything changed."""
     catalog = runtime.upstream.catalog(deletion.prefix)
+    timeout = runtime.settings.upstream.timeout + INTENT_GRACE
+    if deletion.outcome:
+        return register_outcomes.reconcile_register(runtime.ledger, catalog, deletion, timeout)
     parked = find_parked(catalog, deletion)
     restored_as = None if parked else restore_outcomes.find_restored_name(runtime.ledger, catalog, deletion)
-    timeout = runtime.settings.upstream.timeout + INTENT_GRACE
 
     def decide(transaction: Transaction) -> ChangeSet:
         # What the upstream said holds only for the record as it was before the question.

@@ -43,7 +43,9 @@ def settle_restored(moment: Transaction, deletion: Deletion, name: TableName, ac
     return record_restored(moment, deletion, name, actor)
 
 
-def record_restored(moment: Transaction, deletion: Deletion, name: TableName, actor: str) -> ChangeSet:
+def record_restored(
+    moment: Transaction, deletion: Deletion, name: TableName, actor: str, **details: bool
+) -> ChangeSet:
     """Return the changes that close the deletion as restored under `name`, and reserve a table's location."""
     named = {"restore_namespace": name.namespace, "restore_name": name.name}
     cleared = dict.fromkeys(("ordered_by", "doubted_at", "unsurveyed_since"))
@@ -54,7 +56,7 @@ def record_restored(moment: Transaction, deletion: Deletion, name: TableName, ac
             moment, new_id(), deletion.prefix, [name], uuid=deletion.uuid, landed=True
         )
     changes += carry_guards_to(moment, deletion, name, actor)
-    return changes + audit_note_for(deletion, "restored", actor, to=name.to_json())
+    return changes + audit_note_for(deletion, "restored", actor, to=name.to_json(), **details)
 
 
 def settle_given_up(

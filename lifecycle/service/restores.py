@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, Protocol
 
 from sqlmodel import and_, col, or_, select
 
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion, audit_note_for, transition
-from lifecycle.eligibility import is_restorable, require_restorable
+from lifecycle.eligibility import is_due, is_restorable, require_restorable
 from lifecycle.errors import BadInput, IcebinError, NotFound, Refused
 from lifecycle.idempotency import restores as restore_keys
 from lifecycle.idempotency.attempts import Key
@@ -48,6 +48,9 @@ DISPLACED_WINDOW = timedelta(days=1)
 # The refusals by which a policy keeps a live table from being replaced.
 _DROP_FORBIDDEN_CODES = ("erase-within", "protected")
 
+# Gives what else belongs in the change set of a restore's intent.
+Rider = Callable[[Transaction], ChangeSet]
+
 
 @dataclass(frozen=True)
 class RestoreRequest:
@@ -60,6 +63,8 @@ class RestoreRequest:
     dry_run: bool = False
     # With which the upstream is called. None is Icebin's own.
     credentials: Credentials | None = None
+    # Restore a table whose deadline has passed, if its purge would keep its files.
+    even_if_expired: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,23 @@ class RestoreResult:
     left_in_bin: NamespaceContents | None = None
 
 
+class Source(Protocol):
+    """What one restore takes its table from: the parked entry, or the files that a purge kept."""
+
+    def __init__(
+        self, runtime: Runtime, caller: Caller, deletion: Deletion, target: TableName, request: RestoreRequest
+    ) -> None: ...
+
+    def check(self) -> None:
+        """Raise if it cannot come back even were the name free."""
+
+    def inspect(self, leaving: TableName | None) -> Inspection:
+        """Check a table's files, and that it has no live twin. `leaving` is the name that is being freed."""
+
+    def bring_back(self, prepare: Callable[[], object], rider: Rider) -> Deletion:
+        """Record the intent, call `prepare`, change the upstream, and return the restored deletion."""
+
+
 def restore(
     runtime: Runtime,
     caller: Caller,
@@ -102,16 +124,23 @@ def restore(
     # Counted first, so that a failure to count cannot follow a restore that took effect.
     left = _left_in_bin(runtime, deletion)
     try:
-        return replace(_restore(runtime, caller, deletion, request, idempotency), left_in_bin=left)
+        result = restore_from(_Parked, runtime, caller, deletion, request, idempotency)
+        return replace(result, left_in_bin=left)
     except Refused as refusal:
         if left and refusal.code == "name-taken":
             refusal.args = (f"{refusal}. To restore what was in it instead: {left.command}",)
         raise
 
 
-def _restore(
-    runtime: Runtime, caller: Caller, deletion: Deletion, request: RestoreRequest, idempotency: Idempotency
+def restore_from(
+    kind_of_source: type[Source],
+    runtime: Runtime,
+    caller: Caller,
+    deletion: Deletion,
+    request: RestoreRequest,
+    idempotency: Idempotency,
 ) -> RestoreResult:
+    """Take the steps that all restores share. The caller's right to the deletion must have been checked."""
     ledger, actor = runtime.ledger, caller.name
     catalog = runtime.upstream.catalog(deletion.prefix, request.credentials)
     target = _target(deletion, request.new_name)
@@ -130,7 +159,8 @@ def _restore(
         return unchanged("already-restored", name)
 
     # 2. It must be restorable, and the name free or to be freed.
-    parked = check_restorable(catalog, deletion, target, utc_now())
+    source = kind_of_source(runtime, caller, deletion, target, request)
+    source.check()
     in_the_way, occupant_uuid = None, None
     if kind := find_occupant(catalog, target, deletion.kind):
         if request.on_conflict == "skip":
@@ -142,11 +172,8 @@ def _restore(
         )
         in_the_way, occupant_uuid = bind_drop_to_key(ledger, idempotency, deletion, in_the_way)
 
-    # 3. A live twin refuses it. Missing files and namespaces are only reported.
-    inspection = Inspection()
-    if deletion.kind is Kind.TABLE:
-        _require_no_live_twin(runtime, caller, deletion, parked.entry, leaving=target if kind else None)
-        inspection = inspect_files(runtime.storage, parked.entry)
+    # 3. Look at its files and twins. Missing namespaces are only reported.
+    inspection = source.inspect(target if kind else None) if deletion.kind is Kind.TABLE else Inspection()
     missing = missing_namespaces(catalog, target.namespace)
     warnings = [
         recreation_warning(
@@ -165,7 +192,7 @@ def _restore(
                 replaced = drops.preview_drop(ledger, in_the_way, utc_now())
         return RestoreResult(deletion, "would-restore", target, inspection, replaced, warnings)
 
-    # 4. Record the intent, make room, rename, and record the outcome.
+    # 4. Record the intent, make room, bring it back, and record the outcome.
     def make_room() -> None:
         nonlocal replaced
         for namespace in missing:
@@ -179,15 +206,40 @@ def _restore(
         return restore_keys.store_intent(idempotency, transaction, occupant_uuid, inspection, warnings)
 
     try:
-        restored = move_out_of_bin(
-            ledger, catalog, deletion, parked.name, target, actor, make_room, store_key
-        )
+        restored = source.bring_back(make_room, store_key)
     except IcebinError as error:
         if error.code == "name-taken" and request.on_conflict == "skip":
             return unchanged("skipped", target)
         _add_context(error, deletion, inspection, replaced)
         raise
     return RestoreResult(restored, "restored", target, inspection, replaced, warnings)
+
+
+class _Parked:
+    """The `Source` of what the upstream still has under a hidden name, and of a namespace."""
+
+    def __init__(
+        self, runtime: Runtime, caller: Caller, deletion: Deletion, target: TableName, request: RestoreRequest
+    ) -> None:
+        self._runtime, self._caller, self._deletion, self._target = runtime, caller, deletion, target
+        self._catalog = runtime.upstream.catalog(deletion.prefix, request.credentials)
+        self._is_late = request.even_if_expired
+
+    def check(self) -> None:
+        self._parked = check_restorable(
+            self._catalog, self._deletion, self._target, utc_now(), even_if_expired=self._is_late
+        )
+
+    def inspect(self, leaving: TableName | None) -> Inspection:
+        _require_no_live_twin(self._runtime, self._caller, self._deletion, self._parked.entry, leaving)
+        return inspect_files(self._runtime.storage, self._parked.entry)
+
+    def bring_back(self, prepare: Callable[[], object], rider: Rider) -> Deletion:
+        ledger, catalog, deletion = self._runtime.ledger, self._catalog, self._deletion
+        source, target, actor = self._parked.name, self._target, self._caller.name
+        return move_out_of_bin(
+            ledger, catalog, deletion, source, target, actor, prepare, rider, even_if_expired=self._is_late
+        )
 
 
 def _left_in_bin(runtime: Runtime, deletion: Deletion) -> NamespaceContents | None:
@@ -257,11 +309,12 @@ def _already_restored_as(
 # 2. Whether it can come back under that name.
 
 
-def check_restorable(catalog: Catalog, deletion: Deletion, target: TableName, now: datetime) -> ParkedEntry:
+def check_restorable(
+    catalog: Catalog, deletion: Deletion, target: TableName, now: datetime, *, even_if_expired: bool = False
+) -> ParkedEntry:
     """Return the parked entry, or raise if it cannot come back as `target` even were that name free."""
-    _require_restorable(deletion, now)
-    if any(map(parked_id, target.levels)):
-        raise BadInput(f"The name {target} is reserved for the bin. Give another with --as NAMESPACE.NAME.")
+    _require_restorable(deletion, now, even_if_expired)
+    require_valid_target(catalog, deletion, target)
     if deletion.kind is Kind.NAMESPACE:
         return ParkedEntry(deletion.table, Entry())
     if (parked := find_parked(catalog, deletion, all_snapshots=True)) is None:
@@ -271,15 +324,22 @@ def check_restorable(catalog: Catalog, deletion: Deletion, target: TableName, no
             code="missing-upstream",
         )
     require_same_table(deletion, parked)
-    if target.namespace != deletion.namespace and catalog.namespace_properties(target.namespace) is None:
-        raise NotFound(f"There is no namespace {dotted(target.namespace)} to restore {deletion} into.")
     return parked
 
 
-def _require_restorable(deletion: Deletion, now: datetime) -> None:
+def require_valid_target(catalog: Catalog, deletion: Deletion, target: TableName) -> None:
+    """Raise if the name is a hidden one, or lies in another namespace that does not exist."""
+    if any(map(parked_id, target.levels)):
+        raise BadInput(f"The name {target} is reserved for the bin. Give another with --as NAMESPACE.NAME.")
+    is_moved = deletion.kind is not Kind.NAMESPACE and target.namespace != deletion.namespace
+    if is_moved and catalog.namespace_properties(target.namespace) is None:
+        raise NotFound(f"There is no namespace {dotted(target.namespace)} to restore {deletion} into.")
+
+
+def _require_restorable(deletion: Deletion, now: datetime, even_if_expired: bool) -> None:
     """Raise unless a restore may begin. A refusal because one is under way says nothing of how it ends."""
     try:
-        require_restorable(deletion, now)
+        require_restorable(deletion, now, even_if_expired=even_if_expired)
     except Refused as refusal:
         refusal.unsettled = deletion.state is State.RESTORING
         raise
@@ -298,9 +358,10 @@ def find_occupant(catalog: Catalog, name: TableName, kind: Kind) -> Kind | None:
 
 
 def name_taken_error(deletion: Deletion, target: TableName) -> Refused:
+    how = " --from-files" if deletion.outcome or is_due(deletion, utc_now()) else ""
     return Refused(
         f"{target} exists again, so the dropped {deletion.kind} cannot have that name. "
-        f"To restore it beside the new one: icebin restore {deletion.ref} --as NEW_NAME",
+        f"To restore it beside the new one: icebin restore {deletion.ref}{how} --as NEW_NAME",
         code="name-taken",
     )
 
@@ -400,18 +461,20 @@ def move_out_of_bin(
     target: TableName,
     actor: str,
     prepare: Callable[[], object] = lambda: None,
-    rider: Callable[[Transaction], ChangeSet] = lambda _: NOTHING,
+    rider: Rider = lambda _: NOTHING,
+    *,
+    even_if_expired: bool = False,
 ) -> Deletion:
     """Record the intent, rename the entry back or create the namespace, and record the outcome.
 
     This is only the last step: `restore` has the checks that come first. `prepare` makes room, and runs only
-    once no purge can win any more. `rider` gives what else belongs in the intent's change set.
+    once no purge can win any more.
     """
 
     def intend(transaction: Transaction) -> ChangeSet:
         extra = rider(transaction)
         current, changes = refresh_assessment(transaction, deletion)
-        _require_restorable(current, transaction.now)
+        _require_restorable(current, transaction.now, even_if_expired)
         named = {"restore_namespace": target.namespace, "restore_name": target.name}
         changes += transition(current, Event.BEGIN_RESTORE, transaction.now, **named)
         changes += carry_guards_to(transaction, current, target, actor)
@@ -442,15 +505,13 @@ def move_out_of_bin(
             ledger.transact(give_up(failure.code))
             raise
         if not _has_landed(catalog, deletion, target):
-            _mark_unsettled(failure, deletion, "The restore may yet take effect.")
+            mark_unsettled(failure, deletion, "The restore may yet take effect.")
             raise
     try:
         ledger.transact(lambda tx: settle_restored(tx, deletion, target, actor))
         return ledger.current(deletion)
     except LedgerDown as failure:
-        _mark_unsettled(
-            failure, deletion, f"The upstream has restored {target}, which is yet to be recorded."
-        )
+        mark_unsettled(failure, deletion, f"The upstream has restored {target}, which is yet to be recorded.")
         raise
 
 
@@ -535,7 +596,8 @@ def _explain_refusal(
     return refusal
 
 
-def _mark_unsettled(failure: IcebinError, deletion: Deletion, status: str) -> None:
+def mark_unsettled(failure: IcebinError, deletion: Deletion, status: str) -> None:
+    """Make an error say that the restore may have taken effect all the same."""
     failure.args = (f"{str(failure).rstrip('.')}. {status} See: icebin show {deletion.ref}",)
     failure.unsettled = True
 

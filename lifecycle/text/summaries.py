@@ -1,5 +1,6 @@
 """Words the sentences in which both the commands and the console sum up an answer of the API."""
 
+from datetime import datetime
 from typing import Any
 
 from lifecycle.text.formatting import format_relative, format_timestamp, plural
@@ -42,6 +43,15 @@ def describe_deadline(replaced: dict[str, Any]) -> str:
     if replaced["kind"] != "table":
         return until
     return f"{until} Then its files {'are erased' if replaced['erases_files'] else 'stay in storage'}."
+
+
+def describe_kept_state(deletion: dict[str, Any]) -> str | None:
+    """Return the words for the state of a table that has left the bin with all its files, or else None."""
+    if (deletion["state"], deletion["outcome"], deletion["kind"]) != ("purged", "files-kept", "table"):
+        return None
+    deadline, closed_at = deletion["expires_at"], datetime.fromisoformat(deletion["closed_at"])
+    has_expired = deadline and datetime.fromisoformat(deadline) <= closed_at
+    return f"{'expired' if has_expired else 'purged'}, files kept"
 
 
 def describe_left_in_bin(left: dict[str, Any]) -> str:

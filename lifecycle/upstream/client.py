@@ -196,6 +196,10 @@ class Catalog:
         answer = self._call("POST", f"{self._namespace_path(table.namespace)}/tables", order)
         return Entry.from_answer(json_object(answer))
 
+    def register_table(self, table: TableName, metadata_location: str) -> None:
+        order = {"name": table.name, "metadata-location": metadata_location}
+        self._call("POST", f"{self._namespace_path(table.namespace)}/register", order)
+
     def drop_entry(self, table: TableName, kind: Kind = Kind.TABLE) -> None:
         """Remove a table or view from the catalog, and leave its files."""
         # Some catalogs erase the whole directory when the flag is absent, a view's too.

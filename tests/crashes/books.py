@@ -32,10 +32,13 @@ def audited(world):
         previous = hashlib.sha256(content.encode()).hexdigest()
         assert stored == previous
     assert tuple(head) == (len(rows), previous)
-    assert states == {
-        e["deletion_id"]: _STATE_AFTER[e["action"]] for e in entries if e["action"] in _STATE_AFTER
-    }
+    assert states == {e["deletion_id"]: _state_after(e) for e in entries if e["action"] in _STATE_AFTER}
     return entries
+
+
+def _state_after(entry):
+    is_closed_again = entry["action"] == "restore.given-up" and entry["details"].get("from_files")
+    return "purged" if is_closed_again else _STATE_AFTER[entry["action"]]
 
 
 def receipts(entries, deletion_id=None):

@@ -95,7 +95,8 @@ class MortalHttp:
 
     def request(self, method, url, _headers, body=None):
         path = urlsplit(url).path
-        effect = Effect.LOOK if method == "GET" else Effect.RENAME if "/rename" in path else Effect.CHANGE
+        change = {"rename": Effect.RENAME, "register": Effect.REGISTER}.get(path.rpartition("/")[2])
+        effect = Effect.LOOK if method == "GET" else change or Effect.CHANGE
 
         def call():
             try:

@@ -23,6 +23,7 @@ class Effect(StrEnum):
     WRITE = "ledger write"
     LOOK = "upstream read"
     RENAME = "upstream rename"
+    REGISTER = "upstream register"
     CHANGE = "upstream change"
     DELETE = "batch of deletes"
     PRUNE = "pruning"
@@ -44,6 +45,7 @@ POSSIBLE = {
     # To the one who asked, a read that was never made is the same as one that was never answered.
     Effect.LOOK: (*_CRASHES, Mishap.LOST_ANSWER),
     Effect.RENAME: (*_CRASHES, *_LOSSES, Mishap.DELAY),
+    Effect.REGISTER: (*_CRASHES, *_LOSSES, Mishap.DELAY),
     Effect.CHANGE: (*_CRASHES, *_LOSSES),
     Effect.DELETE: (*_CRASHES, Mishap.CRASH_HALFWAY, *_LOSSES),
     Effect.PRUNE: _CRASHES,

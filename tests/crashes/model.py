@@ -3,6 +3,7 @@
 It reads none of Icebin's records and uses none of its rules.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -61,6 +62,8 @@ class Model:
     imports: dict = field(default_factory=dict)
     # The table that each drop was meant for, and whether it asked for a purge.
     intended: dict = field(default_factory=dict)
+    # The purged table that is being restored from its files.
+    returning: Table | None = None
 
     def named(self, name):
         return next((table for table in self.tables if table.name == name), None)
@@ -78,6 +81,10 @@ class Model:
         """Follow a change that the catalog has made, and check that Icebin had the right to ask for it."""
         if path.endswith("/rename"):
             self._renamed(*(".".join([*body[side]["namespace"], body[side]["name"]]) for side in body))
+        elif path.endswith("/register") and (table := self.returning):
+            assert body["metadata-location"] == table.content.metadata_location and not table.name
+            assert all(map(os.path.exists, self.needed_by(table))), "it is registered without all its files"
+            table.name, table.drop, table.forfeited = f"{path.split('/')[3]}.{body['name']}", None, False
         elif method == "DELETE" and "/tables/" in path:
             table = self.named(path.removeprefix("/v1/namespaces/").replace("/tables/", "."))
             assert table.drop and table.drop.sealed, "only a sealed table may leave the catalog"

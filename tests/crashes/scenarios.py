@@ -142,8 +142,49 @@ class RestoreWithNamespace(Restore):
         assert self.world.deletion(self.namespace_id).state == "restored"
 
 
+class RestoreFromFiles(Scenario):
+    """An order to erase the files is waiting, and only one of the two may win."""
+
+    effects = frozenset({Effect.WRITE, Effect.LOOK, Effect.REGISTER})
+    on_conflict, is_ordered = "fail", True
+
+    def prepare(self, process):
+        self.deletion_id = process.drop(ORDERS)
+        self.world.beat(after=timedelta(days=8))
+        self.first_receipts = receipts(audited(self.world), self.deletion_id)
+        if self.is_ordered:
+            process.order_purge(self.deletion_id)
+
+    def act(self, process):
+        return process.restore(self.deletion_id, None, self.on_conflict, from_files=True)
+
+    def check_outcome(self, life, answer):
+        found = receipts(audited(self.world), self.deletion_id)
+        assert found[:1] == self.first_receipts
+        if found[1:]:
+            assert not answer and self.table.metadata_location not in self.world.catalog.tables().values()
+            return set(self.table.files)
+        assert self.act(self.world.process()).result in ("restored", "already-restored")
+        assert (self.world.deletion(self.deletion_id).state, self.name_of(self.table)) == ("restored", ORDERS)
+        return None
+
+
+class RestoreFromFilesReplacing(RestoreFromFiles):
+    effects = RestoreFromFiles.effects | {Effect.RENAME}
+    on_conflict, is_ordered = "replace", False
+
+    def prepare(self, process):
+        super().prepare(process)
+        self.occupant = self.world.write_table("occupant")
+        process.register(ORDERS, self.occupant)
+
+    def check_outcome(self, life, answer):
+        super().check_outcome(life, answer)
+        self.bring_back(self.occupant, "hr.occupant")
+
+
 class Purge(Scenario):
-    effects = frozenset(Effect)
+    effects = frozenset(Effect) - {Effect.REGISTER}
     outcome, earlier_receipts = "erased", 0
 
     def prepare(self, process):

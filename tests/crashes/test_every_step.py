@@ -21,6 +21,8 @@ SCENARIOS = [
     scenarios.RestoreAs,
     scenarios.RestoreReplacing,
     scenarios.RestoreWithNamespace,
+    scenarios.RestoreFromFiles,
+    scenarios.RestoreFromFilesReplacing,
     scenarios.Purge,
     scenarios.PurgeKeepingFiles,
     scenarios.PurgeOfKeptFiles,
@@ -87,13 +89,13 @@ def try_mishaps(scenario, one_in=1):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_no_mishap_at_any_step_loses_anything(world, scenario):
-    # Its steps are those of a first purge, less the upstream's.
-    sampled = scenario is scenarios.PurgeOfKeptFiles and not THOROUGH
+    # Other scenarios have most of their steps.
+    sampled = scenario in (scenarios.PurgeOfKeptFiles, scenarios.RestoreFromFilesReplacing) and not THOROUGH
     try_mishaps(scenario(world), one_in=3 if sampled else 1)
 
 
 def test_nor_on_postgresql(tmp_path, postgres):
-    sample = [scenarios.Drop, scenarios.RestoreWithNamespace, scenarios.Purge]
+    sample = [scenarios.Drop, scenarios.RestoreWithNamespace, scenarios.RestoreFromFiles, scenarios.Purge]
     with a_world(tmp_path, postgres.make_database()) as world:
         for scenario in SCENARIOS if THOROUGH else sample:
             world.empty()

@@ -61,6 +61,7 @@ def mishaps(**steps):
 
 at_a_rename = st.tuples(st.sampled_from(POSSIBLE[Effect.RENAME][::-1]), st.just(0), st.just((Effect.RENAME,)))
 in_a_request = at_a_rename | mishaps(WRITE=2, LOOK=3)
+in_a_register = mishaps(REGISTER=1, WRITE=2)
 in_a_long_request = mishaps(WRITE=5, RENAME=2, CHANGE=3)
 in_a_worker = mishaps(WRITE=16, LOOK=20, RENAME=1, CHANGE=1, DELETE=5)
 
@@ -276,6 +277,53 @@ class Promises(RuleBasedStateMachine):
         if table.drop and life.wrote("restore.begun") and self.state_of(table) == "restoring":
             drop.order, drop.deadline_is_exact = None, False
             drop.deadline = max(drop.deadline, now + SECOND_CHANCE)
+
+    @precondition(lambda self: self.model.dropped())
+    @rule(
+        number=picks,
+        name=st.none() | names,
+        threat=st.sampled_from([None, "ordered", "begun", "twin"]),
+        mishap=in_a_register,
+        then=in_a_worker,
+        wait=st.sampled_from([timedelta(0), timedelta(minutes=1), timedelta(minutes=50)]),
+    )
+    def restore_from_files(self, number, name, threat, mishap, then, wait):
+        """A table leaves the bin with its files. Its restore then races a purge of them."""
+        table = self.pick(self.model.dropped(), number)
+        drop, number = table.drop, self.model.dropped().index(table)
+        self.purge(number, "keep", None)
+        if self.state_of(table) != "purged":
+            return
+        if threat == "twin" and table.content in self._whole_contents():
+            self._drop_a_twin_and_order_its_purge(table)
+        elif threat in ("ordered", "begun"):
+            self.order_purge(number, "early", None)
+        if threat in ("begun", "twin") and then:
+            self.live(then, Process.work, in_worker=True)
+        self.model.returning, waiting = table, len(self.delayed)
+        _, answer = self.live(mishap, lambda process: process.restore(drop.id, name, from_files=True))
+        assert not answer or self.model.named(name or drop.name).content is table.content
+        self.beat(wait, None)
+        # A register is looked for, and its files are reserved, for an hour.
+        for arrive in self.delayed[waiting:]:
+            self.delayed.remove(arrive)
+            arrive()
+        self.model.returning = None
+        for _ in range(2 if mishap else 0):
+            self.beat(LEASE, None)
+        if self.world.deletion(drop.id).state == "restored":
+            self.purge_began.discard(drop.id)
+            if table.drop:  # A twin had been registered under the name that an earlier attempt wanted.
+                self.model.tables.remove(table)
+        else:
+            assert table.drop is drop
+
+    def _drop_a_twin_and_order_its_purge(self, table):
+        if self._register("hr.twin", table.content):
+            twin = self.model.named("hr.twin")
+            self.drop(self.model.live().index(twin), False, None)
+            self.purge(self.model.dropped().index(twin), "keep", None)
+            self.order_purge(self.model.dropped().index(twin), "early", None)
 
     @precondition(lambda self: self.model.dropped())
     @rule(number=picks, days=st.sampled_from([1, 10]), mishap=mishaps(WRITE=1))

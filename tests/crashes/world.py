@@ -227,8 +227,8 @@ class Process:
 
     # As an operator.
 
-    def restore(self, deletion_id, new_name=None, on_conflict="fail"):
-        order = restores.RestoreOrder(**{"as": new_name, "on_conflict": on_conflict})
+    def restore(self, deletion_id, new_name=None, on_conflict="fail", from_files=False):
+        order = restores.RestoreOrder(**{"as": new_name}, on_conflict=on_conflict, from_files=from_files)
         return restores.restore(self.runtime, ADMIN, self._world.deletion(deletion_id), order)
 
     def extend(self, deletion_id, by):

@@ -22,6 +22,9 @@ LEGAL = {
     ("purging", "give-up-purge"): "retained",
     ("purging", "purge"): "purged",
     ("purged", "begin-purge"): "purging",
+    ("purged", "begin-register"): "restoring",
+    ("restoring", "give-up-register"): "purged",
+    ("purged", "restore"): "restored",
 }
 
 

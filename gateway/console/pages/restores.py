@@ -23,11 +23,10 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
     taken = bool(problem and problem.code == "name-taken")
     renames = "as" in chosen or "as" in visit.form
     replacement = None
-    may_replace = (
-        deletion["restorable"] and deletion["kind"] != "namespace" and visit.may("operate", deletion)
-    )
+    can_come_back = deletion["restorable"] or deletion["restorable_from_files"]
+    may_replace = can_come_back and deletion["kind"] != "namespace" and visit.may("operate", deletion)
     if may_replace and not renames and (taken or chosen.get("on_conflict") == "replace"):
-        replacement = await _preview_replacement(visit)
+        replacement = await _preview_replacement(visit, deletion)
     return await visit.render(
         "restore",
         problem,
@@ -85,10 +84,10 @@ def _choices(given: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name in ("as", "on_conflict") if (value := given.get(name, "").strip())}
 
 
-async def _preview_replacement(page: PageContext) -> Json | None:
+async def _preview_replacement(page: PageContext, deletion: Json) -> Json | None:
     """Return what a replacement would drop, or why it cannot be made. None if no table is in the way."""
     try:
-        planned = await page.api.post(f"deletions/{page.id}/restore", on_conflict="replace", dry_run=True)
+        planned = await _post_restore(page, deletion, on_conflict="replace", dry_run=True)
     except PageError as problem:
         return {"problem": problem}
     return _with_descriptions(planned) if planned["replaced"] else None
@@ -114,9 +113,15 @@ async def _fetch(page: PageContext, given: list[str]) -> tuple[list[Json], list[
 
 async def _attempt(page: PageContext, deletion: Json, body: dict[str, str]) -> Json:
     try:
-        result: Json = await page.api.post(f"deletions/{deletion['id']}/restore", **body)
+        return await _post_restore(page, deletion, **body)
     except PageError as problem:
         return _failed(deletion, problem)
+
+
+async def _post_restore(page: PageContext, deletion: Json, **order: object) -> Json:
+    """Ask for a restore, from the deletion's files if that is the way that is left."""
+    path = f"deletions/{deletion['id']}/restore"
+    result: Json = await page.api.post(path, from_files=deletion["restorable_from_files"], **order)
     return result
 
 
@@ -135,6 +140,8 @@ def _result_from_state(deletion: Json) -> Json:
             )
         case "retained" if deletion["restorable"]:
             problem = PageError(503, "The upstream has not restored it, so it is still in the bin.")
+        case "purged" if deletion["restorable_from_files"]:
+            problem = PageError(503, "The upstream has not registered it so far. Its files are still kept.")
         case state:
             problem = PageError(409, f"It is {'expired' if deletion['expired'] else state}.")
     return _failed(deletion, problem)
