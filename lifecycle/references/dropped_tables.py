@@ -102,7 +102,7 @@ class DroppedTables:
         for start in range(0, len(ids), _BATCH_SIZE):
             batch = select(Deletion).where(col(Deletion.id).in_(ids[start : start + _BATCH_SIZE]))
             guarding = [d for d in self.looker.ledger.all(batch) if d.id != but and protects_its_files(d)]
-            yield list(map_in_threads(self._find_reach, guarding, _SCANS_AT_ONCE))
+            yield list(map_in_threads(self._find_reach, guarding, _SCANS_AT_ONCE, is_small=True))
 
     def _find_reach(self, deletion: Deletion) -> Reach | str:
         """Return a dropped table's reach, or why it cannot be read."""

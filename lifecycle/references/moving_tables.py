@@ -79,7 +79,7 @@ def catch_up(live: LiveTables, revision: int, listed_at: datetime, for_deletion:
         arrived_at = {address for move in moves for address in move.addresses[1:] or move.addresses}
         watched = set(map(_in_any_case, arrived_at))
         for addresses in (sources, arrived_at):
-            found = map_in_threads(live.scan_or_excuse, addresses, _LOADS_AT_ONCE)
+            found = map_in_threads(live.scan_or_excuse, addresses, _LOADS_AT_ONCE, is_small=True)
             scanned_tables += [scanned for _, scanned in found if scanned]
     raise CatalogUnstableError
 

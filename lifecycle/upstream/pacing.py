@@ -44,12 +44,12 @@ class Pace:
 
     # Counts the requests that the upstream has throttled or failed so far.
     setbacks: Callable[[], int]
-    width: int = 8
+    width: int = 16
 
     def map(self, work: Callable[[T], R], items: Collection[T]) -> Iterator[tuple[T, R]]:
         """Run `work` on one batch of items, and yield each item with its result, in order."""
         before = self.setbacks()
-        yield from map_in_threads(work, items, self.width)
+        yield from map_in_threads(work, items, self.width, is_small=True)
         if self.setbacks() - before > _TOLERATED * len(items):
             self.width = max(self.width // 2, _MIN_WIDTH)
         elif len(items) >= self.width:
