@@ -134,6 +134,11 @@ def require_retained(deletion: Deletion, in_order_to_be: str) -> None:
             message = f"{deletion} was purged, {cannot}. Its files were kept. {_from_files_advice(deletion)}"
         case State.PURGED:
             message = f"{deletion} was purged, {cannot}. See: icebin receipt {deletion.ref}"
+        case State.PURGING if deletion.kind is Kind.TABLE and not deletion.erases_files:
+            message = (
+                f"{deletion} is being purged with its files kept, {cannot} now. "
+                f"When that has ended, try: icebin restore {deletion.ref} --from-files"
+            )
         case State.PURGING:
             message = f"{deletion} is being purged, {cannot}. See: icebin show {deletion.ref}"
         case State.RESTORED:

@@ -74,7 +74,7 @@ def list_deletions(
     if files_kept:
         empty = f"No table whose files were kept matches{where}."
     elif not closed_too and not overdue:
-        empty += " To see what was restored or purged, add --all."
+        empty += " To see what was restored or purged, add --all. For expired tables: --files-kept."
     session, query = Session.of(context), filters | {"all": closed_too, "files_kept": files_kept or None}
     show_listing(session, "deletions", query, deletions.listing, limit, empty)
     if files_kept and isinstance(session.renderer, TextRenderer):

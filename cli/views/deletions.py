@@ -121,10 +121,8 @@ def next_steps(deletion: Json) -> list[str]:
     if deletion["restorable"]:
         return [f"To bring it back: icebin restore {ref}"]
     if deletion["restorable_from_files"]:
-        return [
-            f"To bring it back: icebin restore {ref} --from-files",
-            f"To erase its files: icebin purge {ref}",
-        ]
+        erase = [] if deletion["held"] else [f"To see what a purge would erase: icebin purge {ref} --dry-run"]
+        return [f"To bring it back: icebin restore {ref} --from-files", *erase]
     if deletion["expired"] and not deletion["erase_by"]:
         return [f"To make it restorable again, if its purge has not begun: icebin extend {ref} --by 1d"]
     return [f"For what was erased and kept: icebin receipt {ref}"] if deletion["outcome"] else []

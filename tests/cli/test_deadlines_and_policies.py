@@ -33,7 +33,7 @@ def test_extend_moves_the_deadline_unless_it_is_a_dry_run(icebin, dropped, ns):
 
 
 def test_an_expired_table_comes_back_after_an_extension(icebin, dropped, ns):
-    icebin("policy", "set", "at-once", "--namespace", ns, "--retain", "0")
+    icebin("policy", "set", "at-once", "--namespace", ns, "--retain", "0", "--files", "always")
     dropped()
     assert "expired" in icebin("list", ns).out
     refused = icebin("restore", f"{ns}.orders")

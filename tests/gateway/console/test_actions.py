@@ -54,7 +54,9 @@ def test_restoring_many_reports_each_with_the_trouble_first(shared, admin, dropp
 
 
 def test_what_has_expired_is_extended_and_then_restored(shared, admin, dropped, ns):
-    shared.api("POST", "/policies", {"name": "at-once", "namespace": ns, "retain": "0"}).ok()
+    shared.api(
+        "POST", "/policies", {"name": "at-once", "namespace": ns, "retain": "0", "files": "always"}
+    ).ok()
     page = page_of(admin, deletion := dropped())
     assert page.form("/restore") is None and "first extend its deadline" in page.text
     refused = admin.submit(page, "/extend", by="5m")
