@@ -18,6 +18,7 @@ VAULT: Namespace = ("icebin_" + "0" * 32,)
 _UNSTORABLE = re.compile("[\x00\x1f\ud800-\udfff]")
 _LEVEL = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
 _PARKED = re.compile(r"[`']?icebin_([0-9a-f]{32})(?:_sealed)?(?:[@#].*|[`'])?")
+_TAG = re.compile(r"icebin_[0-9a-f]{32}")
 
 
 class Kind(StrEnum):
@@ -117,6 +118,16 @@ def parked_id(name: str) -> str | None:
         name = "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf", "Cc"))
     match = _PARKED.fullmatch(name.casefold().strip())
     return match[1] if match else None
+
+
+def tag_name(owner_id: str) -> str:
+    """Return the name of the tag that keeps a snapshot for the record with this id, such as a hold."""
+    return f"icebin_{owner_id}"
+
+
+def is_tag_name(ref: str) -> bool:
+    """Tell whether a branch or a tag has a name that is reserved for Icebin's tags."""
+    return _TAG.fullmatch(ref) is not None
 
 
 def fold_case(levels: Iterable[str]) -> Namespace:

@@ -19,6 +19,7 @@ from lifecycle.errors import IcebinError
 from lifecycle.idempotency.attempts import expire_keys
 from lifecycle.process import logs
 from lifecycle.process.parent_death import kill_forks_on_exit
+from lifecycle.rules.refusals import sum_up_refusals
 from lifecycle.runtime import Runtime
 from lifecycle.service.reconcile import reconcile, reconcile_inventory
 from lifecycle.settings.model import Settings
@@ -28,6 +29,7 @@ from workers.jobs import last_runs
 from workers.jobs.sweep import send_due, sweep
 from workers.purge.attempt import run_job
 from workers.purge.planning import remove_stale_spools
+from workers.tagging import TaggingThread
 from workers.webhooks.threads import FeedThreads
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,10 @@ def run_worker(settings: Settings) -> int:
     def indexing() -> IndexingThread:
         return IndexingThread(runtime(), should_stop=lambda: bool(stopping[0]))
 
+    @cache
+    def tagging() -> TaggingThread:
+        return TaggingThread(runtime(), should_stop=lambda: bool(stopping[0]))
+
     def purge_task(job_id: str) -> None:
         working_on = logs.job_id.set(job_id)
         try:
@@ -71,6 +77,7 @@ def run_worker(settings: Settings) -> int:
             broker.send_webhooks_task(app)
         chores().tidy_if_due()
         indexing().start_pass()
+        tagging().start()
         try:
             run_periodic_tasks(runtime())
         except IcebinError as error:
@@ -114,6 +121,7 @@ def run_periodic_tasks(runtime: Runtime) -> None:
     last_runs.record_run_if_due(runtime.ledger, last_runs.SWEEP, _LIVENESS_EVERY)
     remove_stale_spools(runtime)
     expire_keys(runtime.ledger)
+    sum_up_refusals(runtime.ledger)
     reconcile(runtime)
     if last_runs.record_run_if_due(
         runtime.ledger, last_runs.BIN_CHECK, runtime.settings.jobs.take_stock_every

@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from cli.client import Json
 from cli.commands.listings import show_listing
 from cli.options import DryRun, Limit, ShowAll, Warehouse, complete_ref
 from cli.output import notices
 from cli.session import Session
+from cli.status import Status
 from cli.views import holds
 from lifecycle.errors import NotFound
 from lifecycle.rules.choices import Held
@@ -54,20 +56,27 @@ def add(
     warehouse: Warehouse = None,
     dry_run: DryRun = False,
     show_all: ShowAll = False,
-) -> None:
+    keep_snapshots: Annotated[
+        bool,
+        typer.Option("--keep-snapshots", help="Also keep live tables' history: no snapshot expiry, no drop."),
+    ] = False,
+) -> Status:
     """Place a hold. One on a table or a namespace covers past and future drops, and follows renames.
 
     A purge that is under way stops before its next batch.
 
     Examples:
       icebin hold add finance.ledger --case ACME-17 --reason "Preservation notice"
+      icebin hold add finance --keep-snapshots --case ACME-17 --reason "Notice"
       icebin hold add 3f9c2a1b --case ACME-17 --reason "This generation only"
     """
     session = Session.of(context)
-    body = {"target": target, "kind": kind, "warehouse": warehouse, "case": case, "reason": reason}
+    body: Json = {"target": target, "kind": kind, "warehouse": warehouse, "case": case, "reason": reason}
+    body |= {"keep_snapshots": True} if keep_snapshots else {}
     hold = session.api.post("holds", body | {"dry_run": dry_run, "show_all": show_all})
     notices.warn_all(hold["warnings"])
     session.renderer.one(hold, partial(holds.placed, dry_run=dry_run))
+    return _status(hold, dry_run)
 
 
 @app.command()
@@ -77,8 +86,8 @@ def release(
     reason: Reason,
     dry_run: DryRun = False,
     show_all: ShowAll = False,
-) -> None:
-    """Release a hold. What has expired meanwhile, and has no other hold, is purged at once.
+) -> Status:
+    """Release a hold, and remove its tags. What has expired meanwhile is purged at once.
 
     Examples:
       icebin hold release 7be0 --reason "Case closed" --dry-run
@@ -92,6 +101,12 @@ def release(
         f"holds/{hold_id}/release", {"reason": reason, "dry_run": dry_run, "show_all": show_all}
     )
     session.renderer.one(hold, partial(holds.released, dry_run=dry_run))
+    return _status(hold, dry_run)
+
+
+def _status(hold: Json, dry_run: bool) -> Status:
+    is_unfinished = hold.get("tags") and not hold["tags"]["complete"] and not dry_run
+    return Status.PARTLY_DONE if is_unfinished else Status.DONE
 
 
 @app.command("list")

@@ -92,7 +92,7 @@ def apply(
     dry_run: DryRun = False,
     show_all: ShowAll = False,
 ) -> Status:
-    """Make the policies and role bindings as the file states them.
+    """Make the policies and role bindings as the file states them, and place its holds.
 
     A field that the file leaves out is unset. An item that is refused does not stop the others.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cli.setup_file.yaml_tree import Node, ScalarNode, SequenceNode
 from lifecycle.errors import BadInput
 from lifecycle.names import check_storable, parse_dotted
-from lifecycle.rules.choices import DroppedName, Files, Role
+from lifecycle.rules.choices import DroppedName, Files, Held, Role
 from lifecycle.text.durations import format_duration, parse_duration
 
 FORMAT = 1
@@ -15,7 +15,7 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 
 class Field(NamedTuple):
-    """A key of a policy or binding: its description, its parser and its JSON Schema."""
+    """A key of a list's item: its description, its parser and its JSON Schema."""
 
     about: str
     read: Callable[[Node], Any]
@@ -23,13 +23,14 @@ class Field(NamedTuple):
 
 
 class Section(NamedTuple):
-    """One of the file's two lists, with the keys of its items."""
+    """One of the file's lists, with the keys of its items."""
 
     noun: str
     fields: dict[str, Field]
     required: str
     # Exactly one of these must be given.
     either: tuple[str, ...] = ()
+    also_required: tuple[str, ...] = ()
 
 
 def any_text(node: Node) -> str:
@@ -113,9 +114,20 @@ _BINDING = {
     "role": _choice("What they may do.", *map(str, Role)),
     **_SCOPE,
 }
+_HOLD = {
+    "target": Field("A deletion's id, NAMESPACE.TABLE, or a namespace.", _word, _WORD),
+    "kind": _choice("What the target is, if that is unclear or it does not exist yet.", *map(str, Held)),
+    "warehouse": _SCOPE["warehouse"],
+    "case": Field("The case that it is for.", _word, _WORD),
+    "reason": Field("Why. The audit log records it.", _word, _WORD),
+    "keep-snapshots": _flag("Live tables keep their history, and cannot be dropped."),
+}
+# Holds are not exported, since their cases and reasons are not for a repository.
+EXPORTED = ("policies", "bindings")
 SECTIONS = {
     "policies": Section("policy", _POLICY, required="name"),
     "bindings": Section("binding", _BINDING, required="role", either=("subject", "group")),
+    "holds": Section("hold", _HOLD, required="target", also_required=("case", "reason")),
 }
 
 
@@ -124,7 +136,7 @@ def json_schema() -> dict[str, Any]:
         item = {
             "type": "object",
             "properties": {key: {"description": f.about, **f.schema} for key, f in section.fields.items()},
-            "required": [section.required],
+            "required": [section.required, *section.also_required],
             "additionalProperties": False,
         }
         either = {"oneOf": [{"required": [key]} for key in section.either]} if section.either else {}
@@ -133,7 +145,7 @@ def json_schema() -> dict[str, Any]:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Icebin setup",
-        "description": "Policies and role bindings, for `icebin setup apply`.",
+        "description": "Policies, role bindings and holds, for `icebin setup apply`.",
         "type": "object",
         "properties": {
             "format": {"const": FORMAT},

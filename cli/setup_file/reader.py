@@ -16,12 +16,13 @@ MAX_FILE_SIZE = 1 << 20
 # The management API takes a body of 1 MiB.
 _MAX_REQUEST_BYTES = (1 << 20) - 1000
 _MAX_ERRORS = 20
+_IDENTITY = ("name", "subject", "group", "role", "warehouse", "namespace", "target", "kind", "case")
 # Words that people use, and that look more like another key than the one they mean.
 _SYNONYMS = {"retention": "retain", "table": "match", "tables": "match", "user": "subject"}
 
 
 class SetupItem(NamedTuple):
-    """A policy or binding, with the line on which the file states it."""
+    """A policy, binding or hold, with the line on which the file states it."""
 
     line: int
     # As the management API takes it.
@@ -73,7 +74,7 @@ def to_request(setup: Setup) -> Json:
 
 
 def _sections(top: Node | None) -> Iterator[tuple[str, SequenceNode]]:
-    expected = "A setup file has a list of policies, of bindings, or both. See: icebin setup export"
+    expected = "A setup file has a list of policies, of bindings or of holds. See: icebin setup export"
     if not isinstance(top, MappingNode):
         raise LineError(top.line, expected) if top else LineError(1, f"The file is empty. {expected}")
     if "format" in top.fields:
@@ -100,12 +101,7 @@ def _items(section: Section, items: SequenceNode, mistakes: list[LineError]) -> 
     for node in items.items:
         try:
             values = _item(section, node)
-            identity = repr(
-                [
-                    values.get(key) or None
-                    for key in ("name", "subject", "group", "role", "warehouse", "namespace")
-                ]
-            )
+            identity = repr([values.get(key) or None for key in _IDENTITY])
             if identity in seen:
                 raise LineError(node.line, f"This {section.noun} is also on line {seen[identity]}. Keep one.")
             seen[identity] = node.line
@@ -129,8 +125,9 @@ def _item(section: Section, node: Node) -> Json:
             values[name.replace("-", "_")] = section.fields[name].read(value)
         except BadInput as error:
             raise LineError(key.line, f"{name}: {error}") from None
-    if section.required not in values:
-        raise LineError(node.line, f"This {section.noun} needs a {section.required}.")
+    for required in (section.required, *section.also_required):
+        if required not in values:
+            raise LineError(node.line, f"This {section.noun} needs a {required}.")
     if section.either and len(values.keys() & section.either) != 1:
         raise LineError(node.line, f"A {section.noun} needs exactly one of {' and '.join(section.either)}.")
     return values

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cli.client import Json
-from cli.setup_file.fields import FORMAT, SECTIONS
+from cli.setup_file.fields import EXPORTED, FORMAT, SECTIONS
 from lifecycle.names import dotted
 from lifecycle.text.formatting import escape_unprintable
 
@@ -19,7 +19,7 @@ _DURATION = re.compile(r"[0-9]+(?:d|h|min|s)")
 
 def to_document(export: Json) -> Json:
     """Return the server's export with the file's keys, and without what is unset."""
-    sections = {name: export[name] for name in SECTIONS if export[name] is not None}
+    sections = {name: export[name] for name in EXPORTED if export[name] is not None}
     return {"format": FORMAT} | {
         name: [_item(name, each) for each in items] for name, items in sections.items()
     }
@@ -27,7 +27,7 @@ def to_document(export: Json) -> Json:
 
 def caveats(export: Json) -> Iterator[str]:
     """Yield a sentence for each list that the export lacks, or has only a part of."""
-    for name in SECTIONS:
+    for name in EXPORTED:
         if export[name] is None:
             yield f"It leaves out the {name}."
         elif (scopes := export["scopes"].get(name)) is not None:

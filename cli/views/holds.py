@@ -8,6 +8,7 @@ from cli.output.terminal import Column, Line, Span, Styled, table
 from cli.views.effects import effect_lines
 from lifecycle.names import dotted
 from lifecycle.text.formatting import format_relative
+from lifecycle.text.tag_summaries import describe_tag_problems, describe_tags
 
 
 def _target(hold: Json) -> str:
@@ -32,6 +33,8 @@ def listing(holds: list[Json]) -> Iterator[Line]:
     ]
     if any(_coverage(hold) != EMPTY_CELL for hold in holds):
         columns.append(Column("NOTE", _coverage))
+    if any(hold.get("tags") for hold in holds):
+        columns.append(Column("SNAPSHOTS", lambda hold: describe_tags(hold) if hold["tags"] else "not kept"))
     if len({hold["warehouse"] for hold in holds}) > 1:
         columns.append(Column("WAREHOUSE", lambda hold: hold["warehouse"]))
     columns.append(Column("PLACED", lambda hold: format_relative(hold["placed_at"]), expendable=1))
@@ -42,7 +45,20 @@ def listing(holds: list[Json]) -> Iterator[Line]:
                 "RELEASED", lambda h: format_relative(h["released_at"]) if h["released_at"] else EMPTY_CELL
             )
         )
-    return table([*columns, Column("REASON", lambda hold: hold["reason"], expendable=3)], holds)
+    yield from table([*columns, Column("REASON", lambda hold: hold["reason"], expendable=3)], holds)
+    for hold in holds:
+        yield from (
+            Styled(f"Hold {short_id(hold)}: {said}", "yellow") for said in describe_tag_problems(hold)
+        )
+
+
+def _tag_lines(hold: Json) -> Iterator[Line]:
+    if not hold.get("tags"):
+        return
+    yield f"Tag {hold['tags']['tag']}: {describe_tags(hold)}."
+    yield from (Styled(f"  {said}", "yellow") for said in describe_tag_problems(hold))
+    if not hold["tags"]["complete"]:
+        yield f"Workers go on with it. See: icebin hold list{' --all' if hold['released_at'] else ''}"
 
 
 def placed(hold: Json, dry_run: bool) -> Iterator[Line]:
@@ -51,10 +67,12 @@ def placed(hold: Json, dry_run: bool) -> Iterator[Line]:
     empty = " It covers nothing yet." if hold["covers_nothing"] else ""
     yield [f"{verb} ", Styled(_target(hold), "bold"), f", for case {hold['case']}{which}.{empty}"]
     yield from (note for note in hold["notes"] if note not in hold["warnings"])
+    yield from _tag_lines(hold)
     yield from effect_lines(hold["effects"])
 
 
 def released(hold: Json, dry_run: bool) -> Iterator[Line]:
     verb = "Already released:" if not hold["changed"] else "Would release" if dry_run else "Released"
     yield [f"{verb} hold {short_id(hold)} (case {hold['case']}) on ", Styled(_target(hold), "bold"), "."]
+    yield from _tag_lines(hold)
     yield from effect_lines(hold["effects"])

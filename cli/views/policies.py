@@ -81,10 +81,15 @@ def explanation(explained: Json) -> Iterator[Line]:
     yield from explained["notes"]
     if explained["holds"]:
         yield from heading("Holds, which beat all of that")
-        yield from labelled_values(*((short_id(hold), hold["case"]) for hold in explained["holds"]))
+        yield from labelled_values(*((short_id(hold), _hold_terms(hold)) for hold in explained["holds"]))
     if explained["conflicts"]:
         yield from heading("Conflicts")
         yield from (Styled(f"  {conflict}", "yellow") for conflict in explained["conflicts"])
+
+
+def _hold_terms(hold: Json) -> str:
+    kept = "keeps snapshots, and refuses a drop" if hold.get("keep_snapshots") else "lets snapshots expire"
+    return f"{hold['case']} ({kept})"
 
 
 def _source(term: Json) -> str | Styled:

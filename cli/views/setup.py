@@ -36,6 +36,8 @@ def applied(answer: Json) -> Iterator[Line]:
     if counts.keys() - {"unchanged"}:
         yield ""
     yield f"{', '.join(said) or 'Nothing is listed'}."
+    if any(item["changes"].get("keep_snapshots", {}).get("after") for item in answer["items"]):
+        yield "Workers tag the tables of a hold that keeps snapshots. See: icebin hold list"
     if counts["kept"]:
         yield "Nothing is pruned from a list while one of its items fails, which may be a replacement."
     if answer["dry_run"] and answer["needs_consent"]:
@@ -56,10 +58,12 @@ def changes(answer: Json) -> Iterator[Line]:
 
 
 def subject(item: Json) -> str:
-    """Return what messages call a policy or a binding."""
+    """Return what messages call a policy, a binding or a hold."""
     where = ", ".join(filter(None, (item["warehouse"], dotted(item["namespace"]))))
     if item["section"] == "policies":
         what = f"policy {item['name']}"
+    elif item["section"] == "holds":
+        what = f"hold on {item['name']}"
     elif item["role"] is None:
         what = "all bindings"
     else:

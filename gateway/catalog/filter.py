@@ -29,6 +29,7 @@ from gateway.catalog.answers import settle_reservations
 from gateway.catalog.bin_namespace import BinNamespace
 from gateway.catalog.config import Config
 from gateway.catalog.errors import answer_for, internal_error_answer, no_such
+from gateway.catalog.history import TAG_REFUSALS, HistoryFilter
 from gateway.catalog.proxy import AnswerObserver, AnswerTruncated, Proxy
 from gateway.catalog.request import IDEMPOTENCY_KEY, Request
 from gateway.catalog.routes import Action
@@ -54,7 +55,8 @@ class CatalogFilter:
     """An ASGI app for the paths under `/v1/`. Create it inside the event loop."""
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator, witness: AnswerObserver) -> None:
-        self._changes = ChangeLog(runtime.ledger)
+        self._history = HistoryFilter(runtime)
+        self._changes = ChangeLog(runtime.ledger, self._history.guard.refresh)
         self._changes.start()
         self._runtime, self._settings = runtime, runtime.settings.gateway
         self._proxy, self._observer = Proxy(runtime.settings.upstream, witness), witness
@@ -69,6 +71,7 @@ class CatalogFilter:
 
     async def close(self) -> None:
         await self._proxy.close()
+        self._history.close()
         await asyncio.to_thread(self._changes.close)
         for pool in (self._threads, self._aside, self._outlining, self._bulk, self._signing, self._bin):
             pool.close()
@@ -202,7 +205,7 @@ class CatalogFilter:
             case Action.UNREGISTER:
                 await self._enforce_rules(request, rules.table_change_of(request, {}))
             case action if action in routes.ARRIVING:
-                if answer := await self._arrive(request):
+                if answer := await self._commit_with_tags(request) or await self._arrive(request):
                     return answer
         if client_deletes.disables_gc(self._settings, request):
             return await self._rewritten(request, await self._proxy.fetch(request))
@@ -217,7 +220,18 @@ class CatalogFilter:
         if answer.ok:
             asked = await self._bulk.run_if(request.is_bulky, lambda: S3Request.from_json(request.document()))
             await self._signing.check(request, asked)
+            await self._history.check_signing(request, asked)
         return answer
+
+    async def _commit_with_tags(self, request: Request) -> Answer | None:
+        """Refuse a commit that would destroy kept history, and send one that must tag a table first.
+
+        Return None if the request is to go on as it came. A tag that the upstream refuses must stop no write.
+        """
+        if (tagged := await self._history.tagged(request)) is None:
+            return None
+        answer = await self._arrive(tagged) or await self._rewritten(tagged, await self._proxy.fetch(tagged))
+        return None if answer.status in TAG_REFUSALS else answer
 
     async def _arrive(self, request: Request) -> Answer | None:
         """Handle a request that may bring a table to a name or a location. None for an ordinary commit."""

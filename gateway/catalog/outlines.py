@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from gateway.catalog import limits
+from gateway.catalog.commit_bodies import may_name_a_tag
 from gateway.catalog.large_json import SMALL_BYTES, SMALL_VALUES, is_small, max_value_count
 from gateway.catalog.raw_json import NULL, Text, fields, keyword, members, objects, require_few_values
 from lifecycle.errors import BadInput
@@ -18,6 +19,8 @@ from lifecycle.text.locations import WRITE_PATH_PROPERTIES
 
 # Marks a document, or a transaction's commit, from which something was left out.
 ABRIDGED = "icebin-abridged"
+# Marks a request whose updates must be read even if no hold keeps snapshots.
+MAY_NAME_A_TAG = "icebin-may-name-a-tag"
 
 _REQUEST_FIELDS = (
     *("name", "namespace", "location", "stage-create", "metadata-location", "overwrite"),
@@ -44,6 +47,8 @@ def outline_request(content: bytes, is_commit: bool, is_transaction: bool) -> by
     else:
         found = fields(content, "The request's body", *_REQUEST_FIELDS, "properties")
         outline = found | {"properties": _write_paths(found.get("properties", NULL))}
+    if (is_commit or is_transaction) and may_name_a_tag(content):
+        outline[MAY_NAME_A_TAG] = True
     text = msgspec.json.encode(outline | {ABRIDGED: True})
     if len(text) > limits.MAX_OUTLINE_BYTES or max_value_count(text) > limits.MAX_OUTLINE_VALUES:
         raise BadInput(
@@ -63,7 +68,7 @@ def outline_table(content: bytes, snapshots: list[dict[str, Any]]) -> bytes:
     if "metadata" not in answer:
         return b""
     metadata = members(answer["metadata"])
-    large = {name for name, value in metadata.items() if not _is_small(value)} - {"location"}
+    large = {name for name, value in metadata.items() if not _is_small(value)} - {"location", "refs"}
     kept: dict[str, Any] = {name: value for name, value in metadata.items() if name not in large}
     if "properties" in large:
         kept["properties"] = fields(metadata["properties"], "The properties", *_TABLE_PROPERTIES)

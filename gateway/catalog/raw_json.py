@@ -75,6 +75,21 @@ def members(text: Text, limit: int | None = None) -> dict[str, Raw]:
     return {str(name): value for name, value in found.items()}
 
 
+def keys(text: Text) -> list[str]:
+    """Return an object's keys as they are written, so with those that are repeated."""
+    found = []
+
+    def key(_: type, name: str) -> _Key:
+        found.append(name)
+        return _Key(name)
+
+    try:
+        msgspec.json.decode(text, type=dict[_Key, Raw] | None, dec_hook=key)
+    except _UNREADABLE as error:
+        raise _refusal(error, "A part of the body must be a JSON object") from None
+    return found
+
+
 def keyword(text: Raw) -> str:
     """Return a short value as lower-case text. A long one is no keyword, and is not read."""
     try:

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from lifecycle.names import dotted
-from lifecycle.text import formatting, summaries
+from lifecycle.text import formatting, summaries, tag_summaries
 from lifecycle.text.formatting import format_span, seconds_until
 
 _TYPES = {
@@ -158,6 +158,8 @@ _TEMPLATES.filters |= {
     "unprotected": summaries.describe_unprotected,
     "scan_progress": summaries.describe_scan_progress,
     "not_shown": summaries.describe_not_shown,
+    "tags": tag_summaries.describe_tags,
+    "tag_problems": tag_summaries.describe_tag_problems,
 }
 
 

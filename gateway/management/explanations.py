@@ -22,6 +22,10 @@ class TermView(BaseModel):
     note: str | None = None
 
 
+class ExplainedHold(HoldMention):
+    keep_snapshots: bool = False
+
+
 class Explanation(BaseModel):
     warehouse: str
     namespace: list[str]
@@ -33,7 +37,7 @@ class Explanation(BaseModel):
     dropped_name: TermView
     protected: TermView
     locked: TermView
-    holds: list[HoldMention]
+    holds: list[ExplainedHold]
     conflicts: list[str]
     # All that reach the table, the most specific first.
     policies: list[PolicyView]

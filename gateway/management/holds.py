@@ -11,6 +11,7 @@ from gateway.management.effects import EffectsView, PreviewedOrder
 from gateway.management.idempotency import IdempotencyDep
 from lifecycle.idempotency.writes import NO_KEY
 from lifecycle.rules.choices import Held
+from lifecycle.rules.held_tables import TagState
 from lifecycle.rules.holds import Hold
 from lifecycle.service import holds
 
@@ -23,10 +24,30 @@ class HoldOrder(PreviewedOrder):
     warehouse: str | None = None
     case: str
     reason: str
+    keep_snapshots: bool = Field(
+        default=False, description="Also tag each live table, and refuse its drop and its snapshots' expiry."
+    )
 
 
 class ReleaseOrder(PreviewedOrder):
     reason: str
+
+
+class TagProblemView(BaseModel):
+    namespace: list[str]
+    name: str
+    uuid: str | None
+    state: TagState
+    error: str
+
+
+class TagsView(BaseModel):
+    tag: str
+    complete: bool = Field(description="Whether all tables have been looked at, and none is left to do.")
+    tables: dict[TagState, int]
+    problems: list[TagProblemView] = Field(description="Up to ten of the tables that have one.")
+    checked_at: datetime | None
+    error: str | None
 
 
 class HoldView(BaseModel):
@@ -39,6 +60,8 @@ class HoldView(BaseModel):
     name: str | None
     deletion_id: str | None
     uuid: str | None
+    keep_snapshots: bool = False
+    tags: TagsView | None = Field(default=None, description="Null unless it keeps snapshots.")
     placed_at: datetime
     placed_by: str
     released_at: datetime | None
@@ -48,7 +71,7 @@ class HoldView(BaseModel):
 
     @classmethod
     def of(cls, hold: Hold, **more: Any) -> Self:
-        return cls.model_validate(hold.as_values() | more)
+        return cls.model_validate(hold.as_values() | more, from_attributes=True)
 
 
 class HoldChangeView(HoldView):
@@ -86,7 +109,10 @@ def list_holds(
         after=after,
         coverage=coverage,
     )
-    views = [HoldView.of(hold, covers_nothing=listing.covers_nothing.get(hold.id)) for hold in listing.holds]
+    views = [
+        HoldView.of(hold, covers_nothing=listing.covers_nothing.get(hold.id), tags=listing.tags[hold.id])
+        for hold in listing.holds
+    ]
     return HoldPage(holds=views, next=listing.next)
 
 
@@ -109,6 +135,7 @@ def place_hold(
         dry_run=order.dry_run,
         show_all=order.show_all,
         idempotency=once,
+        keep_snapshots=order.keep_snapshots,
     )
     return _render(outcome)
 
@@ -138,4 +165,5 @@ def _render(outcome: holds.HoldOutcome) -> HoldChangeView:
         notes=outcome.notes,
         warnings=outcome.warnings,
         covers_nothing=outcome.covers_nothing,
+        tags=outcome.tags,
     )

@@ -13,9 +13,10 @@ from gateway.management.policies import PolicyFields, PolicyView
 from lifecycle.access.bindings import Binding
 from lifecycle.access.roles import Role
 from lifecycle.idempotency.writes import NO_KEY
+from lifecycle.rules.choices import Held
 from lifecycle.rules.policies import UNSET, PolicyName
 from lifecycle.service import setup
-from lifecycle.service.setup import BindingSpec, PolicySpec, Result, SetupOutcome, SetupRequest
+from lifecycle.service.setup import BindingSpec, HoldSpec, PolicySpec, Result, SetupOutcome, SetupRequest
 
 router = APIRouter(prefix="/setup", tags=["setup"])
 
@@ -53,11 +54,25 @@ class StatedBinding(_Scoped):
         return BindingSpec(**dict(self))
 
 
+class StatedHold(BaseModel):
+    """A hold, as `POST /holds` takes it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    target: str
+    case: str
+    reason: str
+    kind: Held | None = None
+    warehouse: _Name | None = None
+    keep_snapshots: bool = False
+
+
 class SetupOrder(PreviewedOrder):
     """The policies and role bindings to apply. A list that is absent is left alone, even by `prune`."""
 
     policies: list[StatedPolicy] | None = None
     bindings: list[StatedBinding] | None = None
+    holds: list[StatedHold] = Field(default=[], description="Placed unless in force. None is ever released.")
     prune: bool = Field(default=False, description="Remove what is in the caller's scope and not listed.")
     confirmed: bool = Field(default=False, description="Needed where a dry run says `needs_consent`.")
 
@@ -69,6 +84,7 @@ class SetupOrder(PreviewedOrder):
             confirmed=self.confirmed,
             dry_run=self.dry_run,
             show_all=self.show_all,
+            holds=[HoldSpec(**dict(each)) for each in self.holds],
         )
 
 
@@ -83,10 +99,10 @@ class Difference(BaseModel):
 
 
 class Item(BaseModel):
-    section: Literal["policies", "bindings"]
+    section: Literal["policies", "bindings", "holds"]
     # Its place in the order's list. Null for what is not listed.
     index: int | None = None
-    # A policy's name, or a binding's role and its subject or group.
+    # A policy's name, a hold's target, or a binding's role and its subject or group.
     name: str | None = None
     role: Role | None = None
     subject: str | None = None

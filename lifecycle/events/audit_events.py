@@ -25,6 +25,7 @@ _PUBLISHED_DETAILS = (
     "bytes_deleted",
     "hold",
     "case",
+    "keep_snapshots",
 )
 _RESTORES = {Kind.TABLE: "register-table", Kind.VIEW: "create-view", Kind.NAMESPACE: "create-namespace"}
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -48,8 +48,10 @@ _LOCAL: WeakSet["ChangeLog"] = WeakSet()
 class ChangeLog:
     """The tables that one gateway process has forwarded a commit for. A thread flushes them to the index."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, on_poll: Callable[[], None] = lambda: None) -> None:
         self._ledger, self._id = ledger, new_id()
+        # Runs between reading a barrier and answering it, so whoever waits for the gateways waits for it too.
+        self._on_poll = on_poll
         # Where the ledger stood at the last poll.
         self.position = LedgerPosition()
         # Each with whether the commit was acknowledged, and a position from before any of them was sent.
@@ -122,6 +124,7 @@ class ChangeLog:
         with translate_outages(), self._ledger.engine.connect() as connection:
             barrier, watermark, *position = connection.execute(self._positions).one()
         self.position = LedgerPosition(*position)
+        self._on_poll()
         if barrier == watermark and not is_last and not (is_idle and self._noted):
             return False
         # Taken after the barrier was read, so that it holds all that was acknowledged before that was raised.

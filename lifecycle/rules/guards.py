@@ -5,16 +5,19 @@ A guard is a hold, or a policy that protects a table in a way that must survive 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from sqlmodel import and_, col, or_, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.ledger.changes import AuditedRefusal, ChangeSet, audit_note
+from lifecycle.ledger.changes import AuditedRefusal, AuditNote, ChangeSet, audit_note
 from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Kind, TableName
 from lifecycle.rules import subjects
 from lifecycle.rules.choices import DroppedName
+from lifecycle.rules.held_tables import is_held_uuid
 from lifecycle.rules.holds import Hold
+from lifecycle.rules.refusals import record_refusal
 from lifecycle.rules.rulebook import Ruling, rulebook, ruling_on
 from lifecycle.rules.subjects import Subject
 
@@ -25,6 +28,16 @@ def require_unprotected(ruling: Ruling, deletion: Deletion) -> None:
         message = f"{deletion} is protected by the policy {policy}, so it cannot be dropped."
         subject = replace(Subject.of(deletion), table=deletion.table)
         raise _refusal(subject, deletion.deleted_by, "drop", "protected", message)
+
+
+def require_history_droppable(ledger: Reader, ruling: Ruling, deletion: Deletion, now: datetime) -> None:
+    """Raise if a hold keeps the table's snapshots. After a drop, Spark's PURGE would delete their files."""
+    if deletion.kind is not Kind.TABLE or not any(hold.keep_snapshots for hold in rulebook(ledger).holds):
+        return
+    if any(hold.keep_snapshots for hold in ruling.holds) or is_held_uuid(ledger, deletion.uuid or ""):
+        message = f"{deletion} is under a legal hold that keeps its snapshots, so it cannot be dropped."
+        note = refusal_note(Subject.of(deletion), deletion.deleted_by, "drop", "held", message)
+        raise AuditedRefusal(message, code="held", record=record_refusal(ledger, now, note))
 
 
 def require_unguarded(ledger: Reader, subject: Subject, actor: str, verb: str) -> None:
@@ -94,13 +107,17 @@ def carry_guards(ledger: Reader, subject: Subject, to: TableName, actor: str) ->
     return attached + audit_note("rules.carried", actor, subject.deletion_id, **details)
 
 
+def refusal_note(subject: Subject, actor: str, verb: str, code: str, message: str, **more: str) -> AuditNote:
+    """Return the audit entry for refusing a client's request about a table."""
+    details = {"why": code, "message": message} | _audit_details(subject) | more
+    return AuditNote(f"{verb}.refused", actor, details=details)
+
+
 def _refusal(
     subject: Subject, actor: str, verb: str, code: str, message: str, deletion_id: str | None = None
 ) -> AuditedRefusal:
-    record = audit_note(
-        f"{verb}.refused", actor, deletion_id, why=code, message=message, **_audit_details(subject)
-    )
-    return AuditedRefusal(message, code=code, record=record)
+    note = replace(refusal_note(subject, actor, verb, code, message), deletion_id=deletion_id)
+    return AuditedRefusal(message, code=code, record=ChangeSet(notes=(note,)))
 
 
 def _audit_details(subject: Subject) -> dict[str, object]:

@@ -10,7 +10,13 @@ from sqlalchemy import Index
 from sqlmodel import col, select
 
 from lifecycle.ledger.changes import Row
-from lifecycle.ledger.columns import enum_column, key_column, namespace_column, partial_index
+from lifecycle.ledger.columns import (
+    added_flag_column,
+    enum_column,
+    key_column,
+    namespace_column,
+    partial_index,
+)
 from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Namespace, dotted
 from lifecycle.rules.choices import Held
@@ -40,6 +46,8 @@ class Hold(Row, table=True):
     deletion_id: str | None = None
     # Of the table that was live when it was placed.
     uuid: str | None = None
+    # Whether it also keeps the history of the live tables that it covers. See `lifecycle.rules.history`.
+    keep_snapshots: bool = added_flag_column()
     placed_at: datetime
     placed_by: str
     released_at: datetime | None = None

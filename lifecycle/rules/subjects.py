@@ -65,7 +65,7 @@ _OF_SUBJECTS = select(RuleAttachment).where(
 
 def attach_rules(ledger: Reader, rule_ids: Iterable[str], subject: Subject) -> ChangeSet:
     """Return the changes that attach the rules to the table, leaving out those already attached."""
-    place = _name_digest(subject)
+    place = name_digest(subject)
     wanted = (
         RuleAttachment(
             id=id_from(rule_id, subject.uuid, place), rule_id=rule_id, uuid=subject.uuid, place=place
@@ -85,7 +85,7 @@ def move_attachments(
 ) -> ChangeSet:
     """Return the changes that rewrite attachments for rules with a new id and tables with a new prefix."""
     places = {
-        _name_digest(Subject("", old, table)): _name_digest(Subject("", new, table))
+        name_digest(Subject("", old, table)): name_digest(Subject("", new, table))
         for table in tables
         for old, new in prefixes.items()
     }
@@ -103,7 +103,7 @@ def move_attachments(
 def rules_attached_to(ledger: Reader, subjects: Sequence[Subject]) -> Iterator[list[str]]:
     """Yield, for each subject in turn, the ids of the rules that are attached to it."""
     for start in range(0, len(subjects), _BATCH_SIZE):
-        batch = [(subject.uuid, _name_digest(subject)) for subject in subjects[start : start + _BATCH_SIZE]]
+        batch = [(subject.uuid, name_digest(subject)) for subject in subjects[start : start + _BATCH_SIZE]]
         uuids, places = [uuid for uuid, _ in batch if uuid], [place for _, place in batch]
         by_uuid, by_place = defaultdict(list), defaultdict(list)
         for found in ledger.all(_OF_SUBJECTS, uuids=uuids, places=places):
@@ -119,5 +119,6 @@ def rules_with_attachments(ledger: Reader) -> frozenset[str]:
     return frozenset(ledger.all(select(RuleAttachment.rule_id).distinct()))
 
 
-def _name_digest(subject: Subject) -> str:
+def name_digest(subject: Subject) -> str:
+    """Return what an attachment stores of a table's name."""
     return id_from(subject.prefix, *subject.folded)

@@ -20,7 +20,7 @@ from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import Kind, TableName, parked_id
 from lifecycle.rules.assessment import apply_ruling
-from lifecycle.rules.guards import require_unprotected
+from lifecycle.rules.guards import require_history_droppable, require_unprotected
 from lifecycle.rules.rulebook import rulebook, ruling_on, terms_for_drop
 from lifecycle.rules.subjects import Subject
 from lifecycle.rules.terms import Terms
@@ -268,6 +268,7 @@ def _apply_rules(
     subject, at_least = Subject.of(deletion), request.at_least
     ruling = ruling_on(ledger, subject)
     require_unprotected(ruling, deletion)
+    require_history_droppable(ledger, ruling, deletion, now)
     terms = terms_for_drop(ledger, subject, ruling, request.spelling or Spelling(request.table))
     ruled = apply_ruling(
         ruling, deletion.changed(**_retention_fields(terms, deletion, entry, now, at_least)), now

@@ -3,6 +3,7 @@
 A hold stops a purge because each step of one assesses its deletion anew: see `lifecycle.rules.assessment`.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,22 +14,27 @@ from sqlmodel.sql.expression import SelectOfScalar
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import has_kept_files, require_retained
-from lifecycle.errors import BadInput
+from lifecycle.errors import BadInput, IcebinError
 from lifecycle.idempotency.writes import NO_KEY, Idempotency
 from lifecycle.ledger.changes import NOTHING, ChangeSet, audit_note, create, new_id, update
+from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import Reader, Transaction, utc_now
 from lifecycle.names import MAX_NAME_LENGTH, check_storable
 from lifecycle.queries.lookup import get_by_id_prefix
+from lifecycle.references.changes import is_any_gateway_lost, wait_for_gateways
 from lifecycle.rules import effects, subjects
 from lifecycle.rules.assessment import reassess_batch, start_reassessment
 from lifecycle.rules.choices import Held
+from lifecycle.rules.held_tables import schedule_tagging
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.pausing import current_pause
 from lifecycle.rules.rulebook import rulebook, with_hold, without_hold
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import row_in_scopes
 from lifecycle.service.coverage import find_empty_holds
+from lifecycle.service.hold_tags import tag_briefly
 from lifecycle.service.previews import Preview, summarize_effects
+from lifecycle.service.tag_status import TagStatus, tag_status
 from lifecycle.service.targets import Target, TargetFinder
 
 _DUPLICATE_FIELDS = (
@@ -40,10 +46,24 @@ _DUPLICATE_FIELDS = (
     "name",
     "deletion_id",
     "uuid",
+    "keep_snapshots",
     "released_at",
 )
 _LIVE_TABLES_NOTE = (
-    "A hold stops Icebin's purges. It does not stop writes to a live table, nor the expiry of its snapshots."
+    "A hold stops Icebin's purges. It does not stop writes to a live table, nor the expiry of its snapshots, "
+    "so rows that are deleted can be lost for good. To keep them: icebin hold add --keep-snapshots"
+)
+_KEPT_SNAPSHOTS_NOTE = (
+    "Writes go on. Icebin refuses to expire the snapshots of what it covers, and to drop a table. It cannot "
+    "stop a client that deletes from storage itself."
+)
+_NO_TAGS_WARNING = (
+    "This catalog's tables have no tags, so nothing is tagged, and nothing keeps a snapshot from the "
+    "catalog's own garbage collection. Tag its present state with the catalog's own tools."
+)
+_LOST_GATEWAY_WARNING = (
+    "A gateway process has not confirmed the hold. If it is still running, it lets snapshots expire until it "
+    "reaches the ledger again."
 )
 
 
@@ -59,6 +79,7 @@ class HoldOutcome:
     warnings: list[str] = field(default_factory=list)
     # None if it was not checked.
     covers_nothing: bool | None = None
+    tags: TagStatus | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +91,8 @@ class HoldListing:
     covers_nothing: dict[str, bool | None]
     # The `after` of the next page, if there is one.
     next: str | None
+    # By id. None for a hold that keeps no snapshots.
+    tags: dict[str, TagStatus | None] = field(default_factory=dict)
 
 
 def place_hold(
@@ -84,22 +107,26 @@ def place_hold(
     dry_run: bool = False,
     show_all: bool = False,
     idempotency: Idempotency = NO_KEY,
+    keep_snapshots: bool = False,
 ) -> HoldOutcome:
     """Place a hold on a deletion's id, a NAMESPACE.TABLE or a namespace.
 
-    A purge that is under way stops before its next batch. If the same hold is in force, nothing changes.
+    A purge that is under way stops before its next batch. If the same hold is in force, nothing changes,
+    but its tags are checked again.
     """
     ledger, finder = runtime.ledger, TargetFinder(runtime, caller, Right.COMPLY)
     caller.scopes(Right.COMPLY)
     if idempotency.earlier:
-        return _replay_placement(ledger, caller, idempotency.earlier.facts, show_all)
+        return _replay_placement(runtime, caller, idempotency.earlier.facts, show_all)
     found = finder.find(target, kind, warehouse)
-    hold = _new_hold(found, case, reason, caller)
+    hold = _new_hold(found, case, reason, caller).changed(keep_snapshots=keep_snapshots)
     require_placeable(ledger, hold)
     remarks = _notes_and_warnings(runtime, finder, found, hold)
     duplicate = find_duplicate_hold(ledger, hold)
     if duplicate:
         idempotency.finish(hold=duplicate.id, **remarks)
+        if keep_snapshots and not dry_run:
+            ledger.transact(lambda tx: schedule_tagging(tx, duplicate or hold))
     elif not dry_run:
         written = idempotency.transact(
             ledger,
@@ -113,8 +140,24 @@ def place_hold(
     preview = summarize_effects(
         () if duplicate else effects.affected_by_hold(ledger, hold, utc_now()), caller, show_all
     )
-    stored = ledger.get(Hold, hold.id)
-    return HoldOutcome(duplicate or stored or hold, not duplicate, preview, **remarks)
+    outcome = HoldOutcome(duplicate or ledger.get(Hold, hold.id) or hold, not duplicate, preview, **remarks)
+    return _with_tags(runtime, caller, outcome, dry_run=dry_run)
+
+
+def _with_tags(runtime: Runtime, caller: Caller, outcome: HoldOutcome, *, dry_run: bool) -> HoldOutcome:
+    """Wait until the gateways know of a change to a hold that keeps snapshots, and start on its tags."""
+    ledger, hold = runtime.ledger, outcome.hold
+    if hold.keep_snapshots and not dry_run:
+        if (lost := inform_gateways(ledger)) and not hold.released_at:
+            outcome = replace(outcome, notes=outcome.notes + lost, warnings=outcome.warnings + lost)
+        tag_briefly(runtime, hold)
+    return replace(outcome, tags=tag_status(ledger, caller, hold))
+
+
+def inform_gateways(ledger: Ledger) -> list[str]:
+    """Wait until each gateway process has read the holds again, and return a warning if one has not."""
+    wait_for_gateways(ledger, lambda: None)
+    return [_LOST_GATEWAY_WARNING] if is_any_gateway_lost(ledger) else []
 
 
 def decide_placement(moment: Transaction, hold: Hold) -> ChangeSet:
@@ -123,6 +166,7 @@ def decide_placement(moment: Transaction, hold: Hold) -> ChangeSet:
     if find_duplicate_hold(moment, hold):
         return NOTHING
     placed = create(hold) + _audit(hold, "hold.placed", hold.placed_by, hold.reason)
+    placed += schedule_tagging(moment, hold)
     return placed + start_reassessment(moment, lambda: with_hold(rulebook(moment), hold))
 
 
@@ -177,16 +221,22 @@ def _notes_and_warnings(runtime: Runtime, finder: TargetFinder, target: Target, 
             f"{hold.target}, live or dropped. Check the spelling."
         )
     notes = [] if hold.kind is Held.DELETION else [_LIVE_TABLES_NOTE]
+    if hold.keep_snapshots:
+        notes = [_KEPT_SNAPSHOTS_NOTE]
+        with suppress(IcebinError):  # The status of its tags says so later.
+            warnings += [] if runtime.upstream.vendor_for(hold.prefix).has_tags else [_NO_TAGS_WARNING]
     return {"notes": notes + warnings, "warnings": warnings, "covers_nothing": covers_nothing}
 
 
-def _replay_placement(ledger: Reader, caller: Caller, facts: dict[str, Any], show_all: bool) -> HoldOutcome:
+def _replay_placement(runtime: Runtime, caller: Caller, facts: dict[str, Any], show_all: bool) -> HoldOutcome:
     """Answer a repeated request from the facts that its first attempt stored."""
+    ledger = runtime.ledger
     hold = _find_hold(ledger, caller, facts["hold"])
     in_force = facts["changed"] and hold.released_at is None
     affected = effects.affected_by_hold(ledger, hold, utc_now()) if in_force else ()
     remarks = {name: facts[name] for name in ("notes", "warnings", "covers_nothing") if name in facts}
-    return HoldOutcome(hold, facts["changed"], summarize_effects(affected, caller, show_all), **remarks)
+    outcome = HoldOutcome(hold, facts["changed"], summarize_effects(affected, caller, show_all), **remarks)
+    return _with_tags(runtime, caller, outcome, dry_run=False)
 
 
 def release_hold(
@@ -213,7 +263,7 @@ def release_hold(
         )
         changed = bool(written)
         reassess_batch(ledger)
-    return HoldOutcome(ledger.current(hold), changed, preview)
+    return _with_tags(runtime, caller, HoldOutcome(ledger.current(hold), changed, preview), dry_run=dry_run)
 
 
 def decide_release(moment: Transaction, hold: Hold, actor: str, reason: str) -> ChangeSet:
@@ -223,6 +273,7 @@ def decide_release(moment: Transaction, hold: Hold, actor: str, reason: str) -> 
         return NOTHING
     released = update(hold, released_at=moment.now, released_by=actor, release_reason=reason)
     released += subjects.detach_rule(moment, hold.id) + _audit(hold, "hold.released", actor, reason)
+    released += schedule_tagging(moment, hold)
     return released + start_reassessment(moment, lambda: without_hold(rulebook(moment), hold))
 
 
@@ -254,7 +305,8 @@ def list_holds(
     found = runtime.ledger.all(query)
     in_force = [hold for hold in found[:limit] if hold.released_at is None]
     empty = find_empty_holds(runtime, caller, in_force) if coverage else {}
-    return HoldListing(found[:limit], empty, found[limit - 1].id if len(found) > limit else None)
+    tags = {hold.id: tag_status(runtime.ledger, caller, hold) for hold in found[:limit]}
+    return HoldListing(found[:limit], empty, found[limit - 1].id if len(found) > limit else None, tags)
 
 
 def _select_visible(caller: Caller) -> SelectOfScalar[Hold]:
@@ -289,4 +341,5 @@ def _audit(hold: Hold, action: str, actor: str, reason: str) -> ChangeSet:
     details = {
         name: getattr(hold, name) for name in ("case", "kind", "warehouse", "namespace", "name", "uuid")
     }
+    details |= {"keep_snapshots": True} if hold.keep_snapshots else {}
     return audit_note(action, actor, hold.deletion_id, hold=hold.id, reason=reason, **details)

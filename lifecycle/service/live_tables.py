@@ -138,27 +138,27 @@ class RuleEnforcer:
             return Entry()  # The right to change it need not include the right to read it.
 
     def _subject(self, name: TableName, entry: Entry | None = None) -> Subject:
-        prefix, name = self._table_meant(name)
+        prefix, name = table_meant(self.catalog, name)
         return Subject(
             warehouses.name_of(self.runtime.upstream, prefix), prefix, name, entry.uuid if entry else None
         )
 
-    def _table_meant(self, table: TableName) -> tuple[str, TableName]:
-        """Return the prefix and the name under which holds and policies know a table in the request."""
-        prefix = self.catalog.prefix
-        if not vendors.may_be_qualified(table.name):
-            return prefix, table
-        prefix, bare = identify_vendor(self.catalog).split_name(prefix, table.name)
-        return prefix, replace(table, name=bare)
-
     def _require_plain_names(self, *tables: TableName) -> None:
         """Refuse a rename in which a name picks a branch, since the rules could not follow the table."""
         for table in tables:
-            if self._table_meant(table)[1] != table:
+            if table_meant(self.catalog, table)[1] != table:
                 raise BadInput(
                     f"While there are holds or policies, a rename cannot use a name like {table.name!r}. "
                     "Send the table's plain name, with the branch as the catalog's prefix."
                 )
+
+
+def table_meant(catalog: Catalog, table: TableName) -> tuple[str, TableName]:
+    """Return the prefix and the name under which holds and policies know a table in a request."""
+    if not vendors.may_be_qualified(table.name):
+        return catalog.prefix, table
+    prefix, bare = identify_vendor(catalog).split_name(catalog.prefix, table.name)
+    return prefix, replace(table, name=bare)
 
 
 def identify_vendor(catalog: Catalog) -> vendors.Vendor:

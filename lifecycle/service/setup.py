@@ -1,9 +1,10 @@
-"""Exports and applies the setup: the policies and the role bindings."""
+"""Exports and applies the setup: the policies and the role bindings. A setup can also place holds."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -20,12 +21,14 @@ from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import Namespace
 from lifecycle.rules import policy_changes
 from lifecycle.rules.assessment import reassess_batch
+from lifecycle.rules.choices import Held
+from lifecycle.rules.holds import Hold
 from lifecycle.rules.policies import UNSET, Policy, PolicyName, parse_fields
 from lifecycle.rules.policy_changes import PolicyChange
 from lifecycle.rules.rulebook import rulebook
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
-from lifecycle.service import policies
+from lifecycle.service import holds, policies
 from lifecycle.service.policy_warnings import find_policy_warnings
 from lifecycle.service.previews import Preview
 from lifecycle.service.targets import require_warehouse
@@ -56,6 +59,18 @@ class BindingSpec:
 
 
 @dataclass(frozen=True)
+class HoldSpec:
+    """A hold as a setup lists it."""
+
+    target: str
+    case: str
+    reason: str
+    kind: Held | None = None
+    warehouse: str | None = None
+    keep_snapshots: bool = False
+
+
+@dataclass(frozen=True)
 class SetupRequest:
     """A setup to apply. A list that is None is left alone, even by `prune`."""
 
@@ -66,6 +81,8 @@ class SetupRequest:
     confirmed: bool = False
     dry_run: bool = False
     show_all: bool = False
+    # Placed unless they are in force. A setup never releases one.
+    holds: Sequence[HoldSpec] = ()
 
 
 class Result(StrEnum):
@@ -95,12 +112,12 @@ class FieldChange:
 
 @dataclass
 class ItemOutcome:
-    """What became of one policy or binding."""
+    """What became of one policy, binding or hold."""
 
-    section: Section
+    section: Section | Literal["holds"]
     # Its place in the request's list. Null for what is not listed.
     index: int | None = None
-    # A policy's name, or a binding's role and its subject or group.
+    # A policy's name, a hold's target, or a binding's role and its subject or group.
     name: str | None = None
     role: Role | None = None
     subject: str | None = None
@@ -186,6 +203,8 @@ class SetupRun:
         # By id, since one may be listed twice.
         self._to_bind: dict[str, Binding] = {}
         self._to_unbind: list[Binding] = []
+        self._to_place: list[tuple[ItemOutcome, Hold]] = []
+        self._warnings: list[str] = []
         self._refusals: list[ChangeSet] = []
         self._mostly_pruned: list[str] = []
         # The lists in which a listed item has failed. Nothing of those is pruned.
@@ -199,11 +218,12 @@ class SetupRun:
             self._plan_policies(request.policies)
         if request.bindings is not None:
             self._plan_bindings(request.bindings)
+        self._plan_holds(request.holds)
         policy_changes.require_within_limit(self._ledger, self._policies)
         effects = policies.preview_changes(
             self._runtime, self._caller, self._policies, show_all=request.show_all
         )
-        warnings = find_policy_warnings(self._runtime, self._caller, self._policies)
+        self._warnings += find_policy_warnings(self._runtime, self._caller, self._policies)
         needs_consent = effects.needs_consent or bool(self._mostly_pruned)
         if not request.dry_run:
             if needs_consent and not request.confirmed:
@@ -217,7 +237,7 @@ class SetupRun:
             dry_run=request.dry_run,
             items=self._items,
             effects=effects,
-            warnings=warnings,
+            warnings=self._warnings,
             mostly_pruned=self._mostly_pruned,
             needs_consent=needs_consent,
         )
@@ -294,6 +314,29 @@ class SetupRun:
                     self._to_unbind.append(binding)
             self._note_if_mostly_pruned("bindings", len(in_scope))
 
+    def _plan_holds(self, listed: Sequence[HoldSpec]) -> None:
+        for index, spec in enumerate(listed):
+            item = self._add(section="holds", index=index, name=spec.target, warehouse=spec.warehouse)
+            with self._recording_failure(item):
+                planned = holds.place_hold(self._runtime, self._caller, **vars(spec), dry_run=True)
+                if planned.changed:
+                    item.result = Result.CREATED
+                    item.changes = {
+                        key: FieldChange(None, vars(spec)[key]) for key in ("case", "keep_snapshots")
+                    }
+                    self._to_place.append((item, planned.hold))
+                    self._warnings += [f"The hold on {spec.target}: {said}" for said in planned.warnings]
+
+    def _place_holds(self) -> None:
+        """Place the planned holds, and leave their tags to the workers."""
+        for item, hold in self._to_place:
+            with self._recording_failure(item):
+                if not self._ledger.transact(partial(holds.decide_placement, hold=hold)):
+                    item.result, item.changes = Result.UNCHANGED, {}
+        reassess_batch(self._ledger)
+        if any(hold.keep_snapshots for _, hold in self._to_place):
+            self._warnings += holds.inform_gateways(self._ledger)
+
     def _fail_unless_admin(self) -> None:
         """Add a failed item if the caller is an admin nowhere, or `bindings: []` would seem to remove all."""
         with self._recording_failure(item := ItemOutcome(section="bindings")):
@@ -311,6 +354,9 @@ class SetupRun:
     def _commit_all(self) -> None:
         if self._refusals:
             self._ledger.write(combine(self._refusals))
+        # First, since a policy may make something due that they cover.
+        if self._to_place:
+            self._place_holds()
         if self._to_bind or self._to_unbind:
             self._commit("bindings", self._change_bindings)
         decide = policies.build_decision(self._caller, self._policies, self._planned_on)

@@ -190,6 +190,11 @@ class Catalog:
             "POST", f"{kind}s/rename", {"source": source.to_json(), "destination": destination.to_json()}
         )
 
+    def commit(self, table: TableName, requirements: list[Any], updates: list[Any]) -> Entry:
+        """Commit updates to a table, and return the table as it is afterwards."""
+        commit = {"identifier": table.to_json(), "requirements": requirements, "updates": updates}
+        return Entry.from_answer(json_object(self._call("POST", self._entry_path(table, Kind.TABLE), commit)))
+
     def create_table(self, table: TableName, schema: Mapping[str, Any]) -> Entry:
         # The specification lets `stage-create` be left out, but not every catalog does.
         order = {"name": table.name, "schema": schema, "stage-create": False}

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, Self
+
+import msgspec
 
 from lifecycle.errors import BadInput
 from lifecycle.text.durations import parse_duration
 from lifecycle.text.locations import write_directories
+from lifecycle.upstream.commit_effects import Ref
 from lifecycle.upstream.http import malformed_answer
 
 
@@ -45,6 +49,23 @@ class Entry:
     def directories(self) -> list[str]:
         """Return the directories in which its writers put files."""
         return write_directories(self.location, self.properties)
+
+    @property
+    def current_snapshot_id(self) -> int | None:
+        current = self.metadata.get("current-snapshot-id")
+        return current if isinstance(current, int) and current != -1 else None
+
+    @property
+    def snapshot_ids(self) -> set[int]:
+        return {_object(each).get("snapshot-id", -1) for each in self.metadata.get("snapshots") or ()}
+
+    @cached_property
+    def refs(self) -> dict[str, Ref]:
+        """Return its branches and tags by name."""
+        try:
+            return msgspec.convert(self.metadata.get("refs") or {}, dict[str, Ref])
+        except msgspec.ValidationError as error:
+            raise malformed_answer(f"a table's branches and tags ({error})") from None
 
     @property
     def gc_enabled(self) -> bool:

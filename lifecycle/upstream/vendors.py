@@ -30,6 +30,8 @@ class Vendor:
     has_branches: ClassVar[bool] = False
     # Whether several prefixes are known to mean one warehouse.
     has_aliases: ClassVar[bool] = False
+    # Whether a table keeps tags of its own, and the snapshots that they name.
+    has_tags: ClassVar[bool] = True
 
     def canonical_prefix(self, prefix: str) -> str:
         """Return the one prefix that Icebin stores for all that mean the same tables."""
@@ -81,6 +83,7 @@ class Nessie(Vendor):
 
     has_branches: ClassVar[bool] = True
     has_aliases: ClassVar[bool] = True
+    has_tags: ClassVar[bool] = False
     _KINDS: ClassVar[dict[str, Kind]] = {"ICEBERG_TABLE": Kind.TABLE, "ICEBERG_VIEW": Kind.VIEW}
 
     default_branch: str

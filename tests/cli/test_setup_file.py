@@ -10,7 +10,7 @@ import yaml
 
 from cli.setup_file import reader
 from cli.setup_file.fields import SECTIONS
-from gateway.management.setup import StatedBinding, StatedPolicy
+from gateway.management.setup import StatedBinding, StatedHold, StatedPolicy
 from lifecycle.access.roles import Role
 from lifecycle.rules.choices import DroppedName, Files
 from lifecycle.rules.policies import UNSET
@@ -38,11 +38,12 @@ def test_the_published_schema_is_the_codes_and_takes_the_manuals_sample(command)
 
 
 def test_the_keys_and_choices_are_the_servers():
-    policies, bindings = (
+    policies, bindings, holds = (
         {key.replace("-", "_"): f for key, f in s.fields.items()} for s in SECTIONS.values()
     )
     assert policies.keys() == StatedPolicy.model_fields.keys() == {*UNSET, "name", "warehouse", "namespace"}
     assert bindings.keys() == StatedBinding.model_fields.keys()
+    assert holds.keys() == StatedHold.model_fields.keys()
     for field, choices in [
         (policies["files"], Files),
         (policies["dropped_name"], DroppedName),

@@ -56,6 +56,26 @@ class Deployment:
     def restore(self, ref, **order):
         return self._api("POST", f"/deletions/{self.deletion(ref)['id']}/restore", order)
 
+    def keep_snapshots(self, target):
+        """Places a hold that keeps snapshots, and returns it once its tags are in place."""
+        order = {"target": target, "case": target, "reason": "Notice", "keep_snapshots": True}
+        hold = self._api("POST", "/holds", order)
+        self._wait_for_tags(hold)
+        return hold
+
+    def release(self, hold):
+        self._api("POST", f"/holds/{hold['id']}/release", {"reason": "Settled"})
+        self._wait_for_tags(hold)
+
+    def refusals(self, namespace):
+        """The actions of the refusals that are audited there."""
+        query = urlencode({"namespace": namespace, "action": "refused"})
+        return {entry["action"] for entry in self._api("GET", f"/audit?{query}")["audit"]}
+
+    def _wait_for_tags(self, hold):
+        path = "/holds?" + urlencode({"case": hold["case"], "all": True})
+        wait_for(lambda: self._api("GET", path)["holds"][0]["tags"]["complete"], "the hold's tags")
+
     def purge(self, ref):
         """Orders an early purge, waits for the workers, and returns the receipt."""
         path = f"/deletions/{self.deletion(ref)['id']}"

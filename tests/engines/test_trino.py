@@ -11,8 +11,8 @@ pytestmark = pytest.mark.timeout(600)
 
 ORDERS = [(1, "kept", "eu"), (2, "changed", "eu"), (4, "new", "us")]
 NAMED_DIRECTORIES = {"iceberg.unique-table-location": "false"}
-# Only then does remove_orphan_files touch files that are less than a week old.
-NO_GRACE = {"iceberg.remove-orphan-files.min-retention": "0s"}
+# Only then does maintenance touch what is less than a week old.
+NO_GRACE = {f"iceberg.{task}.min-retention": "0s" for task in ("remove-orphan-files", "expire-snapshots")}
 
 
 @pytest.fixture(scope="module")
@@ -296,3 +296,22 @@ def test_the_embedded_catalog_serves_trino_too(trino):
         sql("DROP TABLE s.a")
         assert lake.purge("s.a")["outcome"] == "erased"
         assert [path for path in (served.home / "warehouse").rglob("*") if path.is_file()] == []
+
+
+def test_a_hold_that_keeps_snapshots_stops_expiry_and_drops_and_no_write(sql, lake, ns):
+    table = f"{ns}.t"
+    sql(f"CREATE TABLE {table} AS SELECT 1 AS id")
+    hold, files = lake.keep_snapshots(ns), lake.files(lake.location(table))
+    sql(f"DELETE FROM {table}")
+    sql(f"CREATE OR REPLACE TABLE {table} AS SELECT 2 AS id")
+    for statement in (
+        f"ALTER TABLE {table} EXECUTE expire_snapshots(retention_threshold => '0s')",
+        f"DROP TABLE {table}",
+        f"DROP SCHEMA {ns} CASCADE",
+    ):
+        with pytest.raises(TrinoError):
+            sql(statement)
+    assert lake.refusals(ns) == {"commit.refused", "drop.refused"}
+    assert files <= lake.files(lake.location(table))
+    remove_orphans(sql, table)
+    assert (sql.ids(table), sql.ids(f"{table} FOR VERSION AS OF '{hold['tags']['tag']}'")) == ([2], [1])

@@ -85,6 +85,10 @@ def test_every_released_body_keeps_its_fields_and_choices(released):
                 before, after = (facts(o.get(part), d) for o, d in ((was, old), (now, new)))
                 # An answer may gain fields that it always has. A request may gain only optional ones.
                 needed = {fact for fact in after - before if part == "requestBody" and fact[-1] == "required"}
+                # What is required inside a new optional field is asked only of those who send that field.
+                needed = {
+                    fact for fact in needed if any(had[: len(fact) - 2] == fact[:-2] for had in before | {()})
+                }
                 assert (before - after, needed) == (set(), set()), (method, path, part)
 
 

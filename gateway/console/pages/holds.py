@@ -6,6 +6,7 @@ from gateway.console.client import PageError
 from gateway.console.context import PageContext, Routes
 from gateway.console.rendering import Json
 from lifecycle.text.summaries import describe_purged_at_once
+from lifecycle.text.tag_summaries import describe_tags
 
 _PAGE_SIZE = 50
 
@@ -18,8 +19,9 @@ async def show(visit: PageContext, problem: PageError | None = None) -> Response
 
 async def place(visit: PageContext) -> Response:
     """Place the hold that the form describes."""
-    body = {name: visit.form.get(name, "").strip() for name in ("target", "case", "reason")}
+    body: Json = {name: visit.form.get(name, "").strip() for name in ("target", "case", "reason")}
     body |= {name: value for name in ("kind", "warehouse") if (value := visit.form.get(name, "").strip())}
+    body["keep_snapshots"] = "keep_snapshots" in visit.form
     try:
         return report_placed(visit, "holds", await visit.api.post("holds", **body))
     except PageError as problem:
@@ -28,7 +30,15 @@ async def place(visit: PageContext) -> Response:
 
 def report_placed(page: PageContext, path: str, hold: Json) -> Response:
     """Go to a page that says how placing the hold went: as a warning, if it may protect nothing."""
-    return page.redirect(path, placed_message(hold), warning=bool(hold["warnings"]))
+    return page.redirect(path, placed_message(hold), warning=bool(hold["warnings"]) or _is_unfinished(hold))
+
+
+def _is_unfinished(hold: Json) -> bool:
+    return bool(hold.get("tags")) and not hold["tags"]["complete"]
+
+
+def _tag_message(hold: Json) -> list[str]:
+    return [f"Tags: {describe_tags(hold)}."] if hold.get("tags") else []
 
 
 def placed_message(hold: Json) -> str:
@@ -40,7 +50,7 @@ def placed_message(hold: Json) -> str:
         return " ".join(["Warning:", *warnings, done, *stopped])
     if not hold["changed"]:
         return "That hold was already in force."
-    return " ".join(["The hold is in force.", *stopped, *hold["notes"]])
+    return " ".join(["The hold is in force.", *stopped, *_tag_message(hold), *hold["notes"]])
 
 
 async def show_release(visit: PageContext, problem: PageError | None = None) -> Response:
@@ -61,7 +71,8 @@ async def release(visit: PageContext) -> Response:
     if not hold["changed"]:
         return visit.redirect("holds", "That hold was already released.")
     purged = f" {describe_purged_at_once(hold['effects'])}" if hold["effects"]["at_once"] else ""
-    return visit.redirect("holds", f"The hold is released.{purged}")
+    said = " ".join([f"The hold is released.{purged}", *_tag_message(hold)])
+    return visit.redirect("holds", said, warning=_is_unfinished(hold))
 
 
 ROUTES: Routes = {

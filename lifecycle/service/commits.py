@@ -1,0 +1,206 @@
+"""Keeps a client's commit from destroying history that Icebin keeps, and has it tag a held table first.
+
+No write waits for the ledger. Each gateway process goes by the holds that it last read, and writes what it
+has refused or seen when it can.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from lifecycle.errors import Refused, Unavailable
+from lifecycle.ledger.changes import AuditNote, ChangeSet, combine
+from lifecycle.ledger.transaction import Transaction
+from lifecycle.names import TableName, tag_name
+from lifecycle.rules.guards import refusal_note
+from lifecycle.rules.held_tables import HeldTable, find_held_table, is_held_uuid, record_sightings
+from lifecycle.rules.history import HistoryHolds, HistoryLoss, history_holds, loss_in
+from lifecycle.rules.holds import Hold
+from lifecycle.rules.refusals import record_refusal, refusal_id
+from lifecycle.rules.subjects import Subject
+from lifecycle.runtime import Runtime
+from lifecycle.service.live_tables import identify_vendor, table_meant
+from lifecycle.text.locations import as_directory
+from lifecycle.upstream import tags, warehouses
+from lifecycle.upstream.client import Catalog
+from lifecycle.upstream.commit_effects import CommitEffects
+from lifecycle.upstream.entries import Entry
+from lifecycle.upstream.http import UpstreamDown, UpstreamRefused
+
+# The client is any user of the catalog, so it is not told the case.
+_HELD = "is under a legal hold that keeps its snapshots"
+_DELETION = HistoryLoss("sign-delete", "removes its files")
+# Of each kind, while the ledger is down.
+_MAX_BACKLOG = 10_000
+
+
+@dataclass(frozen=True)
+class Client:
+    """Who sends a request."""
+
+    # With the client's own credentials, and under the canonical prefix.
+    catalog: Catalog
+    # Names the client for the audit log.
+    actor: Callable[[], str]
+
+
+class CommitGuard:
+    """One gateway process's check of commits. The upstream is asked as the client before any refusal."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        # None until the ledger has been read once.
+        self.holds: HistoryHolds | None = None
+        # The ids of the `HeldTable`s that need no tag, so that a write to one costs no load.
+        self._settled: set[str] = set()
+        self._lock, self._refreshing = threading.Lock(), threading.Lock()
+        self._refusals: dict[str, tuple[AuditNote, int]] = {}
+        self._sightings: dict[str, HeldTable] = {}
+
+    def refresh(self) -> None:
+        """Read the holds again if they have changed, and write the backlog."""
+        with self._refreshing:
+            if (holds := history_holds(self._runtime.ledger)) is not self.holds:
+                _ = self._runtime.ledger.salt  # A refusal needs it to name the client.
+                self.holds, self._settled = holds, set()
+        self.flush()
+
+    def flush(self) -> None:
+        """Write the refusals and sightings that have not been written yet."""
+        with self._lock:
+            refusals, self._refusals, sightings, self._sightings = self._refusals, {}, self._sightings, {}
+
+        def decide(transaction: Transaction) -> ChangeSet:
+            audited = (record_refusal(transaction, transaction.now, *each) for each in refusals.values())
+            return combine(audited) + record_sightings(transaction, sightings.values())
+
+        try:
+            if refusals or sightings:
+                self._runtime.ledger.transact(decide)
+        except Unavailable:
+            for note, times in refusals.values():
+                self._queue_refusal(note, times)
+            with self._lock:
+                self._sightings |= sightings
+            raise
+
+    def review(
+        self, client: Client, names: Sequence[TableName], commit: CommitEffects, *, ask_ledger: bool
+    ) -> tags.CommitParts | None:
+        """Raise if the commit must be refused. Otherwise return what to put first in it, if anything.
+
+        `names` are all the tables that the upstream may take the commit to be for. With `ask_ledger`, a
+        table is also known as held by its UUID alone.
+        """
+        if self.holds is None and not commit.only_writes:
+            raise Unavailable(
+                "Icebin has not been able to read its holds yet, and this commit may break one."
+            )
+        parts = None
+        for name in names:
+            subject = self._subject(client, name, commit.uuid)
+            if commit.only_writes and not self._may_need_tags(subject):
+                continue
+            if not (self.holds or tags.tag_changed_by(commit)):
+                continue
+            table = self._load(client, name)
+            subject = replace(subject, uuid=table.uuid if table and table.uuid else commit.uuid)
+            if not commit.only_writes:
+                is_held = bool(self._covering(subject)) or (ask_ledger and self._has_held_uuid(subject))
+                self._require_history_kept(client, subject, table, commit, is_held=is_held)
+            missing = self._missing_tags(client, subject, table) if table and table.uuid else []
+            if table and missing and (len(names) == 1 or table.uuid == commit.uuid):
+                parts = tags.tagging_parts(table, missing)
+        return parts
+
+    def require_deletable(self, client: Client, names: Sequence[TableName]) -> None:
+        """Raise if a hold keeps the files of the table with one of these names."""
+        for subject in (self._subject(client, name, None) for name in names):
+            if self._covering(subject):
+                raise self._refusal(client, subject, "delete", _HELD, _DELETION)
+
+    def require_deletable_at(self, client: Client, directories: set[str], buckets: set[str]) -> None:
+        """Raise if a hold keeps the files in one of these directories, or any in one of these buckets."""
+        if subject := find_held_table(self._runtime.ledger, directories, buckets):
+            refusal = self._refusal(client, subject, "delete", _HELD, _DELETION)
+            # The client has not named the table, and may have no right to know of it.
+            raise Refused(f"The table at that location {_HELD}.", code=refusal.code)
+
+    def _covering(self, subject: Subject) -> list[Hold]:
+        return self.holds.covering(subject) if self.holds else []
+
+    def _has_held_uuid(self, subject: Subject) -> bool:
+        return subject.uuid is not None and is_held_uuid(self._runtime.ledger, subject.uuid)
+
+    def _may_need_tags(self, subject: Subject) -> bool:
+        rows = (HeldTable.id_of(hold, subject.table, subject.uuid) for hold in self._covering(subject))
+        return not self._settled.issuperset(rows)
+
+    def _missing_tags(self, client: Client, subject: Subject, table: Entry) -> list[str]:
+        """Return the tags that the table lacks and can take now, and have the workers look at it."""
+        missing, location = [], table.location and as_directory(table.location)
+        for hold in self._covering(subject):
+            row = HeldTable.of(hold, subject.table, table.uuid, location=location)
+            if tag_name(hold.id) in table.refs or not identify_vendor(client.catalog).has_tags:
+                self._settled.add(row.id)
+            elif table.current_snapshot_id is not None:
+                missing.append(tag_name(hold.id))
+            with self._lock:
+                if len(self._sightings) < _MAX_BACKLOG:
+                    self._sightings[row.id] = row
+        return missing
+
+    def _require_history_kept(
+        self, client: Client, subject: Subject, table: Entry | None, commit: CommitEffects, *, is_held: bool
+    ) -> None:
+        holds, loss = self.holds, loss_in(commit, table or Entry())
+        if tag := tags.tag_changed_by(commit):
+            change = HistoryLoss("change-icebin-tag", f"changes {tag}")
+            raise self._refusal(client, subject, "commit", "may have tags that only Icebin changes", change)
+        if loss and is_held:
+            raise self._refusal(client, subject, "commit", _HELD, loss)
+        if loss and holds and commit.table_unclear and holds.any_under(subject.prefix):
+            raise self._refusal(client, subject, "commit", "is in a warehouse with held tables", loss)
+        if table and (tag := tags.tag_expired_by(commit, table)):
+            expiry = HistoryLoss("expire-icebin-tag", f"may expire the snapshot of {tag}")
+            raise self._refusal(client, subject, "commit", "has a snapshot that Icebin keeps", expiry)
+        may_be_held = is_held or (subject.uuid is None and holds and holds.follow_uuids)
+        if table and not table.uuid and may_be_held:
+            raise Unavailable(
+                f"Icebin cannot load {subject.table}, to see whether this commit breaks a hold."
+            )
+
+    def _load(self, client: Client, name: TableName) -> Entry | None:
+        """Load a table. One that neither the client nor Icebin may read comes back empty."""
+        try:
+            for catalog in (client.catalog, client.catalog.as_service()):
+                try:
+                    return catalog.find(name)
+                except UpstreamRefused as refusal:
+                    # The right to commit need not include the right to read.
+                    if refusal.status != 403 and catalog is client.catalog:
+                        raise
+        except UpstreamDown as failure:
+            raise Unavailable(
+                f"The commit was not sent on, since Icebin could not load {name}. {failure}"
+            ) from failure
+        return Entry()
+
+    def _subject(self, client: Client, name: TableName, uuid: str | None) -> Subject:
+        # No hold goes by the warehouse's name, and finding it out may take a request.
+        return Subject("", *table_meant(client.catalog, name), uuid)
+
+    def _refusal(self, client: Client, subject: Subject, verb: str, state: str, loss: HistoryLoss) -> Refused:
+        """Queue a refusal for the audit log, and return its error."""
+        message = f"{subject.table} {state}, so Icebin refuses a {verb} that {loss.description}."
+        subject = replace(subject, warehouse=warehouses.name_of(self._runtime.upstream, subject.prefix))
+        self._queue_refusal(
+            refusal_note(subject, client.actor(), verb, "held", message, attempt=loss.attempt), 1
+        )
+        return Refused(message, code="held")
+
+    def _queue_refusal(self, note: AuditNote, times: int) -> None:
+        with self._lock:
+            first, before = self._refusals.get(key := refusal_id(note), (note, 0))
+            if before or len(self._refusals) < _MAX_BACKLOG:
+                self._refusals[key] = first, before + times
