@@ -27,6 +27,7 @@ BENCHMARKS = {
     "events": "events:run",
     "keys": "keys:run",
     "console": "console:run",
+    "bin-namespace": "bin_namespace:run",
 }
 
 

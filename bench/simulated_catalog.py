@@ -18,6 +18,25 @@ _MADE_UP = re.compile(r"/v1/namespaces/(made\d+)/tables(?:/(\w+))?")
 _COLUMNS = [{"id": n, "name": f"column_{n}", "type": "long", "required": False} for n in range(1, 21)]
 
 
+@contextmanager
+def in_another_process(app):
+    """Serves an ASGI app from another process, and gives its URL."""
+    ours, theirs = multiprocessing.Pipe()
+
+    def serve():
+        with serving(app, access_log=False) as url:
+            theirs.send(url)
+            theirs.recv()
+
+    process = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
+    process.start()
+    try:
+        yield ours.recv()
+    finally:
+        process.kill()
+        process.join()
+
+
 class SimulatedCatalog:
     """Its made-up tables have twenty columns and no snapshot. Those in `bench` are real."""
 
@@ -30,23 +49,8 @@ class SimulatedCatalog:
         # Shared with the process that serves it.
         self.requests, self.throttled_share = multiprocessing.Value("q"), multiprocessing.Value("d")
 
-    @contextmanager
     def running(self):
-        """Serves it from another process, and gives its URL."""
-        ours, theirs = multiprocessing.Pipe()
-
-        def serve():
-            with serving(self, access_log=False) as url:
-                theirs.send(url)
-                theirs.recv()
-
-        process = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
-        process.start()
-        try:
-            yield ours.recv()
-        finally:
-            process.kill()
-            process.join()
+        return in_another_process(self)
 
     async def __call__(self, scope, receive, send):
         self.requests.value += 1

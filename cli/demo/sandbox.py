@@ -46,6 +46,7 @@ class Sandbox:
             "HOME": str(folder),
             "TMPDIR": str(folder),
             "ICEBIN_HOME": str(self.home),
+            "ICEBIN_GATEWAY__BIN_NAMESPACE": "recycle_bin",
             # The same Icebin as this one, even if that was found through the real home or working folder.
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "PYTHONUTF8": "1",

@@ -27,9 +27,10 @@ class DemoScript:
         self.url = ""
 
     def run(self) -> None:
-        """Drop and restore one table, then hold and purge another."""
+        """Drop and restore one table in two ways, then hold and purge another."""
         self._create_tables()
         self._drop_and_restore()
+        self._restore_by_rename()
         self._hold_and_purge()
 
     def fill_the_bin(self) -> None:
@@ -61,6 +62,19 @@ class DemoScript:
         _require("sales.orders" in self._shell("icebin list"), "the table is in the bin")
         self._say("One command brings it back, with every row.")
         self._shell("icebin restore sales.orders")
+        _require(self._python(_ORDERS_ARE_WHOLE) == "True", "every row is back")
+
+    def _restore_by_rename(self) -> None:
+        self._say(
+            "It needs no operator. With gateway.bin_namespace set, any engine sees the bin as a namespace."
+        )
+        self._python('catalog.drop_table("sales.orders")')
+        listed = self._python('catalog.list_tables("recycle_bin")')
+        name = "recycle_bin." + _extract("sales__orders__[0-9a-f]+", listed)
+        count = self._python(f'catalog.load_table("{name}").scan().to_arrow().num_rows')
+        _require(count == "1000", "a dropped table can be read")
+        self._say("Renaming it out of the bin restores it, as ALTER TABLE ... RENAME TO does in SQL.")
+        self._python(f'table = catalog.rename_table("{name}", "sales.orders")')
         _require(self._python(_ORDERS_ARE_WHOLE) == "True", "every row is back")
 
     def _hold_and_purge(self) -> None:

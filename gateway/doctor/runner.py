@@ -106,6 +106,7 @@ def _checks(context: CheckContext) -> list[Check]:
         Check("tables", partial(upstream.tables, context), _UPSTREAM),
         Check("index", partial(index.index, context), _DATABASE),
         Check("policies", partial(upstream.warehouses_exist, context), _UPSTREAM),
+        Check("bin", partial(upstream.bin_namespace, context), _UPSTREAM),
         Check("spark", partial(configuration.spark, context), _SETTINGS),
         Check("exposure", partial(configuration.exposure, context), _SETTINGS),
     ]

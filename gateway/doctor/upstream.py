@@ -18,7 +18,7 @@ from gateway.doctor.checks import (
     ok,
     warning,
 )
-from lifecycle.errors import IcebinError
+from lifecycle.errors import BadInput, IcebinError
 from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import TableName, parked_id
 from lifecycle.process.parallel import map_in_threads
@@ -26,6 +26,7 @@ from lifecycle.references.excuses import Excuses
 from lifecycle.references.index import TableAddress
 from lifecycle.references.live_tables import load_entry
 from lifecycle.rules.policies import Policy
+from lifecycle.service.bin_namespace import require_name_free
 from lifecycle.storage.registry import Storage
 from lifecycle.text.formatting import plural
 from lifecycle.upstream import warehouses
@@ -124,6 +125,22 @@ def warehouses_exist(patient: CheckContext) -> Findings:
         )
     else:
         yield ok("Each warehouse that a policy names exists.")
+
+
+def bin_namespace(context: CheckContext) -> Findings:
+    """Check that no real namespace has the name of the bin's, and say what a listing of the bin relies on."""
+    settings = context.settings.gateway
+    if not (name := settings.bin_namespace):
+        return
+    try:
+        for catalog in catalogs(context):
+            warehouse = warehouses.name_of(catalog.upstream, catalog.prefix)
+            require_name_free(name, (levels[0] for levels in catalog.children(())), warehouse)
+    except BadInput as taken:
+        yield failed(str(taken), "Change that setting, or move that namespace's tables and drop it.")
+    else:
+        right = "list" if settings.bin_shows == "listable" else "list and load"
+        yield ok(f"The namespace {name} shows each caller the dropped tables that they may {right}.")
 
 
 def catalogs(patient: CheckContext) -> list[Catalog]:

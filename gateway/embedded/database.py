@@ -8,7 +8,7 @@ import sqlite3
 import threading
 from base64 import b64decode, urlsafe_b64encode
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -135,6 +135,15 @@ class Database:
             connection.close()
             raise
         return connection
+
+
+def top_level_namespaces(path: Path) -> list[str]:
+    """Return the top-level namespaces in the file of a catalog that need not be running."""
+    if not path.exists():
+        return []
+    database = Database(path)
+    with closing(database.connection()):
+        return Namespaces(database).children((), Page())
 
 
 class Namespaces:

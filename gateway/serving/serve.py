@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from gateway.app import Gateway
+from gateway.embedded.database import top_level_namespaces
 from gateway.health import ping_upstream, short_timeout_upstream
 from gateway.management.access import LinkView
 from gateway.metrics import SharedCounters
@@ -22,6 +23,7 @@ from lifecycle.errors import IcebinError
 from lifecycle.ledger.store import Ledger, LedgerDown
 from lifecycle.runtime import Runtime
 from lifecycle.service.access import issue_sign_in_link
+from lifecycle.service.bin_namespace import require_name_free
 from lifecycle.settings.home import ADDRESS, ADMIN_TOKEN, read_home_file, write_home_file
 from lifecycle.settings.model import Root, Settings
 from lifecycle.storage.registry import Storage
@@ -59,6 +61,7 @@ def serve(
         listener = stack.enter_context(listen(settings.host, settings.port))
         handles: list[Closable] = [lock, listener]
         services = []
+        _check_bin_namespace(settings)
         if settings.upstream.url is None:
             warn_if_exposed(listener, settings.host)
             private = stack.enter_context(listen("127.0.0.1", 0))
@@ -134,6 +137,8 @@ def with_embedded_catalog(settings: Settings, url: str) -> Settings:
             "upstream": settings.upstream.model_copy(update={"url": url, "credential": None}),
             "embedded": settings.embedded.model_copy(update={"warehouse": warehouse}),
             "storage": settings.storage.model_copy(update={"roots": roots}),
+            # It denies nobody anything, so loading each table would tell nothing.
+            "gateway": settings.gateway.model_copy(update={"bin_shows": "listable"}),
         }
     )
 
@@ -183,6 +188,23 @@ def _check_external_upstream(settings: Settings) -> None:
         ping_upstream(short_timeout_upstream(settings.upstream))
     except IcebinError as error:
         log.warning("%s Icebin starts all the same; see /readyz.", error)
+
+
+def _check_bin_namespace(settings: Settings) -> None:
+    """Refuse to start if a real namespace has the bin's name. Each request to the bin checks that again."""
+    if not (name := settings.gateway.bin_namespace):
+        return
+    if settings.upstream.url is None:
+        require_name_free(name, top_level_namespaces(settings.home / "catalog.db"))
+        return
+    upstream = short_timeout_upstream(settings.upstream)
+    for warehouse in upstream.settings.warehouses or [None]:
+        try:
+            top_level = [levels[0] for levels in upstream.catalog(upstream.prefix_of(warehouse)).children(())]
+        except IcebinError as error:
+            log.warning("It is not known whether a real namespace is called %s. %s", name, error)
+        else:
+            require_name_free(name, top_level, warehouse)
 
 
 def _check_ledger(settings: Settings) -> None:

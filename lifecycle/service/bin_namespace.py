@@ -6,7 +6,7 @@ Icebin has no grants of its own here. It shows a caller only what the upstream s
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from sqlmodel import col, or_, select
 
 from lifecycle.deletion import Deletion
 from lifecycle.eligibility import is_due
-from lifecycle.errors import Unavailable
+from lifecycle.errors import BadInput, Unavailable
 from lifecycle.ledger.columns import starts_with
 from lifecycle.ledger.transaction import Reader, utc_now
 from lifecycle.names import VAULT, Kind, Namespace, TableName, parked_name, sealed_name
@@ -55,9 +55,14 @@ def is_offered(deletion: Deletion) -> bool:
     return deletion.state in _PARKED_STATES and not deletion.ordered_by and not is_due(deletion, utc_now())
 
 
-def real_namespaces_named(catalog: Catalog, name: str) -> list[str]:
-    """Return the upstream's top-level namespaces that a bin with this name would hide."""
-    return [levels[0] for levels in catalog.children(()) if is_bin_level(levels[0], name)]
+def require_name_free(name: str, top_level: Iterable[str], warehouse: str | None = None) -> None:
+    """Raise if a bin with this name would hide one of a warehouse's real top-level namespaces."""
+    if real := next((level for level in top_level if is_bin_level(level, name)), None):
+        where = f"The warehouse {warehouse}" if warehouse else "The catalog"
+        raise BadInput(
+            f"{where} has a real namespace {real}, which the bin would hide. "
+            "Give the setting gateway.bin_namespace another name."
+        )
 
 
 def is_bin_level(level: object, name: str) -> bool:

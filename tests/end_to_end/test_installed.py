@@ -82,6 +82,7 @@ def test_from_a_wheel_the_demo_tells_its_story_and_leaves_no_trace(tmp_path, fro
         assert (demo.process.returncode, demo.traces()) == (0, []), said
     for told in ("Restored sales.orders", "is held (case ACME-17)", "erased 5 files", "$ icebin receipt"):
         assert told in shown
+    assert 'rename_table("recycle_bin.sales__orders__' in shown
 
 
 def test_from_git_the_demo_prints_one_document_and_can_be_kept_until_ctrl_c(tmp_path, from_git):

@@ -10,7 +10,7 @@ from tests.engines.deployment import deployed
 
 @pytest.fixture(scope="module")
 def lake(minio):
-    with deployed(minio) as deployment:
+    with deployed(minio, bin_namespace="recycle_bin") as deployment:
         yield deployment
 
 
@@ -76,3 +76,24 @@ def test_duckdb_replaces_a_table_by_dropping_and_creating_it(lake, attach, ns):
     assert lake.purge(f"{ns}.t")["outcome"] == "erased"
 
     assert ids(db, f"{ns}.t") == [2]
+
+
+def test_duckdb_lists_reads_and_restores_through_the_bin(lake, attach, ns):
+    db = attach()
+    db.execute(f"CREATE SCHEMA lake.{ns}")
+    db.execute(f"CREATE TABLE lake.{ns}.lost AS SELECT range AS id FROM range(3)")
+    db.execute(f"DROP TABLE lake.{ns}.lost")
+
+    [name] = [
+        row[0] for row in db.execute("SHOW TABLES FROM lake.recycle_bin").fetchall() if "__lost__" in row[0]
+    ]
+    assert ids(db, f"recycle_bin.{name}") == [0, 1, 2]
+    for statement in ("DROP TABLE {}", "INSERT INTO {} VALUES (9)"):
+        with pytest.raises(duckdb.Error, match="403"):
+            db.execute(statement.format(f"lake.recycle_bin.{name}"))
+    with pytest.raises(duckdb.ParserException):
+        db.execute(f"ALTER TABLE lake.recycle_bin.{name} RENAME TO {ns}.found")
+    db.execute(f"ALTER TABLE lake.recycle_bin.{name} RENAME TO found")
+
+    db.execute(f"INSERT INTO lake.{ns}.found VALUES (3)")
+    assert (ids(db, f"{ns}.found"), lake.deletions(ns)) == ([0, 1, 2, 3], [])

@@ -23,7 +23,7 @@ def trino(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def lake(minio):
-    with deployed(minio) as deployment:
+    with deployed(minio, bin_namespace="recycle_bin") as deployment:
         yield deployment
 
 
@@ -315,3 +315,25 @@ def test_a_hold_that_keeps_snapshots_stops_expiry_and_drops_and_no_write(sql, la
     assert files <= lake.files(lake.location(table))
     remove_orphans(sql, table)
     assert (sql.ids(table), sql.ids(f"{table} FOR VERSION AS OF '{hold['tags']['tag']}'")) == ([2], [1])
+
+
+def test_trino_lists_reads_and_restores_through_the_bin(sql, lake, ns):
+    sql(f"CREATE TABLE {ns}.lost AS SELECT 1 AS id")
+    sql(f"CREATE VIEW {ns}.lost_view AS SELECT 7 AS id")
+    sql(f"DROP TABLE {ns}.lost")
+    sql(f"DROP VIEW {ns}.lost_view")
+    location = lake.deletion(f"{ns}.lost")["location"]
+    files = lake.files(location)
+
+    table, view = (f"recycle_bin.{name}" for name in sql.tables("recycle_bin") if "__lost" in name)
+    assert (sql.ids(table), sql.ids(view)) == ([1], [7])
+    for statement in ("DROP TABLE {}", "INSERT INTO {} VALUES (9)", "DROP SCHEMA recycle_bin CASCADE"):
+        with pytest.raises(TrinoError, match="Icebin's bin"):
+            sql(statement.format(table))
+    remove_orphans(sql, table)
+    assert lake.files(location) >= files
+    sql(f"ALTER TABLE {table} RENAME TO {ns}.found")
+    sql(f"ALTER VIEW {view} RENAME TO {ns}.found_view")
+
+    sql(f"INSERT INTO {ns}.found VALUES (2)")
+    assert (sql.ids(f"{ns}.found"), sql.ids(f"{ns}.found_view"), lake.deletions(ns)) == ([1, 2], [7], [])
