@@ -110,6 +110,7 @@ def _rescan(lake):
 
     at_rest, last = drops_p99(lambda count: count < 100), _ended_scan(lake)
     _ledger(lake, "UPDATE catalog_scan SET began_at = datetime(began_at, '-55 minutes') || '.000000'")
+    wait_for(lambda: _ledger(lake, "SELECT max(ticket) FROM catalog_scan")[0] > last, "the rescan")
     began = time.perf_counter()
     with peak_memory(lake.served.pid) as memory:
         scanning = drops_p99(lambda _: _ended_scan(lake) == last)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lifecycle.errors import IcebinError
+from lifecycle.references import index
 from lifecycle.runtime import Runtime
 from lifecycle.service.excuses import resume_after_repair
 from lifecycle.storage.interface import StorageError
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 # How soon a killed gateway is noticed if no purge asks it for its changes.
 _CHECK_GATEWAYS_SECONDS = 60
 _PAUSE_AFTER_ERROR_SECONDS = 60
+# Spares an idle service most passes. A purge does not wait for one.
+_PAUSE_WHEN_IDLE_SECONDS = 15
 
 
 class _Stopping(Exception):
@@ -35,9 +38,11 @@ class IndexingThread:
         self._runtime, self._should_stop = runtime, should_stop
         self._thread: threading.Thread | None = None
         self._not_before = self._check_gateways_at = 0.0
+        # The ledger's revision and the index's ticket after the last pass.
+        self._position = (-1, -1)
 
     def start_pass(self) -> None:
-        """Start a pass, unless the last one is still running or has just failed."""
+        """Start a pass, unless the last one is still running, or has just failed or found nothing to do."""
         is_idle = self._thread is None or not self._thread.is_alive()
         # Without a root no purge erases a file, so none asks the index.
         if is_idle and self._runtime.storage.roots and time.monotonic() >= self._not_before:
@@ -58,12 +63,19 @@ class IndexingThread:
                     being_purged=partial(running_purges, self._runtime.ledger),
                 )
                 resume_after_repair(self._runtime, LedgerJobQueue(self._runtime))
+                self._pause_if_idle()
         except (_Stopping, BlockingIOError):
             pass
         except Exception as error:
             self._not_before = time.monotonic() + _PAUSE_AFTER_ERROR_SECONDS
             is_expected = isinstance(error, IcebinError | StorageError)
             log.warning("Indexing the catalog was left for later. %s", error, exc_info=not is_expected)
+
+    def _pause_if_idle(self) -> None:
+        ledger, before = self._runtime.ledger, self._position
+        self._position = ledger.revision(), index.state(ledger).ticket
+        if self._position == before:
+            self._not_before = time.monotonic() + _PAUSE_WHEN_IDLE_SECONDS
 
     def _pulse(self) -> None:
         if self._should_stop():

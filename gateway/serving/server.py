@@ -7,6 +7,7 @@ import logging
 import resource
 import signal
 import socket
+import sys
 import threading
 from contextlib import suppress
 from datetime import timedelta
@@ -27,6 +28,8 @@ _WANTED_DESCRIPTORS = 65_536
 _RESERVED_DESCRIPTORS = 256
 # For a server whose clients have stopped before it.
 SHORT_DRAIN = timedelta(seconds=5)
+# Beside a thread that computes, the event loop waits this long after each system call. Python's own is 5 ms.
+_SWITCH_SECONDS = 0.001
 _DEFAULTS = GatewaySettings()
 
 
@@ -132,6 +135,7 @@ def serve_app(
     )
     if threading.current_thread() is threading.main_thread():
         signal.signal(LAST_STOP_SIGNAL, server.handle_exit)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     server.run([listener])
 
 
