@@ -26,7 +26,16 @@ SYSTEM_ACTOR = "icebin"
 ENTRY_REMOVED = "its metadata file was missing, so its entry was removed when its namespace was dropped"
 
 # The fields that `lifecycle.rules.assessment` keeps.
-ASSESSED_FIELDS = ("held", "keep_until", "erase_by", "erase_from", "erase_policy", "halted", "overdue_noted")
+ASSESSED_FIELDS = (
+    "held",
+    "keep_until",
+    "erase_by",
+    "erase_from",
+    "erase_policy",
+    "erase_kept",
+    "halted",
+    "overdue_noted",
+)
 # As text, since SQLite uses a partial index only for a query that repeats its condition.
 STILL_TO_ERASE = "erase_by IS NOT NULL AND (closed_at IS NULL OR outcome IN ('partial', 'files-kept'))"
 
@@ -70,6 +79,7 @@ class Deletion(Row, table=True):
             "erase_by",
             where=STILL_TO_ERASE,
         ),
+        partial_index("deletion_kept_to_erase", "erase_from", where="erase_kept"),
         partial_index("deletion_ordered", "ordered_by", where="ordered_by IS NOT NULL"),
         partial_index("deletion_in_doubt", "doubted_at", where="doubted_at IS NOT NULL"),
         partial_index("deletion_unsurveyed", "unsurveyed_since", where="unsurveyed_since IS NOT NULL"),
@@ -108,6 +118,8 @@ class Deletion(Row, table=True):
     erase_by: datetime | None = None
     erase_policy: str | None = None
     erase_from: datetime | None = None
+    # Those three come from a policy set after a purge had kept its files. The next receipt ends this.
+    erase_kept: bool = added_flag_column()
     overdue_noted: bool = False
     # A hold or a minimum has stopped its purge halfway.
     halted: bool = False

@@ -49,20 +49,34 @@ def has_kept_files(deletion: Deletion) -> bool:
     return deletion.state is State.PURGED and deletion.outcome is not Outcome.ERASED
 
 
+def kept_files_due_at(deletion: Deletion) -> datetime | None:
+    """Return when a later `erase-within` purges the kept files, or None if never, as things stand."""
+    if not (has_kept_files(deletion) and deletion.erase_kept and deletion.erase_from) or deletion.held:
+        return None
+    return max(deletion.erase_from, deletion.keep_until or deletion.erase_from)
+
+
+def are_kept_files_due(deletion: Deletion, now: datetime) -> bool:
+    return (due_at := kept_files_due_at(deletion)) is not None and now >= due_at
+
+
 def is_restorable_from_files(deletion: Deletion, now: datetime) -> bool:
     """Tell whether it has expired or been purged, and can still come back because all its files stay."""
     if deletion.state is State.RETAINED:
         is_whole_table = deletion.kind is Kind.TABLE and not deletion.branched and not deletion.damage
         return is_whole_table and is_due(deletion, now) and not deletion.erases_files
-    return deletion.state is State.PURGED and _why_files_are_no_use(deletion, now) is None
+    is_closed = deletion.state is State.PURGED and not are_kept_files_due(deletion, now)
+    return is_closed and _why_files_are_no_use(deletion) is None
 
 
 def is_purge_eligible(deletion: Deletion, now: datetime) -> bool:
-    """Tell whether a purge may begin, by an operator's order or by expiry."""
+    """Tell whether a purge may begin, by an operator's order, by expiry or by a later `erase-within`."""
     if deletion.ordered_by:
         return (deletion.state is State.RETAINED or has_kept_files(deletion)) and not is_purge_forbidden(
             deletion, now
         )
+    if deletion.state is State.PURGED:
+        return are_kept_files_due(deletion, now) and deletion.doubted_at is None
     return deletion.state is State.RETAINED and is_due(deletion, now)
 
 
@@ -112,8 +126,11 @@ def require_restorable_from_files(deletion: Deletion, now: datetime) -> None:
         except Refused as refusal:
             refusal.unsettled = deletion.state is State.RESTORING
             raise
-    if why := _why_files_are_no_use(deletion, now):
+    if why := _why_files_are_no_use(deletion):
         raise Refused(f"{deletion} cannot be restored from its files: {why}", code="purged")
+    if are_kept_files_due(deletion, now):
+        why = f"the policy {deletion.erase_policy} has them erased. See: icebin show {deletion.ref}"
+        raise Refused(f"{deletion} cannot be restored from its files: {why}", code="expired")
 
 
 def require_no_register_in_doubt(deletion: Deletion, in_order_to: str) -> None:
@@ -130,7 +147,7 @@ def require_retained(deletion: Deletion, in_order_to_be: str) -> None:
     """Raise unless the deletion is retained. `in_order_to_be` completes the message, as "restored" does."""
     cannot = f"so it cannot be {in_order_to_be}"
     match deletion.state:
-        case State.PURGED if _why_files_are_no_use(deletion, deletion.state_since) is None:
+        case State.PURGED if not deletion.erase_kept and _why_files_are_no_use(deletion) is None:
             message = f"{deletion} was purged, {cannot}. Its files were kept. {_from_files_advice(deletion)}"
         case State.PURGED:
             message = f"{deletion} was purged, {cannot}. See: icebin receipt {deletion.ref}"
@@ -152,7 +169,7 @@ def require_retained(deletion: Deletion, in_order_to_be: str) -> None:
     raise Refused(message, code=deletion.state.value)
 
 
-def _why_files_are_no_use(closed: Deletion, now: datetime) -> str | None:
+def _why_files_are_no_use(closed: Deletion) -> str | None:
     """Return why a purged deletion cannot be registered again, or None if only its files can tell."""
     if closed.kind is not Kind.TABLE:
         return f"it is a {closed.kind}, and only a table can be. Create it again."

@@ -92,6 +92,14 @@ def set_policy(
     yes: Yes = False,
     dry_run: DryRun = False,
     show_all: ShowAll = False,
+    kept_files: Annotated[
+        bool | None,
+        typer.Option(
+            "--kept-files/--no-kept-files",
+            help="Whether --erase-within reaches expired tables' kept files. A new or shorter one does.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
     """Create a policy, or change the given fields of one.
 
@@ -114,6 +122,7 @@ def set_policy(
         "dropped_name": dropped_name,
         "protected": protected,
         "locked": locked,
+        "kept_files": kept_files,
     }
     values: Json = {field: value for field, value in given.items() if value is not None}
     for each in unset or ():

@@ -46,7 +46,7 @@ def _state(deletion: Json) -> Styled:
 
 
 def _expiry(deletion: Json) -> str:
-    if deletion["state"] != "retained":
+    if deletion["state"] != "retained" and not (deletion["closed_at"] and deletion["purge_at"]):
         return EMPTY_CELL
     return (
         "on hold"
@@ -173,6 +173,8 @@ def _files(deletion: Json) -> str | None:
 def _facts(deletion: Json) -> Iterator[Line]:
     state, progress, closed_at = deletion["state"], deletion["progress"], deletion["closed_at"]
     files = _files(deletion) if state == "retained" else _OUTCOMES.get(deletion["outcome"])
+    if closed_at and deletion["purge_at"]:
+        files = f"{files}, until a purge at {format_time(deletion['purge_at'])}"
     if state == "purging" and progress:
         files = jobs.progress(progress)
     return labelled_values(

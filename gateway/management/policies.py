@@ -44,6 +44,11 @@ class PolicyOrder(PolicyFields, PreviewedOrder):
     confirmed: bool = Field(
         default=False, description="Needed if something in the bin would be purged sooner."
     )
+    kept_files: bool | None = Field(
+        default=None,
+        description="Whether erase_within reaches the files that purges have kept so far. "
+        "By default a new or shorter one does.",
+    )
 
 
 class PolicyView(BaseModel):
@@ -102,6 +107,7 @@ def set_policy(
         dry_run=order.dry_run,
         confirmed=order.confirmed,
         show_all=order.show_all,
+        kept_files=order.kept_files,
         idempotency=once,
     )
     return _render(outcome)

@@ -13,6 +13,7 @@ from lifecycle.eligibility import (
     is_overdue,
     is_restorable,
     is_restorable_from_files,
+    kept_files_due_at,
     why_not_due,
 )
 from lifecycle.ledger.transaction import utc_now
@@ -156,7 +157,7 @@ class DeletionView(BaseModel):
             "expired": deletion.state is State.RETAINED and is_expired(deletion, now),
             "expires_at": deletion.deadline,
             "not_due": why_not_due(deletion, now),
-            "purge_at": None if deletion.closed_at else deletion.purge_at,
+            "purge_at": kept_files_due_at(deletion) if deletion.closed_at else deletion.purge_at,
             "files_kept_until": deletion.keep_until if has_kept_files(deletion) else None,
             "overdue": is_overdue(deletion, now),
             "restorable": is_restorable(deletion, now),

@@ -72,6 +72,8 @@ class DeletionFilter:
     spellings: tuple[tuple[str, Namespace], ...] = ()
     # Only the tables whose purge kept every file.
     kept_all_files: bool = False
+    # Besides the open ones, those that were purged and left files behind.
+    kept_files_too: bool = False
 
 
 def _may_be_retained(deletion: Deletion) -> bool:
@@ -290,6 +292,8 @@ def _query(selection: DeletionFilter) -> SelectOfScalar[Deletion]:
         query = query.where(text(STILL_TO_ERASE), col(Deletion.erase_by) <= selection.overdue_at)
     elif selection.kept_files:
         query = query.where(Deletion.state == State.PURGED, Deletion.outcome != Outcome.ERASED)
+    elif selection.kept_files_too:
+        query = query.where(or_(IS_OPEN, col(Deletion.outcome) != Outcome.ERASED))
     elif not selection.closed_too and not selection.kept_all_files:
         query = query.where(col(Deletion.closed_at).is_(None))
     if selection.since:

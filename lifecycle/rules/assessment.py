@@ -5,9 +5,11 @@ which is how a hold stops a purge.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from sqlalchemy import text
 from sqlmodel import col, select
 
 from lifecycle.deletion import ASSESSED_FIELDS, SYSTEM_ACTOR, Deletion, audit_note_for
@@ -16,10 +18,12 @@ from lifecycle.ledger.changes import NOTHING, ChangeSet, Row, combine, create, d
 from lifecycle.ledger.columns import bigint_column, key_column
 from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import Reader, Transaction, utc_now
+from lifecycle.names import Kind
 from lifecycle.queries.lookup import DeletionFilter, list_page
 from lifecycle.references import reservations
 from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook
 from lifecycle.rules.subjects import Subject
+from lifecycle.rules.terms import Terms, resolve_terms
 from lifecycle.states import State
 
 _CURSOR_ID = "bin"
@@ -138,8 +142,9 @@ def reassess_batch(ledger: Ledger) -> bool:
     """Assess the next batch of the pending pass, and return whether there may be more to do."""
     if (cursor := ledger.get(Reassessment, _CURSOR_ID)) is None:
         return False
+    selection = DeletionFilter(kept_files_too=_may_erase_kept_files(ledger))
     batch = list_page(
-        ledger, DeletionFilter(), _BATCH_SIZE, ledger.get(Deletion, cursor.after) if cursor.after else None
+        ledger, selection, _BATCH_SIZE, ledger.get(Deletion, cursor.after) if cursor.after else None
     )
     outdated = [
         d.id for d, fresh in zip(batch, assess_all(ledger, batch, utc_now()), strict=True) if fresh is not d
@@ -161,6 +166,13 @@ def reassess_batch(ledger: Ledger) -> bool:
     return bool(ledger.transact(decide))
 
 
+def _may_erase_kept_files(ledger: Reader) -> bool:
+    """Tell whether a policy reaches kept files, or did so. If not, a pass can skip the closed deletions."""
+    if any(policy.kept_files_before for policy in rulebook(ledger).policies):
+        return True
+    return ledger.first(select(Deletion.id).where(text("erase_kept"))) is not None
+
+
 def _with_values(deletion: Deletion, values: dict[str, Any]) -> Deletion:
     changed = {name: value for name, value in values.items() if getattr(deletion, name) != value}
     return deletion.changed(**changed) if changed else deletion
@@ -169,14 +181,35 @@ def _with_values(deletion: Deletion, values: dict[str, Any]) -> Deletion:
 def _assessed_fields(ruling: Ruling, deletion: Deletion) -> dict[str, Any]:
     if deletion.closed_at and not has_kept_files(deletion):
         return {"held": False}
-    terms, dropped_at = ruling.terms, deletion.deleted_at
-    minimum, within, after = terms.minimum, terms.erase_within, terms.erase_after
+    minimum, dropped_at = ruling.terms.minimum, deletion.deleted_at
     found = {"held": bool(ruling.holds), "keep_until": dropped_at + minimum.value if minimum else None}
-    # A restore from its files may fail, and must then leave the terms under which it closed.
-    if deletion.closed_at or (deletion.outcome and deletion.state is State.RESTORING):
+    if deletion.closed_at:
+        return found | _erasure_of_kept_files(ruling, deletion, deletion.closed_at)
+    # A restore from files may fail, and must then leave the terms under which the deletion closed.
+    if deletion.erase_kept or (deletion.outcome and deletion.state is State.RESTORING):
         return found
-    return found | {
+    return found | _erasure(ruling.terms, dropped_at)
+
+
+def _erasure(terms: Terms, dropped_at: datetime) -> dict[str, Any]:
+    within, after = terms.erase_within, terms.erase_after
+    return {
         "erase_by": dropped_at + within.value if within else None,
         "erase_policy": within.policy.name if within and within.policy else None,
         "erase_from": None if after is None else dropped_at + after,
     }
+
+
+def _erasure_of_kept_files(ruling: Ruling, closed: Deletion, closed_at: datetime) -> dict[str, Any]:
+    """Return what a later `erase-within` sets. Without one, the terms under which it closed stay."""
+    reaching = [
+        p for p in ruling.covering if closed.kind is Kind.TABLE and p.reaches_files_kept_at(closed_at)
+    ]
+    if not reaching and not closed.erase_kept:
+        return {}
+    # Every policy can keep the files, but only these can have them erased.
+    terms = replace(ruling.terms, erase_within=resolve_terms(reaching).erase_within)
+    fields = _erasure(terms, closed.deleted_at)
+    # Not before the closing, or it would seem to have cut the deadline short.
+    begin_at = fields["erase_from"] and max(fields["erase_from"], closed_at)
+    return fields | {"erase_from": begin_at, "erase_kept": bool(reaching)}

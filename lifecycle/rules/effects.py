@@ -6,15 +6,18 @@ from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
+from sqlalchemy import text
 from sqlmodel import col, select
 
 from lifecycle.deletion import Deletion
-from lifecycle.eligibility import needs_purge_work
+from lifecycle.eligibility import kept_files_due_at, needs_purge_work
 from lifecycle.ledger.transaction import Reader
+from lifecycle.names import Kind
 from lifecycle.queries.lookup import DeletionFilter, list_page
 from lifecycle.rules.assessment import apply_ruling, assess_all
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.kept_files import ruling_protects_files
+from lifecycle.rules.policies import Policy
 from lifecycle.rules.policy_changes import PolicyChange, with_policy_changes
 from lifecycle.rules.rulebook import Rulebook, Ruling, rulebook, with_hold, without_hold
 from lifecycle.rules.subjects import Subject
@@ -61,7 +64,7 @@ def affected_by_policies(
         return [EVERYWHERE if change.policy.id in rules.tied else change.policy.scope for change in some]
 
     if reached := scopes_of(change for change in changes if change.reaches_the_bin):
-        yield from _affected_open(ledger, rules, changed, reached, now)
+        yield from _affected_in(ledger, rules, changed, reached, now)
     if loosened := scopes_of(filter(_may_free_kept_files, changes)):
         yield from _losing_protection(ledger, rules, changed, loosened, now)
 
@@ -69,7 +72,7 @@ def affected_by_policies(
 def affected_by_hold(ledger: Reader, hold: Hold, now: datetime) -> Iterator[AffectedDeletion]:
     """Yield the deletions that placing the hold affects, whether or not it is stored yet."""
     rules = rulebook(ledger)
-    return _affected_open(
+    return _affected_in(
         ledger, without_hold(rules, hold), with_hold(rules, hold), _scopes_to_search(rules, hold), now
     )
 
@@ -78,7 +81,7 @@ def affected_by_release(ledger: Reader, hold: Hold, now: datetime) -> Iterator[A
     """Yield the deletions that releasing the hold affects, closed ones with kept files included."""
     rules = rulebook(ledger)
     released, near = without_hold(rules, hold), _scopes_to_search(rules, hold)
-    yield from _affected_open(ledger, rules, released, near, now)
+    yield from _affected_in(ledger, rules, released, near, now)
     yield from _losing_protection(ledger, rules, released, near, now)
 
 
@@ -87,10 +90,22 @@ def due_for_purge(ledger: Reader, now: datetime) -> Iterator[AffectedDeletion]:
     ordered_again = select(Deletion).where(
         col(Deletion.ordered_by).is_not(None), Deletion.state == State.PURGED
     )
-    for batch in chain(_in_batches(ledger, DeletionFilter()), [ledger.all(ordered_again)]):
+    reached = select(Deletion).where(
+        text("erase_kept"), Deletion.state == State.PURGED, col(Deletion.ordered_by).is_(None)
+    )
+    for batch in chain(_in_batches(ledger, DeletionFilter()), map(ledger.all, [ordered_again, reached])):
         for deletion in assess_all(ledger, batch, now):
             if needs_purge_work(deletion, now):
                 yield AffectedDeletion(deletion, deletion, [], held=False)
+
+
+def unreached_kept_files(ledger: Reader, rules: Rulebook, policy: Policy) -> Iterator[Deletion]:
+    """Yield the purged tables that one of these policies covers, but whose kept files it does not reach."""
+    for batch in _in_batches(ledger, DeletionFilter(near=(policy.scope,), kept_files=True)):
+        for closed, ruling in zip(batch, rules.rulings(ledger, list(map(Subject.of, batch))), strict=True):
+            is_covered = closed.kind is Kind.TABLE and any(p.id == policy.id for p in ruling.covering)
+            if is_covered and closed.closed_at and not policy.reaches_files_kept_at(closed.closed_at):
+                yield closed
 
 
 def next_purge_at(deletion: Deletion, now: datetime) -> datetime | None:
@@ -100,7 +115,7 @@ def next_purge_at(deletion: Deletion, now: datetime) -> datetime | None:
     """
     if deletion.state is State.PURGING or deletion.ordered_by:
         return None if deletion.held else max(now, deletion.keep_until or now)
-    return deletion.purge_at
+    return kept_files_due_at(deletion) if deletion.closed_at else deletion.purge_at
 
 
 def compare_rulings(
@@ -123,11 +138,15 @@ def _scopes_to_search(rules: Rulebook, hold: Hold) -> list[Scope]:
     return [EVERYWHERE if hold.uuid or hold.id in rules.tied else Scope(None, hold.namespace)]
 
 
-def _affected_open(
+def _affected_in(
     ledger: Reader, old: Rulebook, new: Rulebook, near: Sequence[Scope], now: datetime
 ) -> Iterator[AffectedDeletion]:
-    """Yield the affected ones among the open deletions in those scopes, in any letter case."""
-    for before, later in _assess_both(ledger, old, new, DeletionFilter(near=tuple(near)), now):
+    """Yield the affected ones among the deletions in those scopes that await a purge, in any letter case."""
+    kept_too = any(policy.kept_files_before for policy in chain(old.policies, new.policies))
+    selection = DeletionFilter(near=tuple(near), kept_files_too=kept_too)
+    for before, later in _assess_both(ledger, old, new, selection, now):
+        if later.closed_at and not (before.erase_kept or later.erase_kept):
+            continue
         if held := before.held and later.held:
             # What counts for a held one is what will happen once it is released.
             before, later = before.changed(held=False), later.changed(held=False, halted=False)
@@ -142,9 +161,9 @@ def _losing_protection(
     selection = DeletionFilter(near=tuple(near), kept_files=True)
     for closed, was, will_be in compare_rulings(ledger, old, new, selection):
         if ruling_protects_files(was, closed, now) and not ruling_protects_files(will_be, closed, now):
-            yield AffectedDeletion(
-                apply_ruling(was, closed, now), apply_ruling(will_be, closed, now), [], held=False
-            )
+            after = apply_ruling(will_be, closed, now)
+            if kept_files_due_at(after) is None:  # Otherwise it is listed as purged sooner.
+                yield AffectedDeletion(apply_ruling(was, closed, now), after, [], held=False)
 
 
 def _assess_both(
@@ -166,10 +185,15 @@ def _effects(before: Deletion, after: Deletion, now: datetime) -> Iterator[Effec
     if will_be != was:
         sooner = will_be is not None and (was is None or will_be < was)
         yield Effect.SOONER if sooner else Effect.HALTED if after.halted else Effect.LATER
-    if after.erases_files and not before.erases_files and not before.ordered_by:
+    if _will_lose_files(after) and not _will_lose_files(before) and not before.ordered_by:
         yield Effect.ERASED
     if _is_in_conflict(after) and not _is_in_conflict(before):
         yield Effect.CONFLICT
+
+
+def _will_lose_files(deletion: Deletion) -> bool:
+    awaits_purge = deletion.closed_at is None or (deletion.erase_kept and deletion.erase_from is not None)
+    return awaits_purge and deletion.erases_files
 
 
 def _purged_at(deletion: Deletion, now: datetime) -> datetime | None:
@@ -180,6 +204,9 @@ def _purged_at(deletion: Deletion, now: datetime) -> datetime | None:
 def _is_in_conflict(deletion: Deletion) -> bool:
     if deletion.erase_by is None:
         return False
+    if deletion.closed_at:
+        is_kept_longer = deletion.keep_until is not None and deletion.keep_until >= deletion.erase_by
+        return deletion.erase_kept and (is_kept_longer or kept_files_due_at(deletion) is None)
     return (
         deletion.erase_from is None
         or deletion.purge_at is None

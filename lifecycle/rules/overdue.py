@@ -33,8 +33,9 @@ def report_overdue(moment: Transaction, stored: Deletion) -> ChangeSet:
     deletion, changes = refresh_assessment(moment, stored)
     if not is_overdue(deletion, moment.now):
         return changes
-    why = "held" if deletion.held else "minimum" if is_purge_forbidden(deletion, moment.now) else "not-purged"
-    why = "files-kept" if deletion.closed_at else why
+    why = "files-kept" if deletion.closed_at else "not-purged"
+    if is_purge_forbidden(deletion, moment.now) and (deletion.erase_kept or not deletion.closed_at):
+        why = "held" if deletion.held else "minimum"
     details = {"erase_by": deletion.erase_by, "policy": deletion.erase_policy, "why": why}
     return (
         changes

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 from lifecycle.errors import BadInput
@@ -15,6 +15,8 @@ from lifecycle.text.durations import format_duration, parse_duration
 
 _MAX_HEAD_START = timedelta(hours=1)
 _DURATIONS = ("retain", "minimum", "erase_within")
+# Not part of what a policy says, so no setup file has them.
+_INTERNAL = ("id", "version", "kept_files_before")
 
 
 def with_head_start(erase_within: timedelta) -> timedelta:
@@ -75,6 +77,8 @@ class Policy(Row, table=True):
     dropped_name: DroppedName | None = enum_column(DroppedName, nullable=True, default=None)
     protected: bool = False
     locked: bool = False
+    # When someone consented to its `erase_within` reaching the files that purges had kept until then.
+    kept_files_before: datetime | None = None
 
     @property
     def named(self) -> PolicyName:
@@ -111,12 +115,19 @@ class Policy(Row, table=True):
         keeps = self.retain is not None or self.withholds_erasure
         return bool(self.minimum) or self.protected or (self.locked and keeps)
 
+    def reaches_files_kept_at(self, closed_at: datetime) -> bool:
+        """Tell whether its `erase_within` applies to the files that a purge kept at that time.
+
+        A purge that ends later was subject to the policy, and is not repeated for what it had to keep.
+        """
+        return self.kept_files_before is not None and closed_at < self.kept_files_before
+
     def described(self) -> dict[str, Any]:
         """Return its fields with durations as text, as the API and the audit log give them."""
         return {
             name: format_duration(value) if isinstance(value, timedelta) else value
             for name, value in self.as_values().items()
-            if name not in ("id", "version")
+            if name not in _INTERNAL
         }
 
     def __str__(self) -> str:
@@ -127,7 +138,7 @@ class Policy(Row, table=True):
 UNSET: dict[str, Any] = {
     name: field.default
     for name, field in Policy.model_fields.items()
-    if name not in ("id", "version", "name", "warehouse", "namespace")
+    if name not in (*_INTERNAL, "name", "warehouse", "namespace")
 }
 
 

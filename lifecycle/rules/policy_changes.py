@@ -31,7 +31,8 @@ class PolicyChange:
     after: Policy | None
 
     def __bool__(self) -> bool:
-        return (self.before and self.before.described()) != (self.after and self.after.described())
+        before, after = (p and (p.described(), p.kept_files_before) for p in (self.before, self.after))
+        return before != after
 
     @property
     def policy(self) -> Policy:
@@ -67,6 +68,8 @@ def plan_update(ledger: Reader, named: PolicyName, values: Mapping[str, Any]) ->
     before = ledger.get(Policy, named.id)
     given = {name: UNSET[name] if value is None else value for name, value in values.items()}
     after = (before or Policy(id=named.id, **vars(named))).changed(**given)
+    if after.erase_within is None:
+        after = after.changed(kept_files_before=None)
     check_storable(after.match)
     if not after.match:
         raise BadInput(f"The match of the policy {named} is empty. For every table, write '*'.")
@@ -138,14 +141,16 @@ def _decide_change(transaction: Transaction, change: PolicyChange, actor: str) -
         raise StaleRow(f"The policy {before} changed meanwhile. Try again.")
     require_lock_allows(change, actor)
     if before and after:
-        rows = update(before, **{name: getattr(after, name) for name in UNSET})
+        rows = update(before, **{name: getattr(after, name) for name in (*UNSET, "kept_files_before")})
     elif before:
         rows = delete(before)
     else:
         rows = create(change.policy)
-    was = {"before": before.described()} if before and after else {}
+    more: dict[str, Any] = {"before": before.described()} if before and after else {}
+    if after and after.kept_files_before != (before and before.kept_files_before):
+        more["kept_files_before"] = after.kept_files_before
     return rows + audit_note(
-        "policy.set" if after else "policy.removed", actor, **change.policy.described(), **was
+        "policy.set" if after else "policy.removed", actor, **change.policy.described(), **more
     )
 
 
@@ -171,6 +176,8 @@ def _weakenings(before: Policy, after: Policy | None) -> Iterator[str]:
         max(before.erase_within, before.minimum or timedelta(0)), after.minimum
     ):
         yield "keep files beyond its erase-within"
+    if before.kept_files_before and after.erase_within is not None and after.kept_files_before is None:
+        yield "spare the kept files that it erases"
     if before.files and (after.files, after.withholds_erasure) != (before.files, before.withholds_erasure):
         yield "change what becomes of the files"
     if before.dropped_name is DroppedName.RESERVED and after.dropped_name is not DroppedName.RESERVED:

@@ -1,13 +1,13 @@
 """Sets, removes and lists retention policies. A change that purges something sooner needs consent."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from lifecycle.access.roles import Caller, Right
-from lifecycle.errors import Refused
+from lifecycle.errors import BadInput, Refused
 from lifecycle.idempotency.writes import NO_KEY, Idempotency
 from lifecycle.ledger.changes import AuditedRefusal, ChangeSet
 from lifecycle.ledger.statements import StaleRow
@@ -56,11 +56,15 @@ def set_policy(
     confirmed: bool = False,
     show_all: bool = False,
     idempotency: Idempotency = NO_KEY,
+    kept_files: bool | None = None,
 ) -> PolicyOutcome:
-    """Create a policy, or change the given fields of an existing one. A value of None unsets its field."""
+    """Create a policy, or change the given fields of an existing one. A value of None unsets its field.
+
+    `kept_files` says whether its erase-within reaches the files that purges have kept so far.
+    """
     if idempotency.earlier:
         return _load_outcome(idempotency.earlier.facts["answer"])
-    change = propose_change(runtime, caller, named, values)
+    change = _with_kept_files(runtime, propose_change(runtime, caller, named, values), kept_files)
     return _apply(
         runtime, caller, idempotency, change, dry_run=dry_run, confirmed=confirmed, show_all=show_all
     )
@@ -83,6 +87,25 @@ def remove_policy(
     return _apply(
         runtime, caller, idempotency, change, dry_run=dry_run, confirmed=confirmed, show_all=show_all
     )
+
+
+def _with_kept_files(runtime: Runtime, change: PolicyChange, wanted: bool | None) -> PolicyChange:
+    """Make the policy reach kept files, or stop it. Unasked, only a new or shorter erase-within does.
+
+    So a script that sets the same policy again and again never begins to erase them.
+    """
+    policy, was = change.policy, change.before.erase_within if change.before else None
+    if wanted is False:
+        return replace(change, after=policy.changed(kept_files_before=None))
+    if policy.erase_within is None:
+        if wanted:
+            raise BadInput(f"The policy {policy} has no erase-within that could reach kept files.")
+        return change
+    if wanted or was is None or policy.erase_within < was:
+        now, rules = utc_now(), policy_changes.with_policy_changes(rulebook(runtime.ledger), [change])
+        if next(effects.unreached_kept_files(runtime.ledger, rules, policy), None):
+            return replace(change, after=policy.changed(kept_files_before=now))
+    return change
 
 
 def _apply(

@@ -1,5 +1,6 @@
 """Warns where policies, as they will be after some changes, do not do what they seem to say."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
 from lifecycle.names import Namespace, TableName, dotted
 from lifecycle.queries.lookup import IS_OPEN, deletion_in_scopes
+from lifecycle.rules.effects import unreached_kept_files
 from lifecycle.rules.policies import Policy
 from lifecycle.rules.policy_changes import PolicyChange, with_policy_changes
 from lifecycle.rules.rulebook import Rulebook, rulebook
@@ -68,6 +70,7 @@ def _checks(runtime: Runtime, caller: Caller, changes: Sequence[PolicyChange]) -
         yield policy_conflicts(policy, above + below[levels])
     for change in changes:
         yield [*_dotted_match(change), *_later_drops_only(runtime, caller, change.policy, rules, changed)]
+        yield list(_kept_files_left_out(runtime, caller, change, changed))
     new = (change.policy for change in changes if change.before is None and change.policy.namespace)
     # A policy may be urgent, so it does not need the upstream.
     with suppress(IcebinError):
@@ -109,6 +112,25 @@ def _later_drops_only(
         yield (
             f"{what} {' and '.join(safer)} only for later drops.{erased} To keep what is already in the bin, "
             "set a minimum, or use: icebin extend"
+        )
+
+
+def _kept_files_left_out(
+    runtime: Runtime, caller: Caller, change: PolicyChange, rules: Rulebook
+) -> Iterator[str]:
+    """Warn if tables that have left the bin keep their files in spite of the policy's erase-within."""
+    if (policy := change.after) is None or policy.erase_within is None:
+        return
+    unreached = unreached_kept_files(runtime.ledger, rules, policy)
+    if any(each.erase_by is None and caller.may(Right.VIEW, each.scope) for each in unreached):
+        where = [
+            *(["--namespace", dotted(policy.namespace)] if policy.namespace else []),
+            *(["--warehouse", policy.warehouse] if policy.warehouse else []),
+        ]
+        command = shlex.join(["icebin", "policy", "set", policy.name, *where, "--kept-files"])
+        yield (
+            f"The erase-within of the policy {policy} does not reach the kept files of tables that have "
+            f"already left the bin. To have those erased too: {command}"
         )
 
 

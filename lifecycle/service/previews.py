@@ -91,7 +91,7 @@ def to_example(affected: AffectedDeletion) -> Example:
     """Describe when an affected deletion is purged before and after the change, and what that purge does."""
     before, after, now = affected.before, affected.after, utc_now()
     at_once = affected.goes_at_once(now)
-    has_purge = at_once or after.closed_at is None
+    has_purge = at_once or after.closed_at is None or after.erase_kept
     return Example(
         id=after.id,
         warehouse=after.warehouse,
@@ -99,7 +99,7 @@ def to_example(affected: AffectedDeletion) -> Example:
         name=after.name,
         effects=affected.effects,
         held=affected.held,
-        purge_at_before=next_purge_at(before, now) if has_purge else None,
+        purge_at_before=next_purge_at(before, now) if has_purge or before.erase_kept else None,
         purge_at=next_purge_at(after, now) if has_purge else None,
         at_once=at_once,
         resumes=after.state is State.PURGING and (at_once or Effect.SOONER in affected.effects),
@@ -122,7 +122,7 @@ def _erases_files(affected: AffectedDeletion) -> bool:
 
 
 def _is_unprotected(affected: AffectedDeletion, now: datetime) -> bool:
-    return affected.after.closed_at is not None and not affected.goes_at_once(now)
+    return affected.after.closed_at is not None and not affected.effects and not affected.goes_at_once(now)
 
 
 def _most_urgent(every: list[AffectedDeletion], now: datetime, limit: int) -> list[AffectedDeletion]:

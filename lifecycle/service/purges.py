@@ -6,6 +6,7 @@ from datetime import datetime
 from lifecycle.access.roles import Caller, Right
 from lifecycle.deletion import Deletion, audit_note_for, audited_refusal
 from lifecycle.eligibility import (
+    are_kept_files_due,
     has_kept_files,
     is_purge_forbidden,
     is_restorable,
@@ -80,7 +81,7 @@ def check_order(
     )
     if is_restorable(deletion, now) or request.override_gc:
         caller.require(Right.ADMINISTER, deletion.scope)
-    if request.keep_files and deletion.erases_files and not jobs.is_stuck(ledger, deletion.id):
+    if ordered and request.keep_files and deletion.erases_files and not jobs.is_stuck(ledger, deletion.id):
         require_files_may_stay(deletion, caller.name)
     return ordered
 
@@ -102,8 +103,9 @@ def decide_order(
     if keep_files and override_gc:
         raise BadInput("--override-gc erases files and --keep-files keeps them. Give only one.")
     if deletion.state is State.PURGED:
-        # Keeping the files is news only as the way out of an order to erase them that cannot be met.
-        if (keep_files and not deletion.ordered_by) or not has_kept_files(deletion):
+        # Keeping the files is news only as the way out of an order or a policy that cannot be met.
+        is_to_erase = deletion.ordered_by or are_kept_files_due(deletion, now)
+        if (keep_files and not is_to_erase) or not has_kept_files(deletion):
             return NOTHING
         require_no_register_in_doubt(deletion, "be purged")
     elif deletion.state is not State.PURGING:
@@ -137,7 +139,8 @@ def decide_order(
 
 def require_files_may_stay(deletion: Deletion, actor: str) -> None:
     """Raise if a policy's erase-within forbids a purge that keeps the table's files."""
-    if deletion.erase_from and deletion.kind is Kind.TABLE and deletion.closed_at is None:
+    is_in_force = deletion.closed_at is None or deletion.erase_kept
+    if deletion.erase_from and deletion.kind is Kind.TABLE and is_in_force:
         message = (
             f"The policy {deletion.erase_policy} has the files of {deletion} erased by "
             f"{format_time(deletion.erase_by)}, so they can be kept only if the purge is stuck."

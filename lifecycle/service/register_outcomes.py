@@ -16,6 +16,7 @@ from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
 from lifecycle.references import reservations
+from lifecycle.rules.assessment import assess, store_assessment
 from lifecycle.service.restore_outcomes import record_restored
 from lifecycle.states import Event, State
 from lifecycle.upstream.client import Catalog
@@ -44,7 +45,7 @@ def settle_registered(transaction: Transaction, deletion: Deletion, name: TableN
     if deletion.outcome is not Outcome.FILES_KEPT or deletion.state is State.PURGING:
         return NOTHING
     # The receipt stays in the audit log. The record no longer answers for any file.
-    no_longer_purged = update(deletion, outcome=None, phase=None, progress={})
+    no_longer_purged = update(deletion, outcome=None, phase=None, progress={}, erase_kept=False)
     return (
         no_longer_purged
         + reservations.withdraw(transaction, reservation_id(deletion))
@@ -64,6 +65,9 @@ def settle_given_up(
         return NOTHING
     as_it_was = {"closed_at": _purged_at(transaction, deletion), "phase": Phase.DROPPED}
     changes = transition(deletion, Event.GIVE_UP_REGISTER, now, **as_it_was)
+    # A change of rules has passed it over meanwhile.
+    closed = deletion.changed(state=State.PURGED, **as_it_was)
+    changes += store_assessment(transaction, closed, assess(transaction, closed, now))
     if not certain:
         changes += update(deletion, doubted_at=now, ordered_by=None)
     elif deletion.doubted_at is None:

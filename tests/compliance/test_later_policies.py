@@ -23,7 +23,7 @@ def test_a_closed_deletion_is_not_shown_under_a_later_policy(lake, ns, icebin, c
     CLOSINGS[closing](lake, deletion)
     before = lake.explain(deletion)
     terms = {"minimum": "7y", "erase_within": "8y", "dropped_name": "reserved", "protected": True}
-    lake.policy("latecomer", namespace=ns, retain="9d", locked=True, **terms).ok()
+    lake.policy("latecomer", namespace=ns, retain="9d", locked=True, kept_files=False, **terms).ok()
     lake.tick()
     after, page = lake.explain(deletion), Visitor(lake).get(f"/icebin/deletions/{deletion}").text
     assert [after[term] for term in TERMS] == [before[term] for term in TERMS] and after["policies"] == []

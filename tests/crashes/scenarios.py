@@ -230,6 +230,16 @@ class PurgeOfKeptFiles(Purge):
         return self.check_purged() if life.wrote("purge.ordered") else None
 
 
+class LaterEraseWithin(PurgeOfKeptFiles):
+    def act(self, process):
+        self.world.clock.tick(timedelta(days=2))
+        process.set_policy(namespace="sales", match="orders", erase_within="1d")
+        process.beat()
+
+    def check_outcome(self, life, answer):
+        return self.check_purged() if life.wrote("policy.set") else None
+
+
 class ExpiryInTheVault(Purge):
     """With the directory to itself, so that its orphan goes too."""
 

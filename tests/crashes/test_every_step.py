@@ -26,8 +26,15 @@ SCENARIOS = [
     scenarios.Purge,
     scenarios.PurgeKeepingFiles,
     scenarios.PurgeOfKeptFiles,
+    scenarios.LaterEraseWithin,
     scenarios.ExpiryInTheVault,
 ]
+# Other scenarios have most of the steps of these, so only one in so many of their trials is run.
+SAMPLED = {
+    scenarios.PurgeOfKeptFiles: 3,
+    scenarios.RestoreFromFilesReplacing: 3,
+    scenarios.LaterEraseWithin: 7,
+}
 # A delayed rename arrives while its intent stands, when that has been given up, and when the doubt is over.
 WAITS = [timedelta(seconds=3), timedelta(minutes=1), timedelta(hours=1)]
 
@@ -89,9 +96,7 @@ def try_mishaps(scenario, one_in=1):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_no_mishap_at_any_step_loses_anything(world, scenario):
-    # Other scenarios have most of their steps.
-    sampled = scenario in (scenarios.PurgeOfKeptFiles, scenarios.RestoreFromFilesReplacing) and not THOROUGH
-    try_mishaps(scenario(world), one_in=3 if sampled else 1)
+    try_mishaps(scenario(world), one_in=1 if THOROUGH else SAMPLED.get(scenario, 1))
 
 
 def test_nor_on_postgresql(tmp_path, postgres):

@@ -12,7 +12,7 @@ from sqlmodel import SQLModel, select
 
 from gateway.asgi import Answer
 from gateway.catalog.answers import settle_reservations
-from gateway.management import deletions, holds, purges, restores, scheduler
+from gateway.management import deletions, holds, policies, purges, restores, scheduler
 from lifecycle.access.roles import ADMIN
 from lifecycle.deletion import Deletion
 from lifecycle.errors import IcebinError
@@ -246,6 +246,11 @@ class Process:
 
     def release(self, hold_id):
         return holds.release_hold(self.runtime, ADMIN, hold_id, holds.ReleaseOrder(reason="r"))
+
+    def set_policy(self, **fields):
+        return policies.set_policy(
+            self.runtime, ADMIN, policies.PolicyOrder(name="p", confirmed=True, **fields)
+        )
 
     def pause(self):
         return scheduler.pause(self.runtime, ADMIN)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import exists
+from sqlalchemy import exists, literal_column
 from sqlmodel import and_, col, func, or_, select
 
 from lifecycle.deletion import SYSTEM_ACTOR, Deletion
@@ -133,10 +133,13 @@ def _needing_work(now: datetime) -> list[_Need]:
     may_be_purged = and_(~col(Deletion.held), or_(keep_until.is_(None), keep_until <= now))
     # Wrapping the state keeps SQLite from choosing its index, which holds every purged record.
     ordered = and_(col(Deletion.ordered_by).is_not(None), func.lower(state).in_(["retained", "purged"]))
+    erase_from, is_settled = col(Deletion.erase_from), col(Deletion.doubted_at).is_(None)
+    reached = and_(literal_column("erase_kept"), func.lower(state) == "purged", is_settled, may_be_purged)
     return [
         _Need(and_(state == State.PURGING, may_be_purged), due_at),
         _Need(and_(state == State.RETAINED, due_at <= now), due_at),
         _Need(ordered, col(Deletion.ordered_by)),
+        _Need(and_(reached, erase_from <= now), erase_from),
     ]
 
 

@@ -207,7 +207,13 @@ def _close_one(
         }
     )
     closed = transition(
-        deletion, Event.PURGE, now, outcome=outcome, ordered_by=None, progress=progress.stored()
+        deletion,
+        Event.PURGE,
+        now,
+        outcome=outcome,
+        ordered_by=None,
+        erase_kept=False,
+        progress=progress.stored(),
     )
     counted = increment_totals(
         files=receipt.files_deleted, bytes=receipt.bytes_deleted, **{f"purge_{outcome}": 1}
