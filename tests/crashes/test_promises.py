@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import orjson
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -64,6 +64,14 @@ in_a_request = at_a_rename | mishaps(WRITE=2, LOOK=3)
 in_a_register = mishaps(REGISTER=1, WRITE=2)
 in_a_long_request = mishaps(WRITE=5, RENAME=2, CHANGE=3)
 in_a_worker = mishaps(WRITE=16, LOOK=20, RENAME=1, CHANGE=1, DELETE=5)
+races_for_kept_files = {
+    "number": picks,
+    "name": st.none() | names,
+    "threat": st.sampled_from([None, "ordered", "begun", "twin"]),
+    "mishap": in_a_register,
+    "then": in_a_worker,
+    "wait": st.sampled_from([timedelta(0), timedelta(minutes=1), timedelta(minutes=50)]),
+}
 
 
 class Promises(RuleBasedStateMachine):
@@ -279,14 +287,7 @@ class Promises(RuleBasedStateMachine):
             drop.deadline = max(drop.deadline, now + SECOND_CHANCE)
 
     @precondition(lambda self: self.model.dropped())
-    @rule(
-        number=picks,
-        name=st.none() | names,
-        threat=st.sampled_from([None, "ordered", "begun", "twin"]),
-        mishap=in_a_register,
-        then=in_a_worker,
-        wait=st.sampled_from([timedelta(0), timedelta(minutes=1), timedelta(minutes=50)]),
-    )
+    @rule(**races_for_kept_files)
     def restore_from_files(self, number, name, threat, mishap, then, wait):
         """A table leaves the bin with its files. Its restore then races a purge of them."""
         table = self.pick(self.model.dropped(), number)
@@ -536,3 +537,35 @@ def test_the_promises_hold_whatever_happens_in_whatever_order(world):
             phases=[Phase.generate],
         ),
     )
+
+
+def test_they_hold_when_a_restore_from_files_races_a_purge(world):
+    """That rule is one of many, and a short run of the whole machine seldom gets far with it."""
+    endings = set()
+
+    @settings(
+        max_examples=300 if THOROUGH else 15,
+        derandomize=not THOROUGH,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
+    )
+    @given(
+        st.lists(directories, min_size=3, max_size=3),
+        st.booleans(),
+        st.fixed_dictionaries(races_for_kept_files),
+    )
+    def race(places, large, arguments):
+        machine = Promises(world)
+        try:
+            machine.begin(places, False, False, large, None, None)
+            [table] = machine.model.dropped()
+            deletion_id = table.drop.id
+            machine.restore_from_files(**arguments)
+            machine.check()
+        finally:
+            machine.teardown()
+        endings.add(world.deletion(deletion_id).state)
+
+    race()
+    assert endings == {"restored", "purged"}
