@@ -88,7 +88,7 @@ def explanation(explained: Json) -> Iterator[Line]:
 
 
 def _hold_terms(hold: Json) -> str:
-    kept = "keeps snapshots, and refuses a drop" if hold.get("keep_snapshots") else "lets snapshots expire"
+    kept = "keeps snapshots, and refuses a drop" if hold.get("keep_snapshots") else "does not keep snapshots"
     return f"{hold['case']} ({kept})"
 
 
