@@ -9,12 +9,14 @@ from lifecycle.access.roles import Caller, Grant, Role
 from lifecycle.deletion import Deletion
 from lifecycle.errors import BadInput, NotFound, Refused
 from lifecycle.idempotency.writes import Idempotency
+from lifecycle.ledger.transaction import utc_now
 from lifecycle.names import Kind, Namespace, TableName, dotted
+from lifecycle.rules.assessment import assess
 from lifecycle.runtime import Runtime
 from lifecycle.scopes import Scope
 from lifecycle.service.bin_namespace import CallersBin, is_offered
 from lifecycle.service.live_tables import RuleEnforcer, TableChange, identify_vendor
-from lifecycle.service.restores import RestoreRequest, restore
+from lifecycle.service.restores import RestoreRequest, earlier_result, restore
 from lifecycle.states import State
 from lifecycle.upstream import vendors
 from lifecycle.upstream.client import Catalog
@@ -47,13 +49,16 @@ def restore_by_rename(runtime: Runtime, bin: CallersBin, rename: Rename, idempot
     if (deletion := bin.deletion_named(rename.source.name)) is None:
         raise NotInBin(bin.kind, rename.source)
     target = TableName(rename.namespace or deletion.namespace, rename.name)
-    if not (idempotency.earlier and _may_have_landed(bin.catalog, deletion, target)):
-        if not bin.locate(deletion):
-            raise NotInBin(bin.kind, rename.source)
-        _require_offered(deletion)
-        _require_usable(runtime, bin.catalog, deletion, target, rename.actor)
+    if idempotency.earlier and _may_have_landed(bin.catalog, deletion, target):
+        if earlier_result(runtime, idempotency.earlier, deletion, target):
+            return
+        deletion = assess(runtime.ledger, runtime.ledger.current(deletion), utc_now())
+    if not bin.locate(deletion):
+        raise NotInBin(bin.kind, rename.source)
+    _require_offered(deletion)
+    _require_usable(runtime, bin.catalog, deletion, target, rename.actor)
     operator = Caller(rename.actor, (Grant(Role.OPERATOR, Scope()),))
-    request = RestoreRequest(str(target), credentials=bin.catalog.credentials)
+    request = RestoreRequest(str(target), credentials=bin.catalog.credentials, cancels_order=False)
     try:
         restore(runtime, operator, deletion, request, idempotency)
     except Refused as refusal:

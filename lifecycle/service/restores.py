@@ -65,6 +65,8 @@ class RestoreRequest:
     credentials: Credentials | None = None
     # Restore a table whose deadline has passed, if its purge would keep its files.
     even_if_expired: bool = False
+    # Whether it may cancel an operator's order to purge.
+    cancels_order: bool = True
 
 
 @dataclass(frozen=True)
@@ -202,11 +204,13 @@ def restore_from(
             with _as_prerequisite(deletion, displacing):
                 replaced = drops.drop_table_or_view(ledger, in_the_way)
 
-    def store_key(transaction: Transaction) -> ChangeSet:
+    def with_intent(transaction: Transaction) -> ChangeSet:
+        if not request.cancels_order and transaction.current(deletion).ordered_by:
+            raise Refused(f"An operator has ordered the purge of {deletion}.", code="purging")
         return restore_keys.store_intent(idempotency, transaction, occupant_uuid, inspection, warnings)
 
     try:
-        restored = source.bring_back(make_room, store_key)
+        restored = source.bring_back(make_room, with_intent)
     except IcebinError as error:
         if error.code == "name-taken" and request.on_conflict == "skip":
             return unchanged("skipped", target)

@@ -107,6 +107,29 @@ def test_a_purge_that_wins_the_race_leaves_no_such_table(stack):
     assert (stack.deletion(deletion.id).state, stack.exists("sales.back")) == ("purged", False)
 
 
+def test_a_rename_never_cancels_an_order_that_arrives_during_its_checks(stack):
+    deletion, name = stack.dropped("sales.orders")
+    stack.wire.fail("GET", "/tables/back", before=lambda: stack.order_purge(deletion.id).ok())
+
+    assert stack.rename_out(name, "sales.back").status == 404
+    assert stack.deletion(deletion.id).ordered_by and not stack.exists("sales.back")
+
+
+@pytest.mark.parametrize("since", ["denied", "namespace dropped"])
+def test_a_repeat_that_has_to_try_anew_is_checked_anew(stack, since):
+    deletion, name = stack.dropped("sales.orders")
+    stack.wire.fail("POST", "rename", status=503)
+    assert stack.rename_out(name, "sales.back", key=KEY).status == 502
+    if since == "denied":
+        stack.grants.deny("ann", "load", "sales.orders")
+    else:
+        stack.request("DELETE", "/v1/namespaces/sales").ok()
+
+    with clock_at(utc_now() + timedelta(minutes=1)):
+        assert stack.rename_out(name, "sales.back", key=KEY).status == 404
+    assert (stack.deletion(deletion.id).state, stack.exists("sales.back")) == ("retained", False)
+
+
 def test_a_repeat_with_its_key_is_answered_again_but_only_to_the_same_caller(stack):
     _, name = stack.dropped("sales.orders")
     stack.rename_out(name, "sales.orders", key=KEY).ok()
