@@ -33,6 +33,8 @@ ASSESSED_FIELDS = (
     "erase_from",
     "erase_policy",
     "erase_kept",
+    "prior_erase_by",
+    "prior_erase_policy",
     "halted",
     "overdue_noted",
 )
@@ -120,6 +122,9 @@ class Deletion(Row, table=True):
     erase_from: datetime | None = None
     # Those three come from a policy set after a purge had kept its files. The next receipt ends this.
     erase_kept: bool = added_flag_column()
+    # While it lasts: the `erase-within` under which the deletion closed, which still counts.
+    prior_erase_by: datetime | None = None
+    prior_erase_policy: str | None = None
     overdue_noted: bool = False
     # A hold or a minimum has stopped its purge halfway.
     halted: bool = False

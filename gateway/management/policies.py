@@ -1,5 +1,6 @@
 """Routes that list and change retention policies."""
 
+from datetime import datetime
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query
@@ -72,6 +73,9 @@ class PolicyView(BaseModel):
 
 class ListedPolicy(PolicyView):
     covers_nothing: bool | None = Field(default=None, description="Null if it was not checked.")
+    kept_files_before: datetime | None = Field(
+        default=None, description="Its erase_within reaches the files that purges kept before this time."
+    )
 
 
 class PolicyChangeView(ListedPolicy):
@@ -91,7 +95,10 @@ def list_policies(
 ) -> list[ListedPolicy]:
     """List the policies that reach into the caller's scope."""
     found = policies.list_policies(runtime, caller, coverage=coverage)
-    return [ListedPolicy.of(policy, covers_nothing=is_empty) for policy, is_empty in found]
+    return [
+        ListedPolicy.of(policy, covers_nothing=is_empty, kept_files_before=policy.kept_files_before)
+        for policy, is_empty in found
+    ]
 
 
 @router.post("")
@@ -145,4 +152,5 @@ def _render(outcome: policies.PolicyOutcome) -> PolicyChangeView:
         warnings=outcome.warnings,
         irreversible=outcome.irreversible,
         covers_nothing=outcome.covers_nothing,
+        kept_files_before=outcome.kept_files_before,
     )

@@ -13,11 +13,13 @@ from sqlalchemy import ColumnElement, false, literal_column, text, true, tuple_
 from sqlmodel import and_, col, func, or_, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from lifecycle.deletion import STILL_TO_ERASE, Deletion, Outcome
+from lifecycle.deletion import STILL_TO_ERASE, Deletion, Outcome, Phase
 from lifecycle.eligibility import has_kept_files
 from lifecycle.errors import BadInput, NotFound
+from lifecycle.ledger.audit import AuditEntry
 from lifecycle.ledger.changes import Row
 from lifecycle.ledger.columns import Levels, at_or_below, starts_with
+from lifecycle.ledger.hash_chain import RECEIPT_ACTION
 from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Kind, Namespace, TableName, parse_dotted
 from lifecycle.queries import generations
@@ -37,6 +39,7 @@ KEPT_ALL_FILES: tuple[ColumnElement[bool], ...] = (
     ~IS_OPEN,
 )
 ID_PREFIX = re.compile(r"[0-9a-f]{4,32}")
+_AFTER_A_PURGE = (State.PURGED, State.RESTORING)
 _NEWEST_FIRST = (col(Deletion.deleted_at).desc(), col(Deletion.id).desc())
 
 
@@ -66,7 +69,7 @@ class DeletionFilter:
     overdue_at: datetime | None = None
     # At least those in these scopes, whatever their letter case.
     near: tuple[Scope, ...] = (EVERYWHERE,)
-    # Only those that were purged and left files behind.
+    # Only those that were purged and left files behind, even while they are being restored from them.
     kept_files: bool = False
     # Other spellings of `namespaces`, each with the prefix of a catalog that ignores case.
     spellings: tuple[tuple[str, Namespace], ...] = ()
@@ -151,6 +154,17 @@ def list_page(
 ) -> list[Deletion]:
     """Return up to `size` matching deletions, newest first, starting behind `after`."""
     return list(islice(_matching(ledger, selection, size, after), size))
+
+
+def as_last_purged(ledger: Reader, deletion: Deletion) -> Deletion:
+    """Return the deletion as it will be if its restore from files fails. Any other is returned as it is."""
+    if deletion.state is not State.RESTORING or deletion.outcome is None:
+        return deletion
+    receipts = select(AuditEntry.at).where(
+        AuditEntry.deletion_id == deletion.id, AuditEntry.action == RECEIPT_ACTION
+    )
+    closed_at = ledger.first(receipts.order_by(col(AuditEntry.sequence).desc())) or deletion.state_since
+    return deletion.changed(state=State.PURGED, closed_at=closed_at, phase=Phase.DROPPED)
 
 
 def count_and_size(ledger: Reader, selection: DeletionFilter) -> tuple[int, int]:
@@ -291,7 +305,7 @@ def _query(selection: DeletionFilter) -> SelectOfScalar[Deletion]:
     if selection.overdue_at:
         query = query.where(text(STILL_TO_ERASE), col(Deletion.erase_by) <= selection.overdue_at)
     elif selection.kept_files:
-        query = query.where(Deletion.state == State.PURGED, Deletion.outcome != Outcome.ERASED)
+        query = query.where(col(Deletion.state).in_(_AFTER_A_PURGE), Deletion.outcome != Outcome.ERASED)
     elif selection.kept_files_too:
         query = query.where(or_(IS_OPEN, col(Deletion.outcome) != Outcome.ERASED))
     elif not selection.closed_too and not selection.kept_all_files:

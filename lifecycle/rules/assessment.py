@@ -212,4 +212,11 @@ def _erasure_of_kept_files(ruling: Ruling, closed: Deletion, closed_at: datetime
     fields = _erasure(terms, closed.deleted_at)
     # Not before the closing, or it would seem to have cut the deadline short.
     begin_at = fields["erase_from"] and max(fields["erase_from"], closed_at)
-    return fields | {"erase_from": begin_at, "erase_kept": bool(reaching)}
+    limit, policy = closed.erase_by, closed.erase_policy
+    if closed.erase_kept:
+        limit, policy = closed.prior_erase_by, closed.prior_erase_policy
+    # A longer limit, or one that is withdrawn, must not hide that the files have outlived the first.
+    if limit and (fields["erase_by"] is None or limit < fields["erase_by"]):
+        fields |= {"erase_by": limit, "erase_policy": policy}
+    prior = {"prior_erase_by": limit, "prior_erase_policy": policy}
+    return fields | prior | {"erase_from": begin_at, "erase_kept": bool(reaching)}

@@ -13,7 +13,7 @@ from lifecycle.deletion import Deletion
 from lifecycle.eligibility import kept_files_due_at, needs_purge_work
 from lifecycle.ledger.transaction import Reader
 from lifecycle.names import Kind
-from lifecycle.queries.lookup import DeletionFilter, list_page
+from lifecycle.queries.lookup import DeletionFilter, as_last_purged, list_page
 from lifecycle.rules.assessment import apply_ruling, assess_all
 from lifecycle.rules.holds import Hold
 from lifecycle.rules.kept_files import ruling_protects_files
@@ -176,7 +176,8 @@ def _assess_both(
 def _in_batches(ledger: Reader, selection: DeletionFilter) -> Iterator[list[Deletion]]:
     after = None
     while batch := list_page(ledger, selection, _BATCH_SIZE, after):
-        yield batch
+        # A restore from files may yet fail, and the rules then apply to those files.
+        yield [as_last_purged(ledger, deletion) for deletion in batch]
         after = batch[-1]
 
 

@@ -35,6 +35,7 @@ def files_are_taken_over(ledger: Reader, closed: Deletion, by: Deletion, now: da
     return (
         is_same_table
         and has_kept_files(closed)
+        and closed.doubted_at is None  # Otherwise a restore from them may yet take effect.
         and closed.deleted_at < by.deleted_at
         and not files_are_kept_by_rule(ledger, closed, now)
     )

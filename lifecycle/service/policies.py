@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -41,6 +42,7 @@ class PolicyOutcome:
     irreversible: bool = False
     # None if it was not checked.
     covers_nothing: bool | None = None
+    kept_files_before: datetime | None = None
 
 
 _OUTCOME_JSON = TypeAdapter(PolicyOutcome)
@@ -136,6 +138,7 @@ def _apply(
         warnings=warnings,
         irreversible=change.is_irreversible,
         covers_nothing=empty.get(change.policy.id),
+        kept_files_before=change.policy.kept_files_before,
     )
     if not dry_run:
         if preview.needs_consent and not confirmed:

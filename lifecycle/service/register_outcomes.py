@@ -4,17 +4,14 @@ Unlike a rename, a register that got no answer cannot be kept from landing. So u
 long enough, the deletion is in doubt: its files stay reserved, and no purge of them begins.
 """
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from sqlmodel import col, select
-
-from lifecycle.deletion import SYSTEM_ACTOR, Deletion, Outcome, Phase, audit_note_for, transition
-from lifecycle.ledger.audit import AuditEntry
+from lifecycle.deletion import SYSTEM_ACTOR, Deletion, Outcome, audit_note_for, transition
 from lifecycle.ledger.changes import NOTHING, ChangeSet, id_from, update
-from lifecycle.ledger.hash_chain import RECEIPT_ACTION
 from lifecycle.ledger.store import Ledger
 from lifecycle.ledger.transaction import Transaction
 from lifecycle.names import TableName
+from lifecycle.queries.lookup import as_last_purged
 from lifecycle.references import reservations
 from lifecycle.rules.assessment import assess, store_assessment
 from lifecycle.service.restore_outcomes import record_restored
@@ -63,10 +60,11 @@ def settle_given_up(
     deletion, now = transaction.current(intent), transaction.now
     if (deletion.state, deletion.state_since) != (State.RESTORING, intent.state_since):
         return NOTHING
-    as_it_was = {"closed_at": _purged_at(transaction, deletion), "phase": Phase.DROPPED}
-    changes = transition(deletion, Event.GIVE_UP_REGISTER, now, **as_it_was)
+    closed = as_last_purged(transaction, deletion)
+    changes = transition(
+        deletion, Event.GIVE_UP_REGISTER, now, closed_at=closed.closed_at, phase=closed.phase
+    )
     # A change of rules has passed it over meanwhile.
-    closed = deletion.changed(state=State.PURGED, **as_it_was)
     changes += store_assessment(transaction, closed, assess(transaction, closed, now))
     if not certain:
         changes += update(deletion, doubted_at=now, ordered_by=None)
@@ -96,11 +94,3 @@ def reconcile_register(ledger: Ledger, catalog: Catalog, deletion: Deletion, tim
         return NOTHING
 
     return bool(ledger.transact(decide))
-
-
-def _purged_at(transaction: Transaction, deletion: Deletion) -> datetime:
-    """Return the time of the deletion's last receipt."""
-    times = select(AuditEntry.at).where(
-        AuditEntry.deletion_id == deletion.id, AuditEntry.action == RECEIPT_ACTION
-    )
-    return transaction.first(times.order_by(col(AuditEntry.sequence).desc())) or transaction.now

@@ -139,3 +139,38 @@ def test_it_waits_for_a_register_that_may_yet_land(lake, table, closed, lands):
         lake.point_at("crm.t", table)
     lake.tick_after(minutes=66)
     assert lake.files() == (set(table.files) if lands else set())
+
+
+def test_the_preview_names_a_table_whose_restore_may_yet_fail(lake, table, closed):
+    other, seen = lake.dropped(lake.build("other"), "crm.other"), []
+    lake.purge(other, keep_files=True)
+    lake.wire.fail("POST", "/register", status=406, before=lambda: seen.append(erase_within(lake, "0").ok()))
+    assert lake.restore(closed, from_files=True).status != 200
+    named = {e["id"] for e in seen[0]["effects"]["examples"] if "erased" in e["effects"]}
+    lake.tick()
+    assert (named, lake.files()) == ({closed, other}, set())
+
+
+def test_a_limit_that_it_closed_under_outlasts_a_longer_or_withdrawn_one(lake, table):
+    erase_within(lake, "1d").ok()
+    lake.publish("hr.again", table)
+    deletion = lake.dropped(table, "crm.t")
+    lake.tick_after(days=2)
+    with lake.later(days=3):
+        for consent in (True, False):
+            erase_within(lake, "7y", name="long", kept_files=consent).ok()
+            [overdue] = lake.api("GET", "/deletions?overdue=true").ok()["deletions"]
+            assert (overdue["id"], bool(overdue["purge_at"])) == (deletion, consent)
+            assert lake.explain(deletion)["erase_within"]["policy"] == "p"
+            lake.tick()
+    assert (outcomes(lake), len(lake.audited("erase.overdue"))) == (["partial"], 1)
+
+
+def test_the_list_of_policies_shows_which_reach_kept_files(lake, closed, icebin):
+    erase_within(lake, name="a", kept_files=False).ok()
+    assert "KEPT" not in icebin("policy", "list").out
+    erase_within(lake, name="b").ok()
+    listed = lake.api("GET", "/policies").ok()
+    assert [bool(each["kept_files_before"]) for each in listed] == [False, True]
+    header, a, b = icebin("policy", "list").out.splitlines()
+    assert ("KEPT-FILES" in header, "yes" in a, "yes" in b) == (True, False, True)

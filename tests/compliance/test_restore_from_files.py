@@ -260,6 +260,23 @@ def test_an_unanswered_register_keeps_purges_away(tmp_path, ending):
             lake.assert_whole("db.t", table)
 
 
+def test_a_later_twin_takes_nothing_over_from_a_register_that_may_yet_land(tmp_path):
+    with Office(tmp_path.resolve()) as lake:
+        table = lake.build("t")
+        deletion, files, location = close(lake, table, "db.t"), set(table.files), table.metadata_location
+        table.commit(2)
+        twin = close(lake, table, "db.twin")
+        lake.wire.fail("POST", "/register", status=504)
+        assert from_files(lake, deletion).error["unsettled"]
+        lake.tick_after(minutes=5)
+        assert lake.purge(twin)["files_deleted"] and lake.files() == files
+        assert lake.show(deletion)["outcome"] == "files-kept"
+        body = {"name": "t", "metadata-location": location}
+        lake.behind_the_gateway("POST", "/v1/namespaces/db/register", body)
+        lake.tick_after(minutes=6)
+        assert lake.show(deletion)["state"] == "restored"
+
+
 def test_a_refused_register_leaves_the_files_to_a_purge(lake, ns, closed):
     lake.wire.fail("POST", "/register", status=406, error_type="UnsupportedOperationException")
     assert "UnsupportedOperationException" in from_files(lake, closed).error["message"]

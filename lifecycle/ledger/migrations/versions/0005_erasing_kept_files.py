@@ -12,6 +12,8 @@ def upgrade() -> None:
     op.add_column(
         "deletion", sa.Column("erase_kept", sa.Boolean(), nullable=False, server_default=sa.false())
     )
+    op.add_column("deletion", sa.Column("prior_erase_by", sa.DateTime(timezone=True)))
+    op.add_column("deletion", sa.Column("prior_erase_policy", sa.String()))
     reached = sa.text("erase_kept")
     op.create_index(
         "deletion_kept_to_erase", "deletion", ["erase_from"], sqlite_where=reached, postgresql_where=reached
