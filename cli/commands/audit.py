@@ -25,6 +25,7 @@ ACTIONS = (
     *("drop.clearing", "entry.removing", "entry.removed", "entry.kept"),
     *("job.blocked", "job.failed", "job.retried", "excuse.added", "excuse.removed"),
     *("policy.set", "policy.removed", "hold.placed", "hold.released", "rules.carried"),
+    *("hold.tagged", "hold.retagged", "hold.untagged", "hold.snapshot-lost"),
     *("token.created", "token.revoked", "role.bound", "role.unbound", "warehouses.merged"),
 )
 _KNOWN_ACTIONS = sorted({*ACTIONS, *(action.partition(".")[0] for action in ACTIONS), "refused", "request"})

@@ -130,7 +130,7 @@ def test_operator_commands_import_nothing_heavy(server, dropped, ns, output):
     dropped()
     light = {"errors", "names", "settings", "settings.sources", "settings.home"}
     light |= {"rules", "rules.choices"}
-    light |= {"text", "text.durations", "text.formatting", "text.summaries"}
+    light |= {"text", "text.durations", "text.formatting", "text.summaries", "text.tag_summaries"}
     light |= {"compat", "compat.hook", "compat.methods"}
     heavy = {"pydantic", "sqlmodel", "sqlalchemy", "pyiceberg", "celery", "rich", "gateway"}
     for command in (["list", ns, "--limit", "5"], ["purge", f"{ns}.orders", "--early", "--yes"]):

@@ -22,6 +22,7 @@ def deletion(state="retained", ordered_by="admin", job="pending", due_in=0, trie
         "state": state,
         "ordered_by": ordered_by,
         "restorable": state == "retained",
+        "restorable_from_files": False,
         "expired": False,
         "held": False,
         "keep_until": None,

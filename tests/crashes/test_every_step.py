@@ -34,6 +34,7 @@ SAMPLED = {
     scenarios.PurgeOfKeptFiles: 3,
     scenarios.RestoreFromFilesReplacing: 3,
     scenarios.LaterEraseWithin: 7,
+    scenarios.ExpiryInTheVault: 3,
 }
 # A delayed rename arrives while its intent stands, when that has been given up, and when the doubt is over.
 WAITS = [timedelta(seconds=3), timedelta(minutes=1), timedelta(hours=1)]
