@@ -12,9 +12,9 @@ def lake(tmp_path):
         yield office
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    """One lake for the tests that keep to their own namespace, since starting one takes a while."""
+    """One lake for the tests of a file that keep to their own namespace, since starting one takes a while."""
     with Office(tmp_path_factory.mktemp("compliance").resolve()) as office:
         yield office
 
