@@ -11,7 +11,7 @@ WHEEL_ENV := build/wheel-env
 WHEEL_PIP := $(BIN)/pip --python $(WHEEL_ENV) install --quiet
 FROM_THE_WHEEL := TEST_WHEEL_ENV=$(abspath $(WHEEL_ENV))
 
-.PHONY: serve demo install wheel-env test test-quick test-production test-engines soak bench lint constraints
+.PHONY: serve demo install wheel-env test test-slow test-quick test-production test-engines soak bench lint constraints
 
 serve: install
 	@exec $(BIN)/icebin serve $(ARGS)
@@ -22,12 +22,14 @@ demo: install
 install: .venv/has-product
 
 # Tests start hundreds of processes, which must not each compile the source, and spend a while waiting for them.
-test: .venv/has-test
+test: SELECTED := not slow
+test-slow: SELECTED := slow
+test test-slow: .venv/has-test
 	@$(BIN)/python -m compileall -q lifecycle workers gateway cli
-	$(PYTEST) $(MAIN_SUITE) --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(MAIN_SUITE) -m '$(SELECTED)' --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: .venv/has-test
-	$(PYTEST) $(MAIN_SUITE) $(IN_PARALLEL) --no-servers --quiet -r fE $(ARGS)
+	$(PYTEST) $(MAIN_SUITE) $(IN_PARALLEL) -m 'not slow' --no-servers --quiet -r fE $(ARGS)
 
 test-production: wheel-env
 	$(FROM_THE_WHEEL) $(PYTEST) tests/production $(IN_PARALLEL) $(ARGS)

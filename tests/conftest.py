@@ -30,6 +30,7 @@ pytest_plugins = [
     "tests.support.quick",
     "tests.support.redis",
     "tests.support.runtimes",
+    "tests.support.slow",
 ]
 
 
