@@ -36,7 +36,6 @@ MAX_PATHS = 1_000_000
 # How many paths that the table may have stopped reaching are tolerated, besides as many as it reaches.
 _MAX_STALE_PATHS = 10_000
 _HASH_BYTES = 8
-_IDS_AT_ONCE = 500
 _ROWS = table_of(Fingerprint)
 
 
@@ -149,7 +148,7 @@ class Fingerprints:
 def fingerprinted_versions(ledger: Ledger, uuids: Iterable[str]) -> set[tuple[str, str]]:
     """Return the UUID and metadata location that the fingerprint of each of these tables covers."""
     by_id = {digest(uuid): uuid for uuid in uuids}
-    found = (_locations(ledger, _ROWS.c.id.in_(ids)) for ids in in_chunks(by_id))
+    found = (_locations(ledger, _ROWS.c.id.in_(ids)) for ids in index.in_chunks(by_id))
     return {(by_id[key], location) for rows in found for key, location in rows if location}
 
 
@@ -160,15 +159,9 @@ def remove_unused(ledger: Ledger, before_revision: int) -> None:
     uuids = ledger.all(select(col(index.IndexedTable.uuid)))
     uuids += ledger.all(select(col(Deletion.uuid)).where(col(Deletion.closed_at).is_(None)))
     in_use = set(map(digest, uuids))
-    for ids in in_chunks(key for key, location in older if location is None or key not in in_use):
+    for ids in index.in_chunks(key for key, location in older if location is None or key not in in_use):
         with index.writing(ledger) as connection:
             connection.execute(_ROWS.delete().where(_ROWS.c.id.in_(ids)))
-
-
-def in_chunks(keys: Iterable[str]) -> Iterator[list[str]]:
-    """Yield the keys in order, as many at a time as one statement can name."""
-    ordered = sorted(keys)
-    return (ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE))
 
 
 def _locations(ledger: Ledger, condition: ColumnElement[bool]) -> list[tuple[str, str | None]]:

@@ -258,16 +258,19 @@ def store_reads(
             connection.execute(table.insert(), rows)
 
 
+def in_chunks(keys: Iterable[str]) -> Iterator[list[str]]:
+    """Yield the keys in order, as many at a time as one statement can name."""
+    ordered = sorted(keys)
+    return (ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE))
+
+
 def rows_at(ledger: Reader, addresses: Collection[TableAddress]) -> dict[TableAddress, IndexedTable]:
     """Return the rows of those of these tables that the index has."""
     by_id = {row_id(address): address for address in addresses}
-    ids = list(by_id)
     return {
         by_id[row.id]: row
-        for start in range(0, len(ids), _IDS_AT_ONCE)
-        for row in ledger.all(
-            select(IndexedTable).where(col(IndexedTable.id).in_(ids[start : start + _IDS_AT_ONCE]))
-        )
+        for ids in in_chunks(by_id)
+        for row in ledger.all(select(IndexedTable).where(col(IndexedTable.id).in_(ids)))
     }
 
 

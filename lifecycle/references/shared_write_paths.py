@@ -16,8 +16,8 @@ from lifecycle.ledger.store import Ledger
 from lifecycle.process.parallel import map_in_threads
 from lifecycle.references import index
 from lifecycle.references.dropped_tables import deletions_pointing_into, load_last_version
-from lifecycle.references.fingerprints import Fingerprints, fingerprinted_versions, in_chunks
-from lifecycle.references.index import IndexedTable, TableAddress
+from lifecycle.references.fingerprints import Fingerprints, fingerprinted_versions
+from lifecycle.references.index import IndexedTable, TableAddress, in_chunks
 from lifecycle.references.live_tables import load_entry
 from lifecycle.references.scanner import ReferenceScanner, ScannedTable, table_files_of
 from lifecycle.states import State

@@ -29,7 +29,6 @@ from lifecycle.settings.model import StorageSettings
 
 # A new installation has this long to begin its first scan, and any scan may be this late.
 _GRACE = timedelta(minutes=10)
-_IDS_AT_ONCE = 500
 _READ_IN_PART = "not all of its files were read"
 
 
@@ -150,9 +149,7 @@ def _dropped(ledger: Reader, excuses: Excuses) -> Iterator[Problem]:
     _, read_under_an_excuse = ids_in_doubt(ledger)
     causes = dict.fromkeys(read_under_an_excuse, _READ_IN_PART)
     causes |= {row.id: row.cause for row in ledger.all(select(UnreadableDeletion))}
-    in_order = sorted(causes)
-    for start in range(0, len(in_order), _IDS_AT_ONCE):
-        ids = in_order[start : start + _IDS_AT_ONCE]
+    for ids in index.in_chunks(causes):
         rows = ledger.all(select(DroppedReach).where(col(DroppedReach.deletion_id).in_(ids)))
         in_excused_bucket = {row.deletion_id for row in rows if excuses.covers_path(row.directory)}
         for each in filter(protects_its_files, ledger.all(select(Deletion).where(col(Deletion.id).in_(ids)))):

@@ -128,12 +128,8 @@ class Planner:
         """Return the check of a table for which a plan from a listing is allowed, and worth trying."""
         runtime, deletion = self.runtime, self.deletion
         standard = self._standard_directories(location)
-        if not (
-            not self.earlier
-            and self._is_gc_enabled(table)
-            and runtime.storage.in_roots(location)
-            and len(standard) == 2
-        ):
+        may_lose_everything = self._is_gc_enabled(table) and runtime.storage.in_roots(location)
+        if self.earlier or not may_lose_everything or len(standard) != 2:
             return None
         runtime.storage.check_supported(location)
         check = SelfContainedCheck(
